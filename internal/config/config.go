@@ -1,0 +1,113 @@
+// Package config reads the one configuration file that every program shares.
+// It never reads a file in the project, which the agent can write.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"qubicle/internal/failure"
+	"qubicle/internal/xdg"
+)
+
+// DefaultProfile needs no configuration.
+const DefaultProfile = "default"
+
+// Config is the whole file.
+type Config struct {
+	// Path is the file that was read, or where to create one.
+	Path     string             `toml:"-"`
+	Profiles map[string]Profile `toml:"profile"`
+}
+
+// Profile is one [profile.NAME] table. docs/configuration.md describes each key.
+type Profile struct {
+	Name string `toml:"-"`
+
+	Layer          Layer         `toml:"layer"`
+	DispVM         Qube          `toml:"dispvm"`
+	Include        []ProjectPath `toml:"include"`
+	ReadOnly       []Path        `toml:"read_only"`
+	Env            []Variable    `toml:"env"`
+	Copy           []HomePath    `toml:"copy"`
+	Setup          []string      `toml:"setup"`
+	Timeout        Duration      `toml:"timeout"`
+	ConnectTimeout Duration      `toml:"connect_timeout"`
+	Checkpoint     Duration      `toml:"checkpoint"`
+	MaxSize        Size          `toml:"max_size"`
+	MaxFiles       Count         `toml:"max_files"`
+}
+
+func defaults() Profile {
+	return Profile{
+		Layer:  Auto,
+		DispVM: "agent-dvm",
+		// Time for a person to answer a qrexec prompt and for a cold boot.
+		ConnectTimeout: Duration(2 * time.Minute),
+		Checkpoint:     Duration(30 * time.Second),
+		MaxSize:        4 << 30,
+		MaxFiles:       500_000,
+	}
+}
+
+// Paths lists the places where the file may be, in the order they are tried.
+func Paths() []string {
+	return []string{
+		filepath.Join(xdg.ConfigHome(), "qubicle/config.toml"),
+		"/usr/local/etc/qubicle/config.toml",
+		"/etc/qubicle/config.toml",
+	}
+}
+
+// Load reads the first of Paths that exists. None has to.
+func Load() (*Config, error) {
+	paths := Paths()
+	for _, path := range paths {
+		if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		data, err := os.ReadFile(path)
+		if err != nil {
+			return nil, failure.Hint(fmt.Errorf("cannot read the configuration: %w", err),
+				"make it a readable file, or remove it")
+		}
+		return Parse(path, data)
+	}
+	return &Config{Path: paths[0]}, nil
+}
+
+// LoadProfile returns one profile of the configuration.
+func LoadProfile(name string) (Profile, error) {
+	c, err := Load()
+	if err != nil {
+		return Profile{}, err
+	}
+	return c.Profile(name)
+}
+
+// Profile returns the named profile. Profiles inherit nothing from each other.
+func (c *Config) Profile(name string) (Profile, error) {
+	profile, ok := c.Profiles[name]
+	if !ok {
+		if name != DefaultProfile {
+			return Profile{}, failure.Hint(fmt.Errorf("there is no profile %q in %s", name, c.Path),
+				"%s", suggest(name, c.Names()))
+		}
+		profile = defaults()
+	}
+	profile.Name = name
+	return profile, nil
+}
+
+// Names lists the profiles.
+func (c *Config) Names() []string {
+	names := append(slices.Collect(maps.Keys(c.Profiles)), DefaultProfile)
+	slices.Sort(names)
+	return slices.Compact(names)
+}

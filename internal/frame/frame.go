@@ -1,0 +1,58 @@
+// Package frame is the one message format of all our protocols: a 32-bit
+// big-endian length, then that many bytes of JSON.
+package frame
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+)
+
+// ErrMalformed marks a frame that arrived but is not acceptable, as opposed to
+// a link that broke.
+var ErrMalformed = errors.New("malformed message")
+
+// Write sends message in a single call to w.Write.
+func Write(w io.Writer, message any) error {
+	body, err := json.Marshal(message)
+	if err != nil {
+		return err
+	}
+	_, err = w.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(body))), body...))
+	return err
+}
+
+// Read reads one frame of at most limit bytes, and not a byte past it. It
+// returns io.EOF only if r ends between frames.
+func Read(r io.Reader, limit int, untrustedMessage any) error {
+	untrustedBody, err := ReadBytes(r, limit)
+	if err != nil {
+		return err
+	}
+	if err := json.Unmarshal(untrustedBody, untrustedMessage); err != nil {
+		return fmt.Errorf("%w: %.200s", ErrMalformed, err.Error())
+	}
+	return nil
+}
+
+// ReadBytes is Read without the JSON.
+func ReadBytes(r io.Reader, limit int) ([]byte, error) {
+	var header [4]byte
+	if _, err := io.ReadFull(r, header[:]); err != nil {
+		return nil, err
+	}
+	untrustedSize := binary.BigEndian.Uint32(header[:])
+	if int64(untrustedSize) > int64(limit) {
+		return nil, fmt.Errorf("%w: %d bytes where at most %d are allowed", ErrMalformed, untrustedSize, limit)
+	}
+	untrustedBody := make([]byte, untrustedSize)
+	if _, err := io.ReadFull(r, untrustedBody); err != nil {
+		if err == io.EOF {
+			err = io.ErrUnexpectedEOF
+		}
+		return nil, err
+	}
+	return untrustedBody, nil
+}

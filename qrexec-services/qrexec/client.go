@@ -1,0 +1,139 @@
+package qrexec
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"sync"
+	"syscall"
+	"time"
+
+	"qubicle/internal/failure"
+	"qubicle/internal/untrusted"
+)
+
+// ErrNoGreeting means that a call ended before the service said anything.
+var ErrNoGreeting = errors.New("the call ended before it was answered")
+
+// exitPatience is how long a far side gets to end after we hang up.
+const exitPatience = 2 * time.Second
+
+// Client is the caller's side of a call: a process whose stdin and stdout lead
+// to the service.
+type Client struct {
+	pipes
+	call            Call
+	target          string // empty for a child process
+	cmd             *exec.Cmd
+	untrustedStderr untrusted.Tail
+	exited          chan struct{}
+	hangUp          sync.Once
+}
+
+// Dial calls a service in another qube.
+func Dial(target string, call Call) (*Client, error) {
+	program, err := exec.LookPath("qrexec-client-vm")
+	if err != nil {
+		return nil, failure.Hint(errors.New("qrexec-client-vm is not installed, so no other qube can be called"),
+			"outside Qubes OS, use --layer sandbox")
+	}
+	return start(exec.Command(program, target, call.Name()), target, call)
+}
+
+// Spawn serves a call from a child process, started as qrexec would start it.
+func Spawn(cmd *exec.Cmd, call Call) (*Client, error) {
+	cmd.Env = append(cmd.Environ(), call.Environ()...)
+	return start(cmd, "", call)
+}
+
+func start(cmd *exec.Cmd, target string, call Call) (*Client, error) {
+	// The client makes its stdin non-blocking, so it gets pipes of its own.
+	theirIn, ourOut, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer theirIn.Close()
+	ourIn, theirOut, err := os.Pipe()
+	if err != nil {
+		ourOut.Close()
+		return nil, err
+	}
+	defer theirOut.Close()
+
+	c := &Client{pipes: pipes{ourIn, ourOut}, call: call, target: target, cmd: cmd, exited: make(chan struct{})}
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = theirIn, theirOut, &c.untrustedStderr
+	cmd.WaitDelay = exitPatience
+	// In a session of its own, Ctrl-C does not cut the link that the work returns on.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if err := cmd.Start(); err != nil {
+		c.Close()
+		return nil, err
+	}
+	go func() {
+		_ = cmd.Wait() // Explain reads the outcome from ProcessState
+		close(c.exited)
+	}()
+	return c, nil
+}
+
+// Greet is the package's Greet with a time limit, since qrexec calls can hang
+// in set-up, and with the reason when the call fails.
+func (c *Client) Greet(ctx context.Context, version int, limit time.Duration) error {
+	limited, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	stop := context.AfterFunc(limited, func() { c.Close() })
+	err := Greet(c, c.call.Service, version)
+	switch {
+	case !stop():
+		c.Wait(0)
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		return failure.Hint(fmt.Errorf("%s did not answer within %s", c, limit),
+			"answer the prompt in dom0 if there is one, or try again; connect_timeout sets this limit")
+	case errors.Is(err, ErrNoGreeting):
+		return c.Explain()
+	}
+	return err
+}
+
+// Wait hangs up and gives the process patience to end before it is killed.
+func (c *Client) Wait(patience time.Duration) {
+	c.hangUp.Do(func() {
+		c.Close()
+		select {
+		case <-c.exited:
+		case <-time.After(patience):
+			_ = c.cmd.Process.Kill()
+		}
+	})
+	<-c.exited
+}
+
+// Explain hangs up and says why the call ended.
+func (c *Client) Explain() error {
+	c.Wait(exitPatience)
+	said := c.untrustedStderr.String()
+	if said != "" {
+		said = "\nit said: " + said
+	}
+	switch status := c.cmd.ProcessState.ExitCode(); {
+	case c.target != "" && status == failure.Refused:
+		return failure.WithStatus(failure.Refused, failure.Hint(fmt.Errorf("qrexec refused %s%s", c, said),
+			"check that the target exists and can start, and that policy in dom0 has a line like\n  %s +%s THIS-QUBE %s allow",
+			c.call.Service, c.call.Argument, c.target))
+	case c.target != "" && status == failure.NotFound:
+		return failure.Hint(fmt.Errorf("the target has no such service: %s%s", c, said),
+			"install qubicle in the target's template")
+	}
+	return fmt.Errorf("%s ended (%s)%s", c, c.cmd.ProcessState, said)
+}
+
+func (c *Client) String() string {
+	if c.target == "" {
+		return "the local " + c.call.Service + " service"
+	}
+	return c.call.Name() + " to " + c.target
+}

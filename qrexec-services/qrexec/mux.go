@@ -1,0 +1,78 @@
+package qrexec
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"time"
+
+	"github.com/libp2p/go-yamux/v5"
+)
+
+// Together these bound what a peer can make us buffer, at 32 MiB.
+const (
+	MaxStreams   = 128
+	streamWindow = 256 << 10
+)
+
+// forever turns off yamux's timers. Qubes get paused, and that is no failure.
+const forever = 100 * 365 * 24 * time.Hour
+
+// Mux carries many streams over one call, since qrexec calls are slow to set up
+// and fail in bursts. A cut link is an error on every open stream, never EOF.
+type Mux = yamux.Session
+
+// Stream is one stream of a Mux. End it with CloseWrite; abort it with Reset.
+type Stream = yamux.Stream
+
+// CallerMux starts the caller's side of a Mux, which then owns conn.
+func CallerMux(conn io.ReadWriteCloser) (*Mux, error) {
+	return yamux.Client(netConn{conn}, muxConfig(), nil)
+}
+
+// ServiceMux starts the service's side of a Mux, which then owns conn.
+func ServiceMux(conn io.ReadWriteCloser) (*Mux, error) {
+	return yamux.Server(netConn{conn}, muxConfig(), nil)
+}
+
+func muxConfig() *yamux.Config {
+	c := yamux.DefaultConfig()
+	c.EnableKeepAlive = false
+	c.MeasureRTTInterval = forever
+	c.ConnectionWriteTimeout = forever
+	c.AcceptBacklog = MaxStreams
+	c.MaxIncomingStreams = MaxStreams
+	c.InitialStreamWindowSize = streamWindow
+	c.MaxStreamWindowSize = streamWindow
+	c.LogOutput = io.Discard // a service's stderr goes to its caller
+	return c
+}
+
+// netConn gives yamux the interface that it asks for.
+type netConn struct{ io.ReadWriteCloser }
+
+func (netConn) LocalAddr() net.Addr              { return &net.UnixAddr{} }
+func (netConn) RemoteAddr() net.Addr             { return &net.UnixAddr{} }
+func (netConn) SetDeadline(time.Time) error      { return errors.ErrUnsupported }
+func (netConn) SetReadDeadline(time.Time) error  { return errors.ErrUnsupported }
+func (netConn) SetWriteDeadline(time.Time) error { return nil }
+
+// Open opens a stream and sends the byte that says what it is for.
+func Open(ctx context.Context, mux *Mux, kind byte) (*Stream, error) {
+	stream, err := mux.OpenStream(ctx)
+	if err == nil {
+		_, err = stream.Write([]byte{kind})
+	}
+	return stream, err
+}
+
+// Kind reads the byte that Open sent.
+func Kind(stream *Stream) (untrustedKind byte, err error) {
+	var b [1]byte
+	_, err = io.ReadFull(stream, b[:])
+	return b[0], err
+}
+
+// Aborted reports whether err comes from a stream that was reset or a link that was cut.
+func Aborted(err error) bool { return errors.Is(err, yamux.ErrStreamReset) }

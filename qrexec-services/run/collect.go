@@ -1,0 +1,86 @@
+package run
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"os"
+
+	"qubicle/internal/exact"
+	"qubicle/internal/frame"
+	"qubicle/qrexec-services/qrexec"
+	"qubicle/vm-side/git"
+	"qubicle/vm-side/sandbox"
+	"qubicle/vm-side/workspace"
+)
+
+// CollectCommand is the argument that makes this program call Collect.
+const CollectCommand = "_collect"
+
+// Collect runs in a sandbox of its own. It reads a workspace.Collection on
+// stdin and writes the work to stdout.
+func Collect() error {
+	var c workspace.Collection
+	if err := frame.Read(os.Stdin, maxRequest, &c); err != nil {
+		return err
+	}
+	return c.Collect(context.Background(), os.Stdout)
+}
+
+// collect sends the workspace's state on a stream of the given kind. The agent
+// could have planted anything for git to trip over, so the reading is done in a
+// sandbox, and we only pass the bytes on.
+func (g *guest) collect(ctx context.Context, kind byte) error {
+	c := workspace.Collection{
+		Manifest: g.Manifest, Limits: g.Limits, Final: kind == streamResult,
+		Workspace: Workspace, Store: "/run/store", Scratch: "/run/collect",
+	}
+	view := sandbox.View{ReadsAll: true}
+	view.Add(sandbox.ReadOnly, g.scratch.Path("workspace"), c.Workspace)
+	view.Add(sandbox.ReadOnly, g.scratch.Path("store"), c.Store)
+	view.Add(sandbox.Writable, g.scratch.Path("collect"), c.Scratch)
+	var input bytes.Buffer
+	if err := frame.Write(&input, c); err != nil {
+		return err
+	}
+	if c.Final {
+		// The command may have filled the disk, and is done with these.
+		g.scratch.Free("home", "tmp")
+	}
+
+	out := &lazyStream{ctx: ctx, mux: g.mux, kind: kind}
+	job := sandbox.Job{Argv: exact.List{sandbox.Self, CollectCommand}, Env: git.Sealed()}
+	err := view.RunTool(ctx, job, &input, out)
+	if out.stream == nil {
+		return err
+	}
+	if err != nil {
+		_ = out.stream.Reset()
+		return err
+	}
+	if err := out.stream.CloseWrite(); err != nil || c.Final {
+		return err
+	}
+	_, err = io.Copy(io.Discard, out.stream) // until the caller has stored it
+	return err
+}
+
+// lazyStream opens its stream at the first write, since there may be no news.
+type lazyStream struct {
+	ctx    context.Context
+	mux    *qrexec.Mux
+	kind   byte
+	stream *qrexec.Stream
+}
+
+func (l *lazyStream) Write(p []byte) (int, error) {
+	if l.stream == nil {
+		stream, err := qrexec.Open(l.ctx, l.mux, l.kind)
+		if err != nil {
+			return 0, err
+		}
+		l.stream = stream
+		context.AfterFunc(l.ctx, func() { _ = stream.Reset() })
+	}
+	return l.stream.Write(p)
+}

@@ -1,0 +1,196 @@
+package run
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"sync"
+	"syscall"
+	"time"
+
+	"qubicle/internal/frame"
+	"qubicle/internal/untrusted"
+	"qubicle/qrexec-services/qrexec"
+	"qubicle/vm-side/launch"
+	"qubicle/vm-side/sandbox"
+	"qubicle/vm-side/workspace"
+)
+
+// guest supervises one run. Off Qubes it has the user's own rights, so once the
+// command has started it reads nothing in the workspace: see collect.
+type guest struct {
+	streams
+	request
+	mux     *qrexec.Mux
+	scratch *Scratch
+	telling sync.Mutex
+}
+
+// Serve is the guest's end of a run. It ends when the caller hangs up or dies,
+// and takes the command and all its files with it.
+func Serve(ctx context.Context, conn io.ReadWriteCloser) error {
+	if err := qrexec.Greet(conn, Service, Version); err != nil {
+		return err
+	}
+	mux, err := qrexec.ServiceMux(conn)
+	if err != nil {
+		return err
+	}
+	defer mux.Close()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	context.AfterFunc(ctx, func() { mux.Close() })
+	go func() {
+		<-mux.CloseChan()
+		cancel()
+	}()
+
+	g := &guest{mux: mux}
+	if err := g.each(g.accept); err != nil {
+		return nil //nolint:nilerr // the caller left before it asked for anything
+	}
+	if err := frame.Read(g.control, maxRequest, &g.request); err != nil {
+		return err
+	}
+	go func() {
+		for g.tell(event{Kind: eventAlive}) == nil {
+			time.Sleep(heartbeat)
+		}
+	}()
+	if err := g.work(ctx); err != nil {
+		_ = g.tell(event{Kind: eventFailed, Message: err.Error()}) // there is nobody else to tell
+	}
+	<-ctx.Done() // hanging up first would discard what the caller has not read
+	return nil
+}
+
+func (g *guest) accept(want byte) (*qrexec.Stream, error) {
+	stream, err := g.mux.AcceptStream()
+	if err != nil {
+		return nil, err
+	}
+	if kind, err := qrexec.Kind(stream); err != nil || kind != want {
+		return nil, errors.New("the caller's streams are out of order")
+	}
+	return stream, nil
+}
+
+func (g *guest) tell(e event) error {
+	g.telling.Lock()
+	defer g.telling.Unlock()
+	e.Message = untrusted.Clip(e.Message, maxEvent/8) // JSON may take six bytes for one
+	return frame.Write(g.control, e)
+}
+
+func (g *guest) work(ctx context.Context) (err error) {
+	if g.scratch, err = NewScratch(); err != nil {
+		return err
+	}
+	defer g.scratch.Remove()
+	site, err := g.prepare(ctx)
+	if err != nil {
+		return fmt.Errorf("cannot set up the workspace: %w", err)
+	}
+	process, err := g.Plan.Start(site)
+	if err != nil {
+		return err
+	}
+	defer process.Close()
+	defer context.AfterFunc(ctx, process.Close)()
+	if err := g.tell(event{Kind: eventStarted}); err != nil {
+		return err
+	}
+	g.relay(process)
+	go g.obey(process)
+
+	running, stop := context.WithCancel(ctx)
+	var checkpoints sync.WaitGroup
+	checkpoints.Go(func() { g.sendCheckpoints(running) })
+	exited := event{Kind: eventExited}
+	if exited.Status, err = process.Wait(); err != nil {
+		exited.Message = err.Error()
+	}
+	stop()
+	checkpoints.Wait()
+	if err := g.tell(exited); err != nil {
+		return err
+	}
+	return g.collect(ctx, streamResult)
+}
+
+func (g *guest) prepare(ctx context.Context) (launch.Site, error) {
+	dir := g.scratch.Path
+	site := launch.Site{
+		Mounts: []sandbox.Mount{{Kind: sandbox.Writable, Source: dir("workspace"), Target: Workspace}},
+		Dir:    path.Join(Workspace, string(g.Subfolder)),
+		Home:   dir("home"),
+		Temp:   dir("tmp"),
+	}
+	for _, name := range []string{"home", "tmp", "collect"} {
+		if err := os.Mkdir(dir(name), 0o700); err != nil {
+			return site, err
+		}
+	}
+	if err := workspace.Checkout(ctx, g.Manifest, g.parcel, dir("store"), dir("workspace")); err != nil {
+		return site, err
+	}
+	// The user may stand in a folder that holds no file.
+	root, err := os.OpenRoot(dir("workspace"))
+	if err != nil {
+		return site, err
+	}
+	defer root.Close()
+	return site, root.MkdirAll(filepath.Clean(string(g.Subfolder)), 0o777)
+}
+
+func (g *guest) relay(process *sandbox.Process) {
+	go func() {
+		_, _ = io.Copy(process.Stdin, g.stdin) // a command need not read it all
+		process.Stdin.Close()
+		_ = g.stdin.Reset()
+	}()
+	for stream, output := range map[*qrexec.Stream]io.ReadCloser{g.stdout: process.Stdout, g.stderr: process.Stderr} {
+		go func() {
+			// If the caller has stopped reading, closing tells the command so.
+			defer output.Close()
+			_, _ = io.Copy(stream, output)
+			_ = stream.CloseWrite()
+		}()
+	}
+}
+
+func (g *guest) obey(process *sandbox.Process) {
+	for {
+		var o order
+		if frame.Read(g.control, maxEvent, &o) != nil {
+			return
+		}
+		if o.Resize != nil {
+			process.Resize(*o.Resize)
+		}
+		if o.Stop != 0 {
+			process.Signal(o.Stop)
+			time.AfterFunc(stopGrace, func() { process.Signal(syscall.SIGKILL) })
+		}
+	}
+}
+
+func (g *guest) sendCheckpoints(ctx context.Context) {
+	for failures := 0; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(g.Checkpoint):
+		}
+		// One failure is no news: the command may have been cutting a file short.
+		if err := g.collect(ctx, streamCheckpoint); err == nil || ctx.Err() != nil {
+			failures = 0
+		} else if failures++; failures == 2 {
+			_ = g.tell(event{Kind: eventNotice, Message: "checkpoints are failing: " + err.Error()})
+		}
+	}
+}

@@ -1,0 +1,217 @@
+// Package apply brings a run's work into the project, and takes it out again.
+// Nothing else writes to a project.
+package apply
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+
+	"qubicle/internal/failure"
+	"qubicle/internal/fsutil"
+	"qubicle/internal/untrusted"
+	"qubicle/vm-side/git"
+	"qubicle/vm-side/review"
+	"qubicle/vm-side/runs"
+	"qubicle/vm-side/workspace"
+)
+
+// listed paths are enough for a message. qubicle show has them all.
+const listed = 20
+
+// Caution says which findings stop a change.
+type Caution int
+
+// From the most careful to the least.
+const (
+	RefuseNoted Caution = iota // nobody has looked at the diff
+	RefuseHeld
+	AcceptRisky
+)
+
+// Options are the choices of the person who applies.
+type Options struct {
+	Caution Caution
+	// Exclude has files and folders to leave out, as the user typed them.
+	Exclude []string
+	// Markers writes conflicts into the files instead of refusing.
+	Markers bool
+}
+
+// Outcome says what was done.
+type Outcome struct {
+	Files     int
+	Commits   int
+	Conflicts []string
+	Warning   string
+}
+
+// Site is a run and its project, locked against other applies.
+type Site struct {
+	// RolledBack is set if Open found an interrupted change.
+	RolledBack bool
+
+	ctx     context.Context
+	run     *runs.Run
+	store   git.Store
+	project workspace.Project
+	folder  *workspace.Folder
+	lock    *os.File
+}
+
+// Open locks the run's project and rolls back any apply that was interrupted there.
+func Open(ctx context.Context, run *runs.Run) (*Site, error) {
+	s := &Site{ctx: ctx, run: run}
+	var err error
+	if s.lock, err = fsutil.Lock(string(run.Project)); errors.Is(err, fs.ErrNotExist) {
+		return nil, failure.Hint(fmt.Errorf("the project of run %s is no longer at %s", run.ID, untrusted.Name(string(run.Project))),
+			"move it back, or use: qubicle diff %s | git apply", run.ID)
+	} else if err != nil {
+		return nil, err
+	}
+	if s.folder, err = workspace.OpenFolder(string(run.Project)); err != nil {
+		s.lock.Close()
+		return nil, err
+	}
+	if s.project, err = workspace.At(ctx, string(run.Project)); err == nil {
+		err = run.Reload()
+	}
+	if s.store = run.Store(ctx).Durable(); err == nil {
+		s.RolledBack = run.Pending != nil
+		err = s.rollBack()
+	}
+	if err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// Close unlocks the project.
+func (s *Site) Close() {
+	s.folder.Close()
+	s.lock.Close()
+}
+
+// Files merges the run's changes into the working tree: all of them or none.
+func (s *Site) Files(options Options) (Outcome, error) {
+	if s.run.InWorkingTree() {
+		return Outcome{}, failure.Hint(fmt.Errorf("run %s is already applied", s.run.ID), "qubicle undo %s takes it out again", s.run.ID)
+	}
+	changes, err := s.changes()
+	if err == nil {
+		changes, err = s.without(changes, options.Exclude)
+	}
+	if err != nil || len(changes) == 0 {
+		return Outcome{}, err
+	}
+	findings, err := review.Files(s.ctx, s.project, s.store, changes)
+	if err == nil {
+		err = s.refusal(findings, options.Caution)
+	}
+	if err != nil {
+		return Outcome{}, err
+	}
+	overwrite := map[string]bool{}
+	for _, f := range findings {
+		overwrite[string(f.Path)] = f.Replaces
+	}
+	m, err := s.merge(changes, overwrite)
+	if err != nil {
+		return Outcome{}, err
+	}
+	if len(m.conflicts) > 0 && (!options.Markers || !m.markable) {
+		return Outcome{}, s.conflict(m)
+	}
+	applied := runs.Applied{Files: &m.Transition}
+	if s.run.Applied != nil {
+		applied.Branch, applied.Commit = s.run.Applied.Branch, s.run.Applied.Commit
+	}
+	return Outcome{Files: len(m.moves), Conflicts: m.conflicts}, s.carryOut(m, nil, &applied)
+}
+
+func (s *Site) conflict(m *merged) error {
+	id := s.run.ID
+	ways := fmt.Sprintf("qubicle apply %s --exclude=%s leaves a file out", id, untrusted.Shell(m.conflicts[0]))
+	if m.markable {
+		ways += fmt.Sprintf("\n      qubicle apply %s --markers writes conflict markers for you to resolve", id)
+	}
+	if s.run.Sent.Repository {
+		ways += fmt.Sprintf("\n      qubicle apply %s --branch NAME stores the work as a branch to merge", id)
+	}
+	return failure.Hint(fmt.Errorf("your own changes conflict with run %s, so nothing was changed:%s", id, list(m.conflicts)), "%s", ways)
+}
+
+// Undo takes an applied run out again. Edits made since then survive.
+func (s *Site) Undo() (Outcome, error) {
+	if s.run.Applied == nil {
+		return Outcome{}, fmt.Errorf("run %s is not applied, so there is nothing to undo", s.run.ID)
+	}
+	if !s.run.InWorkingTree() {
+		return s.deleteBranch()
+	}
+	done := s.run.Applied.Files
+	changes, err := s.store.Changes(done.After, done.Before)
+	if err != nil {
+		return Outcome{}, err
+	}
+	m, err := s.merge(changes, nil)
+	if err != nil {
+		return Outcome{}, err
+	}
+	if len(m.conflicts) > 0 {
+		return Outcome{}, failure.Hint(fmt.Errorf("your changes since the apply conflict with undoing it, so nothing was changed:%s", list(m.conflicts)),
+			"take those edits back, or move the files away, and try again")
+	}
+	var remains *runs.Applied
+	if s.run.Applied.Branch != "" {
+		remains = &runs.Applied{Branch: s.run.Applied.Branch, Commit: s.run.Applied.Commit}
+	}
+	return Outcome{Files: len(m.moves)}, s.carryOut(m, done.Permissions, remains)
+}
+
+// changes returns what the agent did to the files.
+func (s *Site) changes() ([]git.Change, error) {
+	if err := errors.Join(s.run.CheckEnded(), s.run.CheckResult()); err != nil {
+		return nil, err
+	}
+	return s.store.Changes(s.run.Sent.Tree, s.run.Result.Tree)
+}
+
+func (s *Site) refusal(findings []review.Finding, caution Caution) error {
+	var lines []string
+	for _, f := range findings {
+		if caution == RefuseNoted || caution == RefuseHeld && f.Level == review.Held {
+			lines = append(lines, fmt.Sprintf("%-5s  %s: %s", f.Level, untrusted.Name(string(f.Path)), f.Reason))
+		}
+	}
+	if len(lines) == 0 {
+		return nil
+	}
+	cure := "then apply with --accept-risky, or with --exclude PATH"
+	if !slices.ContainsFunc(findings, func(f review.Finding) bool { return f.Level == review.Held }) {
+		cure = "then qubicle apply " + s.run.ID
+	}
+	return failure.WithStatus(failure.Refused, failure.Hint(
+		fmt.Errorf("nothing was applied, because these changes need your eyes first:%s", clipped(lines)),
+		"read qubicle diff %s, %s", s.run.ID, cure))
+}
+
+func list(paths []string) string {
+	lines := make([]string, len(paths))
+	for i, name := range paths {
+		lines[i] = untrusted.Name(name)
+	}
+	return clipped(lines)
+}
+
+func clipped(lines []string) string {
+	if len(lines) > listed {
+		lines = append(lines[:listed:listed], fmt.Sprintf("and %d more", len(lines)-listed))
+	}
+	return "\n  " + strings.Join(lines, "\n  ")
+}

@@ -1,0 +1,337 @@
+package apply
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"qubicle/internal/exact"
+	"qubicle/internal/failure"
+	"qubicle/internal/untrusted"
+	"qubicle/vm-side/git"
+	"qubicle/vm-side/review"
+	"qubicle/vm-side/runs"
+	"qubicle/vm-side/workspace"
+)
+
+// brancher builds a branch in the run's store. The user's repository gets
+// nothing until all of it has passed review.
+type brancher struct {
+	*Site
+	// repo is the user's git, with its conversions and its author, but writing
+	// to the run's store from a scratch index and working tree.
+	repo     git.Repo
+	workTree string
+}
+
+// Branch stores the agent's commits, bit for bit, on a new branch, and what it
+// left uncommitted as one more. The working tree, the index and HEAD stay.
+func (s *Site) Branch(name string, options Options) (Outcome, error) {
+	changes, err := s.changes()
+	if err == nil {
+		err = s.checkBranch(name)
+	}
+	if err != nil {
+		return Outcome{}, err
+	}
+	b, err := s.newBrancher()
+	if err != nil {
+		return Outcome{}, err
+	}
+	defer os.RemoveAll(filepath.Dir(b.workTree))
+
+	head := cmp.Or(s.run.Result.Head, s.run.Sent.Head)
+	_, committed, err := b.newChanges(head)
+	if err != nil {
+		return Outcome{}, err
+	}
+	touched, err := s.without(append(changes, committed...), options.Exclude)
+	if err != nil {
+		return Outcome{}, err
+	}
+	kept := map[string]bool{}
+	for _, c := range touched {
+		kept[c.Path] = true
+	}
+	for _, c := range committed {
+		if !kept[c.Path] {
+			return Outcome{}, b.notAsBranch("--exclude cannot take %s out of the agent's commits", c.Path)
+		}
+	}
+	if head, err = b.commitLeftovers(head, touched); err != nil || head == s.run.Sent.Head {
+		return Outcome{}, err
+	}
+
+	commits, all, err := b.newChanges(head)
+	if err != nil {
+		return Outcome{}, err
+	}
+	findings, err := review.Commits(s.ctx, s.project, s.store, all)
+	if err == nil {
+		err = s.refusal(findings, options.Caution)
+	}
+	if err != nil {
+		return Outcome{}, err
+	}
+	outcome := Outcome{Commits: len(commits)}
+	if outcome.Warning, err = b.usersOwnWork(all); err != nil {
+		return Outcome{}, err
+	}
+	return outcome, s.publish(name, head)
+}
+
+func (s *Site) checkBranch(name string) error {
+	if !s.run.Sent.Repository || s.project.GitDir == "" {
+		return s.notAsBranch("%s is no git repository, so it can have no branch", s.project.Root)
+	}
+	if s.run.Result.NoBranch != "" {
+		return failure.Hint(errors.New(s.run.Result.NoBranch), "qubicle apply %s, without --branch, brings in the files", s.run.ID)
+	}
+	repo := s.project.Repo(s.ctx)
+	if checked, err := repo.Output("check-ref-format", "--branch", name); err != nil || checked != name {
+		return failure.Hint(fmt.Errorf("%s cannot name a branch", untrusted.Name(name)), "try one like agent/%s", s.run.ID)
+	}
+	current, _ := repo.Output("symbolic-ref", "--quiet", "HEAD") // none when detached
+	if _, err := repo.Output("show-ref", "--verify", "--quiet", "refs/heads/"+name); err == nil || current == "refs/heads/"+name {
+		return failure.Hint(fmt.Errorf("the branch %s already exists", untrusted.Name(name)), "choose a new name")
+	}
+	if head := s.run.Sent.Head; head != "" {
+		if _, err := repo.Output("cat-file", "-e", head); err != nil {
+			return s.notAsBranch("the commit that was sent, %s, is no longer in the repository", head)
+		}
+	}
+	return nil
+}
+
+func (s *Site) notAsBranch(format, name string) error {
+	return failure.Hint(fmt.Errorf(format, untrusted.Name(name)), "qubicle apply %s, without --branch, brings in the files", s.run.ID)
+}
+
+func (s *Site) newBrancher() (*brancher, error) {
+	objects, err := s.project.GitPath(s.ctx, "objects")
+	if err != nil {
+		return nil, err
+	}
+	scratch := filepath.Join(s.store.Dir, "tmp-branch")
+	b := &brancher{Site: s, workTree: filepath.Join(scratch, "files")}
+	b.repo = s.project.Repo(s.ctx).InWorkTree(b.workTree).WithIndex(filepath.Join(scratch, "index")).
+		With("GIT_OBJECT_DIRECTORY=" + s.store.Objects()).Borrowing(objects)
+	for key, value := range map[string]string{
+		"core.sparseCheckout": "false", "core.splitIndex": "false", "core.safecrlf": "false", "core.ignoreCase": "false",
+	} {
+		b.repo = b.repo.Configured(key, value)
+	}
+	return b, errors.Join(os.RemoveAll(scratch), os.MkdirAll(b.workTree, 0o700))
+}
+
+// newChanges returns the commits up to head that the user lacks, and every
+// change to a file in any of them.
+func (b *brancher) newChanges(head string) (commits []string, changes []git.Change, err error) {
+	if head == "" {
+		return nil, nil, nil
+	}
+	if commits, err = b.store.NewCommits(b.run.Sent.Head, head, -1); err != nil {
+		return nil, nil, err
+	}
+	err = b.store.EachCommitChange(commits, func(c git.Change) error {
+		if c.OldMode != git.Folder && c.NewMode != git.Folder {
+			changes = append(changes, c)
+		}
+		return nil
+	})
+	return commits, changes, err
+}
+
+// commitLeftovers commits the final state of the touched paths on top of head,
+// as the user's git add would store them, and returns the new head.
+func (b *brancher) commitLeftovers(head string, touched []git.Change) (string, error) {
+	var paths []string
+	for _, c := range touched {
+		if c.OldMode == git.Submodule || c.NewMode == git.Submodule {
+			return "", b.notAsBranch("the run changes the submodule or inner repository %s", c.Path)
+		}
+		paths = append(paths, c.Path)
+	}
+	slices.Sort(paths)
+	paths = slices.Compact(paths)
+	for _, commit := range []string{b.run.Sent.Head, head} { // the user's attributes, then the agent's
+		if err := b.repo.Run(nil, nil, "read-tree", cmp.Or(commit, "--empty")); err != nil {
+			return "", err
+		}
+		if err := b.checkPlain(b.repo, paths); err != nil {
+			return "", err
+		}
+	}
+	if err := b.checkPlain(b.project.Repo(b.ctx), paths); err != nil {
+		return "", err
+	}
+	before, err := b.repo.Output("write-tree", "--missing-ok")
+	if err != nil {
+		return "", err
+	}
+	after, err := b.add(b.run.Result.Tree, paths)
+	if err != nil || after == before {
+		return head, err
+	}
+	args := []string{"commit-tree", "--no-gpg-sign", after}
+	if head != "" {
+		args = append(args, "-p", head)
+	}
+	repo := b.repo
+	if _, err := repo.Output("var", "GIT_COMMITTER_IDENT"); err != nil {
+		repo = repo.Configured("user.name", "Qubicle").Configured("user.email", "qubicle@localhost")
+	}
+	return repo.Filter(fmt.Sprintf("qubicle: uncommitted changes of run %s\n", b.run.ID), args...)
+}
+
+// checkPlain refuses paths whose content a branch cannot carry, because it lives
+// in another repository or passes through a filter such as LFS.
+func (b *brancher) checkPlain(repo git.Repo, paths []string) error {
+	inner := map[string]bool{}
+	err := repo.Records(nil, 0, func(record string) error {
+		if _, name, _ := strings.Cut(record, "\t"); strings.HasPrefix(record, string(git.Submodule)) {
+			inner[name] = true
+		}
+		return nil
+	}, "ls-files", "-z", "--stage")
+	if err != nil {
+		return err
+	}
+	for _, name := range paths {
+		for dir := range workspace.Lineage(name) {
+			if inner[dir] {
+				return b.notAsBranch("the run changes the submodule %s", dir)
+			}
+		}
+	}
+	answers, err := repo.List(git.Terminated(paths, 0), "check-attr", "-z", "--stdin", "filter")
+	for answer := range slices.Chunk(answers, 3) {
+		if value := answer[len(answer)-1]; value != "unspecified" && value != "unset" {
+			return b.notAsBranch("the run changes %s, which LFS or another filter manages", answer[0])
+		}
+	}
+	return err
+}
+
+// add stages paths as tree has them, and returns the tree of the index.
+func (b *brancher) add(tree string, paths []string) (string, error) {
+	var entries []git.Entry
+	var present []string
+	err := b.store.Walk(tree, func(e git.Entry, _ int64) error {
+		if _, wanted := slices.BinarySearch(paths, e.Path); wanted && e.Mode != git.Folder {
+			entries, present = append(entries, e), append(present, e.Path)
+		}
+		return nil
+	})
+	if err != nil {
+		return "", err
+	}
+	subset, err := b.store.TreeOf("", entries)
+	if err != nil {
+		return "", err
+	}
+	if err := errors.Join(os.RemoveAll(b.workTree), os.Mkdir(b.workTree, 0o700)); err != nil {
+		return "", err
+	}
+	raw := b.workTree + ".index"
+	defer os.Remove(raw)
+	if err := b.store.InWorkTree(b.workTree).WithIndex(raw).Run(nil, nil, "read-tree", "--reset", "-u", subset); err != nil {
+		return "", err
+	}
+	// A .gitattributes among these files could name a filter, which git would now run.
+	if err := b.checkPlain(b.repo, present); err != nil {
+		return "", err
+	}
+	slices.Sort(present)
+	absent := slices.DeleteFunc(slices.Clone(paths), func(name string) bool {
+		_, found := slices.BinarySearch(present, name)
+		return found
+	})
+	if err := b.repo.Run(git.Terminated(absent, 0), nil, "update-index", "--force-remove", "-z", "--stdin"); err != nil {
+		return "", err
+	}
+	if err := b.repo.Run(git.Terminated(present, 0), nil, "update-index", "--add", "--replace", "-z", "--stdin"); err != nil {
+		return "", err
+	}
+	return b.repo.Output("write-tree", "--missing-ok")
+}
+
+// usersOwnWork returns a warning if changes touch files that had uncommitted
+// edits when they were sent.
+func (b *brancher) usersOwnWork(changes []git.Change) (string, error) {
+	paths := make([]string, len(changes))
+	for i, c := range changes {
+		paths[i] = c.Path
+	}
+	slices.Sort(paths)
+	if err := b.repo.Run(nil, nil, "read-tree", cmp.Or(b.run.Sent.Head, "--empty")); err != nil {
+		return "", err
+	}
+	committed, err := b.repo.Output("write-tree", "--missing-ok")
+	if err != nil {
+		return "", err
+	}
+	sent, err := b.add(b.run.Sent.Tree, slices.Compact(paths))
+	if err != nil {
+		return "", err
+	}
+	own, err := b.repo.List(nil, "diff-tree", "-r", "-z", "--name-only", "--no-renames", committed, sent)
+	if len(own) == 0 {
+		return "", err
+	}
+	return "the branch also holds your own uncommitted work in:" + list(own), err
+}
+
+// publish copies the new objects into the user's repository and names the branch.
+func (s *Site) publish(name, head string) error {
+	repo := s.project.Repo(s.ctx)
+	objects, err := s.project.GitPath(s.ctx, "objects")
+	if err != nil {
+		return err
+	}
+	tips := []string{head}
+	if s.run.Sent.Head != "" {
+		tips = append(tips, "^"+s.run.Sent.Head)
+	}
+	pack, packed := io.Pipe()
+	defer pack.Close()
+	go func() {
+		packed.CloseWithError(s.store.Borrowing(objects).Run(git.Terminated(tips, '\n'), packed,
+			"pack-objects", "--quiet", "--revs", "--stdout", "--no-reuse-object", "--compression=6"))
+	}()
+	if err := repo.Run(pack, nil, "index-pack", "--stdin"); err != nil {
+		return err
+	}
+	if _, err := repo.Output("update-ref", "-m", "qubicle apply "+s.run.ID, "refs/heads/"+name, head, ""); err != nil {
+		return err
+	}
+	if s.run.Applied == nil {
+		s.run.Applied = &runs.Applied{}
+	}
+	s.run.Applied.Branch, s.run.Applied.Commit = exact.String(name), head
+	return s.run.Save()
+}
+
+// deleteBranch undoes Branch, unless the user has built on it.
+func (s *Site) deleteBranch() (Outcome, error) {
+	name, repo := string(s.run.Applied.Branch), s.project.Repo(s.ctx)
+	switch now, err := repo.Output("rev-parse", "--quiet", "--verify", "refs/heads/"+name); {
+	case git.No(err):
+	case err != nil:
+		return Outcome{}, err
+	case now != s.run.Applied.Commit:
+		return Outcome{}, failure.Hint(fmt.Errorf("the branch %s has moved since it was made", untrusted.Name(name)),
+			"if you are sure: git branch -D %s", untrusted.Shell(name))
+	default:
+		if _, err := repo.Output("branch", "-D", "--", name); err != nil {
+			return Outcome{}, err
+		}
+	}
+	s.run.Applied = nil
+	return Outcome{}, s.run.Save()
+}

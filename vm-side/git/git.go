@@ -1,0 +1,208 @@
+// Package git runs git. A Repo is either a store of ours, sealed from the
+// user's configuration, or the user's own repository, which we only read.
+package git
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"syscall"
+
+	"qubicle/internal/failure"
+	"qubicle/internal/untrusted"
+)
+
+// maxRecord bounds one record of git's output. PATH_MAX is 4096.
+const maxRecord = 64 << 10
+
+// Repo is a place to run git. Its methods that return a Repo return a copy.
+type Repo struct {
+	ctx  context.Context
+	dir  string
+	env  []string
+	args []string
+}
+
+// User returns the repository that the user's git finds from dir. Nothing that
+// it configures is run and no index is refreshed on the side.
+func User(ctx context.Context, dir string) Repo {
+	return Repo{
+		ctx: ctx, dir: dir,
+		env:  append(os.Environ(), "LC_ALL=C", "GIT_OPTIONAL_LOCKS=0", "GIT_TERMINAL_PROMPT=0", "GIT_NO_LAZY_FETCH=1"),
+		args: []string{"--no-replace-objects", "-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null"},
+	}.Without("GIT_LITERAL_PATHSPECS", "GIT_GLOB_PATHSPECS", "GIT_NOGLOB_PATHSPECS", "GIT_ICASE_PATHSPECS")
+}
+
+// UserAt is User for exactly this git folder and working tree.
+func UserAt(ctx context.Context, gitDir, workTree string) Repo {
+	return User(ctx, workTree).
+		Without("GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR").
+		With("GIT_DIR="+gitDir, "GIT_WORK_TREE="+workTree)
+}
+
+// Sealed is the environment that shuts out all configuration but a repository's own.
+func Sealed() []string {
+	return []string{
+		"LC_ALL=C", "GIT_CONFIG_NOSYSTEM=1", "GIT_CONFIG_GLOBAL=/dev/null", "GIT_ATTR_NOSYSTEM=1", "GIT_NO_REPLACE_OBJECTS=1",
+		"GIT_AUTHOR_NAME=Qubicle", "GIT_AUTHOR_EMAIL=qubicle@localhost",
+		"GIT_COMMITTER_NAME=Qubicle", "GIT_COMMITTER_EMAIL=qubicle@localhost",
+	}
+}
+
+// With adds environment variables.
+func (r Repo) With(env ...string) Repo {
+	r.env = slices.Concat(r.env, env)
+	return r
+}
+
+// Without removes environment variables.
+func (r Repo) Without(names ...string) Repo {
+	r.env = slices.DeleteFunc(slices.Clone(r.env), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		return slices.Contains(names, name)
+	})
+	return r
+}
+
+// Configured sets one configuration key.
+func (r Repo) Configured(key, value string) Repo {
+	r.args = slices.Concat(r.args, []string{"-c", key + "=" + value})
+	return r
+}
+
+// Borrowing lets git read further object folders.
+func (r Repo) Borrowing(objectDirs ...string) Repo {
+	quoted := make([]string, len(objectDirs))
+	for i, dir := range objectDirs { // a colon would split the name
+		quoted[i] = `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(dir) + `"`
+	}
+	return r.With("GIT_ALTERNATE_OBJECT_DIRECTORIES=" + strings.Join(quoted, ":"))
+}
+
+// InWorkTree gives the repository another working tree.
+func (r Repo) InWorkTree(dir string) Repo {
+	r.dir = dir
+	return r.With("GIT_WORK_TREE=" + dir)
+}
+
+// WithIndex gives the repository another index file.
+func (r Repo) WithIndex(path string) Repo { return r.With("GIT_INDEX_FILE=" + path) }
+
+// Error is a git command that failed.
+type Error struct {
+	Command string
+	Status  int
+	Stderr  string // escaped
+}
+
+func (e *Error) Error() string {
+	if e.Stderr == "" {
+		return fmt.Sprintf("git %s ended with status %d", e.Command, e.Status)
+	}
+	return fmt.Sprintf("git %s: %s", e.Command, e.Stderr)
+}
+
+// No reports whether err is git's way of answering "no": exit status 1.
+func No(err error) bool {
+	e, ok := errors.AsType[*Error](err)
+	return ok && e.Status == 1
+}
+
+// Run runs git to its end. Either stream may be nil.
+func (r Repo) Run(stdin io.Reader, stdout io.Writer, args ...string) error {
+	cmd := exec.CommandContext(r.ctx, "git", slices.Concat(r.args, args)...)
+	var untrustedStderr untrusted.Tail
+	cmd.Dir, cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = r.dir, r.env, stdin, stdout, &untrustedStderr
+	// Ctrl-C is ours to handle: it often means "now fetch the work".
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
+	err := cmd.Run()
+	switch exit, exited := errors.AsType[*exec.ExitError](err); {
+	case err != nil && r.ctx.Err() != nil:
+		return context.Cause(r.ctx)
+	case errors.Is(err, exec.ErrNotFound):
+		return failure.Hint(errors.New("git is not installed"), "sudo apt install git, or sudo dnf install git")
+	case exited:
+		return &Error{args[0], exit.ExitCode(), untrustedStderr.String()}
+	}
+	return err
+}
+
+// Output runs git and returns what it prints, less the last newline.
+func (r Repo) Output(args ...string) (string, error) { return r.Filter("", args...) }
+
+// Filter is Output with input.
+func (r Repo) Filter(input string, args ...string) (string, error) {
+	var out strings.Builder
+	err := r.Run(strings.NewReader(input), &out, args...)
+	return strings.TrimSuffix(out.String(), "\n"), err
+}
+
+// Stream hands git's output to read as it comes. If read fails, git is stopped.
+func (r Repo) Stream(stdin io.Reader, read func(*bufio.Reader) error, args ...string) error {
+	ctx, stop := context.WithCancelCause(r.ctx)
+	defer stop(nil)
+	r.ctx = ctx
+	from, to := io.Pipe()
+	done := make(chan error, 1)
+	go func() {
+		err := r.Run(stdin, to, args...)
+		to.CloseWithError(err)
+		done <- err
+	}()
+	err := read(bufio.NewReaderSize(from, maxRecord))
+	if err != nil {
+		stop(err)
+		from.Close()
+		<-done
+		return err
+	}
+	_, _ = io.Copy(io.Discard, from)
+	return <-done
+}
+
+// Records calls each for every record of git's output that ends in separator.
+func (r Repo) Records(stdin io.Reader, separator byte, each func(string) error, args ...string) error {
+	return r.Stream(stdin, func(out *bufio.Reader) error {
+		for {
+			record, err := out.ReadSlice(separator)
+			switch {
+			case err == io.EOF:
+				return nil
+			case errors.Is(err, bufio.ErrBufferFull):
+				return fmt.Errorf("git %s: a name is longer than %d bytes", args[0], maxRecord)
+			case err != nil:
+				return err
+			}
+			if err := each(string(record[:len(record)-1])); err != nil {
+				return err
+			}
+		}
+	}, args...)
+}
+
+// List returns the NUL-terminated records of git's output.
+func (r Repo) List(stdin io.Reader, args ...string) ([]string, error) {
+	var records []string
+	err := r.Records(stdin, 0, func(record string) error {
+		records = append(records, record)
+		return nil
+	}, args...)
+	return records, err
+}
+
+// Terminated returns items as input for git, each followed by terminator.
+func Terminated(items []string, terminator byte) io.Reader {
+	var b bytes.Buffer
+	for _, item := range items {
+		b.WriteString(item)
+		b.WriteByte(terminator)
+	}
+	return &b
+}

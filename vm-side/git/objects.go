@@ -1,0 +1,218 @@
+package git
+
+import (
+	"bufio"
+	"crypto/sha1"
+	"crypto/sha256"
+	"fmt"
+	"hash"
+	"io"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+)
+
+// Format is an object format.
+type Format string
+
+// The object formats that git has.
+const (
+	SHA1   Format = "sha1"
+	SHA256 Format = "sha256"
+)
+
+// NewHash returns the format's hash function.
+func (f Format) NewHash() hash.Hash {
+	if f == SHA256 {
+		return sha256.New()
+	}
+	return sha1.New()
+}
+
+// IsID reports whether s is a whole object name, and so cannot be an option or
+// a revision expression.
+func (f Format) IsID(s string) bool {
+	return len(s) == 2*f.NewHash().Size() && strings.Trim(s, "0123456789abcdef") == ""
+}
+
+// EmptyBlob returns the name of the empty file.
+func (f Format) EmptyBlob() string {
+	h := f.NewHash()
+	h.Write([]byte("blob 0\x00"))
+	return fmt.Sprintf("%x", h.Sum(nil))
+}
+
+// Mode is the kind of a tree entry.
+type Mode string
+
+// The modes of tree entries. Absent stands for no entry.
+const (
+	Absent     Mode = "000000"
+	File       Mode = "100644"
+	Executable Mode = "100755"
+	Symlink    Mode = "120000"
+	Submodule  Mode = "160000"
+	Folder     Mode = "040000"
+)
+
+// Regular reports whether m is a plain file, executable or not.
+func (m Mode) Regular() bool { return m == File || m == Executable }
+
+// Entry is one path of a tree.
+type Entry struct {
+	Path string
+	Mode Mode
+	ID   string
+}
+
+// Change is one path in which two trees differ.
+type Change struct {
+	Path             string
+	OldMode, NewMode Mode
+	OldID, NewID     string
+}
+
+// Old returns the entry before the change.
+func (c Change) Old() Entry { return Entry{c.Path, c.OldMode, c.OldID} }
+
+// New returns the entry after the change.
+func (c Change) New() Entry { return Entry{c.Path, c.NewMode, c.NewID} }
+
+// Walk calls each for every entry of a tree, folders included, with the size of blobs.
+func (r Repo) Walk(tree string, each func(e Entry, size int64) error) error {
+	return r.Records(nil, 0, func(record string) error {
+		about, path, _ := strings.Cut(record, "\t")
+		fields := strings.Fields(about)
+		if len(fields) != 4 {
+			return fmt.Errorf("git ls-tree printed %.100q", record)
+		}
+		size, err := strconv.ParseInt(fields[3], 10, 64)
+		if err != nil && fields[1] == "blob" {
+			return fmt.Errorf("the content of %.200q is missing", path)
+		}
+		return each(Entry{path, Mode(fields[0]), fields[2]}, size)
+	}, "ls-tree", "--full-tree", "-r", "-t", "-l", "-z", tree)
+}
+
+// Changes returns the files that differ between two trees, sorted by path.
+func (r Repo) Changes(from, to string) ([]Change, error) {
+	var changes []Change
+	err := r.EachChange(nil, func(c Change) error {
+		changes = append(changes, c)
+		return nil
+	}, from, to)
+	return changes, err
+}
+
+// EachChange runs diff-tree with args and calls each for every change.
+func (r Repo) EachChange(stdin io.Reader, each func(Change) error, args ...string) error {
+	var fields []string
+	return r.Records(stdin, 0, func(record string) error {
+		if fields == nil {
+			if fields = strings.Fields(strings.TrimPrefix(record, ":")); len(fields) != 5 {
+				return fmt.Errorf("git diff-tree printed %.100q", record)
+			}
+			return nil
+		}
+		change := Change{record, Mode(fields[0]), Mode(fields[1]), fields[2], fields[3]}
+		fields = nil
+		return each(change)
+	}, append([]string{"diff-tree", "-r", "-z", "--no-renames", "--no-commit-id", "--ignore-submodules=none"}, args...)...)
+}
+
+// Blobs calls each with the content of every object of ids, in order.
+func (r Repo) Blobs(ids []string, each func(i int, content io.Reader) error) error {
+	if len(ids) == 0 {
+		return nil
+	}
+	return r.Stream(Terminated(ids, '\n'), func(out *bufio.Reader) error {
+		for i, id := range ids {
+			header, err := out.ReadString('\n')
+			if err != nil {
+				return err
+			}
+			var size int64
+			if _, err := fmt.Sscanf(header, id+" blob %d\n", &size); err != nil {
+				return fmt.Errorf("object %s is missing from the store", id)
+			}
+			content := &io.LimitedReader{R: out, N: size}
+			if err := each(i, content); err != nil {
+				return err
+			}
+			if _, err := io.CopyN(io.Discard, out, content.N+1); err != nil {
+				return err
+			}
+		}
+		return nil
+	}, "cat-file", "--batch", "--buffer")
+}
+
+// WriteTree stores the tree of the entries that fill passes to add, on top of
+// the tree base if there is one. An Absent entry removes its path.
+func (s Store) WriteTree(base string, fill func(add func(Entry)) error) (string, error) {
+	dir, err := os.MkdirTemp(s.Dir, "tmp-index-")
+	if err != nil {
+		return "", err
+	}
+	defer os.RemoveAll(dir)
+	list, err := os.Create(filepath.Join(dir, "entries"))
+	if err != nil {
+		return "", err
+	}
+	defer list.Close()
+	buffer := bufio.NewWriter(list)
+	none := strings.Repeat("0", 2*s.Format.NewHash().Size())
+	err = fill(func(e Entry) {
+		if e.Mode == Absent {
+			e.ID = none
+		}
+		fmt.Fprintf(buffer, "%s %s\t%s\x00", e.Mode, e.ID, e.Path)
+	})
+	if err != nil {
+		return "", err
+	}
+	if err := buffer.Flush(); err != nil {
+		return "", err
+	}
+	if _, err := list.Seek(0, io.SeekStart); err != nil {
+		return "", err
+	}
+	indexed := s.WithIndex(filepath.Join(dir, "index"))
+	if base != "" {
+		if err := indexed.Run(nil, nil, "read-tree", base); err != nil {
+			return "", err
+		}
+	}
+	if err := indexed.Run(list, nil, "update-index", "-z", "--index-info"); err != nil {
+		return "", err
+	}
+	return indexed.Output("write-tree")
+}
+
+// TreeOf is WriteTree for entries that are at hand.
+func (s Store) TreeOf(base string, entries []Entry) (string, error) {
+	return s.WriteTree(base, func(add func(Entry)) error {
+		for _, e := range entries {
+			add(e)
+		}
+		return nil
+	})
+}
+
+// NewCommits returns up to limit commits that head has and base, if any, has
+// not. The newest comes first, and a limit of -1 is none.
+func (r Repo) NewCommits(base, head string, limit int) ([]string, error) {
+	args := []string{"rev-list", "--max-count=" + strconv.Itoa(limit), head}
+	if base != "" {
+		args = append(args, "^"+base)
+	}
+	out, err := r.Output(append(args, "--")...)
+	return strings.Fields(out), err
+}
+
+// EachCommitChange calls each for every change, folders included, between a
+// commit and any of its parents.
+func (r Repo) EachCommitChange(commits []string, each func(Change) error) error {
+	return r.EachChange(Terminated(commits, '\n'), each, "--stdin", "--root", "-m", "-t")
+}

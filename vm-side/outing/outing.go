@@ -1,0 +1,162 @@
+// Package outing takes one run from the project to its stored result: it packs
+// the project, starts a guest on the chosen layer, and keeps the record.
+package outing
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"qubicle/internal/config"
+	"qubicle/internal/exact"
+	"qubicle/internal/failure"
+	"qubicle/internal/fsutil"
+	"qubicle/internal/untrusted"
+	"qubicle/qrexec-services/run"
+	"qubicle/vm-side/launch"
+	"qubicle/vm-side/runs"
+	"qubicle/vm-side/terminal"
+	"qubicle/vm-side/workspace"
+)
+
+// Outing is a run that is about to be made.
+type Outing struct {
+	Project workspace.Project
+	Profile config.Profile
+	Argv    []string
+	Clean   bool
+	// From is the run to continue, if any.
+	From    *runs.Run
+	Console *terminal.Console
+	Signals chan os.Signal
+
+	plan   launch.Plan
+	run    *runs.Run
+	parcel *workspace.Parcel
+	guest  *guest
+}
+
+func (o *Outing) limits() workspace.Limits {
+	return workspace.Limits{Size: int64(o.Profile.MaxSize), Files: int(o.Profile.MaxFiles)}
+}
+
+// Prepare packs the project and greets a guest. After an error nothing is left
+// of either; otherwise Go must follow.
+func (o *Outing) Prepare(ctx context.Context) (err error) {
+	if o.plan, err = launch.NewPlan(o.Profile, o.guestArgv()); err != nil {
+		return err
+	}
+	layer := resolve(o.Profile.Layer)
+	o.run, err = runs.Create(runs.Record{
+		Project: exact.String(o.Project.Root), Command: o.Argv, Profile: o.Profile.Name, Layer: string(layer),
+	})
+	if err != nil {
+		return err
+	}
+	defer func() {
+		if err != nil {
+			o.guest.end(false)
+			err = errors.Join(err, o.run.Drop())
+		}
+	}()
+
+	// The guest boots while we pack, but not for a project that will be refused.
+	var dialErr error
+	if err := o.pack(ctx, func() { o.guest, dialErr = dial(layer, o.Profile) }); err != nil || dialErr != nil {
+		return errors.Join(dialErr, err)
+	}
+	for _, name := range o.parcel.LeftOut {
+		o.Console.Say("not sent, since git cannot hold it: %s", untrusted.Name(name))
+	}
+	meter := o.Console.Meter("waiting for the guest", 0)
+	defer meter.Stop()
+	if err := o.guest.Greet(ctx, run.Version, time.Duration(o.Profile.ConnectTimeout)); err != nil {
+		return err
+	}
+	return o.run.Save()
+}
+
+// guestArgv finds a program that is named by its place in the project.
+func (o *Outing) guestArgv() []string {
+	if !filepath.IsAbs(o.Argv[0]) {
+		return o.Argv
+	}
+	program := filepath.Join(fsutil.Real(filepath.Dir(o.Argv[0])), filepath.Base(o.Argv[0]))
+	if name, inside := strings.CutPrefix(program, o.Project.Root+"/"); inside {
+		return append([]string{run.Workspace + "/" + name}, o.Argv[1:]...)
+	}
+	return o.Argv
+}
+
+func (o *Outing) pack(ctx context.Context, fits func()) (err error) {
+	meter := o.Console.Meter("reading the project", 0)
+	defer meter.Stop()
+	if o.From != nil {
+		if o.parcel, err = o.run.Continue(ctx, o.From); err == nil {
+			fits()
+		}
+		return err
+	}
+	selection := workspace.Selection{Clean: o.Clean, Include: config.Strings(o.Profile.Include), Limits: o.limits()}
+	if o.parcel, err = o.Project.Pack(ctx, o.run.Scratch(), selection, fits); err == nil {
+		o.run.Sent = o.parcel.Manifest
+	}
+	return err
+}
+
+// Go runs the command. It returns the run, unless no work came back, and an
+// error that carries the exit status.
+func (o *Outing) Go(ctx context.Context) (*runs.Run, error) {
+	keep := sync.OnceValue(func() error { return o.run.Keep(ctx, o.parcel) })
+	go func() { _ = keep() }() // while the guest unpacks
+	outcome, err := run.Session{
+		Parcel: o.parcel, Subfolder: o.Project.Subfolder, Plan: o.plan, Limits: o.limits(),
+		Timeout:    time.Duration(o.Profile.Timeout),
+		Checkpoint: time.Duration(o.Profile.Checkpoint),
+		Patience:   time.Duration(o.Profile.ConnectTimeout),
+		Console:    o.Console, Signals: o.Signals,
+		Admit: func(ctx context.Context, untrustedWork io.Reader, checkpoint bool) error {
+			if err := keep(); err != nil {
+				return fmt.Errorf("cannot store what was sent: %w", err)
+			}
+			return o.run.Receive(ctx, untrustedWork, o.parcel.Head, o.limits(), checkpoint)
+		},
+	}.Run(ctx, o.guest)
+	if errors.Is(err, run.ErrLinkCut) {
+		err = fmt.Errorf("the guest died: %v", o.guest.Explain()) //nolint:errorlint // its status is the guest's to choose
+	}
+	_ = keep()
+	defer o.guest.end(err == nil)
+
+	state, ended := o.conclude(outcome, err)
+	if o.run.Result == nil {
+		return nil, errors.Join(ended, o.run.Drop())
+	}
+	if err := o.run.Finish(state, failure.Status(ended, failure.Internal)); err != nil {
+		return o.run, errors.Join(failure.WithStatus(failure.Internal, err), ended)
+	}
+	return o.run, ended
+}
+
+func (o *Outing) conclude(outcome run.Outcome, err error) (runs.State, error) {
+	timedOut := fmt.Errorf("the command timed out after %s", o.Profile.Timeout)
+	switch {
+	case err != nil && outcome.TimedOut:
+		return runs.Lost, failure.WithStatus(failure.Timeout, errors.Join(timedOut, err))
+	case err != nil:
+		return runs.Lost, err
+	case outcome.TimedOut:
+		return runs.TimedOut, failure.WithStatus(failure.Timeout, timedOut)
+	case o.run.Result.Problem != "":
+		return runs.Finished, errors.New("the guest left out the files that break the limit: " + o.run.Result.Problem)
+	case outcome.Problem != "":
+		return runs.Finished, failure.WithStatus(outcome.Status, errors.New(outcome.Problem))
+	}
+	return runs.Finished, failure.WithStatus(outcome.Status, nil)
+}

@@ -1,0 +1,108 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"qubicle/internal/config"
+	"qubicle/internal/failure"
+	"qubicle/internal/untrusted"
+	"qubicle/vm-side/apply"
+	"qubicle/vm-side/runs"
+	"qubicle/vm-side/workspace"
+)
+
+// projectRuns returns a project's runs, newest first. Every command passes
+// through here, so this is where an interrupted apply is rolled back.
+func projectRuns(ctx context.Context, project workspace.Project) ([]*runs.Run, error) {
+	found, unreadable := runs.List(project.Root)
+	if unreadable != nil {
+		say("%v", unreadable)
+	}
+	for _, run := range found {
+		if run.Pending == nil {
+			continue
+		}
+		site, err := apply.Open(ctx, run)
+		if err != nil {
+			return nil, err
+		}
+		if site.RolledBack {
+			say("an interrupted change by run %s was rolled back", run.ID)
+		}
+		site.Close()
+	}
+	return found, nil
+}
+
+// chooseRun returns the run that args name, or else this project's latest.
+func chooseRun(ctx context.Context, args []string) (*runs.Run, error) {
+	if len(args) > 0 {
+		run, err := runs.Find(args[0])
+		if err == nil {
+			_, err = projectRuns(ctx, workspace.Project{Root: string(run.Project)})
+		}
+		if err != nil {
+			return run, err
+		}
+		return run, run.Reload()
+	}
+	project, err := workspace.Find(ctx, ".")
+	if err != nil {
+		return nil, err
+	}
+	found, err := projectRuns(ctx, project)
+	if err != nil {
+		return nil, err
+	}
+	if len(found) == 0 {
+		return nil, failure.Hint(fmt.Errorf("%s has no runs", untrusted.Name(project.Root)),
+			"qubicle run -- CMD makes one; qubicle list --all shows those of other projects")
+	}
+	return found[0], nil
+}
+
+// onRun makes cmd a command that takes an optional RUN.
+func onRun(cmd *cobra.Command, do func(context.Context, *runs.Run) error) *cobra.Command {
+	cmd.Args, cmd.ValidArgsFunction = cobra.MaximumNArgs(1), completeRuns
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		run, err := chooseRun(cmd.Context(), args)
+		if err != nil {
+			return err
+		}
+		return do(cmd.Context(), run)
+	}
+	return cmd
+}
+
+func completeRuns(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
+	project, err := workspace.Find(cmd.Context(), ".")
+	if err != nil {
+		return nil, cobra.ShellCompDirectiveError
+	}
+	found, _ := runs.List(project.Root)
+	var choices []string
+	for _, run := range found {
+		choices = append(choices, run.ID+"\t"+untrusted.Clip(untrusted.Shell(run.Command...), 60))
+	}
+	return choices, cobra.ShellCompDirectiveNoFileComp | cobra.ShellCompDirectiveKeepOrder
+}
+
+func addProfileFlag(cmd *cobra.Command, profile *string) {
+	cmd.Flags().StringVar(profile, "profile", config.DefaultProfile, "the `NAME` of a profile in the configuration")
+	completeFlag(cmd, "profile", func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
+		c, err := config.Load()
+		if err != nil {
+			return nil, cobra.ShellCompDirectiveError
+		}
+		return c.Names(), cobra.ShellCompDirectiveNoFileComp
+	})
+}
+
+func completeFlag(cmd *cobra.Command, flag string, complete cobra.CompletionFunc) {
+	if err := cmd.RegisterFlagCompletionFunc(flag, complete); err != nil {
+		panic(err) // a misspelt flag in this program
+	}
+}

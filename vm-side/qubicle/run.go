@@ -1,0 +1,125 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"qubicle/internal/config"
+	"qubicle/internal/failure"
+	"qubicle/vm-side/apply"
+	"qubicle/vm-side/outing"
+	"qubicle/vm-side/runs"
+	"qubicle/vm-side/terminal"
+	"qubicle/vm-side/workspace"
+)
+
+type runFlags struct {
+	profile, from string
+	layer         config.Layer
+	timeout       config.Duration
+	clean, apply  bool
+}
+
+func runCommand() *cobra.Command {
+	var flags runFlags
+	cmd := &cobra.Command{
+		Use:   "run [flags] -- CMD...",
+		Short: "Run a command on a copy of the project and bring its work back",
+		Long: `Send the project to a guest, run CMD there, and store its work as a run.
+The project itself is not touched until you apply the run.
+
+Ctrl-C stops the command and keeps its work. Where a full-screen program takes
+Ctrl-C for itself, press Ctrl-] three times.
+
+The exit status is the command's own, or: 124 time-out, 125 qubicle failed,
+126 refused, 127 command not found, 128+N signal N.`,
+		Example: `  qubicle run -- sh -c 'gofmt -w . && go test ./...'
+  qubicle run --timeout 30m --apply -- make generate
+  qubicle run --continue 3fa9 -- bash`,
+		Args:        needsCommand,
+		Annotations: map[string]string{passesStatus: "yes"},
+		RunE:        func(_ *cobra.Command, argv []string) error { return flags.run(argv) },
+	}
+	f := cmd.Flags()
+	f.SetInterspersed(false)
+	addProfileFlag(cmd, &flags.profile)
+	f.Var(&flags.layer, "layer", "the boundary: "+strings.Join(config.Layers(), ", "))
+	f.Var(&flags.timeout, "timeout", "stop the command after this long, and keep its work")
+	f.BoolVar(&flags.clean, "clean", false, "send HEAD, without uncommitted changes")
+	f.BoolVar(&flags.apply, "apply", false, "apply the work if the command succeeds and nothing is held or noted")
+	f.StringVar(&flags.from, "continue", "", "start from the files and commits of `RUN`")
+	cmd.MarkFlagsMutuallyExclusive("clean", "continue")
+	completeFlag(cmd, "layer", cobra.FixedCompletions(config.Layers(), cobra.ShellCompDirectiveNoFileComp))
+	completeFlag(cmd, "continue", completeRuns)
+	return cmd
+}
+
+func needsCommand(cmd *cobra.Command, argv []string) error {
+	if len(argv) == 0 || argv[0] == "" {
+		return fmt.Errorf("no command was given: %s -- CMD", cmd.CommandPath())
+	}
+	return nil
+}
+
+func (f runFlags) run(argv []string) error {
+	profile, err := config.LoadProfile(f.profile)
+	if err != nil {
+		return err
+	}
+	profile.Layer, profile.Timeout = cmp.Or(f.layer, profile.Layer), cmp.Or(f.timeout, profile.Timeout)
+	o := outing.Outing{Profile: profile, Argv: argv, Clean: f.clean, Console: terminal.Open(), Signals: catchSignals()}
+
+	ctx, release := untilSignal(o.Signals)
+	err = f.locate(ctx, &o)
+	if err == nil {
+		err = o.Prepare(ctx)
+	}
+	release()
+	if err != nil {
+		return err
+	}
+	run, ended := o.Go(ctx)
+	if run == nil {
+		return ended
+	}
+	if ended != nil {
+		say("%v", ended)
+	}
+	status := failure.Status(ended, failure.Internal)
+
+	ctx, release = untilSignal(o.Signals)
+	defer release()
+	changed, err := summarize(ctx, run, f.apply && ended == nil)
+	switch {
+	case err != nil:
+		return err
+	case f.apply && changed && ended == nil:
+		return applyRun(ctx, run, "", apply.Options{Caution: apply.RefuseNoted})
+	case f.apply && changed:
+		say("nothing was applied, because the command did not succeed")
+	}
+	return failure.WithStatus(status, nil)
+}
+
+func (f runFlags) locate(ctx context.Context, o *outing.Outing) (err error) {
+	if o.Project, err = workspace.Find(ctx, "."); err != nil {
+		return err
+	}
+	if err := o.Project.Check(); err != nil {
+		return err
+	}
+	if _, err := projectRuns(ctx, o.Project); err != nil {
+		return err
+	}
+	if f.from == "" {
+		return nil
+	}
+	if o.From, err = runs.Find(f.from); err == nil && string(o.From.Project) != o.Project.Root {
+		return failure.Hint(fmt.Errorf("run %s belongs to another project", o.From.ID), "change to %s", o.From.Project)
+	}
+	return err
+}

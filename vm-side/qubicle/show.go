@@ -1,0 +1,70 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"qubicle/internal/untrusted"
+	"qubicle/vm-side/review"
+	"qubicle/vm-side/runs"
+)
+
+func showCommand() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:     "show [RUN]",
+		Short:   "Show a run: how it ended, what it changed, and what is held or noted",
+		Example: "  qubicle show\n  qubicle show 3fa9 --json",
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	return onRun(cmd, func(ctx context.Context, run *runs.Run) error {
+		r, err := reportOf(ctx, run)
+		if err != nil {
+			return err
+		}
+		if asJSON {
+			return untrusted.PrintJSON(os.Stdout, r)
+		}
+		_, err = os.Stdout.WriteString(r.String())
+		return err
+	})
+}
+
+func (r report) String() string {
+	var out strings.Builder
+	for _, row := range [][2]string{
+		{"run", r.ID}, {"after", r.Continues}, {"project", untrusted.Name(string(r.Project))},
+		{"command", untrusted.Shell(r.Command...)}, {"started", r.Started.Local().Format(timeLayout)},
+		{"profile", r.Profile}, {"layer", r.Layer}, {"state", r.status()}, {"work", r.changes()},
+	} {
+		if row[1] != "" {
+			fmt.Fprintf(&out, "%-7s %s\n", row[0], row[1])
+		}
+	}
+	var files []string
+	for _, c := range r.Changes {
+		files = append(files, describeChange(c))
+	}
+	for _, section := range [][]string{files, r.remarks(math.MaxInt)} {
+		if len(section) > 0 {
+			out.WriteString("\n" + strings.Join(section, "\n") + "\n")
+		}
+	}
+	return out.String()
+}
+
+func describeChange(c review.FileStat) string {
+	name, lines := untrusted.Name(string(c.Path)), fmt.Sprintf("+%d -%d", c.Insertions, c.Deletions)
+	if c.From != "" {
+		name = untrusted.Name(string(c.From)) + " -> " + name
+	}
+	if c.Binary {
+		lines = "binary"
+	}
+	return fmt.Sprintf("%-8s %13s  %s", c.Status, lines, name)
+}

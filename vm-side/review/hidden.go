@@ -1,0 +1,110 @@
+package review
+
+import (
+	"bufio"
+	"bytes"
+	"hash/maphash"
+	"io"
+	"unicode"
+	"unicode/utf8"
+
+	"qubicle/internal/untrusted"
+)
+
+const (
+	// binaryPrefix is how far git looks for a NUL before it stops showing a file.
+	binaryPrefix = 8000
+	// maxSuspects bounds memory. A file with more counts as suspect throughout.
+	maxSuspects = 10_000
+)
+
+// text describes the content of one file.
+type text struct {
+	binary, script bool
+	// suspects are the lines that hold a hidden character.
+	suspects []suspect
+}
+
+type suspect struct {
+	hash   uint64
+	line   int
+	hidden rune
+}
+
+// scanner finds hidden characters. Its seed keeps a guest from forging a line
+// that passes for an old one.
+type scanner struct {
+	seed   maphash.Seed
+	reader *bufio.Reader
+}
+
+func newScanner() scanner { return scanner{maphash.MakeSeed(), bufio.NewReaderSize(nil, 64<<10)} }
+
+func (s scanner) scan(content io.Reader) (text, error) {
+	s.reader.Reset(content)
+	start, _ := s.reader.Peek(binaryPrefix) // an error shows again below
+	t := text{binary: bytes.IndexByte(start, 0) >= 0, script: bytes.HasPrefix(start, []byte("#!"))}
+	if t.binary {
+		return t, nil
+	}
+	var hash maphash.Hash
+	hash.SetSeed(s.seed)
+	current, previous := suspect{line: 1, hidden: -1}, rune(-1)
+	for len(t.suspects) <= maxSuspects {
+		r, _, err := s.reader.ReadRune()
+		if err != nil && err != io.EOF {
+			return t, err
+		}
+		if current.hidden < 0 {
+			switch {
+			case err == nil && previous == '\r' && r != '\n':
+				current.hidden = '\r' // alone, it draws over its line
+			case err == nil && hidden(previous, r):
+				current.hidden = r
+			}
+		}
+		if previous = r; err == nil && r != '\n' {
+			var encoded [utf8.UTFMax]byte
+			_, _ = hash.Write(encoded[:utf8.EncodeRune(encoded[:], r)])
+			continue
+		}
+		if current.hash = hash.Sum64(); current.hidden >= 0 {
+			t.suspects = append(t.suspects, current)
+		}
+		if err == io.EOF {
+			break
+		}
+		current = suspect{line: current.line + 1, hidden: -1}
+		hash.Reset()
+	}
+	return t, nil
+}
+
+// hidden reports whether r could make code read differently from how it runs.
+func hidden(previous, r rune) bool {
+	const byteOrderMark, nonJoiner, joiner, textStyle, emojiStyle = 0xfeff, 0x200c, 0x200d, 0xfe0e, 0xfe0f
+	switch r {
+	case '\t', '\n', '\r', '\f':
+		return false
+	case byteOrderMark:
+		return previous != -1
+	case joiner, nonJoiner, textStyle, emojiStyle:
+		// Emoji and several scripts need one of these after a character of theirs.
+		return previous < utf8.RuneSelf || !untrusted.Visible(previous) && (previous != emojiStyle || r != joiner)
+	}
+	return unicode.IsControl(r) || r >= utf8.RuneSelf && untrusted.Invisible(r)
+}
+
+// firstNew returns the first suspect line that before did not have.
+func (t text) firstNew(before text) (suspect, bool) {
+	old := map[uint64]int{}
+	for _, s := range before.suspects {
+		old[s.hash]++
+	}
+	for i, s := range t.suspects {
+		if old[s.hash]--; old[s.hash] < 0 || i == maxSuspects {
+			return s, true
+		}
+	}
+	return suspect{}, false
+}

@@ -1,0 +1,90 @@
+package review
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"qubicle/vm-side/git"
+)
+
+// A rule gives the reason for paths that contain one of its patterns, as whole
+// names at any depth. So ".vscode" covers all that lies in such a folder.
+type rule struct {
+	reason   string
+	patterns []string
+}
+
+// heldNames act on the trusted side when the person merely enters, opens or
+// commits in the project.
+var heldNames = []rule{
+	{"runs when a shell enters the folder", []string{
+		".envrc", ".envrc.*", ".direnv", ".autoenv", ".autoenv.zsh", "mise.toml", "mise.*.toml", ".mise.toml", ".mise.*.toml",
+		".mise", ".config/mise*", ".rtx.toml", ".rvmrc",
+	}},
+	{"git hooks run it", []string{
+		".husky", ".huskyrc*", ".githooks", ".git-hooks", ".hooks", "githooks", "git-hooks", ".pre-commit-config.y*ml",
+		"lefthook*.y*ml", ".lefthook*", "lefthook*.toml", ".overcommit.yml", ".lintstagedrc*", "lint-staged.config.*",
+	}},
+	{"changes what git does", []string{".gitattributes", ".gitmodules", ".gitconfig", ".lfsconfig"}},
+	{"editors run tasks and plug-ins from it", []string{
+		".vscode", "*.code-workspace", ".idea", ".run", ".zed", ".helix", ".fleet", ".devcontainer", ".devcontainer.json",
+		"*.sublime-project", ".exrc", ".vimrc", ".lvimrc", ".nvimrc", ".nvim.lua", ".lazy.lua", ".vim", ".dir-locals*.el", ".gdbinit", ".lldbinit",
+	}},
+	{"agents take settings or instructions from it", []string{
+		".claude", ".claude.json", "claude.md", "claude.local.md", "agents.md", "agents.override.md", "gemini.md", ".agents",
+		".mcp.json", "mcp.json", ".codex", ".gemini", ".opencode", "opencode.json*", ".cursor", ".cursorrules",
+		".windsurf", ".windsurfrules", ".clinerules", ".roo", ".continue", ".kiro", ".aider*", ".github/copilot-instructions.md",
+	}},
+}
+
+// notedNames run when the person builds, installs or pushes.
+var notedNames = []rule{
+	{"CI runs it", []string{
+		".github/workflows", ".github/actions", ".gitlab-ci.yml", ".gitlab", ".circleci", ".ci", ".travis.yml", "jenkinsfile",
+		"azure-pipelines.yml", ".buildkite", ".drone.yml", ".woodpecker*", ".forgejo", ".gitea", "bitbucket-pipelines.yml",
+	}},
+	{"a build file", []string{
+		"makefile", "gnumakefile", "makefile.am", "*.mk", "cmakelists.txt", "*.cmake", "meson.build", "configure", "configure.ac",
+		"justfile", ".justfile", "taskfile.y*ml", "rakefile", "gemfile", "*.gemspec", "build.bazel", "module.bazel", "*.bzl", ".bazelrc",
+		"package.json", "package-lock.json", "yarn.lock", "pnpm-lock.yaml", ".npmrc", ".yarnrc*", ".yarn", ".pnpmfile.cjs",
+		"setup.py", "setup.cfg", "pyproject.toml", "requirements*.txt", "tox.ini", "noxfile.py", "conftest.py", "*.pth",
+		"cargo.toml", "build.rs", ".cargo", "rust-toolchain*", "go.mod", "go.work", "pom.xml", ".mvn", "mvnw",
+		"*.gradle", "*.gradle.kts", "gradlew", "gradle/wrapper", "*.csproj", "composer.json", "*.nix",
+		"dockerfile*", "containerfile", "compose.y*ml", "docker-compose*.y*ml", "vagrantfile",
+	}},
+}
+
+// HeldName returns why a path is held for its name alone, or "".
+func HeldName(name string) string { return match(heldNames, name) }
+
+func match(rules []rule, name string) string {
+	names := strings.Split(name, "/")
+	for i := range names {
+		names[i] = git.Fold(names[i])
+	}
+	for _, r := range rules {
+		if slices.ContainsFunc(r.patterns, func(pattern string) bool { return contains(names, pattern) }) {
+			return r.reason
+		}
+	}
+	return ""
+}
+
+func contains(names []string, pattern string) bool {
+	first, second, isPair := strings.Cut(pattern, "/")
+	for i, name := range names {
+		if matches(first, name) && (!isPair || i+1 < len(names) && matches(second, names[i+1])) {
+			return true
+		}
+	}
+	return false
+}
+
+func matches(pattern, name string) bool {
+	if !strings.Contains(pattern, "*") {
+		return pattern == name
+	}
+	ok, _ := path.Match(pattern, name)
+	return ok
+}

@@ -1,0 +1,147 @@
+package review
+
+import (
+	"io"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"qubicle/internal/exact"
+	"qubicle/internal/fsutil"
+	"qubicle/internal/untrusted"
+	"qubicle/vm-side/git"
+	"qubicle/vm-side/workspace"
+)
+
+// The checks in this file depend on where a change lands in the project.
+
+// ignored returns the changed paths that the user's git ignores and does not track.
+func (r *reviewer) ignored() (map[string]bool, error) {
+	asked := map[string][]string{}
+	var questions []string
+	for _, c := range r.changes {
+		name := c.Path
+		for dir := range workspace.Parents(c.Path) { // git will not look past a link
+			if info, _ := r.folder.Lstat(dir); info.Mode == git.Symlink {
+				name = dir
+			}
+		}
+		if name = "./" + name; asked[name] == nil { // "./" keeps a leading colon literal
+			questions = append(questions, name)
+		}
+		asked[name] = append(asked[name], c.Path)
+	}
+	lister := r.project.Lister(r.ctx, r.store)
+	answers, err := lister.List(git.Terminated(questions, 0), "check-ignore", "--no-index", "-z", "--stdin")
+	if git.No(err) {
+		return nil, nil
+	}
+	ignored := map[string]bool{}
+	for _, name := range answers {
+		for _, changed := range asked[name] {
+			ignored[changed] = true
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return ignored, lister.Records(nil, 0, func(tracked string) error {
+		delete(ignored, tracked)
+		return nil
+	}, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
+}
+
+// checkUnsent holds a new file whose place is taken by one that the guest never saw.
+func (r *reviewer) checkUnsent(ignored map[string]bool) error {
+	for _, c := range r.changes {
+		if c.OldMode != git.Absent {
+			continue
+		}
+		existing := []git.Entry{{Path: c.Path}}
+		if err := r.folder.Hash(r.store.Format, existing); err != nil {
+			return err
+		}
+		if existing[0].Mode != git.Absent && existing[0].ID != c.NewID {
+			r.findings = append(r.findings, Finding{
+				Path: exact.String(c.Path), Level: Held, Replaces: ignored[c.Path],
+				Reason: "it conflicts with an existing file of yours that was not sent",
+			})
+		}
+	}
+	return nil
+}
+
+// checkRepositories holds changes in a folder that git would take for a bare
+// repository: its config would run commands for anyone who enters it.
+func (r *reviewer) checkRepositories() error {
+	arriving := map[string]bool{}
+	for _, c := range r.changes {
+		if c.NewMode == git.Absent {
+			continue
+		}
+		for name := range workspace.Lineage(c.Path) {
+			if part := git.Fold(path.Base(name)); slices.Contains(repositoryParts, part) {
+				arriving[path.Join(path.Dir(name), part)] = true
+			}
+		}
+	}
+	isRepository := map[string]bool{}
+	for _, c := range r.changes {
+		for name := range workspace.Lineage(c.Path) {
+			dir := path.Dir(name)
+			if _, known := isRepository[dir]; !known {
+				isRepository[dir] = LooksBare(func(part string) bool {
+					info, _ := r.folder.Lstat(path.Join(dir, part))
+					return arriving[path.Join(dir, git.Fold(part))] || info.Mode != git.Absent && info.Mode != ""
+				})
+			}
+			if isRepository[dir] && c.NewMode != git.Absent {
+				r.add(c.Path, Held, "part of a bare git repository, whose config can run commands")
+			}
+		}
+	}
+	return nil
+}
+
+var repositoryParts = []string{"head", "objects", "refs", "commondir"}
+
+// LooksBare reports whether a folder that has the given names passes for a git folder.
+func LooksBare(has func(name string) bool) bool {
+	return has("HEAD") && (has("commondir") || has("objects") && has("refs"))
+}
+
+// checkLinks holds links that lead anywhere but to the project's own files.
+func (r *reviewer) checkLinks() error {
+	links := slices.DeleteFunc(slices.Clone(r.changes), func(c git.Change) bool { return c.NewMode != git.Symlink })
+	ids := make([]string, len(links))
+	for i, c := range links {
+		ids[i] = c.NewID
+	}
+	return r.store.Blobs(ids, func(i int, content io.Reader) error {
+		untrustedTarget, err := io.ReadAll(io.LimitReader(content, 4096))
+		if r.leaves(links[i].Path, string(untrustedTarget)) {
+			r.add(links[i].Path, Held, "a link out of the project, to "+untrusted.Name(untrusted.Clip(string(untrustedTarget), 80)))
+		}
+		return err
+	})
+}
+
+// leaves errs on the safe side. If every new link climbs only at its start and
+// ends inside, no chain of them can leave; "a/.." could, once a is a link too.
+func (r *reviewer) leaves(link, target string) bool {
+	descended := false
+	for name := range strings.SplitSeq(target, "/") {
+		if name == ".." && descended {
+			return true
+		}
+		descended = descended || name != ".." && name != "." && name != ""
+	}
+	end := path.Join(path.Dir(link), target)
+	if path.IsAbs(target) || end != "." && !git.SafePath(end, git.File) {
+		return true
+	}
+	// The user's own links may lead further.
+	inside, err := filepath.Rel(r.project.Root, fsutil.Real(filepath.Join(r.project.Root, end)))
+	return err != nil || inside != "." && !git.SafePath(inside, git.File)
+}

@@ -1,0 +1,157 @@
+package runs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"qubicle/vm-side/git"
+	"qubicle/vm-side/quarantine"
+	"qubicle/vm-side/review"
+	"qubicle/vm-side/workspace"
+)
+
+// maxSharedPacks keeps git's look-ups quick.
+const maxSharedPacks = 48
+
+// Keep stores what was sent. The packs of the project's previous run are shared
+// through hard links, and only what they lack is added. So every run stands
+// alone, dropping one needs no garbage collection, and none costs a full copy.
+func (r *Run) Keep(ctx context.Context, parcel *workspace.Parcel) error {
+	sent, err := r.createStore(ctx, sentName)
+	if err != nil {
+		return err
+	}
+	if r.inherit(ctx, sent, parcel.Size()) {
+		err = addMissing(sent, parcel.Store)
+	} else {
+		var packs []string
+		if packs, err = parcel.Store.Packs(); err == nil {
+			err = git.LinkPacks(parcel.Store.PackDir(), sent.PackDir(), packs)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return flush(sent.PackDir())
+}
+
+func (r *Run) createStore(ctx context.Context, name string) (git.Store, error) {
+	store, err := git.CreateStore(ctx, filepath.Join(r.dir, name), r.Sent.Format)
+	if err == nil {
+		err = workspace.WriteShallow(store.Dir, r.Sent.Shallow)
+	}
+	return store, err
+}
+
+// inherit links the packs of an earlier run, unless they have grown to twice
+// what a fresh start costs.
+func (r *Run) inherit(ctx context.Context, sent git.Store, fresh int64) bool {
+	earlier, _ := List(string(r.Project)) // any readable one will do
+	for _, other := range earlier {
+		if other.ID == r.ID || other.Result == nil || other.Sent.Format != r.Sent.Format {
+			continue
+		}
+		theirs := git.OpenStore(ctx, filepath.Join(other.dir, sentName), other.Sent.Format)
+		packs, err := theirs.Packs()
+		if err != nil || len(packs) > maxSharedPacks || git.PackSize(theirs.PackDir(), packs) > 2*fresh {
+			return false
+		}
+		return git.LinkPacks(theirs.PackDir(), sent.PackDir(), packs) == nil
+	}
+	return false
+}
+
+func addMissing(sent, parcel git.Store) error {
+	ids, listed := io.Pipe()
+	defer ids.Close()
+	go func() {
+		listed.CloseWithError(parcel.Run(nil, listed, "cat-file", "--batch-all-objects", "--unordered", "--buffer", "--batch-check=%(objectname)"))
+	}()
+	var missing []string
+	err := sent.Records(ids, '\n', func(line string) error {
+		if id, ok := strings.CutSuffix(line, " missing"); ok {
+			missing = append(missing, id)
+		}
+		return nil
+	}, "cat-file", "--buffer", "--batch-check=%(objectname)")
+	if err != nil || len(missing) == 0 {
+		return err
+	}
+	return sent.Borrowing(parcel.Objects()).Run(git.Terminated(missing, '\n'), nil,
+		"pack-objects", "--quiet", "--window=0", "--delta-base-offset", filepath.Join(sent.PackDir(), "pack"))
+}
+
+// flush puts the files of dir on disk.
+func flush(dir string) error {
+	entries, err := os.ReadDir(dir)
+	for _, entry := range entries {
+		f, err := os.Open(filepath.Join(dir, entry.Name()))
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(f.Sync(), f.Close()); err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+// Receive takes work through the quarantine into a new store, and makes that the
+// run's result. Until it has passed, the previous checkpoint stays as it is.
+// The guest started from the commit start.
+func (r *Run) Receive(ctx context.Context, untrustedWork io.Reader, start string, limits workspace.Limits, checkpoint bool) error {
+	previous := r.Result
+	name := fmt.Sprintf("result-%d", time.Now().UnixMicro())
+	store, err := r.createStore(ctx, name)
+	if err == nil {
+		err = os.Mkdir(filepath.Join(store.Objects(), "info"), 0o777)
+	}
+	if err == nil {
+		err = os.WriteFile(filepath.Join(store.Objects(), "info/alternates"), []byte("../../"+sentName+"/objects\n"), 0o666)
+	}
+	var work quarantine.Work
+	if err == nil {
+		sent := git.OpenStore(ctx, filepath.Join(r.dir, sentName), r.Sent.Format)
+		work, err = quarantine.Door{Store: store, Sent: sent, Head: r.Sent.Head, Start: start, Limits: limits}.Admit(ctx, untrustedWork)
+	}
+	var stats []review.FileStat
+	if err == nil && work.Tree != r.Sent.Tree {
+		stats, err = review.Stat(store, r.Sent.Tree, work.Tree)
+	}
+	if err == nil {
+		r.Result = &Result{Work: work, Totals: review.Sum(stats), Store: name, Received: time.Now(), Checkpoint: checkpoint}
+		err = r.Save()
+	}
+	if err != nil {
+		r.Result = previous
+		return errors.Join(err, os.RemoveAll(store.Dir))
+	}
+	if previous != nil {
+		return os.RemoveAll(filepath.Join(r.dir, previous.Store))
+	}
+	return nil
+}
+
+// Continue makes the parcel for a run that starts where from stopped, and sets
+// what the new run is measured against: all that the project does not have yet.
+func (r *Run) Continue(ctx context.Context, from *Run) (*workspace.Parcel, error) {
+	if err := errors.Join(from.CheckEnded(), from.CheckResult()); err != nil {
+		return nil, err
+	}
+	r.Continues, r.Sent = from.ID, from.Sent
+	if from.InWorkingTree() {
+		r.Sent.Tree = from.Result.Tree
+	}
+	start := from.Sent
+	start.Tree = from.Result.Tree
+	if from.Result.Head != "" {
+		start.Head = from.Result.Head
+	}
+	return workspace.Repack(ctx, r.Scratch(), from.Store(ctx), start, r.Sent.Tree, r.Sent.Head)
+}

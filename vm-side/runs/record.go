@@ -1,0 +1,104 @@
+package runs
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"qubicle/internal/exact"
+	"qubicle/internal/failure"
+	"qubicle/vm-side/quarantine"
+	"qubicle/vm-side/review"
+	"qubicle/vm-side/workspace"
+)
+
+// Format is the version of a run's folder. Adding a field needs no new one.
+const Format = 1
+
+// State says how a run stands.
+type State string
+
+// The states of a run.
+const (
+	Running  State = "running"
+	Finished State = "finished"
+	TimedOut State = "timed-out"
+	// Lost means that no final result came. The last checkpoint may have.
+	Lost State = "lost"
+)
+
+// Record is run.json.
+type Record struct {
+	Format    int          `json:"format"`
+	ID        string       `json:"id"`
+	Project   exact.String `json:"project"`
+	Command   exact.List   `json:"command"`
+	Profile   string       `json:"profile"`
+	Layer     string       `json:"layer"`
+	Continues string       `json:"continues,omitempty"`
+	Started   time.Time    `json:"started"`
+	Ended     time.Time    `json:"ended,omitzero"`
+	State     State        `json:"state"`
+	ExitCode  *int         `json:"exit_code,omitempty"`
+
+	// Sent is what the changes are measured against.
+	Sent   workspace.Manifest `json:"sent"`
+	Result *Result            `json:"result,omitempty"`
+
+	Applied *Applied `json:"applied,omitempty"`
+	// Pending is a change to the project that has begun and not ended.
+	Pending *Transition `json:"pending,omitempty"`
+}
+
+// Result is the newest work that came back.
+type Result struct {
+	quarantine.Work
+	review.Totals
+	Store    string    `json:"store"`
+	Received time.Time `json:"received"`
+	// Checkpoint is set if the command was still running.
+	Checkpoint bool `json:"checkpoint,omitempty"`
+}
+
+// Applied says what apply did: it changed files, or made a branch, or both in turn.
+type Applied struct {
+	Files  *Transition  `json:"files,omitempty"`
+	Branch exact.String `json:"branch,omitempty"`
+	Commit string       `json:"commit,omitempty"`
+}
+
+// Transition is a change to the project, as two trees of only the paths concerned.
+type Transition struct {
+	Before string `json:"before"`
+	After  string `json:"after"`
+	// Permissions has what a tree cannot hold of the state before.
+	Permissions []Permission `json:"permissions,omitempty"`
+}
+
+// Permission is the mode of a file, or of a folder if the path ends in a slash.
+type Permission struct {
+	Path exact.String `json:"path"`
+	Mode uint32       `json:"mode"`
+}
+
+// InWorkingTree reports whether apply has put the run's files into the project.
+func (r *Record) InWorkingTree() bool { return r.Applied != nil && r.Applied.Files != nil }
+
+// CheckResult returns an error unless some work has come back.
+func (r *Record) CheckResult() error {
+	switch {
+	case r.Result != nil:
+		return nil
+	case r.State == Running:
+		return failure.Hint(fmt.Errorf("run %s has sent no checkpoint yet", r.ID), "wait for one, or for its end")
+	}
+	return fmt.Errorf("run %s ended before any work came back", r.ID)
+}
+
+// CheckEnded returns an error while the run is live.
+func (r *Record) CheckEnded() error {
+	if r.State == Running {
+		return failure.Hint(errors.New("run "+r.ID+" is still running"), "wait for it, or stop it with Ctrl-C, which keeps its work")
+	}
+	return nil
+}

@@ -1,0 +1,196 @@
+// Package runs stores runs under $XDG_STATE_HOME/qubicle/runs, one folder each:
+//
+//	run.json   the Record
+//	sent/      a git store of what the guest was given
+//	result-N/  a git store of what came back, which borrows from sent/
+//
+// A run is live while its caller holds the lock on the folder.
+package runs
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"qubicle/internal/failure"
+	"qubicle/internal/fsutil"
+	"qubicle/internal/xdg"
+	"qubicle/vm-side/git"
+)
+
+const (
+	recordName = "run.json"
+	sentName   = "sent"
+	// A folder with no record that is this old is not about to get one.
+	strayAge = time.Minute
+)
+
+// Run is a stored run.
+type Run struct {
+	Record
+	dir  string
+	lock *os.File
+}
+
+func root() string { return filepath.Join(xdg.State(), "runs") }
+
+// Create stores a new, live run.
+func Create(record Record) (*Run, error) {
+	id := make([]byte, 4)
+	rand.Read(id)
+	record.Format, record.ID, record.State, record.Started = Format, hex.EncodeToString(id), Running, time.Now()
+	r := &Run{Record: record, dir: filepath.Join(root(), record.ID)}
+	err := os.MkdirAll(root(), 0o700)
+	if err == nil {
+		err = os.Mkdir(r.dir, 0o700)
+	}
+	if err == nil {
+		r.lock, err = fsutil.Lock(r.dir)
+	}
+	if err != nil {
+		return nil, failure.Hint(fmt.Errorf("cannot store the run: %w", err), "make room there, or set XDG_STATE_HOME to a folder that you can write")
+	}
+	return r, nil
+}
+
+// Save writes the record, wholly or not at all.
+func (r *Run) Save() error {
+	data, err := json.MarshalIndent(r.Record, "", "  ")
+	if err != nil {
+		return err
+	}
+	return fsutil.WriteAtomic(filepath.Join(r.dir, recordName), append(data, '\n'))
+}
+
+// Finish records how a live run ended and lets go of it.
+func (r *Run) Finish(state State, exitCode int) error {
+	defer r.lock.Close()
+	r.State, r.ExitCode, r.Ended = state, &exitCode, time.Now()
+	r.tidy() // first, in case the disk is full
+	return r.Save()
+}
+
+// Scratch returns a folder name for a live run's temporary files.
+func (r *Run) Scratch() string { return filepath.Join(r.dir, "scratch") }
+
+// tidy removes all that the record does not name.
+func (r *Run) tidy() {
+	entries, _ := os.ReadDir(r.dir)
+	for _, entry := range entries {
+		if name := entry.Name(); name != recordName && name != sentName && (r.Result == nil || name != r.Result.Store) {
+			_ = fsutil.RemoveAll(filepath.Join(r.dir, name)) // drop gets another chance
+		}
+	}
+}
+
+// Drop deletes the run.
+func (r *Run) Drop() error {
+	if err := os.Remove(filepath.Join(r.dir, recordName)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return fsutil.RemoveAll(r.dir)
+}
+
+// Store returns the store that holds every object of the run.
+func (r *Run) Store(ctx context.Context) git.Store {
+	name := sentName
+	if r.Result != nil {
+		name = r.Result.Store
+	}
+	return git.OpenStore(ctx, filepath.Join(r.dir, name), r.Sent.Format)
+}
+
+// Reload reads the record again, for a caller that has just taken a lock.
+func (r *Run) Reload() error {
+	fresh, err := open(filepath.Base(r.dir))
+	if err == nil {
+		r.Record = fresh.Record
+	}
+	return err
+}
+
+func open(id string) (*Run, error) {
+	r := &Run{dir: filepath.Join(root(), id)}
+	live := fsutil.Held(r.dir) // before the record, which is final once the lock is gone
+	path := filepath.Join(r.dir, recordName)
+	data, err := os.ReadFile(path)
+	if err != nil {
+		if info, statErr := os.Stat(r.dir); os.IsNotExist(err) && !live && statErr == nil && time.Since(info.ModTime()) > strayAge {
+			_ = fsutil.RemoveAll(r.dir) // its caller died before it had anything to keep
+		}
+		return r, err
+	}
+	var version struct{ Format int }
+	if json.Unmarshal(data, &version) == nil && version.Format > Format {
+		return r, failure.Hint(fmt.Errorf("run %s is stored in format %d, and this qubicle reads up to format %d", id, version.Format, Format),
+			"update qubicle")
+	}
+	if err := json.Unmarshal(data, &r.Record); err != nil || r.Format < 1 || r.ID != id {
+		return r, failure.Hint(fmt.Errorf("%s is damaged", path), "qubicle drop %s removes the run", id)
+	}
+	if r.State == Running && !live {
+		r.State = Lost
+		r.tidy()
+	}
+	return r, nil
+}
+
+func ids() ([]string, error) {
+	entries, err := os.ReadDir(root())
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	var names []string
+	for _, entry := range entries {
+		if entry.IsDir() {
+			names = append(names, entry.Name())
+		}
+	}
+	return names, err
+}
+
+// List returns the runs of the project at projectRoot, or of all projects if
+// that is empty, newest first. It also returns why any could not be read.
+func List(projectRoot string) (found []*Run, unreadable error) {
+	names, unreadable := ids()
+	for _, id := range names {
+		switch r, err := open(id); {
+		case errors.Is(err, fs.ErrNotExist):
+		case err != nil:
+			unreadable = errors.Join(unreadable, err)
+		case projectRoot == "" || string(r.Project) == projectRoot:
+			found = append(found, r)
+		}
+	}
+	slices.SortFunc(found, func(a, b *Run) int { return cmp.Or(b.Started.Compare(a.Started), cmp.Compare(a.ID, b.ID)) })
+	return found, unreadable
+}
+
+// Find returns the run whose name starts with prefix. A run that exists but
+// cannot be read comes with the error, and can still be dropped.
+func Find(prefix string) (*Run, error) {
+	names, err := ids()
+	if err != nil {
+		return nil, err
+	}
+	names = slices.DeleteFunc(names, func(id string) bool { return prefix == "" || !strings.HasPrefix(id, prefix) })
+	if len(names) > 1 {
+		return nil, failure.Hint(fmt.Errorf("%q could mean any of %s", prefix, strings.Join(names, ", ")), "type more of the name")
+	}
+	if len(names) == 1 {
+		if r, err := open(names[0]); !errors.Is(err, fs.ErrNotExist) {
+			return r, err
+		}
+	}
+	return nil, failure.Hint(fmt.Errorf("there is no run %q", prefix), "qubicle list --all shows the runs")
+}

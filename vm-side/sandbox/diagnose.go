@@ -1,0 +1,46 @@
+package sandbox
+
+import (
+	"fmt"
+	"os"
+	"strings"
+
+	"qubicle/internal/failure"
+)
+
+// diagnose turns what the walls said as they failed into a cause and a cure.
+func diagnose(said string) error {
+	return diagnoseWith(said, func(name string) string {
+		value, _ := os.ReadFile("/proc/sys/" + strings.ReplaceAll(name, ".", "/"))
+		return strings.TrimSpace(string(value))
+	})
+}
+
+func diagnoseWith(said string, sysctl func(name string) string) error {
+	mentions := func(words ...string) bool {
+		for _, word := range words {
+			if strings.Contains(said, word) {
+				return true
+			}
+		}
+		return false
+	}
+	if !mentions("namespace", "uid map", "gid map", "loopback") {
+		return fmt.Errorf("cannot start the sandbox: %s", said)
+	}
+	blocked := fmt.Errorf("cannot start the sandbox, because user namespaces are blocked\n%s", said)
+	switch {
+	case sysctl("kernel.apparmor_restrict_unprivileged_userns") == "1":
+		return failure.Hint(blocked, "%s", appArmorCure)
+	case sysctl("kernel.unprivileged_userns_clone") == "0":
+		return failure.Hint(blocked, "sudo sysctl kernel.unprivileged_userns_clone=1")
+	case sysctl("user.max_user_namespaces") == "0":
+		return failure.Hint(blocked, "sudo sysctl user.max_user_namespaces=15000")
+	}
+	return failure.Hint(blocked, "a container or sandbox around qubicle forbids them; run qubicle outside it, or let it create user namespaces")
+}
+
+// appArmorCure lifts Ubuntu's limit for one program and not for the system.
+const appArmorCure = `AppArmor limits them on this system; give bubblewrap a profile:
+  echo 'abi <abi/4.0>, profile bwrap /usr/bin/bwrap flags=(unconfined) { userns, }' | sudo tee /etc/apparmor.d/bwrap
+  sudo apparmor_parser -r /etc/apparmor.d/bwrap`

@@ -1,0 +1,38 @@
+package sandbox
+
+import (
+	"os"
+	"slices"
+	"strings"
+)
+
+// DefaultPath is the PATH of a process that was given none.
+const DefaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+// harmless are the variables that say how to talk to the person, and nothing else.
+var harmless = []string{
+	"TERM", "COLORTERM", "NO_COLOR", "TZ", "LANG", "LANGUAGE",
+	"LC_ALL", "LC_COLLATE", "LC_CTYPE", "LC_MESSAGES", "LC_MONETARY", "LC_NUMERIC", "LC_TIME",
+}
+
+// PassedEnv returns the harmless variables of this process and the named ones.
+func PassedEnv(names []string) []string {
+	return slices.DeleteFunc(os.Environ(), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		return !slices.Contains(harmless, name) && !slices.Contains(names, name)
+	})
+}
+
+// LocalEnv returns the variables that describe this machine's account and programs.
+func LocalEnv() []string {
+	env := []string{"PATH=" + DefaultPath, "SHELL=/bin/sh"}
+	if _, err := os.Stat("/bin/bash"); err == nil {
+		env = append(env, "SHELL=/bin/bash")
+	}
+	for _, name := range []string{"PATH", "USER", "LOGNAME"} {
+		if value := os.Getenv(name); value != "" {
+			env = append(env, name+"="+value)
+		}
+	}
+	return env
+}

@@ -1,0 +1,175 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"qubicle/internal/exact"
+	"qubicle/internal/failure"
+	"qubicle/internal/frame"
+	"qubicle/internal/untrusted"
+	"qubicle/vm-side/terminal"
+)
+
+const (
+	// maxReport holds a status and a message that names a program.
+	maxReport = 16 << 10
+	// killPatience is how long the walls get to come down in order.
+	killPatience = 10 * time.Second
+)
+
+// Job is what Init is to run.
+type Job struct {
+	// Setup, if any, runs first, with no input and its output on stderr.
+	Setup    exact.List     `json:"setup,omitempty"`
+	Argv     exact.List     `json:"argv"`
+	Env      exact.List     `json:"env"`
+	Dir      exact.String   `json:"dir"`
+	Terminal *terminal.Mode `json:"terminal,omitempty"`
+	// Files are written into $HOME first.
+	Files []File `json:"files,omitempty"`
+	// OwnStdin gives the job the stdin of the command that Start was given.
+	OwnStdin bool `json:"own_stdin,omitempty"`
+}
+
+// File is a file for a job's home.
+type File struct {
+	Path       exact.String `json:"path"`
+	Content    []byte       `json:"content"`
+	Executable bool         `json:"executable,omitempty"`
+}
+
+// report is Init's last word.
+type report struct {
+	Status  int    `json:"status"`
+	Problem string `json:"problem,omitempty"`
+}
+
+// Process is a running job. Its owner closes the three streams.
+type Process struct {
+	Stdin          io.WriteCloser
+	Stdout, Stderr io.ReadCloser
+
+	stdout          *os.File // the terminal's master, if there is one
+	control         *os.File
+	cmd             *exec.Cmd
+	untrustedStderr untrusted.Tail // of the walls and Init, not of the job
+	reap            sync.Once
+}
+
+// Start runs job under the Init that walls starts.
+func Start(walls *exec.Cmd, job Job) (*Process, error) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	theirs := os.NewFile(uintptr(pair[1]), "control")
+	p := &Process{control: os.NewFile(uintptr(pair[0]), "control"), cmd: walls}
+	walls.ExtraFiles = append([]*os.File{theirs}, walls.ExtraFiles...)
+	walls.Stderr, walls.WaitDelay = &p.untrustedStderr, time.Second
+	if walls.SysProcAttr == nil {
+		walls.SysProcAttr = &syscall.SysProcAttr{}
+	}
+	walls.SysProcAttr.Setsid = true // signals reach the job through Signal alone
+	err = walls.Start()
+	theirs.Close()
+	if err != nil {
+		p.control.Close()
+		return nil, fmt.Errorf("cannot start the sandbox: %w", err)
+	}
+
+	var files []*os.File
+	if err = frame.Write(p.control, job); err == nil {
+		files, err = receiveFiles(p.control, 3)
+	}
+	if err != nil {
+		p.Close()
+		return nil, diagnose(p.untrustedStderr.String())
+	}
+	p.Stdin, p.Stdout, p.Stderr, p.stdout = files[0], output{files[1]}, files[2], files[1]
+	return p, nil
+}
+
+// receiveFiles reads Init's first word: the descriptors that it made for us.
+func receiveFiles(control *os.File, count int) ([]*os.File, error) {
+	rights := make([]byte, unix.CmsgSpace(4*count))
+	_, n, _, _, err := unix.Recvmsg(int(control.Fd()), make([]byte, 1), rights, unix.MSG_CMSG_CLOEXEC)
+	if err != nil {
+		return nil, err
+	}
+	messages, err := unix.ParseSocketControlMessage(rights[:n])
+	if err != nil || len(messages) != 1 {
+		return nil, io.ErrUnexpectedEOF
+	}
+	fds, err := unix.ParseUnixRights(&messages[0])
+	if err != nil || len(fds) != count {
+		return nil, io.ErrUnexpectedEOF
+	}
+	files := make([]*os.File, count)
+	for i, fd := range fds {
+		if err := unix.SetNonblock(fd, true); err != nil { // so that Close interrupts a read
+			return nil, err
+		}
+		files[i] = os.NewFile(uintptr(fd), "job")
+	}
+	return files, nil
+}
+
+// output turns a terminal's way of ending into the usual one.
+type output struct{ file *os.File }
+
+func (o output) Close() error { return o.file.Close() }
+
+func (o output) Read(p []byte) (int, error) {
+	n, err := o.file.Read(p)
+	if errors.Is(err, syscall.EIO) {
+		err = io.EOF
+	}
+	return n, err
+}
+
+// Resize sets the size of the job's terminal, if it has one.
+func (p *Process) Resize(size terminal.Size) {
+	if raw, err := p.stdout.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			_ = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Row: size.Rows, Col: size.Cols})
+		})
+	}
+}
+
+// Signal sends a signal to the job's process group. A job that has ended gets none.
+func (p *Process) Signal(signal syscall.Signal) { _, _ = p.control.Write([]byte{byte(signal)}) }
+
+// Wait returns the job's exit status once none of its processes is left. The
+// error is for a job that could not be run.
+func (p *Process) Wait() (int, error) {
+	var untrustedReport report
+	if err := frame.Read(p.control, maxReport, &untrustedReport); err != nil {
+		p.Close()
+		return failure.Internal, fmt.Errorf("the sandbox ended before its command did (%s) %s", p.cmd.ProcessState, &p.untrustedStderr)
+	}
+	status := untrustedReport.Status & 0xff
+	if untrustedReport.Problem != "" {
+		return status, failure.WithStatus(status, errors.New(untrusted.Text(untrustedReport.Problem)))
+	}
+	return status, nil
+}
+
+// Close ends whatever still runs and waits until the walls are gone.
+func (p *Process) Close() {
+	p.reap.Do(func() {
+		_ = unix.Shutdown(int(p.control.Fd()), unix.SHUT_RDWR) // Init exits at EOF
+		overdue := time.AfterFunc(killPatience, func() { _ = p.cmd.Process.Kill() })
+		defer overdue.Stop()
+		_ = p.cmd.Wait() // the status that counts is the job's
+		p.control.Close()
+	})
+}

@@ -1,0 +1,68 @@
+package sandbox
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+
+	"qubicle/internal/untrusted"
+)
+
+// RunTool runs a program of ours, or git, on hostile data. It sees the system,
+// its own installation and the mounts of v. An error in reading stdin or writing
+// stdout is returned in preference to the failure that it causes.
+func (v View) RunTool(ctx context.Context, job Job, stdin io.Reader, stdout io.Writer) error {
+	v.Mounts = slices.Clone(v.Mounts)
+	v.Add(Scratch, "", "/tmp")
+	v.ExposeProgram("git")
+	job.Env = append(job.Env, "PATH="+os.Getenv("PATH"))
+	job.Dir = "/"
+	walls, err := v.Command()
+	if err != nil {
+		return err
+	}
+	p, err := Start(walls, job)
+	if err != nil {
+		return err
+	}
+	defer p.Close()
+	defer context.AfterFunc(ctx, p.Close)()
+
+	fed, said := make(chan error, 1), make(chan string, 1)
+	go func() {
+		defer p.Stdin.Close()
+		_, err := io.Copy(willing{p.Stdin}, stdin)
+		fed <- err
+	}()
+	go func() {
+		defer p.Stderr.Close()
+		var untrustedStderr untrusted.Tail
+		_, _ = io.Copy(&untrustedStderr, p.Stderr)
+		said <- untrustedStderr.String()
+	}()
+	_, writeErr := io.Copy(stdout, p.Stdout)
+	p.Stdout.Close()
+	status, err := p.Wait()
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	for _, err := range []error{<-fed, writeErr, err} {
+		if err != nil {
+			return err
+		}
+	}
+	if status != 0 {
+		return fmt.Errorf("%s (status %d)", <-said, status)
+	}
+	return nil
+}
+
+// willing drops what a tool does not read. Its status says whether that matters.
+type willing struct{ w io.Writer }
+
+func (w willing) Write(p []byte) (int, error) {
+	_, _ = w.w.Write(p)
+	return len(p), nil
+}

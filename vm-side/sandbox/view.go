@@ -1,0 +1,148 @@
+// Package sandbox is layer 2: bubblewrap's namespaces around a small init of
+// ours, which confines itself further and then runs one job.
+package sandbox
+
+import (
+	"cmp"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"qubicle/internal/failure"
+	"qubicle/internal/fsutil"
+	"qubicle/internal/xdg"
+)
+
+// Self is where this program is found inside every sandbox and container.
+const Self = "/.qubicle/qubicle"
+
+// Kind says what a Mount puts at its target.
+type Kind int
+
+// The kinds of Mount.
+const (
+	ReadOnly Kind = iota
+	Writable
+	Scratch // an empty, writable folder in memory
+	Link    // a symbolic link to Source
+	Hidden  // nothing to read, whatever lies beneath
+)
+
+// Mount is one entry of a sandbox's file system.
+type Mount struct {
+	Kind           Kind
+	Source, Target string
+}
+
+// View is what a sandbox sees besides the system, which it may read.
+type View struct {
+	Mounts []Mount
+	// ReadsAll lets the job read its user's own files whatever their mode.
+	ReadsAll bool
+}
+
+// Add appends a mount.
+func (v *View) Add(kind Kind, source, target string) {
+	v.Mounts = append(v.Mounts, Mount{kind, source, target})
+}
+
+// system is what ordinary programs need to read. The rest of /var and /sys
+// describes the host and holds its services' data.
+var system = []string{
+	"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt",
+	"/nix/store", "/gnu/store", "/var/lib/dpkg", "/var/lib/gems", "/var/lib/ghc", "/var/lib/texmf",
+	"/sys/devices/system/cpu",
+}
+
+// systemSecrets are hidden from those who could read them, root above all.
+var systemSecrets = []string{
+	"/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssl/private", "/etc/pki/tls/private",
+	"/etc/ssh/ssh_host_ecdsa_key", "/etc/ssh/ssh_host_ed25519_key", "/etc/ssh/ssh_host_rsa_key",
+	"/etc/qubicle", "/usr/local/etc/qubicle",
+}
+
+// inSystem reports whether every sandbox sees path.
+func inSystem(path string) bool {
+	return slices.ContainsFunc(system, func(dir string) bool { return fsutil.Within(path, dir) })
+}
+
+// systemMounts recreates links such as /lib64, which cannot be mounted on.
+func systemMounts() []Mount {
+	var mounts []Mount
+	for _, dir := range system {
+		info, err := os.Lstat(dir)
+		if err != nil {
+			continue
+		}
+		if target, _ := os.Readlink(dir); info.Mode()&os.ModeSymlink != 0 && inSystem(filepath.Join("/", target)) {
+			mounts = append(mounts, Mount{Link, target, dir})
+		} else if unix.Access(dir, unix.F_OK) == nil {
+			mounts = append(mounts, Mount{ReadOnly, dir, dir})
+		}
+	}
+	// A home or state folder can lie inside the system, under /opt for instance.
+	for _, secret := range append([]string{fsutil.Real(xdg.Home()), fsutil.Real(xdg.State())}, systemSecrets...) {
+		if inSystem(secret) && !slices.Contains(system, secret) && unix.Access(secret, unix.R_OK) == nil {
+			mounts = append(mounts, Mount{Kind: Hidden, Target: fsutil.Real(secret)})
+		}
+	}
+	return mounts
+}
+
+// Command returns the bubblewrap command that builds the view and starts Init in it.
+func (v View) Command() (*exec.Cmd, error) {
+	bwrap, err := exec.LookPath("bwrap")
+	if err != nil {
+		return nil, failure.Hint(errors.New("bubblewrap (bwrap) is not installed, and the sandbox needs it"),
+			"sudo apt install bubblewrap, or sudo dnf install bubblewrap")
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	cmd := exec.Command(bwrap, v.Arguments(self)...)
+	cmd.Env = []string{}
+	return cmd, nil
+}
+
+// Arguments returns bubblewrap's arguments, given where this program lies.
+func (v View) Arguments(self string) []string {
+	args := []string{
+		"--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try",
+		"--die-with-parent", "--new-session", "--as-pid-1", "--cap-drop", "ALL",
+		"--proc", "/proc", "--dev", "/dev", "--ro-bind", self, Self, "--symlink", "../tmp", "/var/tmp", "--dir", "/run",
+	}
+	if v.ReadsAll {
+		args = append(args, "--uid", "0", "--cap-add", "CAP_DAC_READ_SEARCH")
+	}
+	mounts := append(systemMounts(), v.Mounts...)
+	slices.SortStableFunc(mounts, func(a, b Mount) int { // folders before what they hold
+		return cmp.Compare(strings.Count(a.Target, "/"), strings.Count(b.Target, "/"))
+	})
+	for _, m := range mounts {
+		args = append(args, m.arguments()...)
+	}
+	return append(args, "--remount-ro", "/", "--chdir", "/", Self, InitCommand)
+}
+
+func (m Mount) arguments() []string {
+	switch m.Kind {
+	case ReadOnly:
+		return []string{"--ro-bind", m.Source, m.Target}
+	case Writable:
+		return []string{"--bind", m.Source, m.Target}
+	case Link:
+		return []string{"--symlink", m.Source, m.Target}
+	case Hidden:
+		if info, err := os.Stat(m.Target); err != nil || !info.IsDir() {
+			return []string{"--ro-bind", os.DevNull, m.Target}
+		}
+	case Scratch:
+	}
+	return []string{"--tmpfs", m.Target}
+}

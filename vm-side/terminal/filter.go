@@ -1,0 +1,214 @@
+package terminal
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"unicode/utf8"
+)
+
+// maxSequence is longer than any real control sequence. Strings are never kept.
+const maxSequence = 128
+
+// privateModes are the DEC modes that a guest may switch, each with the state
+// that it is left in. None makes the terminal answer, save to the person's own
+// mouse and paste.
+var privateModes = map[string]bool{
+	"1": false, "7": true, "12": false, "25": true, // cursor keys, wrap, blink, cursor
+	"47": false, "1047": false, "1049": false, // alternate screen
+	"1000": false, "1002": false, "1003": false, "1006": false, "1007": false, // mouse
+	"2004": false, "2026": false, // bracketed paste, synchronised drawing
+}
+
+type state int
+
+const (
+	ground state = iota
+	escape
+	control // after ESC [
+	text    // in an OSC, DCS, APC, PM or SOS string
+)
+
+// Filter passes text, colours, cursor movement and erasing to a terminal, and
+// drops every other sequence: no clipboard, no title, and no question, because
+// a terminal answers by typing. It writes only whole sequences, so that two
+// writers cannot assemble a forbidden one between them.
+type Filter struct {
+	mu       sync.Mutex
+	terminal io.Writer
+	answer   func(query Query)
+	state    state
+	pending  []byte            // the sequence or character so far
+	undo     map[string]string // what the guest changed, and how to change it back
+	midLine  bool
+	closed   bool
+}
+
+// Query is a question that programs wait to have answered.
+type Query int
+
+// The questions that a Filter reports in place of passing them on.
+const (
+	CursorPosition Query = iota
+	Status
+	Attributes
+)
+
+// NewFilter returns a Filter that writes to terminal and reports questions to answer.
+func NewFilter(terminal io.Writer, answer func(Query)) *Filter {
+	return &Filter{terminal: terminal, answer: answer, undo: map[string]string{}}
+}
+
+func (f *Filter) Write(untrustedOutput []byte) (int, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.closed {
+		return 0, io.ErrClosedPipe
+	}
+	out := make([]byte, 0, len(untrustedOutput))
+	for _, b := range untrustedOutput {
+		out = f.step(out, b)
+	}
+	if _, err := f.terminal.Write(out); err != nil {
+		return 0, err
+	}
+	return len(untrustedOutput), nil
+}
+
+// Close undoes what the guest changed and ends its last line.
+func (f *Filter) Close() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.closed {
+		return nil
+	}
+	f.closed = true
+	var out strings.Builder
+	for _, name := range slices.Sorted(maps.Keys(f.undo)) {
+		out.WriteString(f.undo[name])
+	}
+	if f.midLine {
+		out.WriteString("\r\n")
+	}
+	_, err := io.WriteString(f.terminal, out.String())
+	return err
+}
+
+func (f *Filter) step(out []byte, b byte) []byte {
+	const esc, bell, cancel, substitute = 0x1b, 0x07, 0x18, 0x1a
+	switch {
+	case b == esc:
+		f.state, f.pending = escape, f.pending[:0]
+	case f.state == ground:
+		return f.character(out, b)
+	case f.state == text:
+		// A newline ends it too, so one stray byte cannot swallow all later output.
+		if b == bell || b == cancel || b == substitute || b == '\n' {
+			f.state = ground
+		}
+	case b < ' ' || b > '~':
+		f.state, f.pending = ground, f.pending[:0]
+		return f.character(out, b)
+	case f.state == escape && len(f.pending) == 0 && b == '[':
+		f.state = control
+	case f.state == escape && len(f.pending) == 0 && strings.IndexByte("]P_^Xk", b) >= 0:
+		f.state = text
+	case f.state == escape && b >= '0':
+		out = append(out, f.escapeSequence(string(f.pending)+string(b))...)
+		f.state, f.pending = ground, f.pending[:0]
+	case f.state == control && b >= '@':
+		if len(f.pending) < maxSequence {
+			out = append(out, f.controlSequence(string(f.pending), b)...)
+		}
+		f.state, f.pending = ground, f.pending[:0]
+	case len(f.pending) < maxSequence:
+		f.pending = append(f.pending, b)
+	}
+	return out
+}
+
+func (f *Filter) character(out []byte, b byte) []byte {
+	f.pending = append(f.pending, b)
+	for len(f.pending) > 0 && utf8.FullRune(f.pending) {
+		r, size := utf8.DecodeRune(f.pending)
+		f.pending = f.pending[:copy(f.pending, f.pending[size:])]
+		switch {
+		case r == '\n':
+			f.midLine = false
+		case r >= ' ' && r <= '~' || r >= 0xa0:
+			f.midLine = true
+		case !strings.ContainsRune("\a\b\t\r", r):
+			continue
+		}
+		out = utf8.AppendRune(out, r)
+	}
+	return out
+}
+
+func (f *Filter) escapeSequence(body string) string {
+	switch body {
+	case "7", "8", "D", "E", "M", ">", "(B": // save and restore, index, plain keypad and letters
+	case "=":
+		f.undo["keypad"] = "\x1b>"
+	case "(0":
+		f.undo["letters"] = "\x1b(B"
+	default:
+		return ""
+	}
+	return "\x1b" + body
+}
+
+func (f *Filter) controlSequence(parameters string, final byte) string {
+	numeric := strings.Trim(parameters, "0123456789;") == ""
+	switch whole := parameters + string(final); {
+	case whole == "6n":
+		f.answer(CursorPosition)
+		return ""
+	case whole == "5n":
+		f.answer(Status)
+		return ""
+	case whole == "c" || whole == "0c":
+		f.answer(Attributes)
+		return ""
+	case strings.HasPrefix(parameters, "?") && (final == 'h' || final == 'l'):
+		return f.switchModes(strings.Split(parameters[1:], ";"), final)
+	case final == 'm' && strings.Trim(parameters, "0123456789;:") == "":
+		f.undo["style"] = "\x1b[0m"
+	case final == 'r' && numeric:
+		f.undo["margins"] = "\x1b7\x1b[r\x1b8"
+	case final == 'J' && slices.Contains([]string{"", "0", "1", "2"}, parameters): // 3 would erase the scrollback
+	case numeric && strings.IndexByte("@ABCDEFGHIKLMPSXZ`abdef", final) >= 0:
+	case final == 'T' && numeric && !strings.Contains(parameters, ";"): // with more, it is mouse tracking
+	case whole == "s" || whole == "u" || whole == "4l":
+	case whole == "4h":
+		f.undo["insert"] = "\x1b[4l"
+	case len(whole) == 3 && whole[0] >= '0' && whole[0] <= '6' && whole[1:] == " q":
+		f.undo["cursor"] = "\x1b[0 q"
+	default:
+		return ""
+	}
+	return "\x1b[" + parameters + string(final)
+}
+
+func (f *Filter) switchModes(modes []string, final byte) string {
+	var out strings.Builder
+	for _, mode := range modes {
+		normallyOn, allowed := privateModes[mode]
+		if !allowed {
+			continue
+		}
+		normal := byte('l')
+		if normallyOn {
+			normal = 'h'
+		}
+		delete(f.undo, "?"+mode)
+		if final != normal {
+			f.undo["?"+mode] = fmt.Sprintf("\x1b[?%s%c", mode, normal)
+		}
+		fmt.Fprintf(&out, "\x1b[?%s%c", mode, final)
+	}
+	return out.String()
+}

@@ -1,0 +1,130 @@
+package workspace
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"qubicle/internal/fsutil"
+	"qubicle/vm-side/git"
+)
+
+// lfsSetting stands in a manifest for the user's LFS filter, whose command line
+// is not the guest's to run.
+const lfsSetting = "qubicle.lfs"
+
+// Checkout makes a guest's workspace from what Parcel.Send wrote. The objects
+// also stay in a store at storeDir, which the agent must not see, so that its
+// work can be collected even if it destroys its .git.
+func Checkout(ctx context.Context, m Manifest, parcel io.Reader, storeDir, workspace string) error {
+	store, err := git.CreateStore(ctx, storeDir, m.Format)
+	if err != nil {
+		return err
+	}
+	if err := receive(parcel, store.PackDir()); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(workspace, 0o777); err != nil {
+		return err
+	}
+	if err := store.InWorkTree(workspace).Run(nil, nil, "read-tree", "--reset", "-u", m.Tree); err != nil {
+		return err
+	}
+	if !m.Repository {
+		return nil
+	}
+	return m.createRepository(ctx, store, workspace)
+}
+
+func (m Manifest) createRepository(ctx context.Context, store git.Store, workspace string) error {
+	gitDir := filepath.Join(workspace, ".git")
+	head := m.Head
+	if m.Branch != "" {
+		head = "ref: " + string(m.Branch)
+	}
+	// The store's index knows the time stamps of the files, which spares the first
+	// git status from reading them all. Dated ahead, git need not read them now
+	// either: nothing has run that could have changed one.
+	index, err := os.ReadFile(filepath.Join(store.Dir, "index"))
+	if err != nil {
+		return err
+	}
+	files := map[string]string{"HEAD": head + "\n", "config": m.config(), "info/exclude": string(m.Ignore)}
+	if m.Head != "" {
+		files["index"] = string(index)
+	}
+	if err := git.Init(gitDir, m.Format, files); err != nil {
+		return err
+	}
+	packs, err := store.Packs()
+	if err == nil {
+		err = git.LinkPacks(store.PackDir(), filepath.Join(gitDir, "objects/pack"), packs)
+	}
+	if err == nil {
+		err = WriteShallow(gitDir, m.Shallow)
+	}
+	if err != nil || m.Head == "" {
+		return err
+	}
+	if err := os.Chtimes(filepath.Join(gitDir, "index"), time.Time{}, time.Now().Add(time.Minute)); err != nil {
+		return err
+	}
+
+	repo := git.OpenStore(ctx, gitDir, m.Format).InWorkTree(workspace)
+	if err := repo.Run(nil, nil, "update-ref", "HEAD", m.Head); err != nil {
+		return err
+	}
+	if err := repo.Run(nil, nil, "read-tree", "--reset", "-i", m.Head); err != nil {
+		return err
+	}
+	return m.markAbsent(repo, workspace)
+}
+
+// markAbsent keeps git from calling deleted what the user never checked out.
+func (m Manifest) markAbsent(repo git.Repo, workspace string) error {
+	if !m.Sparse && !fsutil.Exists(filepath.Join(workspace, ".gitmodules")) {
+		return nil
+	}
+	records, err := repo.List(nil, "ls-files", "-z", "--deleted", "--stage")
+	if err != nil {
+		return err
+	}
+	var absent []string
+	for _, record := range records {
+		_, name, _ := strings.Cut(record, "\t")
+		switch {
+		case strings.HasPrefix(record, string(git.Submodule)):
+			if root, err := os.OpenRoot(workspace); err == nil {
+				_ = root.MkdirAll(name, 0o777) // a file may have taken its place
+				root.Close()
+			}
+		case m.Sparse:
+			absent = append(absent, name)
+		}
+	}
+	return repo.Run(git.Terminated(absent, 0), nil, "update-index", "--skip-worktree", "-z", "--stdin")
+}
+
+// config returns the agent's .git/config. Later entries win.
+func (m Manifest) config() string {
+	settings := []string{"user.name", "Agent", "user.email", "agent@localhost", "core.bare", "false", "gc.auto", "0"}
+	for i := 0; i+1 < len(m.Settings); i += 2 {
+		if m.Settings[i] != lfsSetting {
+			settings = append(settings, m.Settings[i], m.Settings[i+1])
+		} else if _, err := exec.LookPath("git-lfs"); err == nil {
+			settings = append(settings, "filter.lfs.clean", "git-lfs clean -- %f", "filter.lfs.smudge", "git-lfs smudge -- %f")
+		}
+	}
+	var config strings.Builder
+	escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
+	for i := 0; i < len(settings); i += 2 {
+		dot := strings.LastIndexByte(settings[i], '.')
+		fmt.Fprintf(&config, "[%s]\n\t%s = \"%s\"\n", settings[i][:max(dot, 0)], settings[i][dot+1:], escape.Replace(settings[i+1]))
+	}
+	return config.String()
+}

@@ -1,0 +1,176 @@
+package workspace
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"qubicle/internal/failure"
+	"qubicle/internal/fsutil"
+	"qubicle/internal/untrusted"
+	"qubicle/internal/xdg"
+	"qubicle/vm-side/git"
+)
+
+// Project is the user's folder: a git working tree, or any other folder.
+type Project struct {
+	// Root is the top folder, with links resolved.
+	Root string
+	// Subfolder is where the user stands, relative to Root.
+	Subfolder string
+	// GitDir is empty for a folder that is no repository.
+	GitDir string
+}
+
+// Find returns the project that dir belongs to.
+func Find(ctx context.Context, dir string) (Project, error) {
+	dir, err := filepath.Abs(dir)
+	if err == nil {
+		dir, err = filepath.EvalSymlinks(dir)
+	}
+	if err != nil {
+		return Project{}, fmt.Errorf("cannot find the project's folder: %w", err)
+	}
+	plain := Project{Root: dir, Subfolder: "."}
+	repo := git.User(ctx, dir)
+	root, err := repo.Output("rev-parse", "--show-toplevel")
+	if failed, ok := errors.AsType[*git.Error](err); ok {
+		switch {
+		case strings.Contains(failed.Stderr, "not a git repository (or any"):
+			return plain, nil
+		case strings.Contains(failed.Stderr, "must be run in a work tree"):
+			return Project{}, failure.Hint(fmt.Errorf("%s is inside a git folder, not a working tree", untrusted.Name(dir)),
+				"change to a folder that holds the project's files")
+		}
+	}
+	if err != nil {
+		return Project{}, err
+	}
+	p := Project{Root: fsutil.Real(root), Subfolder: "."}
+	if p.GitDir, err = repo.Output("rev-parse", "--absolute-git-dir"); err != nil {
+		return Project{}, err
+	}
+	if dir == p.Root || !fsutil.Within(dir, p.Root) {
+		return p, nil
+	}
+	p.Subfolder = strings.TrimPrefix(dir[len(p.Root):], "/")
+	// A repository of dotfiles does not make the home a project, and a folder that
+	// its repository ignores would arrive empty.
+	if p.Check() != nil {
+		return plain, nil
+	}
+	if _, err := p.Repo(ctx).Filter("./"+p.Subfolder+"\x00", "check-ignore", "-z", "--stdin"); err == nil {
+		return plain, nil
+	}
+	return p, nil
+}
+
+// At returns the project whose top folder is root.
+func At(ctx context.Context, root string) (Project, error) {
+	p, err := Find(ctx, root)
+	if err == nil && p.Root != root {
+		p = Project{Root: root, Subfolder: "."}
+	}
+	return p, err
+}
+
+// Check refuses a project that holds everything its user has.
+func (p Project) Check() error {
+	if fsutil.Within(fsutil.Real(xdg.Home()), p.Root) {
+		return failure.Hint(fmt.Errorf("%s holds your whole home folder, so it cannot be the project", untrusted.Name(p.Root)),
+			"change to the project's own folder")
+	}
+	return nil
+}
+
+// Repo returns the project's repository, run from its top folder.
+func (p Project) Repo(ctx context.Context) git.Repo {
+	if p.GitDir == "" {
+		return git.User(ctx, p.Root)
+	}
+	return git.UserAt(ctx, p.GitDir, p.Root)
+}
+
+// GitPath returns where the repository keeps name, such as "objects". In a
+// linked working tree that is not under GitDir.
+func (p Project) GitPath(ctx context.Context, name string) (string, error) {
+	return p.Repo(ctx).Output("rev-parse", "--path-format=absolute", "--git-path", name)
+}
+
+// CommonDir returns the git folder that all working trees of the repository share.
+func (p Project) CommonDir() string {
+	content, err := os.ReadFile(filepath.Join(p.GitDir, "commondir"))
+	if err != nil {
+		return p.GitDir
+	}
+	dir := strings.TrimRight(string(content), "\r\n")
+	if !filepath.IsAbs(dir) {
+		dir = filepath.Join(p.GitDir, dir)
+	}
+	return dir
+}
+
+// Lister returns a repository that applies the user's ignore rules to the
+// project. A project that has none borrows the git folder of store.
+func (p Project) Lister(ctx context.Context, store git.Store) git.Repo {
+	if p.GitDir == "" {
+		return git.UserAt(ctx, store.Dir, p.Root)
+	}
+	return p.Repo(ctx)
+}
+
+// Setting is one entry of the user's git configuration.
+type Setting struct{ Key, Value, Origin string }
+
+// Settings returns the git configuration that applies to the project, in the order read.
+func (p Project) Settings(ctx context.Context) ([]Setting, error) {
+	out, err := git.User(ctx, p.Root).Without("GIT_CONFIG").Output("config", "--list", "-z", "--show-origin")
+	records := strings.Split(out, "\x00")
+	var settings []Setting
+	for i := 0; i+1 < len(records); i += 2 {
+		origin, fromFile := strings.CutPrefix(records[i], "file:")
+		key, value, hasValue := strings.Cut(records[i+1], "\n")
+		switch {
+		case !fromFile && (key == "core.hookspath" || key == "core.fsmonitor"):
+			continue // our own, from git.User
+		case !hasValue:
+			value = "true"
+		}
+		settings = append(settings, Setting{key, value, origin})
+	}
+	return settings, err
+}
+
+// ignoreRules returns the user's ignore rules that live outside the project's files.
+func (p Project) ignoreRules(ctx context.Context, settings []Setting) (string, error) {
+	files := []string{filepath.Join(xdg.ConfigHome(), "git/ignore")}
+	for _, s := range settings {
+		if s.Key == "core.excludesfile" {
+			files[0] = p.Absolute(s.Value)
+		}
+	}
+	if p.GitDir != "" {
+		own, err := p.GitPath(ctx, "info/exclude")
+		if err != nil {
+			return "", err
+		}
+		files = append(files, own)
+	}
+	var rules strings.Builder
+	for _, file := range files {
+		content, _ := os.ReadFile(file) // as in git, a file that cannot be read holds no rule
+		rules.WriteString(strings.TrimPrefix(string(content), "\ufeff") + "\n")
+	}
+	return rules.String(), nil
+}
+
+// Absolute resolves a path from the git configuration.
+func (p Project) Absolute(path string) string {
+	if path = xdg.Expand(path); filepath.IsAbs(path) {
+		return filepath.Clean(path)
+	}
+	return filepath.Join(p.Root, path)
+}

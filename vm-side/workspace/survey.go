@@ -1,0 +1,170 @@
+package workspace
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"hash"
+	"hash/fnv"
+	"io"
+	"iter"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"qubicle/internal/fsutil"
+	"qubicle/vm-side/git"
+)
+
+// maxLeftOut paths are enough to see what happened.
+const maxLeftOut = 20
+
+var errTooMany = errors.New("too many files")
+
+// survey finds the files of a folder without reading them, so that a project
+// past the limits is refused at once. The list is kept on disk.
+type survey struct {
+	Tally
+	// leftOut has paths that no tree can hold.
+	leftOut []string
+	// sparse is set if the index marks files as not checked out.
+	sparse bool
+	// stamps changes when any file does.
+	stamps hash.Hash64
+
+	ctx    context.Context
+	folder *Folder
+	limits Limits
+	// bare has no index, and lists a folder that is no repository.
+	bare git.Repo
+	// skip is an absolute path that is never listed.
+	skip   string
+	list   *os.File
+	buffer *bufio.Writer
+}
+
+func newSurvey(ctx context.Context, folder *Folder, scratch git.Store, limits Limits) (*survey, error) {
+	list, err := os.CreateTemp(scratch.Dir, "tmp-paths-")
+	if err != nil {
+		return nil, err
+	}
+	return &survey{
+		ctx: ctx, folder: folder, limits: limits, bare: scratch.Repo,
+		list: list, buffer: bufio.NewWriter(list), stamps: fnv.New64a(),
+	}, os.Remove(list.Name())
+}
+
+func (s *survey) close() { s.list.Close() }
+
+// addListed adds what repo lists for its working tree, which is at prefix: the
+// tracked files and the untracked ones that are not ignored.
+func (s *survey) addListed(repo git.Repo, prefix string) error {
+	var previous string
+	var nested []string
+	err := repo.Records(nil, 0, func(record string) error {
+		name, isRepo := record[2:], false
+		if record[0] == '?' {
+			name, isRepo = strings.CutSuffix(name, "/")
+		} else {
+			isRepo = strings.HasPrefix(name, string(git.Submodule))
+			_, name, _ = strings.Cut(name, "\t")
+			s.sparse = s.sparse || record[0] == 'S' && prefix == ""
+		}
+		if name == previous { // a conflict is listed once for each side
+			return nil
+		}
+		previous = name
+		if isRepo {
+			nested = append(nested, prefix+name)
+			return nil
+		}
+		return s.add(prefix + name)
+	}, "ls-files", "-z", "-t", "--stage", "--others", "--exclude-standard")
+	for _, dir := range nested {
+		if err == nil {
+			err = s.addNested(dir)
+		}
+	}
+	return err
+}
+
+// addNested adds a submodule or other inner repository as plain files.
+func (s *survey) addNested(dir string) error {
+	if info, err := s.folder.Lstat(dir); err != nil || info.Mode != git.Folder {
+		return s.add(dir)
+	}
+	root := filepath.Join(s.folder.Root, dir)
+	own := git.UserAt(s.ctx, filepath.Join(root, ".git"), root)
+	if _, err := own.Output("rev-parse", "--git-dir"); err != nil {
+		own = s.bare.InWorkTree(root)
+	}
+	return s.addListed(own, dir+"/")
+}
+
+// addAll adds a file, or a folder with all that it holds.
+func (s *survey) addAll(name string) error {
+	if info, err := s.folder.Lstat(name); err != nil || info.Mode != git.Folder {
+		return s.add(name)
+	}
+	children, err := s.folder.Names(name)
+	for _, child := range children {
+		if err == nil && child != ".git" {
+			err = s.addAll(path.Join(name, child))
+		}
+	}
+	return err
+}
+
+func (s *survey) add(name string) error {
+	if s.skip != "" && fsutil.Within(s.folder.Root+"/"+name, s.skip) {
+		return nil
+	}
+	info, err := s.folder.Lstat(name)
+	switch {
+	case err != nil:
+		return err
+	case info.Mode == git.Absent || info.Mode == git.Folder:
+		return nil
+	case info.Mode == Special || !git.SafePath(name, info.Mode):
+		if len(s.leftOut) < maxLeftOut {
+			s.leftOut = append(s.leftOut, name)
+		}
+		return nil
+	}
+	if s.Add(name, info.Stat.Size); s.Files > s.limits.Files {
+		return errTooMany
+	}
+	fmt.Fprintln(s.stamps, name, info.Stat.Ino, info.Stat.Size, info.Stat.Ctim.Nano())
+	_, err = s.buffer.WriteString(name + "\x00")
+	return err
+}
+
+// snapshot stores the files that were found, less those that omit names.
+func (s *survey) snapshot(store git.Store, omit map[string]bool) (string, error) {
+	if err := s.buffer.Flush(); err != nil {
+		return "", err
+	}
+	var readErr error
+	tree, err := s.folder.Snapshot(store, s.paths(omit, &readErr))
+	return tree, errors.Join(err, readErr)
+}
+
+func (s *survey) paths(omit map[string]bool, readErr *error) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		list := bufio.NewReader(io.NewSectionReader(s.list, 0, 1<<62))
+		for {
+			record, err := list.ReadString(0)
+			if err != nil {
+				if err != io.EOF {
+					*readErr = err
+				}
+				return
+			}
+			if name := record[:len(record)-1]; !omit[name] && !yield(name) {
+				return
+			}
+		}
+	}
+}
