@@ -51,7 +51,7 @@ func Serve(ctx context.Context, conn io.ReadWriteCloser) error {
 
 	g := &guest{mux: mux}
 	if err := g.each(g.accept); err != nil {
-		return nil //nolint:nilerr // the caller left before it asked for anything
+		return nil // the caller left before it asked for anything
 	}
 	if err := frame.Read(g.control, maxRequest, &g.request); err != nil {
 		return err

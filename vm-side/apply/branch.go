@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"qubicle/internal/exact"
 	"qubicle/internal/failure"
@@ -193,13 +192,7 @@ func (b *brancher) commitLeftovers(head string, touched []git.Change) (string, e
 // in another repository or passes through a filter such as LFS.
 func (b *brancher) checkPlain(repo git.Repo, paths []string) error {
 	inner := map[string]bool{}
-	err := repo.Records(nil, 0, func(record string) error {
-		if _, name, _ := strings.Cut(record, "\t"); strings.HasPrefix(record, string(git.Submodule)) {
-			inner[name] = true
-		}
-		return nil
-	}, "ls-files", "-z", "--stage")
-	if err != nil {
+	if err := repo.EachSubmodule(func(name string) { inner[name] = true }); err != nil {
 		return err
 	}
 	for _, name := range paths {

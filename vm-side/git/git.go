@@ -13,6 +13,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 
 	"qubicle/internal/failure"
@@ -150,21 +151,16 @@ func (r Repo) Stream(stdin io.Reader, read func(*bufio.Reader) error, args ...st
 	defer stop(nil)
 	r.ctx = ctx
 	from, to := io.Pipe()
-	done := make(chan error, 1)
-	go func() {
-		err := r.Run(stdin, to, args...)
-		to.CloseWithError(err)
-		done <- err
-	}()
-	err := read(bufio.NewReaderSize(from, maxRecord))
-	if err != nil {
+	var running sync.WaitGroup
+	defer running.Wait()
+	running.Go(func() { to.CloseWithError(r.Run(stdin, to, args...)) })
+	if err := read(bufio.NewReaderSize(from, maxRecord)); err != nil {
 		stop(err)
 		from.Close()
-		<-done
 		return err
 	}
-	_, _ = io.Copy(io.Discard, from)
-	return <-done
+	_, err := io.Copy(io.Discard, from)
+	return err
 }
 
 // Records calls each for every record of git's output that ends in separator.

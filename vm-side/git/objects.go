@@ -216,3 +216,13 @@ func (r Repo) NewCommits(base, head string, limit int) ([]string, error) {
 func (r Repo) EachCommitChange(commits []string, each func(Change) error) error {
 	return r.EachChange(Terminated(commits, '\n'), each, "--stdin", "--root", "-m", "-t")
 }
+
+// EachSubmodule calls each with the path of every submodule in the index.
+func (r Repo) EachSubmodule(each func(path string)) error {
+	return r.Records(nil, 0, func(record string) error {
+		if _, path, _ := strings.Cut(record, "\t"); strings.HasPrefix(record, string(Submodule)) {
+			each(path)
+		}
+		return nil
+	}, "ls-files", "-z", "--stage")
+}

@@ -107,7 +107,7 @@ func readObjectHeader(r io.ByteReader) (size int64, err error) {
 }
 
 func cutShort(err error) error {
-	if err == io.EOF || err == io.ErrUnexpectedEOF { //nolint:errorlint // a cut link wraps EOF, and must stay what it is
+	if err == io.EOF || err == io.ErrUnexpectedEOF {
 		return errors.New("it is cut short")
 	}
 	return err

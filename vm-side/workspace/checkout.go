@@ -90,22 +90,20 @@ func (m Manifest) markAbsent(repo git.Repo, workspace string) error {
 	if !m.Sparse && !fsutil.Exists(filepath.Join(workspace, ".gitmodules")) {
 		return nil
 	}
-	records, err := repo.List(nil, "ls-files", "-z", "--deleted", "--stage")
+	root, err := os.OpenRoot(workspace)
 	if err != nil {
 		return err
 	}
-	var absent []string
-	for _, record := range records {
-		_, name, _ := strings.Cut(record, "\t")
-		switch {
-		case strings.HasPrefix(record, string(git.Submodule)):
-			if root, err := os.OpenRoot(workspace); err == nil {
-				_ = root.MkdirAll(name, 0o777) // a file may have taken its place
-				root.Close()
-			}
-		case m.Sparse:
-			absent = append(absent, name)
-		}
+	defer root.Close()
+	err = repo.EachSubmodule(func(name string) {
+		_ = root.MkdirAll(name, 0o777) // a file may have taken its place
+	})
+	if err != nil || !m.Sparse {
+		return err
+	}
+	absent, err := repo.List(nil, "ls-files", "-z", "--deleted")
+	if err != nil {
+		return err
 	}
 	return repo.Run(git.Terminated(absent, 0), nil, "update-index", "--skip-worktree", "-z", "--stdin")
 }
@@ -119,6 +117,10 @@ func (m Manifest) config() string {
 		} else if _, err := exec.LookPath("git-lfs"); err == nil {
 			settings = append(settings, "filter.lfs.clean", "git-lfs clean -- %f", "filter.lfs.smudge", "git-lfs smudge -- %f")
 		}
+	}
+	if m.Sparse {
+		// A partial clone lacks what it has not checked out, and git commit must not mind.
+		settings = append(settings, `remote "unsent".promisor`, "true")
 	}
 	var config strings.Builder
 	escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)

@@ -94,7 +94,7 @@ func (c Collection) Collect(ctx context.Context, w io.Writer) error {
 	ignored = slices.DeleteFunc(ignored, func(name string) bool {
 		return slices.ContainsFunc(forced, func(kept string) bool { return fsutil.Within(kept, strings.TrimSuffix(name, "/")) })
 	})
-	work.LeftOut = append(found.leftOut, ignored[:min(len(ignored), maxLeftOut)]...)
+	work.LeftOut = slices.Concat(found.leftOut, ignored[:min(len(ignored), maxLeftOut)])
 	if err := c.send(store, work, w); err != nil {
 		return err
 	}

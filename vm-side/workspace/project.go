@@ -59,7 +59,7 @@ func Find(ctx context.Context, dir string) (Project, error) {
 	p.Subfolder = strings.TrimPrefix(dir[len(p.Root):], "/")
 	// A repository of dotfiles does not make the home a project, and a folder that
 	// its repository ignores would arrive empty.
-	if p.Check() != nil {
+	if p.holdsHome() {
 		return plain, nil
 	}
 	if _, err := p.Repo(ctx).Filter("./"+p.Subfolder+"\x00", "check-ignore", "-z", "--stdin"); err == nil {
@@ -79,12 +79,14 @@ func At(ctx context.Context, root string) (Project, error) {
 
 // Check refuses a project that holds everything its user has.
 func (p Project) Check() error {
-	if fsutil.Within(fsutil.Real(xdg.Home()), p.Root) {
+	if p.holdsHome() {
 		return failure.Hint(fmt.Errorf("%s holds your whole home folder, so it cannot be the project", untrusted.Name(p.Root)),
 			"change to the project's own folder")
 	}
 	return nil
 }
+
+func (p Project) holdsHome() bool { return fsutil.Within(fsutil.Real(xdg.Home()), p.Root) }
 
 // Repo returns the project's repository, run from its top folder.
 func (p Project) Repo(ctx context.Context) git.Repo {

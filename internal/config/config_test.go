@@ -1,0 +1,96 @@
+package config
+
+import (
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+	"unicode/utf16"
+)
+
+const sample = `# comment
+[profile.work]
+layer = "qubes"
+include = [
+  ".env.test",
+]
+timeout = "1h30m"
+max_size = "1.5 GiB"
+`
+
+func TestSavedFormsReadAlike(t *testing.T) {
+	want := defaults()
+	want.Layer, want.Include, want.Timeout, want.MaxSize = Qubes, []ProjectPath{".env.test"}, Duration(90*time.Minute), 3<<29
+	utf16le := []byte{0xff, 0xfe}
+	for _, unit := range utf16.Encode([]rune(sample)) {
+		utf16le = append(utf16le, byte(unit), byte(unit>>8))
+	}
+	for name, text := range map[string]string{
+		"clean": sample, "bom": "\ufeff" + sample, "utf-16": string(utf16le), "no last newline": strings.TrimSpace(sample),
+		"crlf": strings.ReplaceAll(sample, "\n", "\r\n"), "cr": strings.ReplaceAll(sample, "\n", "\r"),
+		"no-break indent": strings.ReplaceAll(sample, "\n", "\n\u00a0\u00a0"), "latin-1 comment": "# caf\xe9\n" + sample,
+	} {
+		c, err := Parse("c.toml", []byte(text))
+		if err != nil || !reflect.DeepEqual(c.Profiles["work"], want) {
+			t.Errorf("%s: %+v, %v", name, c, err)
+		}
+	}
+}
+
+func TestMistakesNameLineAndFix(t *testing.T) {
+	for line, fix := range map[string]string{
+		`timout = "1h"`:        `did you mean "timeout"`,
+		`Layer = "auto"`:       `did you mean "layer"`,
+		`read-only = ["/a"]`:   `did you mean "read_only"`,
+		"inclde = [\n'a',\n]":  `did you mean "include"`,
+		`[profiles.x]`:         `did you mean "profile"`,
+		`[profile."a b"]`:      "letters, digits",
+		`[[profile.x]]`:        "a table",
+		`layer = sandbox`:      `layer = "sandbox"`,
+		`layer = “sandbox”`:    "typographic",
+		`layer = "sandbx"`:     `did you mean "sandbox"`,
+		`layer = 2`:            "text in quotes",
+		`timeout = 30`:         "with a unit",
+		`timeout = "-1s"`:      "with a unit",
+		`max_size = "4 gigs"`:  `"4GiB"`,
+		`max_size = "1,5GiB"`:  `"4GiB"`,
+		`max_files = 0`:        "above zero",
+		`setup = "npm ci"`:     `a list`,
+		`setup = ["a", 1]`:     `a list of text`,
+		`include = ["../x"]`:   "inside the project",
+		`read_only = ["x"]`:    "start it with /",
+		`copy = ["/etc/x"]`:    "start it with ~/",
+		`env = ["KEY=secret"]`: "bare name",
+		`dispvm = "a b"`:       "name of a qube",
+		`[profile.default]`:    "keep one",
+	} {
+		_, err := Parse("c.toml", []byte("\ufeff[profile.default]\r\n\r\n"+line+"\r\n# end\r\n"))
+		if err == nil || !strings.HasPrefix(err.Error(), "c.toml:3: ") || !strings.Contains(err.Error(), fix) || strings.Contains(err.Error(), "secret") {
+			t.Errorf("%s: %v", line, err)
+		}
+	}
+	if _, err := Parse("c.toml", []byte("timeout = \"1h\"\n")); err == nil || !strings.Contains(err.Error(), "under [profile.NAME]") {
+		t.Errorf("a key outside any profile: %v", err)
+	}
+}
+
+func TestTheProjectCannotSupplyTheFile(t *testing.T) {
+	t.Chdir(t.TempDir())
+	t.Setenv("HOME", t.TempDir())
+	t.Setenv("XDG_CONFIG_HOME", ".")
+	if got, want := Paths()[0], filepath.Join(os.Getenv("HOME"), ".config/qubicle/config.toml"); got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+func FuzzParse(f *testing.F) {
+	f.Add([]byte(sample))
+	f.Add([]byte("profile = {a = {include = [{x = 1}]}}"))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if _, err := Parse("c.toml", data[:min(len(data), 2000)]); err != nil && !strings.HasPrefix(err.Error(), "c.toml:") {
+			t.Errorf("the error does not name the file: %v", err)
+		}
+	})
+}

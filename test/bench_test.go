@@ -1,0 +1,71 @@
+package test
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+)
+
+// paired times two pieces of work in turn, and reports the median of their
+// ratios. A busy or slow machine then affects both alike.
+func paired(b *testing.B, rounds int, ours, theirs func()) {
+	b.Helper()
+	timed := func(work func()) float64 {
+		start := time.Now()
+		work()
+		return time.Since(start).Seconds()
+	}
+	var first, second, ratios []float64
+	for range rounds {
+		x, y := timed(ours), timed(theirs)
+		first, second, ratios = append(first, x), append(second, y), append(ratios, x/y)
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(median(ratios), "ratio")
+	b.ReportMetric(1000*median(first), "ms")
+	b.ReportMetric(1000*median(second), "ms-beside")
+}
+
+func median(values []float64) float64 {
+	slices.Sort(values)
+	return values[len(values)/2]
+}
+
+// goTrees makes the project a repository of that many copies of Go's source
+// tree, each different from the others in every file.
+func (w *world) goTrees(copies int) {
+	cmd := w.command(`for i in $(seq "$1"); do
+			cp -r "$(go env GOROOT)/src/." "src$i"; chmod -R u+w "src$i"
+			test "$i" = 1 || find "src$i" -type f -exec sh -c 'for f; do echo "$0" >>"$f"; done' "$i" {} +
+		done
+		git init -q; git add .; git -c gc.auto=0 commit -qm all; git repack -adq --window=0; sync`, strconv.Itoa(copies))
+	if out, err := cmd.CombinedOutput(); err != nil {
+		w.t.Fatalf("%v: %s", err, out)
+	}
+}
+
+// roundTrip changes one line and applies it, and returns the peak memory in MiB
+// of the largest process, ours or git's.
+func (w *world) roundTrip(layer string) float64 {
+	out := w.sh(`/usr/bin/time -f %M qubicle run --layer "$1" --apply -- sh -c 'echo more >>src1/README.vendor' 2>&1 | tail -n 1`, layer)
+	peak, err := strconv.ParseFloat(strings.TrimSpace(out), 64)
+	if err != nil {
+		w.t.Fatal(out)
+	}
+	return peak / 1024
+}
+
+func BenchmarkRoundTrip(b *testing.B) {
+	w := newWorld(b)
+	w.goTrees(1)
+	for _, layer := range layers {
+		b.Run(fmt.Sprintf("%s_beside_cp+rm", layer), func(b *testing.B) {
+			var peak float64
+			paired(b, 7, func() { peak = max(peak, w.roundTrip(layer)) }, func() { w.sh("cp -a . ../copy; rm -rf ../copy") })
+			b.ReportMetric(peak, "peak-MiB")
+		})
+	}
+}

@@ -1,0 +1,111 @@
+// Package test drives the built programs as a user would.
+package test
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"os/user"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"qubicle/internal/fsutil"
+)
+
+// stage holds the built programs and a copy of the checkout, where a user who
+// is not root can read them.
+var stage = os.Getenv("QUBICLE_TEST_STAGE")
+
+func source(path string) string { return filepath.Join(stage, "src", path) }
+
+func TestMain(m *testing.M) {
+	if role := os.Getenv(roleVariable); role != "" {
+		syscall.Exit(play(role))
+	}
+	if stage != "" {
+		os.Exit(m.Run())
+	}
+	if err := runStaged(); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+// runStaged builds the programs and runs this test binary again, never as root.
+func runStaged() (err error) {
+	if stage, err = os.MkdirTemp("", "qubicle-test-"); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, fsutil.RemoveAll(stage)) }()
+	self := filepath.Join(stage, "bin", "qubicle.test")
+	if err := errors.Join(os.Chmod(stage, 0o755), build(), copyCheckout(), shell(".", `cp "$1" "$2"`, os.Args[0], self)); err != nil {
+		return err
+	}
+	races := filepath.Join(stage, "races")
+	if err := errors.Join(os.Mkdir(races, 0o700), os.Chmod(races, 0o777)); err != nil {
+		return err
+	}
+
+	// go test's log of opened files lies where another user cannot write.
+	cmd := exec.Command(self, slices.DeleteFunc(os.Args[1:], func(arg string) bool { return strings.HasPrefix(arg, "-test.testlogfile") })...)
+	cmd.Dir, cmd.Stdout, cmd.Stderr = source("test"), os.Stdout, os.Stderr
+	cmd.Env = append(os.Environ(), "QUBICLE_TEST_STAGE="+stage)
+	if os.Getuid() == 0 {
+		if err := dropRoot(cmd); err != nil {
+			return err
+		}
+	}
+	err = cmd.Run()
+	reports, _ := filepath.Glob(races + "/*")
+	for _, report := range reports {
+		text, _ := os.ReadFile(report)
+		err = errors.Join(err, fmt.Errorf("a built program has a data race:\n%s", text))
+	}
+	return err
+}
+
+func shell(dir, script string, args ...string) error {
+	cmd := exec.Command("sh", append([]string{"-ec", script, "sh"}, args...)...)
+	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, os.Stderr, os.Stderr
+	return cmd.Run()
+}
+
+// build makes static programs, with the race detector if the tests have it.
+func build() error {
+	script := `CGO_ENABLED=0 go build -buildvcs=false -trimpath -o "$1/" ./...`
+	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		script = `go build -buildvcs=false -race -tags netgo,osusergo -ldflags '-linkmode external -extldflags -static' -o "$1/" ./...`
+	}
+	return shell("..", script, filepath.Join(stage, "bin"))
+}
+
+func copyCheckout() error {
+	return shell("..", `mkdir "$1"; tar -c --exclude=./.git --exclude=./bin --exclude=./dist . | tar -x -C "$1"; chmod -R a+rX "$1/.."`, source(""))
+}
+
+func dropRoot(cmd *exec.Cmd) error {
+	u, err := user.Lookup("qubicle-test")
+	if err != nil {
+		return fmt.Errorf("%w: make test adds that user", err)
+	}
+	uid, _ := strconv.Atoi(u.Uid)
+	gid, _ := strconv.Atoi(u.Gid)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}}
+	cmd.Env = append(cmd.Env, "HOME="+u.HomeDir, "USER="+u.Username, "LOGNAME="+u.Username)
+	return filepath.WalkDir(source("test"), func(path string, _ fs.DirEntry, err error) error {
+		return errors.Join(err, os.Lchown(path, uid, gid))
+	})
+}
+
+func TestTheTestsAreNotRoot(t *testing.T) {
+	if os.Getuid() == 0 {
+		t.Fatal("running as root")
+	}
+}
