@@ -12,6 +12,7 @@ import (
 	"os"
 
 	"qubicle/internal/frame"
+	"qubicle/qrexec-services/mux"
 	"qubicle/qrexec-services/qrexec"
 )
 
@@ -19,8 +20,8 @@ import (
 // and shares no code with the guest but the framing.
 type double struct {
 	conn    io.ReadWriteCloser
-	mux     *qrexec.Mux
-	streams map[byte]*qrexec.Stream
+	link    *mux.Session
+	streams map[byte]*mux.Stream
 }
 
 func init() {
@@ -32,21 +33,21 @@ func init() {
 		if err := qrexec.Greet(conn, "qubicle.Run", 1); err != nil {
 			return err
 		}
-		d := &double{conn: conn, streams: map[byte]*qrexec.Stream{}}
-		if d.mux, err = qrexec.ServiceMux(conn); err != nil {
+		d := &double{conn: conn, streams: map[byte]*mux.Stream{}}
+		if d.link, err = mux.Service(conn); err != nil {
 			return err
 		}
 		for range 5 {
-			stream, err := d.mux.AcceptStream()
+			stream, err := d.link.AcceptStream()
 			if err != nil {
 				return err
 			}
-			kind, _ := qrexec.Kind(stream)
+			kind, _ := mux.Kind(stream)
 			d.streams[kind] = stream
 			go func() { _, _ = io.Copy(io.Discard, stream) }()
 		}
 		go attacks[args[0]].do(d)
-		<-d.mux.CloseChan()
+		<-d.link.CloseChan()
 		return nil
 	}
 }
@@ -59,8 +60,8 @@ func (d *double) tell(events ...fields) {
 	}
 }
 
-func (d *double) open(kind byte) *qrexec.Stream {
-	stream, err := qrexec.Open(context.Background(), d.mux, kind)
+func (d *double) open(kind byte) *mux.Stream {
+	stream, err := mux.Open(context.Background(), d.link, kind)
 	if err != nil {
 		os.Exit(0)
 	}
@@ -68,13 +69,13 @@ func (d *double) open(kind byte) *qrexec.Stream {
 }
 
 // finish says that the command ran, and returns a header and packs.
-func (d *double) finish(header fields, packs ...[]byte) *qrexec.Stream {
+func (d *double) finish(header fields, packs ...[]byte) *mux.Stream {
 	d.tell(fields{"kind": "started"}, fields{"kind": "exited"})
 	_, _ = d.streams['1'].CloseWrite(), d.streams['2'].CloseWrite()
 	return d.send('r', header, packs...)
 }
 
-func (d *double) send(kind byte, header fields, packs ...[]byte) *qrexec.Stream {
+func (d *double) send(kind byte, header fields, packs ...[]byte) *mux.Stream {
 	stream := d.open(kind)
 	_ = frame.Write(stream, header)
 	for _, pack := range packs {

@@ -13,11 +13,12 @@ import (
 	"time"
 
 	"qubicle/internal/failure"
+	"qubicle/internal/name"
 	"qubicle/internal/xdg"
 )
 
 // DefaultProfile needs no configuration.
-const DefaultProfile = "default"
+const DefaultProfile = name.DefaultProfile
 
 // Config is the whole file.
 type Config struct {
@@ -42,6 +43,18 @@ type Profile struct {
 	Checkpoint     Duration      `toml:"checkpoint"`
 	MaxSize        Size          `toml:"max_size"`
 	MaxFiles       Count         `toml:"max_files"`
+	Memory         Size          `toml:"memory"`
+	Pids           Count         `toml:"pids"`
+	Nested         bool          `toml:"nested"`
+	Image          string        `toml:"image"`
+
+	Exec Exec `toml:"exec"`
+}
+
+// Exec has the rules for exec --bypass.
+type Exec struct {
+	Allow []Command `toml:"allow"`
+	Deny  []Command `toml:"deny"`
 }
 
 func defaults() Profile {

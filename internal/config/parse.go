@@ -17,6 +17,7 @@ import (
 	"github.com/BurntSushi/toml"
 
 	"qubicle/internal/failure"
+	"qubicle/internal/name"
 )
 
 // Parse reads a configuration. Errors name path, the line and the likely fix.
@@ -42,26 +43,19 @@ func Parse(path string, data []byte) (*Config, error) {
 		return nil, file.valueError(err)
 	}
 	c := &Config{Path: path, Profiles: map[string]Profile{}}
-	for _, name := range slices.Sorted(maps.Keys(tables.Profile)) {
-		if !ValidProfileName(name) {
-			return nil, file.errorAt(toml.Key{"profile", name}, failure.Hint(
-				fmt.Errorf("%q cannot name a profile, because qrexec would alter it", name),
+	for _, typed := range slices.Sorted(maps.Keys(tables.Profile)) {
+		if !name.Profile(typed) {
+			return nil, file.errorAt(toml.Key{"profile", typed}, failure.Hint(
+				fmt.Errorf("%q cannot name a profile, because qrexec would alter it", typed),
 				"use up to 32 letters, digits, _ and -, and start with a letter or digit"))
 		}
 		profile := defaults()
-		if err := meta.PrimitiveDecode(tables.Profile[name], &profile); err != nil {
+		if err := meta.PrimitiveDecode(tables.Profile[typed], &profile); err != nil {
 			return nil, file.valueError(err)
 		}
-		c.Profiles[name] = profile
+		c.Profiles[typed] = profile
 	}
 	return c, nil
-}
-
-// ValidProfileName reports whether name crosses qrexec unchanged as an argument.
-func ValidProfileName(name string) bool {
-	const alphanumeric = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
-	return name != "" && len(name) <= 32 &&
-		strings.Trim(name, alphanumeric+"_-") == "" && strings.Contains(alphanumeric, name[:1])
 }
 
 // normalize undoes what editors and web pages do to a file: byte order marks,

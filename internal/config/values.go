@@ -1,6 +1,7 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"path/filepath"
@@ -9,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"qubicle/internal/name"
 )
 
 // Each value checks itself as it is decoded, so that its error comes with a line.
@@ -101,13 +104,16 @@ type Layer string
 
 // The layers that a user can choose.
 const (
-	Auto    Layer = "auto"
-	Sandbox Layer = "sandbox"
-	Qubes   Layer = "qubes"
+	Auto      Layer = "auto"
+	Sandbox   Layer = "sandbox"
+	Container Layer = "container"
+	Qubes     Layer = "qubes"
 )
 
 // Layers lists the values of Layer.
-func Layers() []string { return []string{string(Auto), string(Sandbox), string(Qubes)} }
+func Layers() []string {
+	return []string{string(Auto), string(Sandbox), string(Container), string(Qubes)}
+}
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (l *Layer) UnmarshalText(text []byte) error { return l.Set(string(text)) }
@@ -128,13 +134,45 @@ func oneOf[T ~string](value *T, text, what string, choices ...string) error {
 	return nil
 }
 
-// Qube is the name of a qube. qrexec would silently turn any other character
-// into an underscore, and so call a different qube.
+// Action is what a rule decides.
+type Action string
+
+// The values of Action.
+const (
+	Allow Action = "allow"
+	Ask   Action = "ask"
+	Deny  Action = "deny"
+)
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (a *Action) UnmarshalText(text []byte) error {
+	return oneOf(a, string(text), "an action", string(Allow), string(Ask), string(Deny))
+}
+
+// Command is the leading arguments of a command line.
+type Command []string
+
+// UnmarshalTOML implements toml.Unmarshaler.
+func (c *Command) UnmarshalTOML(value any) error {
+	words, _ := value.([]any)
+	for _, word := range words {
+		if text, ok := word.(string); ok {
+			*c = append(*c, text)
+		}
+	}
+	// A rule that could never match is worse than none, if it is meant to deny.
+	if len(*c) == 0 || len(*c) != len(words) || (*c)[0] == "" || strings.Contains((*c)[0], " ") && !filepath.IsAbs((*c)[0]) {
+		return errors.New(`each rule is a list with one argument an item, like [["git", "fetch"], ["make"]]`)
+	}
+	return nil
+}
+
+// Qube is the name of a qube.
 type Qube string
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (q *Qube) UnmarshalText(text []byte) error {
-	if ok, _ := regexp.Match(`^[A-Za-z][A-Za-z0-9_.-]{0,30}$`, text); !ok {
+	if !name.Qube(string(text)) {
 		return fmt.Errorf(`%q is not the name of a qube: write it like "agent-dvm", in at most 31 characters`, text)
 	}
 	*q = Qube(text)

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 )
@@ -17,12 +18,16 @@ func Within(path, dir string) bool {
 
 // Real resolves the links in an absolute path, even if what they lead to does
 // not exist yet.
-func Real(path string) string {
+func Real(path string) string { return Resolve(path, func(string) {}) }
+
+// Resolve is Real, and calls visit with every place that it passes.
+func Resolve(path string, visit func(string)) string {
 	const maxLinks = 40 // as in the kernel
 	resolved, rest := "/", strings.Split(path, "/")
 	for links := 0; len(rest) > 0; {
 		next := filepath.Join(resolved, rest[0])
 		rest = rest[1:]
+		visit(next)
 		target, err := os.Readlink(next)
 		if err != nil || links == maxLinks {
 			resolved = next
@@ -130,4 +135,27 @@ func lock(path string, how int) (*os.File, error) {
 func Owned(f *os.File) bool {
 	var stat syscall.Stat_t
 	return syscall.Fstat(int(f.Fd()), &stat) == nil && int(stat.Uid) == os.Getuid()
+}
+
+// Slot takes one of count locks named after path, or returns ErrLocked. That
+// caps something across processes with no daemon and no state to go stale.
+func Slot(path string, count int) (*os.File, error) {
+	for i := range count {
+		name := path + "." + strconv.Itoa(i)
+		if err := Touch(name); err != nil {
+			return nil, err
+		}
+		if f, err := TryLock(name); !errors.Is(err, ErrLocked) {
+			return f, err
+		}
+	}
+	return nil, ErrLocked
+}
+
+// Touch makes a private, empty file, and the folders above it.
+func Touch(path string) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	return os.WriteFile(path, nil, 0o600)
 }

@@ -8,17 +8,24 @@ import (
 	"unicode/utf16"
 )
 
-// PrintJSON writes value as indented JSON in which every character that is not
-// Visible is a \u escape. encoding/json leaves C1 and bidirectional controls raw.
+// PrintJSON writes value as indented JSON, passed through JSON.
 func PrintJSON(w io.Writer, value any) error {
-	var plain, out strings.Builder
+	var plain strings.Builder
 	encoder := json.NewEncoder(&plain)
 	encoder.SetEscapeHTML(false)
 	encoder.SetIndent("", "  ")
 	if err := encoder.Encode(value); err != nil {
 		return err
 	}
-	for _, r := range plain.String() {
+	_, err := io.WriteString(w, JSON(plain.String()))
+	return err
+}
+
+// JSON rewrites JSON text so that every character that is not Visible is a \u
+// escape. Encoders leave C1 and bidirectional controls raw.
+func JSON(text string) string {
+	var out strings.Builder
+	for _, r := range text {
 		if r == '\n' || Visible(r) {
 			out.WriteRune(r)
 			continue
@@ -27,6 +34,5 @@ func PrintJSON(w io.Writer, value any) error {
 			fmt.Fprintf(&out, `\u%04x`, unit)
 		}
 	}
-	_, err := io.WriteString(w, out.String())
-	return err
+	return out.String()
 }

@@ -41,3 +41,7 @@ func base(variable, fallback string) string {
 	}
 	return filepath.Join(Home(), fallback)
 }
+
+// Locks returns the folder in which our processes meet. It is not under
+// XDG_RUNTIME_DIR, which services and cron jobs may lack.
+func Locks() string { return filepath.Join(State(), "locks") }

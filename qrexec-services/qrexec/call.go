@@ -10,8 +10,8 @@ import (
 	"strings"
 	"syscall"
 
-	"qubicle/internal/config"
 	"qubicle/internal/failure"
+	"qubicle/internal/name"
 )
 
 // Call says who asked for what.
@@ -48,9 +48,9 @@ func Incoming(service string) (Call, error) {
 	// qrexec replaces odd bytes but lets ".." and "--help" through.
 	untrustedArgument := os.Getenv("QREXEC_SERVICE_ARGUMENT")
 	if untrustedArgument == "" {
-		untrustedArgument = config.DefaultProfile
+		untrustedArgument = name.DefaultProfile
 	}
-	if !config.ValidProfileName(untrustedArgument) {
+	if !name.Profile(untrustedArgument) {
 		return Call{}, fmt.Errorf("%.40q is not a valid argument for %s", untrustedArgument, service)
 	}
 	return Call{Source: source, Service: service, Argument: untrustedArgument}, nil

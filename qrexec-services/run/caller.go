@@ -14,7 +14,7 @@ import (
 	"qubicle/internal/failure"
 	"qubicle/internal/frame"
 	"qubicle/internal/untrusted"
-	"qubicle/qrexec-services/qrexec"
+	"qubicle/qrexec-services/mux"
 	"qubicle/vm-side/launch"
 	"qubicle/vm-side/terminal"
 	"qubicle/vm-side/workspace"
@@ -57,6 +57,8 @@ type Outcome struct {
 	Status            int
 	// Problem says why the command could not be run.
 	Problem string
+	// Walls is the guest's own claim.
+	Walls launch.Walls
 }
 
 // caller is a Session under way. Only the goroutine of Run touches its fields,
@@ -64,7 +66,7 @@ type Outcome struct {
 type caller struct {
 	Session
 	streams
-	mux     *qrexec.Mux
+	link    *mux.Session
 	outcome Outcome
 
 	events chan event
@@ -83,22 +85,22 @@ type caller struct {
 // Run talks to a guest that has been greeted, and closes conn. A nil error
 // means that the final result is stored.
 func (s Session) Run(ctx context.Context, conn io.ReadWriteCloser) (Outcome, error) {
-	mux, err := qrexec.CallerMux(conn)
+	link, err := mux.Caller(conn)
 	if err != nil {
 		return Outcome{}, err
 	}
 	c := &caller{
-		Session: s, mux: mux, hangUp: time.After(transferLimit),
+		Session: s, link: link, hangUp: time.After(transferLimit),
 		events: make(chan event), ended: make(chan error, 1), orders: make(chan order, 64),
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer func() {
 		cancel()
-		mux.Close()
+		link.Close()
 		c.admitting.Lock() // for good
 		c.Console.Close()
 	}()
-	if err := c.each(func(kind byte) (*qrexec.Stream, error) { return qrexec.Open(ctx, mux, kind) }); err != nil {
+	if err := c.each(func(kind byte) (*mux.Stream, error) { return mux.Open(ctx, link, kind) }); err != nil {
 		return Outcome{}, ErrLinkCut
 	}
 	go c.send(ctx)
@@ -107,7 +109,7 @@ func (s Session) Run(ctx context.Context, conn io.ReadWriteCloser) (Outcome, err
 
 	err = c.loop()
 	if err != nil {
-		mux.Close()
+		link.Close()
 	}
 	c.drain()
 	return c.outcome, err
@@ -131,7 +133,7 @@ func (c *caller) send(ctx context.Context) {
 	meter := c.Console.Meter("sending the project", c.Parcel.Size())
 	err := c.Parcel.Send(io.MultiWriter(c.parcel, meter))
 	meter.Stop()
-	if err != nil && !qrexec.Aborted(err) && !c.mux.IsClosed() {
+	if err != nil && !mux.Aborted(err) && !c.link.IsClosed() {
 		c.end(fmt.Errorf("cannot send the project: %w", err))
 	}
 	_ = c.parcel.CloseWrite()
@@ -220,6 +222,7 @@ func (c *caller) handle(untrustedEvent event) error {
 		}
 	case kind == eventStarted && !c.outcome.Started:
 		c.outcome.Started, c.hangUp = true, nil
+		c.outcome.Walls = launch.Walls{Landlock: untrustedEvent.Walls.Landlock, Limits: untrusted.Line(untrusted.Clip(untrustedEvent.Walls.Limits, 40))}
 		if c.Timeout > 0 {
 			c.timeout = time.After(c.Timeout)
 		}

@@ -8,7 +8,7 @@ import (
 
 	"qubicle/internal/exact"
 	"qubicle/internal/frame"
-	"qubicle/qrexec-services/qrexec"
+	"qubicle/qrexec-services/mux"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/sandbox"
 	"qubicle/vm-side/workspace"
@@ -45,10 +45,10 @@ func (g *guest) collect(ctx context.Context, kind byte) error {
 	}
 	if c.Final {
 		// The command may have filled the disk, and is done with these.
-		g.scratch.Free("home", "tmp")
+		g.scratch.Free("command/home", "command/tmp")
 	}
 
-	out := &lazyStream{ctx: ctx, mux: g.mux, kind: kind}
+	out := &lazyStream{ctx: ctx, link: g.link, kind: kind}
 	job := sandbox.Job{Argv: exact.List{sandbox.Self, CollectCommand}, Env: git.Sealed()}
 	err := view.RunTool(ctx, job, &input, out)
 	if out.stream == nil {
@@ -68,14 +68,14 @@ func (g *guest) collect(ctx context.Context, kind byte) error {
 // lazyStream opens its stream at the first write, since there may be no news.
 type lazyStream struct {
 	ctx    context.Context
-	mux    *qrexec.Mux
+	link   *mux.Session
 	kind   byte
-	stream *qrexec.Stream
+	stream *mux.Stream
 }
 
 func (l *lazyStream) Write(p []byte) (int, error) {
 	if l.stream == nil {
-		stream, err := qrexec.Open(l.ctx, l.mux, l.kind)
+		stream, err := mux.Open(l.ctx, l.link, l.kind)
 		if err != nil {
 			return 0, err
 		}

@@ -9,11 +9,11 @@ import (
 	"path"
 	"path/filepath"
 	"sync"
-	"syscall"
 	"time"
 
 	"qubicle/internal/frame"
 	"qubicle/internal/untrusted"
+	"qubicle/qrexec-services/mux"
 	"qubicle/qrexec-services/qrexec"
 	"qubicle/vm-side/launch"
 	"qubicle/vm-side/sandbox"
@@ -25,7 +25,7 @@ import (
 type guest struct {
 	streams
 	request
-	mux     *qrexec.Mux
+	link    *mux.Session
 	scratch *Scratch
 	telling sync.Mutex
 }
@@ -36,20 +36,20 @@ func Serve(ctx context.Context, conn io.ReadWriteCloser) error {
 	if err := qrexec.Greet(conn, Service, Version); err != nil {
 		return err
 	}
-	mux, err := qrexec.ServiceMux(conn)
+	link, err := mux.Service(conn)
 	if err != nil {
 		return err
 	}
-	defer mux.Close()
+	defer link.Close()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	context.AfterFunc(ctx, func() { mux.Close() })
+	context.AfterFunc(ctx, func() { link.Close() })
 	go func() {
-		<-mux.CloseChan()
+		<-link.CloseChan()
 		cancel()
 	}()
 
-	g := &guest{mux: mux}
+	g := &guest{link: link}
 	if err := g.each(g.accept); err != nil {
 		return nil // the caller left before it asked for anything
 	}
@@ -68,12 +68,12 @@ func Serve(ctx context.Context, conn io.ReadWriteCloser) error {
 	return nil
 }
 
-func (g *guest) accept(want byte) (*qrexec.Stream, error) {
-	stream, err := g.mux.AcceptStream()
+func (g *guest) accept(want byte) (*mux.Stream, error) {
+	stream, err := g.link.AcceptStream()
 	if err != nil {
 		return nil, err
 	}
-	if kind, err := qrexec.Kind(stream); err != nil || kind != want {
+	if kind, err := mux.Kind(stream); err != nil || kind != want {
 		return nil, errors.New("the caller's streams are out of order")
 	}
 	return stream, nil
@@ -95,13 +95,13 @@ func (g *guest) work(ctx context.Context) (err error) {
 	if err != nil {
 		return fmt.Errorf("cannot set up the workspace: %w", err)
 	}
-	process, err := g.Plan.Start(site)
+	process, err := g.Plan.Start(ctx, site)
 	if err != nil {
 		return err
 	}
 	defer process.Close()
 	defer context.AfterFunc(ctx, process.Close)()
-	if err := g.tell(event{Kind: eventStarted}); err != nil {
+	if err := g.tell(event{Kind: eventStarted, Walls: process.Walls}); err != nil {
 		return err
 	}
 	g.relay(process)
@@ -125,15 +125,12 @@ func (g *guest) work(ctx context.Context) (err error) {
 func (g *guest) prepare(ctx context.Context) (launch.Site, error) {
 	dir := g.scratch.Path
 	site := launch.Site{
-		Mounts: []sandbox.Mount{{Kind: sandbox.Writable, Source: dir("workspace"), Target: Workspace}},
-		Dir:    path.Join(Workspace, string(g.Subfolder)),
-		Home:   dir("home"),
-		Temp:   dir("tmp"),
+		Mounts:  []sandbox.Mount{{Kind: sandbox.Writable, Source: dir("workspace"), Target: Workspace}},
+		Dir:     path.Join(Workspace, string(g.Subfolder)),
+		Scratch: dir("command"),
 	}
-	for _, name := range []string{"home", "tmp", "collect"} {
-		if err := os.Mkdir(dir(name), 0o700); err != nil {
-			return site, err
-		}
+	if err := os.Mkdir(dir("collect"), 0o700); err != nil {
+		return site, err
 	}
 	if err := workspace.Checkout(ctx, g.Manifest, g.parcel, dir("store"), dir("workspace")); err != nil {
 		return site, err
@@ -147,13 +144,13 @@ func (g *guest) prepare(ctx context.Context) (launch.Site, error) {
 	return site, root.MkdirAll(filepath.Clean(string(g.Subfolder)), 0o777)
 }
 
-func (g *guest) relay(process *sandbox.Process) {
+func (g *guest) relay(process *launch.Process) {
 	go func() {
 		_, _ = io.Copy(process.Stdin, g.stdin) // a command need not read it all
 		process.Stdin.Close()
 		_ = g.stdin.Reset()
 	}()
-	for stream, output := range map[*qrexec.Stream]io.ReadCloser{g.stdout: process.Stdout, g.stderr: process.Stderr} {
+	for stream, output := range map[*mux.Stream]io.ReadCloser{g.stdout: process.Stdout, g.stderr: process.Stderr} {
 		go func() {
 			// If the caller has stopped reading, closing tells the command so.
 			defer output.Close()
@@ -163,7 +160,7 @@ func (g *guest) relay(process *sandbox.Process) {
 	}
 }
 
-func (g *guest) obey(process *sandbox.Process) {
+func (g *guest) obey(process *launch.Process) {
 	for {
 		var o order
 		if frame.Read(g.control, maxEvent, &o) != nil {
@@ -173,8 +170,7 @@ func (g *guest) obey(process *sandbox.Process) {
 			process.Resize(*o.Resize)
 		}
 		if o.Stop != 0 {
-			process.Signal(o.Stop)
-			time.AfterFunc(stopGrace, func() { process.Signal(syscall.SIGKILL) })
+			process.Stop(o.Stop)
 		}
 	}
 }

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"qubicle/internal/exact"
-	"qubicle/qrexec-services/qrexec"
+	"qubicle/qrexec-services/mux"
 	"qubicle/vm-side/launch"
 	"qubicle/vm-side/terminal"
 	"qubicle/vm-side/workspace"
@@ -43,8 +43,6 @@ const (
 	maxEvent = 32 << 10
 	// heartbeat lets the caller tell a slow guest from a hung one.
 	heartbeat = time.Second
-	// stopGrace is how long a command gets between being asked to stop and being killed.
-	stopGrace = 5 * time.Second
 )
 
 type request struct {
@@ -57,32 +55,33 @@ type request struct {
 
 type order struct {
 	Resize *terminal.Size `json:"resize,omitempty"`
-	// Stop sends this signal, and SIGKILL after stopGrace.
+	// Stop sends this signal, and SIGKILL a little later.
 	Stop syscall.Signal `json:"stop,omitempty"`
 }
 
 type event struct {
-	Kind    string `json:"kind"`
-	Status  int    `json:"status,omitempty"`
-	Message string `json:"message,omitempty"`
+	Kind    string       `json:"kind"`
+	Status  int          `json:"status,omitempty"`
+	Message string       `json:"message,omitempty"`
+	Walls   launch.Walls `json:"walls,omitzero"`
 }
 
 // The kinds of event.
 const (
 	eventAlive   = "alive"
-	eventStarted = "started"
-	eventNotice  = "notice" // Message
-	eventExited  = "exited" // Status, and a Message if the command could not be run
-	eventFailed  = "failed" // Message; nothing follows
+	eventStarted = "started" // Walls
+	eventNotice  = "notice"  // Message
+	eventExited  = "exited"  // Status, and a Message if the command could not be run
+	eventFailed  = "failed"  // Message; nothing follows
 )
 
 // streams are those that the caller opens.
-type streams struct{ control, parcel, stdin, stdout, stderr *qrexec.Stream }
+type streams struct{ control, parcel, stdin, stdout, stderr *mux.Stream }
 
 // each calls get for every stream, in the order of the protocol.
-func (s *streams) each(get func(kind byte) (*qrexec.Stream, error)) (err error) {
+func (s *streams) each(get func(kind byte) (*mux.Stream, error)) (err error) {
 	kinds := []byte{streamControl, streamParcel, streamStdin, streamStdout, streamStderr}
-	for i, stream := range []**qrexec.Stream{&s.control, &s.parcel, &s.stdin, &s.stdout, &s.stderr} {
+	for i, stream := range []**mux.Stream{&s.control, &s.parcel, &s.stdin, &s.stdout, &s.stderr} {
 		if *stream, err = get(kinds[i]); err != nil {
 			return err
 		}

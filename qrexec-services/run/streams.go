@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"qubicle/qrexec-services/qrexec"
+	"qubicle/qrexec-services/mux"
 )
 
 // Once the command has exited, its output is what a pipe and a stream can hold,
@@ -23,12 +23,12 @@ func (c *caller) acceptStreams(ctx context.Context) {
 	start := time.Now()
 	var checkpoints, results, refusals atomic.Int64
 	for {
-		stream, err := c.mux.AcceptStream()
+		stream, err := c.link.AcceptStream()
 		if err != nil {
 			return // listen reports a cut link
 		}
 		go func() {
-			switch untrustedKind, err := qrexec.Kind(stream); {
+			switch untrustedKind, err := mux.Kind(stream); {
 			case err != nil:
 				_ = stream.Reset()
 			case untrustedKind == streamCheckpoint:
@@ -48,7 +48,7 @@ func (c *caller) acceptStreams(ctx context.Context) {
 
 // admit stores one return. One that the guest aborts is no refusal: either a
 // newer one follows, or an event that says what went wrong.
-func (c *caller) admit(ctx context.Context, stream *qrexec.Stream, checkpoint bool, results *atomic.Int64) error {
+func (c *caller) admit(ctx context.Context, stream *mux.Stream, checkpoint bool, results *atomic.Int64) error {
 	c.admitting.Lock()
 	defer c.admitting.Unlock()
 	if ctx.Err() != nil || checkpoint && results.Load() > 0 {
@@ -67,7 +67,7 @@ func (c *caller) admit(ctx context.Context, stream *qrexec.Stream, checkpoint bo
 		}
 		_ = stream.Close()
 		return nil
-	case qrexec.Aborted(err) || ctx.Err() != nil:
+	case mux.Aborted(err) || ctx.Err() != nil:
 		_ = stream.Reset()
 		if !checkpoint {
 			time.AfterFunc(stopSilence*heartbeat, func() { c.end(errors.New("the guest broke off its result")) })
@@ -83,13 +83,13 @@ func (c *caller) admit(ctx context.Context, stream *qrexec.Stream, checkpoint bo
 }
 
 // input is the command's stdin.
-type input struct{ *qrexec.Stream }
+type input struct{ *mux.Stream }
 
 func (i input) Close() error { return i.CloseWrite() }
 
 // output is the command's stdout or stderr.
 type output struct {
-	stream  *qrexec.Stream
+	stream  *mux.Stream
 	limited atomic.Bool
 	read    int64 // since limit
 }

@@ -202,3 +202,13 @@ func Terminated(items []string, terminator byte) io.Reader {
 	}
 	return &b
 }
+
+// CheckVersion returns git's version, and an error if it is too old to merge trees.
+func CheckVersion(ctx context.Context) (string, error) {
+	version, err := User(ctx, "/").Output("version")
+	var major, minor int
+	if _, scanErr := fmt.Sscanf(version, "git version %d.%d", &major, &minor); scanErr == nil && 100*major+minor < 239 {
+		err = failure.Hint(fmt.Errorf("%s is too old", version), "install git 2.39 or later")
+	}
+	return version, err
+}

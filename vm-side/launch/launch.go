@@ -6,15 +6,13 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
-	"slices"
 	"strings"
 
 	"qubicle/internal/config"
 	"qubicle/internal/exact"
 	"qubicle/internal/failure"
-	"qubicle/internal/fsutil"
 	"qubicle/internal/xdg"
+	"qubicle/vm-side/cgroup"
 	"qubicle/vm-side/sandbox"
 )
 
@@ -26,7 +24,15 @@ const maxCopied = 8 << 20
 type Plan struct {
 	Job sandbox.Job `json:"job"`
 	// ReadOnly has paths of the machine that runs the command.
-	ReadOnly exact.List `json:"read_only,omitempty"`
+	ReadOnly exact.List    `json:"read_only,omitempty"`
+	Limits   cgroup.Limits `json:"limits"`
+	Nested   bool          `json:"nested,omitempty"`
+
+	// Container adds layer 3, with container.Spec's meaning of Image.
+	Container bool         `json:"container,omitempty"`
+	Image     exact.String `json:"image,omitempty"`
+	// NoSandbox drops layer 2. The caller allows it only inside another layer.
+	NoSandbox bool `json:"no_sandbox,omitempty"`
 }
 
 // NewPlan reads what profile takes from the caller's machine.
@@ -40,6 +46,8 @@ func NewPlan(profile config.Profile, argv []string) (Plan, error) {
 			Files: files,
 		},
 		ReadOnly: config.Strings(profile.ReadOnly),
+		Limits:   cgroup.Limits{Memory: int64(profile.Memory), Pids: int(profile.Pids)},
+		Nested:   profile.Nested,
 	}, err
 }
 
@@ -76,72 +84,4 @@ func readFiles(paths []string) ([]sandbox.File, error) {
 		}
 	}
 	return files, nil
-}
-
-// Site is the place where a command runs.
-type Site struct {
-	// Mounts hold the workspace.
-	Mounts []sandbox.Mount
-	// Dir is where the command starts.
-	Dir string
-	// Home and Temp back the command's home and /tmp. Empty means memory.
-	Home, Temp string
-	// Stdin, if set, is given to the command as it is.
-	Stdin *os.File
-}
-
-// Start runs the plan at site.
-func (p Plan) Start(site Site) (*sandbox.Process, error) {
-	view, err := p.view(site)
-	if err != nil {
-		return nil, err
-	}
-	walls, err := view.Command()
-	if err != nil {
-		return nil, err
-	}
-	job := p.Job
-	job.Dir = exact.String(site.Dir)
-	job.Env = slices.Concat(sandbox.LocalEnv(), job.Env, []string{"HOME=" + home()})
-	if site.Stdin != nil {
-		job.OwnStdin, walls.Stdin = true, site.Stdin
-	}
-	return sandbox.Start(walls, job)
-}
-
-// home is the path of the real home, so that toolchains find themselves.
-func home() string {
-	if dir := fsutil.Real(xdg.Home()); dir != "/" {
-		return dir
-	}
-	return "/home/agent"
-}
-
-func (p Plan) view(site Site) (sandbox.View, error) {
-	var view sandbox.View
-	for target, source := range map[string]string{"/tmp": site.Temp, home(): site.Home} {
-		if source == "" {
-			view.Add(sandbox.Scratch, "", target)
-		} else {
-			view.Add(sandbox.Writable, source, target)
-		}
-	}
-	view.Mounts = append(view.Mounts, site.Mounts...)
-	for _, name := range p.ReadOnly {
-		path := xdg.Expand(name)
-		if _, err := os.Stat(path); err != nil {
-			return view, failure.Hint(fmt.Errorf("read_only: %w", err), "it must exist on the machine that runs the command")
-		}
-		if fsutil.Within(home(), fsutil.Real(path)) {
-			return view, failure.Hint(fmt.Errorf("read_only: %s holds the whole home folder", name), "name the folders that are needed")
-		}
-		view.Expose(path)
-	}
-	view.ExposeToolchains()
-	for _, argv := range [][]string{p.Job.Setup, p.Job.Argv} {
-		if len(argv) > 0 && (filepath.IsAbs(argv[0]) || !strings.Contains(argv[0], "/")) {
-			view.ExposeProgram(argv[0])
-		}
-	}
-	return view, nil
 }

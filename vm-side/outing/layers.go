@@ -1,13 +1,19 @@
 package outing
 
 import (
+	"errors"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"strings"
 	"time"
 
 	"qubicle/internal/config"
+	"qubicle/internal/exact"
+	"qubicle/internal/failure"
 	"qubicle/qrexec-services/qrexec"
 	"qubicle/qrexec-services/run"
+	"qubicle/vm-side/container"
 )
 
 // A guest that has done its work is left time to delete a large workspace.
@@ -16,14 +22,35 @@ const (
 	abortPatience = 3 * time.Second
 )
 
-func resolve(layer config.Layer) config.Layer {
+// Resolve returns the layer that auto stands for.
+func Resolve(layer config.Layer, image string) config.Layer {
 	switch {
 	case layer != config.Auto:
 		return layer
 	case qrexec.InQube():
 		return config.Qubes
+	case image != "":
+		return config.Container
 	}
 	return config.Sandbox
+}
+
+// chooseWalls completes the plan. What was asked for and cannot be had is an
+// error, never a quiet step down.
+func (o *Outing) chooseWalls() (layer config.Layer, err error) {
+	image := o.Profile.Image
+	switch layer = Resolve(o.Profile.Layer, image); {
+	case layer == config.Sandbox && o.NoSandbox:
+		return "", failure.Hint(errors.New("--no-sandbox would leave nothing around the command on the sandbox layer"), "add --layer container")
+	case layer == config.Sandbox && image != "":
+		return "", failure.Hint(errors.New("the sandbox layer has no image"), "use --layer container, or leave the image out")
+	case image == container.Devcontainer:
+		image, err = container.DevcontainerImage(o.Project.Root)
+	case strings.HasPrefix(image, "."):
+		image, err = filepath.Abs(image)
+	}
+	o.plan.Container, o.plan.Image, o.plan.NoSandbox = layer == config.Container || image != "", exact.String(image), o.NoSandbox
+	return layer, err
 }
 
 // guest is a call to qubicle.Run.

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"qubicle/internal/audit"
 	"qubicle/internal/config"
 	"qubicle/internal/exact"
 	"qubicle/internal/failure"
@@ -27,10 +28,10 @@ import (
 
 // Outing is a run that is about to be made.
 type Outing struct {
-	Project workspace.Project
-	Profile config.Profile
-	Argv    []string
-	Clean   bool
+	Project          workspace.Project
+	Profile          config.Profile
+	Argv             []string
+	Clean, NoSandbox bool
 	// From is the run to continue, if any.
 	From    *runs.Run
 	Console *terminal.Console
@@ -52,9 +53,13 @@ func (o *Outing) Prepare(ctx context.Context) (err error) {
 	if o.plan, err = launch.NewPlan(o.Profile, o.guestArgv()); err != nil {
 		return err
 	}
-	layer := resolve(o.Profile.Layer)
+	layer, err := o.chooseWalls()
+	if err != nil {
+		return err
+	}
 	o.run, err = runs.Create(runs.Record{
-		Project: exact.String(o.Project.Root), Command: o.Argv, Profile: o.Profile.Name, Layer: string(layer),
+		Project: exact.String(o.Project.Root), Command: o.Argv, Profile: o.Profile.Name,
+		Layer: string(layer), Image: o.plan.Image, NoSandbox: o.NoSandbox,
 	})
 	if err != nil {
 		return err
@@ -135,6 +140,11 @@ func (o *Outing) Go(ctx context.Context) (*runs.Run, error) {
 	defer o.guest.end(err == nil)
 
 	state, ended := o.conclude(outcome, err)
+	o.run.Walls = outcome.Walls
+	if err := (audit.Log{}).Record("run", "run", o.run.ID, "project", o.Project.Root, "command", o.Argv,
+		"profile", o.Profile.Name, "layer", o.run.Layer, "state", string(state), "status", failure.Status(ended, failure.Internal)); err != nil {
+		o.Console.Say("%v", err)
+	}
 	if o.run.Result == nil {
 		return nil, errors.Join(ended, o.run.Drop())
 	}

@@ -15,6 +15,7 @@ import (
 	"qubicle/internal/failure"
 	"qubicle/internal/version"
 	"qubicle/qrexec-services/run"
+	"qubicle/vm-side/probe"
 	"qubicle/vm-side/sandbox"
 )
 
@@ -25,6 +26,7 @@ const exitUsage = 2
 // helpers are the parts of this program that it starts inside its sandboxes.
 var helpers = map[string]func() error{
 	sandbox.InitCommand: sandbox.Init,
+	probe.TrialCommand:  probe.Trial,
 	run.CollectCommand:  run.Collect,
 }
 
@@ -71,7 +73,7 @@ func rootCommand() *cobra.Command {
 	}
 	root.AddCommand(
 		runCommand(), listCommand(), showCommand(), diffCommand(), applyCommand(), undoCommand(), dropCommand(),
-		serveCommand(),
+		execCommand(), approveCommand(), logCommand(), probeCommand(), doctorCommand(), serveCommand(),
 	)
 	return root
 }

@@ -9,6 +9,7 @@ import (
 	"qubicle/internal/exact"
 	"qubicle/internal/fsutil"
 	"qubicle/internal/untrusted"
+	"qubicle/vm-side/launch"
 	"qubicle/vm-side/review"
 	"qubicle/vm-side/runs"
 	"qubicle/vm-side/workspace"
@@ -19,11 +20,14 @@ const summaryLines = 8
 
 // listing is a run as list --json prints it. It is public, unlike runs.Record.
 type listing struct {
-	ID         string       `json:"id"`
-	Project    exact.String `json:"project"`
-	Command    exact.List   `json:"command"`
-	Profile    string       `json:"profile"`
-	Layer      string       `json:"layer"`
+	ID        string       `json:"id"`
+	Project   exact.String `json:"project"`
+	Command   exact.List   `json:"command"`
+	Profile   string       `json:"profile"`
+	Layer     string       `json:"layer"`
+	Image     exact.String `json:"image,omitempty"`
+	NoSandbox bool         `json:"no_sandbox,omitempty"`
+	launch.Walls
 	Continues  string       `json:"continues,omitempty"`
 	Started    time.Time    `json:"started"`
 	Ended      time.Time    `json:"ended,omitzero"`
@@ -40,7 +44,7 @@ func listingOf(run *runs.Run) listing {
 	l := listing{
 		ID: run.ID, Project: run.Project, Command: run.Command, Profile: run.Profile, Layer: run.Layer,
 		Continues: run.Continues, Started: run.Started, Ended: run.Ended, State: run.State, ExitCode: run.ExitCode,
-		Applied: run.InWorkingTree(),
+		Applied: run.InWorkingTree(), Image: run.Image, NoSandbox: run.NoSandbox, Walls: run.Walls,
 	}
 	if run.Applied != nil {
 		l.Branch = run.Applied.Branch

@@ -18,10 +18,10 @@ import (
 )
 
 type runFlags struct {
-	profile, from string
-	layer         config.Layer
-	timeout       config.Duration
-	clean, apply  bool
+	profile, from, image    string
+	layer                   config.Layer
+	timeout                 config.Duration
+	clean, apply, noSandbox bool
 }
 
 func runCommand() *cobra.Command {
@@ -48,6 +48,8 @@ The exit status is the command's own, or: 124 time-out, 125 qubicle failed,
 	f.SetInterspersed(false)
 	addProfileFlag(cmd, &flags.profile)
 	f.Var(&flags.layer, "layer", "the boundary: "+strings.Join(config.Layers(), ", "))
+	f.StringVar(&flags.image, "image", "", "run in a container of `IMAGE`: a local image, the path of a root folder, or \"devcontainer\"")
+	f.BoolVar(&flags.noSandbox, "no-sandbox", false, "give the command root in its container or VM")
 	f.Var(&flags.timeout, "timeout", "stop the command after this long, and keep its work")
 	f.BoolVar(&flags.clean, "clean", false, "send HEAD, without uncommitted changes")
 	f.BoolVar(&flags.apply, "apply", false, "apply the work if the command succeeds and nothing is held or noted")
@@ -71,7 +73,8 @@ func (f runFlags) run(argv []string) error {
 		return err
 	}
 	profile.Layer, profile.Timeout = cmp.Or(f.layer, profile.Layer), cmp.Or(f.timeout, profile.Timeout)
-	o := outing.Outing{Profile: profile, Argv: argv, Clean: f.clean, Console: terminal.Open(), Signals: catchSignals()}
+	profile.Image = cmp.Or(f.image, profile.Image)
+	o := outing.Outing{Profile: profile, Argv: argv, Clean: f.clean, NoSandbox: f.noSandbox, Console: terminal.Open(), Signals: catchSignals()}
 
 	ctx, release := untilSignal(o.Signals)
 	err = f.locate(ctx, &o)

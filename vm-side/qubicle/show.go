@@ -40,7 +40,7 @@ func (r report) String() string {
 	for _, row := range [][2]string{
 		{"run", r.ID}, {"after", r.Continues}, {"project", untrusted.Name(string(r.Project))},
 		{"command", untrusted.Shell(r.Command...)}, {"started", r.Started.Local().Format(timeLayout)},
-		{"profile", r.Profile}, {"layer", r.Layer}, {"state", r.status()}, {"work", r.changes()},
+		{"profile", r.Profile}, {"layer", r.walls()}, {"state", r.status()}, {"work", r.changes()},
 	} {
 		if row[1] != "" {
 			fmt.Fprintf(&out, "%-7s %s\n", row[0], row[1])
@@ -67,4 +67,23 @@ func describeChange(c review.FileStat) string {
 		lines = "binary"
 	}
 	return fmt.Sprintf("%-8s %13s  %s", c.Status, lines, name)
+}
+
+func (l listing) walls() string {
+	words := []string{l.Layer}
+	if l.Image != "" {
+		words = append(words, "image "+untrusted.Name(string(l.Image)))
+	}
+	switch {
+	case l.NoSandbox:
+		words = append(words, "no sandbox")
+	case l.Landlock > 0:
+		words = append(words, fmt.Sprintf("Landlock %d", l.Landlock))
+	case l.ExitCode != nil:
+		words = append(words, "no Landlock")
+	}
+	if l.Limits != "" {
+		words = append(words, "limits by "+l.Limits)
+	}
+	return strings.Join(words, ", ")
 }

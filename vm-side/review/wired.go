@@ -29,9 +29,12 @@ func (w Wiring) Reason(name string) string {
 // Wired finds the hook folder and included files that the git configuration
 // names, our own files, and the targets of hooks and held names that are links.
 func Wired(ctx context.Context, project workspace.Project) (Wiring, error) {
-	settings, err := project.Settings(ctx)
-	if err != nil {
-		return nil, err
+	var settings []workspace.Setting
+	if project.MayMention("hookspath", "fsmonitor") {
+		var err error
+		if settings, err = project.Settings(ctx); err != nil {
+			return nil, err
+		}
 	}
 	w := wirer{project.Root, Wiring{}}
 	var hooks []string

@@ -7,6 +7,7 @@ import (
 
 	"qubicle/internal/exact"
 	"qubicle/internal/failure"
+	"qubicle/vm-side/launch"
 	"qubicle/vm-side/quarantine"
 	"qubicle/vm-side/review"
 	"qubicle/vm-side/workspace"
@@ -35,6 +36,9 @@ type Record struct {
 	Command   exact.List   `json:"command"`
 	Profile   string       `json:"profile"`
 	Layer     string       `json:"layer"`
+	Image     exact.String `json:"image,omitempty"`
+	NoSandbox bool         `json:"no_sandbox,omitempty"`
+	Walls     launch.Walls `json:"walls"`
 	Continues string       `json:"continues,omitempty"`
 	Started   time.Time    `json:"started"`
 	Ended     time.Time    `json:"ended,omitzero"`

@@ -28,6 +28,9 @@ import (
 	"qubicle/vm-side/git"
 )
 
+// IDLength is the length of a run's name.
+const IDLength = 8
+
 const (
 	recordName = "run.json"
 	sentName   = "sent"
@@ -46,7 +49,7 @@ func root() string { return filepath.Join(xdg.State(), "runs") }
 
 // Create stores a new, live run.
 func Create(record Record) (*Run, error) {
-	id := make([]byte, 4)
+	id := make([]byte, IDLength/2)
 	rand.Read(id)
 	record.Format, record.ID, record.State, record.Started = Format, hex.EncodeToString(id), Running, time.Now()
 	r := &Run{Record: record, dir: filepath.Join(root(), record.ID)}

@@ -38,7 +38,7 @@ func Init() error {
 	if os.Getpid() != 1 {
 		return errors.New("this command is only for the inside of a sandbox") // it kills all that it can see
 	}
-	runtime.LockOSThread()
+	runtime.LockOSThread() // the job inherits its confinement from this thread
 	syscall.CloseOnExec(controlFD)
 	// The job runs as our user. This keeps it from tracing us or taking our descriptors.
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
@@ -58,6 +58,15 @@ func Init() error {
 		return err
 	}
 	if err := sendFiles(outer); err != nil {
+		return err
+	}
+
+	if job.Confinement != nil {
+		if err := job.Confinement.apply(); err != nil {
+			return err
+		}
+	}
+	if _, err := control.Read(make([]byte, 1)); err != nil { // Process.Go
 		return err
 	}
 

@@ -34,6 +34,8 @@ type Job struct {
 	Env      exact.List     `json:"env"`
 	Dir      exact.String   `json:"dir"`
 	Terminal *terminal.Mode `json:"terminal,omitempty"`
+	// Confinement is nil only where the user has asked for no sandbox.
+	Confinement *Confinement `json:"confinement,omitempty"`
 	// Files are written into $HOME first.
 	Files []File `json:"files,omitempty"`
 	// OwnStdin gives the job the stdin of the command that Start was given.
@@ -57,6 +59,8 @@ type report struct {
 type Process struct {
 	Stdin          io.WriteCloser
 	Stdout, Stderr io.ReadCloser
+	// Init is the ID, out here, of the process that all the job's descend from.
+	Init int
 
 	stdout          *os.File // the terminal's master, if there is one
 	control         *os.File
@@ -65,10 +69,13 @@ type Process struct {
 	reap            sync.Once
 }
 
-// Start runs job under the Init that walls starts.
+// Start gives job to the Init that walls starts. The job waits for Go.
 func Start(walls *exec.Cmd, job Job) (*Process, error) {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
+		return nil, err
+	}
+	if err := unix.SetsockoptInt(pair[0], unix.SOL_SOCKET, unix.SO_PASSCRED, 1); err != nil {
 		return nil, err
 	}
 	theirs := os.NewFile(uintptr(pair[1]), "control")
@@ -88,7 +95,7 @@ func Start(walls *exec.Cmd, job Job) (*Process, error) {
 
 	var files []*os.File
 	if err = frame.Write(p.control, job); err == nil {
-		files, err = receiveFiles(p.control, 3)
+		files, err = p.receiveFiles(3)
 	}
 	if err != nil {
 		p.Close()
@@ -98,18 +105,27 @@ func Start(walls *exec.Cmd, job Job) (*Process, error) {
 	return p, nil
 }
 
-// receiveFiles reads Init's first word: the descriptors that it made for us.
-func receiveFiles(control *os.File, count int) ([]*os.File, error) {
-	rights := make([]byte, unix.CmsgSpace(4*count))
-	_, n, _, _, err := unix.Recvmsg(int(control.Fd()), make([]byte, 1), rights, unix.MSG_CMSG_CLOEXEC)
+// Go lets the job run.
+func (p *Process) Go() { p.Signal(0) }
+
+// receiveFiles reads Init's first word: the descriptors that it made for us,
+// with its process ID as the kernel gives it.
+func (p *Process) receiveFiles(count int) ([]*os.File, error) {
+	ancillary := make([]byte, unix.CmsgSpace(unix.SizeofUcred)+unix.CmsgSpace(4*count))
+	_, n, _, _, err := unix.Recvmsg(int(p.control.Fd()), make([]byte, 1), ancillary, unix.MSG_CMSG_CLOEXEC)
 	if err != nil {
 		return nil, err
 	}
-	messages, err := unix.ParseSocketControlMessage(rights[:n])
-	if err != nil || len(messages) != 1 {
+	messages, err := unix.ParseSocketControlMessage(ancillary[:n])
+	if err != nil || len(messages) != 2 {
 		return nil, io.ErrUnexpectedEOF
 	}
-	fds, err := unix.ParseUnixRights(&messages[0])
+	sender, err := unix.ParseUnixCredentials(&messages[0])
+	if err != nil {
+		return nil, err
+	}
+	p.Init = int(sender.Pid)
+	fds, err := unix.ParseUnixRights(&messages[1])
 	if err != nil || len(fds) != count {
 		return nil, io.ErrUnexpectedEOF
 	}

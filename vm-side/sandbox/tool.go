@@ -18,7 +18,7 @@ func (v View) RunTool(ctx context.Context, job Job, stdin io.Reader, stdout io.W
 	v.Add(Scratch, "", "/tmp")
 	v.ExposeProgram("git")
 	job.Env = append(job.Env, "PATH="+os.Getenv("PATH"))
-	job.Dir = "/"
+	job.Dir, job.Confinement = "/", v.Confinement(false)
 	walls, err := v.Command()
 	if err != nil {
 		return err
@@ -27,6 +27,7 @@ func (v View) RunTool(ctx context.Context, job Job, stdin io.Reader, stdout io.W
 	if err != nil {
 		return err
 	}
+	p.Go()
 	defer p.Close()
 	defer context.AfterFunc(ctx, p.Close)()
 

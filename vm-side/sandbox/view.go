@@ -71,8 +71,8 @@ func inSystem(path string) bool {
 	return slices.ContainsFunc(system, func(dir string) bool { return fsutil.Within(path, dir) })
 }
 
-// systemMounts recreates links such as /lib64, which cannot be mounted on.
-func systemMounts() []Mount {
+// SystemMounts shows the system. It recreates links such as /lib64, which cannot be mounted on.
+func SystemMounts() []Mount {
 	var mounts []Mount
 	for _, dir := range system {
 		info, err := os.Lstat(dir)
@@ -94,40 +94,75 @@ func systemMounts() []Mount {
 	return mounts
 }
 
-// Command returns the bubblewrap command that builds the view and starts Init in it.
-func (v View) Command() (*exec.Cmd, error) {
+// Bubblewrap finds the program.
+func Bubblewrap() (string, error) {
 	bwrap, err := exec.LookPath("bwrap")
 	if err != nil {
-		return nil, failure.Hint(errors.New("bubblewrap (bwrap) is not installed, and the sandbox needs it"),
+		return "", failure.Hint(errors.New("bubblewrap (bwrap) is not installed, and the sandbox needs it"),
 			"sudo apt install bubblewrap, or sudo dnf install bubblewrap")
+	}
+	return bwrap, nil
+}
+
+var (
+	// Init is process 1 of a namespace, and dies with us.
+	lifetime = []string{"--unshare-pid", "--as-pid-1", "--die-with-parent", "--new-session"}
+	walls    = []string{"--unshare-user", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try", "--cap-drop", "ALL"}
+	kernel   = []string{"--proc", "/proc", "--dev", "/dev"}
+	start    = []string{"--chdir", "/", Self, InitCommand}
+)
+
+// Command returns the command that builds the view and starts Init in it.
+func (v View) Command() (*exec.Cmd, error) {
+	args := slices.Concat(lifetime, walls, kernel, []string{"--symlink", "../tmp", "/var/tmp", "--dir", "/run"})
+	if v.ReadsAll {
+		args = append(args, "--uid", "0", "--cap-add", "CAP_DAC_READ_SEARCH")
+	}
+	return command(args, append(SystemMounts(), v.Mounts...), "--remount-ro", "/")
+}
+
+// OpenCommand is Command with no walls, for root in a machine that is itself
+// thrown away. The command can change all of that machine.
+func (v View) OpenCommand() (*exec.Cmd, error) {
+	return command(slices.Concat(lifetime, []string{"--dev-bind", "/", "/", "--proc", "/proc"}), v.Mounts)
+}
+
+func command(args []string, mounts []Mount, last ...string) (*exec.Cmd, error) {
+	bwrap, err := Bubblewrap()
+	if err != nil {
+		return nil, err
 	}
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
 	}
-	cmd := exec.Command(bwrap, v.Arguments(self)...)
+	mounts = append(slices.Clip(mounts), Mount{ReadOnly, self, Self})
+	cmd := exec.Command(bwrap, slices.Concat(args, arguments(mounts), last, start)...)
 	cmd.Env = []string{}
 	return cmd, nil
 }
 
-// Arguments returns bubblewrap's arguments, given where this program lies.
-func (v View) Arguments(self string) []string {
-	args := []string{
-		"--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try",
-		"--die-with-parent", "--new-session", "--as-pid-1", "--cap-drop", "ALL",
-		"--proc", "/proc", "--dev", "/dev", "--ro-bind", self, Self, "--symlink", "../tmp", "/var/tmp", "--dir", "/run",
+// ArgumentsInContainer returns the arguments for a bubblewrap inside a container
+// that has the view's mounts already. The image is its system.
+func (v View) ArgumentsInContainer() []string {
+	mounts := []Mount{{Kind: Scratch, Target: "/sys"}, {Kind: Scratch, Target: "/run"}}
+	for _, m := range v.Mounts {
+		if m.Kind == Writable {
+			mounts = append(mounts, Mount{Writable, m.Target, m.Target})
+		}
 	}
-	if v.ReadsAll {
-		args = append(args, "--uid", "0", "--cap-add", "CAP_DAC_READ_SEARCH")
-	}
-	mounts := append(systemMounts(), v.Mounts...)
+	return slices.Concat(lifetime, walls, []string{"--ro-bind", "/", "/"}, kernel, arguments(mounts), start)
+}
+
+func arguments(mounts []Mount) []string {
 	slices.SortStableFunc(mounts, func(a, b Mount) int { // folders before what they hold
 		return cmp.Compare(strings.Count(a.Target, "/"), strings.Count(b.Target, "/"))
 	})
+	var args []string
 	for _, m := range mounts {
 		args = append(args, m.arguments()...)
 	}
-	return append(args, "--remount-ro", "/", "--chdir", "/", Self, InitCommand)
+	return args
 }
 
 func (m Mount) arguments() []string {

@@ -35,6 +35,9 @@ func Find(ctx context.Context, dir string) (Project, error) {
 		return Project{}, fmt.Errorf("cannot find the project's folder: %w", err)
 	}
 	plain := Project{Root: dir, Subfolder: "."}
+	if p, ok := findQuickly(dir); ok {
+		return p, nil
+	}
 	repo := git.User(ctx, dir)
 	root, err := repo.Output("rev-parse", "--show-toplevel")
 	if failed, ok := errors.AsType[*git.Error](err); ok {

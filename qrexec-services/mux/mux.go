@@ -1,4 +1,6 @@
-package qrexec
+// Package mux carries many streams over one call, since qrexec calls are slow to
+// set up and fail in bursts.
+package mux
 
 import (
 	"context"
@@ -19,24 +21,23 @@ const (
 // forever turns off yamux's timers. Qubes get paused, and that is no failure.
 const forever = 100 * 365 * 24 * time.Hour
 
-// Mux carries many streams over one call, since qrexec calls are slow to set up
-// and fail in bursts. A cut link is an error on every open stream, never EOF.
-type Mux = yamux.Session
+// Session is one call. A cut link is an error on every open stream, never EOF.
+type Session = yamux.Session
 
-// Stream is one stream of a Mux. End it with CloseWrite; abort it with Reset.
+// Stream is one stream of a Session. End it with CloseWrite; abort it with Reset.
 type Stream = yamux.Stream
 
-// CallerMux starts the caller's side of a Mux, which then owns conn.
-func CallerMux(conn io.ReadWriteCloser) (*Mux, error) {
-	return yamux.Client(netConn{conn}, muxConfig(), nil)
+// Caller starts the caller's side of a Session, which then owns conn.
+func Caller(conn io.ReadWriteCloser) (*Session, error) {
+	return yamux.Client(netConn{conn}, settings(), nil)
 }
 
-// ServiceMux starts the service's side of a Mux, which then owns conn.
-func ServiceMux(conn io.ReadWriteCloser) (*Mux, error) {
-	return yamux.Server(netConn{conn}, muxConfig(), nil)
+// Service starts the service's side of a Session, which then owns conn.
+func Service(conn io.ReadWriteCloser) (*Session, error) {
+	return yamux.Server(netConn{conn}, settings(), nil)
 }
 
-func muxConfig() *yamux.Config {
+func settings() *yamux.Config {
 	c := yamux.DefaultConfig()
 	c.EnableKeepAlive = false
 	c.MeasureRTTInterval = forever
@@ -59,8 +60,8 @@ func (netConn) SetReadDeadline(time.Time) error  { return errors.ErrUnsupported 
 func (netConn) SetWriteDeadline(time.Time) error { return nil }
 
 // Open opens a stream and sends the byte that says what it is for.
-func Open(ctx context.Context, mux *Mux, kind byte) (*Stream, error) {
-	stream, err := mux.OpenStream(ctx)
+func Open(ctx context.Context, session *Session, kind byte) (*Stream, error) {
+	stream, err := session.OpenStream(ctx)
 	if err == nil {
 		_, err = stream.Write([]byte{kind})
 	}

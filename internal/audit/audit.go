@@ -1,0 +1,71 @@
+// Package audit keeps the log of requests and decisions, as JSON lines. It holds
+// names, hosts and fingerprints, and never content or key material.
+package audit
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"qubicle/internal/failure"
+	"qubicle/internal/xdg"
+)
+
+// The decisions that the log records.
+const (
+	Allow = "allow"
+	Deny  = "deny"
+)
+
+// Path returns the log's file.
+func Path() string { return filepath.Join(xdg.State(), "audit.log") }
+
+// Log holds keys and values that go into every record.
+type Log []any
+
+// With returns a Log with more keys and values.
+func (l Log) With(fields ...any) Log { return append(l[:len(l):len(l)], fields...) }
+
+// Record appends one line. Whoever is about to allow something records that
+// first, and refuses if this fails.
+func (l Log) Record(event string, fields ...any) error {
+	var line bytes.Buffer
+	logger := zerolog.New(&line)
+	logger.Log().Str("time", time.Now().UTC().Format(time.RFC3339)).Str("event", event).Fields([]any(l.With(fields...))).Send()
+	if err := appendLine(line.Bytes()); err != nil {
+		return failure.Hint(fmt.Errorf("cannot write the audit log: %w", err), "make room for %s, or make it writable", Path())
+	}
+	return nil
+}
+
+// Decide records a decision and returns the error to act on: the refusal, or
+// the failure to record a permission.
+func (l Log) Decide(event string, refusal error, fields ...any) error {
+	if refusal != nil {
+		reason, _, _ := bytes.Cut([]byte(refusal.Error()), []byte("\n"))
+		return errors.Join(refusal, l.With(fields...).Record(event, "decision", Deny, "reason", string(reason)))
+	}
+	return l.With(fields...).Record(event, "decision", Allow)
+}
+
+// appendLine opens the file each time, so that it can be moved away at any time.
+// One write to a file opened for appending does not mix with another's.
+func appendLine(line []byte) error {
+	const flags = os.O_WRONLY | os.O_APPEND | os.O_CREATE
+	f, err := os.OpenFile(Path(), flags, 0o600)
+	if os.IsNotExist(err) {
+		if err = os.MkdirAll(xdg.State(), 0o700); err == nil {
+			f, err = os.OpenFile(Path(), flags, 0o600)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(line)
+	return errors.Join(err, f.Close())
+}

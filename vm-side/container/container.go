@@ -1,0 +1,190 @@
+// Package container is layer 3: rootless Podman around the sandbox. The
+// container's first process ends when its control socket closes, and Podman
+// then removes it, so none outlives us even if we are killed.
+package container
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"qubicle/internal/failure"
+	"qubicle/internal/fsutil"
+	"qubicle/internal/untrusted"
+	"qubicle/internal/xdg"
+	"qubicle/vm-side/sandbox"
+)
+
+// tools is where bubblewrap and its libraries go, since images may lack them.
+const tools = "/.qubicle/lib"
+
+// Spec describes a container.
+type Spec struct {
+	// Image is a local image, or a root folder if it is a path. If it is empty
+	// the container shows this machine's system folders.
+	Image string
+	View  sandbox.View
+	// NoSandbox runs Init directly, as the container's root.
+	NoSandbox bool
+	// Scratch is a folder that this package may create.
+	Scratch string
+}
+
+// IsFolder reports whether image names a root folder.
+func IsFolder(image string) bool {
+	return strings.HasPrefix(image, "/") || strings.HasPrefix(image, "~/")
+}
+
+// Command returns the command that starts the container, and Init in it.
+func (s Spec) Command(ctx context.Context) (*exec.Cmd, error) {
+	if err := available(); err != nil {
+		return nil, err
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	args := []string{
+		"run", "--rm", "--pull=never", "--preserve-fds=1", "--log-driver=none", "--label=qubicle", "--entrypoint=", "--workdir=/",
+		"--network=none", "--http-proxy=false", "--cap-drop=ALL", "--security-opt=no-new-privileges", "--image-volume=ignore",
+		"--security-opt=label=disable", // or SELinux would have us relabel the host's files
+		"--no-healthcheck", "--systemd=false", "--init=false",
+	}
+	mounts := append(slices.Clone(s.View.Mounts), sandbox.Mount{Kind: sandbox.ReadOnly, Source: self, Target: sandbox.Self})
+	command := []string{sandbox.Self, sandbox.InitCommand}
+	if s.NoSandbox {
+		args = append(args, "--user=0:0")
+	} else {
+		// bubblewrap cannot mount a new /proc while parts of the old one are masked.
+		args = append(args, "--userns=keep-id", fmt.Sprintf("--user=%d:%d", os.Getuid(), os.Getgid()), "--security-opt=unmask=/proc/*")
+		bwrap, libraries, err := portableBubblewrap()
+		if err != nil {
+			return nil, err
+		}
+		mounts, command = append(mounts, libraries...), append(bwrap, s.View.ArgumentsInContainer()...)
+	}
+	root, system, err := s.root(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, m := range append(system, mounts...) {
+		args = append(args, mountOption(m))
+	}
+	return podman(context.WithoutCancel(ctx), slices.Concat(args, root, command)...), nil
+}
+
+func available() error {
+	if os.Getuid() == 0 {
+		return failure.Hint(errors.New("containers are run rootless, and you are root"), "run qubicle as an ordinary user")
+	}
+	for _, program := range []string{"podman", "newuidmap"} {
+		if _, err := exec.LookPath(program); err != nil {
+			return failure.Hint(fmt.Errorf("%s is not installed, and containers need it", program),
+				"sudo apt install podman runc uidmap, or sudo dnf install podman")
+		}
+	}
+	return nil
+}
+
+// Diagnose adds the cure for the usual reasons why Podman does not start.
+func Diagnose(err error) error {
+	switch text := err.Error(); {
+	case strings.Contains(text, "subuid") || strings.Contains(text, "insufficient UIDs") || strings.Contains(text, "additional UIDs"):
+		return failure.Hint(err, "sudo usermod --add-subuids 200000-265535 --add-subgids 200000-265535 $USER && podman system migrate")
+	case strings.Contains(text, "crun") && strings.Contains(text, "cgroup"):
+		return failure.Hint(err, "crun does not work rootless on hybrid cgroups: sudo apt install runc")
+	}
+	return err
+}
+
+func podman(ctx context.Context, args ...string) *exec.Cmd {
+	if _, err := exec.LookPath("runc"); err == nil && fsutil.Exists("/sys/fs/cgroup/unified") {
+		args = append([]string{"--runtime=runc"}, args...)
+	}
+	cmd := exec.CommandContext(ctx, "podman", args...)
+	cmd.Dir = "/"
+	return cmd
+}
+
+// root returns the arguments that name the root file system, and its mounts.
+func (s Spec) root(ctx context.Context) (args []string, mounts []sandbox.Mount, err error) {
+	switch dir := xdg.Expand(s.Image); {
+	case s.Image == "":
+		mounts, err = hostRoot(s.Scratch)
+		return []string{"--rootfs", s.Scratch}, mounts, err
+	case IsFolder(s.Image):
+		if info, err := os.Stat(dir); err != nil || !info.IsDir() {
+			return nil, nil, failure.Hint(fmt.Errorf("the root folder %s does not exist", untrusted.Name(dir)),
+				"it must be on the machine that runs the command")
+		}
+		return []string{"--rootfs", dir + ":O"}, nil, nil // an overlay takes the writes
+	}
+	// Going by ID keeps a name from being taken for an archive or a registry.
+	var untrustedStderr untrusted.Tail
+	inspect := podman(ctx, "image", "inspect", "--format={{.ID}}", "--", s.Image)
+	inspect.Stderr = &untrustedStderr
+	id, err := inspect.Output()
+	if err != nil {
+		return nil, nil, failure.Hint(Diagnose(fmt.Errorf("cannot use the image %s: %s", untrusted.Name(s.Image), &untrustedStderr)),
+			"qubicle downloads nothing; podman pull or podman load it on the machine that runs the command")
+	}
+	return []string{strings.TrimSpace(string(id))}, nil, nil
+}
+
+// hostRoot makes a root folder that is empty but for the system's links.
+func hostRoot(dir string) ([]sandbox.Mount, error) {
+	err := os.Mkdir(dir, 0o755)
+	mounts := slices.DeleteFunc(sandbox.SystemMounts(), func(m sandbox.Mount) bool {
+		if m.Kind == sandbox.Link {
+			err = errors.Join(err, os.Symlink(m.Source, filepath.Join(dir, m.Target)))
+		}
+		return m.Kind == sandbox.Link || strings.HasPrefix(m.Target, "/sys/")
+	})
+	return mounts, err
+}
+
+func mountOption(m sandbox.Mount) string {
+	fields := []string{"type=bind", "dst=" + m.Target, "src=" + m.Source, "ro"}
+	switch info, _ := os.Stat(m.Target); {
+	case m.Kind == sandbox.Writable:
+		fields = fields[:3]
+	case m.Kind == sandbox.Hidden && (info == nil || !info.IsDir()):
+		fields[2] = "src=" + os.DevNull
+	case m.Kind == sandbox.Hidden || m.Kind == sandbox.Scratch:
+		fields = []string{"type=tmpfs", "dst=" + m.Target, "notmpcopyup"}
+	}
+	for i, field := range fields { // Podman reads the option as CSV
+		fields[i] = `"` + strings.ReplaceAll(field, `"`, `""`) + `"`
+	}
+	return "--mount=" + strings.Join(fields, ",")
+}
+
+// portableBubblewrap returns a command line that runs this machine's bubblewrap
+// in any image, through its own loader and libraries, and the mounts for those.
+func portableBubblewrap() (command []string, mounts []sandbox.Mount, err error) {
+	bwrap, err := sandbox.Bubblewrap()
+	if err != nil {
+		return nil, nil, err
+	}
+	bring := func(path string) string {
+		target := filepath.Join(tools, filepath.Base(path))
+		mounts = append(mounts, sandbox.Mount{Kind: sandbox.ReadOnly, Source: fsutil.Real(path), Target: target})
+		return target
+	}
+	command = []string{bring(bwrap)}
+	listing, _ := exec.Command("ldd", bwrap).Output() // fails for a static program, which needs nothing
+	for line := range strings.Lines(string(listing)) {
+		switch fields := strings.Fields(line); {
+		case len(fields) > 2 && filepath.IsAbs(fields[2]):
+			bring(fields[2])
+		case len(fields) > 0 && filepath.IsAbs(fields[0]):
+			command = append([]string{bring(fields[0]), "--library-path", tools}, command...)
+		}
+	}
+	return command, mounts, nil
+}

@@ -1,0 +1,73 @@
+package container
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"syscall"
+
+	"github.com/tailscale/hujson"
+
+	"qubicle/internal/failure"
+)
+
+// Devcontainer, given as the image, asks for the one that the project names.
+const Devcontainer = "devcontainer"
+
+const maxDevcontainer = 1 << 20
+
+// DevcontainerImage returns the image of the project's devcontainer.json. The
+// agent can write that file, so nothing else is read from it, and the image
+// cannot be a folder of this machine.
+func DevcontainerImage(projectRoot string) (string, error) {
+	root, err := os.OpenRoot(projectRoot)
+	if err != nil {
+		return "", err
+	}
+	defer root.Close()
+	for _, name := range []string{".devcontainer/devcontainer.json", ".devcontainer.json"} {
+		f, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+		if os.IsNotExist(err) {
+			continue
+		} else if err != nil {
+			return "", err
+		}
+		defer f.Close()
+		untrustedText, err := io.ReadAll(io.LimitReader(f, maxDevcontainer))
+		if err != nil {
+			return "", err
+		}
+		image, err := imageOf(untrustedText)
+		if err != nil {
+			return "", failure.Hint(fmt.Errorf("%s: %w", name, err), "only its \"image\" is used; or build one and give --image NAME")
+		}
+		return image, nil
+	}
+	return "", failure.Hint(errors.New("the project has no .devcontainer/devcontainer.json or .devcontainer.json"), "give --image NAME")
+}
+
+func imageOf(untrustedText []byte) (string, error) {
+	plain, err := hujson.Standardize(append(bytes.TrimPrefix(untrustedText, []byte("\ufeff")), '\n'))
+	if err != nil {
+		return "", err
+	}
+	var untrustedFile struct {
+		Image string `json:"image"`
+	}
+	if err := json.Unmarshal(plain, &untrustedFile); err != nil {
+		return "", err
+	}
+	const alphanumeric = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+	switch image := untrustedFile.Image; {
+	case image == "":
+		return "", errors.New("it names no image")
+	case len(image) > 255 || strings.Trim(image, alphanumeric+"._-/:@") != "" || !strings.Contains(alphanumeric, image[:1]):
+		return "", fmt.Errorf("%.100q is not the name of an image", image)
+	default:
+		return image, nil
+	}
+}

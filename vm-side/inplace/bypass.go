@@ -1,0 +1,100 @@
+package inplace
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"qubicle/internal/config"
+	"qubicle/internal/failure"
+	"qubicle/internal/fsutil"
+	"qubicle/internal/untrusted"
+	"qubicle/internal/xdg"
+	"qubicle/vm-side/workspace"
+)
+
+// shells run their arguments as other commands, so the leading ones say nothing
+// about what will run.
+var shells = []string{
+	"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "mksh", "nu", "pwsh", "tcsh", "zsh",
+	"env", "xargs", "nohup", "nice", "setsid", "stdbuf", "time", "timeout", "sudo", "doas", "su",
+}
+
+// Bypass is a command that is to run outside the sandbox.
+type Bypass struct {
+	Argv []string
+	// Program is the file that will run.
+	Program string
+	// Planted is set if the project could have supplied Program, or the repository
+	// that it will run in.
+	Planted bool
+
+	// reach is all that a sandboxed command in this project can have written.
+	reach string
+}
+
+// NewBypass finds the program for argv.
+func NewBypass(project workspace.Project, argv []string) (Bypass, error) {
+	b := Bypass{Argv: argv, reach: project.Root}
+	// A planted sub/.git makes sub look like a project of its own.
+	for dir := filepath.Dir(project.Root); !fsutil.Within(fsutil.Real(xdg.Home()), dir); dir = filepath.Dir(dir) {
+		if fsutil.Exists(dir + "/.git") {
+			b.reach = dir
+		}
+	}
+	program, err := exec.LookPath(argv[0])
+	if err != nil && !errors.Is(err, exec.ErrDot) {
+		return b, failure.WithStatus(failure.NotFound, fmt.Errorf("%s: command not found", untrusted.Name(argv[0])))
+	}
+	// Not cleaned: link/.. is not where it seems to be.
+	if b.Program = program; !filepath.IsAbs(program) {
+		b.Program = filepath.Join(project.Root, project.Subfolder) + "/" + program
+	}
+	b.Planted = b.reach != project.Root || b.reaches(b.Program)
+	return b, nil
+}
+
+// reaches reports whether the project is on the way to path.
+func (b Bypass) reaches(path string) bool {
+	passed := !filepath.IsAbs(path)
+	fsutil.Resolve(path, func(step string) { passed = passed || fsutil.Within(step, b.reach) })
+	return passed
+}
+
+// Verdict returns what the rules say. Deny wins, and goes by the program's name
+// however it is reached. Allow needs the very program that the rule names.
+func (b Bypass) Verdict(rules config.Exec) config.Action {
+	names := []string{filepath.Base(b.Program), filepath.Base(fsutil.Real(b.Program))}
+	leads := func(rule config.Command) bool {
+		return len(b.Argv) >= len(rule) && slices.Equal(b.Argv[1:len(rule)], rule[1:])
+	}
+	for _, rule := range rules.Deny {
+		if leads(rule) && slices.Contains(names, filepath.Base(rule[0])) {
+			return config.Deny
+		}
+	}
+	if b.Planted || slices.Contains(shells, names[0]) || slices.Contains(shells, names[1]) {
+		return config.Ask
+	}
+	for _, rule := range rules.Allow {
+		if named, err := exec.LookPath(xdg.Expand(rule[0])); err == nil && leads(rule) && named == b.Program {
+			return config.Allow
+		}
+	}
+	return config.Ask
+}
+
+// Environ returns our environment with the project taken out of PATH, so that
+// the program does not find a planted helper there.
+func (b Bypass) Environ() []string {
+	path := slices.DeleteFunc(filepath.SplitList(os.Getenv("PATH")), b.reaches)
+	env := slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "PATH=") })
+	if len(path) == 0 {
+		return env // an empty PATH would mean the current folder
+	}
+	return append(env, "PATH="+strings.Join(path, ":"))
+}

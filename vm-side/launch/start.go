@@ -1,0 +1,179 @@
+package launch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"qubicle/internal/config"
+	"qubicle/internal/exact"
+	"qubicle/internal/failure"
+	"qubicle/internal/fsutil"
+	"qubicle/internal/xdg"
+	"qubicle/vm-side/cgroup"
+	"qubicle/vm-side/container"
+	"qubicle/vm-side/sandbox"
+)
+
+// stopGrace is how long a command gets between being asked to stop and being killed.
+const stopGrace = 5 * time.Second
+
+// Site is the place where a command runs.
+type Site struct {
+	// Mounts hold the workspace.
+	Mounts []sandbox.Mount
+	// Dir is where the command starts.
+	Dir string
+	// Scratch holds the command's home and /tmp. Without it they are in memory,
+	// and there can be no container.
+	Scratch string
+	// Stdin, if set, is given to the command as it is.
+	Stdin *os.File
+}
+
+// Process is a command behind its walls.
+type Process struct {
+	*sandbox.Process
+	Walls Walls
+
+	limits cgroup.Limits
+	group  *cgroup.Group
+}
+
+// Walls records the protections that depend on the machine.
+type Walls struct {
+	// Landlock is the version in force, or 0.
+	Landlock int `json:"landlock"`
+	// Limits says what enforces memory and pids, if they are set.
+	Limits string `json:"limits,omitempty"`
+}
+
+// Start runs the plan at site.
+func (p Plan) Start(ctx context.Context, site Site) (*Process, error) {
+	view, err := p.view(site)
+	if err != nil {
+		return nil, err
+	}
+	walls, err := p.walls(ctx, view, site)
+	if err != nil {
+		return nil, err
+	}
+	process, job := &Process{limits: p.Limits, group: &cgroup.Group{}}, p.Job
+	if !p.NoSandbox {
+		job.Confinement, process.Walls.Landlock = view.Confinement(p.Nested), sandbox.Landlock()
+	}
+	if p.Image == "" { // an image brings its own PATH
+		job.Env = slices.Concat(sandbox.LocalEnv(), job.Env)
+	}
+	job.Dir, job.Env = exact.String(site.Dir), append(slices.Clip(job.Env), "HOME="+home())
+	if site.Stdin != nil {
+		job.OwnStdin, walls.Stdin = true, site.Stdin
+	}
+	if process.Process, err = sandbox.Start(walls, job); err != nil {
+		return nil, container.Diagnose(err)
+	}
+	if process.group, err = p.Limits.Enforce(process.Init); err != nil {
+		process.Close()
+		return nil, err
+	}
+	process.Walls.Limits = process.group.Method
+	process.Go()
+	return process, nil
+}
+
+func (p Plan) walls(ctx context.Context, view sandbox.View, site Site) (*exec.Cmd, error) {
+	switch {
+	case p.Container:
+		return container.Spec{Image: string(p.Image), View: view, NoSandbox: p.NoSandbox, Scratch: site.Scratch + "/root"}.Command(ctx)
+	case !p.NoSandbox:
+		return view.Command()
+	case os.Getuid() != 0:
+		return nil, failure.Hint(errors.New("--no-sandbox is for root in the guest, and the guest does not run as root"),
+			"add --image, or add user=root to the line for qubicle.Run in dom0's policy")
+	}
+	return view.OpenCommand()
+}
+
+// Stop sends a signal, and kills the command if that does not end it.
+func (p *Process) Stop(signal syscall.Signal) {
+	p.Signal(signal)
+	time.AfterFunc(stopGrace, func() { p.Signal(syscall.SIGKILL) })
+}
+
+// Wait also says so if the memory limit is why the command failed.
+func (p *Process) Wait() (int, error) {
+	status, err := p.Process.Wait()
+	if status != 0 && p.limits.Memory > 0 && p.group.OutOfMemory() {
+		err = errors.Join(err, failure.Hint(fmt.Errorf("a process was killed at the memory limit of %s", config.Size(p.limits.Memory)),
+			"raise memory in the profile"))
+	}
+	return status, err
+}
+
+// Close ends what still runs and waits until nothing is left of the walls.
+func (p *Process) Close() {
+	p.Process.Close()
+	p.group.Close()
+}
+
+// Release is Close for a program that is about to exit: the kernel takes the
+// namespaces down without us.
+func (p *Process) Release() {
+	if p.group.Method != "" {
+		p.Close()
+	}
+}
+
+// home is the path of the real home, so that toolchains find themselves.
+func home() string {
+	if dir := fsutil.Real(xdg.Home()); dir != "/" {
+		return dir
+	}
+	return "/home/agent"
+}
+
+func (p Plan) view(site Site) (sandbox.View, error) {
+	var view sandbox.View
+	for name, target := range map[string]string{"tmp": "/tmp", "home": home()} {
+		if site.Scratch == "" {
+			view.Add(sandbox.Scratch, "", target)
+			continue
+		}
+		if err := os.MkdirAll(filepath.Join(site.Scratch, name), 0o700); err != nil {
+			return view, err
+		}
+		view.Add(sandbox.Writable, filepath.Join(site.Scratch, name), target)
+	}
+	view.Mounts = append(view.Mounts, site.Mounts...)
+	for _, name := range p.ReadOnly {
+		path := xdg.Expand(name)
+		if _, err := os.Stat(path); err != nil {
+			return view, failure.Hint(fmt.Errorf("read_only: %w", err), "it must exist on the machine that runs the command")
+		}
+		if fsutil.Within(home(), fsutil.Real(path)) {
+			return view, failure.Hint(fmt.Errorf("read_only: %s holds the whole home folder", name), "name the folders that are needed")
+		}
+		if p.Image != "" {
+			view.Add(sandbox.ReadOnly, path, path)
+		} else {
+			view.Expose(path)
+		}
+	}
+	if p.Image != "" { // it has its own programs
+		return view, nil
+	}
+	view.ExposeToolchains()
+	for _, argv := range [][]string{p.Job.Setup, p.Job.Argv} {
+		if len(argv) > 0 && (filepath.IsAbs(argv[0]) || !strings.Contains(argv[0], "/")) {
+			view.ExposeProgram(argv[0])
+		}
+	}
+	return view, nil
+}

@@ -1,0 +1,113 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"qubicle/internal/audit"
+	"qubicle/internal/config"
+	"qubicle/internal/failure"
+	"qubicle/vm-side/ask"
+	"qubicle/vm-side/inplace"
+	"qubicle/vm-side/launch"
+	"qubicle/vm-side/terminal"
+	"qubicle/vm-side/workspace"
+)
+
+func execCommand() *cobra.Command {
+	var profileName string
+	var bypass bool
+	cmd := &cobra.Command{
+		Use:   "exec [flags] -- CMD...",
+		Short: "Run one command on the project itself, in the sandbox",
+		Long: `Run one command on the project itself, in the sandbox. This is the form for an
+agent's tool runner. .git and held paths are read-only, and new held paths are
+reported afterwards. Only qubicle run prevents them.
+
+With --bypass the command runs outside the sandbox, if a rule or a person
+allows it. The exit statuses are those of qubicle run.`,
+		Example:     "  qubicle exec -- go test ./...\n  qubicle exec --bypass -- git fetch",
+		Args:        needsCommand,
+		Annotations: map[string]string{passesStatus: "yes"},
+		RunE: func(cmd *cobra.Command, argv []string) error {
+			profile, err := config.LoadProfile(profileName)
+			if err != nil {
+				return err
+			}
+			project, err := workspace.Find(cmd.Context(), ".")
+			if err == nil {
+				err = project.Check()
+			}
+			switch {
+			case err != nil:
+				return err
+			case bypass:
+				return execOutside(profile, project, argv)
+			}
+			return execInside(cmd.Context(), profile, project, argv)
+		},
+	}
+	cmd.Flags().SetInterspersed(false)
+	addProfileFlag(cmd, &profileName)
+	cmd.Flags().BoolVar(&bypass, "bypass", false, "run outside the sandbox, after approval")
+	return cmd
+}
+
+func execInside(ctx context.Context, profile config.Profile, project workspace.Project, argv []string) error {
+	plan, err := launch.NewPlan(profile, argv)
+	if err != nil {
+		return err
+	}
+	plan.Job.Setup = nil // it prepares a fresh copy, and this is none
+	guard, err := inplace.NewGuard(ctx, project)
+	if err != nil {
+		return err
+	}
+	site := launch.Site{Mounts: guard.Mounts(), Dir: filepath.Join(project.Root, project.Subfolder)}
+	// A file could be opened again for writing through /proc; a pipe is harmless,
+	// and so keeps what the command does not read.
+	if info, err := os.Stdin.Stat(); err == nil && info.Mode().Type() == fs.ModeNamedPipe {
+		site.Stdin = os.Stdin
+	}
+	console := terminal.Open()
+	err = plan.RunAttached(ctx, site, console, profile.Timeout, catchSignals)
+	if planted := guard.Planted(); len(planted) > 0 {
+		if len(planted) > summaryLines {
+			planted = append(planted[:summaryLines], fmt.Sprintf("and %d more", len(planted)-summaryLines))
+		}
+		say("warning: the command left held paths in the project; look before you use it:\n%s", strings.Join(planted, "\n"))
+		err = errors.Join(err, audit.Log{}.Record("planted", "project", project.Root, "command", argv, "paths", planted))
+	}
+	return err
+}
+
+func execOutside(profile config.Profile, project workspace.Project, argv []string) error {
+	b, err := inplace.NewBypass(project, argv)
+	if err != nil {
+		return err
+	}
+	dir, by := filepath.Join(project.Root, project.Subfolder), "rule"
+	var refusal error
+	switch b.Verdict(profile.Exec) {
+	case config.Allow:
+	case config.Deny:
+		refusal = errors.New("a deny rule of the profile matches")
+	case config.Ask:
+		ctx, release := untilSignal(catchSignals())
+		by = "person"
+		_, refusal = ask.Locally(project.Root, say)(ctx, ask.Bypass{Argv: argv, Program: b.Program, Dir: dir, Planted: b.Planted})
+		release()
+	}
+	if err := (audit.Log{}).Decide("bypass", refusal, "profile", profile.Name, "command", argv, "program", b.Program, "dir", dir, "by", by); err != nil {
+		return failure.WithStatus(failure.Refused, fmt.Errorf("refused to run outside the sandbox: %w", err))
+	}
+	return failure.WithStatus(failure.Refused, fmt.Errorf("cannot run %s: %w", b.Program, syscall.Exec(b.Program, argv, b.Environ())))
+}
