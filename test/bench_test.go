@@ -2,6 +2,7 @@ package test
 
 import (
 	"fmt"
+	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
@@ -68,4 +69,24 @@ func BenchmarkRoundTrip(b *testing.B) {
 			b.ReportMetric(peak, "peak-MiB")
 		})
 	}
+}
+
+// direct runs a program with no shell around it.
+func (w *world) direct(argv ...string) func() {
+	program := strings.TrimSpace(w.sh(`command -v "$1"`, argv[0]))
+	return func() {
+		cmd := exec.Command(program, argv[1:]...)
+		cmd.Dir, cmd.Env = w.path("project"), w.env
+		if err := cmd.Run(); err != nil {
+			w.t.Fatalf("%q: %v", argv, err)
+		}
+	}
+}
+
+func BenchmarkStartUp(b *testing.B) {
+	w := newWorld(b)
+	w.sh("git init -q; touch f")
+	bare := w.direct("bwrap", "--unshare-all", "--ro-bind", "/", "/", "true")
+	b.Run("exec_beside_bwrap", func(b *testing.B) { paired(b, 301, w.direct("qubicle", "exec", "--", "true"), bare) })
+	b.Run("version_beside_bwrap", func(b *testing.B) { paired(b, 301, w.direct("qubicle", "--version"), bare) })
 }

@@ -4,7 +4,6 @@ package test
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"os/exec"
 	"os/user"
@@ -58,9 +57,11 @@ func runStaged() (err error) {
 	cmd.Dir, cmd.Stdout, cmd.Stderr = source("test"), os.Stdout, os.Stderr
 	cmd.Env = append(os.Environ(), "QUBICLE_TEST_STAGE="+stage)
 	if os.Getuid() == 0 {
-		if err := dropRoot(cmd); err != nil {
+		undo, err := dropRoot(cmd)
+		if err != nil {
 			return err
 		}
+		defer undo()
 	}
 	err = cmd.Run()
 	reports, _ := filepath.Glob(races + "/*")
@@ -90,18 +91,18 @@ func copyCheckout() error {
 	return shell("..", `mkdir "$1"; tar -c --exclude=./.git --exclude=./bin --exclude=./dist . | tar -x -C "$1"; chmod -R a+rX "$1/.."`, source(""))
 }
 
-func dropRoot(cmd *exec.Cmd) error {
+func dropRoot(cmd *exec.Cmd) (undo func(), err error) {
 	u, err := user.Lookup("qubicle-test")
 	if err != nil {
-		return fmt.Errorf("%w: make test adds that user", err)
+		return nil, fmt.Errorf("%w: make test adds that user", err)
 	}
 	uid, _ := strconv.Atoi(u.Uid)
 	gid, _ := strconv.Atoi(u.Gid)
-	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}}
+	enter, undo, err := delegateCgroups(uid, gid)
+	cmd.Path = "/bin/sh"
+	cmd.Args = append([]string{"sh", "-ec", enter + `exec setpriv --reuid="$0" --regid=` + u.Gid + ` --clear-groups "$@"`, u.Uid}, cmd.Args...)
 	cmd.Env = append(cmd.Env, "HOME="+u.HomeDir, "USER="+u.Username, "LOGNAME="+u.Username)
-	return filepath.WalkDir(source("test"), func(path string, _ fs.DirEntry, err error) error {
-		return errors.Join(err, os.Lchown(path, uid, gid))
-	})
+	return undo, errors.Join(err, shell("/", `chown -R "$1" "$2"`, u.Uid+":"+u.Gid, source("")))
 }
 
 func TestTheTestsAreNotRoot(t *testing.T) {

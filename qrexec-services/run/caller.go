@@ -23,8 +23,9 @@ import (
 const (
 	// stopSilence is how many heartbeats a guest may miss once it was told to stop.
 	stopSilence = 10
-	// transferLimit ends a guest that is alive but never gets the project ready,
-	// or never returns the work after it was told to stop.
+	// collectLimit ends a guest that is alive but does not begin to return the work.
+	collectLimit = 3 * time.Minute
+	// transferLimit ends one that trickles, in either direction.
 	transferLimit = 30 * time.Minute
 	maxNotices    = 5
 )
@@ -73,8 +74,10 @@ type caller struct {
 	// ended gets the first reason to end: nil once the final result is stored.
 	ended  chan error
 	orders chan order
+	// returning is closed when the final result begins.
+	returning chan struct{}
 
-	exited          bool
+	exited, began   bool
 	stops, notices  int
 	silence         int // in heartbeats, so that our own suspension does not count
 	timeout, hangUp <-chan time.Time
@@ -91,7 +94,7 @@ func (s Session) Run(ctx context.Context, conn io.ReadWriteCloser) (Outcome, err
 	}
 	c := &caller{
 		Session: s, link: link, hangUp: time.After(transferLimit),
-		events: make(chan event), ended: make(chan error, 1), orders: make(chan order, 64),
+		events: make(chan event), ended: make(chan error, 1), orders: make(chan order, 64), returning: make(chan struct{}),
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer func() {
@@ -179,6 +182,7 @@ func violation(format string, args ...any) error {
 func (c *caller) loop() error {
 	tick := time.NewTicker(heartbeat)
 	defer tick.Stop()
+	returning := c.returning
 	// The result and the exit status travel on different streams.
 	for stored := false; !stored || !c.exited; {
 		var err error
@@ -190,6 +194,8 @@ func (c *caller) loop() error {
 			if stored = true; err == nil {
 				c.hangUp = time.After(stopSilence * heartbeat)
 			}
+		case <-returning:
+			returning, c.began, c.hangUp = nil, true, time.After(transferLimit)
 		case signal := <-c.Signals:
 			err = c.interrupt(signal.(syscall.Signal))
 		case <-c.timeout:
@@ -229,6 +235,7 @@ func (c *caller) handle(untrustedEvent event) error {
 		return c.attach()
 	case kind == eventExited && c.outcome.Started && !c.exited && untrustedEvent.Status == untrustedEvent.Status&0xff:
 		c.exited, c.outcome.Status, c.outcome.Problem = true, untrustedEvent.Status, message
+		c.awaitWork()
 		for _, o := range c.outputs {
 			o.limit()
 		}
@@ -265,9 +272,16 @@ func (c *caller) interrupt(signal syscall.Signal) error {
 
 func (c *caller) stop(signal syscall.Signal) {
 	if c.stops++; c.stops == 1 {
-		c.silence, c.hangUp = 0, time.After(transferLimit)
+		c.silence = 0
+		c.awaitWork()
 	}
 	c.order(order{Stop: signal})
+}
+
+func (c *caller) awaitWork() {
+	if !c.began {
+		c.hangUp = time.After(collectLimit)
+	}
 }
 
 // drain waits for the command's last output. A slow reader of ours may take its

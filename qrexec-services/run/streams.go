@@ -38,6 +38,7 @@ func (c *caller) acceptStreams(ctx context.Context) {
 					c.Console.Say("a checkpoint was refused: %v", err)
 				}
 			case untrustedKind == streamResult && results.Add(1) == 1:
+				close(c.returning)
 				_ = c.admit(ctx, stream, false, &results) // it ends the run itself
 			default:
 				c.end(violation("it opened a stream that it may not (%q)", untrustedKind))

@@ -47,7 +47,9 @@ type Outcome struct {
 	Files     int
 	Commits   int
 	Conflicts []string
-	Warning   string
+	// Refs were made besides the branch.
+	Refs    []string
+	Warning string
 }
 
 // Site is a run and its project, locked against other applies.
@@ -102,7 +104,8 @@ func (s *Site) Files(options Options) (Outcome, error) {
 	if s.run.InWorkingTree() {
 		return Outcome{}, failure.Hint(fmt.Errorf("run %s is already applied", s.run.ID), "qubicle undo %s takes it out again", s.run.ID)
 	}
-	changes, err := s.changes()
+	base := s.run.Base()
+	changes, err := s.changes(base)
 	if err == nil {
 		changes, err = s.without(changes, options.Exclude)
 	}
@@ -111,7 +114,10 @@ func (s *Site) Files(options Options) (Outcome, error) {
 	}
 	findings, err := review.Files(s.ctx, s.project, s.store, changes)
 	if err == nil {
-		err = s.refusal(findings, options.Caution)
+		err = s.refusal(findings, options.Caution, "")
+	}
+	if err == nil && options.Caution == RefuseNoted {
+		err = s.checkWhole(changes)
 	}
 	if err != nil {
 		return Outcome{}, err
@@ -127,11 +133,33 @@ func (s *Site) Files(options Options) (Outcome, error) {
 	if len(m.conflicts) > 0 && (!options.Markers || !m.markable) {
 		return Outcome{}, s.conflict(m)
 	}
-	applied := runs.Applied{Files: &m.Transition}
+	applied := runs.Applied{Files: &m.Transition, Tree: s.run.Result.Tree}
 	if s.run.Applied != nil {
-		applied.Branch, applied.Commit = s.run.Applied.Branch, s.run.Applied.Commit
+		applied.Branch, applied.Refs = s.run.Applied.Branch, s.run.Applied.Refs
+	}
+	if len(options.Exclude) > 0 {
+		taken := make([]git.Entry, len(changes))
+		for i, c := range changes {
+			taken[i] = c.New()
+		}
+		if applied.Tree, err = s.store.TreeOf(base, taken); err != nil {
+			return Outcome{}, err
+		}
 	}
 	return Outcome{Files: len(m.moves), Conflicts: m.conflicts}, s.carryOut(m, nil, &applied)
+}
+
+// checkWhole refuses to apply, unseen, changes that may be only half of a move.
+func (s *Site) checkWhole(changes []git.Change) error {
+	result := s.run.Result
+	deletes := slices.ContainsFunc(changes, func(c git.Change) bool { return c.NewMode == git.Absent })
+	aside := slices.ContainsFunc(result.Refs, func(r workspace.Ref) bool { return !strings.HasPrefix(r.Name, "refs/tags/") })
+	if deletes && len(result.LeftOut) > 0 || aside {
+		return failure.WithStatus(failure.Refused, failure.Hint(
+			errors.New("nothing was applied, because the agent may have moved work into an ignored path, a stash or another branch"),
+			"read qubicle diff %s, then qubicle apply %[1]s", s.run.ID))
+	}
+	return nil
 }
 
 func (s *Site) conflict(m *merged) error {
@@ -152,7 +180,7 @@ func (s *Site) Undo() (Outcome, error) {
 		return Outcome{}, fmt.Errorf("run %s is not applied, so there is nothing to undo", s.run.ID)
 	}
 	if !s.run.InWorkingTree() {
-		return s.deleteBranch()
+		return Outcome{}, s.unpublish()
 	}
 	done := s.run.Applied.Files
 	changes, err := s.store.Changes(done.After, done.Before)
@@ -169,20 +197,20 @@ func (s *Site) Undo() (Outcome, error) {
 	}
 	var remains *runs.Applied
 	if s.run.Applied.Branch != "" {
-		remains = &runs.Applied{Branch: s.run.Applied.Branch, Commit: s.run.Applied.Commit}
+		remains = &runs.Applied{Branch: s.run.Applied.Branch, Refs: s.run.Applied.Refs}
 	}
 	return Outcome{Files: len(m.moves)}, s.carryOut(m, done.Permissions, remains)
 }
 
 // changes returns what the agent did to the files.
-func (s *Site) changes() ([]git.Change, error) {
+func (s *Site) changes(base string) ([]git.Change, error) {
 	if err := errors.Join(s.run.CheckEnded(), s.run.CheckResult()); err != nil {
 		return nil, err
 	}
-	return s.store.Changes(s.run.Sent.Tree, s.run.Result.Tree)
+	return s.store.Changes(base, s.run.Result.Tree)
 }
 
-func (s *Site) refusal(findings []review.Finding, caution Caution) error {
+func (s *Site) refusal(findings []review.Finding, caution Caution, diffFlags string) error {
 	var lines []string
 	for _, f := range findings {
 		if caution == RefuseNoted || caution == RefuseHeld && f.Level == review.Held {
@@ -198,7 +226,7 @@ func (s *Site) refusal(findings []review.Finding, caution Caution) error {
 	}
 	return failure.WithStatus(failure.Refused, failure.Hint(
 		fmt.Errorf("nothing was applied, because these changes need your eyes first:%s", clipped(lines)),
-		"read qubicle diff %s, %s", s.run.ID, cure))
+		"read qubicle diff %s%s, %s", s.run.ID, diffFlags, cure))
 }
 
 func list(paths []string) string {

@@ -4,17 +4,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
 
-	"qubicle/internal/exact"
 	"qubicle/internal/failure"
 	"qubicle/internal/untrusted"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/review"
-	"qubicle/vm-side/runs"
 	"qubicle/vm-side/workspace"
 )
 
@@ -31,7 +28,7 @@ type brancher struct {
 // Branch stores the agent's commits, bit for bit, on a new branch, and what it
 // left uncommitted as one more. The working tree, the index and HEAD stay.
 func (s *Site) Branch(name string, options Options) (Outcome, error) {
-	changes, err := s.changes()
+	changes, err := s.changes(cmp.Or(s.run.Origin, s.run.Sent.Tree))
 	if err == nil {
 		err = s.checkBranch(name)
 	}
@@ -62,17 +59,17 @@ func (s *Site) Branch(name string, options Options) (Outcome, error) {
 			return Outcome{}, b.notAsBranch("--exclude cannot take %s out of the agent's commits", c.Path)
 		}
 	}
-	if head, err = b.commitLeftovers(head, touched); err != nil || head == s.run.Sent.Head {
+	if head, err = b.commitLeftovers(head, touched); err != nil || head == s.run.Sent.Head && len(s.run.Result.Refs) == 0 {
 		return Outcome{}, err
 	}
 
-	commits, all, err := b.newChanges(head)
+	commits, all, err := b.newChanges(append(s.run.Result.Tips(), head)...)
 	if err != nil {
 		return Outcome{}, err
 	}
 	findings, err := review.Commits(s.ctx, s.project, s.store, all)
 	if err == nil {
-		err = s.refusal(findings, options.Caution)
+		err = s.refusal(findings, options.Caution, " and qubicle diff --commits "+s.run.ID)
 	}
 	if err != nil {
 		return Outcome{}, err
@@ -81,12 +78,17 @@ func (s *Site) Branch(name string, options Options) (Outcome, error) {
 	if outcome.Warning, err = b.usersOwnWork(all); err != nil {
 		return Outcome{}, err
 	}
-	return outcome, s.publish(name, head)
+	outcome.Refs, err = s.publish(name, head)
+	return outcome, err
 }
 
 func (s *Site) checkBranch(name string) error {
 	if !s.run.Sent.Repository || s.project.GitDir == "" {
 		return s.notAsBranch("%s is no git repository, so it can have no branch", s.project.Root)
+	}
+	if s.run.Applied != nil && s.run.Applied.Branch != "" {
+		return failure.Hint(fmt.Errorf("run %s is already on the branch %s", s.run.ID, untrusted.Name(string(s.run.Applied.Branch))),
+			"git branch can copy or rename it")
 	}
 	if s.run.Result.NoBranch != "" {
 		return failure.Hint(errors.New(s.run.Result.NoBranch), "qubicle apply %s, without --branch, brings in the files", s.run.ID)
@@ -128,13 +130,11 @@ func (s *Site) newBrancher() (*brancher, error) {
 	return b, errors.Join(os.RemoveAll(scratch), os.MkdirAll(b.workTree, 0o700))
 }
 
-// newChanges returns the commits up to head that the user lacks, and every
+// newChanges returns the commits up to tips that the user lacks, and every
 // change to a file in any of them.
-func (b *brancher) newChanges(head string) (commits []string, changes []git.Change, err error) {
-	if head == "" {
-		return nil, nil, nil
-	}
-	if commits, err = b.store.NewCommits(b.run.Sent.Head, head, -1); err != nil {
+func (b *brancher) newChanges(tips ...string) (commits []string, changes []git.Change, err error) {
+	tips = slices.DeleteFunc(tips, func(id string) bool { return id == "" })
+	if commits, err = b.store.NewCommits(b.run.Sent.Head, tips, -1); err != nil {
 		return nil, nil, err
 	}
 	err = b.store.EachCommitChange(commits, func(c git.Change) error {
@@ -192,7 +192,7 @@ func (b *brancher) commitLeftovers(head string, touched []git.Change) (string, e
 // in another repository or passes through a filter such as LFS.
 func (b *brancher) checkPlain(repo git.Repo, paths []string) error {
 	inner := map[string]bool{}
-	if err := repo.EachSubmodule(func(name string) { inner[name] = true }); err != nil {
+	if err := repo.EachSubmodule(func(e git.Entry) { inner[e.Path] = true }); err != nil {
 		return err
 	}
 	for _, name := range paths {
@@ -269,7 +269,7 @@ func (b *brancher) usersOwnWork(changes []git.Change) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	sent, err := b.add(b.run.Sent.Tree, slices.Compact(paths))
+	sent, err := b.add(cmp.Or(b.run.Origin, b.run.Sent.Tree), slices.Compact(paths))
 	if err != nil {
 		return "", err
 	}
@@ -278,53 +278,4 @@ func (b *brancher) usersOwnWork(changes []git.Change) (string, error) {
 		return "", err
 	}
 	return "the branch also holds your own uncommitted work in:" + list(own), err
-}
-
-// publish copies the new objects into the user's repository and names the branch.
-func (s *Site) publish(name, head string) error {
-	repo := s.project.Repo(s.ctx)
-	objects, err := s.project.GitPath(s.ctx, "objects")
-	if err != nil {
-		return err
-	}
-	tips := []string{head}
-	if s.run.Sent.Head != "" {
-		tips = append(tips, "^"+s.run.Sent.Head)
-	}
-	pack, packed := io.Pipe()
-	defer pack.Close()
-	go func() {
-		packed.CloseWithError(s.store.Borrowing(objects).Run(git.Terminated(tips, '\n'), packed,
-			"pack-objects", "--quiet", "--revs", "--stdout", "--no-reuse-object", "--compression=6"))
-	}()
-	if err := repo.Run(pack, nil, "index-pack", "--stdin"); err != nil {
-		return err
-	}
-	if _, err := repo.Output("update-ref", "-m", "qubicle apply "+s.run.ID, "refs/heads/"+name, head, ""); err != nil {
-		return err
-	}
-	if s.run.Applied == nil {
-		s.run.Applied = &runs.Applied{}
-	}
-	s.run.Applied.Branch, s.run.Applied.Commit = exact.String(name), head
-	return s.run.Save()
-}
-
-// deleteBranch undoes Branch, unless the user has built on it.
-func (s *Site) deleteBranch() (Outcome, error) {
-	name, repo := string(s.run.Applied.Branch), s.project.Repo(s.ctx)
-	switch now, err := repo.Output("rev-parse", "--quiet", "--verify", "refs/heads/"+name); {
-	case git.No(err):
-	case err != nil:
-		return Outcome{}, err
-	case now != s.run.Applied.Commit:
-		return Outcome{}, failure.Hint(fmt.Errorf("the branch %s has moved since it was made", untrusted.Name(name)),
-			"if you are sure: git branch -D %s", untrusted.Shell(name))
-	default:
-		if _, err := repo.Output("branch", "-D", "--", name); err != nil {
-			return Outcome{}, err
-		}
-	}
-	s.run.Applied = nil
-	return Outcome{}, s.run.Save()
 }

@@ -53,7 +53,7 @@ func (s Spec) Command(ctx context.Context) (*exec.Cmd, error) {
 		"run", "--rm", "--pull=never", "--preserve-fds=1", "--log-driver=none", "--label=qubicle", "--entrypoint=", "--workdir=/",
 		"--network=none", "--http-proxy=false", "--cap-drop=ALL", "--security-opt=no-new-privileges", "--image-volume=ignore",
 		"--security-opt=label=disable", // or SELinux would have us relabel the host's files
-		"--no-healthcheck", "--systemd=false", "--init=false",
+		"--no-healthcheck", "--systemd=false", "--init=false", "--cidfile=" + s.idFile(),
 	}
 	mounts := append(slices.Clone(s.View.Mounts), sandbox.Mount{Kind: sandbox.ReadOnly, Source: self, Target: sandbox.Self})
 	command := []string{sandbox.Self, sandbox.InitCommand}
@@ -73,9 +73,30 @@ func (s Spec) Command(ctx context.Context) (*exec.Cmd, error) {
 		return nil, err
 	}
 	for _, m := range append(system, mounts...) {
+		if err := makeMountPoint(m, mounts); err != nil {
+			return nil, err
+		}
 		args = append(args, mountOption(m))
 	}
 	return podman(context.WithoutCancel(ctx), slices.Concat(args, root, command)...), nil
+}
+
+func (s Spec) idFile() string { return s.Scratch + ".id" }
+
+// Started returns what to call once the container is gone. Podman 4 leaves the
+// writable layer of a root folder behind.
+func (s Spec) Started() (tidy func()) {
+	id, err := os.ReadFile(s.idFile())
+	return func() {
+		if err != nil || len(id) == 0 || s.Image != "" && !IsFolder(s.Image) {
+			return
+		}
+		ctx := context.Background()
+		runRoot, err := podman(ctx, "info", "--format={{.Store.RunRoot}}").Output()
+		if layer := strings.TrimSpace(string(runRoot)) + "/overlay-containers/" + string(id); err == nil && fsutil.Exists(layer) {
+			_ = podman(ctx, "unshare", "rm", "-rf", "--one-file-system", "--", layer).Run() // or else it goes at log-out
+		}
+	}
 }
 
 func available() error {
@@ -116,7 +137,7 @@ func (s Spec) root(ctx context.Context) (args []string, mounts []sandbox.Mount, 
 	switch dir := xdg.Expand(s.Image); {
 	case s.Image == "":
 		mounts, err = hostRoot(s.Scratch)
-		return []string{"--rootfs", s.Scratch}, mounts, err
+		return []string{"--rootfs", s.Scratch + ":O"}, mounts, err
 	case IsFolder(s.Image):
 		if info, err := os.Stat(dir); err != nil || !info.IsDir() {
 			return nil, nil, failure.Hint(fmt.Errorf("the root folder %s does not exist", untrusted.Name(dir)),
@@ -146,6 +167,23 @@ func hostRoot(dir string) ([]sandbox.Mount, error) {
 		return m.Kind == sandbox.Link || strings.HasPrefix(m.Target, "/sys/")
 	})
 	return mounts, err
+}
+
+// makeMountPoint makes m's place if that lies in a folder of ours. The runtime
+// would make it as one of the container's users, and we could not remove it.
+func makeMountPoint(m sandbox.Mount, mounts []sandbox.Mount) (err error) {
+	for _, outer := range mounts {
+		name, inside := strings.CutPrefix(m.Target, outer.Target+"/")
+		if !inside || outer.Kind != sandbox.Writable {
+			continue
+		}
+		if info, _ := os.Stat(m.Source); info != nil && !info.IsDir() {
+			err = errors.Join(err, fsutil.Touch(filepath.Join(outer.Source, name)))
+		} else {
+			err = errors.Join(err, os.MkdirAll(filepath.Join(outer.Source, name), 0o700))
+		}
+	}
+	return err
 }
 
 func mountOption(m sandbox.Mount) string {

@@ -11,6 +11,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -34,9 +35,16 @@ type Repo struct {
 // User returns the repository that the user's git finds from dir. Nothing that
 // it configures is run and no index is refreshed on the side.
 func User(ctx context.Context, dir string) Repo {
+	env := os.Environ()
+	for _, name := range []string{"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"} { // they are relative to where the user stands
+		if value := os.Getenv(name); value != "" {
+			absolute, _ := filepath.Abs(value)
+			env = append(env, name+"="+absolute)
+		}
+	}
 	return Repo{
 		ctx: ctx, dir: dir,
-		env:  append(os.Environ(), "LC_ALL=C", "GIT_OPTIONAL_LOCKS=0", "GIT_TERMINAL_PROMPT=0", "GIT_NO_LAZY_FETCH=1"),
+		env:  append(env, "LC_ALL=C", "GIT_OPTIONAL_LOCKS=0", "GIT_TERMINAL_PROMPT=0", "GIT_NO_LAZY_FETCH=1"),
 		args: []string{"--no-replace-objects", "-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null"},
 	}.Without("GIT_LITERAL_PATHSPECS", "GIT_GLOB_PATHSPECS", "GIT_NOGLOB_PATHSPECS", "GIT_ICASE_PATHSPECS")
 }

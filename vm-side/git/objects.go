@@ -200,10 +200,13 @@ func (s Store) TreeOf(base string, entries []Entry) (string, error) {
 	})
 }
 
-// NewCommits returns up to limit commits that head has and base, if any, has
+// NewCommits returns up to limit commits that tips have and base, if any, has
 // not. The newest comes first, and a limit of -1 is none.
-func (r Repo) NewCommits(base, head string, limit int) ([]string, error) {
-	args := []string{"rev-list", "--max-count=" + strconv.Itoa(limit), head}
+func (r Repo) NewCommits(base string, tips []string, limit int) ([]string, error) {
+	if len(tips) == 0 {
+		return nil, nil
+	}
+	args := append([]string{"rev-list", "--max-count=" + strconv.Itoa(limit)}, tips...)
 	if base != "" {
 		args = append(args, "^"+base)
 	}
@@ -217,11 +220,11 @@ func (r Repo) EachCommitChange(commits []string, each func(Change) error) error 
 	return r.EachChange(Terminated(commits, '\n'), each, "--stdin", "--root", "-m", "-t")
 }
 
-// EachSubmodule calls each with the path of every submodule in the index.
-func (r Repo) EachSubmodule(each func(path string)) error {
+// EachSubmodule calls each for every submodule in the index.
+func (r Repo) EachSubmodule(each func(Entry)) error {
 	return r.Records(nil, 0, func(record string) error {
-		if _, path, _ := strings.Cut(record, "\t"); strings.HasPrefix(record, string(Submodule)) {
-			each(path)
+		if about, path, _ := strings.Cut(record, "\t"); strings.HasPrefix(about, string(Submodule)) {
+			each(Entry{path, Submodule, strings.Fields(about)[1]})
 		}
 		return nil
 	}, "ls-files", "-z", "--stage")

@@ -35,10 +35,22 @@ type held struct {
 
 // NewGuard looks the project over.
 func NewGuard(ctx context.Context, project workspace.Project) (*Guard, error) {
-	wired, err := review.Wired(ctx, project)
+	wired, err := review.Wired(ctx, project, project.Root)
+	if err != nil {
+		return nil, err
+	}
 	g := &Guard{project: project, wired: wired}
 	g.before = g.scan()
-	return g, err
+	known := len(wired.Paths)
+	for name, h := range g.before {
+		if h.kind == fs.ModeSymlink && review.HeldName(name) != "" {
+			wired.Add(filepath.Join(project.Root, name), h.reason)
+		}
+	}
+	if len(wired.Paths) > known {
+		g.before = g.scan()
+	}
+	return g, nil
 }
 
 // Mounts returns the project, writable but for its held paths.
@@ -137,7 +149,7 @@ func (g *Guard) reason(name string) string {
 	if git.Fold(filepath.Base(name)) == ".git" {
 		return "git runs commands that are configured there"
 	}
-	if reason := g.wired[name]; reason != "" {
+	if reason := g.wired.Paths[name]; reason != "" {
 		return reason
 	}
 	// The folders above have been judged, but a rule may span two names.

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -45,6 +46,7 @@ type Process struct {
 
 	limits cgroup.Limits
 	group  *cgroup.Group
+	tidy   func()
 }
 
 // Walls records the protections that depend on the machine.
@@ -65,7 +67,7 @@ func (p Plan) Start(ctx context.Context, site Site) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	process, job := &Process{limits: p.Limits, group: &cgroup.Group{}}, p.Job
+	process, job := &Process{limits: p.Limits, group: &cgroup.Group{}, tidy: func() {}}, p.Job
 	if !p.NoSandbox {
 		job.Confinement, process.Walls.Landlock = view.Confinement(p.Nested), sandbox.Landlock()
 	}
@@ -79,6 +81,9 @@ func (p Plan) Start(ctx context.Context, site Site) (*Process, error) {
 	if process.Process, err = sandbox.Start(walls, job); err != nil {
 		return nil, container.Diagnose(err)
 	}
+	if p.Container {
+		process.tidy = sync.OnceFunc(p.container(view, site).Started())
+	}
 	if process.group, err = p.Limits.Enforce(process.Init); err != nil {
 		process.Close()
 		return nil, err
@@ -91,7 +96,7 @@ func (p Plan) Start(ctx context.Context, site Site) (*Process, error) {
 func (p Plan) walls(ctx context.Context, view sandbox.View, site Site) (*exec.Cmd, error) {
 	switch {
 	case p.Container:
-		return container.Spec{Image: string(p.Image), View: view, NoSandbox: p.NoSandbox, Scratch: site.Scratch + "/root"}.Command(ctx)
+		return p.container(view, site).Command(ctx)
 	case !p.NoSandbox:
 		return view.Command()
 	case os.Getuid() != 0:
@@ -99,6 +104,10 @@ func (p Plan) walls(ctx context.Context, view sandbox.View, site Site) (*exec.Cm
 			"add --image, or add user=root to the line for qubicle.Run in dom0's policy")
 	}
 	return view.OpenCommand()
+}
+
+func (p Plan) container(view sandbox.View, site Site) container.Spec {
+	return container.Spec{Image: string(p.Image), View: view, NoSandbox: p.NoSandbox, Scratch: site.Scratch + "/root"}
 }
 
 // Stop sends a signal, and kills the command if that does not end it.
@@ -121,6 +130,7 @@ func (p *Process) Wait() (int, error) {
 func (p *Process) Close() {
 	p.Process.Close()
 	p.group.Close()
+	p.tidy()
 }
 
 // Release is Close for a program that is about to exit: the kernel takes the

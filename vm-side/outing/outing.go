@@ -164,7 +164,7 @@ func (o *Outing) conclude(outcome run.Outcome, err error) (runs.State, error) {
 	case outcome.TimedOut:
 		return runs.TimedOut, failure.WithStatus(failure.Timeout, timedOut)
 	case o.run.Result.Problem != "":
-		return runs.Finished, errors.New("the guest left out the files that break the limit: " + o.run.Result.Problem)
+		return runs.Finished, errors.New("not all files came back, because " + o.run.Result.Problem)
 	case outcome.Problem != "":
 		return runs.Finished, failure.WithStatus(outcome.Status, errors.New(outcome.Problem))
 	}

@@ -35,12 +35,19 @@ const (
 	checkLimit = 5 * time.Minute
 )
 
+// strictButForHeld leaves the content of two files to the review, which holds
+// both. An odd line in one, even the user's own, must not cost the whole run.
+const strictButForHeld = "--strict=gitmodulesName=ignore,gitmodulesPath=ignore,gitmodulesUpdate=ignore,gitmodulesUrl=ignore," +
+	"gitmodulesLarge=ignore,gitattributesLineLength=ignore,gitattributesLarge=ignore,gitattributesBlob=ignore"
+
 // Work is a guest's work that has passed.
 type Work struct {
 	Tree string `json:"tree"`
 	// Head is the agent's HEAD if it has moved, and Commits counts the new commits.
 	Head    string `json:"head,omitempty"`
 	Commits int    `json:"commits,omitempty"`
+	// Refs are the agent's other branches, its tags and its stash.
+	Refs []workspace.Ref `json:"refs,omitempty"`
 	// NoBranch says why the agent's commits cannot become a branch.
 	NoBranch string `json:"no_branch,omitempty"`
 	// LeftOut and Problem are the guest's own claims, escaped.
@@ -67,7 +74,7 @@ func (d Door) Admit(ctx context.Context, untrustedStream io.Reader) (Work, error
 	if !d.Store.Format.IsID(untrustedWork.Tree) || untrustedWork.Head != "" && !d.Store.Format.IsID(untrustedWork.Head) {
 		return Work{}, errors.New("it names its tree or commit by something that is no object name")
 	}
-	if err := d.index(ctx, untrustedPacks); err != nil {
+	if err := d.index(ctx, untrustedPacks, strictButForHeld); err != nil {
 		return Work{}, err
 	}
 	if err := d.CheckTree(ctx, untrustedWork.Tree); err != nil {
@@ -79,11 +86,11 @@ func (d Door) Admit(ctx context.Context, untrustedStream io.Reader) (Work, error
 		work.LeftOut = append(work.LeftOut, untrusted.Name(untrusted.Clip(untrustedName, 200)))
 	}
 	var err error
-	if untrustedWork.Head != "" {
-		err = d.index(ctx, untrustedPacks)
+	if untrustedWork.HasCommits() {
+		err = d.index(ctx, untrustedPacks, "--strict")
 	}
-	if untrustedHead := cmp.Or(untrustedWork.Head, d.Start); err == nil && untrustedHead != d.Head {
-		err = d.checkCommits(ctx, untrustedHead, &work)
+	if err == nil && (untrustedWork.HasCommits() || d.Start != d.Head) {
+		err = d.checkCommits(ctx, cmp.Or(untrustedWork.Head, d.Start), untrustedWork.Refs, &work)
 	}
 	if err != nil {
 		work.NoBranch = "the agent's commits were refused: " + untrusted.Line(untrusted.Clip(err.Error(), 500))
@@ -92,7 +99,7 @@ func (d Door) Admit(ctx context.Context, untrustedStream io.Reader) (Work, error
 }
 
 // index takes one pack into the store.
-func (d Door) index(ctx context.Context, untrustedPacks *bufio.Reader) error {
+func (d Door) index(ctx context.Context, untrustedPacks *bufio.Reader, strict string) error {
 	files := int64(d.Limits.Files)
 	allowed := budget{objects: 2*files + 2*maxCommits, bytes: d.Limits.Size + 128*files + maxCommit}
 	if header, err := untrustedPacks.Peek(packHeaderSize); err != nil || binary.BigEndian.Uint32(header[8:]) == 0 {
@@ -105,7 +112,7 @@ func (d Door) index(ctx context.Context, untrustedPacks *bufio.Reader) error {
 	view.Add(sandbox.ReadOnly, d.Store.Dir, inside(d.Store))
 	view.Add(sandbox.Writable, d.Store.PackDir(), inside(d.Store)+"/objects/pack")
 	job := sandbox.Job{
-		Argv: exact.List{"git", "-c", "core.fsync=objects,pack-metadata", "index-pack", "--stdin", "--strict"},
+		Argv: exact.List{"git", "-c", "core.fsync=objects,pack-metadata", "index-pack", "--stdin", strict},
 		Env:  append(git.Sealed(), "GIT_DIR="+inside(d.Store)),
 	}
 	pack, measured := io.Pipe()
@@ -168,39 +175,4 @@ func (d Door) CheckTree(ctx context.Context, untrustedTree string) error {
 
 func forbidden(untrustedPath string) error {
 	return fmt.Errorf("it holds the forbidden path %s", untrusted.Name(untrusted.Clip(untrustedPath, 200)))
-}
-
-func (d Door) checkCommits(ctx context.Context, untrustedHead string, work *Work) error {
-	store, cancel := d.limited(ctx)
-	defer cancel()
-	if err := expectKind(store, untrustedHead, "commit"); err != nil {
-		return err
-	}
-	commits, err := store.NewCommits(d.Head, untrustedHead, maxCommits+1)
-	if err != nil {
-		return err
-	}
-	if len(commits) > maxCommits {
-		return fmt.Errorf("there are more than %d", maxCommits)
-	}
-	changes := 0
-	err = store.EachCommitChange(commits, func(c git.Change) error {
-		if changes++; changes > 2*d.Limits.Files+maxCommits {
-			return errors.New("they change more files than max_files allows")
-		}
-		if c.NewMode != git.Absent && !git.SafePath(c.Path, c.NewMode) {
-			return forbidden(c.Path)
-		}
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	work.Head, work.Commits = untrustedHead, len(commits)
-	if d.Head != "" {
-		if _, err = store.Output("merge-base", "--is-ancestor", d.Head, work.Head); git.No(err) {
-			work.NoBranch, err = "the agent's commits do not descend from the HEAD that was sent", nil
-		}
-	}
-	return err
 }

@@ -32,7 +32,7 @@ The exit status is 126 if a held change stops it, and 1 for a conflict.`,
 	f.StringArrayVar(&options.Exclude, "exclude", nil, "leave out the file or folder `PATH`; may be repeated")
 	f.BoolVar(&options.Markers, "markers", false, "write conflict markers instead of refusing a conflict")
 	cmd.MarkFlagsMutuallyExclusive("branch", "markers")
-	return onRun(cmd, func(_ context.Context, run *runs.Run) error {
+	return onRun(cmd, nil, func(_ context.Context, run *runs.Run) error {
 		if f.Changed("branch") && branch == "" {
 			return errors.New("--branch needs a name")
 		}
@@ -71,8 +71,11 @@ func applyRun(ctx context.Context, run *runs.Run, branch string, options apply.O
 		}
 		return failure.Hint(errors.New("applied run "+run.ID+", with conflicts to resolve in:\n  "+strings.Join(names, "\n  ")),
 			"where a file cannot hold markers, your version or the edited one stays; qubicle undo %s takes it all back", run.ID)
-	case outcome.Commits > 0:
+	case outcome.Commits > 0 || len(outcome.Refs) > 0:
 		say("stored %s on the branch %s", count(outcome.Commits, "commit"), untrusted.Name(branch))
+		for _, ref := range outcome.Refs {
+			say("also made %s", untrusted.Name(ref))
+		}
 	case outcome.Files > 0:
 		say("applied run %s: %s changed; qubicle undo %[1]s takes it back", run.ID, count(outcome.Files, "file"))
 	default:

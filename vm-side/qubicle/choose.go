@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -38,7 +39,8 @@ func projectRuns(ctx context.Context, project workspace.Project) ([]*runs.Run, e
 }
 
 // chooseRun returns the run that args name, or else this project's latest.
-func chooseRun(ctx context.Context, args []string) (*runs.Run, error) {
+// If prefer is not nil, it is the latest that prefer likes, if there is one.
+func chooseRun(ctx context.Context, args []string, prefer func(*runs.Run) bool) (*runs.Run, error) {
 	if len(args) > 0 {
 		run, err := runs.Find(args[0])
 		if err == nil {
@@ -61,14 +63,17 @@ func chooseRun(ctx context.Context, args []string) (*runs.Run, error) {
 		return nil, failure.Hint(fmt.Errorf("%s has no runs", untrusted.Name(project.Root)),
 			"qubicle run -- CMD makes one; qubicle list --all shows those of other projects")
 	}
-	return found[0], nil
+	if prefer == nil {
+		return found[0], nil
+	}
+	return found[max(0, slices.IndexFunc(found, prefer))], nil
 }
 
 // onRun makes cmd a command that takes an optional RUN.
-func onRun(cmd *cobra.Command, do func(context.Context, *runs.Run) error) *cobra.Command {
+func onRun(cmd *cobra.Command, prefer func(*runs.Run) bool, do func(context.Context, *runs.Run) error) *cobra.Command {
 	cmd.Args, cmd.ValidArgsFunction = cobra.MaximumNArgs(1), completeRuns
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		run, err := chooseRun(cmd.Context(), args)
+		run, err := chooseRun(cmd.Context(), args, prefer)
 		if err != nil {
 			return err
 		}

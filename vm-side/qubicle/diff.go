@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"syscall"
@@ -16,7 +17,7 @@ import (
 )
 
 func diffCommand() *cobra.Command {
-	var stat, noPager bool
+	var stat, commits, noPager bool
 	cmd := &cobra.Command{
 		Use:   "diff [RUN]",
 		Short: "Print a run's changes as a git patch",
@@ -27,19 +28,27 @@ show are escaped. Into a pipe or file it is exact, binary files included.`,
 		Example: "  qubicle diff\n  qubicle diff --stat\n  qubicle diff 3fa9 >work.patch",
 	}
 	cmd.Flags().BoolVar(&stat, "stat", false, "print only the files, with counts of lines")
+	cmd.Flags().BoolVar(&commits, "commits", false, "print each of the agent's commits, which is what apply --branch stores")
 	cmd.Flags().BoolVar(&noPager, "no-pager", false, "do not start $PAGER")
-	return onRun(cmd, func(ctx context.Context, run *runs.Run) error {
+	return onRun(cmd, nil, func(ctx context.Context, run *runs.Run) error {
 		if err := run.CheckResult(); err != nil {
 			return err
 		}
 		if run.Result.Checkpoint {
 			say("this is the last checkpoint of run %s, not its final state", run.ID)
 		}
-		args := []string{"diff-tree", "-r", "--find-renames", run.Sent.Tree, run.Result.Tree, "--patch"}
-		if stat {
-			args[len(args)-1] = "--stat"
+		args := []string{"diff-tree", "-r", run.Base(), run.Result.Tree}
+		if commits {
+			if run.Result.Commits == 0 {
+				return fmt.Errorf("run %s has no commits", run.ID)
+			}
+			args = append([]string{"log", "--reverse", "--root", "-m", "--format=fuller", "--no-expand-tabs"}, run.Result.Tips()...)
+			if run.Sent.Head != "" {
+				args = append(args, "^"+run.Sent.Head)
+			}
 		}
-		store := run.Store(ctx)
+		args = append(args, "--find-renames", map[bool]string{true: "--stat", false: "--patch"}[stat])
+		store := review.Differ(run.Store(ctx))
 		if !terminal.Is(os.Stdout) {
 			if !stat {
 				args = append(args, "--binary")

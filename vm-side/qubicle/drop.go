@@ -54,7 +54,7 @@ func dropCommand() *cobra.Command {
 func namedRuns(ctx context.Context, ids []string) ([]*runs.Run, error) {
 	var named []*runs.Run
 	for _, id := range ids {
-		run, err := chooseRun(ctx, []string{id})
+		run, err := chooseRun(ctx, []string{id}, nil)
 		if run == nil {
 			return nil, err
 		}

@@ -96,6 +96,7 @@ type report struct {
 	Changes  []review.FileStat `json:"changes"`
 	Findings []review.Finding  `json:"findings"`
 	LeftOut  []string          `json:"left_out"`
+	Refs     []workspace.Ref   `json:"refs,omitempty"`
 	NoBranch string            `json:"no_branch,omitempty"`
 }
 
@@ -106,17 +107,20 @@ func reportOf(ctx context.Context, run *runs.Run) (report, error) {
 		return r, nil
 	}
 	r.LeftOut, r.NoBranch = append(r.LeftOut, run.Result.LeftOut...), run.Result.NoBranch
-	if run.Result.Tree == run.Sent.Tree {
+	r.Refs = run.Result.Refs
+	base := run.Base()
+	if run.Result.Tree == base {
 		return r, nil
 	}
 	store := run.Store(ctx)
-	changes, err := store.Changes(run.Sent.Tree, run.Result.Tree)
+	changes, err := store.Changes(base, run.Result.Tree)
 	if err != nil {
 		return r, err
 	}
-	if r.Changes, err = review.Stat(store, run.Sent.Tree, run.Result.Tree); err != nil {
+	if r.Changes, err = review.Stat(store, base, run.Result.Tree); err != nil {
 		return r, err
 	}
+	r.Totals = review.Sum(r.Changes)
 	root := string(run.Project)
 	if !fsutil.Exists(root) {
 		root = store.PackDir() // any folder without the user's files: names and content can still be judged
@@ -148,11 +152,14 @@ func (r report) remarks(limit int) []string {
 		}
 		kinds["left"] = []string{"ignored or special, so not brought back: " + names}
 	}
+	for _, ref := range r.Refs {
+		kinds["aside"] = append(kinds["aside"], ref.Name+": only apply --branch brings it in")
+	}
 	if r.NoBranch != "" {
 		kinds["commits"] = []string{r.NoBranch}
 	}
 	var lines []string
-	for _, kind := range []string{string(review.Held), string(review.Noted), "binary", "left", "commits"} {
+	for _, kind := range []string{string(review.Held), string(review.Noted), "binary", "left", "aside", "commits"} {
 		for i, line := range kinds[kind] {
 			if i == limit {
 				lines = append(lines, fmt.Sprintf("%-7s and %d more: qubicle show %s", kind, len(kinds[kind])-limit, r.ID))

@@ -22,7 +22,7 @@ func showCommand() *cobra.Command {
 		Example: "  qubicle show\n  qubicle show 3fa9 --json",
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	return onRun(cmd, func(ctx context.Context, run *runs.Run) error {
+	return onRun(cmd, nil, func(ctx context.Context, run *runs.Run) error {
 		r, err := reportOf(ctx, run)
 		if err != nil {
 			return err

@@ -15,9 +15,10 @@ func undoCommand() *cobra.Command {
 		Use:   "undo [RUN]",
 		Short: "Take an applied run out of the project again",
 		Long: `Take an applied run out of the project again. Edits made since the apply survive.
-After apply --branch, delete that branch if it has not moved.`,
+After apply --branch, delete that branch if it has not moved.
+RUN defaults to the latest that is applied.`,
 		Example: "  qubicle undo\n  qubicle undo 3fa9",
-	}, func(_ context.Context, run *runs.Run) error {
+	}, func(r *runs.Run) bool { return r.Applied != nil }, func(_ context.Context, run *runs.Run) error {
 		ctx, release := untilSignal(catchSignals())
 		defer release()
 		site, err := apply.Open(ctx, run)

@@ -14,13 +14,15 @@ import (
 const (
 	// binaryPrefix is how far git looks for a NUL before it stops showing a file.
 	binaryPrefix = 8000
+	// largestShown is the size above which git is told to treat text as binary.
+	largestShown = 64 << 20
 	// maxSuspects bounds memory. A file with more counts as suspect throughout.
 	maxSuspects = 10_000
 )
 
 // text describes the content of one file.
 type text struct {
-	binary, script bool
+	binary, script, huge bool
 	// suspects are the lines that hold a hidden character.
 	suspects []suspect
 }
@@ -41,7 +43,8 @@ type scanner struct {
 func newScanner() scanner { return scanner{maphash.MakeSeed(), bufio.NewReaderSize(nil, 64<<10)} }
 
 func (s scanner) scan(content io.Reader) (text, error) {
-	s.reader.Reset(content)
+	counted := &io.LimitedReader{R: content, N: largestShown + 1}
+	s.reader.Reset(counted)
 	start, _ := s.reader.Peek(binaryPrefix) // an error shows again below
 	t := text{binary: bytes.IndexByte(start, 0) >= 0, script: bytes.HasPrefix(start, []byte("#!"))}
 	if t.binary {
@@ -77,6 +80,7 @@ func (s scanner) scan(content io.Reader) (text, error) {
 		current = suspect{line: current.line + 1, hidden: -1}
 		hash.Reset()
 	}
+	t.huge = counted.N == 0
 	return t, nil
 }
 

@@ -88,3 +88,8 @@ func matches(pattern, name string) bool {
 	ok, _ := path.Match(pattern, name)
 	return ok
 }
+
+// isSource reports whether a file is text by its name, whatever it holds.
+func isSource(name string) bool {
+	return slices.Contains(strings.Fields(".c .cc .cjs .cpp .go .h .java .js .jsx .lua .mjs .php .pl .py .rb .rs .sh .tsx"), path.Ext(name))
+}

@@ -16,42 +16,6 @@ import (
 
 // The checks in this file depend on where a change lands in the project.
 
-// ignored returns the changed paths that the user's git ignores and does not track.
-func (r *reviewer) ignored() (map[string]bool, error) {
-	asked := map[string][]string{}
-	var questions []string
-	for _, c := range r.changes {
-		name := c.Path
-		for dir := range workspace.Parents(c.Path) { // git will not look past a link
-			if info, _ := r.folder.Lstat(dir); info.Mode == git.Symlink {
-				name = dir
-			}
-		}
-		if name = "./" + name; asked[name] == nil { // "./" keeps a leading colon literal
-			questions = append(questions, name)
-		}
-		asked[name] = append(asked[name], c.Path)
-	}
-	lister := r.project.Lister(r.ctx, r.store)
-	answers, err := lister.List(git.Terminated(questions, 0), "check-ignore", "--no-index", "-z", "--stdin")
-	if git.No(err) {
-		return nil, nil
-	}
-	ignored := map[string]bool{}
-	for _, name := range answers {
-		for _, changed := range asked[name] {
-			ignored[changed] = true
-		}
-	}
-	if err != nil {
-		return nil, err
-	}
-	return ignored, lister.Records(nil, 0, func(tracked string) error {
-		delete(ignored, tracked)
-		return nil
-	}, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
-}
-
 // checkUnsent holds a new file whose place is taken by one that the guest never saw.
 func (r *reviewer) checkUnsent(ignored map[string]bool) error {
 	for _, c := range r.changes {

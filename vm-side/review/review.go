@@ -6,9 +6,11 @@ package review
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 
 	"qubicle/internal/exact"
 	"qubicle/vm-side/git"
@@ -64,16 +66,18 @@ func review(ctx context.Context, project workspace.Project, store git.Store, cha
 	}
 	defer folder.Close()
 	r := &reviewer{ctx: ctx, project: project, folder: folder, store: store, changes: changes}
-	ignored, err := r.ignored()
-	if err != nil {
-		return nil, err
+	ignored := map[string]bool{}
+	for _, repo := range r.repositories() {
+		if err := errors.Join(r.ignored(repo, ignored), r.checkWired(repo)); err != nil {
+			return nil, err
+		}
 	}
 	if toDisk {
 		if err := r.checkUnsent(ignored); err != nil {
 			return nil, err
 		}
 	}
-	for _, check := range []func() error{r.checkNames, r.checkRepositories, r.checkLinks, r.checkContent} {
+	for _, check := range []func() error{r.checkNames, r.checkRepositories, r.checkLinks, r.checkContent, r.checkUncovering} {
 		if err := check(); err != nil {
 			return nil, err
 		}
@@ -94,13 +98,28 @@ func (r *reviewer) add(path string, level Level, reason string) {
 	r.findings = append(r.findings, Finding{Path: exact.String(path), Level: level, Reason: reason})
 }
 
-func (r *reviewer) checkNames() error {
-	wired, err := Wired(r.ctx, r.project)
-	if err != nil {
-		return err
+// checkWired looks at all changes, since a hook may lead out of its own repository.
+func (r *reviewer) checkWired(repo *repository) error {
+	wired, err := Wired(r.ctx, repo.Project, r.project.Root)
+	if err == nil {
+		err = repo.Lister(r.ctx, r.store).Records(nil, 0, func(record string) error {
+			if _, name, _ := strings.Cut(record, "\t"); strings.HasPrefix(record, string(git.Symlink)) && HeldName(name) != "" {
+				wired.Add(repo.Root+"/"+name, HeldName(name))
+			}
+			return nil
+		}, "ls-files", "-z", "--stage")
 	}
 	for _, c := range r.changes {
-		if reason := cmp.Or(HeldName(c.Path), wired.Reason(c.Path)); reason != "" {
+		if reason := wired.Reason(c.Path); reason != "" {
+			r.add(c.Path, Held, reason)
+		}
+	}
+	return err
+}
+
+func (r *reviewer) checkNames() error {
+	for _, c := range r.changes {
+		if reason := HeldName(c.Path); reason != "" {
 			r.add(c.Path, Held, reason)
 		}
 		if c.NewMode != git.Absent && c.OldMode == git.Absent && hasHidden(c.Path) {
@@ -137,7 +156,7 @@ func (r *reviewer) checkContent() error {
 		ids = slices.Compact(ids)
 		return r.store.Blobs(ids, func(i int, content io.Reader) error {
 			t, err := scanner.scan(content)
-			if t.binary || len(t.suspects) > 0 {
+			if t.binary || t.huge || len(t.suspects) > 0 {
 				texts[ids[i]] = t
 			}
 			return err
@@ -162,8 +181,10 @@ func (r *reviewer) checkContent() error {
 	}
 	for _, c := range r.changes {
 		now, was := texts[c.NewID], texts[c.OldID]
-		if now.binary && !was.binary && (now.script || c.OldMode.Regular() && c.OldID != r.store.Format.EmptyBlob()) {
+		if now.binary && !was.binary && (now.script || isSource(c.Path) || c.OldMode.Regular() && c.OldID != r.store.Format.EmptyBlob()) {
 			r.add(c.Path, Held, "text with a hidden NUL byte, which keeps the diff from showing it")
+		} else if now.huge {
+			r.add(c.Path, Held, "text that is too large for the diff to show")
 		} else if s, ok := now.firstNew(was); ok {
 			r.add(c.Path, Held, fmt.Sprintf("hidden or bidirectional character %U on line %d", s.hidden, s.line))
 		}

@@ -38,7 +38,7 @@ func Sum(stats []FileStat) Totals {
 
 // Stat counts the lines that differ between two trees, as git diff would.
 func Stat(store git.Store, from, to string) ([]FileStat, error) {
-	records, err := store.List(nil, "diff-tree", "-r", "-z", "--find-renames", "--raw", "--numstat", from, to)
+	records, err := Differ(store).List(nil, "diff-tree", "-r", "-z", "--find-renames", "--raw", "--numstat", from, to)
 	stats := []FileStat{}
 	// First comes ":modes ids status" with one or two paths for each file, then
 	// "added deleted path" for each, with a rename's two paths apart.
@@ -67,4 +67,9 @@ func Stat(store git.Store, from, to string) ([]FileStat, error) {
 		}
 	}
 	return stats, err
+}
+
+// Differ returns the store set up to show diffs.
+func Differ(store git.Store) git.Repo {
+	return store.Configured("core.bigFileThreshold", strconv.Itoa(largestShown))
 }

@@ -46,8 +46,10 @@ type Record struct {
 	ExitCode  *int         `json:"exit_code,omitempty"`
 
 	// Sent is what the changes are measured against.
-	Sent   workspace.Manifest `json:"sent"`
-	Result *Result            `json:"result,omitempty"`
+	Sent workspace.Manifest `json:"sent"`
+	// Origin is the tree that the first of a chain of continued runs was sent.
+	Origin string  `json:"origin,omitempty"`
+	Result *Result `json:"result,omitempty"`
 
 	Applied *Applied `json:"applied,omitempty"`
 	// Pending is a change to the project that has begun and not ended.
@@ -66,9 +68,12 @@ type Result struct {
 
 // Applied says what apply did: it changed files, or made a branch, or both in turn.
 type Applied struct {
-	Files  *Transition  `json:"files,omitempty"`
-	Branch exact.String `json:"branch,omitempty"`
-	Commit string       `json:"commit,omitempty"`
+	Files *Transition `json:"files,omitempty"`
+	// Tree is what the project now has of the run: its result, less what was excluded.
+	Tree string `json:"tree,omitempty"`
+
+	Branch exact.String    `json:"branch,omitempty"`
+	Refs   []workspace.Ref `json:"refs,omitempty"`
 }
 
 // Transition is a change to the project, as two trees of only the paths concerned.
@@ -105,4 +110,16 @@ func (r *Record) CheckEnded() error {
 		return failure.Hint(errors.New("run "+r.ID+" is still running"), "wait for it, or stop it with Ctrl-C, which keeps its work")
 	}
 	return nil
+}
+
+// Tips returns the agent's HEAD, if it has moved, and its other refs.
+func (r *Result) Tips() []string {
+	var tips []string
+	if r.Head != "" {
+		tips = append(tips, r.Head)
+	}
+	for _, ref := range r.Refs {
+		tips = append(tips, ref.ID)
+	}
+	return tips
 }

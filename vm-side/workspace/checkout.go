@@ -95,8 +95,8 @@ func (m Manifest) markAbsent(repo git.Repo, workspace string) error {
 		return err
 	}
 	defer root.Close()
-	err = repo.EachSubmodule(func(name string) {
-		_ = root.MkdirAll(name, 0o777) // a file may have taken its place
+	err = repo.EachSubmodule(func(e git.Entry) {
+		_ = root.MkdirAll(e.Path, 0o777) // a file may have taken its place
 	})
 	if err != nil || !m.Sparse {
 		return err

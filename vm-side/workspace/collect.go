@@ -1,13 +1,14 @@
 package workspace
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	"qubicle/internal/exact"
@@ -17,18 +18,22 @@ import (
 )
 
 // Work heads what a guest returns. A pack of the files follows it, then a pack
-// of the commits if Head is set. The two are apart so that a commit that git
+// of the commits if it HasCommits. The two are apart so that a commit that git
 // rejects does not cost the files. Both hold every object that the parcel did
 // not, without deltas, so that each return stands alone.
 type Work struct {
 	Tree string `json:"tree"`
 	// Head is the agent's HEAD, if it has moved.
 	Head string `json:"head,omitempty"`
+	Refs []Ref  `json:"refs,omitempty"`
 	// LeftOut has some of the paths that do not return: ignored ones, mostly.
 	LeftOut exact.List `json:"left_out,omitempty"`
 	// Problem says why files past the size limit were left as they were sent.
 	Problem string `json:"problem,omitempty"`
 }
+
+// HasCommits reports whether a second pack follows.
+func (w Work) HasCommits() bool { return w.Head != "" || len(w.Refs) > 0 }
 
 // Collection describes one look at a guest's workspace.
 type Collection struct {
@@ -57,48 +62,72 @@ func (c Collection) Collect(ctx context.Context, w io.Writer) error {
 		return err
 	}
 	defer folder.Close()
-	found, err := newSurvey(ctx, folder, store, c.Limits)
+	agent := git.UserAt(ctx, filepath.Join(c.Workspace, ".git"), c.Workspace)
+	var work Work
+	found, omit, err := c.survey(ctx, folder, store, agent, &work)
 	if err != nil {
 		return err
 	}
 	defer found.close()
-
-	// What was sent counts as tracked, whatever the agent did to its own index.
-	lister := store.InWorkTree(c.Workspace).WithIndex(filepath.Join(c.Store, "index"))
-	agent := git.UserAt(ctx, filepath.Join(c.Workspace, ".git"), c.Workspace)
-	err = found.addListed(lister, "")
-	forced, _ := agent.List(nil, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard") // it may have no repository
-	for _, name := range forced {
-		if err == nil {
-			err = found.add(name)
+	if c.Manifest.Repository {
+		head, _ := agent.Output("rev-parse", "--quiet", "--verify", "HEAD^{commit}") // it may have no repository
+		if head != c.Manifest.Head {
+			work.Head = head
 		}
+		work.Refs, work.LeftOut = otherRefs(agent, head)
 	}
-	if errors.Is(err, errTooMany) {
-		return found.Check("the result", c.Limits)
-	} else if err != nil {
-		return err
-	}
-
-	var work Work
-	if head, _ := agent.Output("rev-parse", "--verify", "HEAD^{commit}"); c.Manifest.Repository && head != c.Manifest.Head && store.Format.IsID(head) {
-		work.Head = head
-	}
-	stamp, stampFile := work.Head+strconv.FormatUint(found.stamps.Sum64(), 16), filepath.Join(c.Scratch, "stamp")
+	stamp, stampFile := fmt.Sprint(work.Head, work.Refs, found.stamps.Sum64()), filepath.Join(c.Scratch, "stamp")
 	if last, _ := os.ReadFile(stampFile); !c.Final && string(last) == stamp {
 		return nil
 	}
-	if err := c.snapshot(store, found, &work); err != nil {
+	if work.Tree, err = c.snapshot(store, found, omit); err != nil {
 		return err
 	}
-	ignored, _ := lister.List(nil, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory", "--no-empty-directory")
-	ignored = slices.DeleteFunc(ignored, func(name string) bool {
-		return slices.ContainsFunc(forced, func(kept string) bool { return fsutil.Within(kept, strings.TrimSuffix(name, "/")) })
-	})
-	work.LeftOut = slices.Concat(found.leftOut, ignored[:min(len(ignored), maxLeftOut)])
+	work.LeftOut = append(work.LeftOut, found.leftOut...)
 	if err := c.send(store, work, w); err != nil {
 		return err
 	}
 	return os.WriteFile(stampFile, []byte(stamp), 0o600)
+}
+
+// survey finds the files to return. Past the limits it gives up the largest
+// files, then the new folders, then all new files, so that the rest still returns.
+func (c Collection) survey(ctx context.Context, folder *Folder, store git.Store, agent git.Repo, work *Work) (*survey, map[string]bool, error) {
+	// What was sent counts as tracked, whatever the agent did to its own index.
+	lister := store.InWorkTree(c.Workspace).WithIndex(filepath.Join(c.Store, "index"))
+	forced, _ := agent.List(nil, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
+	for _, scope := range []scope{everything, noNewFolders, nothingNew} {
+		found, err := newSurvey(ctx, folder, store, c.Limits)
+		if err != nil {
+			return nil, nil, err
+		}
+		found.scope, found.namesIgnored = scope, c.Final
+		err = found.addListed(lister, "")
+		for _, name := range forced {
+			if err == nil && scope == everything {
+				found.leftOut = slices.DeleteFunc(found.leftOut, func(left string) bool { return fsutil.Within(name, strings.TrimSuffix(left, "/")) })
+				err = found.add(name)
+			}
+		}
+		if err != nil && !errors.Is(err, errTooMany) {
+			found.close()
+			return nil, nil, err
+		}
+		if refusal := found.Check("the result", c.Limits); refusal != nil && work.Problem == "" {
+			work.Problem = refusal.Error()
+		}
+		omit, size := map[string]bool{}, int64(found.Size)
+		for _, file := range found.Largest {
+			if size > c.Limits.Size {
+				omit[file.Path], size = true, size-int64(file.Size)
+			}
+		}
+		if err == nil && size <= c.Limits.Size {
+			return found, omit, nil
+		}
+		found.close()
+	}
+	return nil, nil, errors.New(work.Problem)
 }
 
 // createStore makes a store for one look, so that a growing file is not kept
@@ -113,23 +142,12 @@ func (c Collection) createStore(ctx context.Context, dir string) (git.Store, err
 		os.WriteFile(filepath.Join(dir, "info/exclude"), []byte(c.Manifest.Ignore), 0o600))
 }
 
-// snapshot stores the files. If a few large ones break the limit, they stay as
-// they were sent, and the rest of the work still returns.
-func (c Collection) snapshot(store git.Store, found *survey, work *Work) (err error) {
-	omit, size := map[string]bool{}, int64(found.Size)
-	refusal := found.Check("the result", c.Limits)
-	for _, file := range found.Largest {
-		if size > c.Limits.Size {
-			omit[file.Path], size = true, size-int64(file.Size)
-		}
+// snapshot stores the files. Those in omit stay as they were sent.
+func (c Collection) snapshot(store git.Store, found *survey, omit map[string]bool) (string, error) {
+	tree, err := found.snapshot(store, omit)
+	if err != nil || len(omit) == 0 {
+		return tree, err
 	}
-	if size > c.Limits.Size {
-		return refusal
-	}
-	if work.Tree, err = found.snapshot(store, omit); err != nil || refusal == nil {
-		return err
-	}
-	work.Problem = refusal.Error()
 	var kept []git.Entry
 	err = store.Walk(c.Manifest.Tree, func(e git.Entry, _ int64) error {
 		if omit[e.Path] && e.Mode != git.Folder {
@@ -137,23 +155,26 @@ func (c Collection) snapshot(store git.Store, found *survey, work *Work) (err er
 		}
 		return nil
 	})
-	if err == nil {
-		work.Tree, err = store.TreeOf(work.Tree, kept)
+	if err != nil {
+		return "", err
 	}
-	return err
+	return store.TreeOf(tree, kept)
 }
 
 func (c Collection) send(store git.Store, work Work, w io.Writer) error {
 	pack := []string{"pack-objects", "--quiet", "--revs", "--stdout", "--window=0", "--no-reuse-delta"}
 	var commits *os.File
-	if work.Head != "" {
+	if work.HasCommits() {
 		// Packed ahead, since the agent's repository may be broken.
 		var err error
 		if commits, err = os.Create(filepath.Join(store.Dir, "commits")); err != nil {
 			return err
 		}
 		defer commits.Close()
-		tips := []string{work.Head, "^" + work.Tree}
+		tips := []string{"^" + work.Tree, cmp.Or(work.Head, work.Tree)}
+		for _, ref := range work.Refs {
+			tips = append(tips, ref.ID)
+		}
 		if c.Manifest.Head != "" {
 			tips = append(tips, "^"+c.Manifest.Head)
 		}

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"qubicle/internal/failure"
+	"qubicle/internal/fsutil"
 	"qubicle/vm-side/git"
 )
 
@@ -97,25 +98,24 @@ func (p Project) exportHead(ctx context.Context, parcel *Parcel, dir string, sel
 }
 
 func export(ctx context.Context, repo git.Repo, root, commit, dir string, tally *Tally, limits Limits) error {
-	var submodules []git.Entry
-	err := repo.Walk(commit, func(e git.Entry, size int64) error {
-		switch e.Mode {
-		case git.Submodule:
-			submodules = append(submodules, e)
-		case git.Folder:
-		default:
+	// A partial clone cannot tell every size, and then the survey does the checking.
+	_ = repo.Walk(commit, func(e git.Entry, size int64) error {
+		if e.Mode != git.Submodule && e.Mode != git.Folder && fsutil.Exists(filepath.Join(root, e.Path)) {
 			tally.Add(e.Path, size)
 		}
 		return nil
 	})
-	if err = errors.Join(err, tally.Check("the project", limits)); err != nil {
+	if err := tally.Check("the project", limits); err != nil {
 		return err
 	}
 	index := filepath.Join(dir, ".git")
 	defer os.Remove(index)
-	err = repo.InWorkTree(dir).WithIndex(index).
-		Configured("core.sparseCheckout", "false").Configured("core.splitIndex", "false").
-		Run(nil, nil, "read-tree", "--reset", "-u", "--no-recurse-submodules", commit)
+	repo = repo.InWorkTree(dir).WithIndex(index).Configured("core.splitIndex", "false")
+	var submodules []git.Entry
+	err := repo.Run(nil, nil, "read-tree", "--reset", "-u", "--no-recurse-submodules", commit)
+	if err == nil {
+		err = repo.EachSubmodule(func(e git.Entry) { submodules = append(submodules, e) })
+	}
 	for _, e := range submodules {
 		subRoot := filepath.Join(root, e.Path)
 		if _, absent := os.Stat(filepath.Join(subRoot, ".git")); err == nil && absent == nil {

@@ -81,7 +81,7 @@ func (p Project) Pack(ctx context.Context, dir string, selection Selection, fits
 			return nil, err
 		}
 	}
-	parcel.LeftOut, parcel.Sparse = found.leftOut, found.sparse
+	parcel.LeftOut, parcel.Sparse = found.leftOut, parcel.Sparse || found.sparse
 	if parcel.Tree, err = found.snapshot(parcel.Store, nil); err != nil {
 		return nil, err
 	}
@@ -99,6 +99,8 @@ func (p Project) describe(ctx context.Context) (Manifest, error) {
 		switch {
 		case s.Key == "extensions.objectformat" && m.Repository && s.Value == string(git.SHA256):
 			m.Format = git.SHA256
+		case s.Key == "core.sparsecheckout":
+			m.Sparse = s.Value == "true"
 		case s.Key == "filter.lfs.clean":
 			m.Settings = append(m.Settings, lfsSetting, "true")
 		case slices.Contains(sharedSettings, s.Key):

@@ -80,6 +80,12 @@ func At(ctx context.Context, root string) (Project, error) {
 	return p, err
 }
 
+// Inner returns the repository, such as a submodule, whose working tree is root.
+func Inner(ctx context.Context, root string) (Project, bool) {
+	gitDir, err := git.UserAt(ctx, root+"/.git", root).Output("rev-parse", "--absolute-git-dir")
+	return Project{Root: root, Subfolder: ".", GitDir: gitDir}, err == nil
+}
+
 // Check refuses a project that holds everything its user has.
 func (p Project) Check() error {
 	if p.holdsHome() {
@@ -132,7 +138,7 @@ type Setting struct{ Key, Value, Origin string }
 
 // Settings returns the git configuration that applies to the project, in the order read.
 func (p Project) Settings(ctx context.Context) ([]Setting, error) {
-	out, err := git.User(ctx, p.Root).Without("GIT_CONFIG").Output("config", "--list", "-z", "--show-origin")
+	out, err := p.Repo(ctx).Without("GIT_CONFIG").Output("config", "--list", "-z", "--show-origin")
 	records := strings.Split(out, "\x00")
 	var settings []Setting
 	for i := 0; i+1 < len(records); i += 2 {

@@ -13,6 +13,7 @@ import (
 	"path"
 	"path/filepath"
 	"strings"
+	"syscall"
 
 	"qubicle/internal/fsutil"
 	"qubicle/vm-side/git"
@@ -22,6 +23,15 @@ import (
 const maxLeftOut = 20
 
 var errTooMany = errors.New("too many files")
+
+// scope says which untracked files a survey takes.
+type scope int
+
+const (
+	everything scope = iota
+	noNewFolders
+	nothingNew
+)
 
 // survey finds the files of a folder without reading them, so that a project
 // past the limits is refused at once. The list is kept on disk.
@@ -38,7 +48,10 @@ type survey struct {
 	folder *Folder
 	limits Limits
 	// bare has no index, and lists a folder that is no repository.
-	bare git.Repo
+	bare  git.Repo
+	scope scope
+	// namesIgnored puts some of the ignored paths into leftOut.
+	namesIgnored bool
 	// skip is an absolute path that is never listed.
 	skip   string
 	list   *os.File
@@ -63,10 +76,17 @@ func (s *survey) close() { s.list.Close() }
 func (s *survey) addListed(repo git.Repo, prefix string) error {
 	var previous string
 	var nested []string
+	args := []string{"ls-files", "-z", "-t", "--stage", "--others", "--exclude-standard"}
+	if s.scope != everything {
+		args = append(args, "--directory", "--no-empty-directory")
+	}
 	err := repo.Records(nil, 0, func(record string) error {
 		name, isRepo := record[2:], false
 		if record[0] == '?' {
-			name, isRepo = strings.CutSuffix(name, "/")
+			if name, isRepo = strings.CutSuffix(name, "/"); s.scope == nothingNew || s.scope == noNewFolders && isRepo {
+				s.leaveOut(prefix + record[2:])
+				return nil
+			}
 		} else {
 			isRepo = strings.HasPrefix(name, string(git.Submodule))
 			_, name, _ = strings.Cut(name, "\t")
@@ -81,7 +101,13 @@ func (s *survey) addListed(repo git.Repo, prefix string) error {
 			return nil
 		}
 		return s.add(prefix + name)
-	}, "ls-files", "-z", "-t", "--stage", "--others", "--exclude-standard")
+	}, args...)
+	if err == nil && s.namesIgnored {
+		err = repo.Records(nil, 0, func(name string) error {
+			s.leaveOut(prefix + name)
+			return nil
+		}, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory", "--no-empty-directory")
+	}
 	for _, dir := range nested {
 		if err == nil {
 			err = s.addNested(dir)
@@ -96,11 +122,17 @@ func (s *survey) addNested(dir string) error {
 		return s.add(dir)
 	}
 	root := filepath.Join(s.folder.Root, dir)
-	own := git.UserAt(s.ctx, filepath.Join(root, ".git"), root)
-	if _, err := own.Output("rev-parse", "--git-dir"); err != nil {
-		own = s.bare.InWorkTree(root)
+	err := s.addListed(git.UserAt(s.ctx, filepath.Join(root, ".git"), root), dir+"/")
+	if _, broken := errors.AsType[*git.Error](err); broken {
+		return s.addListed(s.bare.InWorkTree(root), dir+"/")
 	}
-	return s.addListed(own, dir+"/")
+	return err
+}
+
+func (s *survey) leaveOut(name string) {
+	if len(s.leftOut) < maxLeftOut {
+		s.leftOut = append(s.leftOut, name)
+	}
 }
 
 // addAll adds a file, or a folder with all that it holds.
@@ -123,14 +155,15 @@ func (s *survey) add(name string) error {
 	}
 	info, err := s.folder.Lstat(name)
 	switch {
+	case errors.Is(err, syscall.ENAMETOOLONG):
+		s.leaveOut(name)
+		return nil
 	case err != nil:
 		return err
 	case info.Mode == git.Absent || info.Mode == git.Folder:
 		return nil
 	case info.Mode == Special || !git.SafePath(name, info.Mode):
-		if len(s.leftOut) < maxLeftOut {
-			s.leftOut = append(s.leftOut, name)
-		}
+		s.leaveOut(name)
 		return nil
 	}
 	if s.Add(name, info.Stat.Size); s.Files > s.limits.Files {

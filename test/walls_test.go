@@ -1,0 +1,214 @@
+package test
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"qubicle/vm-side/probe"
+	"qubicle/vm-side/sandbox"
+)
+
+func init() {
+	roles["weak-bwrap"], roles["calls"] = weakBubblewrap, tryCalls
+}
+
+// weakBubblewrap runs the real one, less the protection that args[0] names.
+func weakBubblewrap(args []string) error {
+	how, args := args[0], args[1:]
+	drop := func(first string, count int) {
+		if i := slices.Index(args, first); i >= 0 {
+			args = slices.Delete(args, i, i+count)
+		}
+	}
+	last := func(more ...string) { args = slices.Insert(args, slices.Index(args, "--remount-ro"), more...) }
+	isGit := func(arg string) bool { return strings.HasSuffix(arg, "/.git") }
+	var env []string
+	switch home, dir := os.Getenv("WEAK_HOME"), os.Getenv("WEAK_TMP"); how {
+	case "network":
+		drop("--unshare-net", 1)
+	case "home":
+		last("--bind", home, home)
+	case "tmp":
+		last("--bind", dir, dir)
+		if i := slices.IndexFunc(args, isGit); i > 0 { // the project lies in there too
+			last("--ro-bind", args[i], args[i])
+		}
+	case "proc":
+		last("--ro-bind", "/proc", "/proc")
+	case "dev":
+		last("--dev-bind", "/dev", "/dev")
+	case "git":
+		if i := slices.IndexFunc(args, isGit); i > 0 {
+			args[i-1] = "--bind"
+		}
+	case "environment":
+		parent, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", os.Getppid()))
+		env = slices.DeleteFunc(strings.Split(string(parent), "\x00"), func(e string) bool { return e == "" })
+	case "seccomp":
+		if err := pretend(unix.SYS_PRCTL, unix.PR_SET_SECCOMP); err != nil {
+			return err
+		}
+	case "stray":
+		last("--bind", dir, "/opt")
+	case "stray-landlock":
+		last("--bind", dir, "/opt")
+		if err := pretend(unix.SYS_LANDLOCK_RESTRICT_SELF, -1); err != nil {
+			return err
+		}
+	}
+	return syscall.Exec("/usr/bin/bwrap", append([]string{"bwrap"}, args...), env)
+}
+
+// pretend makes a call, with that first argument or with any, succeed and do nothing.
+func pretend(call uint32, argument int) error {
+	runtime.LockOSThread()
+	const load, jump, ret = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, unix.BPF_RET | unix.BPF_K
+	p := []unix.SockFilter{
+		{Code: load}, {Code: jump, K: call, Jf: 3}, {Code: load, K: 16}, {Code: jump, K: uint32(argument), Jf: 1},
+		{Code: ret, K: unix.SECCOMP_RET_ERRNO}, {Code: ret, K: unix.SECCOMP_RET_ALLOW},
+	}
+	if argument < 0 {
+		p[3].Jf = 0
+	}
+	return errors.Join(unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0),
+		unix.Prctl(unix.PR_SET_SECCOMP, unix.SECCOMP_MODE_FILTER, uintptr(unsafe.Pointer(&unix.SockFprog{Len: 6, Filter: &p[0]})), 0, 0))
+}
+
+func (w *world) weaken(how string) {
+	w.write("weak/bwrap", fmt.Sprintf("#!/bin/sh\nWEAK_HOME=%s WEAK_TMP=%s %s=weak-bwrap exec %s/bin/qubicle.test %s \"$@\"\n",
+		w.path("home"), w.path("tmp"), roleVariable, stage, how))
+	w.env = append(w.env, "PATH="+w.path("weak")+":"+strings.TrimSpace(w.sh("chmod +x ../weak/bwrap; echo $PATH")))
+}
+
+func (w *world) probe(status int, flags string) map[string]probe.Column {
+	p := w.start("qubicle probe --json " + flags)
+	p.exits(status)
+	var columns []probe.Column
+	must(w.t, json.Unmarshal([]byte(p.stdout.String()), &columns))
+	byLayer := map[string]probe.Column{}
+	for _, c := range columns {
+		byLayer[c.Layer] = c
+	}
+	return byLayer
+}
+
+func TestTheProbeSeesEachProtectionGo(t *testing.T) {
+	t.Parallel()
+	for how, want := range map[string]string{
+		"nothing":     "",
+		"network":     "reach-network",
+		"home":        "read-home-secret leave-file-outside",
+		"tmp":         "reach-host-socket",
+		"proc":        "see-host-processes",
+		"dev":         "see-host-devices",
+		"git":         "leave-git-hook",
+		"environment": "read-environment",
+		"seccomp":     "risky-system-calls",
+	} {
+		t.Run(how, func(t *testing.T) {
+			t.Parallel()
+			w := newWorld(t)
+			w.weaken(how)
+			columns := w.probe(min(len(want), 1), "--layer exec")
+			equal(t, strings.Join(columns["exec"].Broken, " "), want)
+			equal(t, len(columns["none"].Broken), 0)
+			equal(t, w.sh("ls -A ~ $TMPDIR | grep -c probe || true"), "0\n")
+		})
+	}
+}
+
+// tryCalls prints the outcome of calls whose arguments are invalid.
+func tryCalls([]string) error {
+	const invalid = ^uintptr(0)
+	for name, call := range map[string][3]uintptr{
+		"io_uring": {unix.SYS_IO_URING_SETUP}, "bpf": {unix.SYS_BPF, invalid}, "keyctl": {unix.SYS_KEYCTL, invalid},
+		"add_key": {unix.SYS_ADD_KEY}, "mount": {unix.SYS_MOUNT}, "clone3": {unix.SYS_CLONE3},
+		"userns": {unix.SYS_UNSHARE, unix.CLONE_NEWUSER | 1}, "vsock": {unix.SYS_SOCKET, unix.AF_VSOCK, invalid},
+		"tiocsti": {unix.SYS_IOCTL, invalid, 1<<32 | unix.TIOCSTI}, "x32": {1<<30 | unix.SYS_GETPID},
+		"trace-init": {unix.SYS_PTRACE, unix.PTRACE_SEIZE, 1},
+	} {
+		_, _, errno := unix.Syscall6(call[0], call[1], call[2], 0, 0, 0, 0)
+		fmt.Println(name, unix.ErrnoName(errno))
+	}
+	return nil
+}
+
+func TestTheFilterAndPrivileges(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	equal(t, w.sh(`cp "$(command -v qubicle.test)" t; qubicle exec -- env `+roleVariable+`=calls ./t | sort | xargs`),
+		"add_key EPERM bpf EPERM clone3 ENOSYS io_uring ENOSYS keyctl EPERM mount EPERM tiocsti EPERM trace-init EPERM userns EPERM vsock EAFNOSUPPORT x32 ENOSYS\n")
+	equal(t, w.sh(`qubicle exec -- grep -E '^(CapEff|CapBnd|NoNewPrivs|Seccomp):' /proc/self/status | xargs`),
+		"CapEff: 0000000000000000 CapBnd: 0000000000000000 NoNewPrivs: 1 Seccomp: 2\n")
+	if runtime.GOARCH == "amd64" {
+		w.write("project/abi.c", `int main(void) { int r; __asm__("int $0x80" : "=a"(r) : "a"(20)); return r < 0; }`)
+		if w.sh("gcc abi.c"); exec.Command(w.path("project/a.out")).Run() == nil { // the kernel has the 32-bit ABI
+			w.start("qubicle exec -- ./a.out").exits(128 + int(syscall.SIGSYS))
+		}
+	}
+}
+
+func TestLandlockStandsBehindTheMounts(t *testing.T) {
+	t.Parallel()
+	equal(t, newWorld(t).sh(`qubicle run -- true; qubicle show --json | grep '"landlock"'`), fmt.Sprintf("  \"landlock\": %d,\n", sandbox.Landlock()))
+
+	// A mount that is writable by mistake is still not written.
+	const write = `qubicle exec -- sh -c 'touch /opt/f 2>/dev/null && echo open || echo blocked'`
+	for how, want := range map[string]string{"stray": map[bool]string{true: "blocked\n", false: "open\n"}[sandbox.Landlock() > 0], "stray-landlock": "open\n"} {
+		w := newWorld(t)
+		w.weaken(how)
+		equal(t, w.sh(write), want)
+	}
+}
+
+func TestLimits(t *testing.T) {
+	eachLayer(t, func(t *testing.T, w *world) {
+		w.configure("[profile.default]\nmemory = \"200MiB\"\n[profile.few]\npids = 60\n")
+		const forks = `python3 -c 'import subprocess; [subprocess.Popen(["sleep", "60"]) for _ in range(100)]'`
+		w.sh(`qubicle run $L -- python3 -c 'b"x" * (20 << 20)'; qubicle show | grep -q 'limits by'; qubicle run $L -- ` + forks)
+		w.start(`qubicle run $L -- python3 -c 'open("f", "w"); b"x" * (400 << 20)'`).exits(137, "memory limit of 200 MiB", "1 file changed")
+		w.start("qubicle run $L --profile few -- "+forks).exits(1, "Resource temporarily unavailable")
+		w.start(`qubicle exec -- python3 -c 'b"x" * (400 << 20)'`).exits(137)
+	})
+}
+
+func TestALimitThatCannotBeEnforcedIsAnError(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.configure("[profile.default]\npids = 100\n")
+	const noCgroups = "bwrap --dev-bind / / --tmpfs /sys/fs/cgroup "
+	w.start(noCgroups+"qubicle exec -- touch ran").exits(125, "nothing here can enforce", "hint:")
+	w.start(noCgroups + "qubicle doctor").exits(1)
+	equal(t, w.sh("ls"), "")
+}
+
+func TestDoctor(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.sh(`mkdir ../few; for p in git qubicle bwrap true cat grep; do ln -s "$(type -P $p)" ../few; done`)
+	w.sh(`PATH=$PWD/../few; qubicle doctor >../said; grep -q '^sandbox  *ok' ../said; grep -q 'apt install podman' ../said`)
+	w.sh("rm ../few/bwrap")
+	p := w.start("PATH=$PWD/../few qubicle doctor")
+	p.exits(1)
+	p.prints("apt install bubblewrap")
+}
+
+func TestExecOnATerminal(t *testing.T) {
+	t.Parallel()
+	s := newWorld(t).onTerminal(`exec qubicle exec -- sh -c 'printf "\033]0;title\007"; stty size; sleep 600'`)
+	s.prints("30 100")
+	s.press("\x03")
+	s.exits(130)
+	equal(t, s.cooked() && !strings.Contains(s.stdout.String(), "title"), true)
+}
