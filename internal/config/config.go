@@ -25,6 +25,8 @@ type Config struct {
 	// Path is the file that was read, or where to create one.
 	Path     string             `toml:"-"`
 	Profiles map[string]Profile `toml:"profile"`
+
+	source source
 }
 
 // Profile is one [profile.NAME] table. docs/configuration.md describes each key.
@@ -48,7 +50,11 @@ type Profile struct {
 	Nested         bool          `toml:"nested"`
 	Image          string        `toml:"image"`
 
-	Exec Exec `toml:"exec"`
+	Exec    Exec    `toml:"exec"`
+	Gateway Gateway `toml:"gateway"`
+	Vault   Vault   `toml:"vault"`
+
+	source source
 }
 
 // Exec has the rules for exec --bypass.
@@ -66,6 +72,9 @@ func defaults() Profile {
 		Checkpoint:     Duration(30 * time.Second),
 		MaxSize:        4 << 30,
 		MaxFiles:       500_000,
+		// A model may think for minutes before its first byte.
+		Gateway: Gateway{Unlisted: Unlisted(Ask), MaxCall: defaultMaxCall, MaxCalls: 16, Idle: Duration(15 * time.Minute)},
+		Vault:   Vault{KnownHosts: "~/.ssh/known_hosts", MaxCall: defaultMaxCall, MaxCalls: 16},
 	}
 }
 
@@ -114,8 +123,16 @@ func (c *Config) Profile(name string) (Profile, error) {
 		}
 		profile = defaults()
 	}
-	profile.Name = name
+	profile.Name, profile.source = name, c.source
 	return profile, nil
+}
+
+// ErrorAt gives err the file and line of a key of the profile.
+func (p Profile) ErrorAt(err error, key ...string) error {
+	if p.source.text == "" {
+		return err
+	}
+	return p.source.errorAt(append([]string{"profile", p.Name}, key...), 1, err)
 }
 
 // Names lists the profiles.

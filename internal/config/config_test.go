@@ -64,7 +64,15 @@ func TestMistakesNameLineAndFix(t *testing.T) {
 		`copy = ["/etc/x"]`:    "start it with ~/",
 		`env = ["KEY=secret"]`: "bare name",
 		`dispvm = "a b"`:       "name of a qube",
-		`[profile.default]`:    "keep one",
+		"[[profile.default.vault.rule]]\nuse = ['commit']": "needs key, use and action",
+		`vault.rule = [{key = "SHA256:short"}]`:            "qubicle-vault keys",
+		`vault.rule = [{use = ["push"]}]`:                  "the choices are login",
+		`vault.rule = [{host = ["git@example.com"]}]`:      "no user or path",
+		`gateway.unlisted = "allow"`:                       "the choices are ask, deny",
+		`allow = ["example.com"]`:                          "belongs under",
+		`exec.deny = ["git push"]`:                         "one argument an item",
+		`exec.deny = [["git push"]]`:                       "one argument an item",
+		`[profile.default]`:                                "keep one",
 	} {
 		_, err := Parse("c.toml", []byte("\ufeff[profile.default]\r\n\r\n"+line+"\r\n# end\r\n"))
 		if err == nil || !strings.HasPrefix(err.Error(), "c.toml:3: ") || !strings.Contains(err.Error(), fix) || strings.Contains(err.Error(), "secret") {

@@ -22,7 +22,7 @@ import (
 
 // Parse reads a configuration. Errors name path, the line and the likely fix.
 func Parse(path string, data []byte) (*Config, error) {
-	file := source{path: path, text: normalize(data)}
+	file := source{path: path, text: Normalize(data)}
 
 	var plain map[string]any
 	meta, err := toml.Decode(file.text, &plain)
@@ -31,7 +31,7 @@ func Parse(path string, data []byte) (*Config, error) {
 	}
 	for _, key := range meta.Keys() {
 		if err := checkKey(key, meta.Type(key...)); err != nil {
-			return nil, file.errorAt(key, err)
+			return nil, file.errorAt(key, 1, err)
 		}
 	}
 
@@ -42,10 +42,10 @@ func Parse(path string, data []byte) (*Config, error) {
 	if meta, err = toml.Decode(file.text, &tables); err != nil {
 		return nil, file.valueError(err)
 	}
-	c := &Config{Path: path, Profiles: map[string]Profile{}}
+	c := &Config{Path: path, Profiles: map[string]Profile{}, source: file}
 	for _, typed := range slices.Sorted(maps.Keys(tables.Profile)) {
 		if !name.Profile(typed) {
-			return nil, file.errorAt(toml.Key{"profile", typed}, failure.Hint(
+			return nil, file.errorAt(toml.Key{"profile", typed}, 1, failure.Hint(
 				fmt.Errorf("%q cannot name a profile, because qrexec would alter it", typed),
 				"use up to 32 letters, digits, _ and -, and start with a letter or digit"))
 		}
@@ -53,14 +53,19 @@ func Parse(path string, data []byte) (*Config, error) {
 		if err := meta.PrimitiveDecode(tables.Profile[typed], &profile); err != nil {
 			return nil, file.valueError(err)
 		}
+		for i, rule := range profile.Vault.Rules {
+			if err := rule.check(); err != nil {
+				return nil, file.errorAt(toml.Key{"profile", typed, "vault", "rule"}, i+1, err)
+			}
+		}
 		c.Profiles[typed] = profile
 	}
 	return c, nil
 }
 
-// normalize undoes what editors and web pages do to a file: byte order marks,
+// Normalize undoes what editors and web pages do to a file: byte order marks,
 // UTF-16, other line ends, and no-break spaces as indentation.
-func normalize(data []byte) string {
+func Normalize(data []byte) string {
 	text := string(data)
 	for mark, order := range map[string]binary.ByteOrder{"\xff\xfe": binary.LittleEndian, "\xfe\xff": binary.BigEndian} {
 		if bytes.HasPrefix(data, []byte(mark)) {
@@ -84,9 +89,9 @@ func normalize(data []byte) string {
 
 type source struct{ path, text string }
 
-// errorAt finds the line that defines key. The decoder does not tell, so this
+// errorAt finds the line that defines key for the nth time. The decoder does not tell, so this
 // looks for the shortest beginning of the file in which the key is defined.
-func (s source) errorAt(key toml.Key, err error) error {
+func (s source) errorAt(key toml.Key, nth int, err error) error {
 	lines := strings.SplitAfter(s.text, "\n")
 	start := 1 // of the statement that is being read
 	for n := 1; n <= len(lines); n++ {
@@ -95,9 +100,10 @@ func (s source) errorAt(key toml.Key, err error) error {
 		if incomplete != nil {
 			continue
 		}
-		if slices.ContainsFunc(meta.Keys(), func(k toml.Key) bool {
-			return len(k) >= len(key) && slices.Equal(k[:len(key)], key)
-		}) {
+		found := slices.DeleteFunc(meta.Keys(), func(k toml.Key) bool {
+			return len(k) < len(key) || !slices.Equal(k[:len(key)], key) || nth > 1 && len(k) > len(key)
+		})
+		if len(found) >= nth {
 			break
 		}
 		start = n + 1
@@ -196,7 +202,7 @@ func fields(t reflect.Type) map[string]reflect.Type {
 	known := map[string]reflect.Type{}
 	if t.Kind() == reflect.Struct {
 		for field := range t.Fields() {
-			if name := field.Tag.Get("toml"); name != "-" {
+			if name := field.Tag.Get("toml"); name != "-" && name != "" {
 				known[name] = field.Type
 			}
 		}

@@ -20,7 +20,12 @@ func Write(w io.Writer, message any) error {
 	if err != nil {
 		return err
 	}
-	_, err = w.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(body))), body...))
+	return WriteBytes(w, body)
+}
+
+// WriteBytes is Write without the JSON.
+func WriteBytes(w io.Writer, body []byte) error {
+	_, err := w.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(body))), body...))
 	return err
 }
 

@@ -28,7 +28,7 @@ type Question interface {
 // or else the reason for the refusal.
 type Asker func(context.Context, Question) (prompt.Answer, error)
 
-// The uses of a key.
+// The uses of a key, as config.Use spells them. dom0 does not link that package.
 const (
 	Login    = "login"
 	Commit   = "commit"

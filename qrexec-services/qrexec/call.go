@@ -4,14 +4,18 @@
 package qrexec
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 
 	"qubicle/internal/failure"
+	"qubicle/internal/fsutil"
 	"qubicle/internal/name"
+	"qubicle/internal/xdg"
 )
 
 // Call says who asked for what.
@@ -49,6 +53,9 @@ func Incoming(service string) (Call, error) {
 	untrustedArgument := os.Getenv("QREXEC_SERVICE_ARGUMENT")
 	if untrustedArgument == "" {
 		untrustedArgument = name.DefaultProfile
+	}
+	if source != Local && !name.Qube(source) {
+		return Call{}, errors.New("the calling qube has no valid name")
 	}
 	if !name.Profile(untrustedArgument) {
 		return Call{}, fmt.Errorf("%.40q is not a valid argument for %s", untrustedArgument, service)
@@ -129,4 +136,14 @@ func Greet(conn io.ReadWriter, service string, version int) error {
 	}
 	return failure.Hint(fmt.Errorf("the other side does not speak %s: it sent %q", service, untrustedLine),
 		"check that its /etc/qubes-rpc/%s is ours and that no login script there prints anything", service)
+}
+
+// Admit takes one of the limit places that the call's source has with this
+// service. Closing the result, or exiting, frees it.
+func (c Call) Admit(limit int) (io.Closer, error) {
+	place, err := fsutil.Slot(filepath.Join(xdg.Locks(), c.Service+"-"+c.Source), limit)
+	if errors.Is(err, fsutil.ErrLocked) {
+		return nil, failure.Hint(fmt.Errorf("%s already has %d calls of %s open", c.Source, limit, c.Service), "end some, or raise max_calls")
+	}
+	return place, err
 }

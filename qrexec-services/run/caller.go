@@ -27,7 +27,7 @@ const (
 	collectLimit = 3 * time.Minute
 	// transferLimit ends one that trickles, in either direction.
 	transferLimit = 30 * time.Minute
-	maxNotices    = 5
+	maxNotices    = 20
 )
 
 // ErrLinkCut means that the guest went away. The transport may know why.
@@ -48,6 +48,8 @@ type Session struct {
 	Console *terminal.Console
 	// Signals are passed on to the command. Once it is killed, one more gives up on its work.
 	Signals chan os.Signal
+	// Serve serves the guest's call to the gateway or the vault. On Qubes it is nil.
+	Serve func(ctx context.Context, service string, conn io.ReadWriteCloser)
 	// Admit checks and stores one return. It is never called twice at once, nor after Run.
 	Admit func(ctx context.Context, untrustedWork io.Reader, checkpoint bool) error
 }
@@ -58,8 +60,9 @@ type Outcome struct {
 	Status            int
 	// Problem says why the command could not be run.
 	Problem string
-	// Walls is the guest's own claim.
-	Walls launch.Walls
+	// Walls and UntrustedDenied are the guest's own claims.
+	UntrustedDenied []string
+	Walls           launch.Walls
 }
 
 // caller is a Session under way. Only the goroutine of Run touches its fields,
@@ -129,7 +132,7 @@ func (c *caller) end(reason error) {
 // nothing blocks this goroutine alone.
 func (c *caller) send(ctx context.Context) {
 	c.Plan.Job.Terminal = c.Console.Mode
-	r := request{c.Parcel.Manifest, exact.String(c.Subfolder), c.Limits, c.Plan, c.Checkpoint}
+	r := request{c.Parcel.Manifest, exact.String(c.Subfolder), c.Limits, c.Plan, c.Checkpoint, c.Serve != nil}
 	if frame.Write(c.control, r) != nil {
 		return // listen reports a cut link
 	}
@@ -235,6 +238,7 @@ func (c *caller) handle(untrustedEvent event) error {
 		return c.attach()
 	case kind == eventExited && c.outcome.Started && !c.exited && untrustedEvent.Status == untrustedEvent.Status&0xff:
 		c.exited, c.outcome.Status, c.outcome.Problem = true, untrustedEvent.Status, message
+		c.outcome.UntrustedDenied = untrustedEvent.Denied
 		c.awaitWork()
 		for _, o := range c.outputs {
 			o.limit()

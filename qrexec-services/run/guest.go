@@ -16,6 +16,7 @@ import (
 	"qubicle/qrexec-services/mux"
 	"qubicle/qrexec-services/qrexec"
 	"qubicle/vm-side/launch"
+	"qubicle/vm-side/links"
 	"qubicle/vm-side/sandbox"
 	"qubicle/vm-side/workspace"
 )
@@ -25,6 +26,7 @@ import (
 type guest struct {
 	streams
 	request
+	call    qrexec.Call
 	link    *mux.Session
 	scratch *Scratch
 	telling sync.Mutex
@@ -32,7 +34,7 @@ type guest struct {
 
 // Serve is the guest's end of a run. It ends when the caller hangs up or dies,
 // and takes the command and all its files with it.
-func Serve(ctx context.Context, conn io.ReadWriteCloser) error {
+func Serve(ctx context.Context, call qrexec.Call, conn io.ReadWriteCloser) error {
 	if err := qrexec.Greet(conn, Service, Version); err != nil {
 		return err
 	}
@@ -49,7 +51,7 @@ func Serve(ctx context.Context, conn io.ReadWriteCloser) error {
 		cancel()
 	}()
 
-	g := &guest{link: link}
+	g := &guest{call: call, link: link}
 	if err := g.each(g.accept); err != nil {
 		return nil // the caller left before it asked for anything
 	}
@@ -86,12 +88,33 @@ func (g *guest) tell(e event) error {
 	return frame.Write(g.control, e)
 }
 
+func (g *guest) notice(message string) { _ = g.tell(event{Kind: eventNotice, Message: message}) }
+
+func (g *guest) dial(ctx context.Context, service string, version int) (io.ReadWriteCloser, error) {
+	if !g.Serves {
+		return links.ToQubes(g.call.Argument, links.QubePatience)(ctx, service, version)
+	}
+	kind := byte(streamGateway)
+	if service != serviceStreams[kind] {
+		kind = streamVault
+	}
+	stream, err := mux.Open(ctx, g.link, kind)
+	if err != nil {
+		return nil, err
+	}
+	return stream, qrexec.Greet(stream, service, version)
+}
+
 func (g *guest) work(ctx context.Context) (err error) {
 	if g.scratch, err = NewScratch(); err != nil {
 		return err
 	}
 	defer g.scratch.Remove()
+	connected := make(chan *links.Links, 1)
+	go func() { connected <- links.Connect(ctx, g.dial, g.notice) }() // while the project arrives
 	site, err := g.prepare(ctx)
+	site.Links = <-connected
+	defer site.Links.Close()
 	if err != nil {
 		return fmt.Errorf("cannot set up the workspace: %w", err)
 	}
@@ -114,6 +137,8 @@ func (g *guest) work(ctx context.Context) (err error) {
 	if exited.Status, err = process.Wait(); err != nil {
 		exited.Message = err.Error()
 	}
+	exited.Denied = site.Links.Denied()
+	site.Links.Close()
 	stop()
 	checkpoints.Wait()
 	if err := g.tell(exited); err != nil {
@@ -186,7 +211,7 @@ func (g *guest) sendCheckpoints(ctx context.Context) {
 		if err := g.collect(ctx, streamCheckpoint); err == nil || ctx.Err() != nil {
 			failures = 0
 		} else if failures++; failures == 2 {
-			_ = g.tell(event{Kind: eventNotice, Message: "checkpoints are failing: " + err.Error()})
+			g.notice("checkpoints are failing: " + err.Error())
 		}
 	}
 }

@@ -7,7 +7,9 @@ import (
 	"time"
 
 	"qubicle/internal/exact"
+	"qubicle/qrexec-services/gateway"
 	"qubicle/qrexec-services/mux"
+	"qubicle/split-ssh/vault"
 	"qubicle/vm-side/launch"
 	"qubicle/vm-side/terminal"
 	"qubicle/vm-side/workspace"
@@ -34,6 +36,10 @@ const (
 	// The guest opens these, one at a time. The caller closes each once it is stored.
 	streamCheckpoint = 'k'
 	streamResult     = 'r'
+
+	// Off Qubes the guest opens each of these once, and the caller serves the call in it.
+	streamGateway = 'g'
+	streamVault   = 's'
 )
 
 const (
@@ -51,6 +57,8 @@ type request struct {
 	Limits     workspace.Limits   `json:"limits"`
 	Plan       launch.Plan        `json:"plan"`
 	Checkpoint time.Duration      `json:"checkpoint"`
+	// Serves is set if the guest's own calls are to come back to the caller.
+	Serves bool `json:"serves,omitempty"`
 }
 
 type order struct {
@@ -63,6 +71,7 @@ type event struct {
 	Kind    string       `json:"kind"`
 	Status  int          `json:"status,omitempty"`
 	Message string       `json:"message,omitempty"`
+	Denied  []string     `json:"denied,omitempty"`
 	Walls   launch.Walls `json:"walls,omitzero"`
 }
 
@@ -71,9 +80,11 @@ const (
 	eventAlive   = "alive"
 	eventStarted = "started" // Walls
 	eventNotice  = "notice"  // Message
-	eventExited  = "exited"  // Status, and a Message if the command could not be run
+	eventExited  = "exited"  // Status, Denied, and a Message if the command could not be run
 	eventFailed  = "failed"  // Message; nothing follows
 )
+
+var serviceStreams = map[byte]string{streamGateway: gateway.Service, streamVault: vault.SignService}
 
 // streams are those that the caller opens.
 type streams struct{ control, parcel, stdin, stdout, stderr *mux.Stream }

@@ -22,6 +22,7 @@ const (
 func (c *caller) acceptStreams(ctx context.Context) {
 	start := time.Now()
 	var checkpoints, results, refusals atomic.Int64
+	called := map[byte]*atomic.Bool{streamGateway: {}, streamVault: {}}
 	for {
 		stream, err := c.link.AcceptStream()
 		if err != nil {
@@ -40,6 +41,8 @@ func (c *caller) acceptStreams(ctx context.Context) {
 			case untrustedKind == streamResult && results.Add(1) == 1:
 				close(c.returning)
 				_ = c.admit(ctx, stream, false, &results) // it ends the run itself
+			case c.Serve != nil && called[untrustedKind] != nil && !called[untrustedKind].Swap(true):
+				c.Serve(ctx, serviceStreams[untrustedKind], stream)
 			default:
 				c.end(violation("it opened a stream that it may not (%q)", untrustedKind))
 			}

@@ -30,10 +30,17 @@ func openBed() (bed, error) {
 
 // route decides a call and returns the qube that serves it.
 func (b bed) route(target, service, _ string) (qube, error) {
-	if service != "qubicle.Run" || target != "@dispvm:agent-dvm" {
-		return qube{}, errRefused
+	switch service + " " + target {
+	case "qubicle.Run @dispvm:agent-dvm":
+		return b.start(fmt.Sprintf("disp%d", os.Getpid()), "agent-dvm")
+	case "qubicle.Gateway @default":
+		return b.start("agent-gateway", "agent-gateway")
+	case "qubicle.Sign @default", "qubicle.SshAgent agent-vault":
+		return b.start("agent-vault", "agent-vault")
+	case "qubicle.Approve @adminvm":
+		return b.start("dom0", "dom0")
 	}
-	return b.start(fmt.Sprintf("disp%d", os.Getpid()), "agent-dvm")
+	return qube{}, errRefused
 }
 
 // start returns a running qube. A disposable has a new home, and the rest of its template.

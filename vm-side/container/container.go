@@ -66,11 +66,14 @@ func (s Spec) Command(ctx context.Context) (*exec.Cmd, error) {
 		if err != nil {
 			return nil, err
 		}
-		mounts, command = append(mounts, libraries...), append(bwrap, s.View.ArgumentsInContainer()...)
+		mounts, command = append(mounts, libraries...), slices.Concat(bwrap, s.View.ArgumentsInContainer())
 	}
 	root, system, err := s.root(ctx)
 	if err != nil {
 		return nil, err
+	}
+	if ssh := (sandbox.Mount{Kind: sandbox.Hidden, Target: "/etc/ssh"}); !slices.Contains(system, ssh) {
+		mounts = append(mounts, sandbox.Mount{Kind: sandbox.Scratch, Target: ssh.Target}) // for sandbox.SSHConfig
 	}
 	for _, m := range append(system, mounts...) {
 		if err := makeMountPoint(m, mounts); err != nil {
@@ -194,7 +197,7 @@ func mountOption(m sandbox.Mount) string {
 	case m.Kind == sandbox.Hidden && (info == nil || !info.IsDir()):
 		fields[2] = "src=" + os.DevNull
 	case m.Kind == sandbox.Hidden || m.Kind == sandbox.Scratch:
-		fields = []string{"type=tmpfs", "dst=" + m.Target, "notmpcopyup"}
+		fields = []string{"type=tmpfs", "dst=" + m.Target, "notmpcopyup", "tmpfs-mode=777"}
 	}
 	for i, field := range fields { // Podman reads the option as CSV
 		fields[i] = `"` + strings.ReplaceAll(field, `"`, `""`) + `"`

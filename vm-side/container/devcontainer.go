@@ -15,7 +15,7 @@ import (
 	"qubicle/internal/failure"
 )
 
-// Devcontainer, given as the image, asks for the one that the project names.
+// Devcontainer is the image that asks for the one that the project names.
 const Devcontainer = "devcontainer"
 
 const maxDevcontainer = 1 << 20

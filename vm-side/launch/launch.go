@@ -13,6 +13,7 @@ import (
 	"qubicle/internal/failure"
 	"qubicle/internal/xdg"
 	"qubicle/vm-side/cgroup"
+	"qubicle/vm-side/links"
 	"qubicle/vm-side/sandbox"
 )
 
@@ -37,6 +38,9 @@ type Plan struct {
 
 // NewPlan reads what profile takes from the caller's machine.
 func NewPlan(profile config.Profile, argv []string) (Plan, error) {
+	if err := links.CheckEnv(profile); err != nil {
+		return Plan{}, err
+	}
 	files, err := readFiles(config.Strings(profile.Copy))
 	return Plan{
 		Job: sandbox.Job{

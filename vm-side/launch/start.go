@@ -20,6 +20,7 @@ import (
 	"qubicle/internal/xdg"
 	"qubicle/vm-side/cgroup"
 	"qubicle/vm-side/container"
+	"qubicle/vm-side/links"
 	"qubicle/vm-side/sandbox"
 )
 
@@ -37,6 +38,7 @@ type Site struct {
 	Scratch string
 	// Stdin, if set, is given to the command as it is.
 	Stdin *os.File
+	Links *links.Links
 }
 
 // Process is a command behind its walls.
@@ -71,6 +73,7 @@ func (p Plan) Start(ctx context.Context, site Site) (*Process, error) {
 	if !p.NoSandbox {
 		job.Confinement, process.Walls.Landlock = view.Confinement(p.Nested), sandbox.Landlock()
 	}
+	site.Links.Equip(&job, site.Dir)
 	if p.Image == "" { // an image brings its own PATH
 		job.Env = slices.Concat(sandbox.LocalEnv(), job.Env)
 	}
@@ -89,6 +92,7 @@ func (p Plan) Start(ctx context.Context, site Site) (*Process, error) {
 		return nil, err
 	}
 	process.Walls.Limits = process.group.Method
+	site.Links.Serve(ctx, process.Listeners)
 	process.Go()
 	return process, nil
 }

@@ -5,12 +5,14 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
 	"qubicle/internal/config"
 	"qubicle/internal/exact"
 	"qubicle/internal/failure"
+	"qubicle/qrexec-services/gateway"
 	"qubicle/qrexec-services/qrexec"
 	"qubicle/qrexec-services/run"
 	"qubicle/vm-side/container"
@@ -66,7 +68,12 @@ func dial(layer config.Layer, profile config.Profile) (*guest, error) {
 	switch {
 	case err != nil:
 	case g.local:
-		g.Client, err = qrexec.Spawn(exec.Command(self, "serve", run.Service), call)
+		cmd := exec.Command(self, "serve", run.Service)
+		cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool {
+			name, _, _ := strings.Cut(entry, "=")
+			return slices.Contains(gateway.KeyVariables(""), name)
+		})
+		g.Client, err = qrexec.Spawn(cmd, call)
 	default:
 		g.Client, err = qrexec.Dial("@dispvm:"+string(profile.DispVM), call)
 	}

@@ -21,6 +21,7 @@ import (
 	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/run"
 	"qubicle/vm-side/launch"
+	"qubicle/vm-side/links"
 	"qubicle/vm-side/runs"
 	"qubicle/vm-side/terminal"
 	"qubicle/vm-side/workspace"
@@ -41,6 +42,8 @@ type Outing struct {
 	run    *runs.Run
 	parcel *workspace.Parcel
 	guest  *guest
+	// local is nil on Qubes, where the caller serves nothing.
+	local *links.Local
 }
 
 func (o *Outing) limits() workspace.Limits {
@@ -71,6 +74,12 @@ func (o *Outing) Prepare(ctx context.Context) (err error) {
 		}
 	}()
 
+	if layer != config.Qubes {
+		local := links.Local{Profile: o.Profile, Client: "run " + o.run.ID, Log: audit.Log{"run", o.run.ID}, Say: o.Console.Say}
+		if o.local, err = local.ForCommand(o.Argv[0]); err != nil {
+			return err
+		}
+	}
 	// The guest boots while we pack, but not for a project that will be refused.
 	var dialErr error
 	if err := o.pack(ctx, func() { o.guest, dialErr = dial(layer, o.Profile) }); err != nil || dialErr != nil {
@@ -120,7 +129,7 @@ func (o *Outing) pack(ctx context.Context, fits func()) (err error) {
 func (o *Outing) Go(ctx context.Context) (*runs.Run, error) {
 	keep := sync.OnceValue(func() error { return o.run.Keep(ctx, o.parcel) })
 	go func() { _ = keep() }() // while the guest unpacks
-	outcome, err := run.Session{
+	session := run.Session{
 		Parcel: o.parcel, Subfolder: o.Project.Subfolder, Plan: o.plan, Limits: o.limits(),
 		Timeout:    time.Duration(o.Profile.Timeout),
 		Checkpoint: time.Duration(o.Profile.Checkpoint),
@@ -132,7 +141,12 @@ func (o *Outing) Go(ctx context.Context) (*runs.Run, error) {
 			}
 			return o.run.Receive(ctx, untrustedWork, o.parcel.Head, o.limits(), checkpoint)
 		},
-	}.Run(ctx, o.guest)
+	}
+	if o.local != nil {
+		session.Serve = o.local.Serve
+	}
+	outcome, err := session.Run(ctx, o.guest)
+	o.local.Wait()
 	if errors.Is(err, run.ErrLinkCut) {
 		err = fmt.Errorf("the guest died: %v", o.guest.Explain()) //nolint:errorlint // its status is the guest's to choose
 	}
@@ -140,7 +154,7 @@ func (o *Outing) Go(ctx context.Context) (*runs.Run, error) {
 	defer o.guest.end(err == nil)
 
 	state, ended := o.conclude(outcome, err)
-	o.run.Walls = outcome.Walls
+	o.run.Walls, o.run.Denied = outcome.Walls, links.CheckDenied(outcome.UntrustedDenied)
 	if err := (audit.Log{}).Record("run", "run", o.run.ID, "project", o.Project.Root, "command", o.Argv,
 		"profile", o.Profile.Name, "layer", o.run.Layer, "state", string(state), "status", failure.Status(ended, failure.Internal)); err != nil {
 		o.Console.Say("%v", err)

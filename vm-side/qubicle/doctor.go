@@ -117,6 +117,7 @@ func tryLimits() (method string, err error) {
 		return "", err
 	}
 	group, err := cgroup.Limits{Memory: 1 << 30, Pids: 100}.Enforce(idle.Process.Pid)
-	defer group.Close()
-	return group.Method, errors.Join(err, input.Close(), idle.Wait())
+	err = errors.Join(err, input.Close(), idle.Wait())
+	group.Close()
+	return group.Method, err
 }

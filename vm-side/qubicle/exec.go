@@ -18,6 +18,7 @@ import (
 	"qubicle/vm-side/ask"
 	"qubicle/vm-side/inplace"
 	"qubicle/vm-side/launch"
+	"qubicle/vm-side/links"
 	"qubicle/vm-side/terminal"
 	"qubicle/vm-side/workspace"
 )
@@ -78,7 +79,22 @@ func execInside(ctx context.Context, profile config.Profile, project workspace.P
 		site.Stdin = os.Stdin
 	}
 	console := terminal.Open()
+	var local *links.Local
+	dial := links.ToQubes(profile.Name, links.QubePatience)
+	// A qube that has rules of its own is its own gateway and vault.
+	if !links.InOtherQubes(profile) || len(profile.Gateway.Allow)+len(profile.Gateway.API)+len(profile.Vault.Rules) > 0 {
+		if local, err = (links.Local{Profile: profile, Client: "exec", Source: project.Root, Say: console.Say}).ForCommand(argv[0]); err != nil {
+			return err
+		}
+		dial = local.Dial
+	}
+	site.Links = links.Connect(ctx, dial, func(text string) { console.Say("%s", text) })
 	err = plan.RunAttached(ctx, site, console, profile.Timeout, catchSignals)
+	site.Links.Close()
+	local.Wait()
+	for _, destination := range site.Links.Denied() {
+		say("denied %s", links.DescribeDenied(destination, profile.Name))
+	}
 	if planted := guard.Planted(); len(planted) > 0 {
 		if len(planted) > summaryLines {
 			planted = append(planted[:summaryLines], fmt.Sprintf("and %d more", len(planted)-summaryLines))

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -16,6 +17,7 @@ import (
 	"qubicle/internal/version"
 	"qubicle/qrexec-services/run"
 	"qubicle/vm-side/probe"
+	"qubicle/vm-side/proxy"
 	"qubicle/vm-side/sandbox"
 )
 
@@ -25,13 +27,17 @@ const exitUsage = 2
 
 // helpers are the parts of this program that it starts inside its sandboxes.
 var helpers = map[string]func() error{
-	sandbox.InitCommand: sandbox.Init,
-	probe.TrialCommand:  probe.Trial,
-	run.CollectCommand:  run.Collect,
+	sandbox.InitCommand:  sandbox.Init,
+	probe.TrialCommand:   probe.Trial,
+	proxy.ConnectCommand: proxy.Connect,
+	run.CollectCommand:   run.Collect,
 }
 
 func main() {
-	if len(os.Args) == 2 && helpers[os.Args[1]] != nil {
+	if program := filepath.Base(os.Args[0]); signingPrograms[program] != nil {
+		syscall.Exit(actAsSigningProgram(program))
+	}
+	if len(os.Args) > 1 && helpers[os.Args[1]] != nil {
 		if err := helpers[os.Args[1]](); err != nil {
 			fmt.Fprintln(os.Stderr, err) // whoever started us escapes it
 			os.Exit(failure.Internal)
@@ -73,7 +79,7 @@ func rootCommand() *cobra.Command {
 	}
 	root.AddCommand(
 		runCommand(), listCommand(), showCommand(), diffCommand(), applyCommand(), undoCommand(), dropCommand(),
-		execCommand(), approveCommand(), logCommand(), probeCommand(), doctorCommand(), serveCommand(),
+		execCommand(), approveCommand(), sshAgentCommand(), logCommand(), probeCommand(), doctorCommand(), serveCommand(),
 	)
 	return root
 }

@@ -10,6 +10,7 @@ import (
 	"qubicle/internal/fsutil"
 	"qubicle/internal/untrusted"
 	"qubicle/vm-side/launch"
+	"qubicle/vm-side/links"
 	"qubicle/vm-side/review"
 	"qubicle/vm-side/runs"
 	"qubicle/vm-side/workspace"
@@ -97,12 +98,13 @@ type report struct {
 	Findings []review.Finding  `json:"findings"`
 	LeftOut  []string          `json:"left_out"`
 	Refs     []workspace.Ref   `json:"refs,omitempty"`
+	Denied   []string          `json:"denied,omitempty"`
 	NoBranch string            `json:"no_branch,omitempty"`
 }
 
 // reportOf reviews the run against the project as it is now.
 func reportOf(ctx context.Context, run *runs.Run) (report, error) {
-	r := report{listing: listingOf(run), Changes: []review.FileStat{}, Findings: []review.Finding{}, LeftOut: []string{}}
+	r := report{listing: listingOf(run), Changes: []review.FileStat{}, Findings: []review.Finding{}, LeftOut: []string{}, Denied: run.Denied}
 	if run.Result == nil {
 		return r, nil
 	}
@@ -152,6 +154,9 @@ func (r report) remarks(limit int) []string {
 		}
 		kinds["left"] = []string{"ignored or special, so not brought back: " + names}
 	}
+	for _, destination := range r.Denied {
+		kinds["denied"] = append(kinds["denied"], links.DescribeDenied(destination, r.Profile))
+	}
 	for _, ref := range r.Refs {
 		kinds["aside"] = append(kinds["aside"], ref.Name+": only apply --branch brings it in")
 	}
@@ -159,7 +164,7 @@ func (r report) remarks(limit int) []string {
 		kinds["commits"] = []string{r.NoBranch}
 	}
 	var lines []string
-	for _, kind := range []string{string(review.Held), string(review.Noted), "binary", "left", "aside", "commits"} {
+	for _, kind := range []string{string(review.Held), string(review.Noted), "binary", "left", "aside", "commits", "denied"} {
 		for i, line := range kinds[kind] {
 			if i == limit {
 				lines = append(lines, fmt.Sprintf("%-7s and %d more: qubicle show %s", kind, len(kinds[kind])-limit, r.ID))

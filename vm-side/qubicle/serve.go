@@ -1,8 +1,16 @@
 package main
 
 import (
+	"context"
+	"errors"
+	"io"
+
 	"github.com/spf13/cobra"
 
+	"qubicle/internal/audit"
+	"qubicle/internal/config"
+	"qubicle/qrexec-services/approve"
+	"qubicle/qrexec-services/gateway"
 	"qubicle/qrexec-services/qrexec"
 	"qubicle/qrexec-services/run"
 )
@@ -13,10 +21,11 @@ func serveCommand() *cobra.Command {
 		Short:       "Serve one qrexec call on stdin and stdout",
 		Hidden:      true,
 		Args:        cobra.MatchAll(cobra.ExactArgs(1), cobra.OnlyValidArgs),
-		ValidArgs:   []string{run.Service},
+		ValidArgs:   []string{run.Service, gateway.Service},
 		Annotations: map[string]string{passesStatus: "yes"},
 		RunE: func(_ *cobra.Command, args []string) error {
-			if _, err := qrexec.Incoming(args[0]); err != nil {
+			call, err := qrexec.Incoming(args[0])
+			if err != nil {
 				return err
 			}
 			conn, err := qrexec.Stdio()
@@ -25,7 +34,31 @@ func serveCommand() *cobra.Command {
 			}
 			ctx, release := untilSignal(catchSignals())
 			defer release()
-			return run.Serve(ctx, conn)
+			if call.Service == run.Service {
+				return run.Serve(ctx, call, conn)
+			}
+			return serveGateway(ctx, call, conn)
 		},
 	}
+}
+
+func serveGateway(ctx context.Context, call qrexec.Call, conn io.ReadWriteCloser) error {
+	log := audit.Log{"source", call.Source}
+	profile, err := config.LoadProfile(call.Argument)
+	var g *gateway.Gateway
+	if err == nil {
+		g, err = gateway.New(profile, func(string) string { return "" })
+	}
+	if err != nil {
+		// The details are not the caller's to read.
+		_ = log.Decide("call", err, "service", call.Service, "profile", call.Argument)
+		return gateway.Refuse(conn, errors.New("the gateway has no such profile, or its configuration has a mistake: run qubicle log there"))
+	}
+	place, err := call.Admit(int(profile.Gateway.MaxCalls))
+	if err := log.Decide("call", err, "service", call.Service, "profile", call.Argument); err != nil {
+		return gateway.Refuse(conn, err)
+	}
+	defer place.Close()
+	g.Client, g.Ask, g.Log = call.Source, approve.InDom0, log
+	return g.Serve(ctx, conn)
 }

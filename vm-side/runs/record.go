@@ -43,7 +43,9 @@ type Record struct {
 	Started   time.Time    `json:"started"`
 	Ended     time.Time    `json:"ended,omitzero"`
 	State     State        `json:"state"`
-	ExitCode  *int         `json:"exit_code,omitempty"`
+	// Denied has the destinations that the guest says the gateway refused.
+	Denied   []string `json:"denied,omitempty"`
+	ExitCode *int     `json:"exit_code,omitempty"`
 
 	// Sent is what the changes are measured against.
 	Sent workspace.Manifest `json:"sent"`

@@ -7,9 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
-	"path/filepath"
 	"runtime"
-	"strings"
 	"sync/atomic"
 	"syscall"
 
@@ -53,11 +51,18 @@ func Init() error {
 	if err := unix.CloseRange(controlFD, ^uint(0), unix.CLOSE_RANGE_CLOEXEC); err != nil {
 		return fmt.Errorf("close_range: %w", err)
 	}
+	if err := job.furnish(); err != nil {
+		return err
+	}
 	inner, outer, err := job.streams()
 	if err != nil {
 		return err
 	}
-	if err := sendFiles(outer); err != nil {
+	listeners, err := job.listen()
+	if err != nil {
+		return err
+	}
+	if err := sendFiles(append(outer, listeners...)); err != nil {
 		return err
 	}
 
@@ -166,19 +171,8 @@ func (s *supervisor) deliver() {
 }
 
 func (s *supervisor) run(job Job, streams []*os.File) (int, error) {
-	for _, entry := range job.Env {
-		name, value, _ := strings.Cut(entry, "=")
-		if err := os.Setenv(name, value); err != nil {
-			return failure.Internal, err
-		}
-	}
 	if err := errors.Join(os.Chdir(string(job.Dir)), os.Setenv("PWD", string(job.Dir))); err != nil {
 		return failure.Internal, err
-	}
-	for _, file := range job.Files {
-		if err := file.write(); err != nil {
-			return failure.Internal, fmt.Errorf("cannot place a file in the guest's home: %w", err)
-		}
 	}
 	if len(job.Setup) > 0 {
 		null, err := os.Open(os.DevNull)
@@ -195,17 +189,6 @@ func (s *supervisor) run(job Job, streams []*os.File) (int, error) {
 		}
 	}
 	return s.runProgram(job.Argv, streams, job.Terminal != nil)
-}
-
-func (f File) write() error {
-	path, mode := filepath.Join(os.Getenv("HOME"), string(f.Path)), fs.FileMode(0o600)
-	if f.Executable {
-		mode = 0o700
-	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return err
-	}
-	return os.WriteFile(path, f.Content, mode)
 }
 
 func (s *supervisor) runProgram(argv []string, streams []*os.File, onTerminal bool) (int, error) {

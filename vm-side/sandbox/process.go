@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"os/exec"
 	"sync"
@@ -36,17 +37,11 @@ type Job struct {
 	Terminal *terminal.Mode `json:"terminal,omitempty"`
 	// Confinement is nil only where the user has asked for no sandbox.
 	Confinement *Confinement `json:"confinement,omitempty"`
-	// Files are written into $HOME first.
-	Files []File `json:"files,omitempty"`
+	Files       []File       `json:"files,omitempty"`
+	// Listen has paths, and addresses of the job's loopback, for Process.Listeners.
+	Listen []string `json:"listen,omitempty"`
 	// OwnStdin gives the job the stdin of the command that Start was given.
 	OwnStdin bool `json:"own_stdin,omitempty"`
-}
-
-// File is a file for a job's home.
-type File struct {
-	Path       exact.String `json:"path"`
-	Content    []byte       `json:"content"`
-	Executable bool         `json:"executable,omitempty"`
 }
 
 // report is Init's last word.
@@ -55,10 +50,11 @@ type report struct {
 	Problem string `json:"problem,omitempty"`
 }
 
-// Process is a running job. Its owner closes the three streams.
+// Process is a running job. Its owner closes the streams and listeners.
 type Process struct {
 	Stdin          io.WriteCloser
 	Stdout, Stderr io.ReadCloser
+	Listeners      []net.Listener
 	// Init is the ID, out here, of the process that all the job's descend from.
 	Init int
 
@@ -95,13 +91,21 @@ func Start(walls *exec.Cmd, job Job) (*Process, error) {
 
 	var files []*os.File
 	if err = frame.Write(p.control, job); err == nil {
-		files, err = p.receiveFiles(3)
+		files, err = p.receiveFiles(3 + len(job.Listen))
 	}
 	if err != nil {
 		p.Close()
 		return nil, diagnose(p.untrustedStderr.String())
 	}
 	p.Stdin, p.Stdout, p.Stderr, p.stdout = files[0], output{files[1]}, files[2], files[1]
+	for _, file := range files[3:] {
+		listener, err := net.FileListener(file)
+		if file.Close(); err != nil {
+			p.Close()
+			return nil, err
+		}
+		p.Listeners = append(p.Listeners, listener)
+	}
 	return p, nil
 }
 

@@ -62,7 +62,7 @@ var system = []string{
 // systemSecrets are hidden from those who could read them, root above all.
 var systemSecrets = []string{
 	"/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssl/private", "/etc/pki/tls/private",
-	"/etc/ssh/ssh_host_ecdsa_key", "/etc/ssh/ssh_host_ed25519_key", "/etc/ssh/ssh_host_rsa_key",
+	"/etc/ssh",
 	"/etc/qubicle", "/usr/local/etc/qubicle",
 }
 
@@ -145,7 +145,7 @@ func command(args []string, mounts []Mount, last ...string) (*exec.Cmd, error) {
 // ArgumentsInContainer returns the arguments for a bubblewrap inside a container
 // that has the view's mounts already. The image is its system.
 func (v View) ArgumentsInContainer() []string {
-	mounts := []Mount{{Kind: Scratch, Target: "/sys"}, {Kind: Scratch, Target: "/run"}}
+	mounts := []Mount{{Kind: Scratch, Target: "/sys"}, {Kind: Scratch, Target: "/run"}, {Writable, "/etc/ssh", "/etc/ssh"}}
 	for _, m := range v.Mounts {
 		if m.Kind == Writable {
 			mounts = append(mounts, Mount{Writable, m.Target, m.Target})

@@ -1,0 +1,106 @@
+// Package relay joins two connections faithfully.
+package relay
+
+import (
+	"io"
+	"net"
+	"sync"
+	"time"
+)
+
+// Conn is a connection that can end one direction.
+type Conn interface {
+	io.ReadWriteCloser
+	CloseWrite() error
+}
+
+// Join copies both ways until both have ended, closes a and b, and returns the
+// bytes that came from each. The end of one direction is passed on as such. An
+// error, or idle with no byte either way, aborts both, so that a cut never looks
+// like an end. An idle of zero is no limit.
+func Join(a, b Conn, idle time.Duration) (fromA, fromB int64) {
+	abort := sync.OnceFunc(func() {
+		Abort(a)
+		Abort(b)
+	})
+	alive := func() {}
+	if idle > 0 {
+		timer := time.AfterFunc(idle, abort)
+		defer timer.Stop()
+		alive = func() { timer.Reset(idle) }
+	}
+	carry := func(to, from Conn) (total int64) {
+		for buffer := make([]byte, 60<<10); ; { // one frame of the mux
+			n, err := from.Read(buffer)
+			if alive(); n > 0 {
+				if _, err := to.Write(buffer[:n]); err != nil {
+					// What it has sent may still be on its way, such as the reason why it
+					// stopped reading. The other direction will meet the same error.
+					time.AfterFunc(linger, abort)
+					return total
+				}
+				total += int64(n)
+			}
+			if err == io.EOF {
+				_ = to.CloseWrite()
+				return total
+			} else if err != nil {
+				abort()
+				return total
+			}
+		}
+	}
+	var other sync.WaitGroup
+	other.Go(func() { fromA = carry(b, a) })
+	fromB = carry(a, b)
+	other.Wait()
+	a.Close()
+	b.Close()
+	return fromA, fromB
+}
+
+// linger is how long one direction gets to finish after the other has failed.
+const linger = time.Second
+
+// Abort closes a connection so that its peer sees an error.
+func Abort(conn io.Closer) {
+	switch c := conn.(type) {
+	case interface{ Reset() error }:
+		_ = c.Reset()
+	case interface{ SetLinger(int) error }:
+		_ = c.SetLinger(0)
+	}
+	conn.Close()
+}
+
+// Once is a listener that yields conn, and then waits until that is closed.
+func Once(conn net.Conn) net.Listener {
+	l := &once{conns: make(chan net.Conn, 1), addr: conn.LocalAddr()}
+	l.conns <- &notifying{conn, sync.OnceFunc(func() { close(l.conns) })}
+	return l
+}
+
+type once struct {
+	conns chan net.Conn
+	addr  net.Addr
+}
+
+func (l *once) Addr() net.Addr { return l.addr }
+func (l *once) Close() error   { return nil }
+
+func (l *once) Accept() (net.Conn, error) {
+	if conn, ok := <-l.conns; ok {
+		return conn, nil
+	}
+	return nil, net.ErrClosed
+}
+
+type notifying struct {
+	net.Conn
+	closed func()
+}
+
+func (n *notifying) Close() error {
+	defer n.closed()
+	return n.Conn.Close()
+}

@@ -1,0 +1,196 @@
+// Package gateway serves qubicle.Gateway, a guest's only way out. It alone
+// resolves names and decides, and it adds API keys that the guest never sees.
+package gateway
+
+import (
+	"context"
+	"errors"
+	"io"
+	"maps"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+
+	"qubicle/internal/audit"
+	"qubicle/internal/config"
+	"qubicle/internal/frame"
+	"qubicle/qrexec-services/approve"
+	"qubicle/qrexec-services/mux"
+	"qubicle/qrexec-services/qrexec"
+)
+
+// The service and the version of its protocol.
+const (
+	Service = "qubicle.Gateway"
+	Version = 1
+)
+
+// The kinds of stream, all opened by the guest.
+const (
+	StreamTunnel = 't' // "host:port", a Verdict, then the connection's bytes
+	StreamAPI    = 'h' // an API's name, then HTTP/1.1
+)
+
+const (
+	// MaxMessage bounds every frame but Hello.
+	MaxMessage = 4 << 10
+	// maxRefusals ends a call that does little but fill the log.
+	maxRefusals = 10_000
+)
+
+// Hello follows the greeting. Streams follow it, unless it has a Problem.
+type Hello struct {
+	APIs []Offer `json:"apis,omitempty"`
+	// Loopback has the gateway's own addresses and ports that rules name. No
+	// program would send those to a proxy, so the guest listens on them.
+	Loopback []string `json:"loopback,omitempty"`
+	Problem  string   `json:"problem,omitempty"`
+}
+
+// Verdict answers a request for a tunnel. The empty one is a yes.
+type Verdict struct {
+	// Denied tells a refusal from a host that could not be reached.
+	Denied  bool   `json:"denied,omitempty"`
+	Problem string `json:"problem,omitempty"`
+}
+
+// Network is the outside world, as far as the rules deal with it.
+type Network struct {
+	Resolve func(ctx context.Context, host string) ([]netip.Addr, error)
+	Dial    func(ctx context.Context, address netip.AddrPort) (net.Conn, error)
+	// Own returns this machine's addresses.
+	Own func() ([]net.Addr, error)
+}
+
+// Gateway serves one call.
+type Gateway struct {
+	// Client names who is calling, for the prompt.
+	Client  string
+	Ask     approve.Asker
+	Log     audit.Log
+	Network Network
+
+	profile  config.Profile
+	rules    rules
+	apis     map[string]*api
+	grants   approve.Grants
+	asking   singleflight.Group
+	refusals atomic.Int64
+	hangUp   func()
+}
+
+// New checks the profile's gateway table and reads its keys. Where an API has no
+// key_file, its usual variable is looked up with getenv.
+func New(profile config.Profile, getenv func(string) string) (*Gateway, error) {
+	g := &Gateway{profile: profile, apis: map[string]*api{}, Network: Network{
+		Resolve: func(ctx context.Context, host string) ([]netip.Addr, error) {
+			return net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+		},
+		Dial: func(ctx context.Context, address netip.AddrPort) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "tcp", address.String())
+		},
+		Own: net.InterfaceAddrs,
+	}}
+	for _, entry := range profile.Gateway.Allow {
+		r, err := parseRule(entry)
+		if err != nil {
+			return nil, profile.ErrorAt(err, "gateway", "allow")
+		}
+		g.rules = append(g.rules, r)
+	}
+	for name, settings := range profile.Gateway.API {
+		var err error
+		if g.apis[name], err = newAPI(name, settings, getenv); err != nil {
+			return nil, profile.ErrorAt(err, "gateway", "api", name)
+		}
+	}
+	return g, nil
+}
+
+// Refuse answers a call that will not be served.
+func Refuse(conn io.ReadWriter, reason error) error {
+	if err := qrexec.Greet(conn, Service, Version); err != nil {
+		return err
+	}
+	return frame.Write(conn, Hello{Problem: reason.Error()})
+}
+
+func (g *Gateway) hello() Hello {
+	var hello Hello
+	for _, name := range slices.Sorted(maps.Keys(g.apis)) {
+		hello.APIs = append(hello.APIs, g.apis[name].Offer)
+	}
+	for _, r := range g.rules {
+		if address, err := netip.ParseAddr(r.host); err == nil && address.IsLoopback() {
+			for _, port := range r.ports {
+				hello.Loopback = append(hello.Loopback, Destination{r.host, port}.String())
+			}
+		}
+	}
+	return hello
+}
+
+// Serve serves the call until the guest hangs up or max_call is over.
+func (g *Gateway) Serve(ctx context.Context, conn io.ReadWriteCloser) error {
+	ctx, g.hangUp = context.WithTimeout(ctx, time.Duration(g.profile.Gateway.MaxCall))
+	defer g.hangUp()
+	context.AfterFunc(ctx, func() { conn.Close() })
+	g.Log = g.Log.With("profile", g.profile.Name)
+	if err := qrexec.Greet(conn, Service, Version); err != nil {
+		return err
+	}
+	if err := frame.Write(conn, g.hello()); err != nil {
+		return err
+	}
+	link, err := mux.Service(conn)
+	if err != nil {
+		return err
+	}
+	var serving sync.WaitGroup
+	defer serving.Wait() // so that every connection is logged
+	defer g.hangUp()
+	defer link.Close()
+	// The mux forgets a stream that is reset, while we may still be dialling for it.
+	places := make(chan struct{}, mux.MaxStreams)
+	for {
+		places <- struct{}{}
+		stream, err := link.AcceptStream()
+		if err != nil {
+			return nil //nolint:nilerr // hanging up is how a guest ends
+		}
+		serving.Go(func() {
+			defer func() { <-places }()
+			g.serveStream(ctx, stream)
+		})
+	}
+}
+
+func (g *Gateway) serveStream(ctx context.Context, stream *mux.Stream) {
+	var untrustedName string
+	_ = stream.SetReadDeadline(time.Now().Add(g.idle()))
+	untrustedKind, err := mux.Kind(stream)
+	err = errors.Join(err, frame.Read(stream, MaxMessage, &untrustedName), stream.SetReadDeadline(time.Time{}))
+	switch {
+	case err == nil && untrustedKind == StreamTunnel:
+		g.tunnel(ctx, stream, untrustedName)
+	case err == nil && untrustedKind == StreamAPI && g.apis[untrustedName] != nil:
+		g.serveAPI(ctx, stream, g.apis[untrustedName])
+	default:
+		_ = stream.Reset()
+	}
+}
+
+func (g *Gateway) idle() time.Duration { return time.Duration(g.profile.Gateway.Idle) }
+
+func (g *Gateway) record(event string, refusal error, fields ...any) error {
+	if refusal != nil && g.refusals.Add(1) > maxRefusals {
+		g.hangUp()
+		return refusal
+	}
+	return g.Log.Decide(event, refusal, fields...)
+}

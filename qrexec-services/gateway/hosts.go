@@ -1,0 +1,145 @@
+package gateway
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/net/idna"
+)
+
+// Destination is a host and port in their one canonical spelling.
+type Destination struct {
+	// Host is an address, or a name in lower-case ASCII with no trailing dot.
+	Host string
+	Port uint16
+}
+
+func (d Destination) String() string { return net.JoinHostPort(d.Host, strconv.Itoa(int(d.Port))) }
+
+// Rule returns the entry of allow that names d.
+func (d Destination) Rule() string {
+	if slices.Contains(webPorts, d.Port) && !d.isAddress() {
+		return d.Host
+	}
+	return d.String()
+}
+
+func (d Destination) isAddress() bool {
+	_, err := netip.ParseAddr(d.Host)
+	return err == nil
+}
+
+// webPorts are those of a rule that names none.
+var webPorts = []uint16{443, 80}
+
+// ParseDestination checks and normalises "host:port".
+func ParseDestination(untrustedText string) (Destination, error) {
+	untrustedHost, untrustedPort, err := net.SplitHostPort(untrustedText)
+	if err != nil {
+		return Destination{}, errors.New("it is not a host and port")
+	}
+	port, err := strconv.ParseUint(untrustedPort, 10, 16)
+	if err != nil || port == 0 {
+		return Destination{}, errors.New("its port is not a number from 1 to 65535")
+	}
+	host, err := normalize(untrustedHost)
+	return Destination{host, uint16(port)}, err
+}
+
+func normalize(untrustedHost string) (string, error) {
+	if address, err := netip.ParseAddr(strings.TrimSuffix(untrustedHost, ".")); err == nil && address.Zone() == "" {
+		return address.Unmap().String(), nil
+	}
+	errName := errors.New("it is not a host name")
+	if len(untrustedHost) > 1024 {
+		return "", errName
+	}
+	host := strings.ToLower(untrustedHost)
+	if strings.ContainsFunc(untrustedHost, func(r rune) bool { return r > 0x7f }) {
+		var err error
+		if host, err = idna.Lookup.ToASCII(untrustedHost); err != nil {
+			return "", errName
+		}
+	}
+	host = strings.TrimSuffix(host, ".")
+	labels := strings.Split(host, ".")
+	for _, label := range labels {
+		if label == "" || len(label) > 63 || strings.Trim(label, "abcdefghijklmnopqrstuvwxyz0123456789-_") != "" {
+			return "", errName
+		}
+	}
+	// Some resolvers take 2130706433 and 0x7f.1 for addresses.
+	if last := labels[len(labels)-1]; len(host) > 253 || strings.Trim(last, "0123456789") == "" || strings.HasPrefix(last, "0x") {
+		return "", errName
+	}
+	return host, nil
+}
+
+// rule is one entry of allow.
+type rule struct {
+	host string
+	// below makes it match the names under host, and not host itself.
+	below bool
+	ports []uint16
+}
+
+func parseRule(entry string) (rule, error) {
+	text, below := strings.CutPrefix(strings.TrimSpace(entry), "*.")
+	r := rule{below: below, ports: webPorts}
+	var err error
+	switch _, _, noPort := net.SplitHostPort(text); {
+	case strings.Contains(text, "/"):
+		err = errors.New("the gateway sees hosts and ports, not schemes, paths or networks")
+	case strings.Contains(text, "*"):
+		err = errors.New(`a * can only stand first, as in "*.example.com"`)
+	case noPort != nil:
+		r.host, err = normalize(strings.Trim(text, "[]"))
+	default:
+		var d Destination
+		d, err = ParseDestination(text)
+		r.host, r.ports = d.Host, []uint16{d.Port}
+	}
+	switch {
+	case err != nil:
+	case below && (Destination{Host: r.host}).isAddress():
+		err = errors.New("an address has no names below it")
+	case r.host == "localhost" || strings.HasSuffix(r.host, ".localhost"):
+		err = errors.New(`loopback must be named by its address, as in "127.0.0.1:8080"`)
+	}
+	if err != nil {
+		return r, fmt.Errorf("%q in allow could never match: %w", entry, err)
+	}
+	return r, nil
+}
+
+type rules []rule
+
+func (rs rules) allow(d Destination) bool {
+	return slices.ContainsFunc(rs, func(r rule) bool {
+		if r.below {
+			return slices.Contains(r.ports, d.Port) && strings.HasSuffix(d.Host, "."+r.host)
+		}
+		return slices.Contains(r.ports, d.Port) && d.Host == r.host
+	})
+}
+
+// public reports whether an address is on the internet proper, and so no way
+// into this machine or the network that it stands in.
+func public(address netip.Addr) bool {
+	address = address.Unmap().WithZone("")
+	within := func(prefixes ...string) bool {
+		return slices.ContainsFunc(prefixes, func(p string) bool { return netip.MustParsePrefix(p).Contains(address) })
+	}
+	if bytes := address.As16(); within("64:ff9b::/96") { // NAT64
+		return public(netip.AddrFrom4([4]byte(bytes[12:])))
+	}
+	if address.Is6() {
+		return within("2000::/3") && !within("2001::/32", "2002::/16") // those two wrap IPv4 addresses
+	}
+	return address.IsGlobalUnicast() && !address.IsPrivate() && !within("0.0.0.0/8", "100.64.0.0/10", "192.0.0.0/24", "198.18.0.0/15", "240.0.0.0/4")
+}

@@ -1,0 +1,180 @@
+package gateway
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	"qubicle/internal/config"
+	"qubicle/internal/frame"
+	"qubicle/internal/relay"
+	"qubicle/qrexec-services/approve"
+	"qubicle/qrexec-services/mux"
+)
+
+const (
+	// An address that does not answer must leave time for the next.
+	dialLimit     = 5 * time.Second
+	lastDialLimit = 30 * time.Second
+	// maxHello is far above a TLS ClientHello with post-quantum keys.
+	maxHello = 64 << 10
+)
+
+// errUnreachable marks a failure that is no refusal.
+var errUnreachable = errors.New("cannot reach it")
+
+func (g *Gateway) tunnel(ctx context.Context, stream *mux.Stream, untrustedDestination string) {
+	defer stream.Close()
+	d, err := ParseDestination(untrustedDestination)
+	if err != nil {
+		err = g.record("connect", fmt.Errorf("%s: %w", approve.Claim(untrustedDestination), err))
+		_ = frame.Write(stream, Verdict{Denied: true, Problem: err.Error()})
+		return
+	}
+	conn, err := g.connect(ctx, d)
+	if err != nil {
+		_ = frame.Write(stream, Verdict{Denied: !errors.Is(err, errUnreachable), Problem: err.Error()})
+		return
+	}
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	_ = frame.Write(stream, Verdict{}) // a broken stream ends the relay too
+	checked := &nameChecked{Stream: stream, destination: d}
+	sent, received := relay.Join(checked, conn.(relay.Conn), g.idle())
+	_ = g.record("close", checked.refusal, "host", d.String(), "sent", sent, "received", received)
+}
+
+// connect decides, resolves, and dials an address that it has checked. Deciding
+// comes first: a name can carry data to whoever serves its domain.
+func (g *Gateway) connect(ctx context.Context, d Destination) (net.Conn, error) {
+	by, err := g.decide(ctx, d)
+	var addresses []netip.Addr
+	if err == nil {
+		addresses, err = g.resolve(ctx, d)
+	}
+	if errors.Is(err, errUnreachable) {
+		return nil, errors.Join(err, g.record("connect", nil, "host", d.String(), "by", by, "error", err.Error()))
+	}
+	if err := g.record("connect", err, "host", d.String(), "by", by); err != nil {
+		return nil, err
+	}
+	for i, address := range addresses {
+		limit := dialLimit
+		if i == len(addresses)-1 {
+			limit = lastDialLimit
+		}
+		limited, cancel := context.WithTimeout(ctx, limit)
+		var conn net.Conn
+		conn, err = g.Network.Dial(limited, netip.AddrPortFrom(address, d.Port))
+		if cancel(); err == nil {
+			return conn, nil
+		}
+	}
+	return nil, fmt.Errorf("%w: %w", errUnreachable, err)
+}
+
+func (g *Gateway) decide(ctx context.Context, d Destination) (by string, refusal error) {
+	address, notAddress := netip.ParseAddr(d.Host)
+	switch {
+	case g.rules.allow(d):
+		return "rule", nil
+	case g.profile.Gateway.Unlisted != config.Unlisted(config.Ask) || notAddress == nil && !public(address):
+		return "rule", errors.New("no rule allows it")
+	}
+	// Connections that come while the question is open share its answer.
+	decider, refusal, _ := g.asking.Do(d.String(), func() (any, error) {
+		return g.grants.Ask(ctx, g.Ask, approve.Connect{Client: g.Client, Profile: g.profile.Name, Host: d.String()}, d.String())
+	})
+	return decider.(string), refusal
+}
+
+func (g *Gateway) resolve(ctx context.Context, d Destination) ([]netip.Addr, error) {
+	literal, err := netip.ParseAddr(d.Host)
+	found := []netip.Addr{literal}
+	if err != nil {
+		if found, err = g.Network.Resolve(ctx, d.Host); err != nil || len(found) == 0 {
+			return nil, fmt.Errorf("%w: its name does not resolve", errUnreachable)
+		}
+	}
+	var usable []netip.Addr
+	for _, address := range found {
+		if address = address.Unmap(); g.rules.allow(Destination{address.String(), d.Port}) || public(address) && !g.isOwn(address) {
+			usable = append(usable, address)
+		}
+	}
+	if usable == nil {
+		return nil, fmt.Errorf("it leads to the local address %s, which no rule names", Destination{found[0].Unmap().String(), d.Port})
+	}
+	return usable, nil
+}
+
+// isOwn keeps a public address of this machine from being a way around loopback.
+func (g *Gateway) isOwn(address netip.Addr) bool {
+	own, err := g.Network.Own()
+	return err != nil || slices.ContainsFunc(own, func(a net.Addr) bool {
+		network, ok := a.(*net.IPNet)
+		return ok && network.IP.Equal(address.AsSlice())
+	})
+}
+
+// nameChecked holds back the start of a TLS connection until its server name is
+// seen to be the host that was allowed. One address may serve many sites.
+type nameChecked struct {
+	*mux.Stream
+	destination Destination
+	rest        io.Reader
+	refusal     error
+}
+
+func (c *nameChecked) Read(p []byte) (int, error) {
+	if c.rest == nil {
+		c.rest, c.refusal = checkServerName(c.Stream, c.destination)
+	}
+	if c.refusal != nil {
+		return 0, c.refusal
+	}
+	return c.rest.Read(p)
+}
+
+// checkServerName returns a reader of all that untrustedStream holds.
+func checkServerName(untrustedStream io.Reader, d Destination) (io.Reader, error) {
+	const firstRecordType, lastRecordType, majorVersion = 20, 23, 3
+	r := bufio.NewReaderSize(untrustedStream, 16)
+	if start, _ := r.Peek(1); len(start) == 0 || start[0] < firstRecordType || start[0] > lastRecordType {
+		return r, nil
+	}
+	if start, _ := r.Peek(2); len(start) < 2 || start[1] != majorVersion {
+		return r, nil
+	}
+	var seen bytes.Buffer
+	var hello *tls.ClientHelloInfo
+	_ = tls.Server(listenOnly{r: io.TeeReader(io.LimitReader(r, maxHello), &seen)}, &tls.Config{
+		GetConfigForClient: func(untrustedHello *tls.ClientHelloInfo) (*tls.Config, error) {
+			hello = untrustedHello
+			return nil, errors.ErrUnsupported // we have what we came for
+		},
+	}).Handshake()
+	if hello == nil {
+		return r, errors.New("it starts like TLS, but not with a ClientHello")
+	}
+	if name, _ := normalize(hello.ServerName); name != d.Host && (hello.ServerName != "" || !d.isAddress()) {
+		return r, fmt.Errorf("its TLS server name is %q", approve.Claim(hello.ServerName))
+	}
+	return io.MultiReader(&seen, r), nil
+}
+
+// listenOnly lets package tls read a handshake and say nothing.
+type listenOnly struct {
+	net.Conn
+	r io.Reader
+}
+
+func (l listenOnly) Read(p []byte) (int, error) { return l.r.Read(p) }
+func (listenOnly) Write([]byte) (int, error)    { return 0, io.ErrClosedPipe }

@@ -1,0 +1,37 @@
+package client
+
+import (
+	"encoding/base64"
+	"fmt"
+	"slices"
+
+	"golang.org/x/crypto/ssh"
+
+	"qubicle/internal/config"
+	"qubicle/split-ssh/vault"
+)
+
+// GitSetup returns the git configuration that signs with the first of keys that
+// may, and the matching allowed_signers. Both belong in dir, with the programs.
+func GitSetup(keys []vault.Key, dir string) (gitconfig, allowedSigners string) {
+	for _, key := range keys {
+		whole := slices.Contains(key.Uses, config.Commit) || slices.Contains(key.Uses, config.Tag)
+		if !whole && !slices.Contains(key.Uses, config.GitBlind) {
+			continue
+		}
+		if !key.Fingerprint.IsSSH() {
+			return fmt.Sprintf("[user]\nsigningKey = %q\n[gpg]\nformat = openpgp\nprogram = %s/%s\n", key.Fingerprint, dir, GPGProgram), ""
+		}
+		parsed, err := ssh.ParsePublicKey(key.Blob)
+		if _, isCertificate := parsed.(*ssh.Certificate); err != nil || isCertificate {
+			continue
+		}
+		public := parsed.Type() + " " + base64.StdEncoding.EncodeToString(key.Blob)
+		gitconfig = fmt.Sprintf("[user]\nsigningKey = key::%s\n[gpg]\nformat = ssh\n[gpg \"ssh\"]\nallowedSignersFile = %s/allowed_signers\n", public, dir)
+		if whole {
+			gitconfig += fmt.Sprintf("program = %s/%s\n", dir, SSHProgram)
+		}
+		return gitconfig, "* " + public + "\n"
+	}
+	return "", ""
+}

@@ -1,0 +1,98 @@
+// Qubicle-vault serves signatures from a networkless qube.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"qubicle/internal/audit"
+	"qubicle/internal/config"
+	"qubicle/internal/failure"
+	"qubicle/internal/version"
+	"qubicle/qrexec-services/approve"
+	"qubicle/qrexec-services/qrexec"
+	"qubicle/split-ssh/vault"
+)
+
+const usage = `Usage:
+  qubicle-vault keys [--profile NAME] [--json]   list the keys, each with a rule to paste
+  qubicle-vault log [--json]                     print the audit log
+  qubicle-vault serve SERVICE                    serve one qrexec call: qubicle.Sign or qubicle.SshAgent
+`
+
+func main() {
+	var err error
+	switch line := strings.Join(os.Args[1:], " "); {
+	case line == "serve "+vault.SignService || line == "serve "+vault.AgentService:
+		if err = serve(os.Args[2]); err != nil {
+			err = failure.WithStatus(failure.Status(err, failure.Internal), err)
+		}
+	case strings.HasPrefix(line+" ", "keys "):
+		err = keys(os.Args[2:])
+	case line == "log" || line == "log --json":
+		err = audit.Print(os.Stdout, "", line != "log")
+	case line == "--version":
+		fmt.Println("qubicle-vault version", version.Version)
+	case line == "--help" || line == "-h" || line == "help":
+		fmt.Print(usage)
+	default:
+		fmt.Fprint(os.Stderr, usage)
+		os.Exit(2)
+	}
+	if err != nil {
+		say(err.Error())
+		os.Exit(failure.Status(err, 1))
+	}
+}
+
+// say writes to stderr, which qrexec hands to the caller.
+func say(message string) { failure.Print(os.Stderr, "qubicle-vault", message) }
+
+func serve(service string) error {
+	call, err := qrexec.Incoming(service)
+	if err != nil {
+		return err
+	}
+	conn, err := qrexec.Stdio()
+	if err != nil {
+		return err
+	}
+	v := &vault.Vault{Client: call.Source, Ask: approve.InDom0, Log: audit.Log{"source", call.Source}}
+	refusal := admit(call, v)
+	if err := v.Log.Decide("call", refusal, "service", service, "profile", call.Argument); err != nil {
+		if errors.Is(refusal, errConfig) {
+			err = errConfig // the details are in the log, and are not the caller's to read
+		}
+		if service == vault.SignService {
+			_ = vault.Refuse(conn, err) // stderr says it too
+		}
+		return failure.WithStatus(failure.Refused, err)
+	}
+	if service == vault.SignService {
+		return v.ServeSign(context.Background(), conn)
+	}
+	return v.ServeAgent(context.Background(), conn, say)
+}
+
+var errConfig = errors.New("the vault has no such profile, or its configuration has a mistake: run qubicle-vault keys there")
+
+// place keeps the call's lock from being collected.
+var place any
+
+func admit(call qrexec.Call, v *vault.Vault) (err error) {
+	if v.Profile, err = config.LoadProfile(call.Argument); err != nil {
+		return errors.Join(err, errConfig)
+	}
+	if !v.Profile.Vault.AllowNetwork {
+		devices, err := os.ReadFile("/proc/net/dev")
+		if err != nil || strings.Count(string(devices), ":") > 1 { // one line is for loopback
+			return failure.Hint(errors.New("the vault has a network device, and so will not serve"),
+				"qvm-prefs VAULT netvm '' in dom0, or set allow_network = true in the profile's vault table")
+		}
+	}
+	place, err = call.Admit(int(v.Profile.Vault.MaxCalls))
+	return err
+}

@@ -1,0 +1,166 @@
+package vault
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+
+	"qubicle/internal/config"
+	"qubicle/internal/failure"
+	"qubicle/internal/frame"
+	"qubicle/internal/untrusted"
+	"qubicle/internal/xdg"
+)
+
+// backend is a connection to the user's own ssh-agent.
+type backend struct{ io.ReadWriteCloser }
+
+func dialBackend(ctx context.Context, settings config.Vault) (backend, error) {
+	path := cmp.Or(xdg.Expand(string(settings.Agent)), os.Getenv("SSH_AUTH_SOCK"))
+	conn, err := net.Dial("unix", path)
+	if err != nil {
+		return backend{}, failure.Hint(errors.New("the vault cannot reach its ssh-agent"), "start one there, and set agent in the profile's vault table")
+	}
+	context.AfterFunc(ctx, func() { conn.Close() })
+	return backend{conn}, nil
+}
+
+func (b backend) call(message []byte) ([]byte, error) {
+	if err := frame.WriteBytes(b, message); err != nil {
+		return nil, err
+	}
+	return frame.ReadBytes(b, MaxMessage)
+}
+
+func (b backend) keys() ([]Key, error) {
+	reply, err := b.call([]byte{msgListKeys})
+	if err != nil {
+		return nil, err
+	}
+	var list keyList
+	if err := ssh.Unmarshal(reply, &list); err != nil {
+		return nil, errors.New("the vault's ssh-agent would not list its keys")
+	}
+	var keys []Key
+	for rest := list.Keys; len(rest) > 0; {
+		var entry keyEntry
+		if err := ssh.Unmarshal(rest, &entry); err != nil {
+			return nil, err
+		}
+		keys, rest = append(keys, Key{Fingerprint: fingerprint(entry.Blob), Blob: entry.Blob, Comment: entry.Comment}), entry.Rest
+	}
+	return keys, nil
+}
+
+// sign returns the agent's signature untouched: a security key's has trailing bytes.
+func (b backend) sign(blob, data []byte, flags uint32) ([]byte, error) {
+	reply, err := b.call(ssh.Marshal(signRequest{blob, data, flags}))
+	var answer signResponse
+	if err != nil || ssh.Unmarshal(reply, &answer) != nil {
+		return nil, errors.New("the vault's ssh-agent would not sign")
+	}
+	return answer.Signature, nil
+}
+
+// fingerprint is what ssh-add -l prints. It needs no knowledge of the key's type.
+func fingerprint(blob []byte) config.Fingerprint {
+	if key, err := ssh.ParsePublicKey(blob); err == nil {
+		if certificate, ok := key.(*ssh.Certificate); ok {
+			blob = certificate.Key.Marshal()
+		}
+	}
+	sum := sha256.Sum256(blob)
+	return config.Fingerprint("SHA256:" + base64.RawStdEncoding.EncodeToString(sum[:]))
+}
+
+func gpg(ctx context.Context, input []byte, args ...string) (stdout, stderr string, err error) {
+	var out bytes.Buffer
+	var said untrusted.Tail
+	cmd := exec.CommandContext(ctx, "gpg", append([]string{"--batch", "--no-tty"}, args...)...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = bytes.NewReader(input), &out, &said, time.Second
+	err = cmd.Run()
+	return out.String(), said.String(), err
+}
+
+// OpenPGPKeys lists the secret keys and subkeys that can sign.
+func OpenPGPKeys(ctx context.Context) ([]Key, error) {
+	listing, _, err := gpg(ctx, nil, "--with-colons", "--list-secret-keys")
+	if err != nil {
+		return nil, fmt.Errorf("the vault's gpg would not list its keys: %w", err)
+	}
+	var keys []Key
+	var signs bool
+	var userID string
+	for line := range strings.Lines(listing) {
+		switch fields := append(strings.Split(line, ":"), make([]string, 12)...); fields[0] {
+		case "sec", "ssb":
+			if signs = strings.ContainsAny(fields[11], "sS") && !strings.ContainsAny(fields[1], "erid"); fields[0] == "sec" {
+				userID = ""
+			}
+		case "fpr":
+			if signs {
+				keys = append(keys, Key{Fingerprint: config.Fingerprint(fields[9]), Comment: userID})
+			}
+		case "uid":
+			if userID = cmp.Or(userID, fields[9]); signs {
+				keys[len(keys)-1].Comment = userID
+			}
+		}
+	}
+	return keys, nil
+}
+
+// SSHKeys lists the keys of the profile's ssh-agent.
+func SSHKeys(ctx context.Context, settings config.Vault) ([]Key, error) {
+	b, err := dialBackend(ctx, settings)
+	if err != nil {
+		return nil, err
+	}
+	defer b.Close()
+	return b.keys()
+}
+
+// offered returns the keys that rules name, in the order of the rules.
+func (v *Vault) offered(ctx context.Context) ([]Key, error) {
+	rules := v.Profile.Vault.Rules
+	var sshKeys, pgpKeys []Key
+	var sshErr, pgpErr error
+	if slices.ContainsFunc(rules, func(r config.Rule) bool { return r.Key.IsSSH() }) {
+		sshKeys, sshErr = SSHKeys(ctx, v.Profile.Vault)
+	}
+	if slices.ContainsFunc(rules, func(r config.Rule) bool { return !r.Key.IsSSH() }) {
+		pgpKeys, pgpErr = OpenPGPKeys(ctx)
+	}
+	return v.named(slices.Concat(sshKeys, pgpKeys)), errors.Join(sshErr, pgpErr)
+}
+
+// named keeps the keys that some rule does not deny, and fills in their uses.
+func (v *Vault) named(all []Key) []Key {
+	var keys []Key
+	for _, rule := range v.Profile.Vault.Rules {
+		for _, key := range all {
+			if key.Fingerprint != rule.Key || rule.Action == config.Deny {
+				continue
+			}
+			i := slices.IndexFunc(keys, func(k Key) bool { return k.Fingerprint == key.Fingerprint && bytes.Equal(k.Blob, key.Blob) })
+			if i < 0 {
+				i, keys = len(keys), append(keys, key)
+			}
+			keys[i].Uses = append(keys[i].Uses, rule.Use...)
+		}
+	}
+	return keys
+}

@@ -1,0 +1,57 @@
+// Package vault serves qubicle.Sign and qubicle.SshAgent in front of the user's
+// own ssh-agent and gpg. A client can list the keys that rules name and ask for
+// signatures, and nothing else. No private key passes through this program.
+package vault
+
+import "qubicle/internal/config"
+
+// The services, and the version of qubicle.Sign's protocol. qubicle.SshAgent is
+// the bare agent protocol.
+const (
+	SignService  = "qubicle.Sign"
+	AgentService = "qubicle.SshAgent"
+	Version      = 1
+)
+
+// The kinds of stream, all opened by the client.
+const (
+	StreamAgent   = 'a' // the agent protocol
+	StreamObject  = 'o' // an ObjectRequest, then an ObjectReply
+	StreamNotices = 'n' // a string for each refusal on an agent stream, which cannot say why
+)
+
+// MaxMessage bounds every message, as it does in OpenSSH's agent.
+const MaxMessage = 256 << 10
+
+// Hello follows the greeting. Streams follow it, unless it has a Problem.
+type Hello struct {
+	Keys    []Key  `json:"keys,omitempty"`
+	Problem string `json:"problem,omitempty"`
+}
+
+// Key is the public side of a key.
+type Key struct {
+	Fingerprint config.Fingerprint `json:"fingerprint"`
+	// Blob is an SSH key or certificate in wire format.
+	Blob []byte `json:"blob,omitempty"`
+	// Comment is an SSH key's comment, or an OpenPGP key's first user ID.
+	Comment string `json:"comment"`
+	// Uses are those that some rule does not deny.
+	Uses []config.Use `json:"uses,omitempty"`
+}
+
+// ObjectRequest asks for a signature over a whole commit or tag.
+type ObjectRequest struct {
+	// Blob names an SSH key. Without it, Signer names an OpenPGP key as git does.
+	Blob   []byte `json:"blob,omitempty"`
+	Signer string `json:"signer,omitempty"`
+	Object []byte `json:"object"`
+}
+
+// ObjectReply has an armoured signature, or the reason why not.
+type ObjectReply struct {
+	Signature string `json:"signature,omitempty"`
+	// Status is gpg's SIG_CREATED line, which git looks for.
+	Status  string `json:"status,omitempty"`
+	Refusal string `json:"refusal,omitempty"`
+}

@@ -1,0 +1,178 @@
+package vault
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"qubicle/internal/audit"
+	"qubicle/internal/config"
+	"qubicle/internal/frame"
+	"qubicle/qrexec-services/approve"
+	"qubicle/qrexec-services/mux"
+	"qubicle/qrexec-services/qrexec"
+)
+
+// maxRefusals ends a call that does little but fill the log.
+const maxRefusals = 1000
+
+// Vault serves one call.
+type Vault struct {
+	Profile config.Profile
+	// Client names who is calling, for the prompt.
+	Client string
+	Ask    approve.Asker
+	Log    audit.Log
+
+	grants   approve.Grants
+	refusals atomic.Int64
+	hangUp   func()
+}
+
+// begin ties conn to the call's longest life.
+func (v *Vault) begin(ctx context.Context, conn io.Closer) context.Context {
+	ctx, v.hangUp = context.WithTimeout(ctx, time.Duration(v.Profile.Vault.MaxCall))
+	context.AfterFunc(ctx, func() { conn.Close() })
+	return ctx
+}
+
+// ServeAgent serves qubicle.SshAgent. Refusals are explained through notice.
+func (v *Vault) ServeAgent(ctx context.Context, conn io.ReadWriteCloser, notice func(string)) error {
+	ctx = v.begin(ctx, conn)
+	defer v.hangUp()
+	return v.serveAgent(ctx, conn, notice)
+}
+
+// Refuse answers a call of qubicle.Sign that will not be served.
+func Refuse(conn io.ReadWriter, reason error) error {
+	if err := qrexec.Greet(conn, SignService, Version); err != nil {
+		return err
+	}
+	return frame.Write(conn, Hello{Problem: reason.Error()})
+}
+
+// ServeSign serves qubicle.Sign until the client hangs up.
+func (v *Vault) ServeSign(ctx context.Context, conn io.ReadWriteCloser) error {
+	ctx = v.begin(ctx, conn)
+	defer v.hangUp()
+	keys, err := v.offered(ctx)
+	if err != nil && len(keys) == 0 {
+		return Refuse(conn, err)
+	}
+	if err := qrexec.Greet(conn, SignService, Version); err != nil {
+		return err
+	}
+	if err := frame.Write(conn, Hello{Keys: keys}); err != nil {
+		return err
+	}
+	link, err := mux.Service(conn)
+	if err != nil {
+		return err
+	}
+	var serving sync.WaitGroup
+	defer serving.Wait() // so that prompts are withdrawn before we exit
+	defer v.hangUp()
+	defer link.Close()
+
+	notices := make(chan string, 16)
+	notice := func(text string) {
+		select {
+		case notices <- text:
+		default: // the client is not listening
+		}
+	}
+	for {
+		stream, err := link.AcceptStream()
+		if err != nil {
+			return nil //nolint:nilerr // hanging up is how a client ends
+		}
+		serving.Go(func() {
+			defer stream.Close()
+			switch untrustedKind, _ := mux.Kind(stream); untrustedKind {
+			case StreamAgent:
+				_ = v.serveAgent(ctx, stream, notice) // it costs only this stream
+			case StreamObject:
+				v.serveObject(ctx, stream)
+			case StreamNotices:
+				sendNotices(stream, notices)
+			default:
+				_ = stream.Reset()
+			}
+		})
+	}
+}
+
+// sendNotices ends when the client ends its direction, once none is waiting.
+func sendNotices(stream io.ReadWriter, notices <-chan string) {
+	ended := make(chan struct{})
+	go func() {
+		_, _ = stream.Read(make([]byte, 1))
+		close(ended)
+	}()
+	for {
+		select {
+		case text := <-notices:
+			if frame.Write(stream, text) != nil {
+				return
+			}
+		case <-ended:
+			if len(notices) == 0 {
+				return
+			}
+		}
+	}
+}
+
+// request is a signature that has been asked for and understood.
+type request struct {
+	approve.Sign
+	// hosts are all the names that the login's host is known by.
+	hosts []string
+}
+
+// authorize lets the first matching rule decide, and records the decision. Only
+// if it returns nil may anything be signed.
+func (v *Vault) authorize(ctx context.Context, r request) error {
+	r.Client, r.Profile = v.Client, v.Profile.Name
+	by, refusal := "rule", error(nil)
+	switch rule, found := v.match(r); {
+	case !found && r.Use == string(config.Login):
+		refusal = fmt.Errorf("no rule allows a login with %s at %s", r.Key, cmp.Or(r.Host, "a host that is not in the vault's known_hosts"))
+	case !found:
+		refusal = fmt.Errorf("no rule allows the use %q of %s", r.Use, r.Key)
+	case rule.Action == config.Ask:
+		by, refusal = v.grants.Ask(ctx, v.Ask, r.Sign, r.Key, r.Use, r.HostKey, r.Namespace)
+	case rule.Action != config.Allow:
+		refusal = errors.New("a rule denies it")
+	}
+	return v.record("sign", refusal, "use", r.Use, "key", r.Key, "by", by, "host", r.Host, "host_key", r.HostKey,
+		"user", r.User, "namespace", r.Namespace, "object", r.Object, "author", r.Author, "subject", r.Subject)
+}
+
+func (v *Vault) match(r request) (config.Rule, bool) {
+	for _, rule := range v.Profile.Vault.Rules {
+		if string(rule.Key) != r.Key || !slices.Contains(rule.Use, config.Use(r.Use)) {
+			continue
+		}
+		if r.Use != string(config.Login) || rule.Host == nil || slices.ContainsFunc(rule.Host, func(pattern config.SSHHost) bool {
+			return slices.ContainsFunc(r.hosts, func(host string) bool { return matchHost(string(pattern), host) })
+		}) {
+			return rule, true
+		}
+	}
+	return config.Rule{}, false
+}
+
+func (v *Vault) record(event string, refusal error, fields ...any) error {
+	if refusal != nil && v.refusals.Add(1) > maxRefusals {
+		v.hangUp()
+		return refusal
+	}
+	return v.Log.Decide(event, refusal, append([]any{"profile", v.Profile.Name}, fields...)...)
+}

@@ -1,0 +1,147 @@
+// Package proxy is the guest's side of qubicle.Gateway: an HTTP, CONNECT and
+// SOCKS5 proxy on loopback that carries every connection over the one call. It
+// decides nothing and resolves nothing.
+package proxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"slices"
+	"sync"
+
+	"qubicle/internal/frame"
+	"qubicle/internal/relay"
+	"qubicle/internal/untrusted"
+	"qubicle/qrexec-services/gateway"
+	"qubicle/qrexec-services/mux"
+)
+
+// Address is where programs find the proxy. The APIs take the ports after it.
+// They lie below the range that the kernel hands out, and no usual server has them.
+const (
+	Host = "127.0.0.1"
+	Port = 18118
+)
+
+const (
+	maxHello = 64 << 10
+	// MaxDenied hosts are remembered for the summary.
+	MaxDenied = 20
+)
+
+// Proxy is one call to a gateway.
+type Proxy struct {
+	gateway.Hello
+	link *mux.Session
+	// places makes a connection wait where the gateway would turn it away.
+	places chan struct{}
+
+	mu     sync.Mutex
+	denied []string
+}
+
+// Open reads the gateway's offer from a call that has been greeted, and then owns conn.
+func Open(conn io.ReadWriteCloser) (*Proxy, error) {
+	p := &Proxy{places: make(chan struct{}, mux.MaxStreams-8)}
+	err := frame.Read(conn, maxHello, &p.Hello)
+	if err == nil && p.Problem != "" {
+		err = errors.New(untrusted.Text(p.Problem))
+	}
+	if err != nil {
+		conn.Close()
+		return nil, err
+	}
+	p.link, err = mux.Caller(conn)
+	return p, err
+}
+
+// Close ends the call.
+func (p *Proxy) Close() error { return p.link.Close() }
+
+// Denied returns the first destinations that the gateway refused.
+func (p *Proxy) Denied() []string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Clone(p.denied)
+}
+
+// stream gives its place back when it is closed.
+type stream struct {
+	*mux.Stream
+	release func()
+}
+
+func (s stream) Close() error {
+	defer s.release()
+	return s.Stream.Close()
+}
+
+func (p *Proxy) open(ctx context.Context, kind byte, name string) (stream, error) {
+	select {
+	case p.places <- struct{}{}:
+	case <-ctx.Done():
+		return stream{}, ctx.Err()
+	}
+	s := stream{release: sync.OnceFunc(func() { <-p.places })}
+	var err error
+	if s.Stream, err = mux.Open(ctx, p.link, kind); err == nil {
+		err = frame.Write(s, name)
+	}
+	if err != nil {
+		s.release()
+		return s, errors.New("the call to the gateway has ended; max_call sets its longest life")
+	}
+	return s, nil
+}
+
+// errDenied marks the gateway's refusals.
+var errDenied = errors.New("denied")
+
+// dial asks the gateway for a connection to "host:port".
+func (p *Proxy) dial(ctx context.Context, destination string) (stream, error) {
+	s, err := p.open(ctx, gateway.StreamTunnel, destination)
+	if err != nil {
+		return s, err
+	}
+	var verdict gateway.Verdict
+	if err = frame.Read(s, gateway.MaxMessage, &verdict); err == nil && verdict.Problem == "" {
+		return s, nil
+	}
+	relay.Abort(s)
+	if !verdict.Denied {
+		return s, errors.Join(err, fmt.Errorf("%s: %s", destination, verdict.Problem))
+	}
+	err = fmt.Errorf("the gateway %w %s: %s", errDenied, destination, verdict.Problem)
+	if d, invalid := gateway.ParseDestination(destination); invalid == nil {
+		err = fmt.Errorf("%w\nto allow it, add %q to allow in the profile's gateway table", err, d.Rule())
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if len(p.denied) < MaxDenied && !slices.Contains(p.denied, d.String()) {
+			p.denied = append(p.denied, d.String())
+		}
+	}
+	return s, err
+}
+
+// Forward carries a connection to a fixed destination.
+func (p *Proxy) Forward(ctx context.Context, conn net.Conn, destination string) {
+	s, err := p.dial(ctx, destination)
+	join(conn, s, err)
+}
+
+// ForwardAPI carries a connection to one of the gateway's APIs.
+func (p *Proxy) ForwardAPI(ctx context.Context, conn net.Conn, name string) {
+	s, err := p.open(ctx, gateway.StreamAPI, name)
+	join(conn, s, err)
+}
+
+func join(conn net.Conn, s stream, err error) {
+	if err != nil {
+		relay.Abort(conn)
+		return
+	}
+	relay.Join(conn.(relay.Conn), s, 0)
+}
