@@ -51,10 +51,19 @@ type Profile struct {
 	Image          string        `toml:"image"`
 
 	Exec    Exec    `toml:"exec"`
+	VM      VM      `toml:"vm"`
 	Gateway Gateway `toml:"gateway"`
 	Vault   Vault   `toml:"vault"`
 
 	source source
+}
+
+// VM is [profile.NAME.vm].
+type VM struct {
+	Accel  Accel `toml:"accel"`
+	CPUs   Count `toml:"cpus"`
+	Kernel Path  `toml:"kernel"`
+	Disk   Path  `toml:"disk"`
 }
 
 // Exec has the rules for exec --bypass.
@@ -72,6 +81,7 @@ func defaults() Profile {
 		Checkpoint:     Duration(30 * time.Second),
 		MaxSize:        4 << 30,
 		MaxFiles:       500_000,
+		VM:             VM{Accel: KVM, CPUs: 2},
 		// A model may think for minutes before its first byte.
 		Gateway: Gateway{Unlisted: Unlisted(Ask), MaxCall: defaultMaxCall, MaxCalls: 16, Idle: Duration(15 * time.Minute)},
 		Vault:   Vault{KnownHosts: "~/.ssh/known_hosts", MaxCall: defaultMaxCall, MaxCalls: 16},

@@ -107,12 +107,13 @@ const (
 	Auto      Layer = "auto"
 	Sandbox   Layer = "sandbox"
 	Container Layer = "container"
+	MicroVM   Layer = "vm"
 	Qubes     Layer = "qubes"
 )
 
 // Layers lists the values of Layer.
 func Layers() []string {
-	return []string{string(Auto), string(Sandbox), string(Container), string(Qubes)}
+	return []string{string(Auto), string(Sandbox), string(Container), string(MicroVM), string(Qubes)}
 }
 
 // UnmarshalText implements encoding.TextUnmarshaler.
@@ -132,6 +133,20 @@ func oneOf[T ~string](value *T, text, what string, choices ...string) error {
 	}
 	*value = T(text)
 	return nil
+}
+
+// Accel is how QEMU runs a guest.
+type Accel string
+
+// The values of Accel. TCG is emulation, which QEMU does not call a security boundary.
+const (
+	KVM Accel = "kvm"
+	TCG Accel = "tcg"
+)
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (a *Accel) UnmarshalText(text []byte) error {
+	return oneOf(a, string(text), "an accelerator", string(KVM), string(TCG))
 }
 
 // Action is what a rule decides.

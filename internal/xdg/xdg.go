@@ -45,3 +45,6 @@ func base(variable, fallback string) string {
 // Locks returns the folder in which our processes meet. It is not under
 // XDG_RUNTIME_DIR, which services and cron jobs may lack.
 func Locks() string { return filepath.Join(State(), "locks") }
+
+// Cache returns the folder for what can be made again.
+func Cache() string { return filepath.Join(base("XDG_CACHE_HOME", ".cache"), "qubicle") }

@@ -91,7 +91,7 @@ func (c *Client) Greet(ctx context.Context, version int, limit time.Duration) er
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		return failure.Hint(fmt.Errorf("%s did not answer within %s", c, limit),
+		return failure.Hint(fmt.Errorf("%s did not answer within %s%s", c, limit, c.quote()),
 			"answer the prompt in dom0 if there is one, or try again; connect_timeout sets this limit")
 	case errors.Is(err, ErrNoGreeting):
 		return c.Explain()
@@ -115,10 +115,7 @@ func (c *Client) Wait(patience time.Duration) {
 // Explain hangs up and says why the call ended.
 func (c *Client) Explain() error {
 	c.Wait(exitPatience)
-	said := c.untrustedStderr.String()
-	if said != "" {
-		said = "\nit said: " + said
-	}
+	said := c.quote()
 	switch status := c.cmd.ProcessState.ExitCode(); {
 	case c.target != "" && status == failure.Refused:
 		return failure.WithStatus(failure.Refused, failure.Hint(fmt.Errorf("qrexec refused %s%s", c, said),
@@ -129,6 +126,16 @@ func (c *Client) Explain() error {
 			"install qubicle in the target's template")
 	}
 	return fmt.Errorf("%s ended (%s)%s", c, c.cmd.ProcessState, said)
+}
+
+// Said returns the end of the far side's stderr, escaped.
+func (c *Client) Said() string { return c.untrustedStderr.String() }
+
+func (c *Client) quote() string {
+	if c.Said() == "" {
+		return ""
+	}
+	return "\nit said: " + c.Said()
 }
 
 func (c *Client) String() string {

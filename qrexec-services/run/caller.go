@@ -33,6 +33,9 @@ const (
 // ErrLinkCut means that the guest went away. The transport may know why.
 var ErrLinkCut = errors.New("the link to the guest was cut")
 
+// ErrSilent means that the guest is there and says nothing.
+var ErrSilent = errors.New("the guest stopped answering")
+
 // Session is the caller's end of a run.
 type Session struct {
 	Parcel    *workspace.Parcel
@@ -209,7 +212,7 @@ func (c *caller) loop() error {
 		case <-tick.C:
 			c.silence++
 			if c.stops > 0 && c.silence > stopSilence || !c.outcome.Started && time.Duration(c.silence)*heartbeat > c.Patience {
-				err = errors.New("the guest stopped answering")
+				err = ErrSilent
 			}
 		}
 		if err != nil {

@@ -72,7 +72,7 @@ func (s Spec) Command(ctx context.Context) (*exec.Cmd, error) {
 	if err != nil {
 		return nil, err
 	}
-	if ssh := (sandbox.Mount{Kind: sandbox.Hidden, Target: "/etc/ssh"}); !slices.Contains(system, ssh) {
+	if ssh := (sandbox.Mount{Kind: sandbox.Hidden, Source: "/etc/ssh", Target: "/etc/ssh"}); !slices.Contains(system, ssh) {
 		mounts = append(mounts, sandbox.Mount{Kind: sandbox.Scratch, Target: ssh.Target}) // for sandbox.SSHConfig
 	}
 	for _, m := range append(system, mounts...) {

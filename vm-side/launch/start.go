@@ -166,6 +166,12 @@ func (p Plan) view(site Site) (sandbox.View, error) {
 		view.Add(sandbox.Writable, filepath.Join(site.Scratch, name), target)
 	}
 	view.Mounts = append(view.Mounts, site.Mounts...)
+	return p.WithPrograms(view)
+}
+
+// WithPrograms adds to view what the command may read of this machine besides
+// the system: the profile's read_only, toolchains, and its own installation.
+func (p Plan) WithPrograms(view sandbox.View) (sandbox.View, error) {
 	for _, name := range p.ReadOnly {
 		path := xdg.Expand(name)
 		if _, err := os.Stat(path); err != nil {

@@ -16,6 +16,8 @@ import (
 	"qubicle/qrexec-services/qrexec"
 	"qubicle/qrexec-services/run"
 	"qubicle/vm-side/container"
+	"qubicle/vm-side/microvm"
+	"qubicle/vm-side/sandbox"
 )
 
 // A guest that has done its work is left time to delete a large workspace.
@@ -46,6 +48,9 @@ func (o *Outing) chooseWalls() (layer config.Layer, err error) {
 		return "", failure.Hint(errors.New("--no-sandbox would leave nothing around the command on the sandbox layer"), "add --layer container")
 	case layer == config.Sandbox && image != "":
 		return "", failure.Hint(errors.New("the sandbox layer has no image"), "use --layer container, or leave the image out")
+	case layer == config.MicroVM && image != "" && o.Profile.VM.Disk == "":
+		return "", failure.Hint(errors.New("a VM that shows this machine's system cannot run Podman"),
+			"set disk under the profile's vm table to an image that has Podman, or leave the image out")
 	case image == container.Devcontainer:
 		image, err = container.DevcontainerImage(o.Project.Root)
 	case strings.HasPrefix(image, "."):
@@ -61,12 +66,15 @@ type guest struct {
 	local bool
 }
 
-func dial(layer config.Layer, profile config.Profile) (*guest, error) {
+func (o *Outing) dial(layer config.Layer) (*guest, error) {
+	profile := o.Profile
 	call := qrexec.Call{Source: qrexec.Local, Service: run.Service, Argument: profile.Name}
 	g := &guest{local: layer != config.Qubes}
 	self, err := os.Executable()
 	switch {
 	case err != nil:
+	case layer == config.MicroVM:
+		g.Client, err = o.boot(call)
 	case g.local:
 		cmd := exec.Command(self, "serve", run.Service)
 		cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool {
@@ -81,6 +89,19 @@ func dial(layer config.Layer, profile config.Profile) (*guest, error) {
 		return nil, err
 	}
 	return g, nil
+}
+
+func (o *Outing) boot(call qrexec.Call) (*qrexec.Client, error) {
+	shown, err := o.plan.WithPrograms(sandbox.View{})
+	if err != nil {
+		return nil, err
+	}
+	cmd, err := microvm.Command(o.Profile, shown, o.NoSandbox)
+	if err != nil {
+		return nil, err
+	}
+	o.plan.Limits.Memory = 0 // it is the machine's size
+	return qrexec.Spawn(cmd, call)
 }
 
 // end hangs up, and leaves nothing of a local guest.

@@ -33,6 +33,10 @@ type Outing struct {
 	Profile          config.Profile
 	Argv             []string
 	Clean, NoSandbox bool
+	// Whole sends ignored files too.
+	Whole bool
+	// CallsQubes has a local guest call the gateway and vault through qrexec.
+	CallsQubes bool
 	// From is the run to continue, if any.
 	From    *runs.Run
 	Console *terminal.Console
@@ -46,7 +50,8 @@ type Outing struct {
 	local *links.Local
 }
 
-func (o *Outing) limits() workspace.Limits {
+// Limits returns the profile's limits.
+func (o *Outing) Limits() workspace.Limits {
 	return workspace.Limits{Size: int64(o.Profile.MaxSize), Files: int(o.Profile.MaxFiles)}
 }
 
@@ -74,7 +79,7 @@ func (o *Outing) Prepare(ctx context.Context) (err error) {
 		}
 	}()
 
-	if layer != config.Qubes {
+	if layer != config.Qubes && !o.CallsQubes {
 		local := links.Local{Profile: o.Profile, Client: "run " + o.run.ID, Log: audit.Log{"run", o.run.ID}, Say: o.Console.Say}
 		if o.local, err = local.ForCommand(o.Argv[0]); err != nil {
 			return err
@@ -82,7 +87,7 @@ func (o *Outing) Prepare(ctx context.Context) (err error) {
 	}
 	// The guest boots while we pack, but not for a project that will be refused.
 	var dialErr error
-	if err := o.pack(ctx, func() { o.guest, dialErr = dial(layer, o.Profile) }); err != nil || dialErr != nil {
+	if err := o.pack(ctx, func() { o.guest, dialErr = o.dial(layer) }); err != nil || dialErr != nil {
 		return errors.Join(dialErr, err)
 	}
 	for _, name := range o.parcel.LeftOut {
@@ -117,7 +122,7 @@ func (o *Outing) pack(ctx context.Context, fits func()) (err error) {
 		}
 		return err
 	}
-	selection := workspace.Selection{Clean: o.Clean, Include: config.Strings(o.Profile.Include), Limits: o.limits()}
+	selection := workspace.Selection{Clean: o.Clean, Whole: o.Whole, Include: config.Strings(o.Profile.Include), Limits: o.Limits()}
 	if o.parcel, err = o.Project.Pack(ctx, o.run.Scratch(), selection, fits); err == nil {
 		o.run.Sent = o.parcel.Manifest
 	}
@@ -130,7 +135,7 @@ func (o *Outing) Go(ctx context.Context) (*runs.Run, error) {
 	keep := sync.OnceValue(func() error { return o.run.Keep(ctx, o.parcel) })
 	go func() { _ = keep() }() // while the guest unpacks
 	session := run.Session{
-		Parcel: o.parcel, Subfolder: o.Project.Subfolder, Plan: o.plan, Limits: o.limits(),
+		Parcel: o.parcel, Subfolder: o.Project.Subfolder, Plan: o.plan, Limits: o.Limits(),
 		Timeout:    time.Duration(o.Profile.Timeout),
 		Checkpoint: time.Duration(o.Profile.Checkpoint),
 		Patience:   time.Duration(o.Profile.ConnectTimeout),
@@ -139,7 +144,7 @@ func (o *Outing) Go(ctx context.Context) (*runs.Run, error) {
 			if err := keep(); err != nil {
 				return fmt.Errorf("cannot store what was sent: %w", err)
 			}
-			return o.run.Receive(ctx, untrustedWork, o.parcel.Head, o.limits(), checkpoint)
+			return o.run.Receive(ctx, untrustedWork, o.parcel.Head, o.Limits(), checkpoint)
 		},
 	}
 	if o.local != nil {
@@ -149,6 +154,9 @@ func (o *Outing) Go(ctx context.Context) (*runs.Run, error) {
 	o.local.Wait()
 	if errors.Is(err, run.ErrLinkCut) {
 		err = fmt.Errorf("the guest died: %v", o.guest.Explain()) //nolint:errorlint // its status is the guest's to choose
+	}
+	if errors.Is(err, run.ErrSilent) && o.guest.Said() != "" {
+		err = fmt.Errorf("%w\nit last said: %s", err, o.guest.Said())
 	}
 	_ = keep()
 	defer o.guest.end(err == nil)

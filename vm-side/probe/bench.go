@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -66,7 +67,12 @@ func NewBench(profile config.Profile) (*Bench, error) {
 }
 
 func walls(profile config.Profile) map[string]any {
-	return map[string]any{"dispvm": string(profile.DispVM), "nested": profile.Nested, "read_only": config.Strings(profile.ReadOnly)}
+	vm := map[string]any{"accel": string(profile.VM.Accel), "cpus": int(profile.VM.CPUs), "kernel": string(profile.VM.Kernel), "disk": string(profile.VM.Disk)}
+	maps.DeleteFunc(vm, func(_ string, value any) bool { return value == "" })
+	return map[string]any{
+		"dispvm": string(profile.DispVM), "nested": profile.Nested, "read_only": config.Strings(profile.ReadOnly),
+		"connect_timeout": profile.ConnectTimeout.String(), "vm": vm,
+	}
 }
 
 // Close removes all that the Bench made.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -9,8 +10,10 @@ import (
 
 	"qubicle/internal/config"
 	"qubicle/internal/failure"
+	"qubicle/internal/name"
 	"qubicle/internal/untrusted"
 	"qubicle/vm-side/apply"
+	"qubicle/vm-side/links"
 	"qubicle/vm-side/runs"
 	"qubicle/vm-side/workspace"
 )
@@ -110,4 +113,22 @@ func completeFlag(cmd *cobra.Command, flag string, complete cobra.CompletionFunc
 	if err := cmd.RegisterFlagCompletionFunc(flag, complete); err != nil {
 		panic(err) // a misspelt flag in this program
 	}
+}
+
+// profileForCalls needs no profile of that name here if the gateway and vault are
+// other qubes: there it is only the argument of a call.
+func profileForCalls(profileName string, layer config.Layer) (config.Profile, error) {
+	c, err := config.Load()
+	if err != nil {
+		return config.Profile{}, err
+	}
+	profile, missing := c.Profile(profileName)
+	if missing != nil {
+		profile, _ = c.Profile(config.DefaultProfile)
+		profile.Name = profileName
+	}
+	if profile.Layer = cmp.Or(layer, profile.Layer); links.InOtherQubes(profile) && name.Profile(profileName) {
+		return profile, nil
+	}
+	return profile, missing
 }

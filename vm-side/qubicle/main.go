@@ -16,6 +16,8 @@ import (
 	"qubicle/internal/failure"
 	"qubicle/internal/version"
 	"qubicle/qrexec-services/run"
+	"qubicle/vm-side/microvm"
+	"qubicle/vm-side/outing"
 	"qubicle/vm-side/probe"
 	"qubicle/vm-side/proxy"
 	"qubicle/vm-side/sandbox"
@@ -27,10 +29,13 @@ const exitUsage = 2
 
 // helpers are the parts of this program that it starts inside its sandboxes.
 var helpers = map[string]func() error{
-	sandbox.InitCommand:  sandbox.Init,
-	probe.TrialCommand:   probe.Trial,
-	proxy.ConnectCommand: proxy.Connect,
-	run.CollectCommand:   run.Collect,
+	sandbox.InitCommand:    sandbox.Init,
+	probe.TrialCommand:     probe.Trial,
+	proxy.ConnectCommand:   proxy.Connect,
+	outing.PatchCommand:    outing.Patch,
+	microvm.MachineCommand: microvm.RunMachine,
+	microvm.BootCommand:    func() error { return microvm.Boot(run.Service) },
+	run.CollectCommand:     run.Collect,
 }
 
 func main() {
@@ -79,7 +84,7 @@ func rootCommand() *cobra.Command {
 	}
 	root.AddCommand(
 		runCommand(), listCommand(), showCommand(), diffCommand(), applyCommand(), undoCommand(), dropCommand(),
-		execCommand(), approveCommand(), sshAgentCommand(), logCommand(), probeCommand(), doctorCommand(), serveCommand(),
+		execCommand(), pipeCommand(), importCommand(), approveCommand(), sshAgentCommand(), logCommand(), probeCommand(), doctorCommand(), serveCommand(),
 	)
 	return root
 }

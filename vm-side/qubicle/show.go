@@ -79,7 +79,7 @@ func (l listing) walls() string {
 		words = append(words, "no sandbox")
 	case l.Landlock > 0:
 		words = append(words, fmt.Sprintf("Landlock %d", l.Landlock))
-	case l.ExitCode != nil:
+	case l.ExitCode != nil && l.Layer != "import":
 		words = append(words, "no Landlock")
 	}
 	if l.Limits != "" {

@@ -11,14 +11,12 @@ import (
 	"path/filepath"
 	"sync"
 	"syscall"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"qubicle/internal/config"
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
-	"qubicle/internal/name"
 	"qubicle/internal/untrusted"
 	"qubicle/internal/xdg"
 	"qubicle/qrexec-services/mux"
@@ -71,24 +69,14 @@ socket when it is served, so that "For this run" covers a whole rebase.`,
 
 type connector func(context.Context) (*client.Link, error)
 
-// vaultConnector needs no profile of that name here if the vault is another qube.
 func vaultConnector(profileName string, layer config.Layer) (connector, error) {
-	c, err := config.Load()
+	profile, err := profileForCalls(profileName, layer)
 	if err != nil {
 		return nil, err
 	}
-	profile, missing := c.Profile(profileName)
-	if missing != nil {
-		profile, _ = c.Profile(config.DefaultProfile)
-		profile.Name = profileName
-	}
-	profile.Layer = cmp.Or(layer, profile.Layer)
-	dial := links.ToQubes(profile.Name, time.Duration(profile.ConnectTimeout))
+	dial := links.ToQubes(profile.Name, links.QubePatience)
 	if !links.InOtherQubes(profile) {
 		dial = links.Local{Profile: profile, Client: "ssh agent", Say: say}.Dial
-	}
-	if missing != nil && (!links.InOtherQubes(profile) || !name.Profile(profileName)) {
-		return nil, missing
 	}
 	return func(ctx context.Context) (*client.Link, error) {
 		conn, err := dial(ctx, vault.SignService, vault.Version)

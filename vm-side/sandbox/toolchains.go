@@ -132,6 +132,6 @@ func (v *View) expose(resolved string) bool {
 // shows reports whether the view already has the host's path at path.
 func (v *View) shows(path string) bool {
 	return inSystem(path) && !fsutil.Within(path, xdg.Home()) || slices.ContainsFunc(v.Mounts, func(m Mount) bool {
-		return (m.Source == m.Target || m.Kind == Link) && fsutil.Within(path, m.Target)
+		return (m.Source == m.Target && m.Kind != Hidden || m.Kind == Link) && fsutil.Within(path, m.Target)
 	})
 }

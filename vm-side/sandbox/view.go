@@ -30,7 +30,8 @@ const (
 	Writable
 	Scratch // an empty, writable folder in memory
 	Link    // a symbolic link to Source
-	Hidden  // nothing to read, whatever lies beneath
+	Hidden  // nothing to read, in place of Source
+	Device  // a device that can be used
 )
 
 // Mount is one entry of a sandbox's file system.
@@ -88,7 +89,7 @@ func SystemMounts() []Mount {
 	// A home or state folder can lie inside the system, under /opt for instance.
 	for _, secret := range append([]string{fsutil.Real(xdg.Home()), fsutil.Real(xdg.State())}, systemSecrets...) {
 		if inSystem(secret) && !slices.Contains(system, secret) && unix.Access(secret, unix.R_OK) == nil {
-			mounts = append(mounts, Mount{Kind: Hidden, Target: fsutil.Real(secret)})
+			mounts = append(mounts, Mount{Hidden, fsutil.Real(secret), fsutil.Real(secret)})
 		}
 	}
 	return mounts
@@ -171,10 +172,12 @@ func (m Mount) arguments() []string {
 		return []string{"--ro-bind", m.Source, m.Target}
 	case Writable:
 		return []string{"--bind", m.Source, m.Target}
+	case Device:
+		return []string{"--dev-bind", m.Source, m.Target}
 	case Link:
 		return []string{"--symlink", m.Source, m.Target}
 	case Hidden:
-		if info, err := os.Stat(m.Target); err != nil || !info.IsDir() {
+		if info, err := os.Stat(cmp.Or(m.Source, m.Target)); err != nil || !info.IsDir() {
 			return []string{"--ro-bind", os.DevNull, m.Target}
 		}
 	case Scratch:

@@ -52,6 +52,8 @@ type Parcel struct {
 type Selection struct {
 	// Clean sends HEAD in place of the working tree.
 	Clean bool
+	// Whole sends every file, ignored or not.
+	Whole bool
 	// Include has patterns of ignored files to send as well.
 	Include []string
 	Limits  Limits
@@ -140,7 +142,7 @@ func (p Project) survey(ctx context.Context, parcel *Parcel, dir string, selecti
 		folder.Close()
 		return nil, err
 	}
-	if selection.Clean {
+	if selection.Clean || selection.Whole {
 		err = found.addAll(".")
 	} else {
 		found.skip = fsutil.Real(xdg.State())

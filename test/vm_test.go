@@ -1,0 +1,101 @@
+package test
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+
+	"qubicle/internal/config"
+	"qubicle/vm-side/microvm"
+)
+
+const emulated = "[profile.default]\nlayer = \"vm\"\nmemory = \"1GiB\"\nconnect_timeout = \"5m\"\n%s\n[profile.default.vm]\naccel = \"tcg\"\n"
+
+// Emulation takes all of a processor, so these tests do not run beside others.
+
+func TestARunInAVM(t *testing.T) {
+	w := newWorld(t)
+	w.withKeys()
+	server := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, _ *http.Request) { fmt.Fprintln(out, "served") }))
+	defer server.Close()
+	w.write("home/.local/bin/tool", "echo tool")
+	w.configure(fmt.Sprintf(emulated+"[profile.default.gateway]\nunlisted = \"deny\"\nallow = [%q]\n", "pids = 500", server.Listener.Addr()) +
+		w.rule("key", "use = [\"commit\"]\naction = \"allow\""))
+
+	p := w.start(`qubicle run -- sh -ec 'test "$(cat /proc/sys/kernel/random/boot_id)" != $1
+		id -u; sh ~/.local/bin/tool; ls -A ~/.ssh $2 2>/dev/null || echo hidden; grep Seccomp: /proc/self/status
+		curl -sS $0; curl -so /dev/null -w "%{http_code}\n" http://example.com
+		uname -r >kernel; git add kernel; git commit -qS -m signed' "$1" $(cat /proc/sys/kernel/random/boot_id) "$PWD"`, server.URL)
+	p.exits(0, "1 file changed", "denied  example.com:80")
+	equal(t, p.stdout.String(), fmt.Sprintf("%d\ntool\nhidden\nSeccomp:\t2\nserved\n403\n", os.Getuid()))
+	w.sh(`qubicle apply; test -d /lib/modules/$(cat kernel); qubicle apply --branch b; git verify-commit b`)
+
+	columns := w.probe(0, "--layer vm")
+	equal(t, columns["vm"].Results["share-kernel"], "blocked")
+}
+
+func TestRootInAVMAndItsDeath(t *testing.T) {
+	w := newWorld(t)
+	w.write("home/secret", "secret")
+	w.configure(fmt.Sprintf(emulated, `checkpoint = "1s"`))
+	p := w.start(`exec qubicle run --no-sandbox -- sh -c 'id -u; echo x >/usr/planted && echo wrote; ls /sys/class/net; cat /etc/shadow ~/secret
+		echo work >f; echo ready; read -r line; printf "\033]0;title\007" >/dev/console; exec tail /dev/zero' < <(until test -e ../go; do sleep 0.1; done; echo)`)
+	p.prints("ready")
+	equal(t, p.stdout.String(), "0\nwrote\nlo\nready\n")
+	w.awaitCheckpoint()
+	all := descendants(p.cmd.Process.Pid)
+	w.write("go", "")
+	p.exits(125, "ran out of memory", "last checkpoint")
+	equal(t, strings.Contains(p.stderr.String(), "\x1b"), false)
+	allGone(t, all)
+	equal(t, w.sh("qubicle apply; cat f; ls /usr | grep planted || true"), "work\n")
+}
+
+func TestAVMFromADiskImage(t *testing.T) {
+	w := newWorld(t)
+	w.sh(`mkdir -p ../root/{etc,bin}; cd ../root; echo image >etc/name
+		for p in /usr/bin/git /usr/bin/bwrap; do cp -L --parents $p $(ldd $p | grep -o '/[^ ]*') .; done
+		cp "$(command -v busybox)" bin/cat; cp bin/cat bin/sh
+		/usr/sbin/mkfs.ext4 -q -d . ~/disk 100M; sha256sum ~/disk >../sum`)
+	w.configure(fmt.Sprintf(emulated+"disk = \"~/disk\"\n", ""))
+	equal(t, w.sh(`qubicle run --no-sandbox --apply -- sh -c 'cat /etc/name >f; echo changed >/etc/name'; cat f; sha256sum --quiet -c ../sum`), "image\n")
+}
+
+func TestAVMThatDoesNotStart(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.start("bwrap --bind / / --dev /dev qubicle run --layer vm -- true").exits(125, "KVM is not usable", `accel = "tcg"`, "no security boundary")
+	w.configure(fmt.Sprintf(emulated+"kernel = \"/etc/passwd\"\n", ""))
+	w.start("qubicle run -- true").exits(125, "no x86 kernel")
+
+	w.configure(strings.Replace(fmt.Sprintf(emulated, ""), "5m", "10s", 1))
+	p := w.start("exec qubicle run -- true")
+	must(t, syscall.Kill(p.below("qemu-system-x86_64 -machine"), syscall.SIGSTOP))
+	all := descendants(p.cmd.Process.Pid)
+	p.exits(125, "did not answer within 10s")
+	allGone(t, all)
+
+	p = w.start("exec qubicle run -- true")
+	p.below("qemu-system-x86_64 -machine")
+	all = descendants(p.cmd.Process.Pid)
+	must(t, p.cmd.Process.Kill())
+	allGone(t, all)
+}
+
+func BenchmarkVM(b *testing.B) {
+	w := newWorld(b)
+	w.configure(fmt.Sprintf(emulated, ""))
+	// The same machine and kernel, with an init that ends it at once.
+	w.sh(`mkdir ../bare; cd ../bare; echo 'int reboot(int); int main(void) { return reboot(0x01234567); }' | gcc -static -xc -o init -
+		echo init | busybox cpio -o -H newc >../initramfs; cd ../project; qubicle run -- true`)
+	var profile config.Profile
+	profile.Memory, profile.VM = 1<<30, config.VM{Accel: config.TCG, CPUs: 2}
+	args := microvm.Arguments(profile, strings.TrimSpace(w.sh("ls -t /boot/vmlinuz-* | head -n 1")), w.path("initramfs"))
+	b.Run("emulated_beside_a_bare_boot", func(b *testing.B) {
+		paired(b, 5, func() { w.sh("qubicle run -- true") }, func() { w.sh(`qemu-system-x86_64 "$@" 2> >(cat >/dev/null)`, args[:len(args)-4]...) })
+	})
+}

@@ -1,0 +1,85 @@
+package microvm
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"qubicle/internal/failure"
+	"qubicle/internal/fsutil"
+)
+
+// kernel is a distribution's kernel and the folder of its modules.
+type kernel struct{ image, modules string }
+
+// findKernel takes the given kernel, or else the newest installed one that we can read.
+func findKernel(given string) (kernel, error) {
+	if given != "" {
+		k, err := openKernel(given)
+		if err != nil {
+			return k, failure.Hint(fmt.Errorf("kernel: %w", err), "name a readable vmlinuz whose modules are under /lib/modules")
+		}
+		return k, nil
+	}
+	inBoot, _ := filepath.Glob("/boot/vmlinuz-*")
+	withModules, _ := filepath.Glob("/lib/modules/*/vmlinuz")
+	images := slices.Concat(inBoot, withModules)
+	built := func(image string) time.Time {
+		if info, err := os.Stat(image); err == nil {
+			return info.ModTime()
+		}
+		return time.Time{}
+	}
+	slices.SortFunc(images, func(a, b string) int { return built(b).Compare(built(a)) })
+	for _, image := range images {
+		// Cloud kernels lack the file system that shows the host's folders.
+		if k, err := openKernel(image); err == nil && fsutil.Exists(k.modules) && !strings.Contains(image, "-cloud-") {
+			return k, nil
+		}
+	}
+	return kernel{}, failure.Hint(errors.New("there is no kernel here that you can read"),
+		"sudo apt install linux-image-amd64, or sudo dnf install kernel; on Ubuntu, sudo chmod o+r /boot/vmlinuz-*")
+}
+
+// openKernel reads the release from the boot header of an x86 kernel.
+func openKernel(image string) (kernel, error) {
+	const magicAt, versionAt, base = 0x202, 0x20e, 0x200
+	f, err := os.Open(image)
+	if err != nil {
+		return kernel{}, err
+	}
+	defer f.Close()
+	header := make([]byte, base+1<<16)
+	if _, err := f.ReadAt(header, 0); err != nil || string(header[magicAt:magicAt+4]) != "HdrS" {
+		return kernel{}, fmt.Errorf("%s is no x86 kernel image", image)
+	}
+	release, _, _ := bytes.Cut(header[base+int(binary.LittleEndian.Uint16(header[versionAt:])):], []byte(" "))
+	return kernel{image, filepath.Join("/lib/modules", filepath.Base(string(release)))}, nil
+}
+
+// moduleFiles returns the files of modules, each after those that it needs. A
+// module that has no file is taken to be built in.
+func (k kernel) moduleFiles(names []string) []string {
+	table, _ := os.ReadFile(k.modules + "/modules.dep")
+	var files []string
+	for _, name := range names {
+		for line := range strings.Lines(string(table)) {
+			own, needs, _ := strings.Cut(line, ":")
+			if !strings.HasPrefix(filepath.Base(own), name+".ko") {
+				continue
+			}
+			for _, file := range slices.Backward(append([]string{own}, strings.Fields(needs)...)) {
+				if file = filepath.Join(k.modules, file); !slices.Contains(files, file) {
+					files = append(files, file)
+				}
+			}
+		}
+	}
+	return files
+}

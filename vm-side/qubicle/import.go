@@ -1,0 +1,54 @@
+package main
+
+import (
+	"bufio"
+	"errors"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"qubicle/internal/config"
+	"qubicle/internal/failure"
+	"qubicle/vm-side/outing"
+	"qubicle/vm-side/terminal"
+)
+
+func importCommand() *cobra.Command {
+	var flags runFlags
+	cmd := &cobra.Command{
+		Use:   "import",
+		Short: "Make a run of a patch on stdin, to review and apply",
+		Long: `Make a run of a patch on stdin, such as qubicle pipe prints. It passes the same
+quarantine and review as any run. Its paths count from the current folder.`,
+		Example: "  git archive HEAD | qubicle pipe -- make generate | qubicle import\n  qubicle import <work.patch",
+		Args:    cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			if terminal.Is(os.Stdin) {
+				return failure.Hint(errors.New("stdin is a terminal, not a patch"), "qubicle import <FILE")
+			}
+			profile, err := config.LoadProfile(flags.profile)
+			if err != nil {
+				return err
+			}
+			// The project is read once the patch begins, which may be hours from now.
+			untrustedPatch := bufio.NewReader(os.Stdin)
+			if _, err := untrustedPatch.Peek(1); err != nil {
+				say("the patch is empty: there are no changes, and no run was made")
+				return nil //nolint:nilerr // a command that changed nothing has not failed
+			}
+			ctx, release := untilSignal(catchSignals())
+			defer release()
+			o := outing.Outing{Profile: profile, Argv: []string{"qubicle", "import"}, Console: terminal.Open()}
+			if err := flags.locate(ctx, &o); err != nil {
+				return err
+			}
+			run, err := o.Import(ctx, untrustedPatch)
+			if err == nil {
+				_, err = summarize(ctx, run, false)
+			}
+			return err
+		},
+	}
+	addProfileFlag(cmd, &flags.profile)
+	return cmd
+}

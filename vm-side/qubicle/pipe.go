@@ -1,0 +1,105 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"os"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+
+	"qubicle/internal/config"
+	"qubicle/internal/failure"
+	"qubicle/internal/fsutil"
+	"qubicle/qrexec-services/run"
+	"qubicle/vm-side/links"
+	"qubicle/vm-side/outing"
+	"qubicle/vm-side/review"
+	"qubicle/vm-side/terminal"
+	"qubicle/vm-side/workspace"
+)
+
+func pipeCommand() *cobra.Command {
+	var profileName string
+	var timeout config.Duration
+	cmd := &cobra.Command{
+		Use:   "pipe [flags] -- CMD...",
+		Short: "Run a command on a tar from stdin, and print its work as a patch",
+		Long: `Unpack a tar from stdin, run CMD on it in the sandbox, and print only the patch on
+stdout. CMD's own output goes to stderr. This is the form for qvm-run --dispvm,
+where it runs in the disposable itself. The exit statuses are those of qubicle run.`,
+		Example:     "  git archive HEAD | qubicle pipe -- gofmt -w . | qubicle import",
+		Args:        needsCommand,
+		Annotations: map[string]string{passesStatus: "yes"},
+		RunE: func(_ *cobra.Command, argv []string) error {
+			// Started by qvm-run, we are in a qube, whatever else it looks like.
+			profile, err := profileForCalls(profileName, map[bool]config.Layer{true: config.Qubes}[os.Getenv("QREXEC_REMOTE_DOMAIN") != ""])
+			if err != nil {
+				return err
+			}
+			profile.Timeout = cmp.Or(timeout, profile.Timeout)
+			return pipe(profile, argv)
+		},
+	}
+	cmd.Flags().SetInterspersed(false)
+	addProfileFlag(cmd, &profileName)
+	cmd.Flags().Var(&timeout, "timeout", "stop the command after this long, and print its work")
+	return cmd
+}
+
+func pipe(profile config.Profile, argv []string) error {
+	if terminal.Is(os.Stdin) {
+		return failure.Hint(errors.New("stdin is a terminal, not a tar"), "git archive HEAD | qubicle pipe -- CMD")
+	}
+	// From here on, whatever is written to stdout goes to stderr.
+	fd, err := unix.FcntlInt(os.Stdout.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err == nil {
+		err = syscall.Dup3(syscall.Stderr, syscall.Stdout, 0)
+	}
+	if err != nil {
+		return err
+	}
+	patch := os.NewFile(uintptr(fd), "stdout")
+	scratch, err := run.NewScratch()
+	if err != nil {
+		return err
+	}
+	defer scratch.Remove()
+	o := outing.Outing{Profile: profile, Argv: argv, Whole: true, CallsQubes: links.InOtherQubes(profile), Console: terminal.Open()}
+	if o.CallsQubes { // this qube is the guest's place
+		if o.Profile.Layer = config.Sandbox; profile.Image != "" {
+			o.Profile.Layer = config.Container
+		}
+	}
+	if err := workspace.Untar(os.Stdin, scratch.Path("project"), o.Limits()); err != nil {
+		return err
+	}
+
+	o.Signals = catchSignals()
+	ctx, release := untilSignal(o.Signals)
+	if o.Project, err = workspace.At(ctx, fsutil.Real(scratch.Path("project"))); err == nil {
+		err = o.Prepare(ctx)
+	}
+	if release(); err != nil {
+		return err
+	}
+	made, ended := o.Go(ctx)
+	if made == nil {
+		return ended
+	}
+	for _, destination := range made.Denied {
+		say("denied %s", links.DescribeDenied(destination, profile.Name))
+	}
+	if len(made.Result.LeftOut) > 0 {
+		say("ignored or special, so not in the patch: %s", strings.Join(made.Result.LeftOut, ", "))
+	}
+	var out io.Writer = patch
+	if terminal.Is(patch) {
+		out = terminal.NewFilter(patch, func(terminal.Query) {})
+	}
+	err = review.Differ(made.Store(ctx)).Run(nil, out, "diff-tree", "-r", "--patch", "--binary", "--full-index", made.Sent.Tree, made.Result.Tree)
+	return cmp.Or(errors.Join(err, made.Drop()), ended)
+}

@@ -1,0 +1,82 @@
+package workspace
+
+import (
+	"archive/tar"
+	"bufio"
+	"compress/gzip"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"strings"
+
+	"qubicle/internal/failure"
+	"qubicle/internal/untrusted"
+)
+
+// Untar makes the new folder dir from a tar, gzipped or not, and writes nowhere else.
+func Untar(r io.Reader, dir string, limits Limits) error {
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return err
+	}
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	notTar := func(err error) error {
+		return failure.Hint(fmt.Errorf("stdin is not a whole tar: %w", err), "try: git archive HEAD | qubicle pipe -- CMD")
+	}
+	input := bufio.NewReader(r)
+	if magic, err := input.Peek(2); err != nil {
+		return notTar(errors.New("it is empty"))
+	} else if r = input; string(magic) == "\x1f\x8b" {
+		if r, err = gzip.NewReader(input); err != nil {
+			return notTar(err)
+		}
+	}
+	var tally Tally
+	for archive := tar.NewReader(r); ; {
+		header, err := archive.Next()
+		if err == io.EOF {
+			_, err = io.Copy(io.Discard, input) // the padding
+			return err
+		} else if err != nil {
+			return notTar(err)
+		}
+		tally.Add(header.Name, header.Size)
+		if err := tally.Check("the tar", limits); err != nil {
+			return err
+		}
+		if err := extract(root, header, archive); err != nil {
+			return fmt.Errorf("cannot unpack %s: %w", untrusted.Name(header.Name), err)
+		}
+	}
+}
+
+func extract(root *os.Root, header *tar.Header, content io.Reader) error {
+	name := path.Clean(strings.TrimLeft(header.Name, "/"))
+	if header.Typeflag == tar.TypeXGlobalHeader || path.Base(name) == ".git" && header.Typeflag != tar.TypeDir {
+		return nil // a linked working tree's .git names a place on another machine
+	}
+	if err := root.MkdirAll(path.Dir(name), 0o777); err != nil {
+		return err
+	}
+	switch header.Typeflag {
+	case tar.TypeDir:
+		return root.MkdirAll(name, 0o777)
+	case tar.TypeSymlink:
+		return root.Symlink(header.Linkname, name)
+	case tar.TypeLink:
+		return root.Link(path.Clean(header.Linkname), name)
+	case tar.TypeReg, tar.TypeGNUSparse:
+		f, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, header.FileInfo().Mode().Perm()|0o600)
+		if err != nil {
+			return err
+		}
+		_, err = io.Copy(f, content)
+		return errors.Join(err, f.Close())
+	}
+	return nil // no tree can hold it
+}
