@@ -2,6 +2,7 @@ package test
 
 import (
 	"fmt"
+	"os"
 	"os/exec"
 	"slices"
 	"strconv"
@@ -89,4 +90,31 @@ func BenchmarkStartUp(b *testing.B) {
 	bare := w.direct("bwrap", "--unshare-all", "--ro-bind", "/", "/", "true")
 	b.Run("exec_beside_bwrap", func(b *testing.B) { paired(b, 301, w.direct("qubicle", "exec", "--", "true"), bare) })
 	b.Run("version_beside_bwrap", func(b *testing.B) { paired(b, 301, w.direct("qubicle", "--version"), bare) })
+}
+
+func BenchmarkTenTimesTheFiles(b *testing.B) {
+	small, large := newWorld(b), newWorld(b)
+	small.goTrees(1)
+	large.goTrees(10)
+	b.Run("beside_the_smaller_case", func(b *testing.B) {
+		var peak float64
+		paired(b, 3, func() { peak = max(peak, large.roundTrip("sandbox")) }, func() { small.roundTrip("sandbox") })
+		b.ReportMetric(peak, "peak-MiB")
+	})
+}
+
+// BenchmarkOtherSandboxes needs what make bench installs.
+func BenchmarkOtherSandboxes(b *testing.B) {
+	w := newWorld(b)
+	w.withPodman()
+	w.env = append(w.env, "PATH="+os.Getenv("QUBICLE_AGENTS")+"/node_modules/.bin:"+strings.TrimSpace(w.sh("git init -q; echo $PATH")))
+	bare := w.direct("bwrap", "--unshare-all", "--ro-bind", "/", "/", "true")
+	for _, other := range [][]string{
+		{"qubicle", "exec", "--", "true"},
+		{"codex", "sandbox", "--", "true"},
+		{"podman", "--runtime=runc", "run", "--rm", "--network=none", "--entrypoint=true", "tiny"},
+		{"srt", "true"},
+	} {
+		b.Run(other[0]+"_beside_bwrap", func(b *testing.B) { paired(b, 21, w.direct(other...), bare) })
+	}
 }

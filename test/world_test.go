@@ -216,7 +216,7 @@ func (p *process) below(text string) int {
 	oldest := 0
 	eventually(p.t, func() bool {
 		for pid, line := range descendants(p.cmd.Process.Pid) {
-			if strings.Contains(line, text) && (oldest == 0 || pid < oldest) {
+			if strings.Contains(line, text) && !strings.HasPrefix(line, "bash") && (oldest == 0 || pid < oldest) {
 				oldest = pid
 			}
 		}

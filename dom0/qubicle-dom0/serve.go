@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"os"
 
-	"qubicle/dom0/prompt"
+	"qubicle/dom0/desktop"
 	"qubicle/qrexec-services/approve"
 	"qubicle/qrexec-services/qrexec"
 )
@@ -32,5 +32,5 @@ func serve(args []string) error {
 	if err != nil {
 		return err
 	}
-	return approve.Serve(context.Background(), call, conn, prompt.Desktop)
+	return approve.Serve(context.Background(), call, conn, desktop.Show)
 }

@@ -92,7 +92,7 @@ func (c *Client) Greet(ctx context.Context, version int, limit time.Duration) er
 			return context.Cause(ctx)
 		}
 		return failure.Hint(fmt.Errorf("%s did not answer within %s%s", c, limit, c.quote()),
-			"answer the prompt in dom0 if there is one, or try again; connect_timeout sets this limit")
+			"try again, and on Qubes look for a prompt in dom0; connect_timeout sets this limit")
 	case errors.Is(err, ErrNoGreeting):
 		return c.Explain()
 	}

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"qubicle/dom0/desktop"
 	"qubicle/dom0/prompt"
 	"qubicle/internal/failure"
 	"qubicle/internal/frame"
@@ -34,7 +35,7 @@ func Locally(source string, say func(format string, args ...any)) approve.Asker 
 		if fsutil.Held(approverLock() + ".0") {
 			return offer(ctx, p)
 		}
-		answer, err := prompt.Desktop(ctx, p)
+		answer, err := desktop.Show(ctx, p)
 		if !errors.Is(err, prompt.ErrNobody) {
 			return answer, err
 		}

@@ -126,18 +126,35 @@ func check(profile config.Profile) (program string, err error) {
 func Arguments(profile config.Profile, kernel, initramfs string) []string {
 	memory := cmp.Or(int64(profile.Memory), defaultMemory)
 	cpu := map[config.Accel]string{config.KVM: "host", config.TCG: "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+cx16,+rdrand"}[profile.VM.Accel]
+	// Out of memory, the guest would limp on with some process gone, so it panics.
+	options := "console=ttyS0 quiet panic=-1 reboot=t sysctl.vm.panic_on_oom=1 cryptomgr.notests"
+	if profile.VM.Accel == config.TCG {
+		options += fmt.Sprintf(" no_timer_check tsc=reliable tsc_early_khz=%d", clockKHz())
+	}
 	return []string{
 		"-machine", "microvm,rtc=on,accel=" + string(profile.VM.Accel), "-cpu", cpu,
 		"-m", strconv.FormatInt(memory>>20, 10), "-smp", strconv.Itoa(int(profile.VM.CPUs)),
 		"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
 		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-serial", "file:/dev/stderr",
 		"-kernel", kernel, "-initrd", initramfs,
-		// Out of memory, the guest would otherwise limp on with some process gone.
-		"-append", "console=ttyS0 quiet panic=-1 reboot=t sysctl.vm.panic_on_oom=1 cryptomgr.notests -- " + BootCommand,
+		"-append", options + " -- " + BootCommand,
 		"-device", "virtio-serial-device", "-chardev", "stdio,id=run,signal=off", "-device", "virtserialport,chardev=run,nr=1",
 		"-fsdev", "local,id=share,security_model=none,readonly=on,multidevs=remap,path=" + share,
 		"-device", "virtio-9p-device,fsdev=share,mount_tag=share",
 	}
+}
+
+// clockKHz estimates the rate of the time stamp counter, which an emulated guest
+// shares with us. On a busy host it fails to measure that itself, and hangs.
+func clockKHz() int {
+	megahertz := 2000.0
+	info, _ := os.ReadFile("/proc/cpuinfo")
+	if _, rest, found := strings.Cut(string(info), "\nbogomips\t:"); found { // twice the rate
+		if _, err := fmt.Sscan(rest, &megahertz); err == nil {
+			megahertz /= 2
+		}
+	}
+	return int(1000 * megahertz)
 }
 
 func (m *machine) addSystem(shown sandbox.View) {

@@ -1,4 +1,5 @@
-package prompt
+// Package desktop shows prompts in a graphical session.
+package desktop
 
 import (
 	"cmp"
@@ -12,6 +13,8 @@ import (
 	"strings"
 	"syscall"
 
+	"qubicle/dom0/prompt"
+
 	"github.com/godbus/dbus/v5"
 )
 
@@ -23,9 +26,9 @@ const (
 
 var errNoButtons = errors.New("no notification server offers buttons")
 
-// Desktop is the Screen of a graphical session: a notification with buttons, or
-// else a window. It returns ErrNobody if there is neither.
-func Desktop(ctx context.Context, p Prompt) (Answer, error) {
+// Show is a prompt.Screen: a notification with buttons, or
+// else a window. It returns prompt.ErrNobody if there is neither.
+func Show(ctx context.Context, p prompt.Prompt) (prompt.Answer, error) {
 	answer, err := notify(ctx, p)
 	if errors.Is(err, errNoButtons) {
 		return window(ctx, p)
@@ -49,10 +52,10 @@ func connect(ctx context.Context) (*dbus.Conn, error) {
 	return conn, nil
 }
 
-func notify(ctx context.Context, p Prompt) (Answer, error) {
+func notify(ctx context.Context, p prompt.Prompt) (prompt.Answer, error) {
 	conn, err := connect(ctx)
 	if err != nil {
-		return Deny, errNoButtons
+		return prompt.Deny, errNoButtons
 	}
 	defer conn.Close()
 	var capabilities []string
@@ -60,7 +63,7 @@ func notify(ctx context.Context, p Prompt) (Answer, error) {
 	if conn.Object(server, serverPath).CallWithContext(ctx, server+".GetCapabilities", 0).Store(&capabilities) != nil ||
 		!slices.Contains(capabilities, "actions") || !slices.Contains(capabilities, "body") ||
 		conn.BusObject().CallWithContext(ctx, "org.freedesktop.DBus.GetNameOwner", 0, server).Store(&owner) != nil {
-		return Deny, errNoButtons
+		return prompt.Deny, errNoButtons
 	}
 	signals := make(chan *dbus.Signal, 16)
 	conn.Signal(signals)
@@ -68,7 +71,7 @@ func notify(ctx context.Context, p Prompt) (Answer, error) {
 		conn.AddMatchSignalContext(ctx, dbus.WithMatchSender(owner), dbus.WithMatchInterface(server)),
 		conn.AddMatchSignalContext(ctx, dbus.WithMatchMember("NameOwnerChanged"), dbus.WithMatchArg(0, owner)),
 	); err != nil {
-		return Deny, err
+		return prompt.Deny, err
 	}
 
 	if slices.Contains(capabilities, "body-markup") {
@@ -84,44 +87,44 @@ func notify(ctx context.Context, p Prompt) (Answer, error) {
 	err = notifications.CallWithContext(ctx, server+".Notify", 0,
 		"Qubicle", uint32(0), "dialog-password", p.Title, p.Body, actions, hints, int32(0)).Store(&id)
 	if err != nil {
-		return Deny, err
+		return prompt.Deny, err
 	}
 	defer notifications.Go(server+".CloseNotification", dbus.FlagNoReplyExpected, nil, id)
 
 	for {
 		select {
 		case <-ctx.Done():
-			return Deny, nil
+			return prompt.Deny, nil
 		case s, open := <-signals:
 			switch {
 			case !open || s.Name == "org.freedesktop.DBus.NameOwnerChanged":
-				return Deny, errors.New("the notification server went away")
+				return prompt.Deny, errors.New("the notification server went away")
 			case s.Sender != owner || len(s.Body) != 2 || s.Body[0] != id: // anyone on the bus can send us a signal
 			case s.Name == server+".ActionInvoked":
 				action, _ := s.Body[1].(string)
-				return Answer(action), nil
+				return prompt.Answer(action), nil
 			case s.Name == server+".NotificationClosed":
-				return Deny, nil
+				return prompt.Deny, nil
 			}
 		}
 	}
 }
 
 // window shows a dialogue in which Enter and Escape both deny.
-func window(ctx context.Context, p Prompt) (Answer, error) {
+func window(ctx context.Context, p prompt.Prompt) (prompt.Answer, error) {
 	if os.Getenv("DISPLAY") == "" && os.Getenv("WAYLAND_DISPLAY") == "" {
-		return Deny, ErrNobody
+		return prompt.Deny, prompt.ErrNobody
 	}
 	zenity := []string{"zenity", "--question", "--default-cancel", "--no-markup", "--no-wrap", "--title=Qubicle",
-		"--text=" + p.Title + "\n\n" + p.Body, "--ok-label=" + Once.Label(), "--cancel-label=" + Deny.Label()}
+		"--text=" + p.Title + "\n\n" + p.Body, "--ok-label=" + prompt.Once.Label(), "--cancel-label=" + prompt.Deny.Label()}
 	// kdialog guesses whether text is markup, so it is given markup.
 	rich := strings.NewReplacer("\n", "<br>", `\`, "&#92;").Replace(html.EscapeString(p.Title + "\n\n" + p.Body))
-	kdialog := []string{"kdialog", "--title", "Qubicle", "--default", Deny.Label(), "--menu", "<qt>" + rich + "</qt>"}
+	kdialog := []string{"kdialog", "--title", "Qubicle", "--default", prompt.Deny.Label(), "--menu", "<qt>" + rich + "</qt>"}
 	for _, answer := range slices.Backward(p.Answers()) {
 		kdialog = append(kdialog, answer.Label(), answer.Label())
 	}
 	if p.Lasting {
-		zenity = append(zenity, "--extra-button="+ForRun.Label())
+		zenity = append(zenity, "--extra-button="+prompt.ForRun.Label())
 	}
 	for _, argv := range [][]string{zenity, kdialog} {
 		cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
@@ -130,13 +133,13 @@ func window(ctx context.Context, p Prompt) (Answer, error) {
 		out, err := cmd.Output()
 		switch label := strings.TrimSpace(string(out)); {
 		case errors.Is(err, exec.ErrNotFound):
-		case label == ForRun.Label():
-			return ForRun, nil
-		case err == nil && (label == Once.Label() || argv[0] == "zenity"):
-			return Once, nil
+		case label == prompt.ForRun.Label():
+			return prompt.ForRun, nil
+		case err == nil && (label == prompt.Once.Label() || argv[0] == "zenity"):
+			return prompt.Once, nil
 		default:
-			return Deny, nil
+			return prompt.Deny, nil
 		}
 	}
-	return Deny, ErrNobody
+	return prompt.Deny, prompt.ErrNobody
 }

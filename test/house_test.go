@@ -1,0 +1,148 @@
+package test
+
+import (
+	"debug/elf"
+	"debug/gosym"
+	"go/parser"
+	"go/token"
+	"os"
+	"path/filepath"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"qubicle/internal/config"
+)
+
+// linked returns the packages that have code in a built program.
+func linked(t *testing.T, program string) []string {
+	f, err := elf.Open(filepath.Join(stage, "bin", program))
+	must(t, err)
+	defer f.Close()
+	lines, err := f.Section(".gopclntab").Data()
+	must(t, err)
+	table, err := gosym.NewTable(nil, gosym.NewLineTable(lines, f.Section(".text").Addr))
+	must(t, err)
+	var packages []string
+	for _, function := range table.Funcs {
+		packages = append(packages, function.PackageName())
+	}
+	return slices.Compact(slices.Sorted(slices.Values(packages)))
+}
+
+func TestTheTrustedProgramsLinkLittle(t *testing.T) {
+	t.Parallel()
+	both := []string{"qubicle/vm-side", "net/http", "crypto/tls", "qubicle/qrexec-services/run", "qubicle/qrexec-services/gateway", "github.com/spf13"}
+	for program, forbidden := range map[string][]string{
+		"qubicle-dom0":  slices.Concat(both, []string{"github.com/BurntSushi", "github.com/libp2p", "golang.org/x/crypto", "qubicle/split-ssh"}),
+		"qubicle-vault": slices.Concat(both, []string{"github.com/godbus", "qubicle/policy"}),
+	} {
+		packages := linked(t, program)
+		equal(t, slices.Contains(packages, "qubicle/internal/audit"), true)
+		for _, name := range packages {
+			if slices.ContainsFunc(forbidden, func(prefix string) bool { return strings.HasPrefix(name, prefix) }) {
+				t.Errorf("%s links %s", program, name)
+			}
+		}
+	}
+}
+
+func TestImportsRunOneWay(t *testing.T) {
+	t.Parallel()
+	for tree, allowed := range map[string][]string{
+		"internal":               {"internal"},
+		"policy":                 {"internal", "policy"},
+		"qrexec-services/qrexec": {"internal"},
+		"qrexec-services/mux":    {},
+		"dom0":                   {"internal", "policy", "dom0", "qrexec-services/qrexec", "qrexec-services/approve"},
+		"split-ssh":              {"internal", "split-ssh", "qrexec-services/qrexec", "qrexec-services/mux", "qrexec-services/approve"},
+	} {
+		must(t, filepath.WalkDir(source(tree), func(path string, _ os.DirEntry, err error) error {
+			if err != nil || !strings.HasSuffix(path, ".go") {
+				return err
+			}
+			file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.ImportsOnly)
+			for _, imported := range file.Imports {
+				name, ours := strings.CutPrefix(imported.Path.Value, `"qubicle/`)
+				if ours && !slices.ContainsFunc(allowed, func(prefix string) bool { return strings.HasPrefix(name, prefix) }) {
+					t.Errorf("%s imports %s", path, imported.Path.Value)
+				}
+			}
+			return err
+		}))
+	}
+}
+
+func manual(t *testing.T) map[string]string {
+	pages := map[string]string{}
+	files, _ := filepath.Glob(source("docs/*.md"))
+	for _, file := range append(files, source("README.md")) {
+		text, err := os.ReadFile(file)
+		must(t, err)
+		pages[file] = string(text)
+	}
+	return pages
+}
+
+func blocks(page, language string) []string {
+	var found []string
+	for _, match := range regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllStringSubmatch(page, -1) {
+		found = append(found, match[1])
+	}
+	return found
+}
+
+// TestTheManualsExamples runs each transcript, and loads each configuration.
+func TestTheManualsExamples(t *testing.T) {
+	t.Parallel()
+	runName := regexp.MustCompile(`\b[0-9a-f]{8}\b`)
+	transcripts := 0
+	for file, page := range manual(t) {
+		for _, toml := range blocks(page, "toml") {
+			if _, err := config.Parse(file, []byte(toml)); err != nil {
+				t.Error(err)
+			}
+		}
+		for _, link := range regexp.MustCompile(`\]\(([^)#:]+)[^):]*\)`).FindAllStringSubmatch(page, -1) {
+			if _, err := os.Stat(filepath.Join(filepath.Dir(file), link[1])); err != nil {
+				t.Errorf("%s: %v", file, err)
+			}
+		}
+		for _, transcript := range blocks(page, "shell-session") {
+			w, got := newWorld(t), ""
+			for line := range strings.Lines(transcript) {
+				if command, ok := strings.CutPrefix(line, "$ "); ok {
+					got += line + w.sh("exec 2>&1; set +e; "+command+"true")
+				}
+			}
+			equal(t, runName.ReplaceAllString(got, "RUN"), runName.ReplaceAllString(transcript, "RUN"))
+			transcripts++
+		}
+	}
+	equal(t, transcripts > 0, true)
+}
+
+func TestTheReferenceIsComplete(t *testing.T) {
+	t.Parallel()
+	page := manual(t)[source("docs/configuration.md")]
+	var keys func(reflect.Type)
+	keys = func(table reflect.Type) {
+		for field := range table.Fields() {
+			name, inner := field.Tag.Get("toml"), field.Type
+			for inner.Kind() == reflect.Slice || inner.Kind() == reflect.Map {
+				inner = inner.Elem()
+			}
+			if inner.Kind() == reflect.Struct && name != "" {
+				keys(inner)
+			} else if name != "" && name != "-" {
+				contains(t, page, "`"+name+"`")
+			}
+		}
+	}
+	keys(reflect.TypeFor[config.Profile]())
+	words := newWorld(t).sh(`for c in $(qubicle __complete '' 2>/dev/null | cut -f1 | grep -v '^:\|help\|completion'); do
+		echo "qubicle $c"; qubicle $c --help | sed -n 's/^ *\(--[a-z-]*\) .*/\1/p'; done`)
+	contains(t, page, strings.Split(strings.TrimSpace(words), "\n")...)
+}
