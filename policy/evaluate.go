@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // Call is a request to qrexec.
@@ -43,9 +44,10 @@ func (p *Policy) Evaluate(s System, call Call) Verdict {
 
 // caller is a source with the rules that apply to it for one service and argument.
 type caller struct {
-	system System
-	source string
-	rules  []*Rule
+	system  System
+	source  string
+	rules   []*Rule
+	choices func() ([]Token, error) // findChoices, done once
 }
 
 func (p *Policy) narrow(s System, source, service, argument string) caller {
@@ -55,6 +57,7 @@ func (p *Policy) narrow(s System, source, service, argument string) caller {
 			c.rules = append(c.rules, r)
 		}
 	}
+	c.choices = sync.OnceValues(c.findChoices)
 	return c
 }
 
@@ -154,8 +157,8 @@ func (c caller) ask(r *Rule) Verdict {
 	return v
 }
 
-// choices returns where the rules let this call go, whatever target it named.
-func (c caller) choices() ([]Token, error) {
+// findChoices returns where the rules let this call go, whatever target it named.
+func (c caller) findChoices() ([]Token, error) {
 	open := map[Token]bool{}
 	destinations := c.system.destinations()
 	for _, r := range slices.Backward(c.rules) {

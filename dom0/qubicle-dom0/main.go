@@ -9,21 +9,33 @@ import (
 
 	"qubicle/internal/audit"
 	"qubicle/internal/failure"
+	"qubicle/internal/untrusted"
 	"qubicle/internal/version"
 )
 
 const usage = `Usage:
-  qubicle-dom0 log [--json]            print the audit log
-  qubicle-dom0 serve qubicle.Approve   serve one qrexec call
+  qubicle-dom0 check                                 prove the promises, or name what breaks them
+  qubicle-dom0 explain SOURCE TARGET SERVICE[+ARG]   say what policy does with a call, and why
+  qubicle-dom0 lint [FILE...]                        find faults in policy, with each FILE in place
+  qubicle-dom0 reap [--dry-run]                      kill agents' disposables that are overdue
+  qubicle-dom0 log                                   print the audit log
+  qubicle-dom0 serve qubicle.Approve                 serve one qrexec call
+
+All but serve take --json, and list their options with --help.
 `
 
-// exitTrouble is for a mistyped command, and for a question that could not be
-// decided. Status 1 is a plain "no".
-const exitTrouble = 2
+const (
+	exitNo      = 1
+	exitTrouble = 2 // a mistyped command, or a question that could not be decided
+)
 
 var commands = map[string]func(args []string) error{
-	"log":   printLog,
-	"serve": serve,
+	"check":   runCheck,
+	"explain": explain,
+	"lint":    lint,
+	"reap":    runReap,
+	"log":     printLog,
+	"serve":   serve,
 	"--version": func([]string) error {
 		_, err := fmt.Println("qubicle-dom0 version", version.Version)
 		return err
@@ -45,9 +57,19 @@ func main() {
 	}
 }
 
+// newFlags returns a command's flags, with the --json that they all have.
+func newFlags(command string) (flags *flag.FlagSet, asJSON *bool) {
+	flags = flag.NewFlagSet("qubicle-dom0 "+command, flag.ExitOnError)
+	return flags, flags.Bool("json", false, "print JSON")
+}
+
+// say prints a line. It is escaped, since a device's name comes from another qube.
+func say(format string, args ...any) {
+	fmt.Println(untrusted.Line(fmt.Sprintf(format, args...)))
+}
+
 func printLog(args []string) error {
-	flags := flag.NewFlagSet("qubicle-dom0 log", flag.ExitOnError)
-	asJSON := flags.Bool("json", false, "print JSON lines")
+	flags, asJSON := newFlags("log")
 	if err := flags.Parse(args); err != nil || flags.NArg() > 0 {
 		return errors.New("log takes no argument")
 	}

@@ -18,6 +18,9 @@ var errRefused = errors.New("Request refused") //nolint:staticcheck // qrexec's 
 //	NAME/rpc   its own services, tried before those of $QREXEC_SERVICE_PATH
 //	NAME/env   further variables, one a line
 //	NAME/wire  if this folder exists, it gets a copy of every call's bytes
+//	NAME/template  for a disposable, the name of its template
+//	policy.d   policy files, read with the shipped ones or, by their name, instead
+//	system.json  if it exists, the qubes, in place of those of policy.go
 type bed struct{ dir, source string }
 
 func openBed() (bed, error) {
@@ -26,21 +29,6 @@ func openBed() (bed, error) {
 		return b, errors.New("QREXEC_BED is not set")
 	}
 	return b, nil
-}
-
-// route decides a call and returns the qube that serves it.
-func (b bed) route(target, service, _ string) (qube, error) {
-	switch service + " " + target {
-	case "qubicle.Run @dispvm:agent-dvm":
-		return b.start(fmt.Sprintf("disp%d", os.Getpid()), "agent-dvm")
-	case "qubicle.Gateway @default":
-		return b.start("agent-gateway", "agent-gateway")
-	case "qubicle.Sign @default", "qubicle.SshAgent agent-vault":
-		return b.start("agent-vault", "agent-vault")
-	case "qubicle.Approve @adminvm":
-		return b.start("dom0", "dom0")
-	}
-	return qube{}, errRefused
 }
 
 // start returns a running qube. A disposable has a new home, and the rest of its template.
