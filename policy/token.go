@@ -11,7 +11,7 @@ type Token string
 // Any is the wildcard for a service, an argument or a qube.
 const Any = "*"
 
-// DispVMOf, followed by a template's name, means a new disposable of it.
+// DispVMOf and a template's name together mean a new disposable of it.
 const DispVMOf = "@dispvm:"
 
 const (

@@ -178,7 +178,7 @@ func TestExplain(t *testing.T) {
 	d := newDom0(t)
 	contains(t, d.run("explain $P disp1 '' qubicle.Gateway+default", 0), "allow: goes to agent-gateway\npolicy.d/31-qubicle-profiles.policy:")
 	contains(t, d.run("explain $P disp1 @dispvm qubes.VMShell", 1), "deny\npolicy.d/32-qubicle.policy:", "@tag:qubicle-agent * deny")
-	contains(t, d.run("explain $P wrok dom0 x", 1), `there is no qube "wrok"`)
+	contains(t, d.run("explain $P nobody dom0 x", 1), `there is no qube "nobody"`)
 	d.run("explain $P work", 2, "SOURCE TARGET SERVICE")
 
 	d.rules("own/a.policy", "# one\nx * work vault ask\nx * * * allow user=root")
@@ -194,8 +194,8 @@ func TestExplain(t *testing.T) {
 func TestLint(t *testing.T) {
 	d := newDom0(t)
 	contains(t, d.run("lint $P", 0), "warnings: 0")
-	d.rules("new/30-user.policy", "qubicle.Run * * * deny\nx * @dispvm:agent-dvm work allow\nx * wrok dom0 allow")
-	contains(t, d.run("lint $P new/30-user.policy", 0), "30-user.policy:2: warning: never matches", `30-user.policy:3: warning: there is no qube "wrok"`,
+	d.rules("new/30-user.policy", "qubicle.Run * * * deny\nx * @dispvm:agent-dvm work allow\nx * nobody dom0 allow")
+	contains(t, d.run("lint $P new/30-user.policy", 0), "30-user.policy:2: warning: never matches", `30-user.policy:3: warning: there is no qube "nobody"`,
 		"warning: never decides a call: policy.d/30-user.policy:1 comes first")
 	d.start("qubicle-dom0 lint $P new/30-user.policy").exits(0, "names of qubes are not checked")
 	d.sh("test ! -e policy.d/30-user.policy")

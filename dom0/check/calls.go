@@ -3,6 +3,7 @@ package check
 import (
 	"cmp"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -81,7 +82,7 @@ func (c *checker) need(source, service, argument string, targets ...string) stri
 	if v.Action != policy.Deny {
 		why = "it goes to " + cmp.Or(v.Target, strings.Join(v.Targets, ", ")) + ", which is not tagged for it"
 	}
-	if v.Rule != nil && !strings.Contains(v.Rule.File, "-qubicle") {
+	if v.Rule != nil && !strings.Contains(filepath.Base(v.Rule.File), "-qubicle") {
 		fix = fmt.Sprintf("put %q after Qubicle's policy files, which must be installed, or narrow it", v.Rule.Text)
 	}
 	c.calls.breach(v.Rule, fmt.Sprintf("%s cannot call %s: %s", source, call, why), fix)

@@ -20,7 +20,7 @@ var errRefused = errors.New("Request refused") //nolint:staticcheck // qrexec's 
 //	NAME/wire  if this folder exists, it gets a copy of every call's bytes
 //	NAME/template  for a disposable, the name of its template
 //	policy.d   policy files, read with the shipped ones or, by their name, instead
-//	system.json  if it exists, the qubes, in place of those of policy.go
+//	system.json  if it exists, the qubes, in place of those in policy.go
 type bed struct{ dir, source string }
 
 func openBed() (bed, error) {
