@@ -70,7 +70,7 @@ func (c *checker) asStart(source string, r policy.Route) policy.Route {
 		template = c.system[source].DefaultDispVM
 	}
 	if r.Service == createDisposable && r.Destination == "dom0" && c.isAgent(template) && c.system[template].DispVMTemplate {
-		r.Destination = policy.DispVMOf+template
+		r.Destination = policy.DispVMOf + template
 	}
 	return r
 }
