@@ -1,0 +1,79 @@
+# Installs the programs in a template. One that the pillar does not name is taken for a client's.
+{%- from 'qubicle/settings.jinja' import settings, errors, refusal with context %}
+
+{%- set family = {
+  'Debian': {
+    'suffix': 'deb',
+    'install': 'apt-get install --yes --reinstall --allow-downgrades FILE',
+    'ssh': 'openssh-client',
+    'gpg': 'gnupg',
+    'rootless': 'uidmap',
+  },
+  'RedHat': {
+    'suffix': 'rpm',
+    'install': 'dnf install --assumeyes FILE && rpm --upgrade --force FILE',
+    'ssh': 'openssh-clients',
+    'gpg': 'gnupg2',
+    'rootless': 'shadow-utils',
+  },
+}.get(grains['os_family']) %}
+
+{%- if errors %}
+{{ refusal(errors) }}
+{%- elif grains['id'] == 'dom0' %}
+{{ refusal(['qubicle.template is not for dom0: apply qubicle']) }}
+{%- elif not family %}
+{{ refusal(['there are no packages for ' ~ grains['os_family'] ~ ': use a Debian or Fedora template']) }}
+{%- else %}
+
+{%- set tools = ['git', 'git-lfs', 'bubblewrap', family.ssh] %}
+{%- if grains['id'] == settings.agent_template %}
+  {%- set ours, theirs = ['qubicle'], tools + ['curl', 'podman', family.rootless] + settings.packages %}
+{%- elif grains['id'] == settings.trusted_template %}
+  {%- set ours, theirs = ['qubicle', 'qubicle-vault'], ['ca-certificates', 'qubes-core-agent-networking', family.ssh, family.gpg] %}
+{%- else %}
+  {%- set ours, theirs = ['qubicle'], tools %}
+{%- endif %}
+
+qubicle-dependencies:
+  pkg.installed:
+    - pkgs: {{ theirs | unique(true) | list | tojson }}
+    - refresh: true
+
+{%- for package in ours %}
+{%- set file = '/var/cache/qubicle/%s.%s' | format(package, family.suffix) %}
+
+{{ package }}-package:
+  file.managed:
+    - name: {{ file }}
+    - source: salt://qubicle/packages/{{ package }}.{{ family.suffix }}
+    - mode: '0644'
+    - makedirs: true
+
+# The checksum is kept only after success, so a failed install is tried again.
+{{ package }}-installed:
+  cmd.run:
+    - name: {{ family.install | replace('FILE', file) }} && sha256sum {{ file }} >{{ file }}.installed
+    - unless: test -x /usr/bin/{{ package }} && sha256sum --check --status {{ file }}.installed
+    - env:
+      - DEBIAN_FRONTEND: noninteractive
+    - require:
+      - pkg: qubicle-dependencies
+      - file: {{ package }}-package
+{%- endfor %}
+
+{%- if grains['id'] == settings.trusted_template %}
+
+qubicle-vault-agent-unit:
+  file.managed:
+    - name: /etc/systemd/system/qubicle-vault-agent.service
+    - source: salt://qubicle/files/qubicle-vault-agent.service
+    - mode: '0644'
+
+qubicle-vault-agent:
+  service.enabled:
+    - require:
+      - file: qubicle-vault-agent-unit
+{%- endif %}
+
+{%- endif %}
