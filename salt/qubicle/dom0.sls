@@ -25,7 +25,7 @@
 {%- set grants = {} %}
 {%- for name, profile in profiles.items() %}
   {%- for role, members in [('agent', [profile.dispvm]), ('client', profile.clients), ('signer', profile.signers)] %}
-    {%- for qube in members | unique(true) %}
+    {%- for qube in members | unique %}
       {%- do grants.setdefault(qube, []).append('qubicle-%s-%s' | format(role, name)) %}
     {%- endfor %}
   {%- endfor %}

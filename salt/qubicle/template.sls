@@ -37,7 +37,7 @@
 
 qubicle-dependencies:
   pkg.installed:
-    - pkgs: {{ theirs | unique(true) | list | tojson }}
+    - pkgs: {{ theirs | unique | tojson }}
     - refresh: true
 
 {%- for package in ours %}
