@@ -273,8 +273,8 @@ agent-dvm|AppVM|qubicle-agent,qubicle-agent-default
 agent-vault|AppVM|qubicle-vault
 work|AppVM|created-by-dom0,qubicle-client-default'`)
 	w.write("bin/qvm-run", `#!/bin/sh
-case $3 in
-work) exec bash -c "$4" ;;
+case "$3 $4" in
+'work '* | '--dispvm=agent-dvm qubicle pipe '*) { printf '%s; exit\n' "$4"; cat; } | bash ;;
 *) printf '\033]0;title\a'; exit 1 ;;
 esac`)
 	w.write("bin/qvm-volume", "#!/bin/sh\necho False")
@@ -285,7 +285,7 @@ esac`)
 	w.start(`exec ssh-agent -D -a "$1"`, w.path("agent")).prints("SSH_AUTH_SOCK")
 	key := strings.Fields(w.sh(`SSH_AUTH_SOCK=$1 ssh-add -q ../key; ssh-keygen -l -f ../key`, w.path("agent")))[1]
 	w.write("bed/agent-vault/home/.config/qubicle/config.toml", fmt.Sprintf(
-		"[profile.default.vault]\nagent = %q\n[[profile.default.vault.rule]]\nkey = %q\nuse = ['commit']\naction = 'allow'\n", w.path("agent"), key))
+		"[profile.default.vault]\nallow_network = true\nagent = %q\n[[profile.default.vault.rule]]\nkey = %q\nuse = ['commit']\naction = 'allow'\n", w.path("agent"), key))
 
 	const selfTest = `PATH=$PWD/../bin:$PATH exec "$SOURCE/scripts/self-test" "$@"`
 	w.start(selfTest, "a;b").exits(2, "usage")
@@ -299,14 +299,14 @@ esac`)
 		}
 	}
 	log := w.sh(`cat "$TMPDIR"/qubicle-self-test.*`)
-	t.Log(log)
 	equal(t, strings.Join(kept, ""), `work comes back, and only by apply
 ignored files stay behind
 a planted .envrc is held
+the pipeline from dom0 prints a patch
 the gateway refuses an unlisted host
 an approved commit is signed
 `)
-	if !strings.Contains(p.stdout.String(), "FAIL  a denied commit is not\n10 failed") || !strings.Contains(log, "_]0;title_") {
+	if !strings.Contains(p.stdout.String(), "FAIL  a denied commit is not\n9 failed") || !strings.Contains(log, "_]0;title_") {
 		t.Fatalf("a vault that never asks went unnoticed, or an escape reached the log: %s", p)
 	}
 }
