@@ -233,7 +233,7 @@ func TestSaltRefusesBadPillars(t *testing.T) {
 	}
 	w := newWorkstation(t)
 	refusesOnly(t, w.render("qubicle", "qubicle: {vault: personal}"), "personal exists and is not ours")
-	refusesOnly(t, w.render("qubicle", "qubicle: {profiles: {default: {clients: wrok}}}"), "there is no qube wrok")
+	refusesOnly(t, w.render("qubicle", "qubicle: {profiles: {default: {clients: office}}}"), "there is no qube office")
 	refusesOnly(t, w.render("qubicle.template", ""), "not for dom0")
 	refusesOnly(t, renderSalt(t, "qubicle", "", "dom0", "RedHat", ""), "qvm-ls did not list")
 	refusesOnly(t, renderSalt(t, "qubicle", "", "agent-template", "Arch", ""), "use a Debian or Fedora template")
