@@ -160,6 +160,7 @@ func TestSaltRevokes(t *testing.T) {
 	equal(t, w.tags("work"), "qubicle-client-default")
 	equal(t, w.tags("personal"), "")
 	equal(t, w.tags("disp2"), "qubicle-agent,qubicle-managed")
+	w.has("agent-dvm-web", map[string]any{"preload-dispvm-max": nil})
 	w.has("work", map[string]any{"qubicle-ssh-agent": nil})
 	w.decides(
 		"personal @dispvm:agent-dvm qubicle.Run+default deny",

@@ -49,6 +49,10 @@ qubicle-revoke-{{ qube }}:
     - service:
       - default: [qubicle-ssh-agent]
     {%- endif %}
+    {%- if 'qubicle-agent' in found.tags and found.class != 'DispVM' %}
+    - features:
+      - default: [preload-dispvm-max]
+    {%- endif %}
     {#- A disposable that is reaped or ends meanwhile needs no revoking. #}
     - onlyif: qvm-check --quiet {{ qube }}
     - failhard: true

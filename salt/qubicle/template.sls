@@ -1,6 +1,7 @@
 # Installs the programs in a template. One that the pillar does not name is taken for a client's.
 {%- from 'qubicle/settings.jinja' import settings, errors, refusal with context %}
 
+{#- Qubes may have rpm insist on a signature. Ours have none: they come from dom0, which owns the template anyway. #}
 {%- set family = {
   'Debian': {
     'suffix': 'deb',
@@ -11,7 +12,7 @@
   },
   'RedHat': {
     'suffix': 'rpm',
-    'install': 'dnf install --assumeyes FILE && rpm --upgrade --force FILE',
+    'install': 'rpm --upgrade --force --define "_pkgverify_level digest" FILE',
     'ssh': 'openssh-clients',
     'gpg': 'gnupg2',
     'rootless': 'shadow-utils',

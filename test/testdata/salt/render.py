@@ -11,19 +11,17 @@ from typing import Any
 
 import jinja2
 import jinja2.sandbox
-import yaml
+import yaml  # type: ignore
 
 QVM_LS = "qvm-ls --raw-data --fields name,class,template,tags"
 
 
-class Loader(yaml.SafeLoader):
+def unique_mapping(loader: Any, node: Any) -> Any:
     """Salt refuses a key that is given twice."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        mapping = super().construct_mapping(node, deep)
-        if len(mapping) != len(node.value):
-            raise ValueError(f"a key is given twice: {node.start_mark}")
-        return mapping
+    mapping = loader.construct_mapping(node)
+    if len(mapping) != len(node.value):
+        raise ValueError(f"a key is given twice: {node.start_mark}")
+    return mapping
 
 
 def environment(root: str) -> jinja2.Environment:
@@ -39,7 +37,7 @@ def environment(root: str) -> jinja2.Environment:
 
 def steps(env: jinja2.Environment, state: str, context: dict[str, Any]) -> Iterator[dict[str, Any]]:
     path = state.replace(".", "/")
-    document = yaml.load(env.select_template([path + ".sls", path + "/init.sls"]).render(context), Loader)
+    document = yaml.safe_load(env.select_template([path + ".sls", path + "/init.sls"]).render(context))
     for included in document.pop("include", []):
         yield from steps(env, included, context)
     for state_id, body in document.items():
@@ -55,6 +53,7 @@ def keywords(arguments: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def main() -> None:
+    yaml.SafeLoader.add_constructor("tag:yaml.org,2002:map", unique_mapping)
     request = json.load(sys.stdin)
 
     def run_all(command: str) -> dict[str, Any]:
@@ -63,7 +62,7 @@ def main() -> None:
         return {"retcode": 0 if request["Qubes"] else 1, "stdout": request["Qubes"], "stderr": ""}
 
     context = {
-        "pillar": yaml.load(request["Pillar"], Loader) or {},
+        "pillar": yaml.safe_load(request["Pillar"]) or {},
         "grains": request["Grains"],
         "salt": {"cmd.run_all": run_all},
     }
