@@ -44,7 +44,7 @@ func runStaged() (err error) {
 	}
 	defer func() { err = errors.Join(err, fsutil.RemoveAll(stage)) }()
 	self := filepath.Join(stage, "bin", "qubicle.test")
-	if err := errors.Join(os.Chmod(stage, 0o755), build(), copyCheckout(), shell(".", `cp "$1" "$2"`, os.Args[0], self)); err != nil {
+	if err := errors.Join(os.Chmod(stage, 0o755), build(), stageUpstream(), copyCheckout(), shell(".", `cp "$1" "$2"`, os.Args[0], self)); err != nil {
 		return err
 	}
 	races := filepath.Join(stage, "races")

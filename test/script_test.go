@@ -38,6 +38,7 @@ func runScripts(t *testing.T, dir string, vars ...string) {
 				}
 				_ = fsutil.RemoveAll(e.WorkDir)
 			})
+			e.Vars = withQrexec(e.T(), e.Defer, e.Vars)
 			return err
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){

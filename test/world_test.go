@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -56,6 +57,7 @@ func newWorld(t testing.TB) *world {
 	w.env, err = environ(dir)
 	must(t, err)
 	t.Cleanup(func() { must(t, fsutil.RemoveAll(dir)) })
+	w.env = withQrexec(t, t.Cleanup, w.env)
 	return w
 }
 
@@ -202,9 +204,8 @@ func descendants(pid int) map[int]string {
 			child, _ := strconv.Atoi(field)
 			line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", child))
 			found[child] = strings.ReplaceAll(string(line), "\x00", " ")
-			for id, line := range descendants(child) {
-				found[id] = line
-			}
+			maps.Copy(found, descendants(child))
+			maps.Copy(found, behind(found[child]))
 		}
 	}
 	return found

@@ -1,0 +1,135 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"strings"
+	"sync"
+)
+
+// maxRequest is longer than any request that qrexec makes of qubesd.
+const maxRequest = 1 << 10
+
+// system is the qubes that exist, with the tags that the shipped policy expects.
+type system struct {
+	mu     sync.Mutex
+	qubes  map[string]*qube
+	nextID int
+}
+
+func newSystem() *system {
+	s := &system{qubes: map[string]*qube{}}
+	s.add("dom0", "AdminVM")
+	s.add("work", "AppVM", "qubicle-client-default", "qubicle-signer-default")
+	s.add("agent-dvm", "AppVM", "qubicle-agent", "qubicle-agent-default").TemplateForDispVMs = true
+	s.add("agent-gateway", "AppVM", "qubicle-gateway")
+	s.add("agent-vault", "AppVM", "qubicle-vault")
+	return s
+}
+
+// add numbers qubes from 0 and never twice, which also gives dom0 its UUID of zeros.
+func (s *system) add(name, class string, tags ...string) *qube {
+	q := &qube{
+		Type: class, Tags: append([]string{}, tags...), PowerState: "Running",
+		UUID: fmt.Sprintf("00000000-0000-0000-0000-%012d", s.nextID),
+		id:   s.nextID, name: name, template: name,
+	}
+	q.start = sync.OnceValue(q.boot)
+	s.qubes[name] = q
+	s.nextID++
+	return q
+}
+
+func (s *system) find(destination string) (*qube, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for name, q := range s.qubes {
+		if destination == name || destination == "uuid:"+q.UUID {
+			return q, nil
+		}
+	}
+	return nil, fmt.Errorf("there is no qube %q", destination)
+}
+
+func (s *system) listen(socket string) error {
+	listener, err := net.Listen("unix", socket)
+	if err != nil {
+		return err
+	}
+	go func() {
+		for {
+			conn, err := listener.Accept()
+			if err != nil {
+				log.Fatal(err)
+			}
+			go s.serve(conn)
+		}
+	}()
+	return nil
+}
+
+func (s *system) serve(conn net.Conn) {
+	defer conn.Close()
+	data, err := s.answer(conn)
+	if err != nil {
+		log.Print("qubesd: ", err)
+		fmt.Fprintf(conn, "2\x00QubesException\x00\x00%s\x00", err)
+		return
+	}
+	fmt.Fprintf(conn, "0\x00%s", data)
+}
+
+// answer reads "METHOD+ dom0 name DESTINATION\0PAYLOAD" and carries it out.
+func (s *system) answer(conn io.Reader) (string, error) {
+	request, err := io.ReadAll(io.LimitReader(conn, maxRequest))
+	if err != nil {
+		return "", err
+	}
+	header, _, _ := strings.Cut(string(request), "\x00")
+	var method, destination string
+	if _, err := fmt.Sscanf(header, "%s dom0 name %s", &method, &destination); err != nil {
+		return "", fmt.Errorf("malformed request %q: %w", header, err)
+	}
+	q, err := s.find(destination)
+	if err != nil {
+		return "", err
+	}
+	switch strings.TrimSuffix(method, "+") {
+	case "internal.GetSystemInfo":
+		return s.describe()
+	case "admin.vm.CreateDisposable":
+		return "uuid:" + s.createDisposable(q).UUID, nil
+	case "admin.vm.Start":
+		return "", q.start()
+	case "admin.vm.Kill":
+		s.destroy(q)
+		return "", nil
+	}
+	return "", fmt.Errorf("there is no method %q", method)
+}
+
+func (s *system) describe() (string, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	info, err := json.Marshal(map[string]any{"domains": s.qubes})
+	return string(info), err
+}
+
+func (s *system) createDisposable(template *qube) *qube {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	q := s.add(fmt.Sprint("disp", s.nextID), "DispVM", template.Tags...)
+	q.template = template.name
+	return q
+}
+
+// destroy ends a disposable: qrexec kills no other kind of qube.
+func (s *system) destroy(q *qube) {
+	s.mu.Lock()
+	delete(s.qubes, q.name)
+	s.mu.Unlock()
+	q.kill()
+}
