@@ -2,6 +2,7 @@ package test
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -12,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 )
 
 // upstream is the prefix of an installed qrexec that carries and decides every
@@ -31,12 +33,15 @@ func stageUpstream() error {
 	return shell(".", `install upstream/qrexec-client-vm "$1"`, filepath.Join(stage, "bin"))
 }
 
-// withQrexec returns env for a user in the qube work. Over upstream, it starts
-// the daemons of env's bed, until the function that it gives to cleanup is called.
-func withQrexec(t interface {
+// reporter is what tests and scripts have in common.
+type reporter interface {
 	Log(...any)
 	Fatal(...any)
-}, cleanup func(func()), env []string) []string {
+}
+
+// withQrexec returns env for a user in the qube work. Over upstream, it starts
+// the qubes of env's bed, and leaves their end to cleanup.
+func withQrexec(t reporter, cleanup func(func()), env []string) []string {
 	if upstream == "" {
 		return env
 	}
@@ -49,23 +54,20 @@ func withQrexec(t interface {
 		"VCHAN_SOCKET_DIR="+sockets, "VCHAN_DOMAIN=1", "QUBICLE_AGENT_SOCKET="+sockets+"/work.sock")
 
 	var log buffer
-	cmd := exec.Command("bwrap", "--dev-bind", "/", "/", "--tmpfs", "/run", "--unshare-pid", "--proc", "/proc", "--die-with-parent",
-		"upstream", source("policy"))
-	cmd.Env, cmd.Stderr = env, &log
-	stdout, err := cmd.StdoutPipe()
-	if err == nil {
-		err = cmd.Start()
-	}
-	if err != nil {
+	cmd := exec.Command(filepath.Join(stage, "bin/upstream"), source("policy"))
+	cmd.Env, cmd.Stderr, cmd.WaitDelay = env, &log, time.Second
+	stdin, inErr := cmd.StdinPipe()
+	stdout, outErr := cmd.StdoutPipe()
+	if err := errors.Join(inErr, outErr, cmd.Start()); err != nil {
 		t.Fatal(err)
 	}
 	cleanup(func() {
-		_ = cmd.Process.Kill()
-		_ = cmd.Wait() // for the last process that holds stderr
-		t.Log("qrexec said:\n" + log.String())
+		stdin.Close()
+		_ = cmd.Wait()
+		t.Log("qrexec said:\n", &log)
 	})
 	if line, _ := bufio.NewReader(stdout).ReadString('\n'); line != "ready\n" {
-		t.Fatal("upstream's qrexec did not start")
+		t.Fatal("upstream's qrexec did not start:\n", &log)
 	}
 	return env
 }
@@ -82,8 +84,10 @@ func behind(commandLine string) map[int]string {
 	}
 	files, _ := filepath.Glob("/proc/[0-9]*/cmdline")
 	for _, file := range files {
-		if line, _ := os.ReadFile(file); strings.HasPrefix(string(line), "bwrap\x00") && strings.Contains(string(line), call[1]+"disp") {
+		content, _ := os.ReadFile(file)
+		if line := strings.ReplaceAll(string(content), "\x00", " "); strings.Contains(line, call[1]+"disp") {
 			pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(file)))
+			found[pid] = line
 			maps.Copy(found, descendants(pid))
 		}
 	}

@@ -2,71 +2,82 @@
 // qrexec. It stands in for qubesd and for nothing else: upstream's client,
 // agents and daemons carry each call, and its policy daemon decides it.
 //
-// Upstream's sockets have fixed paths, so start it with a /run of its own, and
-// in a PID namespace, whose end is the only clean-up. Its environment is that
-// of the qube work. It prints "ready" once that qube can make calls.
+// It prints "ready" once the qube work can make calls, and ends all qubes at
+// the end of its input.
 package main
 
 import (
 	"errors"
 	"fmt"
+	"io"
 	"log"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"syscall"
 	"time"
 )
 
-const (
-	// runtimeDir is where upstream's daemons look for each other.
-	runtimeDir = "/run/qubes"
-	// patience bounds the start of a program. It is no measure of speed.
-	patience = time.Minute
-)
+// patience bounds the start of a program. It is no measure of speed.
+const patience = time.Minute
 
 var (
 	prefix  = os.Getenv("QUBICLE_UPSTREAM_QREXEC")
 	bed     = os.Getenv("QREXEC_BED")
 	sockets = os.Getenv("VCHAN_SOCKET_DIR")
+	// dom0Run is what dom0 sees as /run.
+	dom0Run = filepath.Join(sockets, "run")
 )
 
 func main() {
 	if len(os.Args) != 2 || prefix == "" || bed == "" || sockets == "" {
 		log.Fatal("usage: QUBICLE_UPSTREAM_QREXEC=PREFIX QREXEC_BED=DIR VCHAN_SOCKET_DIR=DIR upstream POLICY-DIR")
 	}
-	if err := boot(os.Args[1]); err != nil {
+	if err := run(os.Args[1]); err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println("ready")
-	select {}
 }
 
-func boot(policyDir string) error {
-	// Making the folder fails on a real qube's /run, before any of its sockets is touched.
-	if err := os.Mkdir(runtimeDir, 0o700); err != nil {
+func run(policyDir string) error {
+	if err := os.MkdirAll(dom0Run+"/qubes", 0o700); err != nil {
 		return err
 	}
 	s := newSystem()
-	if err := errors.Join(s.listen("/run/qubesd.sock"), s.listen("/run/qubesd.internal.sock")); err != nil {
+	defer s.shutDown()
+	if err := errors.Join(s.listen(dom0Run+"/qubesd.sock"), s.listen(dom0Run+"/qubesd.internal.sock")); err != nil {
 		return err
 	}
-	policy, err := spawn(exec.Command(filepath.Join(prefix, "bin/qrexec-policy-daemon"), "--policy-path", policyDir,
-		"--eval-socket-path", runtimeDir+"/eval.sock", "--gui-socket-path", runtimeDir+"/gui.sock"))
+	policy, err := spawn(inDom0("bin/qrexec-policy-daemon", "--policy-path", policyDir,
+		"--eval-socket-path", "/run/qubes/eval.sock", "--gui-socket-path", "/run/qubes/gui.sock"))
 	if err != nil {
 		return err
 	}
-	// The daemon opens this socket last.
-	return errors.Join(s.qubes["work"].start(), policy.await(runtimeDir+"/gui.sock"))
+	defer policy.kill()
+	// The daemon opens gui.sock last.
+	if err := errors.Join(s.qubes["work"].start(), policy.await(dom0Run+"/qubes/gui.sock")); err != nil {
+		return err
+	}
+	fmt.Println("ready")
+	_, err = io.Copy(io.Discard, os.Stdin)
+	return err
 }
 
-// process is a running program whose messages go to our stderr.
+// inDom0 runs one of upstream's daemons with a /run of the bed's own, since
+// they find each other and qubesd at fixed paths there. Agents need none, and
+// rootless Podman could not work below them in a user namespace.
+func inDom0(program string, args ...string) *exec.Cmd {
+	return exec.Command("bwrap", append([]string{"--dev-bind", "/", "/", "--bind", dom0Run, "/run",
+		"--unshare-pid", "--proc", "/proc", "--die-with-parent", filepath.Join(prefix, program)}, args...)...)
+}
+
+// process is a running program, with a process group of its own. Its messages go to our stderr.
 type process struct {
 	cmd   *exec.Cmd
 	ended chan struct{}
 }
 
 func spawn(cmd *exec.Cmd) (*process, error) {
-	cmd.Stderr = os.Stderr
+	cmd.Stderr, cmd.SysProcAttr = os.Stderr, &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
@@ -95,6 +106,10 @@ func (p *process) await(socket string) error {
 }
 
 func (p *process) kill() {
-	_ = p.cmd.Process.Kill()
-	<-p.ended
+	select {
+	case <-p.ended: // and its ID may be another's by now
+	default:
+		_ = syscall.Kill(-p.cmd.Process.Pid, syscall.SIGKILL)
+		<-p.ended
+	}
 }

@@ -41,10 +41,8 @@ func (q *qube) boot() error {
 		return err
 	}
 	socket := filepath.Join(sockets, q.name+".sock")
-	// In a PID namespace, all that runs in a qube ends with it.
-	agent := exec.Command("bwrap", "--dev-bind", "/", "/", "--unshare-pid", "--proc", "/proc", "--die-with-parent",
-		filepath.Join(prefix, "lib/qubes/qrexec-agent"), "--no-fork-server", "--agent-socket="+socket)
-	daemon := exec.Command(filepath.Join(prefix, "sbin/qrexec-daemon"), "--direct", "--policy-program=/bin/false",
+	agent := exec.Command(filepath.Join(prefix, "lib/qubes/qrexec-agent"), "--no-fork-server", "--agent-socket="+socket)
+	daemon := inDom0("sbin/qrexec-daemon", "--direct", "--policy-program=/bin/false",
 		"--uuid="+q.UUID, strconv.Itoa(q.id), q.name, me.Username)
 	dom0 := &qube{name: "dom0", template: "dom0"}
 	if err := errors.Join(q.host(agent), dom0.host(daemon)); err != nil {
@@ -61,7 +59,7 @@ func (q *qube) boot() error {
 	if err := q.processes[0].await(socket); err != nil {
 		return err
 	}
-	return q.processes[1].await(fmt.Sprintf("%s/qrexec.%d", runtimeDir, q.id))
+	return q.processes[1].await(fmt.Sprintf("%s/qubes/qrexec.%d", dom0Run, q.id))
 }
 
 func (q *qube) kill() {

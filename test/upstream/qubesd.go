@@ -129,7 +129,15 @@ func (s *system) createDisposable(template *qube) *qube {
 // destroy ends a disposable: qrexec kills no other kind of qube.
 func (s *system) destroy(q *qube) {
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	delete(s.qubes, q.name)
-	s.mu.Unlock()
 	q.kill()
+}
+
+// shutDown keeps the lock, so that no later request starts a qube.
+func (s *system) shutDown() {
+	s.mu.Lock()
+	for _, q := range s.qubes {
+		q.kill()
+	}
 }
