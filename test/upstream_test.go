@@ -119,4 +119,8 @@ func TestQrexecAsWeKnowIt(t *testing.T) {
 	} {
 		call("qrexec-client-vm "+refused+" </dev/null").exits(126, "Request refused")
 	}
+
+	// An earlier file wins, from the next call on.
+	w.write("bed/policy.d/10-test.policy", "qubicle.Run * work @dispvm:agent-dvm deny\n")
+	call("true").exits(126, "Request refused")
 }

@@ -38,8 +38,9 @@ func main() {
 	}
 }
 
-func run(policyDir string) error {
-	if err := os.MkdirAll(dom0Run+"/qubes", 0o700); err != nil {
+func run(shippedPolicy string) error {
+	ownPolicy := filepath.Join(bed, "policy.d")
+	if err := errors.Join(os.MkdirAll(dom0Run+"/qubes", 0o700), os.MkdirAll(ownPolicy, 0o700)); err != nil {
 		return err
 	}
 	s := newSystem()
@@ -47,7 +48,7 @@ func run(policyDir string) error {
 	if err := errors.Join(s.listen(dom0Run+"/qubesd.sock"), s.listen(dom0Run+"/qubesd.internal.sock")); err != nil {
 		return err
 	}
-	policy, err := spawn(inDom0("bin/qrexec-policy-daemon", "--policy-path", policyDir,
+	policy, err := spawn(inDom0("bin/qrexec-policy-daemon", "--policy-path", ownPolicy, "--policy-path", shippedPolicy,
 		"--eval-socket-path", "/run/qubes/eval.sock", "--gui-socket-path", "/run/qubes/gui.sock"))
 	if err != nil {
 		return err

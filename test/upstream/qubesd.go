@@ -24,6 +24,7 @@ func newSystem() *system {
 	s := &system{qubes: map[string]*qube{}}
 	s.add("dom0", "AdminVM")
 	s.add("work", "AppVM", "qubicle-client-default", "qubicle-signer-default")
+	s.add("personal", "AppVM")
 	s.add("agent-dvm", "AppVM", "qubicle-agent", "qubicle-agent-default").TemplateForDispVMs = true
 	s.add("agent-gateway", "AppVM", "qubicle-gateway")
 	s.add("agent-vault", "AppVM", "qubicle-vault")
