@@ -113,6 +113,7 @@ func TestQrexecAsWeKnowIt(t *testing.T) {
 	p = call("qrexec-client-vm @default qubicle.Gateway+default </dev/null")
 	p.exits(0)
 	equal(t, p.stdout.String(), "disp\n")
+	equal(t, w.sh("QREXEC_BED_QUBE=agent-dvm qrexec-client-vm @default qubicle.Gateway+default"), "agent-dvm\n")
 	for _, refused := range []string{
 		"@default qubicle.Gateway+other", "@adminvm qubicle.Approve+sign", "agent-vault qubicle.SshAgent+default",
 		"@dispvm:agent-dvm qubicle.Run+default", "work qubes.Filecopy",

@@ -48,14 +48,14 @@ func run(shippedPolicy string) error {
 	if err := errors.Join(s.listen(dom0Run+"/qubesd.sock"), s.listen(dom0Run+"/qubesd.internal.sock")); err != nil {
 		return err
 	}
-	policy, err := spawn(inDom0("bin/qrexec-policy-daemon", "--policy-path", ownPolicy, "--policy-path", shippedPolicy,
+	daemon, err := spawn(inDom0("bin/qrexec-policy-daemon", "--policy-path", ownPolicy, "--policy-path", shippedPolicy,
 		"--eval-socket-path", "/run/qubes/eval.sock", "--gui-socket-path", "/run/qubes/gui.sock"))
 	if err != nil {
 		return err
 	}
-	defer policy.kill()
+	defer daemon.kill()
 	// The daemon opens gui.sock last.
-	if err := errors.Join(s.qubes["work"].start(), policy.await(dom0Run+"/qubes/gui.sock")); err != nil {
+	if err := errors.Join(s.qubes["work"].start(), daemon.await(dom0Run+"/qubes/gui.sock")); err != nil {
 		return err
 	}
 	fmt.Println("ready")

@@ -12,10 +12,8 @@ import (
 	"sync"
 )
 
-// qube is a folder of the bed, laid out as ../qrexec-client-vm/bed.go says. Its
-// env and wire count as they are when it starts. The exported fields are what
-// the policy daemon is told.
-type qube struct {
+// properties are what the policy daemon is told of a qube.
+type properties struct {
 	Type               string   `json:"type"`
 	UUID               string   `json:"uuid"`
 	Tags               []string `json:"tags"`
@@ -23,7 +21,12 @@ type qube struct {
 	DefaultDispVM      *string  `json:"default_dispvm"`
 	GUIVM              *string  `json:"guivm"` // none, so nothing is asked or announced
 	PowerState         string   `json:"power_state"`
+}
 
+// qube is a folder of the bed, laid out as ../qrexec-client-vm/bed.go says. Its
+// env and wire count as they are when it starts.
+type qube struct {
+	properties
 	id             int
 	name, template string
 	start          func() error // boot, once
@@ -45,7 +48,8 @@ func (q *qube) boot() error {
 	daemon := inDom0("sbin/qrexec-daemon", "--direct", "--policy-program=/bin/false",
 		"--uuid="+q.UUID, strconv.Itoa(q.id), q.name, me.Username)
 	dom0 := &qube{name: "dom0", template: "dom0"}
-	if err := errors.Join(q.host(agent), dom0.host(daemon)); err != nil {
+	idFile := filepath.Join(sockets, q.name+".id") // for ./qrexec-client-vm
+	if err := errors.Join(q.host(agent), dom0.host(daemon), os.WriteFile(idFile, []byte(strconv.Itoa(q.id)), 0o600)); err != nil {
 		return err
 	}
 	agent.Env = append(agent.Env, "QUBICLE_AGENT_SOCKET="+socket)

@@ -2,12 +2,19 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"log"
+	"maps"
 	"net"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
+
+	"qubicle/policy"
 )
 
 // maxRequest is longer than any request that qrexec makes of qubesd.
@@ -23,21 +30,20 @@ type system struct {
 func newSystem() *system {
 	s := &system{qubes: map[string]*qube{}}
 	s.add("dom0", "AdminVM")
-	s.add("work", "AppVM", "qubicle-client-default", "qubicle-signer-default")
+	s.add("work", "AppVM", policy.TagClientOf+"default", policy.TagSignerOf+"default")
 	s.add("personal", "AppVM")
-	s.add("agent-dvm", "AppVM", "qubicle-agent", "qubicle-agent-default").TemplateForDispVMs = true
-	s.add("agent-gateway", "AppVM", "qubicle-gateway")
-	s.add("agent-vault", "AppVM", "qubicle-vault")
+	s.add("agent-dvm", "AppVM", policy.TagAgent, policy.TagAgentOf+"default").TemplateForDispVMs = true
+	s.add("agent-gateway", "AppVM", policy.TagGateway)
+	s.add("agent-vault", "AppVM", policy.TagVault)
 	return s
 }
 
 // add numbers qubes from 0 and never twice, which also gives dom0 its UUID of zeros.
 func (s *system) add(name, class string, tags ...string) *qube {
-	q := &qube{
+	q := &qube{id: s.nextID, name: name, template: name, properties: properties{
 		Type: class, Tags: append([]string{}, tags...), PowerState: "Running",
 		UUID: fmt.Sprintf("00000000-0000-0000-0000-%012d", s.nextID),
-		id:   s.nextID, name: name, template: name,
-	}
+	}}
 	q.start = sync.OnceValue(q.boot)
 	s.qubes[name] = q
 	s.nextID++
@@ -115,8 +121,37 @@ func (s *system) answer(conn io.Reader) (string, error) {
 func (s *system) describe() (string, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	info, err := json.Marshal(map[string]any{"domains": s.qubes})
+	domains, err := s.listed()
+	if errors.Is(err, fs.ErrNotExist) {
+		domains = s.qubes
+	} else if err != nil {
+		return "", err
+	}
+	info, err := json.Marshal(map[string]any{"domains": domains})
 	return string(info), err
+}
+
+// listed returns the qubes as the bed's system.json has them, with dom0 and the disposables.
+func (s *system) listed() (map[string]*qube, error) {
+	data, err := os.ReadFile(filepath.Join(bed, "system.json"))
+	if err != nil {
+		return nil, err
+	}
+	var info struct{ Domains map[string]properties }
+	if err := json.Unmarshal(data, &info); err != nil {
+		return nil, fmt.Errorf("system.json: %w", err)
+	}
+	domains := maps.Clone(s.qubes)
+	maps.DeleteFunc(domains, func(name string, q *qube) bool { return name != "dom0" && q.Type != "DispVM" })
+	for name, given := range info.Domains {
+		q := s.qubes[name]
+		if q == nil {
+			q = s.add(name, "AppVM")
+		}
+		q.Tags, q.TemplateForDispVMs, q.DefaultDispVM = append([]string{}, given.Tags...), given.TemplateForDispVMs, given.DefaultDispVM
+		domains[name] = q
+	}
+	return domains, nil
 }
 
 func (s *system) createDisposable(template *qube) *qube {
