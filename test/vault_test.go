@@ -160,6 +160,15 @@ func TestLogins(t *testing.T) {
 		}
 		p.exits(0)
 		equal(t, p.stdout.String(), "in\nin\nin\n")
+		// A login that is given up takes its prompt with it.
+		p = w.start(`exec qubicle run $L -- sh -c 'ssh -n -p $0 127.0.0.1 true & read -r line; kill $!; sleep 600' $1 < <(until test -e ../go; do sleep 0.1; done; echo)`, known)
+		n.next()
+		w.write("go", "")
+		eventually(t, func() bool { return strings.Contains(w.sh("qubicle log"), "sign deny") }, "the withdrawal")
+		equal(t, strings.Contains(w.sh("qubicle log"), "nobody answered"), false)
+		must(t, p.cmd.Process.Signal(os.Interrupt))
+		p.exits(130)
+
 		w.start(`qubicle run $L -- ssh -p $1 127.0.0.1 true`, other).exits(255, "no rule allows a login")
 	})
 }

@@ -32,6 +32,8 @@ type Config struct {
 // Profile is one [profile.NAME] table. docs/configuration.md describes each key.
 type Profile struct {
 	Name string `toml:"-"`
+	// Secrets has the key files and agent sockets of every profile.
+	Secrets []Path `toml:"-"`
 
 	Layer          Layer         `toml:"layer"`
 	DispVM         Qube          `toml:"dispvm"`
@@ -134,6 +136,13 @@ func (c *Config) Profile(name string) (Profile, error) {
 		profile = defaults()
 	}
 	profile.Name, profile.source = name, c.source
+	for _, other := range c.Profiles {
+		profile.Secrets = append(profile.Secrets, other.Vault.Agent)
+		for _, api := range other.Gateway.API {
+			profile.Secrets = append(profile.Secrets, api.KeyFile)
+		}
+	}
+	profile.Secrets = slices.DeleteFunc(profile.Secrets, func(p Path) bool { return p == "" })
 	return profile, nil
 }
 

@@ -10,8 +10,6 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/singleflight"
@@ -39,8 +37,6 @@ const (
 const (
 	// MaxMessage bounds every frame but Hello.
 	MaxMessage = 4 << 10
-	// maxRefusals ends a call that does little but fill the log.
-	maxRefusals = 10_000
 )
 
 // Hello follows the greeting. Streams follow it, unless it has a Problem.
@@ -75,13 +71,12 @@ type Gateway struct {
 	Log     audit.Log
 	Network Network
 
-	profile  config.Profile
-	rules    rules
-	apis     map[string]*api
-	grants   approve.Grants
-	asking   singleflight.Group
-	refusals atomic.Int64
-	hangUp   func()
+	profile config.Profile
+	rules   rules
+	apis    map[string]*api
+	grants  approve.Grants
+	asking  singleflight.Group
+	budget  audit.Budget
 }
 
 // New checks the profile's gateway table and reads its keys. Where an API has no
@@ -137,8 +132,8 @@ func (g *Gateway) hello() Hello {
 
 // Serve serves the call until the guest hangs up or max_call is over.
 func (g *Gateway) Serve(ctx context.Context, conn io.ReadWriteCloser) error {
-	ctx, g.hangUp = context.WithTimeout(ctx, time.Duration(g.profile.Gateway.MaxCall))
-	defer g.hangUp()
+	ctx, hangUp := context.WithTimeout(ctx, time.Duration(g.profile.Gateway.MaxCall))
+	defer hangUp()
 	context.AfterFunc(ctx, func() { conn.Close() })
 	g.Log = g.Log.With("profile", g.profile.Name)
 	if err := qrexec.Greet(conn, Service, Version); err != nil {
@@ -151,23 +146,8 @@ func (g *Gateway) Serve(ctx context.Context, conn io.ReadWriteCloser) error {
 	if err != nil {
 		return err
 	}
-	var serving sync.WaitGroup
-	defer serving.Wait() // so that every connection is logged
-	defer g.hangUp()
-	defer link.Close()
-	// The mux forgets a stream that is reset, while we may still be dialling for it.
-	places := make(chan struct{}, mux.MaxStreams)
-	for {
-		places <- struct{}{}
-		stream, err := link.AcceptStream()
-		if err != nil {
-			return nil //nolint:nilerr // hanging up is how a guest ends
-		}
-		serving.Go(func() {
-			defer func() { <-places }()
-			g.serveStream(ctx, stream)
-		})
-	}
+	mux.Serve(link, hangUp, func(stream *mux.Stream) { g.serveStream(ctx, stream) })
+	return nil
 }
 
 func (g *Gateway) serveStream(ctx context.Context, stream *mux.Stream) {
@@ -188,9 +168,6 @@ func (g *Gateway) serveStream(ctx context.Context, stream *mux.Stream) {
 func (g *Gateway) idle() time.Duration { return time.Duration(g.profile.Gateway.Idle) }
 
 func (g *Gateway) record(event string, refusal error, fields ...any) error {
-	if refusal != nil && g.refusals.Add(1) > maxRefusals {
-		g.hangUp()
-		return refusal
-	}
+	g.budget.Spend()
 	return g.Log.Decide(event, refusal, fields...)
 }

@@ -135,6 +135,7 @@ func TestServerNames(t *testing.T) {
 		{"example.com", []byte("SSH-2.0-x\r\n"), true}, {"127.0.0.1", clientHello(""), true},
 		{"example.com", clientHello("example.org"), false}, {"example.com", inTinyRecords(clientHello("example.org")), false},
 		{"example.com", append([]byte{21, 3, 1, 0, 2, 1, 90}, clientHello("example.org")...), false},
+		{"example.com", append([]byte{22, 2}, clientHello("example.org")[2:]...), false}, {"example.com", []byte("\x80\x2e\x01\x03\x01"), false},
 		{"example.com", clientHello(""), false}, {"127.0.0.1", clientHello("example.org"), false},
 	} {
 		if _, err := checkServerName(bytes.NewReader(c.start), Destination{c.host, 443}); (err == nil) != c.passes {

@@ -145,12 +145,8 @@ func (c *nameChecked) Read(p []byte) (int, error) {
 
 // checkServerName returns a reader of all that untrustedStream holds.
 func checkServerName(untrustedStream io.Reader, d Destination) (io.Reader, error) {
-	const firstRecordType, lastRecordType, majorVersion = 20, 23, 3
 	r := bufio.NewReaderSize(untrustedStream, 16)
-	if start, _ := r.Peek(1); len(start) == 0 || start[0] < firstRecordType || start[0] > lastRecordType {
-		return r, nil
-	}
-	if start, _ := r.Peek(2); len(start) < 2 || start[1] != majorVersion {
+	if !mayBeTLS(r, d.Port) {
 		return r, nil
 	}
 	var seen bytes.Buffer
@@ -162,12 +158,31 @@ func checkServerName(untrustedStream io.Reader, d Destination) (io.Reader, error
 		},
 	}).Handshake()
 	if hello == nil {
-		return r, errors.New("it starts like TLS, but not with a ClientHello")
+		return r, errors.New("it does not start with the TLS ClientHello that is due")
 	}
 	if name, _ := normalize(hello.ServerName); name != d.Host && (hello.ServerName != "" || !d.isAddress()) {
 		return r, fmt.Errorf("its TLS server name is %q", approve.Claim(hello.ServerName))
 	}
 	return io.MultiReader(&seen, r), nil
+}
+
+// mayBeTLS errs towards yes, since servers forgive odd first records. On TLS's
+// own port only SSH, which some hosts serve there, passes for something else.
+func mayBeTLS(r *bufio.Reader, port uint16) bool {
+	const firstRecordType, lastRecordType, lastMajorVersion = 20, 23, 15
+	start, _ := r.Peek(1)
+	if len(start) == 0 {
+		return false
+	}
+	if port == 443 {
+		start, _ = r.Peek(4)
+		return string(start) != "SSH-"
+	}
+	if start[0] < firstRecordType || start[0] > lastRecordType {
+		return false
+	}
+	start, _ = r.Peek(2)
+	return len(start) == 2 && start[1] <= lastMajorVersion
 }
 
 // listenOnly lets package tls read a handshake and say nothing.

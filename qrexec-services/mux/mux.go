@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"sync"
 	"time"
 
 	"github.com/libp2p/go-yamux/v5"
@@ -77,3 +78,28 @@ func Kind(stream *Stream) (untrustedKind byte, err error) {
 
 // Aborted reports whether err comes from a stream that was reset or a link that was cut.
 func Aborted(err error) bool { return errors.Is(err, yamux.ErrStreamReset) }
+
+// Serve calls serve for each stream until the peer hangs up. It then calls
+// cancel, and waits for those calls, so that each can log or withdraw its prompt.
+func Serve(session *Session, cancel func(), serve func(*Stream)) {
+	var serving sync.WaitGroup
+	go func() {
+		<-session.CloseChan()
+		cancel()
+	}()
+	// A session forgets a stream that is reset, while we may still be working on it.
+	places := make(chan struct{}, MaxStreams)
+	for {
+		places <- struct{}{}
+		stream, err := session.AcceptStream()
+		if err != nil {
+			session.Close()
+			serving.Wait()
+			return
+		}
+		serving.Go(func() {
+			defer func() { <-places }()
+			serve(stream)
+		})
+	}
+}

@@ -127,7 +127,10 @@ func Greet(conn io.ReadWriter, service string, version int) error {
 		}
 	}
 	if string(untrustedLine) == ours {
-		return writeErr
+		if writeErr != nil {
+			return fmt.Errorf("%w: %w", ErrNoGreeting, writeErr)
+		}
+		return nil
 	}
 	if untrustedVersion, ok := strings.CutPrefix(string(untrustedLine), service+" "); ok {
 		return failure.Hint(

@@ -87,7 +87,12 @@ func (l *Link) Relay(ctx context.Context, conn net.Conn) error {
 	defer stream.Reset() //nolint:errcheck // whatever is left of it
 	go func() {
 		_, _ = io.Copy(stream, from)
-		_ = stream.CloseWrite()
+		// A write of nothing fails once the client has closed both directions.
+		if _, err := conn.Write(nil); err != nil {
+			_ = stream.Reset()
+		} else {
+			_ = stream.CloseWrite()
+		}
 	}()
 	_, _ = io.Copy(conn, stream) // the client sees a cut for itself
 	return nil

@@ -74,16 +74,29 @@ type agentConn struct {
 // serveAgent answers each message in turn. What reaches the real agent is
 // rebuilt from checked fields.
 func (v *Vault) serveAgent(ctx context.Context, conn io.ReadWriter, notice func(string)) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	c := &agentConn{Vault: v}
-	for {
-		untrustedMessage, err := frame.ReadBytes(conn, MaxMessage)
-		if err == io.EOF {
-			return nil
-		} else if err != nil {
-			return err
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	// Reading ahead shows a client that has gone, whose prompt is then withdrawn.
+	// One that has only ended its direction still gets its answers.
+	untrustedMessages := make(chan []byte)
+	go func() {
+		defer close(untrustedMessages)
+		for ctx.Err() == nil {
+			untrustedMessage, err := frame.ReadBytes(conn, MaxMessage)
+			if err == io.EOF {
+				return
+			} else if err != nil {
+				cancel(errors.New("the client went away, or sent too much"))
+				return
+			}
+			select {
+			case untrustedMessages <- untrustedMessage:
+			case <-ctx.Done():
+			}
 		}
+	}()
+	c := &agentConn{Vault: v}
+	for untrustedMessage := range untrustedMessages {
 		reply, err := c.answer(ctx, untrustedMessage)
 		if err != nil {
 			reply = []byte{msgFailure}
@@ -93,6 +106,7 @@ func (v *Vault) serveAgent(ctx context.Context, conn io.ReadWriter, notice func(
 			return err
 		}
 	}
+	return context.Cause(ctx)
 }
 
 func (c *agentConn) answer(ctx context.Context, untrustedMessage []byte) (reply []byte, err error) {

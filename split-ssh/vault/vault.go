@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"qubicle/internal/audit"
@@ -19,9 +17,6 @@ import (
 	"qubicle/qrexec-services/qrexec"
 )
 
-// maxRefusals ends a call that does little but fill the log.
-const maxRefusals = 1000
-
 // Vault serves one call.
 type Vault struct {
 	Profile config.Profile
@@ -30,22 +25,21 @@ type Vault struct {
 	Ask    approve.Asker
 	Log    audit.Log
 
-	grants   approve.Grants
-	refusals atomic.Int64
-	hangUp   func()
+	grants approve.Grants
+	budget audit.Budget
 }
 
 // begin ties conn to the call's longest life.
-func (v *Vault) begin(ctx context.Context, conn io.Closer) context.Context {
-	ctx, v.hangUp = context.WithTimeout(ctx, time.Duration(v.Profile.Vault.MaxCall))
+func (v *Vault) begin(ctx context.Context, conn io.Closer) (context.Context, func()) {
+	ctx, hangUp := context.WithTimeout(ctx, time.Duration(v.Profile.Vault.MaxCall))
 	context.AfterFunc(ctx, func() { conn.Close() })
-	return ctx
+	return ctx, hangUp
 }
 
 // ServeAgent serves qubicle.SshAgent. Refusals are explained through notice.
 func (v *Vault) ServeAgent(ctx context.Context, conn io.ReadWriteCloser, notice func(string)) error {
-	ctx = v.begin(ctx, conn)
-	defer v.hangUp()
+	ctx, hangUp := v.begin(ctx, conn)
+	defer hangUp()
 	return v.serveAgent(ctx, conn, notice)
 }
 
@@ -59,8 +53,8 @@ func Refuse(conn io.ReadWriter, reason error) error {
 
 // ServeSign serves qubicle.Sign until the client hangs up.
 func (v *Vault) ServeSign(ctx context.Context, conn io.ReadWriteCloser) error {
-	ctx = v.begin(ctx, conn)
-	defer v.hangUp()
+	ctx, hangUp := v.begin(ctx, conn)
+	defer hangUp()
 	keys, err := v.offered(ctx)
 	if err != nil && len(keys) == 0 {
 		return Refuse(conn, err)
@@ -75,11 +69,6 @@ func (v *Vault) ServeSign(ctx context.Context, conn io.ReadWriteCloser) error {
 	if err != nil {
 		return err
 	}
-	var serving sync.WaitGroup
-	defer serving.Wait() // so that prompts are withdrawn before we exit
-	defer v.hangUp()
-	defer link.Close()
-
 	notices := make(chan string, 16)
 	notice := func(text string) {
 		select {
@@ -87,25 +76,20 @@ func (v *Vault) ServeSign(ctx context.Context, conn io.ReadWriteCloser) error {
 		default: // the client is not listening
 		}
 	}
-	for {
-		stream, err := link.AcceptStream()
-		if err != nil {
-			return nil //nolint:nilerr // hanging up is how a client ends
+	mux.Serve(link, hangUp, func(stream *mux.Stream) {
+		defer stream.Close()
+		switch untrustedKind, _ := mux.Kind(stream); untrustedKind {
+		case StreamAgent:
+			_ = v.serveAgent(ctx, stream, notice) // it costs only this stream
+		case StreamObject:
+			v.serveObject(ctx, stream)
+		case StreamNotices:
+			sendNotices(stream, notices)
+		default:
+			_ = stream.Reset()
 		}
-		serving.Go(func() {
-			defer stream.Close()
-			switch untrustedKind, _ := mux.Kind(stream); untrustedKind {
-			case StreamAgent:
-				_ = v.serveAgent(ctx, stream, notice) // it costs only this stream
-			case StreamObject:
-				v.serveObject(ctx, stream)
-			case StreamNotices:
-				sendNotices(stream, notices)
-			default:
-				_ = stream.Reset()
-			}
-		})
-	}
+	})
+	return nil
 }
 
 // sendNotices ends when the client ends its direction, once none is waiting.
@@ -160,7 +144,8 @@ func (v *Vault) match(r request) (config.Rule, bool) {
 		if string(rule.Key) != r.Key || !slices.Contains(rule.Use, config.Use(r.Use)) {
 			continue
 		}
-		if r.Use != string(config.Login) || rule.Host == nil || slices.ContainsFunc(rule.Host, func(pattern config.SSHHost) bool {
+		// A host that has no known name could be any that a deny rule means.
+		if r.Use != string(config.Login) || rule.Host == nil || len(r.hosts) == 0 && rule.Action == config.Deny || slices.ContainsFunc(rule.Host, func(pattern config.SSHHost) bool {
 			return slices.ContainsFunc(r.hosts, func(host string) bool { return matchHost(string(pattern), host) })
 		}) {
 			return rule, true
@@ -170,9 +155,6 @@ func (v *Vault) match(r request) (config.Rule, bool) {
 }
 
 func (v *Vault) record(event string, refusal error, fields ...any) error {
-	if refusal != nil && v.refusals.Add(1) > maxRefusals {
-		v.hangUp()
-		return refusal
-	}
+	v.budget.Spend()
 	return v.Log.Decide(event, refusal, append([]any{"profile", v.Profile.Name}, fields...)...)
 }

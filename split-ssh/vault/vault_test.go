@@ -15,6 +15,7 @@ import (
 
 	"qubicle/internal/config"
 	"qubicle/internal/frame"
+	"qubicle/qrexec-services/approve"
 	"qubicle/qrexec-services/qrexec"
 )
 
@@ -49,7 +50,7 @@ func connected(t testing.TB) (*agentConn, chan []byte) {
 			_ = frame.WriteBytes(theirs, ssh.Marshal(signResponse{securitySignature}))
 		}
 	}()
-	v := &Vault{hangUp: func() {}}
+	v := &Vault{}
 	v.Profile.Vault.KnownHosts = config.Path(filepath.Join(t.TempDir(), "none"))
 	v.Profile.Vault.Rules = []config.Rule{{Key: fingerprint(securityKey), Use: []config.Use{config.Login, config.File}, Action: config.Allow}}
 	return &agentConn{Vault: v, backend: backend{ours}}, reached
@@ -188,6 +189,18 @@ func TestKnownHosts(t *testing.T) {
 		names := knownAs([]byte(c.file), c.key, []string{"rule.example.com"})
 		if got := strings.Join(slices.Compact(slices.Sorted(slices.Values(names))), " "); got != c.want {
 			t.Errorf("%q: got %q, want %q", c.file, got, c.want)
+		}
+	}
+}
+
+func TestADenyRuleCoversHostsWithNoKnownName(t *testing.T) {
+	var v Vault
+	logins := []config.Use{config.Login}
+	v.Profile.Vault.Rules = []config.Rule{{Use: logins, Host: []config.SSHHost{"*.prod.example.com"}, Action: config.Deny}, {Use: logins, Action: config.Allow}}
+	for host, want := range map[string]config.Action{"": config.Deny, "a.prod.example.com": config.Deny, "example.com": config.Allow} {
+		r := request{Sign: approve.Sign{Use: "login"}, hosts: strings.Fields(host)}
+		if rule, _ := v.match(r); rule.Action != want {
+			t.Errorf("%q: %s", host, rule.Action)
 		}
 	}
 }

@@ -54,7 +54,7 @@ func NewBypass(project workspace.Project, argv []string) (Bypass, error) {
 	if b.Program = program; !filepath.IsAbs(program) {
 		b.Program = filepath.Join(project.Root, project.Subfolder) + "/" + program
 	}
-	b.Planted = b.reach != project.Root || b.reaches(b.Program)
+	b.Planted = b.reach != project.Root || planted(project) || b.reaches(b.Program)
 	return b, nil
 }
 

@@ -6,6 +6,7 @@ package inplace
 
 import (
 	"context"
+	"errors"
 	"io/fs"
 	"maps"
 	"os"
@@ -19,6 +20,9 @@ import (
 	"qubicle/vm-side/sandbox"
 	"qubicle/vm-side/workspace"
 )
+
+// unscanned holds packages, which ship editor settings by the hundred and must stay removable.
+const unscanned = "node_modules"
 
 // Guard knows the held paths that a project had before the command.
 type Guard struct {
@@ -35,6 +39,9 @@ type held struct {
 
 // NewGuard looks the project over.
 func NewGuard(ctx context.Context, project workspace.Project) (*Guard, error) {
+	if err := checkOwn(project); err != nil {
+		return nil, err
+	}
 	wired, err := review.Wired(ctx, project, project.Root)
 	if err != nil {
 		return nil, err
@@ -87,15 +94,17 @@ func (g *Guard) Mounts() []sandbox.Mount {
 }
 
 // Planted describes the held paths that are new since NewGuard.
-func (g *Guard) Planted() []string {
+func (g *Guard) Planted() (lines []string, err error) {
 	after := g.scan()
-	var lines []string
 	for _, name := range slices.Sorted(maps.Keys(after)) {
 		if h := after[name]; h != g.before[name] && h.kind != fs.ModeSocket {
 			lines = append(lines, untrusted.Name(name)+": "+h.reason)
+			if filepath.Base(name) == ".git" {
+				err = errors.Join(err, fsutil.Touch(mark(filepath.Join(g.project.Root, name))))
+			}
 		}
 	}
-	return lines
+	return lines, err
 }
 
 func (g *Guard) scan() map[string]held {
@@ -136,10 +145,9 @@ func (g *Guard) scanFolder(dir string, found map[string]held) {
 				h.reason = g.wired.Reason(name)
 			}
 		}
-		// Packages ship editor settings by the hundred, and must stay removable.
 		if h.reason != "" {
 			found[name] = h
-		} else if entry.IsDir() && entry.Name() != "node_modules" {
+		} else if entry.IsDir() && entry.Name() != unscanned {
 			g.scanFolder(name, found)
 		}
 	}

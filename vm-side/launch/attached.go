@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -30,8 +31,10 @@ func (p Plan) RunAttached(ctx context.Context, site Site, console *terminal.Cons
 		Stdin: process.Stdin, Stdout: process.Stdout, Stderr: process.Stderr,
 		Resize: process.Resize, Escape: func() { process.Stop(syscall.SIGTERM) },
 	}
-	if site.Stdin != nil {
+	var lending sync.WaitGroup
+	if info, err := os.Stdin.Stat(); err == nil && info.Mode().Type() == os.ModeNamedPipe {
 		peer.Stdin = nil
+		lending.Go(func() { lend(process.Stdin) })
 	}
 	if err := console.Attach(peer); err != nil {
 		return err
@@ -49,6 +52,7 @@ func (p Plan) RunAttached(ctx context.Context, site Site, console *terminal.Cons
 		}).Stop()
 	}
 	status, err := process.Wait()
+	lending.Wait()
 	if timedOut.Load() {
 		status, err = failure.Timeout, fmt.Errorf("the command timed out after %s", timeout)
 	}

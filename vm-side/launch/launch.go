@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 
 	"qubicle/internal/config"
 	"qubicle/internal/exact"
 	"qubicle/internal/failure"
+	"qubicle/internal/fsutil"
 	"qubicle/internal/xdg"
 	"qubicle/vm-side/cgroup"
 	"qubicle/vm-side/links"
@@ -25,9 +27,11 @@ const maxCopied = 8 << 20
 type Plan struct {
 	Job sandbox.Job `json:"job"`
 	// ReadOnly has paths of the machine that runs the command.
-	ReadOnly exact.List    `json:"read_only,omitempty"`
-	Limits   cgroup.Limits `json:"limits"`
-	Nested   bool          `json:"nested,omitempty"`
+	ReadOnly exact.List `json:"read_only,omitempty"`
+	// Secrets stay hidden, in whatever folder they lie.
+	Secrets exact.List    `json:"secrets,omitempty"`
+	Limits  cgroup.Limits `json:"limits"`
+	Nested  bool          `json:"nested,omitempty"`
 
 	// Container adds layer 3, with container.Spec's meaning of Image.
 	Container bool         `json:"container,omitempty"`
@@ -41,7 +45,11 @@ func NewPlan(profile config.Profile, argv []string) (Plan, error) {
 	if err := links.CheckEnv(profile); err != nil {
 		return Plan{}, err
 	}
-	files, err := readFiles(config.Strings(profile.Copy))
+	var secrets []string
+	for _, path := range profile.Secrets {
+		secrets = append(secrets, fsutil.Real(xdg.Expand(string(path))))
+	}
+	files, err := readFiles(config.Strings(profile.Copy), secrets)
 	return Plan{
 		Job: sandbox.Job{
 			Argv:  argv,
@@ -49,6 +57,7 @@ func NewPlan(profile config.Profile, argv []string) (Plan, error) {
 			Env:   sandbox.PassedEnv(config.Strings(profile.Env)),
 			Files: files,
 		},
+		Secrets:  secrets,
 		ReadOnly: config.Strings(profile.ReadOnly),
 		Limits:   cgroup.Limits{Memory: int64(profile.Memory), Pids: int(profile.Pids)},
 		Nested:   profile.Nested,
@@ -57,7 +66,7 @@ func NewPlan(profile config.Profile, argv []string) (Plan, error) {
 
 // readFiles reads files and folders of the home. It follows links, since
 // dotfiles often are links.
-func readFiles(paths []string) ([]sandbox.File, error) {
+func readFiles(paths, secrets []string) ([]sandbox.File, error) {
 	var files []sandbox.File
 	var total int64
 	for len(paths) > 0 {
@@ -72,6 +81,8 @@ func readFiles(paths []string) ([]sandbox.File, error) {
 				"name large things in read_only instead")
 		}
 		switch {
+		case slices.Contains(secrets, fsutil.Real(xdg.Expand(path))):
+			return nil, failure.Hint(fmt.Errorf("copy would give the key %s to the agent", path), "name the other files one by one")
 		case info.IsDir():
 			var entries []fs.DirEntry
 			entries, err = os.ReadDir(xdg.Expand(path))

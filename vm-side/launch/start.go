@@ -36,9 +36,7 @@ type Site struct {
 	// Scratch holds the command's home and /tmp. Without it they are in memory,
 	// and there can be no container.
 	Scratch string
-	// Stdin, if set, is given to the command as it is.
-	Stdin *os.File
-	Links *links.Links
+	Links   *links.Links
 }
 
 // Process is a command behind its walls.
@@ -78,9 +76,6 @@ func (p Plan) Start(ctx context.Context, site Site) (*Process, error) {
 		job.Env = slices.Concat(sandbox.LocalEnv(), job.Env)
 	}
 	job.Dir, job.Env = exact.String(site.Dir), append(slices.Clip(job.Env), "HOME="+home())
-	if site.Stdin != nil {
-		job.OwnStdin, walls.Stdin = true, site.Stdin
-	}
 	if process.Process, err = sandbox.Start(walls, job); err != nil {
 		return nil, container.Diagnose(err)
 	}
@@ -186,14 +181,20 @@ func (p Plan) WithPrograms(view sandbox.View) (sandbox.View, error) {
 			view.Expose(path)
 		}
 	}
-	if p.Image != "" { // it has its own programs
-		return view, nil
+	if p.Image == "" { // an image has its own programs
+		p.exposePrograms(&view)
 	}
+	for _, secret := range p.Secrets {
+		view.Hide(secret)
+	}
+	return view, nil
+}
+
+func (p Plan) exposePrograms(view *sandbox.View) {
 	view.ExposeToolchains()
 	for _, argv := range [][]string{p.Job.Setup, p.Job.Argv} {
 		if len(argv) > 0 && (filepath.IsAbs(argv[0]) || !strings.Contains(argv[0], "/")) {
 			view.ExposeProgram(argv[0])
 		}
 	}
-	return view, nil
 }

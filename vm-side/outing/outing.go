@@ -61,6 +61,11 @@ func (o *Outing) Prepare(ctx context.Context) (err error) {
 	if o.plan, err = launch.NewPlan(o.Profile, o.guestArgv()); err != nil {
 		return err
 	}
+	for _, secret := range o.plan.Secrets {
+		if fsutil.Within(secret, o.Project.Root) {
+			return failure.Hint(fmt.Errorf("the key %s lies in the project", untrusted.Name(secret)), "move it out, and change the configuration")
+		}
+	}
 	layer, err := o.chooseWalls()
 	if err != nil {
 		return err

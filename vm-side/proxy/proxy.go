@@ -11,6 +11,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"time"
 
 	"qubicle/internal/frame"
 	"qubicle/internal/relay"
@@ -28,6 +29,9 @@ const (
 
 const (
 	maxHello = 64 << 10
+	// Together these stay under mux.MaxStreams.
+	maxTunnels, maxAPI = 104, 20
+	placePatience      = 30 * time.Second
 	// MaxDenied hosts are remembered for the summary.
 	MaxDenied = 20
 )
@@ -36,8 +40,9 @@ const (
 type Proxy struct {
 	gateway.Hello
 	link *mux.Session
-	// places makes a connection wait where the gateway would turn it away.
-	places chan struct{}
+	// places makes a connection wait where the gateway would turn it away. The
+	// APIs have their own, so that idle tunnels cannot cut off the model.
+	places map[byte]chan struct{}
 
 	mu     sync.Mutex
 	denied []string
@@ -45,7 +50,7 @@ type Proxy struct {
 
 // Open reads the gateway's offer from a call that has been greeted, and then owns conn.
 func Open(conn io.ReadWriteCloser) (*Proxy, error) {
-	p := &Proxy{places: make(chan struct{}, mux.MaxStreams-8)}
+	p := &Proxy{places: map[byte]chan struct{}{gateway.StreamTunnel: make(chan struct{}, maxTunnels), gateway.StreamAPI: make(chan struct{}, maxAPI)}}
 	err := frame.Read(conn, maxHello, &p.Hello)
 	if err == nil && p.Problem != "" {
 		err = errors.New(untrusted.Text(p.Problem))
@@ -81,11 +86,13 @@ func (s stream) Close() error {
 
 func (p *Proxy) open(ctx context.Context, kind byte, name string) (stream, error) {
 	select {
-	case p.places <- struct{}{}:
+	case p.places[kind] <- struct{}{}:
+	case <-time.After(placePatience):
+		return stream{}, fmt.Errorf("%d connections are open, which is all that a run gets", cap(p.places[kind]))
 	case <-ctx.Done():
 		return stream{}, ctx.Err()
 	}
-	s := stream{release: sync.OnceFunc(func() { <-p.places })}
+	s := stream{release: sync.OnceFunc(func() { <-p.places[kind] })}
 	var err error
 	if s.Stream, err = mux.Open(ctx, p.link, kind); err == nil {
 		err = frame.Write(s, name)

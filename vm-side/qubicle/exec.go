@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -73,11 +71,6 @@ func execInside(ctx context.Context, profile config.Profile, project workspace.P
 		return err
 	}
 	site := launch.Site{Mounts: guard.Mounts(), Dir: filepath.Join(project.Root, project.Subfolder)}
-	// A file could be opened again for writing through /proc; a pipe is harmless,
-	// and so keeps what the command does not read.
-	if info, err := os.Stdin.Stat(); err == nil && info.Mode().Type() == fs.ModeNamedPipe {
-		site.Stdin = os.Stdin
-	}
 	console := terminal.Open()
 	var local *links.Local
 	dial := links.ToQubes(profile.Name, links.QubePatience)
@@ -95,12 +88,12 @@ func execInside(ctx context.Context, profile config.Profile, project workspace.P
 	for _, destination := range site.Links.Denied() {
 		say("denied %s", links.DescribeDenied(destination, profile.Name))
 	}
-	if planted := guard.Planted(); len(planted) > 0 {
+	if planted, markErr := guard.Planted(); len(planted) > 0 {
 		if len(planted) > summaryLines {
 			planted = append(planted[:summaryLines], fmt.Sprintf("and %d more", len(planted)-summaryLines))
 		}
 		say("warning: the command left held paths in the project; look before you use it:\n%s", strings.Join(planted, "\n"))
-		err = errors.Join(err, audit.Log{}.Record("planted", "project", project.Root, "command", argv, "paths", planted))
+		err = errors.Join(err, markErr, audit.Log{}.Record("planted", "project", project.Root, "command", argv, "paths", planted))
 	}
 	return err
 }
@@ -118,7 +111,7 @@ func execOutside(profile config.Profile, project workspace.Project, argv []strin
 		refusal = errors.New("a deny rule of the profile matches")
 	case config.Ask:
 		ctx, release := untilSignal(catchSignals())
-		by = "person"
+		by = "prompt"
 		_, refusal = ask.Locally(project.Root, say)(ctx, ask.Bypass{Argv: argv, Program: b.Program, Dir: dir, Planted: b.Planted})
 		release()
 	}

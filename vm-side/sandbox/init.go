@@ -103,10 +103,6 @@ func (job Job) streams() (inner, outer []*os.File, err error) {
 		}
 		inner[i], outer[i] = os.NewFile(uintptr(ends[0]), "job"), os.NewFile(uintptr(ends[1]), "job")
 	}
-	if job.OwnStdin {
-		inner[0].Close()
-		inner[0] = os.Stdin
-	}
 	if job.Terminal == nil {
 		return inner, outer, nil
 	}

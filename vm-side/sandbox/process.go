@@ -40,8 +40,6 @@ type Job struct {
 	Files       []File       `json:"files,omitempty"`
 	// Listen has paths, and addresses of the job's loopback, for Process.Listeners.
 	Listen []string `json:"listen,omitempty"`
-	// OwnStdin gives the job the stdin of the command that Start was given.
-	OwnStdin bool `json:"own_stdin,omitempty"`
 }
 
 // report is Init's last word.
@@ -52,7 +50,7 @@ type report struct {
 
 // Process is a running job. Its owner closes the streams and listeners.
 type Process struct {
-	Stdin          io.WriteCloser
+	Stdin          *os.File
 	Stdout, Stderr io.ReadCloser
 	Listeners      []net.Listener
 	// Init is the ID, out here, of the process that all the job's descend from.

@@ -56,9 +56,14 @@ func (v *View) ExposeProgram(name string) {
 			return
 		}
 		resolved := fsutil.Real(program)
+		if slices.ContainsFunc(v.Mounts, func(m Mount) bool { return m.Kind == Writable && fsutil.Within(program, m.Source) }) {
+			return // the agent may have written it
+		}
 		if !inSystem(resolved) {
 			for _, part := range installation(resolved) {
-				v.expose(part)
+				if fsutil.Real(part) == part || filepath.Base(part) == "lib64" && filepath.Dir(fsutil.Real(part)) == filepath.Dir(part) {
+					v.Expose(part) // and no link to some other place
+				}
 			}
 		}
 		v.Expose(program)
@@ -134,4 +139,12 @@ func (v *View) shows(path string) bool {
 	return inSystem(path) && !fsutil.Within(path, xdg.Home()) || slices.ContainsFunc(v.Mounts, func(m Mount) bool {
 		return (m.Source == m.Target && m.Kind != Hidden || m.Kind == Link) && fsutil.Within(path, m.Target)
 	})
+}
+
+// Hide masks a file if the view would show it.
+func (v *View) Hide(path string) {
+	hidden := slices.ContainsFunc(SystemMounts(), func(m Mount) bool { return m.Kind == Hidden && fsutil.Within(path, m.Target) })
+	if v.shows(path) && !hidden && fsutil.Exists(path) {
+		v.Add(Hidden, path, path)
+	}
 }

@@ -45,7 +45,7 @@ type Mode struct {
 // Peer is the far end of a Console. Closing one of its outputs tells the
 // command that nobody reads it.
 type Peer struct {
-	Stdin          io.WriteCloser // nil if the command reads our stdin itself
+	Stdin          io.WriteCloser // nil if our stdin is relayed some other way
 	Stdout, Stderr io.ReadCloser
 	Resize         func(Size)
 	// Escape is called when the person presses the escape keys.

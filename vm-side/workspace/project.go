@@ -56,6 +56,13 @@ func Find(ctx context.Context, dir string) (Project, error) {
 	if p.GitDir, err = repo.Output("rev-parse", "--absolute-git-dir"); err != nil {
 		return Project{}, err
 	}
+	// core.worktree can name any folder, and an agent may have written this repository.
+	if os.Getenv("GIT_DIR") == "" && os.Getenv("GIT_WORK_TREE") == "" {
+		if own, ok := Inner(ctx, p.Root); !ok || own.GitDir != p.GitDir || !fsutil.Within(dir, p.Root) {
+			return Project{}, failure.Hint(fmt.Errorf("the repository %s claims the folder %s, whose own it is not", untrusted.Name(p.GitDir), untrusted.Name(p.Root)),
+				"if that is meant, set GIT_WORK_TREE")
+		}
+	}
 	if dir == p.Root || !fsutil.Within(dir, p.Root) {
 		return p, nil
 	}

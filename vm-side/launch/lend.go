@@ -1,0 +1,41 @@
+package launch
+
+import (
+	"errors"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// lend shows a command the pipe on our stdin, and takes from that only what the
+// command has read, so that a shell that reads the same pipe keeps the rest. The
+// pipe itself cannot be handed over: through /proc the command could open it for
+// writing, and type into that shell. It returns when either pipe has ended.
+func lend(to *os.File) {
+	defer to.Close()
+	const from = 0
+	fd, page := int(to.Fd()), make([]byte, os.Getpagesize())
+	// With room for one page, "writable" means "read to the end".
+	if _, err := unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, len(page)); err != nil {
+		return
+	}
+	// await reports whether the command can still read.
+	await := func(fds ...unix.PollFd) bool {
+		for {
+			if _, err := unix.Poll(fds, -1); !errors.Is(err, unix.EINTR) {
+				return err == nil && fds[0].Revents&unix.POLLERR == 0
+			}
+		}
+	}
+	for open := true; open && await(unix.PollFd{Fd: int32(fd)}, unix.PollFd{Fd: from, Events: unix.POLLIN}); {
+		shown, err := unix.Tee(from, fd, len(page), unix.SPLICE_F_NONBLOCK)
+		if err == nil && shown == 0 || err != nil && !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EINTR) {
+			return
+		}
+		open = await(unix.PollFd{Fd: int32(fd), Events: unix.POLLOUT})
+		unread, err := unix.IoctlGetInt(fd, unix.TIOCINQ)
+		if taken := int(shown) - unread; err == nil && taken > 0 {
+			_, _ = unix.Read(from, page[:taken]) // they are there: we have just copied them
+		}
+	}
+}
