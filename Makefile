@@ -1,6 +1,7 @@
 PREFIX ?= /usr/local
 # qrexec looks for services in /etc and /usr/local/etc, and never in /usr/etc.
 SYSCONFDIR ?= $(if $(filter /usr,$(PREFIX)),/etc,$(PREFIX)/etc)
+SALTDIR ?= $(if $(filter /usr,$(PREFIX)),/srv/salt,$(PREFIX)/share/qubicle/salt)
 GO ?= go
 
 PROGRAMS := ./vm-side/qubicle ./split-ssh/qubicle-vault ./dom0/qubicle-dom0
@@ -10,25 +11,70 @@ TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/qubicle-tools
 LINTER := $(TOOLS)/golangci-lint-$(LINTER_VERSION)/golangci-lint
 
 DEST := $(DESTDIR)$(PREFIX)
+ETC := $(DESTDIR)$(SYSCONFDIR)
+PYTHON_FILES = $(shell find . -name '*.py' -not -path './vendor/*')
 
-.PHONY: build install demo test test-agents lint bench clean
+.PHONY: build install install-qubicle install-vault install-dom0 packages
+.PHONY: demo test test-agents test-packages lint bench clean
 
 build:
 	CGO_ENABLED=0 $(GO) build -trimpath -buildvcs=false -ldflags='-s -w -buildid=' -o bin/ $(PROGRAMS)
+	GO='$(GO)' scripts/licenses bin $(PROGRAMS)
 
 # After "make build", "sudo make install" needs no Go.
 bin/qubicle:
 	$(MAKE) build
 
 install: $(if $(shell command -v $(GO)),build,bin/qubicle)
-	install -D -m 755 -t '$(DEST)/bin' bin/*
-	ln -sf qubicle '$(DEST)/bin/qubicle-ssh-keygen'
-	ln -sf qubicle '$(DEST)/bin/qubicle-gpg'
-	install -D -m 755 -t '$(DESTDIR)$(SYSCONFDIR)/qubes-rpc' qrexec-services/qubes-rpc/*
-	install -d '$(DEST)/share/bash-completion/completions' '$(DEST)/share/zsh/site-functions' '$(DEST)/share/fish/vendor_completions.d'
-	bin/qubicle completion bash >'$(DEST)/share/bash-completion/completions/qubicle'
-	bin/qubicle completion zsh >'$(DEST)/share/zsh/site-functions/_qubicle'
-	bin/qubicle completion fish >'$(DEST)/share/fish/vendor_completions.d/qubicle.fish'
+	@$(MAKE) --no-print-directory install-qubicle install-vault install-dom0
+
+services = install -D -m 755 -t '$(ETC)/qubes-rpc' $(addprefix qrexec-services/qubes-rpc/qubicle.,$1)
+
+define units
+install -D -m 644 -t '$(DEST)/lib/systemd/$1' $(addprefix systemd/,$2)
+cd '$(DEST)/lib/systemd/$1' && sed -i 's|=/usr/bin/qubicle|=$(PREFIX)/bin/qubicle|' $2
+endef
+
+define program
+install -D -m 755 -t '$(DEST)/bin' bin/$1
+install -D -m 644 -t '$(DEST)/share/doc/$1' LICENSE
+install -m 644 bin/$1.licenses '$(DEST)/share/doc/$1/LICENSE.dependencies'
+scripts/install-help bin/$1 '$(DEST)/share'
+endef
+
+# The three packages are these three targets.
+install-qubicle:
+	$(call program,qubicle)
+	for link in qubicle-ssh-keygen qubicle-gpg; do \
+		ln -sf qubicle '$(DEST)/bin/'$$link && ln -sf qubicle.1 '$(DEST)/share/man/man1/'$$link.1 || exit; \
+	done
+	$(call services,Run Gateway)
+	$(call units,user,qubicle-ssh-agent.service)
+	install -d '$(DEST)/lib/systemd/user/default.target.wants'
+	ln -sf ../qubicle-ssh-agent.service '$(DEST)/lib/systemd/user/default.target.wants/'
+	install -D -m 644 -t '$(ETC)/profile.d' systemd/qubicle-ssh-agent.sh
+
+install-vault:
+	$(call program,qubicle-vault)
+	$(call services,Sign SshAgent)
+	install -D -m 644 -t '$(ETC)/qubes/rpc-config' qrexec-services/rpc-config/*
+
+install-dom0:
+	$(call program,qubicle-dom0)
+	$(call services,Approve)
+	$(call units,system,qubicle-reap.service qubicle-reap.timer)
+	install -D -m 644 -t '$(ETC)/qubes/policy.d' policy/31-qubicle-profiles.policy policy/32-qubicle.policy
+	find salt/qubicle -type f ! -name '.*' ! -name '*~' ! -name '*.pyc' -printf '%P\0' | \
+		xargs -0 -I{} install -D -m 644 salt/qubicle/{} '$(DESTDIR)$(SALTDIR)/qubicle/{}'
+	install -m 644 -t '$(DEST)/share/doc/qubicle-dom0' salt/pillar.example.sls
+ifneq ($(wildcard scripts/self-test),)
+	install -m 755 scripts/self-test '$(DEST)/bin/qubicle-self-test'
+	ln -sf qubicle-dom0.1 '$(DEST)/share/man/man1/qubicle-self-test.1'
+endif
+
+packages:
+	@scripts/setup packages
+	scripts/packages dist
 
 demo:
 	@scripts/setup run
@@ -48,15 +94,22 @@ test-agents:
 	@scripts/install-agents '$(AGENTS)'
 	QUBICLE_AGENTS='$(AGENTS)' $(GO) test -tags agents -count=1 -timeout 20m -run TestAgents ./test
 
+test-packages:
+	@scripts/setup test
+	@scripts/setup test-packages
+	GO='$(GO)' scripts/test-packages
+
 $(LINTER):
 	GOBIN='$(@D)' $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINTER_VERSION)
 
 lint: $(LINTER)
 	@scripts/setup lint
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
-	$(GO) vet -tags agents ./...
-	$(LINTER) run
+	$(GO) vet -tags agents,packages ./...
+	$(LINTER) run --build-tags packages
 	shellcheck .ci/run scripts/* qrexec-services/qubes-rpc/* systemd/*.sh
+	$(if $(PYTHON_FILES),flake8 --max-line-length 120 $(PYTHON_FILES))
+	$(if $(PYTHON_FILES),mypy --strict --ignore-missing-imports --cache-dir /dev/null $(PYTHON_FILES))
 
 bench:
 	@scripts/setup test
