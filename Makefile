@@ -46,7 +46,7 @@ endef
 install-qubicle:
 	$(call program,qubicle)
 	for link in qubicle-ssh-keygen qubicle-gpg; do \
-		ln -sf qubicle '$(DEST)/bin/'$$link && ln -sf qubicle.1 '$(DEST)/share/man/man1/'$$link.1 || exit; \
+		ln -sf qubicle '$(DEST)/bin/'$$link && ln -sf qubicle.1.gz '$(DEST)/share/man/man1/'$$link.1.gz || exit; \
 	done
 	$(call services,Run Gateway)
 	$(call units,user,qubicle-ssh-agent.service)
@@ -69,7 +69,7 @@ install-dom0:
 	install -m 644 -t '$(DEST)/share/doc/qubicle-dom0' salt/pillar.example.sls
 ifneq ($(wildcard scripts/self-test),)
 	install -m 755 scripts/self-test '$(DEST)/bin/qubicle-self-test'
-	ln -sf qubicle-dom0.1 '$(DEST)/share/man/man1/qubicle-self-test.1'
+	ln -sf qubicle-dom0.1.gz '$(DEST)/share/man/man1/qubicle-self-test.1.gz'
 endif
 
 packages:

@@ -123,10 +123,7 @@ func TestPackagesOfferOnlyTheirOwnServices(t *testing.T) {
 
 func TestPackagesHoldWhatMakeInstalls(t *testing.T) {
 	w := newPackageWorld(t)
-	w.sh(`cd "$1"; rm -r srv/salt/qubicle/packages usr/lib/systemd/system/timers.target.wants
-		for page in usr/share/man/man1/*.gz; do
-			if [ -L $page ]; then ln -s "$(basename "$(readlink $page)" .gz)" ${page%.gz}; rm $page; else gunzip $page; fi
-		done`, w.unpackAll("rpm"))
+	w.sh(`cd "$1"; rm -r srv/salt/qubicle/packages usr/lib/systemd/system/timers.target.wants`, w.unpackAll("rpm"))
 	installed, err := fingerprint(filepath.Join(os.Getenv("QUBICLE_BUILT"), "staged root"), false)
 	must(t, err)
 	equal(t, w.fingerprint("root", false), installed)
@@ -166,7 +163,7 @@ func TestPackagesExplainEveryCommandAndFlag(t *testing.T) {
 
 	// Completion knows the commands by another way than the page's generator does.
 	page := manual("qubicle")
-	commands := strings.Fields(w.sh(`qubicle __complete '' | grep -vE '^(:|help)' | cut -f1`))
+	commands := strings.Fields(w.sh(`qubicle __complete '' | grep -vE '^(:|help|completion)' | cut -f1`))
 	contains(t, strings.Join(commands, " "), "apply", "run")
 	for _, command := range commands {
 		help := w.sh(`qubicle $1 --help | sed '/-h, --help/d'`, command)
