@@ -106,7 +106,7 @@ lint: $(LINTER)
 	@scripts/setup lint
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
 	$(GO) vet -tags agents,packages ./...
-	$(LINTER) run --build-tags packages
+	$(LINTER) run --build-tags agents,packages
 	shellcheck .ci/run scripts/* qrexec-services/qubes-rpc/* systemd/*.sh
 	$(if $(PYTHON_FILES),flake8 --max-line-length 120 $(PYTHON_FILES))
 	$(if $(PYTHON_FILES),mypy --strict --ignore-missing-imports --cache-dir /dev/null $(PYTHON_FILES))

@@ -73,8 +73,8 @@ func TestPackagesAreReproducible(t *testing.T) {
 	w.sh(`diff -r "$BUILT/first" "$BUILT/second"`)
 }
 
-// TestPackagesWork has no program or service file of the checkout in reach but
-// the stand-in for qrexec.
+// TestPackagesWork has no program, service file or policy of the checkout in
+// reach but the stand-in for qrexec.
 func TestPackagesWork(t *testing.T) {
 	for _, form := range []string{"rpm", "deb", "make-install"} {
 		t.Run(form, func(t *testing.T) {
@@ -84,7 +84,7 @@ func TestPackagesWork(t *testing.T) {
 				root := w.unpackAll(form)
 				bin, etc = root+"/usr/bin", root+"/etc"
 			}
-			w.sh(`mkdir ../xen; cp "$(command -v qrexec-client-vm)" ../xen`)
+			w.sh(`mkdir ../xen; cp "$(command -v qrexec-client-vm)" ../xen; cp -r "$1/qubes/policy.d" $QREXEC_BED`, etc)
 			w.env = append(w.env, "PATH="+bin+":"+w.path("xen")+":/usr/bin:/bin", "QREXEC_SERVICE_PATH="+etc+"/qubes-rpc")
 			w.withKeys()
 			n := w.withNotifier()
@@ -147,6 +147,16 @@ func TestPackagesForDom0AreOneFile(t *testing.T) {
 		usr/bin/qubicle-dom0 lint --policy-dir etc/qubes/policy.d`, root)
 	equal(t, w.sh(`rpm -qp --requires "$DIST/$1" | grep -vE '^((rpmlib|config)\(|/bin/sh$)'`, file), "qubes-core-dom0\n")
 	equal(t, w.sh(`rpm -qp --scripts --triggers --filetriggers "$DIST/$1"`, file), "")
+}
+
+func TestPackagesGoIntoDom0AndOutAgain(t *testing.T) {
+	w := newPackageWorld(t)
+	// With rpm itself, in a root folder of our own and with no network.
+	const rpm = `rpm() { unshare --map-root-user --net rpm --root "$HOME/dom0" --nodeps "$@"; }; `
+	w.sh(rpm+`mkdir ~/dom0; rpm -U "$DIST/$1"; rpm -V qubicle-dom0`, packageFiles["rpm"]["qubicle-dom0"])
+	equal(t, w.sh(rpm+`rpm -q --qf '[%{FILEFLAGS:fflags} %{BASENAMES}\n]' qubicle-dom0 | grep '\.policy$'`),
+		"cn 31-qubicle-profiles.policy\nc 32-qubicle.policy\n")
+	equal(t, w.sh(rpm+`rpm -e qubicle-dom0; find ~/dom0 -name '*qubicle*'`), "")
 }
 
 func TestPackagesExplainEveryCommandAndFlag(t *testing.T) {
