@@ -152,8 +152,8 @@ func TestPackagesForDom0AreOneFile(t *testing.T) {
 func TestPackagesGoIntoDom0AndOutAgain(t *testing.T) {
 	w := newPackageWorld(t)
 	// With rpm itself, in a root folder of our own and with no network.
-	const rpm = `rpm() { unshare --map-root-user --net rpm --root "$HOME/dom0" --nodeps "$@"; }; `
-	w.sh(rpm+`mkdir ~/dom0; rpm -U "$DIST/$1"; rpm -V qubicle-dom0`, packageFiles["rpm"]["qubicle-dom0"])
+	const rpm = `rpm() { unshare --map-root-user --net rpm --root "$HOME/dom0" "$@"; }; `
+	w.sh(rpm+`mkdir ~/dom0; rpm -U --nodeps "$DIST/$1"; rpm -V --nodeps qubicle-dom0`, packageFiles["rpm"]["qubicle-dom0"])
 	equal(t, w.sh(rpm+`rpm -q --qf '[%{FILEFLAGS:fflags} %{BASENAMES}\n]' qubicle-dom0 | grep '\.policy$'`),
 		"cn 31-qubicle-profiles.policy\nc 32-qubicle.policy\n")
 	equal(t, w.sh(rpm+`rpm -e qubicle-dom0; find ~/dom0 -name '*qubicle*'`), "")
@@ -181,7 +181,9 @@ func TestPackagesExplainEveryCommandAndFlag(t *testing.T) {
 		contains(t, page, "qubicle "+command+" "+strings.Join(strings.Fields(summary), " "))
 		contains(t, page, flags.FindAllString(help, -1)...)
 	}
-	equal(t, manual("qubicle-gpg"), page)
+	for _, program := range strings.Fields(w.sh(`ls "$1/usr/bin"`, root)) {
+		contains(t, manual(program), "Qubicle "+version.Version)
+	}
 
 	for _, name := range []string{"qubicle-vault", "qubicle-dom0"} {
 		contains(t, manual(name), strings.Join(strings.Fields(w.sh(`$1 --help | sed 1d`, name)), " "))
