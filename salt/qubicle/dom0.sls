@@ -25,7 +25,7 @@
 {%- set grants = {} %}
 {%- for name, profile in profiles.items() %}
   {%- for role, members in [('agent', [profile.dispvm]), ('client', profile.clients), ('signer', profile.signers)] %}
-    {%- for qube in members | unique(true) %}
+    {%- for qube in members | unique %}
       {%- do grants.setdefault(qube, []).append('qubicle-%s-%s' | format(role, name)) %}
     {%- endfor %}
   {%- endfor %}
@@ -48,6 +48,10 @@ qubicle-revoke-{{ qube }}:
     {%- if 'qubicle-signer-' in stale | join(' ') and 'qubicle-signer-' not in kept | join(' ') %}
     - service:
       - default: [qubicle-ssh-agent]
+    {%- endif %}
+    {%- if 'qubicle-agent' in found.tags and found.class != 'DispVM' %}
+    - features:
+      - default: [preload-dispvm-max]
     {%- endif %}
     {#- A disposable that is reaped or ends meanwhile needs no revoking. #}
     - onlyif: qvm-check --quiet {{ qube }}
