@@ -67,10 +67,8 @@ install-dom0:
 	find salt/qubicle -type f ! -name '.*' ! -name '*~' ! -name '*.pyc' -printf '%P\0' | \
 		xargs -0 -I{} install -D -m 644 salt/qubicle/{} '$(DESTDIR)$(SALTDIR)/qubicle/{}'
 	install -m 644 -t '$(DEST)/share/doc/qubicle-dom0' salt/pillar.example.sls
-ifneq ($(wildcard scripts/self-test),)
 	install -m 755 scripts/self-test '$(DEST)/bin/qubicle-self-test'
 	ln -sf qubicle-dom0.1.gz '$(DEST)/share/man/man1/qubicle-self-test.1.gz'
-endif
 
 packages:
 	@scripts/setup packages
@@ -108,8 +106,8 @@ lint: $(LINTER)
 	$(GO) vet -tags agents,packages ./...
 	$(LINTER) run --build-tags agents,packages
 	shellcheck .ci/run scripts/* qrexec-services/qubes-rpc/* systemd/*.sh
-	$(if $(PYTHON_FILES),flake8 --max-line-length 120 $(PYTHON_FILES))
-	$(if $(PYTHON_FILES),mypy --strict --ignore-missing-imports --cache-dir /dev/null $(PYTHON_FILES))
+	flake8 --max-line-length 120 $(PYTHON_FILES)
+	mypy --strict --ignore-missing-imports --cache-dir /dev/null $(PYTHON_FILES)
 
 bench:
 	@scripts/setup test
