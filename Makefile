@@ -15,7 +15,7 @@ ETC := $(DESTDIR)$(SYSCONFDIR)
 PYTHON_FILES = $(shell find . -name '*.py' -not -path './vendor/*')
 
 .PHONY: build install install-qubicle install-vault install-dom0 packages
-.PHONY: demo test test-agents test-packages lint bench clean
+.PHONY: demo test test-agents test-packages lint bench fuzz clean
 
 build:
 	CGO_ENABLED=0 $(GO) build -trimpath -buildvcs=false -ldflags='-s -w -buildid=' -o bin/ $(PROGRAMS)
@@ -105,13 +105,23 @@ lint: $(LINTER)
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
 	$(GO) vet -tags agents,packages ./...
 	$(LINTER) run --build-tags agents,packages
-	shellcheck .ci/run scripts/* qrexec-services/qubes-rpc/* systemd/*.sh
+	shellcheck .ci/run scripts/* qrexec-services/qubes-rpc/* systemd/*.sh test/upstream/qrexec-client-vm
 	flake8 --max-line-length 120 $(PYTHON_FILES)
 	mypy --strict --ignore-missing-imports --cache-dir /dev/null $(PYTHON_FILES)
 
 bench:
 	@scripts/setup test
-	$(GO) test -run '^$$' -bench . -benchtime 1x -timeout 45m ./test
+	@scripts/setup agents
+	@scripts/setup bench
+	@scripts/install-agents '$(AGENTS)'
+	QUBICLE_AGENTS='$(AGENTS)' $(GO) test -run '^$$' -bench . -benchtime 1x -timeout 45m ./test
+
+FUZZTIME ?= 3m
+
+fuzz:
+	@grep -rE --include='*_test.go' -o '^func Fuzz[A-Za-z]+' . | sed 's|/[^/]*:func | |' | while read -r package target; do \
+		$(GO) test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) "$$package" || exit; \
+	done
 
 clean:
 	rm -rf bin dist

@@ -12,7 +12,6 @@ import (
 // withPodman gives the world its own Podman, a root folder ~/root with nothing
 // but BusyBox, and the image "tiny" made from it.
 func (w *world) withPodman() {
-	w.env = append(w.env, "XDG_RUNTIME_DIR="+w.path("run"))
 	w.t.Cleanup(func() {
 		_ = w.command("podman unshare rm -rf ~/.local/share/containers").Run()
 		pause, _ := os.ReadFile(w.path("run/libpod/tmp/pause.pid"))
@@ -20,7 +19,7 @@ func (w *world) withPodman() {
 			_ = syscall.Kill(pid, syscall.SIGKILL)
 		}
 	})
-	w.sh(`mkdir -m 700 ../run; mkdir -p ~/root/{bin,etc,opt/tools}; cd ~/root
+	w.sh(`mkdir -p ~/root/{bin,etc,opt/tools}; cd ~/root
 		cp "$(command -v busybox)" bin; for name in $(bin/busybox --list); do ln -s busybox "bin/$name" 2>/dev/null || true; done
 		echo tiny >etc/name; printf '#!/bin/sh\necho tool\n' >opt/tools/tool; chmod +x opt/tools/tool
 		tar -c --owner=0 --group=0 . | podman import -q --change 'ENV PATH=/opt/tools:/bin' --change 'ENTRYPOINT ["false"]' - tiny`)

@@ -37,7 +37,6 @@ func (w *world) setenv(entry string) {
 func (w *world) withBus() {
 	w.write("run/bus.conf", `<busconfig><listen>unix:path=`+w.path("run/bus")+`</listen><policy context="default">
 		<allow send_destination="*"/><allow receive_sender="*"/><allow own="*"/></policy></busconfig>`)
-	w.setenv("XDG_RUNTIME_DIR=" + w.path("run"))
 	w.daemon("exec dbus-daemon --config-file=../run/bus.conf --print-address").prints("unix:")
 }
 

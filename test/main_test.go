@@ -99,7 +99,10 @@ func dropRoot(cmd *exec.Cmd) (undo func(), err error) {
 	uid, _ := strconv.Atoi(u.Uid)
 	gid, _ := strconv.Atoi(u.Gid)
 	enter, undo, err := delegateCgroups(uid, gid)
-	cmd.Path = "/bin/sh"
+	// In a network of their own, no test can reach another machine, even if the
+	// guard that it tests has failed. The unplugged pair is for the vault to find.
+	enter += "PATH=$PATH:/usr/sbin; ip link set lo up; ip link add type veth\n"
+	cmd.Path, cmd.SysProcAttr = "/bin/sh", &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNET}
 	cmd.Args = append([]string{"sh", "-ec", enter + `exec setpriv --reuid="$0" --regid=` + u.Gid + ` --clear-groups "$@"`, u.Uid}, cmd.Args...)
 	cmd.Env = append(cmd.Env, "HOME="+u.HomeDir, "USER="+u.Username, "LOGNAME="+u.Username)
 	return undo, errors.Join(err, shell("/", `chown -R "$1" "$2"`, u.Uid+":"+u.Gid, source("")))

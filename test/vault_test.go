@@ -180,7 +180,6 @@ func TestTheAgentInAnotherQube(t *testing.T) {
 	w.sh(`cd ~/.ssh; ssh-keygen -q -t rsa -b 2048 -N '' -f rsa; ssh-keygen -q -t ecdsa -N '' -f ecdsa; ssh-keygen -q -s other -I me -n me ecdsa.pub; ssh-add -q rsa ecdsa`)
 	const all = "use = [\"file\", \"commit\"]\naction = \"allow\""
 	w.configure("[profile.default]\nlayer = \"qubes\"\n" + w.rule("key", all) + w.rule("rsa", all) + w.rule("ecdsa", all) + w.rule("other", "use = [\"file\"]\naction = \"deny\""))
-	w.env = append(w.env, "XDG_RUNTIME_DIR="+w.path("run"))
 	w.daemon("exec qubicle ssh-agent").prints("SSH_AUTH_SOCK=")
 	w.daemon(`exec socat UNIX-LISTEN:../old,fork 'EXEC:qrexec-client-vm agent-vault qubicle.SshAgent+default'`)
 	eventually(t, func() bool { _, err := os.Stat(w.path("old")); return err == nil }, "socat")
@@ -221,9 +220,8 @@ func TestTheVaultsOwnLimits(t *testing.T) {
 	w.configure(rule)
 	w.sh("rm $QREXEC_BED/agent-vault/rpc/*")
 	p := w.start("qubicle run --layer qubes -- sh -c 'echo ${SSH_AUTH_SOCK-none}'")
-	if p.exits(0); strings.Count(w.sh("cat /proc/net/dev"), ":") > 1 {
-		contains(t, p.stdout.String()+p.stderr.String(), "none", "no keys for this run: the vault has a network device")
-	}
+	p.exits(0, "no keys for this run: the vault has a network device")
+	equal(t, p.stdout.String(), "none\n")
 	w.configure("[profile.default.vault]\nallow_network = true\n" + rule)
 	w.sh("qubicle run --layer qubes -- ssh-add -l")
 }

@@ -29,11 +29,14 @@ var layers = []string{"sandbox", "qubes"}
 func environ(dir string) ([]string, error) {
 	goProgram, _ := exec.LookPath("go")
 	var err error
-	for _, name := range []string{"home/.config/qubicle", "tmp", "bed", "project"} {
+	for _, name := range []string{"home/.config/qubicle", "tmp", "bed/dom0", "project", "run"} {
 		err = errors.Join(err, os.MkdirAll(filepath.Join(dir, name), 0o700))
 	}
 	const gitconfig = "[user]\nname = Tester\nemail = tester@example.com\n[init]\ndefaultBranch = main\n[protocol \"file\"]\nallow = always\n"
+	// No prompt may find the real desktop of whoever runs the tests.
+	err = errors.Join(err, os.WriteFile(dir+"/bed/dom0/env", []byte("XDG_RUNTIME_DIR="+dir+"/run\nDISPLAY="+dir+"/none\n"), 0o600))
 	return []string{
+		"XDG_RUNTIME_DIR=" + dir + "/run",
 		"HOME=" + dir + "/home", "TMPDIR=" + dir + "/tmp", "USER=" + os.Getenv("USER"), "LANG=C.UTF-8", "TERM=xterm",
 		"PATH=" + stage + "/bin:" + filepath.Dir(goProgram) + ":/usr/local/bin:/usr/bin:/bin",
 		"CONFIG=" + dir + "/home/.config/qubicle/config.toml", "RUNS=" + dir + "/home/.local/state/qubicle/runs",

@@ -127,7 +127,7 @@ func (a account) furnish() error {
 		mount("dev", "/dev", "devtmpfs", ""), mount("pts", "/dev/pts", "devpts", "ptmxmode=666"), mount("shm", "/dev/shm", "tmpfs", ""),
 		mount("proc", "/proc", "proc", ""), mount("sys", "/sys", "sysfs", ""), mount("cgroup", cgroup, "cgroup2", ""),
 		mount("run", "/run", "tmpfs", ""), mount("scratch", "/var/tmp", "tmpfs", "size=90%"),
-		os.MkdirAll("/tmp", 0o755), unix.Chmod("/tmp", 0o1777), unix.Chmod("/var", 0o755),
+		os.MkdirAll("/tmp", 0o755), unix.Chmod("/tmp", 0o1777),
 		// A cgroup of the user's own, for the profile's pids.
 		os.MkdirAll(cgroup+"/user/guest", 0o755), os.WriteFile(cgroup+"/cgroup.subtree_control", []byte("+pids"), 0),
 		os.WriteFile(cgroup+"/user/guest/cgroup.procs", []byte("1"), 0),

@@ -173,6 +173,9 @@ func (m *machine) addSystem(shown sandbox.View) {
 	for _, mount := range mounts {
 		if !strings.HasPrefix(mount.Target, "/sys/") {
 			m.View.Add(mount.Kind, mount.Source, share+mount.Target)
+			for dir := filepath.Dir(mount.Target); dir != "/"; dir = filepath.Dir(dir) {
+				m.View.Add(sandbox.Folder, "", share+dir)
+			}
 		}
 	}
 }

@@ -31,6 +31,7 @@ const (
 	Scratch // an empty, writable folder in memory
 	Link    // a symbolic link to Source
 	Hidden  // nothing to read, in place of Source
+	Folder  // one that all may enter, which those made on the way to a mount are not
 	Device  // a device that can be used
 )
 
@@ -174,6 +175,8 @@ func (m Mount) arguments() []string {
 		return []string{"--bind", m.Source, m.Target}
 	case Device:
 		return []string{"--dev-bind", m.Source, m.Target}
+	case Folder:
+		return []string{"--dir", m.Target}
 	case Link:
 		return []string{"--symlink", m.Source, m.Target}
 	case Hidden:
