@@ -244,8 +244,8 @@ func BenchmarkGateway(b *testing.B) {
 	w.daemon("exec socat UNIX-LISTEN:../hop,fork TCP:$1", source)
 	w.daemon("exec socat TCP-LISTEN:$1,bind=127.0.0.1,fork,reuseaddr UNIX:../hop", port)
 	const tunnel = `qubicle run -- curl -sS --noproxy '' -p -o /dev/null `
-	b.Run("2GB_beside_two_socats", func(b *testing.B) {
-		paired(b, 5, func() { w.sh(tunnel + "http://" + source + "/2000000000") }, func() { w.sh("curl -sS -o /dev/null http://127.0.0.1:" + port + "/2000000000") })
+	b.Run("1GB_beside_two_socats", func(b *testing.B) {
+		paired(b, 3, func() { w.sh(tunnel + "http://" + source + "/1000000000") }, func() { w.sh("curl -sS -o /dev/null http://127.0.0.1:" + port + "/1000000000") })
 	})
 	b.Run("1000_connections_beside_direct", func(b *testing.B) {
 		target := "'http://" + source + "/0?[1-1000]'"

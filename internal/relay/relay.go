@@ -30,7 +30,7 @@ func Join(a, b Conn, idle time.Duration) (fromA, fromB int64) {
 		alive = func() { timer.Reset(idle) }
 	}
 	carry := func(to, from Conn) (total int64) {
-		for buffer := make([]byte, 60<<10); ; { // one frame of the mux
+		for buffer := make([]byte, 120<<10); ; { // one frame of the mux
 			n, err := from.Read(buffer)
 			if alive(); n > 0 {
 				if _, err := to.Write(buffer[:n]); err != nil {

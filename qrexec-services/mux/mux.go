@@ -47,6 +47,7 @@ func settings() *yamux.Config {
 	c.MaxIncomingStreams = MaxStreams
 	c.InitialStreamWindowSize = streamWindow
 	c.MaxStreamWindowSize = streamWindow
+	c.ReadBufSize, c.MaxMessageSize = 32<<10, streamWindow/2
 	c.LogOutput = io.Discard // a service's stderr goes to its caller
 	return c
 }

@@ -20,6 +20,9 @@ var ErrNoGreeting = errors.New("the call ended before it was answered")
 // exitPatience is how long a far side gets to end after we hang up.
 const exitPatience = 2 * time.Second
 
+// pipeSize holds a whole window of the multiplexer.
+const pipeSize = 512 << 10
+
 // Client is the caller's side of a call: a process whose stdin and stdout lead
 // to the service.
 type Client struct {
@@ -61,6 +64,10 @@ func start(cmd *exec.Cmd, target string, call Call) (*Client, error) {
 		return nil, err
 	}
 	defer theirOut.Close()
+
+	for _, end := range []*os.File{theirIn, theirOut} {
+		_, _, _ = syscall.Syscall(syscall.SYS_FCNTL, end.Fd(), syscall.F_SETPIPE_SZ, pipeSize) // only for speed
+	}
 
 	c := &Client{pipes: pipes{ourIn, ourOut}, call: call, target: target, cmd: cmd, exited: make(chan struct{})}
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = theirIn, theirOut, &c.untrustedStderr

@@ -37,7 +37,8 @@ func (g *guest) collect(ctx context.Context, kind byte) error {
 	}
 	view := sandbox.View{ReadsAll: true}
 	view.Add(sandbox.ReadOnly, g.scratch.Path("workspace"), c.Workspace)
-	view.Add(sandbox.ReadOnly, g.scratch.Path("store"), c.Store)
+	// Git writes an object anew if it cannot touch the pack that already has it.
+	view.Add(sandbox.Writable, g.scratch.Path("store"), c.Store)
 	view.Add(sandbox.Writable, g.scratch.Path("collect"), c.Scratch)
 	var input bytes.Buffer
 	if err := frame.Write(&input, c); err != nil {

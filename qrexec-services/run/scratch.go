@@ -3,9 +3,13 @@ package run
 import (
 	"cmp"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
+
+	"golang.org/x/sync/errgroup"
 
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
@@ -58,6 +62,17 @@ func (s *Scratch) Free(names ...string) {
 
 // Remove deletes the folder.
 func (s *Scratch) Remove() {
+	// Removing a large tree takes as long as writing it, so all processors help.
+	var removing errgroup.Group
+	removing.SetLimit(runtime.GOMAXPROCS(0))
+	if root, err := os.OpenRoot(s.dir); err == nil {
+		names, _ := fs.Glob(root.FS(), "workspace/*/*")
+		for _, name := range names {
+			removing.Go(func() error { return root.RemoveAll(name) })
+		}
+		_ = removing.Wait()
+		root.Close()
+	}
 	_ = fsutil.RemoveAll(s.dir) // the next sweep tries again
 	s.lock.Close()
 }

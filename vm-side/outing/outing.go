@@ -42,10 +42,11 @@ type Outing struct {
 	Console *terminal.Console
 	Signals chan os.Signal
 
-	plan   launch.Plan
-	run    *runs.Run
-	parcel *workspace.Parcel
-	guest  *guest
+	plan    launch.Plan
+	run     *runs.Run
+	parcel  *workspace.Parcel
+	guest   *guest
+	orderly bool
 	// local is nil on Qubes, where the caller serves nothing.
 	local *links.Local
 }
@@ -56,7 +57,7 @@ func (o *Outing) Limits() workspace.Limits {
 }
 
 // Prepare packs the project and greets a guest. After an error nothing is left
-// of either; otherwise Go must follow.
+// of either; otherwise Go and Close must follow.
 func (o *Outing) Prepare(ctx context.Context) (err error) {
 	if o.plan, err = launch.NewPlan(o.Profile, o.guestArgv()); err != nil {
 		return err
@@ -164,7 +165,7 @@ func (o *Outing) Go(ctx context.Context) (*runs.Run, error) {
 		err = fmt.Errorf("%w\nit last said: %s", err, o.guest.Said())
 	}
 	_ = keep()
-	defer o.guest.end(err == nil)
+	o.orderly = err == nil
 
 	state, ended := o.conclude(outcome, err)
 	o.run.Walls, o.run.Denied = outcome.Walls, links.CheckDenied(outcome.UntrustedDenied)
@@ -180,6 +181,9 @@ func (o *Outing) Go(ctx context.Context) (*runs.Run, error) {
 	}
 	return o.run, ended
 }
+
+// Close waits for the guest, which tidies up while we review its work.
+func (o *Outing) Close() { o.guest.end(o.orderly) }
 
 func (o *Outing) conclude(outcome run.Outcome, err error) (runs.State, error) {
 	timedOut := fmt.Errorf("the command timed out after %s", o.Profile.Timeout)

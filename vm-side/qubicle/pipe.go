@@ -86,6 +86,7 @@ func pipe(profile config.Profile, argv []string) error {
 	if release(); err != nil {
 		return err
 	}
+	defer o.Close()
 	made, ended := o.Go(ctx)
 	if made == nil {
 		return ended

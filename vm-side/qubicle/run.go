@@ -85,6 +85,7 @@ func (f runFlags) run(argv []string) error {
 	if err != nil {
 		return err
 	}
+	defer o.Close()
 	run, ended := o.Go(ctx)
 	if run == nil {
 		return ended

@@ -20,6 +20,9 @@ const historyCommits = 50
 // packHistory puts the recent history of HEAD into the parcel. Where that is
 // incomplete, as in a partial clone, or past the size limit, HEAD goes alone.
 func (p Project) packHistory(ctx context.Context, parcel *Parcel, limits Limits) error {
+	if parcel.Head == "" {
+		return nil
+	}
 	objects, err := p.GitPath(ctx, "objects")
 	if err != nil {
 		return err
@@ -34,7 +37,7 @@ func (p Project) packHistory(ctx context.Context, parcel *Parcel, limits Limits)
 	if err == nil && parcel.Size() <= limits.Size {
 		return nil
 	}
-	if err := errors.Join(os.RemoveAll(parcel.Store.PackDir()), os.Mkdir(parcel.Store.PackDir(), 0o777)); err != nil {
+	if err := errors.Join(ctx.Err(), os.RemoveAll(parcel.Store.PackDir()), os.Mkdir(parcel.Store.PackDir(), 0o777)); err != nil {
 		return err
 	}
 	parcel.Shallow = []string{parcel.Head}

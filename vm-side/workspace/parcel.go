@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"qubicle/internal/exact"
 	"qubicle/internal/fsutil"
@@ -70,19 +71,29 @@ func (p Project) Pack(ctx context.Context, dir string, selection Selection, fits
 	if parcel.Store, err = git.CreateStore(ctx, filepath.Join(dir, "git"), manifest.Format); err != nil {
 		return nil, err
 	}
+	// The history is packed while the files are counted, and given up if they are too many.
+	packing, stop := context.WithCancel(ctx)
+	defer stop()
+	history := *parcel
+	history.Store = git.OpenStore(packing, parcel.Store.Dir, manifest.Format)
+	packed := sync.OnceValue(func() error { return p.packHistory(packing, &history, selection.Limits) })
+	if !selection.Clean { // whose export writes to the same store
+		go func() { _ = packed() }()
+	}
 	found, err := p.survey(ctx, parcel, dir, selection)
 	if err != nil {
+		stop()
+		_ = packed() // so that it has stopped writing
 		return nil, err
 	}
 	defer found.folder.Close()
 	defer found.close()
 	fits()
 
-	if parcel.Head != "" {
-		if err := p.packHistory(ctx, parcel, selection.Limits); err != nil {
-			return nil, err
-		}
+	if err := packed(); err != nil {
+		return nil, err
 	}
+	parcel.Shallow = history.Shallow
 	parcel.LeftOut, parcel.Sparse = found.leftOut, parcel.Sparse || found.sparse
 	if parcel.Tree, err = found.snapshot(parcel.Store, nil); err != nil {
 		return nil, err

@@ -3,8 +3,8 @@ package workspace
 import (
 	"bufio"
 	"context"
+	"encoding/binary"
 	"errors"
-	"fmt"
 	"hash"
 	"hash/fnv"
 	"io"
@@ -169,7 +169,11 @@ func (s *survey) add(name string) error {
 	if s.Add(name, info.Stat.Size); s.Files > s.limits.Files {
 		return errTooMany
 	}
-	fmt.Fprintln(s.stamps, name, info.Stat.Ino, info.Stat.Size, info.Stat.Ctim.Nano())
+	stamp := []byte(name)
+	for _, n := range []uint64{info.Stat.Ino, uint64(info.Stat.Size), uint64(info.Stat.Ctim.Nano())} {
+		stamp = binary.BigEndian.AppendUint64(stamp, n)
+	}
+	s.stamps.Write(stamp)
 	_, err = s.buffer.WriteString(name + "\x00")
 	return err
 }
