@@ -65,6 +65,13 @@ func TestAVMFromADiskImage(t *testing.T) {
 	equal(t, w.sh(`qubicle run --no-sandbox --apply -- sh -c 'cat /etc/name >f; echo changed >/etc/name'; cat f; sha256sum --quiet -c ../sum`), "image\n")
 }
 
+func TestAContainerInAVM(t *testing.T) {
+	w := newWorld(t)
+	w.withPodman()
+	w.configure(fmt.Sprintf(emulated, ""))
+	equal(t, w.sh(`qubicle run --image tiny --apply -- sh -c 'tool >f'; cat f; qubicle run --image ~/root --no-sandbox -- sh -c 'cat /etc/name; id -u'`), "tool\ntiny\n0\n")
+}
+
 func TestAVMThatDoesNotStart(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)

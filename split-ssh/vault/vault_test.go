@@ -204,3 +204,13 @@ func TestADenyRuleCoversHostsWithNoKnownName(t *testing.T) {
 		}
 	}
 }
+
+func FuzzKnownHosts(f *testing.F) {
+	known := string(ssh.MarshalAuthorizedKey(signer(1).PublicKey()))
+	f.Add("a.example.com,[b]:2 " + known + "@cert-authority * " + known + "|1|x|y " + known)
+	f.Fuzz(func(t *testing.T, file string) {
+		if names := knownAs([]byte(file), signer(9).PublicKey(), []string{"example.com"}); len(names) > 0 {
+			t.Errorf("%q names a key that it does not hold: %q", file, names)
+		}
+	})
+}

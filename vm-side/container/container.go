@@ -229,3 +229,14 @@ func portableBubblewrap() (command []string, mounts []sandbox.Mount, err error) 
 	}
 	return command, mounts, nil
 }
+
+// Save writes a local image to a file, for another machine's Podman to load.
+func Save(ctx context.Context, image, file string) error {
+	if _, _, err := (Spec{Image: image}).root(ctx); err != nil {
+		return errors.Join(available(), err)
+	}
+	if said, err := podman(ctx, "save", "--quiet", "--output="+file, "--", image).CombinedOutput(); err != nil {
+		return fmt.Errorf("cannot save the image %s: %s", untrusted.Name(image), said)
+	}
+	return nil
+}

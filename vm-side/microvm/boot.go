@@ -31,9 +31,9 @@ const (
 
 // account says as whom the guest runs, and on what.
 type account struct {
-	UID, GID int
-	Env      exact.List
-	Disk     bool
+	UID, GID     int
+	Env          exact.List
+	Disk, Podman bool
 }
 
 // Boot is process 1 of the machine. It makes a root, serves one call of service
@@ -89,6 +89,11 @@ func boot(service string) error {
 	}
 	if err := errors.Join(a.makeRoot(), a.furnish(), loopbackUp()); err != nil {
 		return err
+	}
+	if a.Podman && !a.Disk {
+		if err := a.preparePodman(); err != nil {
+			return err
+		}
 	}
 	return a.serve(service)
 }
@@ -174,9 +179,41 @@ func (a account) serve(service string) error {
 	if err != nil {
 		return err
 	}
-	cmd := exec.Command(sandbox.Self, "serve", service)
-	cmd.Env = slices.Concat(a.Env, qrexec.Call{Source: qrexec.Local, Service: service}.Environ())
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = channel, channel, os.Stderr
-	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uint32(a.UID), Gid: uint32(a.GID)}}
+	cmd := a.command(sandbox.Self, "serve", service)
+	cmd.Env = append(cmd.Env, qrexec.Call{Source: qrexec.Local, Service: service}.Environ()...)
+	cmd.Stdin, cmd.Stdout = channel, channel
 	return cmd.Run()
+}
+
+func (a account) command(program string, args ...string) *exec.Cmd {
+	cmd := exec.Command(program, args...)
+	if cmd.Env, cmd.Stderr = slices.Clone(a.Env), os.Stderr; a.Podman && !a.Disk {
+		cmd.Env = append(cmd.Env, "XDG_RUNTIME_DIR="+userDir+"/run", "XDG_DATA_HOME="+userDir+"/data")
+	}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uint32(a.UID), Gid: uint32(a.GID)}}
+	return cmd
+}
+
+// ImageArchive is where the guest finds a container image to load, if it is shown one.
+const ImageArchive = "/.image.tar"
+
+// userDir is for Podman's storage, which cannot lie on the root's overlay.
+const userDir = "/var/tmp/user"
+
+// preparePodman gives back what rootless Podman needs and the share has lost:
+// there, root's files belong to nobody.
+func (a account) preparePodman() error {
+	var err error
+	for _, kind := range []string{"uid", "gid"} {
+		helper := "/usr/bin/new" + kind + "map"
+		err = errors.Join(err, os.Chown(helper, 0, 0), unix.Chmod(helper, 0o4755),
+			os.WriteFile("/etc/sub"+kind, fmt.Appendf(nil, "%d:2000000:65536\n", a.UID), 0o644))
+	}
+	for _, dir := range []string{userDir, userDir + "/run", fsutil.Real(strings.TrimPrefix(a.Env[0], "HOME="))} {
+		err = errors.Join(err, os.MkdirAll(dir, 0o755), os.Chown(dir, a.UID, a.GID))
+	}
+	if err != nil || !fsutil.Exists(ImageArchive) {
+		return err
+	}
+	return a.command("/usr/bin/podman", "load", "--quiet", "--input="+ImageArchive).Run()
 }

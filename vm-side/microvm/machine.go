@@ -46,10 +46,13 @@ type machine struct {
 	Job  sandbox.Job
 }
 
+// Needs says how the guest is to run.
+type Needs struct{ Root, Podman bool }
+
 // Command returns a command whose stdin and stdout lead to a guest in a new
 // machine, and whose stderr is that machine's console. The guest can read the
-// system and the mounts of shown. It is root if asRoot is set.
-func Command(profile config.Profile, shown sandbox.View, asRoot bool) (*exec.Cmd, error) {
+// system and the mounts of shown.
+func Command(profile config.Profile, shown sandbox.View, needs Needs) (*exec.Cmd, error) {
 	settings := profile.VM
 	program, err := check(profile)
 	if err != nil {
@@ -79,7 +82,7 @@ func Command(profile config.Profile, shown sandbox.View, asRoot bool) (*exec.Cmd
 		m.View.Add(sandbox.Device, "/dev/kvm", "/dev/kvm")
 	}
 	account := account{UID: os.Getuid(), GID: os.Getgid(), Disk: settings.Disk != "", Env: []string{"HOME=" + fsutil.Real(xdg.Home())}}
-	if asRoot {
+	if account.Podman = needs.Podman; needs.Root {
 		account.UID, account.GID = 0, 0
 	}
 	if account.Disk {

@@ -1,6 +1,7 @@
 package outing
 
 import (
+	"context"
 	"errors"
 	"os"
 	"os/exec"
@@ -12,6 +13,7 @@ import (
 	"qubicle/internal/config"
 	"qubicle/internal/exact"
 	"qubicle/internal/failure"
+	"qubicle/internal/xdg"
 	"qubicle/qrexec-services/gateway"
 	"qubicle/qrexec-services/qrexec"
 	"qubicle/qrexec-services/run"
@@ -48,9 +50,6 @@ func (o *Outing) chooseWalls() (layer config.Layer, err error) {
 		return "", failure.Hint(errors.New("--no-sandbox would leave nothing around the command on the sandbox layer"), "add --layer container")
 	case layer == config.Sandbox && image != "":
 		return "", failure.Hint(errors.New("the sandbox layer has no image"), "use --layer container, or leave the image out")
-	case layer == config.MicroVM && image != "" && o.Profile.VM.Disk == "":
-		return "", failure.Hint(errors.New("a VM that shows this machine's system cannot run Podman"),
-			"set disk under the profile's vm table to an image that has Podman, or leave the image out")
 	case image == container.Devcontainer:
 		image, err = container.DevcontainerImage(o.Project.Root)
 	case strings.HasPrefix(image, "."):
@@ -66,7 +65,7 @@ type guest struct {
 	local bool
 }
 
-func (o *Outing) dial(layer config.Layer) (*guest, error) {
+func (o *Outing) dial(ctx context.Context, layer config.Layer) (*guest, error) {
 	profile := o.Profile
 	call := qrexec.Call{Source: qrexec.Local, Service: run.Service, Argument: profile.Name}
 	g := &guest{local: layer != config.Qubes}
@@ -74,7 +73,7 @@ func (o *Outing) dial(layer config.Layer) (*guest, error) {
 	switch {
 	case err != nil:
 	case layer == config.MicroVM:
-		g.Client, err = o.boot(call)
+		g.Client, err = o.boot(ctx, call)
 	case g.local:
 		cmd := exec.Command(self, "serve", run.Service)
 		cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool {
@@ -91,12 +90,23 @@ func (o *Outing) dial(layer config.Layer) (*guest, error) {
 	return g, nil
 }
 
-func (o *Outing) boot(call qrexec.Call) (*qrexec.Client, error) {
+func (o *Outing) boot(ctx context.Context, call qrexec.Call) (*qrexec.Client, error) {
 	shown, err := o.plan.WithPrograms(sandbox.View{})
 	if err != nil {
 		return nil, err
 	}
-	cmd, err := microvm.Command(o.Profile, shown, o.NoSandbox)
+	switch image := string(o.plan.Image); {
+	case image == "" || o.Profile.VM.Disk != "": // a disk brings its own
+	case container.IsFolder(image):
+		shown.Expose(xdg.Expand(image))
+	default:
+		archive := filepath.Join(o.run.Scratch(), "image.tar")
+		if err := container.Save(ctx, image, archive); err != nil {
+			return nil, err
+		}
+		shown.Add(sandbox.ReadOnly, archive, microvm.ImageArchive)
+	}
+	cmd, err := microvm.Command(o.Profile, shown, microvm.Needs{Root: o.NoSandbox && !o.plan.Container, Podman: o.plan.Container})
 	if err != nil {
 		return nil, err
 	}

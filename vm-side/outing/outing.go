@@ -93,7 +93,7 @@ func (o *Outing) Prepare(ctx context.Context) (err error) {
 	}
 	// The guest boots while we pack, but not for a project that will be refused.
 	var dialErr error
-	if err := o.pack(ctx, func() { o.guest, dialErr = o.dial(layer) }); err != nil || dialErr != nil {
+	if err := o.pack(ctx, func() { o.guest, dialErr = o.dial(ctx, layer) }); err != nil || dialErr != nil {
 		return errors.Join(dialErr, err)
 	}
 	for _, name := range o.parcel.LeftOut {
