@@ -25,6 +25,10 @@ func diagnoseWith(said string, sysctl func(name string) string) error {
 		}
 		return false
 	}
+	if mentions("mount proc") {
+		return failure.Hint(fmt.Errorf("cannot start the sandbox: %s", said),
+			"a container around qubicle masks parts of /proc; start it with --security-opt 'unmask=/proc/*', or systempaths=unconfined in Docker")
+	}
 	if !mentions("namespace", "uid map", "gid map", "loopback") {
 		return fmt.Errorf("cannot start the sandbox: %s", said)
 	}
