@@ -174,7 +174,7 @@ func TestLandlockStandsBehindTheMounts(t *testing.T) {
 
 func TestLimits(t *testing.T) {
 	eachLayer(t, func(_ *testing.T, w *world) {
-		w.configure("[profile.default]\nmemory = \"200MiB\"\n[profile.few]\npids = 60\n")
+		w.configure("[profile.default]\nmemory = \"200MiB\"\n")
 		const forks = `python3 -c 'import subprocess; [subprocess.Popen(["sleep", "60"]) for _ in range(100)]'`
 		w.sh(`qubicle run $L -- python3 -c 'b"x" * (20 << 20)'; qubicle show | grep -q 'limits by'; qubicle run $L -- ` + forks)
 		w.start(`qubicle run $L -- python3 -c 'open("f", "w"); b"x" * (400 << 20)'`).exits(137, "memory limit of 200 MiB", "1 file changed")
