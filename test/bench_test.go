@@ -66,7 +66,7 @@ func BenchmarkRoundTrip(b *testing.B) {
 	for _, layer := range layers {
 		b.Run(fmt.Sprintf("%s_beside_cp+rm", layer), func(b *testing.B) {
 			var peak float64
-			paired(b, 9, func() { peak = max(peak, w.roundTrip(layer)) }, func() { w.sh("cp -a . ../copy; rm -rf ../copy") })
+			paired(b, 7, func() { peak = max(peak, w.roundTrip(layer)) }, func() { w.sh("cp -a . ../copy; rm -rf ../copy") })
 			b.ReportMetric(peak, "peak-MiB")
 		})
 	}

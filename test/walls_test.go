@@ -178,8 +178,9 @@ func TestLimits(t *testing.T) {
 		const forks = `python3 -c 'import subprocess; [subprocess.Popen(["sleep", "60"]) for _ in range(100)]'`
 		w.sh(`qubicle run $L -- python3 -c 'b"x" * (20 << 20)'; qubicle show | grep -q 'limits by'; qubicle run $L -- ` + forks)
 		w.start(`qubicle run $L -- python3 -c 'open("f", "w"); b"x" * (400 << 20)'`).exits(137, "memory limit of 200 MiB", "1 file changed")
-		w.start("qubicle run $L --profile few -- "+forks).exits(1, "Resource temporarily unavailable")
 		w.start(`qubicle exec -- python3 -c 'b"x" * (400 << 20)'`).exits(137)
+		w.configure("[profile.default]\npids = 60\n")
+		w.start("qubicle run $L -- "+forks).exits(1, "Resource temporarily unavailable")
 	})
 }
 

@@ -75,7 +75,8 @@ func (m Manifest) createRepository(ctx context.Context, store git.Store, workspa
 		return err
 	}
 
-	repo := git.OpenStore(ctx, gitDir, m.Format).InWorkTree(workspace)
+	repo := git.OpenStore(ctx, gitDir, m.Format).InWorkTree(workspace).
+		Configured("core.packedGitWindowSize", "8m").Configured("core.packedGitLimit", "32m") // as in a store
 	if err := repo.Run(nil, nil, "update-ref", "HEAD", m.Head); err != nil {
 		return err
 	}
