@@ -74,7 +74,7 @@ func (l *Link) Relay(ctx context.Context, conn net.Conn) error {
 	from := bufio.NewReader(conn)
 	first, err := from.Peek(1)
 	if err != nil {
-		return nil //nolint:nilerr // it only wanted to see that we are here
+		return nil // it only wanted to see that we are here
 	}
 	kind := byte(vault.StreamAgent)
 	if first[0] == vault.StreamObject {

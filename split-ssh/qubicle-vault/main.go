@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 
@@ -61,7 +62,7 @@ func serve(service string) error {
 		return err
 	}
 	v := &vault.Vault{Client: call.Source, Ask: approve.InDom0, Log: audit.Log{"source", call.Source}}
-	refusal := admit(call, v)
+	place, refusal := admit(call, v)
 	if err := v.Log.Decide("call", refusal, "service", service, "profile", call.Argument); err != nil {
 		if errors.Is(refusal, errConfig) {
 			err = errConfig // the details are in the log, and are not the caller's to read
@@ -71,6 +72,7 @@ func serve(service string) error {
 		}
 		return failure.WithStatus(failure.Refused, err)
 	}
+	defer place.Close()
 	if service == vault.SignService {
 		return v.ServeSign(context.Background(), conn)
 	}
@@ -79,20 +81,16 @@ func serve(service string) error {
 
 var errConfig = errors.New("the vault has no such profile, or its configuration has a mistake: run qubicle-vault keys there")
 
-// place keeps the call's lock from being collected.
-var place any
-
-func admit(call qrexec.Call, v *vault.Vault) (err error) {
+func admit(call qrexec.Call, v *vault.Vault) (place io.Closer, err error) {
 	if v.Profile, err = config.LoadProfile(call.Argument); err != nil {
-		return errors.Join(err, errConfig)
+		return nil, errors.Join(err, errConfig)
 	}
 	if !v.Profile.Vault.AllowNetwork {
 		devices, err := os.ReadFile("/proc/net/dev")
 		if err != nil || strings.Count(string(devices), ":") > 1 { // one line is for loopback
-			return failure.Hint(errors.New("the vault has a network device, and so will not serve"),
+			return nil, failure.Hint(errors.New("the vault has a network device, and so will not serve"),
 				"qvm-prefs VAULT netvm '' in dom0, or set allow_network = true in the profile's vault table")
 		}
 	}
-	place, err = call.Admit(int(v.Profile.Vault.MaxCalls))
-	return err
+	return call.Admit(int(v.Profile.Vault.MaxCalls))
 }

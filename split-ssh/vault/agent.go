@@ -1,11 +1,11 @@
 package vault
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"golang.org/x/crypto/ssh"
 
@@ -110,7 +110,7 @@ func (v *Vault) serveAgent(ctx context.Context, conn io.ReadWriter, notice func(
 }
 
 func (c *agentConn) answer(ctx context.Context, untrustedMessage []byte) (reply []byte, err error) {
-	if len(untrustedMessage) == 0 || !bytes.Contains([]byte{msgListKeys, msgSign, msgExtension}, untrustedMessage[:1]) {
+	if len(untrustedMessage) == 0 || !slices.Contains([]byte{msgListKeys, msgSign, msgExtension}, untrustedMessage[0]) {
 		return nil, c.record("request", errors.New("the vault only lists keys and signs"), "type", fmt.Sprintf("%.1x", untrustedMessage))
 	}
 	if c.backend.ReadWriteCloser == nil {
@@ -126,9 +126,8 @@ func (c *agentConn) answer(ctx context.Context, untrustedMessage []byte) (reply 
 	}
 	var untrustedBind bindRequest
 	if ssh.Unmarshal(untrustedMessage, &untrustedBind) != nil || untrustedBind.Name != sessionBind {
-		// Clients try extensions to see if they exist, so this needs no notice.
 		_ = c.record("request", errors.New("an unknown extension"))
-		return []byte{msgFailure}, nil
+		return []byte{msgFailure}, nil //nolint:nilerr // clients try extensions to see if they exist, which needs no notice
 	}
 	if err := c.bind(untrustedBind); err != nil {
 		return nil, c.record("bind", err)

@@ -34,7 +34,7 @@ quarantine and review as any run. Its paths count from the current folder.`,
 			untrustedPatch := bufio.NewReader(os.Stdin)
 			if _, err := untrustedPatch.Peek(1); err != nil {
 				say("the patch is empty: there are no changes, and no run was made")
-				return nil //nolint:nilerr // a command that changed nothing has not failed
+				return nil // a command that changed nothing has not failed
 			}
 			ctx, release := untilSignal(catchSignals())
 			defer release()
