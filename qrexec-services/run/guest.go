@@ -92,7 +92,7 @@ func (g *guest) notice(message string) { _ = g.tell(event{Kind: eventNotice, Mes
 
 func (g *guest) dial(ctx context.Context, service string, version int) (io.ReadWriteCloser, error) {
 	if !g.Serves {
-		return links.ToQubes(g.call.Argument, links.QubePatience)(ctx, service, version)
+		return links.ToQubes(g.call.Argument)(ctx, service, version)
 	}
 	kind := byte(streamGateway)
 	if service != serviceStreams[kind] {

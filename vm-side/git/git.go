@@ -17,6 +17,7 @@ import (
 	"sync"
 	"syscall"
 
+	"qubicle/internal/environ"
 	"qubicle/internal/failure"
 	"qubicle/internal/untrusted"
 )
@@ -73,10 +74,7 @@ func (r Repo) With(env ...string) Repo {
 
 // Without removes environment variables.
 func (r Repo) Without(names ...string) Repo {
-	r.env = slices.DeleteFunc(slices.Clone(r.env), func(entry string) bool {
-		name, _, _ := strings.Cut(entry, "=")
-		return slices.Contains(names, name)
-	})
+	r.env = environ.Without(r.env, names...)
 	return r
 }
 

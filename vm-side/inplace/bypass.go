@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"qubicle/internal/config"
+	"qubicle/internal/environ"
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
 	"qubicle/internal/untrusted"
@@ -92,7 +93,7 @@ func (b Bypass) Verdict(rules config.Exec) config.Action {
 // the program does not find a planted helper there.
 func (b Bypass) Environ() []string {
 	path := slices.DeleteFunc(filepath.SplitList(os.Getenv("PATH")), b.reaches)
-	env := slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "PATH=") })
+	env := environ.Without(os.Environ(), "PATH")
 	if len(path) == 0 {
 		return env // an empty PATH would mean the current folder
 	}

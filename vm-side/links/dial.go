@@ -29,17 +29,17 @@ func InOtherQubes(profile config.Profile) bool {
 	return profile.Layer == config.Qubes || profile.Layer == config.Auto && qrexec.InQube()
 }
 
-// QubePatience is time for a gateway or vault that is halted to boot.
-const QubePatience = time.Minute
+// qubePatience is time for a gateway or vault that is halted to boot.
+const qubePatience = time.Minute
 
 // ToQubes leaves it to dom0's policy which qubes answer.
-func ToQubes(profile string, patience time.Duration) Dialer {
+func ToQubes(profile string) Dialer {
 	return func(ctx context.Context, service string, version int) (io.ReadWriteCloser, error) {
 		client, err := qrexec.Dial("@default", qrexec.Call{Service: service, Argument: profile})
 		if err != nil {
 			return nil, err
 		}
-		if err := client.Greet(ctx, version, patience); err != nil {
+		if err := client.Greet(ctx, version, qubePatience); err != nil {
 			client.Wait(0)
 			return nil, err
 		}

@@ -6,11 +6,11 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
 	"qubicle/internal/config"
+	"qubicle/internal/environ"
 	"qubicle/internal/exact"
 	"qubicle/internal/failure"
 	"qubicle/internal/xdg"
@@ -76,10 +76,7 @@ func (o *Outing) dial(ctx context.Context, layer config.Layer) (*guest, error) {
 		g.Client, err = o.boot(ctx, call)
 	case g.local:
 		cmd := exec.Command(self, "serve", run.Service)
-		cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool {
-			name, _, _ := strings.Cut(entry, "=")
-			return slices.Contains(gateway.KeyVariables(""), name)
-		})
+		cmd.Env = environ.Without(os.Environ(), gateway.KeyVariables("")...)
 		g.Client, err = qrexec.Spawn(cmd, call)
 	default:
 		g.Client, err = qrexec.Dial("@dispvm:"+string(profile.DispVM), call)

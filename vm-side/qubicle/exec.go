@@ -73,7 +73,7 @@ func execInside(ctx context.Context, profile config.Profile, project workspace.P
 	site := launch.Site{Mounts: guard.Mounts(), Dir: filepath.Join(project.Root, project.Subfolder)}
 	console := terminal.Open()
 	var local *links.Local
-	dial := links.ToQubes(profile.Name, links.QubePatience)
+	dial := links.ToQubes(profile.Name)
 	// A qube that has rules of its own is its own gateway and vault.
 	if !links.InOtherQubes(profile) || len(profile.Gateway.Allow)+len(profile.Gateway.API)+len(profile.Vault.Rules) > 0 {
 		if local, err = (links.Local{Profile: profile, Client: "exec", Source: project.Root, Say: console.Say}).ForCommand(argv[0]); err != nil {

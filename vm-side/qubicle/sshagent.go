@@ -74,7 +74,7 @@ func vaultConnector(profileName string, layer config.Layer) (connector, error) {
 	if err != nil {
 		return nil, err
 	}
-	dial := links.ToQubes(profile.Name, links.QubePatience)
+	dial := links.ToQubes(profile.Name)
 	if !links.InOtherQubes(profile) {
 		dial = links.Local{Profile: profile, Client: "ssh agent", Say: say}.Dial
 	}

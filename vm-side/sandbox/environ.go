@@ -3,7 +3,8 @@ package sandbox
 import (
 	"os"
 	"slices"
-	"strings"
+
+	"qubicle/internal/environ"
 )
 
 // DefaultPath is the PATH of a process that was given none.
@@ -17,10 +18,7 @@ var harmless = []string{
 
 // PassedEnv returns the harmless variables of this process and the named ones.
 func PassedEnv(names []string) []string {
-	return slices.DeleteFunc(os.Environ(), func(entry string) bool {
-		name, _, _ := strings.Cut(entry, "=")
-		return !slices.Contains(harmless, name) && !slices.Contains(names, name)
-	})
+	return environ.Only(os.Environ(), slices.Concat(harmless, names)...)
 }
 
 // LocalEnv returns the variables that describe this machine's account and programs.

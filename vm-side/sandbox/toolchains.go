@@ -143,8 +143,8 @@ func (v *View) shows(path string) bool {
 
 // Hide masks a file if the view would show it.
 func (v *View) Hide(path string) {
-	hidden := slices.ContainsFunc(SystemMounts(), func(m Mount) bool { return m.Kind == Hidden && fsutil.Within(path, m.Target) })
-	if v.shows(path) && !hidden && fsutil.Exists(path) {
+	hides := func(m Mount) bool { return m.Kind == Hidden && fsutil.Within(path, m.Target) }
+	if v.shows(path) && fsutil.Exists(path) && !slices.ContainsFunc(SystemMounts(), hides) {
 		v.Add(Hidden, path, path)
 	}
 }
