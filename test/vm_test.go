@@ -2,11 +2,11 @@ package test
 
 import (
 	"fmt"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"strings"
-	"syscall"
 	"testing"
 
 	"qubicle/internal/config"
@@ -79,17 +79,23 @@ func TestAVMThatDoesNotStart(t *testing.T) {
 	w.configure(fmt.Sprintf(emulated+"kernel = \"/etc/passwd\"\n", ""))
 	w.start("qubicle run -- true").exits(125, "no x86 kernel")
 
-	w.configure(strings.Replace(fmt.Sprintf(emulated, ""), "5m", "10s", 1))
-	p := w.start("exec qubicle run -- true")
-	must(t, syscall.Kill(p.below("qemu-system-x86_64 -machine"), syscall.SIGSTOP))
+	// With -S the machine's processors never start, however fast this one is.
+	w.write("home/bin/qemu-system-x86_64", "#!/bin/sh\nexec /usr/bin/qemu-system-x86_64 -S \"$@\"\n")
+	const hangs = "chmod +x ~/bin/*; PATH=~/bin:$PATH exec qubicle run -- true"
+	w.configure(fmt.Sprintf(emulated, ""))
+	p := w.start(hangs)
+	p.below("qemu-system-x86_64 -S")
 	all := descendants(p.cmd.Process.Pid)
-	p.exits(125, "did not answer within 10s")
+	must(t, p.cmd.Process.Kill())
 	allGone(t, all)
 
-	p = w.start("exec qubicle run -- true")
-	p.below("qemu-system-x86_64 -machine")
-	all = descendants(p.cmd.Process.Pid)
-	must(t, p.cmd.Process.Kill())
+	w.configure(strings.Replace(fmt.Sprintf(emulated, ""), "5m", "10s", 1))
+	p = w.start(hangs)
+	eventually(t, func() bool {
+		maps.Copy(all, descendants(p.cmd.Process.Pid))
+		return p.ended()
+	}, "the end of %s", p)
+	p.exits(125, "did not answer within 10s")
 	allGone(t, all)
 }
 

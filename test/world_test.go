@@ -176,6 +176,15 @@ func (p *process) exits(status int, said ...string) {
 	}
 }
 
+func (p *process) ended() bool {
+	select {
+	case <-p.done:
+		return true
+	default:
+		return false
+	}
+}
+
 func (p *process) prints(text string) {
 	p.t.Helper()
 	eventually(p.t, func() bool { return strings.Contains(p.stdout.String(), text) }, "%q from %s", text, p)
