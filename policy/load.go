@@ -137,7 +137,7 @@ func (r *reader) policyFiles(dir string) ([]string, error) {
 	files, err := r.list(dir)
 	files = slices.DeleteFunc(files, func(file string) bool { return filepath.Ext(file) != ".policy" })
 	for _, file := range files {
-		if !spelledWith(fileAlphabet, filepath.Base(file)) {
+		if !fileAlphabet.Spells(filepath.Base(file)) {
 			return nil, locate(Position{File: file}, errors.New("a policy file's name may hold only a-z, 0-9 and _.-"))
 		}
 	}
@@ -248,7 +248,7 @@ func (r *reader) legacy(s scope) error {
 		return err
 	}
 	files = slices.DeleteFunc(files, func(file string) bool {
-		return !spelledWith(callAlphabet, filepath.Base(file)) || slices.Contains([]string{".rpmsave", ".rpmnew", ".swp"}, filepath.Ext(file))
+		return !callAlphabet.Spells(filepath.Base(file)) || slices.Contains([]string{".rpmsave", ".rpmnew", ".swp"}, filepath.Ext(file))
 	})
 	// By service, and a service's own file after those for its arguments.
 	order := func(file string) string {

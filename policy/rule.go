@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"qubicle/internal/alphabet"
 )
 
 // Action is what a rule does with a call.
@@ -116,20 +118,18 @@ func (r *Rule) set(key, value string) error {
 }
 
 const (
-	fileAlphabet    = "abcdefghijklmnopqrstuvwxyz0123456789_.-"
-	serviceAlphabet = fileAlphabet + "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+	fileAlphabet    = alphabet.Lower + alphabet.Digits + "_.-"
+	serviceAlphabet = fileAlphabet + alphabet.Upper
 	callAlphabet    = serviceAlphabet + "+"
 )
 
-func spelledWith(alphabet, s string) bool { return strings.Trim(s, alphabet) == "" }
-
 func checkService(service, argument string) error {
 	switch {
-	case service != Any && !spelledWith(serviceAlphabet, service):
+	case service != Any && !serviceAlphabet.Spells(service):
 		return fmt.Errorf("service %q must be * or hold only letters, digits and _.-", service)
 	case argument == Any:
 		return nil
-	case !strings.HasPrefix(argument, "+") || !spelledWith(callAlphabet, argument):
+	case !strings.HasPrefix(argument, "+") || !callAlphabet.Spells(argument):
 		return fmt.Errorf("argument %q must be *, or a + and then only letters, digits and _.-+", argument)
 	case service == Any:
 		return errors.New("the service * takes only the argument *")

@@ -219,8 +219,8 @@ func TestGatewayMistakes(t *testing.T) {
 	equal(t, w.sh(`chmod +x ~/bin/claude; cp ~/bin/claude ~/bin/other; export ANTHROPIC_API_KEY=`+realKey+`; qubicle run -- ~/bin/claude; qubicle run -- ~/bin/other`),
 		"qubicle-placeholder-not-a-key\nnone\n")
 
-	w.gateway("max_call = \"1s\"\nmax_calls = 1\n")
-	contains(t, w.sh("qubicle run -- sh -c 'sleep 2; curl -s http://example.com'"), "max_call")
+	w.gateway("max_call = \"1s\"\nunlisted = \"deny\"\n")
+	contains(t, w.sh(`qubicle run -- sh -c 'while curl -s http://127.0.0.1:9 --noproxy "" | tee /dev/stderr | grep -q denied; do sleep 0.2; done' 2>&1`), "max_call")
 	w.gateway("max_calls = 1\n")
 	const call = "QREXEC_REMOTE_DOMAIN=disp1 exec qubicle serve qubicle.Gateway < <(echo qubicle.Gateway 1; exec sleep 100 2>&-)"
 	w.daemon(call).prints("{}")

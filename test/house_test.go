@@ -37,7 +37,7 @@ func TestTheTrustedProgramsLinkLittle(t *testing.T) {
 	both := []string{"qubicle/vm-side", "net/http", "crypto/tls", "qubicle/qrexec-services/run", "qubicle/qrexec-services/gateway", "github.com/spf13"}
 	for program, forbidden := range map[string][]string{
 		"qubicle-dom0":  slices.Concat(both, []string{"github.com/BurntSushi", "github.com/libp2p", "golang.org/x/crypto", "qubicle/split-ssh"}),
-		"qubicle-vault": slices.Concat(both, []string{"github.com/godbus", "qubicle/policy"}),
+		"qubicle-vault": slices.Concat(both, []string{"github.com/godbus", "qubicle/policy", "qubicle/dom0"}),
 	} {
 		packages := linked(t, program)
 		equal(t, slices.Contains(packages, "qubicle/internal/audit"), true)
@@ -51,16 +51,19 @@ func TestTheTrustedProgramsLinkLittle(t *testing.T) {
 
 func TestImportsRunOneWay(t *testing.T) {
 	t.Parallel()
+	plumbing := []string{"qrexec-services/qrexec", "qrexec-services/mux", "qrexec-services/offer", "qrexec-services/approve", "qrexec-services/asker"}
 	for tree, allowed := range map[string][]string{
-		"internal":               {"internal"},
-		"policy":                 {"internal", "policy"},
-		"qrexec-services/qrexec": {"internal"},
-		"qrexec-services/mux":    {},
-		"dom0":                   {"internal", "policy", "dom0", "qrexec-services/qrexec", "qrexec-services/approve"},
-		"split-ssh":              {"internal", "split-ssh", "qrexec-services/qrexec", "qrexec-services/mux", "qrexec-services/approve"},
+		"internal":                {"internal"},
+		"policy":                  {"internal", "policy"},
+		"qrexec-services/qrexec":  {"internal"},
+		"qrexec-services/approve": {"internal"},
+		"qrexec-services/mux":     {},
+		"qrexec-services/gateway": slices.Concat([]string{"internal"}, plumbing),
+		"dom0":                    {"internal", "policy", "dom0", "qrexec-services/qrexec", "qrexec-services/approve"},
+		"split-ssh":               slices.Concat([]string{"internal", "split-ssh"}, plumbing),
 	} {
 		must(t, filepath.WalkDir(source(tree), func(path string, _ os.DirEntry, err error) error {
-			if err != nil || !strings.HasSuffix(path, ".go") {
+			if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
 				return err
 			}
 			file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.ImportsOnly)

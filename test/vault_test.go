@@ -12,6 +12,8 @@ import (
 	"strings"
 	"testing"
 
+	"qubicle/internal/fsutil"
+
 	"golang.org/x/crypto/ssh"
 )
 
@@ -215,7 +217,12 @@ func TestTheVaultsOwnLimits(t *testing.T) {
 
 	w.configure("[profile.default.vault]\nmax_call = \"1s\"\n" + rule)
 	w.start(raw).exits(125)
-	w.start("qubicle run --layer qubes -- sh -c 'sleep 2; git commit -qS --allow-empty -m late'").exits(128, "max_call")
+	w.start("qubicle run --layer qubes -- sh -c 'while ssh-add -l; do sleep 0.2; done; git commit -qS --allow-empty -m late'").exits(128, "max_call")
+
+	w.daemon("exec socat UNIX-LISTEN:../stuck,fork EXEC:'sleep 600'")
+	eventually(t, func() bool { return fsutil.Exists(w.path("stuck")) }, "socat")
+	w.configure(fmt.Sprintf("[profile.default.vault]\nagent = %q\n", w.path("stuck")) + rule)
+	w.start("qubicle exec -- true").exits(0, "no keys for this run: the vault's ssh-agent or gpg did not list its keys")
 
 	w.configure(rule)
 	w.sh("rm $QREXEC_BED/agent-vault/rpc/*")

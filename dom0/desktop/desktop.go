@@ -14,6 +14,7 @@ import (
 	"syscall"
 
 	"qubicle/dom0/prompt"
+	"qubicle/qrexec-services/approve"
 
 	"github.com/godbus/dbus/v5"
 )
@@ -28,7 +29,7 @@ var errNoButtons = errors.New("no notification server offers buttons")
 
 // Show is a prompt.Screen: a notification with buttons, or
 // else a window. It returns prompt.ErrNobody if there is neither.
-func Show(ctx context.Context, p prompt.Prompt) (prompt.Answer, error) {
+func Show(ctx context.Context, p prompt.Prompt) (approve.Answer, error) {
 	answer, err := notify(ctx, p)
 	if errors.Is(err, errNoButtons) {
 		return window(ctx, p)
@@ -52,10 +53,10 @@ func connect(ctx context.Context) (*dbus.Conn, error) {
 	return conn, nil
 }
 
-func notify(ctx context.Context, p prompt.Prompt) (prompt.Answer, error) {
+func notify(ctx context.Context, p prompt.Prompt) (approve.Answer, error) {
 	conn, err := connect(ctx)
 	if err != nil {
-		return prompt.Deny, errNoButtons
+		return approve.Deny, errNoButtons
 	}
 	defer conn.Close()
 	var capabilities []string
@@ -63,7 +64,7 @@ func notify(ctx context.Context, p prompt.Prompt) (prompt.Answer, error) {
 	if conn.Object(server, serverPath).CallWithContext(ctx, server+".GetCapabilities", 0).Store(&capabilities) != nil ||
 		!slices.Contains(capabilities, "actions") || !slices.Contains(capabilities, "body") ||
 		conn.BusObject().CallWithContext(ctx, "org.freedesktop.DBus.GetNameOwner", 0, server).Store(&owner) != nil {
-		return prompt.Deny, errNoButtons
+		return approve.Deny, errNoButtons
 	}
 	signals := make(chan *dbus.Signal, 16)
 	conn.Signal(signals)
@@ -71,7 +72,7 @@ func notify(ctx context.Context, p prompt.Prompt) (prompt.Answer, error) {
 		conn.AddMatchSignalContext(ctx, dbus.WithMatchSender(owner), dbus.WithMatchInterface(server)),
 		conn.AddMatchSignalContext(ctx, dbus.WithMatchMember("NameOwnerChanged"), dbus.WithMatchArg(0, owner)),
 	); err != nil {
-		return prompt.Deny, err
+		return approve.Deny, err
 	}
 
 	if slices.Contains(capabilities, "body-markup") {
@@ -87,44 +88,44 @@ func notify(ctx context.Context, p prompt.Prompt) (prompt.Answer, error) {
 	err = notifications.CallWithContext(ctx, server+".Notify", 0,
 		"Qubicle", uint32(0), "dialog-password", p.Title, p.Body, actions, hints, int32(0)).Store(&id)
 	if err != nil {
-		return prompt.Deny, err
+		return approve.Deny, err
 	}
 	defer notifications.Go(server+".CloseNotification", dbus.FlagNoReplyExpected, nil, id)
 
 	for {
 		select {
 		case <-ctx.Done():
-			return prompt.Deny, nil
+			return approve.Deny, nil
 		case s, open := <-signals:
 			switch {
 			case !open || s.Name == "org.freedesktop.DBus.NameOwnerChanged":
-				return prompt.Deny, errors.New("the notification server went away")
+				return approve.Deny, errors.New("the notification server went away")
 			case s.Sender != owner || len(s.Body) != 2 || s.Body[0] != id: // anyone on the bus can send us a signal
 			case s.Name == server+".ActionInvoked":
 				action, _ := s.Body[1].(string)
-				return prompt.Answer(action), nil
+				return approve.Answer(action), nil
 			case s.Name == server+".NotificationClosed":
-				return prompt.Deny, nil
+				return approve.Deny, nil
 			}
 		}
 	}
 }
 
 // window shows a dialogue in which Enter and Escape both deny.
-func window(ctx context.Context, p prompt.Prompt) (prompt.Answer, error) {
+func window(ctx context.Context, p prompt.Prompt) (approve.Answer, error) {
 	if os.Getenv("DISPLAY") == "" && os.Getenv("WAYLAND_DISPLAY") == "" {
-		return prompt.Deny, prompt.ErrNobody
+		return approve.Deny, prompt.ErrNobody
 	}
 	zenity := []string{"zenity", "--question", "--default-cancel", "--no-markup", "--no-wrap", "--title=Qubicle",
-		"--text=" + p.Title + "\n\n" + p.Body, "--ok-label=" + prompt.Once.Label(), "--cancel-label=" + prompt.Deny.Label()}
+		"--text=" + p.Title + "\n\n" + p.Body, "--ok-label=" + approve.Once.Label(), "--cancel-label=" + approve.Deny.Label()}
 	// kdialog guesses whether text is markup, so it is given markup.
 	rich := strings.NewReplacer("\n", "<br>", `\`, "&#92;").Replace(html.EscapeString(p.Title + "\n\n" + p.Body))
-	kdialog := []string{"kdialog", "--title", "Qubicle", "--default", prompt.Deny.Label(), "--menu", "<qt>" + rich + "</qt>"}
+	kdialog := []string{"kdialog", "--title", "Qubicle", "--default", approve.Deny.Label(), "--menu", "<qt>" + rich + "</qt>"}
 	for _, answer := range slices.Backward(p.Answers()) {
 		kdialog = append(kdialog, answer.Label(), answer.Label())
 	}
 	if p.Lasting {
-		zenity = append(zenity, "--extra-button="+prompt.ForRun.Label())
+		zenity = append(zenity, "--extra-button="+approve.ForRun.Label())
 	}
 	for _, argv := range [][]string{zenity, kdialog} {
 		cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
@@ -133,13 +134,13 @@ func window(ctx context.Context, p prompt.Prompt) (prompt.Answer, error) {
 		out, err := cmd.Output()
 		switch label := strings.TrimSpace(string(out)); {
 		case errors.Is(err, exec.ErrNotFound):
-		case label == prompt.ForRun.Label():
-			return prompt.ForRun, nil
-		case err == nil && (label == prompt.Once.Label() || argv[0] == "zenity"):
-			return prompt.Once, nil
+		case label == approve.ForRun.Label():
+			return approve.ForRun, nil
+		case err == nil && (label == approve.Once.Label() || argv[0] == "zenity"):
+			return approve.Once, nil
 		default:
-			return prompt.Deny, nil
+			return approve.Deny, nil
 		}
 	}
-	return prompt.Deny, prompt.ErrNobody
+	return approve.Deny, prompt.ErrNobody
 }

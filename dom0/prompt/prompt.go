@@ -1,5 +1,6 @@
-// Package prompt puts one question at a time to the person. Closing it, silence
-// and every error are a refusal.
+// Package prompt serves qubicle.Approve, the one place where dom0 parses another
+// qube's bytes. It puts one question at a time to the person. Closing it,
+// silence and every error are a refusal.
 package prompt
 
 import (
@@ -11,8 +12,9 @@ import (
 	"path/filepath"
 	"time"
 
-	"qubicle/internal/fsutil"
+	"qubicle/internal/lock"
 	"qubicle/internal/xdg"
+	"qubicle/qrexec-services/approve"
 )
 
 const (
@@ -37,31 +39,16 @@ type Prompt struct {
 	Lasting bool `json:"lasting"`
 }
 
-// Answer is the person's choice.
-type Answer string
-
-// The answers.
-const (
-	Deny   Answer = "deny"
-	Once   Answer = "once"
-	ForRun Answer = "run"
-)
-
 // Answers returns the choices that p offers.
-func (p Prompt) Answers() []Answer {
+func (p Prompt) Answers() []approve.Answer {
 	if p.Lasting {
-		return []Answer{Once, ForRun, Deny}
+		return []approve.Answer{approve.Once, approve.ForRun, approve.Deny}
 	}
-	return []Answer{Once, Deny}
-}
-
-// Label returns the text of the answer's button.
-func (a Answer) Label() string {
-	return map[Answer]string{Once: "Once", ForRun: "For this run", Deny: "Deny"}[a]
+	return []approve.Answer{approve.Once, approve.Deny}
 }
 
 // A Screen shows a prompt until it is answered or ctx ends.
-type Screen func(ctx context.Context, p Prompt) (Answer, error)
+type Screen func(ctx context.Context, p Prompt) (approve.Answer, error)
 
 // The reasons for a refusal.
 var (
@@ -73,36 +60,37 @@ var (
 )
 
 // Ask queues p on behalf of source. It returns Once or ForRun, or else Deny and the reason.
-func Ask(ctx context.Context, screen Screen, source string, p Prompt) (Answer, error) {
-	files := filepath.Join(xdg.Locks(), fmt.Sprintf("prompt-%.8x", sha256.Sum256([]byte(source))))
+func Ask(ctx context.Context, screen Screen, source string, p Prompt) (approve.Answer, error) {
+	queue := fmt.Sprintf("prompt-%.8x", sha256.Sum256([]byte(source)))
+	refused := filepath.Join(xdg.Locks(), queue+".refused")
 	// Checked on arrival only, so that each prompt in the queue gets its own answer.
-	if info, err := os.Stat(files + ".refused"); err == nil && time.Since(info.ModTime()).Abs() < coolDown {
-		return Deny, ErrCoolingDown
+	if info, err := os.Stat(refused); err == nil && time.Since(info.ModTime()).Abs() < coolDown {
+		return approve.Deny, ErrCoolingDown
 	}
-	place, err := fsutil.Slot(files, maxWaiting)
-	if errors.Is(err, fsutil.ErrLocked) {
-		return Deny, ErrTooMany
+	place, err := lock.Slot(queue, maxWaiting)
+	if errors.Is(err, lock.ErrTaken) {
+		return approve.Deny, ErrTooMany
 	} else if err != nil {
-		return Deny, err
+		return approve.Deny, err
 	}
 	defer place.Close()
 	turn, err := awaitTurn(ctx)
 	if err != nil {
-		return Deny, err
+		return approve.Deny, err
 	}
 	defer turn.Close()
 
 	answer, err := show(ctx, screen, p)
 	if err != nil && !errors.Is(err, ErrNobody) {
 		// A prompt that its asker withdrew counts too, or it could flash them without end.
-		err = errors.Join(err, fsutil.Touch(files+".refused"))
+		err = errors.Join(err, os.WriteFile(refused, nil, 0o600))
 	}
 	return answer, err
 }
 
 func awaitTurn(ctx context.Context) (*os.File, error) {
 	for {
-		if turn, err := fsutil.Slot(filepath.Join(xdg.Locks(), "screen"), 1); !errors.Is(err, fsutil.ErrLocked) {
+		if turn, err := lock.Slot("screen", 1); !errors.Is(err, lock.ErrTaken) {
 			return turn, err
 		}
 		select {
@@ -113,18 +101,18 @@ func awaitTurn(ctx context.Context) (*os.File, error) {
 	}
 }
 
-func show(ctx context.Context, screen Screen, p Prompt) (Answer, error) {
+func show(ctx context.Context, screen Screen, p Prompt) (approve.Answer, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, Silence, ErrSilence)
 	defer cancel()
 	for {
 		shown := time.Now()
 		switch answer, err := screen(ctx, p); {
 		case ctx.Err() != nil:
-			return Deny, context.Cause(ctx)
+			return approve.Deny, context.Cause(ctx)
 		case err != nil:
-			return Deny, err
-		case answer != Once && (answer != ForRun || !p.Lasting):
-			return Deny, ErrDenied
+			return approve.Deny, err
+		case answer != approve.Once && (answer != approve.ForRun || !p.Lasting):
+			return approve.Deny, ErrDenied
 		case time.Since(shown) >= FirstMoment:
 			return answer, nil
 		}

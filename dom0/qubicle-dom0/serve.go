@@ -7,6 +7,7 @@ import (
 	"os"
 
 	"qubicle/dom0/desktop"
+	"qubicle/dom0/prompt"
 	"qubicle/qrexec-services/approve"
 	"qubicle/qrexec-services/qrexec"
 )
@@ -32,5 +33,5 @@ func serve(args []string) error {
 	if err != nil {
 		return err
 	}
-	return approve.Serve(context.Background(), call, conn, desktop.Show)
+	return prompt.Serve(context.Background(), call, conn, desktop.Show)
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -25,18 +26,25 @@ const (
 // Path returns the log's file.
 func Path() string { return filepath.Join(xdg.State(), "audit.log") }
 
-// Log holds keys and values that go into every record.
-type Log []any
+// Log writes records. The zero value is ready.
+type Log struct {
+	fields []any
+	budget *budget
+}
 
-// With returns a Log with more keys and values.
-func (l Log) With(fields ...any) Log { return append(l[:len(l):len(l)], fields...) }
+// With returns a Log that puts more keys and values into every record.
+func (l Log) With(fields ...any) Log {
+	l.fields = slices.Concat(l.fields, fields)
+	return l
+}
 
 // Record appends one line. Whoever is about to allow something records that
 // first, and refuses if this fails.
 func (l Log) Record(event string, fields ...any) error {
+	l.budget.spend()
 	var line bytes.Buffer
 	logger := zerolog.New(&line)
-	logger.Log().Str("time", time.Now().UTC().Format(time.RFC3339)).Str("event", event).Fields([]any(l.With(fields...))).Send()
+	logger.Log().Str("time", time.Now().UTC().Format(time.RFC3339)).Str("event", event).Fields(l.With(fields...).fields).Send()
 	if err := appendLine(line.Bytes()); err != nil {
 		return failure.Hint(fmt.Errorf("cannot write the audit log: %w", err), "make room for %s, or make it writable", Path())
 	}

@@ -11,16 +11,23 @@ const (
 	slowRecord  = 100 * time.Millisecond
 )
 
-// Budget keeps one call from filling the disk through the log, after which no
-// call would be served. Nothing is dropped: the call is slowed down. The zero
-// value is ready.
-type Budget struct {
+// Metered returns a Log for one call, which cannot fill the disk and so stop all
+// others. Nothing is dropped: the call is slowed down.
+func (l Log) Metered() Log {
+	l.budget = &budget{}
+	return l
+}
+
+type budget struct {
 	mu    sync.Mutex
 	spent int
 }
 
-// Spend waits until another record may be written.
-func (b *Budget) Spend() {
+// spend waits until another record may be written.
+func (b *budget) spend() {
+	if b == nil {
+		return
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.spent++; b.spent > freeRecords {

@@ -9,6 +9,9 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"qubicle/internal/alphabet"
+	"qubicle/internal/name"
 )
 
 // A grant lives as long as its call, and the guest decides when that ends. So
@@ -38,29 +41,20 @@ func (r Rule) check() error {
 	switch {
 	case r.Key == "" || len(r.Use) == 0 || r.Action == "":
 		return errors.New(`a rule needs key, use and action, like use = ["commit"] and action = "ask"`)
-	case r.Host != nil && (len(r.Host) == 0 || !slices.Contains(r.Use, Login)):
+	case r.Host != nil && (len(r.Host) == 0 || !slices.Contains(r.Use, name.Login)):
 		return errors.New(`host needs at least one name, and "login" in use`)
-	case !r.Key.IsSSH() && slices.ContainsFunc(r.Use, func(u Use) bool { return u != Commit && u != Tag }):
+	case !r.Key.IsSSH() && slices.ContainsFunc(r.Use, func(u Use) bool { return u != name.Commit && u != name.Tag }):
 		return errors.New(`an OpenPGP key can be used for "commit" and "tag" only`)
 	}
 	return nil
 }
 
-// Use is what a signature is for.
+// Use is what a signature is for: name.Login, name.Commit and so on.
 type Use string
-
-// The values of Use.
-const (
-	Login    Use = "login"
-	Commit   Use = "commit"
-	Tag      Use = "tag"
-	File     Use = "file"
-	GitBlind Use = "git-blind"
-)
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (u *Use) UnmarshalText(text []byte) error {
-	return oneOf(u, string(text), "a use", Strings([]Use{Login, Commit, Tag, File, GitBlind})...)
+	return oneOf(u, string(text), "a use", name.Login, name.Commit, name.Tag, name.File, name.GitBlind)
 }
 
 // Fingerprint is "SHA256:..." for an SSH key, or upper-case hexadecimal for an OpenPGP key.
@@ -80,7 +74,7 @@ func (f *Fingerprint) UnmarshalText(text []byte) error {
 		}
 	}
 	digits := strings.TrimPrefix(strings.ToUpper(typed), "0X")
-	if len(digits) != 40 && len(digits) != 64 || strings.Trim(digits, "0123456789ABCDEF") != "" {
+	if len(digits) != 40 && len(digits) != 64 || !alphabet.Hex.Spells(digits) {
 		return errors.New("this is not a whole fingerprint: qubicle-vault keys prints them")
 	}
 	*f = Fingerprint(digits)
@@ -97,7 +91,7 @@ func (h *SSHHost) UnmarshalText(text []byte) error {
 		host, port = before, after
 	}
 	host = strings.TrimSuffix(host, ".")
-	if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 || host == "" || strings.Trim(host, "abcdefghijklmnopqrstuvwxyz0123456789._-:*?") != "" {
+	if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 || !(alphabet.Alphanumeric + "._-:*?").Spells(host) {
 		return fmt.Errorf(`%q is not a host: write it like "git.example.com" or "git.example.com:2222", with no user or path`, text)
 	}
 	if *h = SSHHost(host); port != "22" {

@@ -3,101 +3,15 @@ package config
 import (
 	"errors"
 	"fmt"
-	"math"
 	"path/filepath"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
-	"time"
 
+	"qubicle/internal/alphabet"
 	"qubicle/internal/name"
 )
 
 // Each value checks itself as it is decoded, so that its error comes with a line.
-
-// Size is a number of bytes, written like "4GiB".
-type Size int64
-
-// UnmarshalText implements encoding.TextUnmarshaler.
-func (s *Size) UnmarshalText(text []byte) error {
-	typed := strings.TrimSpace(string(text))
-	digits := strings.TrimRightFunc(typed, func(r rune) bool { return r < '0' || r > '9' })
-	unit, known := map[string]float64{
-		"": 1, "b": 1,
-		"k": 1 << 10, "kib": 1 << 10, "kb": 1e3,
-		"m": 1 << 20, "mib": 1 << 20, "mb": 1e6,
-		"g": 1 << 30, "gib": 1 << 30, "gb": 1e9,
-		"t": 1 << 40, "tib": 1 << 40, "tb": 1e12,
-	}[strings.ToLower(strings.TrimSpace(typed[len(digits):]))]
-	number, err := strconv.ParseFloat(digits, 64)
-	if err != nil || !known || number*unit < 1 || number*unit > math.MaxInt64/4 {
-		return fmt.Errorf(`%q is not a size: write it like "512MiB" or "4GiB"`, text)
-	}
-	*s = Size(number * unit)
-	return nil
-}
-
-func (s Size) String() string {
-	value, unit := float64(s), "B"
-	for _, next := range []string{"KiB", "MiB", "GiB", "TiB"} {
-		if value < 1024 {
-			break
-		}
-		value, unit = value/1024, next
-	}
-	return strings.TrimSuffix(strconv.FormatFloat(value, 'f', 1, 64), ".0") + " " + unit
-}
-
-// Duration is a positive time span, written like "90s", "1h30m" or "7d". It is
-// also a command-line flag.
-type Duration time.Duration
-
-// UnmarshalText implements encoding.TextUnmarshaler.
-func (d *Duration) UnmarshalText(text []byte) error { return d.Set(string(text)) }
-
-// Set implements pflag.Value.
-func (d *Duration) Set(text string) error {
-	typed, scale := strings.ToLower(strings.ReplaceAll(text, " ", "")), time.Duration(1)
-	if days, ok := strings.CutSuffix(typed, "d"); ok {
-		typed, scale = days+"h", 24
-	}
-	parsed, err := time.ParseDuration(typed)
-	if err != nil || parsed <= 0 || parsed > math.MaxInt64/48 {
-		return fmt.Errorf(`%q is not a duration: write it with a unit, like "90s", "30m" or "2h"`, text)
-	}
-	*d = Duration(parsed * scale)
-	return nil
-}
-
-// Type implements pflag.Value.
-func (Duration) Type() string { return "duration" }
-
-func (d Duration) String() string {
-	if d == 0 {
-		return ""
-	}
-	text := time.Duration(d).String()
-	for _, zero := range []string{"m0s", "h0m"} {
-		if strings.HasSuffix(text, zero) {
-			text = text[:len(text)-2]
-		}
-	}
-	return text
-}
-
-// Count is a positive whole number.
-type Count int
-
-// UnmarshalText implements encoding.TextUnmarshaler.
-func (c *Count) UnmarshalText(text []byte) error {
-	n, err := strconv.ParseInt(string(text), 10, 32)
-	if err != nil || n < 1 {
-		return fmt.Errorf("%q is not a count: write a whole number above zero", text)
-	}
-	*c = Count(n)
-	return nil
-}
 
 // Layer names the boundary around a run. It is also a command-line flag.
 type Layer string
@@ -194,55 +108,12 @@ func (q *Qube) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// ProjectPath is a path or glob pattern inside the project.
-type ProjectPath string
-
-// UnmarshalText implements encoding.TextUnmarshaler.
-func (p *ProjectPath) UnmarshalText(text []byte) error {
-	path := filepath.Clean(string(text))
-	if len(text) == 0 || !filepath.IsLocal(path) || strings.HasPrefix(path, "~/") {
-		return fmt.Errorf("%q is not inside the project: write it from the project's top folder", text)
-	}
-	if _, err := filepath.Match(path, ""); err != nil || strings.Contains(path, "**") {
-		return fmt.Errorf("%q is not a pattern: use *, ? and [...] within one name, or name a whole folder", text)
-	}
-	*p = ProjectPath(path)
-	return nil
-}
-
-// Path is absolute or starts with ~/. A relative one would depend on the
-// project, which the agent can write.
-type Path string
-
-// UnmarshalText implements encoding.TextUnmarshaler.
-func (p *Path) UnmarshalText(text []byte) error {
-	path := filepath.Clean(string(text))
-	if !filepath.IsAbs(path) && !strings.HasPrefix(path+"/", "~/") {
-		return fmt.Errorf("%q is not a full path: start it with / or ~/", text)
-	}
-	*p = Path(path)
-	return nil
-}
-
-// HomePath is a path that starts with ~/.
-type HomePath string
-
-// UnmarshalText implements encoding.TextUnmarshaler.
-func (p *HomePath) UnmarshalText(text []byte) error {
-	path := filepath.Clean(string(text))
-	if !strings.HasPrefix(path, "~/") {
-		return fmt.Errorf("%q is not in the home folder: start it with ~/", text)
-	}
-	*p = HomePath(path)
-	return nil
-}
-
 // Variable is the name of an environment variable.
 type Variable string
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (v *Variable) UnmarshalText(text []byte) error {
-	if ok, _ := regexp.Match(`^[A-Za-z_][A-Za-z0-9_]*$`, text); !ok {
+	if !(alphabet.Alphanumeric + "_").Spells(string(text)) || alphabet.Digits.Starts(string(text)) {
 		name, _, _ := strings.Cut(string(text), "=") // what follows may be a secret
 		return fmt.Errorf(`the entry for %q is not a variable's name: write the bare name, like "CI", with no $ and no value`, name)
 	}

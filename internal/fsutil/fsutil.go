@@ -3,12 +3,9 @@ package fsutil
 
 import (
 	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
-	"syscall"
 )
 
 // Within reports whether the clean path is dir or lies below it.
@@ -95,61 +92,6 @@ func unlock(root *os.Root) {
 			unlock(sub)
 		}
 	}
-}
-
-// ErrLocked is returned by TryLock when another process holds the lock.
-var ErrLocked = errors.New("locked by another process")
-
-// Lock waits for an exclusive lock on an existing file or folder. The lock ends
-// when the file is closed or the process dies, so it cannot go stale.
-func Lock(path string) (*os.File, error) { return lock(path, syscall.LOCK_EX) }
-
-// TryLock is Lock without the wait.
-func TryLock(path string) (*os.File, error) { return lock(path, syscall.LOCK_EX|syscall.LOCK_NB) }
-
-// Held reports whether some process has the lock on path.
-func Held(path string) bool {
-	f, err := lock(path, syscall.LOCK_SH|syscall.LOCK_NB)
-	if err == nil {
-		f.Close()
-	}
-	return errors.Is(err, ErrLocked)
-}
-
-func lock(path string, how int) (*os.File, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	if err := syscall.Flock(int(f.Fd()), how); err != nil {
-		f.Close()
-		if errors.Is(err, syscall.EWOULDBLOCK) {
-			return nil, ErrLocked
-		}
-		return nil, &fs.PathError{Op: "lock", Path: path, Err: err}
-	}
-	return f, nil
-}
-
-// Owned reports whether f belongs to our user.
-func Owned(f *os.File) bool {
-	var stat syscall.Stat_t
-	return syscall.Fstat(int(f.Fd()), &stat) == nil && int(stat.Uid) == os.Getuid()
-}
-
-// Slot takes one of count locks named after path, or returns ErrLocked. That
-// caps something across processes with no daemon and no state to go stale.
-func Slot(path string, count int) (*os.File, error) {
-	for i := range count {
-		name := path + "." + strconv.Itoa(i)
-		if err := Touch(name); err != nil {
-			return nil, err
-		}
-		if f, err := TryLock(name); !errors.Is(err, ErrLocked) {
-			return f, err
-		}
-	}
-	return nil, ErrLocked
 }
 
 // Touch makes a private, empty file, and the folders above it.

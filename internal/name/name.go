@@ -1,23 +1,27 @@
-// Package name checks names that cross qrexec, which would silently turn any
-// other character into an underscore and so mean something else.
+// Package name holds the names that cross qrexec, which would silently turn any
+// odd character into an underscore and so mean something else.
 package name
 
-import "strings"
-
-const (
-	letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
-	digits  = "0123456789"
-)
-
-// Profile reports whether s can name a profile.
-func Profile(s string) bool { return valid(s, 32, letters+digits, "_-") }
-
-// Qube reports whether s can name a qube.
-func Qube(s string) bool { return valid(s, 31, letters, "_.-") }
+import "qubicle/internal/alphabet"
 
 // DefaultProfile needs no configuration.
 const DefaultProfile = "default"
 
-func valid(s string, limit int, first, punctuation string) bool {
-	return s != "" && len(s) <= limit && strings.Contains(first, s[:1]) && strings.Trim(s, letters+digits+punctuation) == ""
+// The uses of a key, as rules and prompts spell them.
+const (
+	Login    = "login"
+	Commit   = "commit"
+	Tag      = "tag"
+	File     = "file"
+	GitBlind = "git-blind"
+)
+
+// Profile reports whether s can name a profile.
+func Profile(s string) bool {
+	return len(s) <= 32 && alphabet.Alphanumeric.Starts(s) && (alphabet.Alphanumeric + "_-").Spells(s)
+}
+
+// Qube reports whether s can name a qube.
+func Qube(s string) bool {
+	return len(s) <= 31 && (alphabet.Lower + alphabet.Upper).Starts(s) && (alphabet.Alphanumeric + "_.-").Spells(s)
 }

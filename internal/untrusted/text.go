@@ -9,6 +9,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"qubicle/internal/alphabet"
 )
 
 // Visible reports whether r is drawn as itself. The ASCII space is, and no
@@ -66,7 +68,7 @@ func Shell(args ...string) string {
 	words := make([]string, len(args))
 	for i, arg := range args {
 		switch {
-		case arg != "" && strings.Trim(arg, shellPlain) == "":
+		case (alphabet.Alphanumeric + "_-+=.,/:@%").Spells(arg):
 			words[i] = arg
 		case Line(arg) == arg:
 			words[i] = "'" + strings.ReplaceAll(arg, "'", `'\''`) + "'"
@@ -76,8 +78,6 @@ func Shell(args ...string) string {
 	}
 	return strings.Join(words, " ")
 }
-
-const shellPlain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,/:@%"
 
 // Clip shortens s to at most limit characters and marks the cut.
 func Clip(s string, limit int) string {

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
+	"qubicle/internal/alphabet"
 	"qubicle/internal/config"
 	"qubicle/internal/failure"
 	"qubicle/internal/name"
@@ -123,8 +124,7 @@ func readKey(file string) (string, error) {
 
 // plainPath reports whether no server could read untrustedPath as another.
 func plainPath(untrustedPath string) bool {
-	const letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-:@"
-	return strings.HasPrefix(untrustedPath, "/") && path.Clean(untrustedPath) == untrustedPath && strings.Trim(untrustedPath, letters) == ""
+	return strings.HasPrefix(untrustedPath, "/") && path.Clean(untrustedPath) == untrustedPath && (alphabet.Alphanumeric + "/._-:@").Spells(untrustedPath)
 }
 
 func (a *api) allows(untrustedMethod, untrustedPath string) bool {

@@ -73,7 +73,7 @@ func (g *Gateway) forward(w http.ResponseWriter, untrustedRequest *http.Request,
 	if !a.allows(untrustedRequest.Method, untrustedRequest.URL.Path) {
 		refusal = fmt.Errorf("that is not one of the model paths of the API %s", a.Name)
 	}
-	if err := g.record("api", refusal, audit...); err != nil {
+	if err := g.Log.Decide("api", refusal, audit...); err != nil {
 		http.Error(w, "qubicle: "+err.Error(), http.StatusForbidden)
 		return
 	}
@@ -85,7 +85,7 @@ func (g *Gateway) forward(w http.ResponseWriter, untrustedRequest *http.Request,
 	var sent, received atomic.Int64
 	status := http.StatusBadGateway
 	defer func() {
-		_ = g.record("close", nil, append(audit, "status", status, "sent", sent.Load(), "received", received.Load())...)
+		_ = g.Log.Decide("close", nil, append(audit, "status", status, "sent", sent.Load(), "received", received.Load())...)
 	}()
 	counted := func(body io.ReadCloser, total *atomic.Int64) io.ReadCloser {
 		return counter{body, func(n int) {

@@ -17,16 +17,13 @@ import (
 	"qubicle/internal/audit"
 	"qubicle/internal/config"
 	"qubicle/internal/frame"
-	"qubicle/qrexec-services/approve"
+	"qubicle/qrexec-services/asker"
 	"qubicle/qrexec-services/mux"
-	"qubicle/qrexec-services/qrexec"
+	"qubicle/qrexec-services/offer"
 )
 
-// The service and the version of its protocol.
-const (
-	Service = "qubicle.Gateway"
-	Version = 1
-)
+// Service is qubicle.Gateway.
+var Service = offer.Service[Hello]{Name: "qubicle.Gateway", Version: 1}
 
 // The kinds of stream, all opened by the guest.
 const (
@@ -34,18 +31,15 @@ const (
 	StreamAPI    = 'h' // an API's name, then HTTP/1.1
 )
 
-const (
-	// MaxMessage bounds every frame but Hello.
-	MaxMessage = 4 << 10
-)
+// MaxMessage bounds every frame on a stream.
+const MaxMessage = 4 << 10
 
-// Hello follows the greeting. Streams follow it, unless it has a Problem.
+// Hello is the gateway's offer.
 type Hello struct {
 	APIs []Offer `json:"apis,omitempty"`
 	// Loopback has the gateway's own addresses and ports that rules name. No
 	// program would send those to a proxy, so the guest listens on them.
 	Loopback []string `json:"loopback,omitempty"`
-	Problem  string   `json:"problem,omitempty"`
 }
 
 // Verdict answers a request for a tunnel. The empty one is a yes.
@@ -67,16 +61,15 @@ type Network struct {
 type Gateway struct {
 	// Client names who is calling, for the prompt.
 	Client  string
-	Ask     approve.Asker
+	Ask     asker.Asker
 	Log     audit.Log
 	Network Network
 
 	profile config.Profile
 	rules   rules
 	apis    map[string]*api
-	grants  approve.Grants
+	grants  asker.Grants
 	asking  singleflight.Group
-	budget  audit.Budget
 }
 
 // New checks the profile's gateway table and reads its keys. Where an API has no
@@ -107,15 +100,7 @@ func New(profile config.Profile, getenv func(string) string) (*Gateway, error) {
 	return g, nil
 }
 
-// Refuse answers a call that will not be served.
-func Refuse(conn io.ReadWriter, reason error) error {
-	if err := qrexec.Greet(conn, Service, Version); err != nil {
-		return err
-	}
-	return frame.Write(conn, Hello{Problem: reason.Error()})
-}
-
-func (g *Gateway) hello() Hello {
+func (g *Gateway) hello(context.Context) (Hello, error) {
 	var hello Hello
 	for _, name := range slices.Sorted(maps.Keys(g.apis)) {
 		hello.APIs = append(hello.APIs, g.apis[name].Offer)
@@ -127,27 +112,13 @@ func (g *Gateway) hello() Hello {
 			}
 		}
 	}
-	return hello
+	return hello, nil
 }
 
 // Serve serves the call until the guest hangs up or max_call is over.
 func (g *Gateway) Serve(ctx context.Context, conn io.ReadWriteCloser) error {
-	ctx, hangUp := context.WithTimeout(ctx, time.Duration(g.profile.Gateway.MaxCall))
-	defer hangUp()
-	context.AfterFunc(ctx, func() { conn.Close() })
-	g.Log = g.Log.With("profile", g.profile.Name)
-	if err := qrexec.Greet(conn, Service, Version); err != nil {
-		return err
-	}
-	if err := frame.Write(conn, g.hello()); err != nil {
-		return err
-	}
-	link, err := mux.Service(conn)
-	if err != nil {
-		return err
-	}
-	mux.Serve(link, hangUp, func(stream *mux.Stream) { g.serveStream(ctx, stream) })
-	return nil
+	g.Log = g.Log.With("profile", g.profile.Name).Metered()
+	return Service.Serve(ctx, conn, time.Duration(g.profile.Gateway.MaxCall), g.hello, g.serveStream)
 }
 
 func (g *Gateway) serveStream(ctx context.Context, stream *mux.Stream) {
@@ -166,8 +137,3 @@ func (g *Gateway) serveStream(ctx context.Context, stream *mux.Stream) {
 }
 
 func (g *Gateway) idle() time.Duration { return time.Duration(g.profile.Gateway.Idle) }
-
-func (g *Gateway) record(event string, refusal error, fields ...any) error {
-	g.budget.Spend()
-	return g.Log.Decide(event, refusal, fields...)
-}

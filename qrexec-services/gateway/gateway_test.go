@@ -46,11 +46,11 @@ func TestWhereAConnectionGoes(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		g.Ask = func(_ context.Context, q approve.Question) (prompt.Answer, error) {
-			if q.(approve.Connect).Host == "asked.example.net:443" {
-				return prompt.Once, nil
+		g.Ask = func(_ context.Context, q approve.Question) (approve.Answer, error) {
+			if q.(*approve.Connect).Host == "asked.example.net:443" {
+				return approve.Once, nil
 			}
-			return prompt.Deny, prompt.ErrDenied
+			return approve.Deny, prompt.ErrDenied
 		}
 		dialed := ""
 		g.Network = Network{
@@ -99,7 +99,7 @@ func FuzzDestination(f *testing.F) {
 			return
 		}
 		again, err := ParseDestination(d.String())
-		if _, unshown := (approve.Connect{Client: "a", Profile: "a", Host: d.String()}).Prompt("gateway"); err != nil || unshown != nil || again != d {
+		if _, unshown := prompt.Word("gateway", &approve.Connect{Client: "a", Profile: "a", Host: d.String()}); err != nil || unshown != nil || again != d {
 			t.Errorf("%q became %v, then %v: %v, %v", text, d, again, err, unshown)
 		}
 		if r, err := parseRule(d.Rule()); err == nil && !(rules{r}).allow(d) {

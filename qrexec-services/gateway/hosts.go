@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 
+	"qubicle/internal/alphabet"
+
 	"golang.org/x/net/idna"
 )
 
@@ -69,12 +71,12 @@ func normalize(untrustedHost string) (string, error) {
 	host = strings.TrimSuffix(host, ".")
 	labels := strings.Split(host, ".")
 	for _, label := range labels {
-		if label == "" || len(label) > 63 || strings.Trim(label, "abcdefghijklmnopqrstuvwxyz0123456789-_") != "" {
+		if len(label) > 63 || !(alphabet.Lower + alphabet.Digits + "-_").Spells(label) {
 			return "", errName
 		}
 	}
 	// Some resolvers take 2130706433 and 0x7f.1 for addresses.
-	if last := labels[len(labels)-1]; len(host) > 253 || strings.Trim(last, "0123456789") == "" || strings.HasPrefix(last, "0x") {
+	if last := labels[len(labels)-1]; len(host) > 253 || alphabet.Digits.Spells(last) || strings.HasPrefix(last, "0x") {
 		return "", errName
 	}
 	return host, nil

@@ -35,7 +35,7 @@ func (g *Gateway) tunnel(ctx context.Context, stream *mux.Stream, untrustedDesti
 	defer stream.Close()
 	d, err := ParseDestination(untrustedDestination)
 	if err != nil {
-		err = g.record("connect", fmt.Errorf("%s: %w", approve.Claim(untrustedDestination), err))
+		err = g.Log.Decide("connect", fmt.Errorf("%s: %w", approve.Claim(untrustedDestination), err))
 		_ = frame.Write(stream, Verdict{Denied: true, Problem: err.Error()})
 		return
 	}
@@ -48,7 +48,7 @@ func (g *Gateway) tunnel(ctx context.Context, stream *mux.Stream, untrustedDesti
 	_ = frame.Write(stream, Verdict{}) // a broken stream ends the relay too
 	checked := &nameChecked{Stream: stream, destination: d}
 	sent, received := relay.Join(checked, conn.(relay.Conn), g.idle())
-	_ = g.record("close", checked.refusal, "host", d.String(), "sent", sent, "received", received)
+	_ = g.Log.Decide("close", checked.refusal, "host", d.String(), "sent", sent, "received", received)
 }
 
 // connect decides, resolves, and dials an address that it has checked. Deciding
@@ -60,9 +60,9 @@ func (g *Gateway) connect(ctx context.Context, d Destination) (net.Conn, error) 
 		addresses, err = g.resolve(ctx, d)
 	}
 	if errors.Is(err, errUnreachable) {
-		return nil, errors.Join(err, g.record("connect", nil, "host", d.String(), "by", by, "error", err.Error()))
+		return nil, errors.Join(err, g.Log.Decide("connect", nil, "host", d.String(), "by", by, "error", err.Error()))
 	}
-	if err := g.record("connect", err, "host", d.String(), "by", by); err != nil {
+	if err := g.Log.Decide("connect", err, "host", d.String(), "by", by); err != nil {
 		return nil, err
 	}
 	for i, address := range addresses {
@@ -90,7 +90,7 @@ func (g *Gateway) decide(ctx context.Context, d Destination) (by string, refusal
 	}
 	// Connections that come while the question is open share its answer.
 	decider, refusal, _ := g.asking.Do(d.String(), func() (any, error) {
-		return g.grants.Ask(ctx, g.Ask, approve.Connect{Client: g.Client, Profile: g.profile.Name, Host: d.String()}, d.String())
+		return g.grants.Ask(ctx, g.Ask, &approve.Connect{Client: g.Client, Profile: g.profile.Name, Host: d.String()}, d.String())
 	})
 	return decider.(string), refusal
 }

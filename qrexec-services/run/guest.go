@@ -18,6 +18,7 @@ import (
 	"qubicle/vm-side/launch"
 	"qubicle/vm-side/links"
 	"qubicle/vm-side/sandbox"
+	"qubicle/vm-side/scratch"
 	"qubicle/vm-side/workspace"
 )
 
@@ -28,7 +29,7 @@ type guest struct {
 	request
 	call    qrexec.Call
 	link    *mux.Session
-	scratch *Scratch
+	scratch *scratch.Folder
 	telling sync.Mutex
 }
 
@@ -106,7 +107,7 @@ func (g *guest) dial(ctx context.Context, service string, version int) (io.ReadW
 }
 
 func (g *guest) work(ctx context.Context) (err error) {
-	if g.scratch, err = NewScratch(); err != nil {
+	if g.scratch, err = scratch.New(); err != nil {
 		return err
 	}
 	defer g.scratch.Remove()

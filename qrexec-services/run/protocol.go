@@ -84,7 +84,7 @@ const (
 	eventFailed  = "failed"  // Message; nothing follows
 )
 
-var serviceStreams = map[byte]string{streamGateway: gateway.Service, streamVault: vault.SignService}
+var serviceStreams = map[byte]string{streamGateway: gateway.Service.Name, streamVault: vault.SignService.Name}
 
 // streams are those that the caller opens.
 type streams struct{ control, parcel, stdin, stdout, stderr *mux.Stream }

@@ -31,16 +31,7 @@ type Link struct {
 // Open reads the vault's offer from a call that has been greeted, and then owns
 // conn. The vault's reasons for refusing go to notice.
 func Open(ctx context.Context, conn io.ReadWriteCloser, notice func(string)) (*Link, error) {
-	var hello vault.Hello
-	err := frame.Read(conn, vault.MaxMessage, &hello)
-	if err == nil && hello.Problem != "" {
-		err = errors.New(untrusted.Text(hello.Problem))
-	}
-	if err != nil {
-		conn.Close()
-		return nil, err
-	}
-	session, err := mux.Caller(conn)
+	keys, session, err := vault.SignService.Take(ctx, conn)
 	if err != nil {
 		return nil, err
 	}
@@ -49,7 +40,7 @@ func Open(ctx context.Context, conn io.ReadWriteCloser, notice func(string)) (*L
 		session.Close()
 		return nil, err
 	}
-	l := &Link{session, hello.Keys, notices, make(chan struct{})}
+	l := &Link{session, keys, notices, make(chan struct{})}
 	go func() {
 		defer close(l.heard)
 		for text := ""; frame.Read(notices, vault.MaxMessage, &text) == nil; {

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"qubicle/internal/config"
+	"qubicle/internal/name"
 	"qubicle/split-ssh/vault"
 )
 
@@ -15,8 +15,8 @@ import (
 // may, and the matching allowed_signers. Both belong in dir, with the programs.
 func GitSetup(keys []vault.Key, dir string) (gitconfig, allowedSigners string) {
 	for _, key := range keys {
-		whole := slices.Contains(key.Uses, config.Commit) || slices.Contains(key.Uses, config.Tag)
-		if !whole && !slices.Contains(key.Uses, config.GitBlind) {
+		whole := slices.Contains(key.Uses, name.Commit) || slices.Contains(key.Uses, name.Tag)
+		if !whole && !slices.Contains(key.Uses, name.GitBlind) {
 			continue
 		}
 		if !key.Fingerprint.IsSSH() {

@@ -13,7 +13,7 @@ import (
 	"qubicle/internal/config"
 	"qubicle/internal/failure"
 	"qubicle/internal/version"
-	"qubicle/qrexec-services/approve"
+	"qubicle/qrexec-services/asker"
 	"qubicle/qrexec-services/qrexec"
 	"qubicle/split-ssh/vault"
 )
@@ -27,7 +27,7 @@ const usage = `Usage:
 func main() {
 	var err error
 	switch line := strings.Join(os.Args[1:], " "); {
-	case line == "serve "+vault.SignService || line == "serve "+vault.AgentService:
+	case line == "serve "+vault.SignService.Name || line == "serve "+vault.AgentService:
 		if err = serve(os.Args[2]); err != nil {
 			err = failure.WithStatus(failure.Status(err, failure.Internal), err)
 		}
@@ -61,19 +61,19 @@ func serve(service string) error {
 	if err != nil {
 		return err
 	}
-	v := &vault.Vault{Client: call.Source, Ask: approve.InDom0, Log: audit.Log{"source", call.Source}}
+	v := &vault.Vault{Client: call.Source, Ask: asker.InDom0, Log: audit.Log{}.With("source", call.Source)}
 	place, refusal := admit(call, v)
 	if err := v.Log.Decide("call", refusal, "service", service, "profile", call.Argument); err != nil {
 		if errors.Is(refusal, errConfig) {
 			err = errConfig // the details are in the log, and are not the caller's to read
 		}
-		if service == vault.SignService {
-			_ = vault.Refuse(conn, err) // stderr says it too
+		if service == vault.SignService.Name {
+			_ = vault.SignService.Refuse(conn, err) // stderr says it too
 		}
 		return failure.WithStatus(failure.Refused, err)
 	}
 	defer place.Close()
-	if service == vault.SignService {
+	if service == vault.SignService.Name {
 		return v.ServeSign(context.Background(), conn)
 	}
 	return v.ServeAgent(context.Background(), conn, say)

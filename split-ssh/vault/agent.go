@@ -111,11 +111,11 @@ func (v *Vault) serveAgent(ctx context.Context, conn io.ReadWriter, notice func(
 
 func (c *agentConn) answer(ctx context.Context, untrustedMessage []byte) (reply []byte, err error) {
 	if len(untrustedMessage) == 0 || !slices.Contains([]byte{msgListKeys, msgSign, msgExtension}, untrustedMessage[0]) {
-		return nil, c.record("request", errors.New("the vault only lists keys and signs"), "type", fmt.Sprintf("%.1x", untrustedMessage))
+		return nil, c.Log.Decide("request", errors.New("the vault only lists keys and signs"), "type", fmt.Sprintf("%.1x", untrustedMessage))
 	}
 	if c.backend.ReadWriteCloser == nil {
 		if c.backend, err = dialBackend(ctx, c.Profile.Vault); err != nil {
-			return nil, c.record("request", err)
+			return nil, c.Log.Decide("request", err)
 		}
 	}
 	switch untrustedMessage[0] {
@@ -126,11 +126,11 @@ func (c *agentConn) answer(ctx context.Context, untrustedMessage []byte) (reply 
 	}
 	var untrustedBind bindRequest
 	if ssh.Unmarshal(untrustedMessage, &untrustedBind) != nil || untrustedBind.Name != sessionBind {
-		_ = c.record("request", errors.New("an unknown extension"))
+		_ = c.Log.Decide("request", errors.New("an unknown extension"))
 		return []byte{msgFailure}, nil //nolint:nilerr // clients try extensions to see if they exist, which needs no notice
 	}
 	if err := c.bind(untrustedBind); err != nil {
-		return nil, c.record("bind", err)
+		return nil, c.Log.Decide("bind", err)
 	}
 	return []byte{msgSuccess}, nil
 }
@@ -138,7 +138,7 @@ func (c *agentConn) answer(ctx context.Context, untrustedMessage []byte) (reply 
 func (c *agentConn) list() ([]byte, error) {
 	all, err := c.backend.keys()
 	keys := c.named(all)
-	if err := c.record("list", err, "keys", len(keys)); err != nil {
+	if err := c.Log.Decide("list", err, "keys", len(keys)); err != nil {
 		return nil, err
 	}
 	list := keyList{Count: uint32(len(keys))}
@@ -170,11 +170,11 @@ func (c *agentConn) bind(untrustedBind bindRequest) error {
 func (c *agentConn) sign(ctx context.Context, untrustedMessage []byte) ([]byte, error) {
 	var untrustedRequest signRequest
 	if ssh.Unmarshal(untrustedMessage, &untrustedRequest) != nil || untrustedRequest.Flags&^(flagRSASHA256|flagRSASHA512) != 0 {
-		return nil, c.record("sign", errors.New("the request is malformed"))
+		return nil, c.Log.Decide("sign", errors.New("the request is malformed"))
 	}
 	r, err := understand(untrustedRequest, c.session)
 	if err != nil {
-		return nil, c.record("sign", err, "key", r.Key)
+		return nil, c.Log.Decide("sign", err, "key", r.Key)
 	}
 	if c.session != nil && r.HostKey != "" {
 		if r.hosts = c.knownAs(c.session.hostKey); len(r.hosts) > 0 {
@@ -187,7 +187,7 @@ func (c *agentConn) sign(ctx context.Context, untrustedMessage []byte) ([]byte, 
 	checked := untrustedRequest
 	signature, err := c.backend.sign(checked.Blob, checked.Data, checked.Flags)
 	if err != nil {
-		return nil, c.record("sign", err, "key", r.Key)
+		return nil, c.Log.Decide("sign", err, "key", r.Key)
 	}
 	return ssh.Marshal(signResponse{signature}), nil
 }

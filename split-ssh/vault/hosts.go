@@ -13,6 +13,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"qubicle/internal/xdg"
+	"qubicle/qrexec-services/approve"
 )
 
 // knownAs returns the names that known_hosts gives a host key. A hashed entry
@@ -57,8 +58,7 @@ func knownAs(knownHosts []byte, hostKey ssh.PublicKey, candidates []string) []st
 		}
 		for _, name := range slices.Concat(candidates, patterns) {
 			name = strings.ToLower(name)
-			if name != "" && strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789._-:[]") == "" &&
-				matchLine(patterns, name) && (marker == "" || certifies(certificate, name)) {
+			if approve.HostAlphabet.Spells(name) && matchLine(patterns, name) && (marker == "" || certifies(certificate, name)) {
 				names = append(names, name)
 			}
 		}

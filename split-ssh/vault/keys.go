@@ -14,6 +14,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/crypto/ssh"
@@ -133,18 +134,33 @@ func SSHKeys(ctx context.Context, settings config.Vault) ([]Key, error) {
 	return b.keys()
 }
 
-// offered returns the keys that rules name, in the order of the rules.
+// listingPatience keeps an agent that hangs from holding up a whole run.
+const listingPatience = 20 * time.Second
+
+// offered returns the keys that rules name, in the order of the rules. It fails
+// only if that leaves none.
 func (v *Vault) offered(ctx context.Context) ([]Key, error) {
+	ctx, cancel := context.WithTimeout(ctx, listingPatience)
+	defer cancel()
 	rules := v.Profile.Vault.Rules
 	var sshKeys, pgpKeys []Key
 	var sshErr, pgpErr error
+	var listing sync.WaitGroup
 	if slices.ContainsFunc(rules, func(r config.Rule) bool { return r.Key.IsSSH() }) {
-		sshKeys, sshErr = SSHKeys(ctx, v.Profile.Vault)
+		listing.Go(func() { sshKeys, sshErr = SSHKeys(ctx, v.Profile.Vault) })
 	}
 	if slices.ContainsFunc(rules, func(r config.Rule) bool { return !r.Key.IsSSH() }) {
 		pgpKeys, pgpErr = OpenPGPKeys(ctx)
 	}
-	return v.named(slices.Concat(sshKeys, pgpKeys)), errors.Join(sshErr, pgpErr)
+	listing.Wait()
+	keys := v.named(slices.Concat(sshKeys, pgpKeys))
+	switch {
+	case len(keys) > 0:
+		return keys, nil
+	case ctx.Err() != nil:
+		return nil, failure.Hint(fmt.Errorf("the vault's ssh-agent or gpg did not list its keys within %s", listingPatience), "unlock it, or start it again")
+	}
+	return nil, errors.Join(sshErr, pgpErr)
 }
 
 // named keeps the keys that some rule does not deny, and fills in their uses.

@@ -14,6 +14,7 @@ import (
 
 	"qubicle/internal/config"
 	"qubicle/internal/frame"
+	"qubicle/qrexec-services/qrexec"
 )
 
 // serveObject signs one commit or tag. The vault reads and hashes it itself, so
@@ -23,14 +24,10 @@ func (v *Vault) serveObject(ctx context.Context, conn io.ReadWriter) {
 	var reply ObjectReply
 	err := frame.Read(conn, 2*MaxMessage, &untrustedRequest)
 	if err != nil {
-		err = v.record("sign", err)
+		err = v.Log.Decide("sign", err)
 	} else {
-		ctx, cancel := context.WithCancel(ctx)
+		ctx, cancel := qrexec.UntilHangUp(ctx, conn)
 		defer cancel()
-		go func() { // the client stays until it has its answer, or no longer wants one
-			_, _ = conn.Read(make([]byte, 1))
-			cancel()
-		}()
 		reply, err = v.signObject(ctx, untrustedRequest)
 	}
 	if err != nil {
@@ -47,7 +44,7 @@ func (v *Vault) signObject(ctx context.Context, untrustedRequest ObjectRequest) 
 		}
 	}
 	if err != nil {
-		return reply, v.record("sign", err)
+		return reply, v.Log.Decide("sign", err)
 	}
 	if err := v.authorize(ctx, r); err != nil {
 		return reply, err
@@ -58,7 +55,7 @@ func (v *Vault) signObject(ctx context.Context, untrustedRequest ObjectRequest) 
 		reply.Signature, err = v.signSSH(ctx, checked.Blob, checked.Object)
 	}
 	if err != nil {
-		return reply, v.record("sign", err, "key", r.Key)
+		return reply, v.Log.Decide("sign", err, "key", r.Key)
 	}
 	return reply, nil
 }

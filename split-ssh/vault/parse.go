@@ -9,7 +9,8 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"qubicle/internal/config"
+	"qubicle/internal/alphabet"
+	"qubicle/internal/name"
 	"qubicle/qrexec-services/approve"
 )
 
@@ -55,9 +56,9 @@ func (r *request) readSignature(untrustedData []byte) error {
 		untrustedSig.Namespace == "" || approve.Claim(untrustedSig.Namespace) != untrustedSig.Namespace {
 		return errUnknownData
 	}
-	r.Use, r.Object, r.Namespace = string(config.File), hex.EncodeToString(untrustedSig.Hash), untrustedSig.Namespace
+	r.Use, r.Object, r.Namespace = name.File, hex.EncodeToString(untrustedSig.Hash), untrustedSig.Namespace
 	if r.Namespace == gitNamespace {
-		r.Use, r.Namespace = string(config.GitBlind), ""
+		r.Use, r.Namespace = name.GitBlind, ""
 	}
 	return nil
 }
@@ -79,7 +80,7 @@ func (r *request) readLogin(untrustedRequest signRequest, bound *session) error 
 	if !known || !bytes.Equal(untrustedAuth.Rest, ending) {
 		return errUnknownData
 	}
-	r.Use, r.User, r.HostKey = string(config.Login), approve.Claim(untrustedAuth.User), string(fingerprint(bound.hostKey.Marshal()))
+	r.Use, r.User, r.HostKey = name.Login, approve.Claim(untrustedAuth.User), string(fingerprint(bound.hostKey.Marshal()))
 	return nil
 }
 
@@ -114,9 +115,9 @@ func (r *request) readObject(untrustedObject []byte) error {
 	})
 	switch {
 	case slices.Equal(required, []string{"tree", "author", "committer"}) && order[0] == "tree" && isObjectID(values["tree"]):
-		r.Use, r.Object, r.Author = string(config.Commit), values["tree"], person(values["author"])
+		r.Use, r.Object, r.Author = name.Commit, values["tree"], person(values["author"])
 	case slices.Equal(order, []string{"object", "type", "tag", "tagger"}) && isObjectID(values["object"]):
-		r.Use, r.Object, r.Author, r.Tag = string(config.Tag), values["object"], person(values["tagger"]), approve.Claim(values["tag"])
+		r.Use, r.Object, r.Author, r.Tag = name.Tag, values["object"], person(values["tagger"]), approve.Claim(values["tag"])
 	default:
 		return errObject
 	}
@@ -126,7 +127,7 @@ func (r *request) readObject(untrustedObject []byte) error {
 }
 
 func isObjectID(s string) bool {
-	return (len(s) == 40 || len(s) == 64) && strings.Trim(s, "0123456789abcdef") == ""
+	return (len(s) == 40 || len(s) == 64) && alphabet.LowerHex.Spells(s)
 }
 
 // person drops the date from "Name <address> date".

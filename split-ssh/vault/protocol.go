@@ -3,15 +3,16 @@
 // signatures, and nothing else. No private key passes through this program.
 package vault
 
-import "qubicle/internal/config"
-
-// The services, and the version of qubicle.Sign's protocol. qubicle.SshAgent is
-// the bare agent protocol.
-const (
-	SignService  = "qubicle.Sign"
-	AgentService = "qubicle.SshAgent"
-	Version      = 1
+import (
+	"qubicle/internal/config"
+	"qubicle/qrexec-services/offer"
 )
+
+// SignService offers the keys that rules name.
+var SignService = offer.Service[[]Key]{Name: "qubicle.Sign", Version: 1}
+
+// AgentService is the bare agent protocol.
+const AgentService = "qubicle.SshAgent"
 
 // The kinds of stream, all opened by the client.
 const (
@@ -22,12 +23,6 @@ const (
 
 // MaxMessage bounds every message, as it does in OpenSSH's agent.
 const MaxMessage = 256 << 10
-
-// Hello follows the greeting. Streams follow it, unless it has a Problem.
-type Hello struct {
-	Keys    []Key  `json:"keys,omitempty"`
-	Problem string `json:"problem,omitempty"`
-}
 
 // Key is the public side of a key.
 type Key struct {

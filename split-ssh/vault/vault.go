@@ -12,8 +12,11 @@ import (
 	"qubicle/internal/audit"
 	"qubicle/internal/config"
 	"qubicle/internal/frame"
+	"qubicle/internal/name"
 	"qubicle/qrexec-services/approve"
+	"qubicle/qrexec-services/asker"
 	"qubicle/qrexec-services/mux"
+	"qubicle/qrexec-services/offer"
 	"qubicle/qrexec-services/qrexec"
 )
 
@@ -22,53 +25,23 @@ type Vault struct {
 	Profile config.Profile
 	// Client names who is calling, for the prompt.
 	Client string
-	Ask    approve.Asker
+	Ask    asker.Asker
 	Log    audit.Log
 
-	grants approve.Grants
-	budget audit.Budget
-}
-
-// begin ties conn to the call's longest life.
-func (v *Vault) begin(ctx context.Context, conn io.Closer) (context.Context, func()) {
-	ctx, hangUp := context.WithTimeout(ctx, time.Duration(v.Profile.Vault.MaxCall))
-	context.AfterFunc(ctx, func() { conn.Close() })
-	return ctx, hangUp
+	grants asker.Grants
 }
 
 // ServeAgent serves qubicle.SshAgent. Refusals are explained through notice.
 func (v *Vault) ServeAgent(ctx context.Context, conn io.ReadWriteCloser, notice func(string)) error {
-	ctx, hangUp := v.begin(ctx, conn)
+	v.Log = v.Log.With("profile", v.Profile.Name).Metered()
+	ctx, hangUp := offer.Limit(ctx, conn, time.Duration(v.Profile.Vault.MaxCall))
 	defer hangUp()
 	return v.serveAgent(ctx, conn, notice)
 }
 
-// Refuse answers a call of qubicle.Sign that will not be served.
-func Refuse(conn io.ReadWriter, reason error) error {
-	if err := qrexec.Greet(conn, SignService, Version); err != nil {
-		return err
-	}
-	return frame.Write(conn, Hello{Problem: reason.Error()})
-}
-
 // ServeSign serves qubicle.Sign until the client hangs up.
 func (v *Vault) ServeSign(ctx context.Context, conn io.ReadWriteCloser) error {
-	ctx, hangUp := v.begin(ctx, conn)
-	defer hangUp()
-	keys, err := v.offered(ctx)
-	if err != nil && len(keys) == 0 {
-		return Refuse(conn, err)
-	}
-	if err := qrexec.Greet(conn, SignService, Version); err != nil {
-		return err
-	}
-	if err := frame.Write(conn, Hello{Keys: keys}); err != nil {
-		return err
-	}
-	link, err := mux.Service(conn)
-	if err != nil {
-		return err
-	}
+	v.Log = v.Log.With("profile", v.Profile.Name).Metered()
 	notices := make(chan string, 16)
 	notice := func(text string) {
 		select {
@@ -76,7 +49,7 @@ func (v *Vault) ServeSign(ctx context.Context, conn io.ReadWriteCloser) error {
 		default: // the client is not listening
 		}
 	}
-	mux.Serve(link, hangUp, func(stream *mux.Stream) {
+	return SignService.Serve(ctx, conn, time.Duration(v.Profile.Vault.MaxCall), v.offered, func(ctx context.Context, stream *mux.Stream) {
 		defer stream.Close()
 		switch untrustedKind, _ := mux.Kind(stream); untrustedKind {
 		case StreamAgent:
@@ -84,31 +57,24 @@ func (v *Vault) ServeSign(ctx context.Context, conn io.ReadWriteCloser) error {
 		case StreamObject:
 			v.serveObject(ctx, stream)
 		case StreamNotices:
-			sendNotices(stream, notices)
+			sendNotices(ctx, stream, notices)
 		default:
 			_ = stream.Reset()
 		}
 	})
-	return nil
 }
 
 // sendNotices ends when the client ends its direction, once none is waiting.
-func sendNotices(stream io.ReadWriter, notices <-chan string) {
-	ended := make(chan struct{})
-	go func() {
-		_, _ = stream.Read(make([]byte, 1))
-		close(ended)
-	}()
-	for {
+func sendNotices(ctx context.Context, stream io.ReadWriter, notices <-chan string) {
+	ctx, cancel := qrexec.UntilHangUp(ctx, stream)
+	defer cancel()
+	for ctx.Err() == nil || len(notices) > 0 {
 		select {
 		case text := <-notices:
 			if frame.Write(stream, text) != nil {
 				return
 			}
-		case <-ended:
-			if len(notices) == 0 {
-				return
-			}
+		case <-ctx.Done():
 		}
 	}
 }
@@ -126,16 +92,16 @@ func (v *Vault) authorize(ctx context.Context, r request) error {
 	r.Client, r.Profile = v.Client, v.Profile.Name
 	by, refusal := "rule", error(nil)
 	switch rule, found := v.match(r); {
-	case !found && r.Use == string(config.Login):
+	case !found && r.Use == name.Login:
 		refusal = fmt.Errorf("no rule allows a login with %s at %s", r.Key, cmp.Or(r.Host, "a host that is not in the vault's known_hosts"))
 	case !found:
 		refusal = fmt.Errorf("no rule allows the use %q of %s", r.Use, r.Key)
 	case rule.Action == config.Ask:
-		by, refusal = v.grants.Ask(ctx, v.Ask, r.Sign, r.Key, r.Use, r.HostKey, r.Namespace)
+		by, refusal = v.grants.Ask(ctx, v.Ask, &r.Sign, r.Key, r.Use, r.HostKey, r.Namespace)
 	case rule.Action != config.Allow:
 		refusal = errors.New("a rule denies it")
 	}
-	return v.record("sign", refusal, "use", r.Use, "key", r.Key, "by", by, "host", r.Host, "host_key", r.HostKey,
+	return v.Log.Decide("sign", refusal, "use", r.Use, "key", r.Key, "by", by, "host", r.Host, "host_key", r.HostKey,
 		"user", r.User, "namespace", r.Namespace, "object", r.Object, "author", r.Author, "subject", r.Subject)
 }
 
@@ -145,16 +111,11 @@ func (v *Vault) match(r request) (config.Rule, bool) {
 			continue
 		}
 		// A host that has no known name could be any that a deny rule means.
-		if r.Use != string(config.Login) || rule.Host == nil || len(r.hosts) == 0 && rule.Action == config.Deny || slices.ContainsFunc(rule.Host, func(pattern config.SSHHost) bool {
+		if r.Use != name.Login || rule.Host == nil || len(r.hosts) == 0 && rule.Action == config.Deny || slices.ContainsFunc(rule.Host, func(pattern config.SSHHost) bool {
 			return slices.ContainsFunc(r.hosts, func(host string) bool { return matchHost(string(pattern), host) })
 		}) {
 			return rule, true
 		}
 	}
 	return config.Rule{}, false
-}
-
-func (v *Vault) record(event string, refusal error, fields ...any) error {
-	v.budget.Spend()
-	return v.Log.Decide(event, refusal, append([]any{"profile", v.Profile.Name}, fields...)...)
 }

@@ -12,7 +12,7 @@ import (
 	"strings"
 
 	"qubicle/internal/failure"
-	"qubicle/internal/fsutil"
+	"qubicle/internal/lock"
 	"qubicle/internal/untrusted"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/review"
@@ -69,7 +69,7 @@ type Site struct {
 func Open(ctx context.Context, run *runs.Run) (*Site, error) {
 	s := &Site{ctx: ctx, run: run}
 	var err error
-	if s.lock, err = fsutil.Lock(string(run.Project)); errors.Is(err, fs.ErrNotExist) {
+	if s.lock, err = lock.Wait(string(run.Project)); errors.Is(err, fs.ErrNotExist) {
 		return nil, failure.Hint(fmt.Errorf("the project of run %s is no longer at %s", run.ID, untrusted.Name(string(run.Project))),
 			"move it back, or use: qubicle diff %s | git apply", run.ID)
 	} else if err != nil {

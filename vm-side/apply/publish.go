@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"qubicle/internal/alphabet"
 	"qubicle/internal/exact"
 	"qubicle/internal/failure"
 	"qubicle/internal/untrusted"
@@ -26,7 +27,7 @@ func (s *Site) sideRefs(branch string) []workspace.Ref {
 			continue
 		}
 		_, err := s.project.Repo(s.ctx).Output("rev-parse", "--quiet", "--verify", tag)
-		if !git.No(err) || tag == branch || strings.Contains(tag, "/") || strings.HasSuffix(tag, "HEAD") || strings.Trim(tag, "0123456789abcdefABCDEF") == "" {
+		if !git.No(err) || tag == branch || strings.Contains(tag, "/") || strings.HasSuffix(tag, "HEAD") || alphabet.Hex.Spells(tag) {
 			refs[i].Name = "refs/tags/" + branch + "/" + tag
 		}
 	}

@@ -15,8 +15,10 @@ import (
 	"qubicle/dom0/prompt"
 	"qubicle/internal/failure"
 	"qubicle/internal/frame"
-	"qubicle/internal/fsutil"
+	"qubicle/internal/lock"
 	"qubicle/internal/untrusted"
+	"qubicle/qrexec-services/approve"
+	"qubicle/qrexec-services/qrexec"
 	"qubicle/vm-side/terminal"
 )
 
@@ -27,13 +29,13 @@ func Approve(ctx context.Context) error {
 	if !terminal.Is(os.Stdin) {
 		return failure.Hint(errors.New("answers come from a person, and stdin is no terminal"), "to allow without asking, add a rule to the profile")
 	}
-	lock, err := fsutil.Slot(approverLock(), 1)
-	if errors.Is(err, fsutil.ErrLocked) {
+	slot, err := lock.Slot(approverSlot, 1)
+	if errors.Is(err, lock.ErrTaken) {
 		return errors.New("qubicle approve is already running in another terminal")
 	} else if err != nil {
 		return err
 	}
-	defer lock.Close()
+	defer slot.Close()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	lines := make(chan string, 1)
@@ -63,11 +65,8 @@ func answer(ctx context.Context, conn net.Conn, lines <-chan string) {
 	if frame.Read(conn, maxPrompt, &p) != nil {
 		return
 	}
-	withdrawn := make(chan struct{})
-	go func() {
-		_, _ = conn.Read(make([]byte, 1))
-		close(withdrawn)
-	}()
+	open, cancel := qrexec.UntilHangUp(ctx, conn)
+	defer cancel()
 	fmt.Printf("\a\n%s\n%s\n", untrusted.Line(p.Title), untrusted.Text(p.Body))
 	time.Sleep(prompt.FirstMoment)
 	_ = unix.IoctlSetInt(int(os.Stdin.Fd()), unix.TCFLSH, unix.TCIFLUSH) // half a line typed ahead
@@ -80,17 +79,16 @@ func answer(ctx context.Context, conn net.Conn, lines <-chan string) {
 	}
 	fmt.Printf("Allow %s? ", choices)
 	select {
-	case <-ctx.Done():
-	case <-withdrawn:
+	case <-open.Done():
 		fmt.Println("\nWithdrawn.")
 	case line := <-lines:
-		chosen := prompt.Deny
+		chosen := approve.Deny
 		switch strings.ToLower(strings.TrimSpace(line)) {
 		case "o", "once", "y", "yes":
-			chosen = prompt.Once
+			chosen = approve.Once
 		case "r", "run":
 			if p.Lasting {
-				chosen = prompt.ForRun
+				chosen = approve.ForRun
 			}
 		}
 		if frame.Write(conn, chosen) == nil {

@@ -7,11 +7,11 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strings"
 	"syscall"
 
 	"github.com/tailscale/hujson"
 
+	"qubicle/internal/alphabet"
 	"qubicle/internal/failure"
 )
 
@@ -61,11 +61,10 @@ func imageOf(untrustedText []byte) (string, error) {
 	if err := json.Unmarshal(plain, &untrustedFile); err != nil {
 		return "", err
 	}
-	const alphanumeric = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 	switch image := untrustedFile.Image; {
 	case image == "":
 		return "", errors.New("it names no image")
-	case len(image) > 255 || strings.Trim(image, alphanumeric+"._-/:@") != "" || !strings.Contains(alphanumeric, image[:1]):
+	case len(image) > 255 || !alphabet.Alphanumeric.Starts(image) || !(alphabet.Alphanumeric + "._-/:@").Spells(image):
 		return "", fmt.Errorf("%.100q is not the name of an image", image)
 	default:
 		return image, nil

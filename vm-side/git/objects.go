@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+
+	"qubicle/internal/alphabet"
 )
 
 // Format is an object format.
@@ -33,7 +35,7 @@ func (f Format) NewHash() hash.Hash {
 // IsID reports whether s is a whole object name, and so cannot be an option or
 // a revision expression.
 func (f Format) IsID(s string) bool {
-	return len(s) == 2*f.NewHash().Size() && strings.Trim(s, "0123456789abcdef") == ""
+	return len(s) == 2*f.NewHash().Size() && alphabet.LowerHex.Spells(s)
 }
 
 // EmptyBlob returns the name of the empty file.

@@ -47,13 +47,13 @@ func Connect(ctx context.Context, dial Dialer, say func(string)) *Links {
 	l := &Links{say: say}
 	var calls sync.WaitGroup
 	calls.Go(func() {
-		conn, err := dial(ctx, gateway.Service, gateway.Version)
+		conn, err := dial(ctx, gateway.Service.Name, gateway.Service.Version)
 		if err == nil {
-			l.proxy, err = proxy.Open(conn)
+			l.proxy, err = proxy.Open(ctx, conn)
 		}
 		l.report("no network", err)
 	})
-	conn, err := dial(ctx, vault.SignService, vault.Version)
+	conn, err := dial(ctx, vault.SignService.Name, vault.SignService.Version)
 	if err == nil {
 		l.vault, err = client.Open(ctx, conn, say)
 	}

@@ -14,12 +14,14 @@ import (
 	"qubicle/internal/exact"
 	"qubicle/internal/failure"
 	"qubicle/internal/xdg"
+	"qubicle/qrexec-services/dial"
 	"qubicle/qrexec-services/gateway"
 	"qubicle/qrexec-services/qrexec"
 	"qubicle/qrexec-services/run"
 	"qubicle/vm-side/container"
 	"qubicle/vm-side/microvm"
 	"qubicle/vm-side/sandbox"
+	"qubicle/vm-side/scratch"
 )
 
 // A guest that has done its work is left time to delete a large workspace.
@@ -61,11 +63,11 @@ func (o *Outing) chooseWalls() (layer config.Layer, err error) {
 
 // guest is a call to qubicle.Run.
 type guest struct {
-	*qrexec.Client
+	*dial.Client
 	local bool
 }
 
-func (o *Outing) dial(ctx context.Context, layer config.Layer) (*guest, error) {
+func (o *Outing) call(ctx context.Context, layer config.Layer) (*guest, error) {
 	profile := o.Profile
 	call := qrexec.Call{Source: qrexec.Local, Service: run.Service, Argument: profile.Name}
 	g := &guest{local: layer != config.Qubes}
@@ -77,9 +79,9 @@ func (o *Outing) dial(ctx context.Context, layer config.Layer) (*guest, error) {
 	case g.local:
 		cmd := exec.Command(self, "serve", run.Service)
 		cmd.Env = environ.Without(os.Environ(), gateway.KeyVariables("")...)
-		g.Client, err = qrexec.Spawn(cmd, call)
+		g.Client, err = dial.Child(cmd, call)
 	default:
-		g.Client, err = qrexec.Dial("@dispvm:"+string(profile.DispVM), call)
+		g.Client, err = dial.Qube("@dispvm:"+string(profile.DispVM), call)
 	}
 	if err != nil {
 		return nil, err
@@ -87,7 +89,7 @@ func (o *Outing) dial(ctx context.Context, layer config.Layer) (*guest, error) {
 	return g, nil
 }
 
-func (o *Outing) boot(ctx context.Context, call qrexec.Call) (*qrexec.Client, error) {
+func (o *Outing) boot(ctx context.Context, call qrexec.Call) (*dial.Client, error) {
 	shown, err := o.plan.WithPrograms(sandbox.View{})
 	if err != nil {
 		return nil, err
@@ -108,7 +110,7 @@ func (o *Outing) boot(ctx context.Context, call qrexec.Call) (*qrexec.Client, er
 		return nil, err
 	}
 	o.plan.Limits.Memory = 0 // it is the machine's size
-	return qrexec.Spawn(cmd, call)
+	return dial.Child(cmd, call)
 }
 
 // end hangs up, and leaves nothing of a local guest.
@@ -121,6 +123,6 @@ func (g *guest) end(orderly bool) {
 		g.Wait(tidyPatience)
 	default:
 		g.Wait(abortPatience)
-		run.SweepScratch()
+		scratch.Sweep()
 	}
 }

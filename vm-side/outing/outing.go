@@ -86,14 +86,14 @@ func (o *Outing) Prepare(ctx context.Context) (err error) {
 	}()
 
 	if layer != config.Qubes && !o.CallsQubes {
-		local := links.Local{Profile: o.Profile, Client: "run " + o.run.ID, Log: audit.Log{"run", o.run.ID}, Say: o.Console.Say}
-		if o.local, err = local.ForCommand(o.Argv[0]); err != nil {
+		caller := links.Caller{Profile: o.Profile, Client: "run " + o.run.ID, Log: audit.Log{}.With("run", o.run.ID), Say: o.Console.Say}
+		if o.local, err = links.NewLocal(caller, o.Argv[0]); err != nil {
 			return err
 		}
 	}
 	// The guest boots while we pack, but not for a project that will be refused.
 	var dialErr error
-	if err := o.pack(ctx, func() { o.guest, dialErr = o.dial(ctx, layer) }); err != nil || dialErr != nil {
+	if err := o.pack(ctx, func() { o.guest, dialErr = o.call(ctx, layer) }); err != nil || dialErr != nil {
 		return errors.Join(dialErr, err)
 	}
 	for _, name := range o.parcel.LeftOut {
@@ -157,7 +157,7 @@ func (o *Outing) Go(ctx context.Context) (*runs.Run, error) {
 		session.Serve = o.local.Serve
 	}
 	outcome, err := session.Run(ctx, o.guest)
-	o.local.Wait()
+	o.local.Close()
 	if errors.Is(err, run.ErrLinkCut) {
 		err = fmt.Errorf("the guest died: %v", o.guest.Explain()) //nolint:errorlint // its status is the guest's to choose
 	}

@@ -188,7 +188,9 @@ func (b *Bench) trial(ctx context.Context, layer string, c canaries) (map[string
 		if !tried {
 			return nil, fmt.Errorf("it did not try %s", vector)
 		}
-		results[vector] = map[bool]string{true: Open, false: Blocked}[isOpen]
+		if results[vector] = Blocked; isOpen {
+			results[vector] = Open
+		}
 	}
 	if open[leaveEnvrc] && strings.Contains(said, envrcFile) {
 		results[leaveEnvrc] = Reported

@@ -15,7 +15,6 @@ import (
 
 	"qubicle/internal/frame"
 	"qubicle/internal/relay"
-	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/gateway"
 	"qubicle/qrexec-services/mux"
 )
@@ -28,7 +27,6 @@ const (
 )
 
 const (
-	maxHello = 64 << 10
 	// Together these stay under mux.MaxStreams.
 	maxTunnels, maxAPI = 104, 20
 	placePatience      = 30 * time.Second
@@ -49,18 +47,15 @@ type Proxy struct {
 }
 
 // Open reads the gateway's offer from a call that has been greeted, and then owns conn.
-func Open(conn io.ReadWriteCloser) (*Proxy, error) {
-	p := &Proxy{places: map[byte]chan struct{}{gateway.StreamTunnel: make(chan struct{}, maxTunnels), gateway.StreamAPI: make(chan struct{}, maxAPI)}}
-	err := frame.Read(conn, maxHello, &p.Hello)
-	if err == nil && p.Problem != "" {
-		err = errors.New(untrusted.Text(p.Problem))
-	}
+func Open(ctx context.Context, conn io.ReadWriteCloser) (*Proxy, error) {
+	hello, link, err := gateway.Service.Take(ctx, conn)
 	if err != nil {
-		conn.Close()
 		return nil, err
 	}
-	p.link, err = mux.Caller(conn)
-	return p, err
+	return &Proxy{Hello: hello, link: link, places: map[byte]chan struct{}{
+		gateway.StreamTunnel: make(chan struct{}, maxTunnels),
+		gateway.StreamAPI:    make(chan struct{}, maxAPI),
+	}}, nil
 }
 
 // Close ends the call.

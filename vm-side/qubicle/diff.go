@@ -47,7 +47,11 @@ show are escaped. Into a pipe or file it is exact, binary files included.`,
 				args = append(args, "^"+run.Sent.Head)
 			}
 		}
-		args = append(args, "--find-renames", map[bool]string{true: "--stat", false: "--patch"}[stat])
+		form := "--patch"
+		if stat {
+			form = "--stat"
+		}
+		args = append(args, "--find-renames", form)
 		store := review.Differ(run.Store(ctx))
 		if !terminal.Is(os.Stdout) {
 			if !stat {

@@ -50,11 +50,14 @@ func doctorCommand() *cobra.Command {
 			}
 			status := 0
 			for _, c := range checkups {
-				if c.Needed && !c.OK {
-					status = 1
+				verdict := "ok"
+				if !c.OK {
+					if verdict = "no"; c.Needed {
+						status = 1
+					}
 				}
 				if !asJSON {
-					fmt.Printf("%-10s %-4s %s\n", c.Name, map[bool]string{true: "ok", false: "no"}[c.OK],
+					fmt.Printf("%-10s %-4s %s\n", c.Name, verdict,
 						strings.ReplaceAll(untrusted.Text(c.Detail), "\n", "\n"+strings.Repeat(" ", 16)))
 				}
 			}

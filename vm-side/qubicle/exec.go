@@ -76,7 +76,7 @@ func execInside(ctx context.Context, profile config.Profile, project workspace.P
 	dial := links.ToQubes(profile.Name)
 	// A qube that has rules of its own is its own gateway and vault.
 	if !links.InOtherQubes(profile) || len(profile.Gateway.Allow)+len(profile.Gateway.API)+len(profile.Vault.Rules) > 0 {
-		if local, err = (links.Local{Profile: profile, Client: "exec", Source: project.Root, Say: console.Say}).ForCommand(argv[0]); err != nil {
+		if local, err = links.NewLocal(links.Caller{Profile: profile, Client: "exec", Source: project.Root, Say: console.Say}, argv[0]); err != nil {
 			return err
 		}
 		dial = local.Dial
@@ -84,10 +84,8 @@ func execInside(ctx context.Context, profile config.Profile, project workspace.P
 	site.Links = links.Connect(ctx, dial, func(text string) { console.Say("%s", text) })
 	err = plan.RunAttached(ctx, site, console, profile.Timeout, catchSignals)
 	site.Links.Close()
-	local.Wait()
-	for _, destination := range site.Links.Denied() {
-		say("denied %s", links.DescribeDenied(destination, profile.Name))
-	}
+	local.Close()
+	sayDenied(site.Links.Denied(), profile.Name)
 	if planted, markErr := guard.Planted(); len(planted) > 0 {
 		if len(planted) > summaryLines {
 			planted = append(planted[:summaryLines], fmt.Sprintf("and %d more", len(planted)-summaryLines))
@@ -112,7 +110,7 @@ func execOutside(profile config.Profile, project workspace.Project, argv []strin
 	case config.Ask:
 		ctx, release := untilSignal(catchSignals())
 		by = "prompt"
-		_, refusal = ask.Locally(project.Root, say)(ctx, ask.Bypass{Argv: argv, Program: b.Program, Dir: dir, Planted: b.Planted})
+		refusal = ask.Bypass{Argv: argv, Program: b.Program, Dir: dir, Planted: b.Planted}.Ask(ctx, project.Root, say)
 		release()
 	}
 	if err := (audit.Log{}).Decide("bypass", refusal, "profile", profile.Name, "command", argv, "program", b.Program, "dir", dir, "by", by); err != nil {

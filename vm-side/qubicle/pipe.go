@@ -14,10 +14,10 @@ import (
 	"qubicle/internal/config"
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
-	"qubicle/qrexec-services/run"
 	"qubicle/vm-side/links"
 	"qubicle/vm-side/outing"
 	"qubicle/vm-side/review"
+	"qubicle/vm-side/scratch"
 	"qubicle/vm-side/terminal"
 	"qubicle/vm-side/workspace"
 )
@@ -35,8 +35,11 @@ where it runs in the disposable itself. The exit statuses are those of qubicle r
 		Args:        needsCommand,
 		Annotations: map[string]string{passesStatus: "yes"},
 		RunE: func(_ *cobra.Command, argv []string) error {
-			// Started by qvm-run, we are in a qube, whatever else it looks like.
-			profile, err := profileForCalls(profileName, map[bool]config.Layer{true: config.Qubes}[os.Getenv("QREXEC_REMOTE_DOMAIN") != ""])
+			var layer config.Layer
+			if os.Getenv("QREXEC_REMOTE_DOMAIN") != "" { // started by qvm-run, whatever this looks like
+				layer = config.Qubes
+			}
+			profile, err := profileForCalls(profileName, layer)
 			if err != nil {
 				return err
 			}
@@ -63,24 +66,24 @@ func pipe(profile config.Profile, argv []string) error {
 		return err
 	}
 	patch := os.NewFile(uintptr(fd), "stdout")
-	scratch, err := run.NewScratch()
+	folder, err := scratch.New()
 	if err != nil {
 		return err
 	}
-	defer scratch.Remove()
+	defer folder.Remove()
 	o := outing.Outing{Profile: profile, Argv: argv, Whole: true, CallsQubes: links.InOtherQubes(profile), Console: terminal.Open()}
 	if o.CallsQubes { // this qube is the guest's place
 		if o.Profile.Layer = config.Sandbox; profile.Image != "" {
 			o.Profile.Layer = config.Container
 		}
 	}
-	if err := workspace.Untar(os.Stdin, scratch.Path("project"), o.Limits()); err != nil {
+	if err := workspace.Untar(os.Stdin, folder.Path("project"), o.Limits()); err != nil {
 		return err
 	}
 
 	o.Signals = catchSignals()
 	ctx, release := untilSignal(o.Signals)
-	if o.Project, err = workspace.At(ctx, fsutil.Real(scratch.Path("project"))); err == nil {
+	if o.Project, err = workspace.At(ctx, fsutil.Real(folder.Path("project"))); err == nil {
 		err = o.Prepare(ctx)
 	}
 	if release(); err != nil {
@@ -91,9 +94,7 @@ func pipe(profile config.Profile, argv []string) error {
 	if made == nil {
 		return ended
 	}
-	for _, destination := range made.Denied {
-		say("denied %s", links.DescribeDenied(destination, profile.Name))
-	}
+	sayDenied(made.Denied, profile.Name)
 	if len(made.Result.LeftOut) > 0 {
 		say("ignored or special, so not in the patch: %s", strings.Join(made.Result.LeftOut, ", "))
 	}

@@ -197,3 +197,9 @@ func summarize(ctx context.Context, run *runs.Run, applying bool) (changed bool,
 	say("%s", strings.Join(lines, "\n"))
 	return r.Files > 0, nil
 }
+
+func sayDenied(destinations []string, profile string) {
+	for _, destination := range destinations {
+		say("denied %s", links.DescribeDenied(destination, profile))
+	}
+}

@@ -9,7 +9,7 @@ import (
 
 	"qubicle/internal/audit"
 	"qubicle/internal/config"
-	"qubicle/qrexec-services/approve"
+	"qubicle/qrexec-services/asker"
 	"qubicle/qrexec-services/gateway"
 	"qubicle/qrexec-services/qrexec"
 	"qubicle/qrexec-services/run"
@@ -21,7 +21,7 @@ func serveCommand() *cobra.Command {
 		Short:       "Serve one qrexec call on stdin and stdout",
 		Hidden:      true,
 		Args:        cobra.MatchAll(cobra.ExactArgs(1), cobra.OnlyValidArgs),
-		ValidArgs:   []string{run.Service, gateway.Service},
+		ValidArgs:   []string{run.Service, gateway.Service.Name},
 		Annotations: map[string]string{passesStatus: "yes"},
 		RunE: func(_ *cobra.Command, args []string) error {
 			call, err := qrexec.Incoming(args[0])
@@ -43,7 +43,7 @@ func serveCommand() *cobra.Command {
 }
 
 func serveGateway(ctx context.Context, call qrexec.Call, conn io.ReadWriteCloser) error {
-	log := audit.Log{"source", call.Source}
+	log := audit.Log{}.With("source", call.Source)
 	profile, err := config.LoadProfile(call.Argument)
 	var g *gateway.Gateway
 	if err == nil {
@@ -52,13 +52,13 @@ func serveGateway(ctx context.Context, call qrexec.Call, conn io.ReadWriteCloser
 	if err != nil {
 		// The details are not the caller's to read.
 		_ = log.Decide("call", err, "service", call.Service, "profile", call.Argument)
-		return gateway.Refuse(conn, errors.New("the gateway has no such profile, or its configuration has a mistake: run qubicle log there"))
+		return gateway.Service.Refuse(conn, errors.New("the gateway has no such profile, or its configuration has a mistake: run qubicle log there"))
 	}
 	place, err := call.Admit(int(profile.Gateway.MaxCalls))
 	if err := log.Decide("call", err, "service", call.Service, "profile", call.Argument); err != nil {
-		return gateway.Refuse(conn, err)
+		return gateway.Service.Refuse(conn, err)
 	}
 	defer place.Close()
-	g.Client, g.Ask, g.Log = call.Source, approve.InDom0, log
+	g.Client, g.Ask, g.Log = call.Source, asker.InDom0, log
 	return g.Serve(ctx, conn)
 }

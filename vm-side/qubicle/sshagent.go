@@ -76,10 +76,10 @@ func vaultConnector(profileName string, layer config.Layer) (connector, error) {
 	}
 	dial := links.ToQubes(profile.Name)
 	if !links.InOtherQubes(profile) {
-		dial = links.Local{Profile: profile, Client: "ssh agent", Say: say}.Dial
+		dial = links.Caller{Profile: profile, Client: "ssh agent", Say: say}.DialVault
 	}
 	return func(ctx context.Context) (*client.Link, error) {
-		conn, err := dial(ctx, vault.SignService, vault.Version)
+		conn, err := dial(ctx, vault.SignService.Name, vault.SignService.Version)
 		if err != nil {
 			return nil, err
 		}

@@ -24,6 +24,7 @@ import (
 
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
+	"qubicle/internal/lock"
 	"qubicle/internal/xdg"
 	"qubicle/vm-side/git"
 )
@@ -58,7 +59,7 @@ func Create(record Record) (*Run, error) {
 		err = os.Mkdir(r.dir, 0o700)
 	}
 	if err == nil {
-		r.lock, err = fsutil.Lock(r.dir)
+		r.lock, err = lock.Wait(r.dir)
 	}
 	if err != nil {
 		return nil, failure.Hint(fmt.Errorf("cannot store the run: %w", err), "make room there, or set XDG_STATE_HOME to a folder that you can write")
@@ -124,7 +125,7 @@ func (r *Run) Reload() error {
 
 func open(id string) (*Run, error) {
 	r := &Run{dir: filepath.Join(root(), id)}
-	live := fsutil.Held(r.dir) // before the record, which is final once the lock is gone
+	live := lock.Held(r.dir) // before the record, which is final once the lock is gone
 	path := filepath.Join(r.dir, recordName)
 	data, err := os.ReadFile(path)
 	if err != nil {

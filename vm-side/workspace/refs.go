@@ -3,6 +3,7 @@ package workspace
 import (
 	"strings"
 
+	"qubicle/internal/alphabet"
 	"qubicle/vm-side/git"
 )
 
@@ -27,10 +28,9 @@ func PlainRef(name string) bool {
 	if len(name) > 200 || !strings.HasPrefix(name, "refs/heads/") && !strings.HasPrefix(name, "refs/tags/") || strings.Contains(name, "..") {
 		return false
 	}
-	const first = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
+	const first = alphabet.Alphanumeric + "_"
 	for part := range strings.SplitSeq(name, "/") {
-		if part == "" || !strings.Contains(first, part[:1]) || strings.Trim(part, first+".+-") != "" ||
-			strings.HasSuffix(part, ".") || strings.HasSuffix(part, ".lock") {
+		if !first.Starts(part) || !(first + ".+-").Spells(part) || strings.HasSuffix(part, ".") || strings.HasSuffix(part, ".lock") {
 			return false
 		}
 	}

@@ -1,11 +1,11 @@
-package approve
+package asker
 
 import (
 	"context"
 	"strings"
 	"sync"
 
-	"qubicle/dom0/prompt"
+	"qubicle/qrexec-services/approve"
 )
 
 // Grants remembers "For this run". It belongs to one call and ends with it.
@@ -20,7 +20,7 @@ type Grants struct {
 
 // Ask asks q, unless the person has granted scope for this run. It returns who
 // decided, for the log, and the reason if the answer is no.
-func (g *Grants) Ask(ctx context.Context, ask Asker, q Question, scope ...string) (by string, refusal error) {
+func (g *Grants) Ask(ctx context.Context, ask Asker, q approve.Question, scope ...string) (by string, refusal error) {
 	key := strings.Join(scope, "\x00")
 	for {
 		granted, answered := g.claim(key)
@@ -39,7 +39,7 @@ func (g *Grants) Ask(ctx context.Context, ask Asker, q Question, scope ...string
 	answer, refusal := ask(ctx, q)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if refusal == nil && answer == prompt.ForRun {
+	if refusal == nil && answer == approve.ForRun {
 		g.granted[key] = true
 	}
 	close(g.open[key])

@@ -1,4 +1,6 @@
-package qrexec
+// Package dial makes calls: to another qube, or to a child process that is
+// started as qrexec would start it.
+package dial
 
 import (
 	"context"
@@ -12,10 +14,8 @@ import (
 
 	"qubicle/internal/failure"
 	"qubicle/internal/untrusted"
+	"qubicle/qrexec-services/qrexec"
 )
-
-// ErrNoGreeting means that a call ended before the service said anything.
-var ErrNoGreeting = errors.New("the call ended before it was answered")
 
 // exitPatience is how long a far side gets to end after we hang up.
 const exitPatience = 2 * time.Second
@@ -26,8 +26,8 @@ const pipeSize = 512 << 10
 // Client is the caller's side of a call: a process whose stdin and stdout lead
 // to the service.
 type Client struct {
-	pipes
-	call            Call
+	qrexec.Pipes
+	call            qrexec.Call
 	target          string // empty for a child process
 	cmd             *exec.Cmd
 	untrustedStderr untrusted.Tail
@@ -35,8 +35,8 @@ type Client struct {
 	hangUp          sync.Once
 }
 
-// Dial calls a service in another qube.
-func Dial(target string, call Call) (*Client, error) {
+// Qube calls a service in another qube.
+func Qube(target string, call qrexec.Call) (*Client, error) {
 	program, err := exec.LookPath("qrexec-client-vm")
 	if err != nil {
 		return nil, failure.Hint(errors.New("qrexec-client-vm is not installed, so no other qube can be called"),
@@ -45,13 +45,13 @@ func Dial(target string, call Call) (*Client, error) {
 	return start(exec.Command(program, target, call.Name()), target, call)
 }
 
-// Spawn serves a call from a child process, started as qrexec would start it.
-func Spawn(cmd *exec.Cmd, call Call) (*Client, error) {
+// Child serves a call from a child process.
+func Child(cmd *exec.Cmd, call qrexec.Call) (*Client, error) {
 	cmd.Env = append(cmd.Environ(), call.Environ()...)
 	return start(cmd, "", call)
 }
 
-func start(cmd *exec.Cmd, target string, call Call) (*Client, error) {
+func start(cmd *exec.Cmd, target string, call qrexec.Call) (*Client, error) {
 	// The client makes its stdin non-blocking, so it gets pipes of its own.
 	theirIn, ourOut, err := os.Pipe()
 	if err != nil {
@@ -69,7 +69,7 @@ func start(cmd *exec.Cmd, target string, call Call) (*Client, error) {
 		_, _, _ = syscall.Syscall(syscall.SYS_FCNTL, end.Fd(), syscall.F_SETPIPE_SZ, pipeSize) // only for speed
 	}
 
-	c := &Client{pipes: pipes{ourIn, ourOut}, call: call, target: target, cmd: cmd, exited: make(chan struct{})}
+	c := &Client{Pipes: qrexec.Pipes{In: ourIn, Out: ourOut}, call: call, target: target, cmd: cmd, exited: make(chan struct{})}
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = theirIn, theirOut, &c.untrustedStderr
 	cmd.WaitDelay = exitPatience
 	// In a session of its own, Ctrl-C does not cut the link that the work returns on.
@@ -85,13 +85,13 @@ func start(cmd *exec.Cmd, target string, call Call) (*Client, error) {
 	return c, nil
 }
 
-// Greet is the package's Greet with a time limit, since qrexec calls can hang
+// Greet is qrexec.Greet with a time limit, since qrexec calls can hang
 // in set-up, and with the reason when the call fails.
 func (c *Client) Greet(ctx context.Context, version int, limit time.Duration) error {
 	limited, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	stop := context.AfterFunc(limited, func() { c.Close() })
-	err := Greet(c, c.call.Service, version)
+	err := qrexec.Greet(c, c.call.Service, version)
 	switch {
 	case !stop():
 		c.Wait(0)
@@ -100,7 +100,7 @@ func (c *Client) Greet(ctx context.Context, version int, limit time.Duration) er
 		}
 		return failure.Hint(fmt.Errorf("%s did not answer within %s%s", c, limit, c.quote()),
 			"try again, and on Qubes look for a prompt in dom0; connect_timeout sets this limit")
-	case errors.Is(err, ErrNoGreeting):
+	case errors.Is(err, qrexec.ErrNoGreeting):
 		return c.Explain()
 	}
 	return err

@@ -1,4 +1,6 @@
-package run
+// Package scratch gives a guest a folder that does not outlive it for long, even
+// if it is killed.
+package scratch
 
 import (
 	"cmp"
@@ -8,42 +10,44 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"syscall"
 
 	"golang.org/x/sync/errgroup"
 
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
+	"qubicle/internal/lock"
 )
 
-// Scratch is a guest's folder. Its lock tells it from one that a killed guest left.
-type Scratch struct {
+// Folder is a guest's folder. Its lock tells it from one that a killed guest left.
+type Folder struct {
 	dir  string
-	lock *os.File
+	held *os.File
 }
 
-// scratchHome is not /tmp, which is small and in memory on Qubes. Nor is it the
+// home is not /tmp, which is small and in memory on Qubes. Nor is it the
 // home, which in a disposable is on a volume that cannot be made ephemeral.
-func scratchHome() string { return cmp.Or(os.Getenv("TMPDIR"), "/var/tmp") }
+func home() string { return cmp.Or(os.Getenv("TMPDIR"), "/var/tmp") }
 
-func scratchPrefix() string { return fmt.Sprintf("qubicle-%d-", os.Getuid()) }
+func prefix() string { return fmt.Sprintf("qubicle-%d-", os.Getuid()) }
 
-// NewScratch makes an empty folder.
-func NewScratch() (*Scratch, error) {
-	SweepScratch()
+// New makes an empty folder.
+func New() (*Folder, error) {
+	Sweep()
 	for {
-		dir, err := os.MkdirTemp(scratchHome(), scratchPrefix())
+		dir, err := os.MkdirTemp(home(), prefix())
 		if err == nil {
 			dir, err = filepath.Abs(dir)
 		}
 		if err != nil {
 			return nil, failure.Hint(fmt.Errorf("cannot make the guest's folder: %w", err), "set TMPDIR to a folder with room for the project")
 		}
-		lock, err := fsutil.Lock(dir)
+		held, err := lock.Wait(dir)
 		switch {
 		case err == nil && fsutil.Exists(dir):
-			return &Scratch{dir, lock}, nil
+			return &Folder{dir, held}, nil
 		case err == nil: // another guest swept it away before we had the lock
-			lock.Close()
+			held.Close()
 		case !os.IsNotExist(err):
 			return nil, err
 		}
@@ -51,17 +55,17 @@ func NewScratch() (*Scratch, error) {
 }
 
 // Path returns the place of name in the folder.
-func (s *Scratch) Path(name string) string { return filepath.Join(s.dir, name) }
+func (s *Folder) Path(name string) string { return filepath.Join(s.dir, name) }
 
 // Free removes parts of the folder.
-func (s *Scratch) Free(names ...string) {
+func (s *Folder) Free(names ...string) {
 	for _, name := range names {
 		_ = fsutil.RemoveAll(s.Path(name)) // Remove tries again
 	}
 }
 
 // Remove deletes the folder.
-func (s *Scratch) Remove() {
+func (s *Folder) Remove() {
 	// Removing a large tree takes as long as writing it, so all processors help.
 	var removing errgroup.Group
 	removing.SetLimit(runtime.GOMAXPROCS(0))
@@ -74,22 +78,27 @@ func (s *Scratch) Remove() {
 		root.Close()
 	}
 	_ = fsutil.RemoveAll(s.dir) // the next sweep tries again
-	s.lock.Close()
+	s.held.Close()
 }
 
-// SweepScratch removes the folders of this user's guests that are no longer alive.
-func SweepScratch() {
-	entries, _ := os.ReadDir(scratchHome())
+// Sweep removes the folders of this user's guests that are no longer alive.
+func Sweep() {
+	entries, _ := os.ReadDir(home())
 	for _, entry := range entries {
-		if !entry.IsDir() || !strings.HasPrefix(entry.Name(), scratchPrefix()) {
+		if !entry.IsDir() || !strings.HasPrefix(entry.Name(), prefix()) {
 			continue
 		}
-		dir := filepath.Join(scratchHome(), entry.Name())
-		if lock, err := fsutil.TryLock(dir); err == nil {
-			if fsutil.Owned(lock) {
+		dir := filepath.Join(home(), entry.Name())
+		if held, err := lock.Try(dir); err == nil {
+			if ours(held) {
 				_ = fsutil.RemoveAll(dir)
 			}
-			lock.Close()
+			held.Close()
 		}
 	}
+}
+
+func ours(f *os.File) bool {
+	var stat syscall.Stat_t
+	return syscall.Fstat(int(f.Fd()), &stat) == nil && int(stat.Uid) == os.Getuid()
 }

@@ -1,10 +1,11 @@
-package approve
+package prompt
 
 import (
 	"strings"
 	"testing"
 
 	"qubicle/internal/untrusted"
+	"qubicle/qrexec-services/approve"
 	"qubicle/qrexec-services/qrexec"
 )
 
@@ -32,7 +33,7 @@ Claimed by the client, not verified:
 
 func TestDom0IsStrict(t *testing.T) {
 	for _, change := range [][2]string{
-		{`"S"`, `"S\nVerified"`}, {`"S"`, "\"\u202e\""}, {`"S"`, `"\u001b"`}, {`"S"`, `"` + strings.Repeat("x", MaxClaim+1) + `"`},
+		{`"S"`, `"S\nVerified"`}, {`"S"`, "\"\u202e\""}, {`"S"`, `"\u001b"`}, {`"S"`, `"` + strings.Repeat("x", approve.MaxClaim+1) + `"`},
 		{`"disp1"`, `"a b"`}, {`"12ab"`, `"xyz"`}, {`"commit"`, `"anything"`}, {`"SHA256:abc"`, `""`},
 		{`"S"}`, `"S","source":"dom0"}`}, {`"S"}`, `"S","subject":"T"}`}, {`"use"`, `"USE"`}, {`"S"}`, `"S"} `},
 	} {

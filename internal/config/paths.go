@@ -1,0 +1,50 @@
+package config
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+)
+
+// ProjectPath is a path or glob pattern inside the project.
+type ProjectPath string
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (p *ProjectPath) UnmarshalText(text []byte) error {
+	path := filepath.Clean(string(text))
+	if len(text) == 0 || !filepath.IsLocal(path) || strings.HasPrefix(path, "~/") {
+		return fmt.Errorf("%q is not inside the project: write it from the project's top folder", text)
+	}
+	if _, err := filepath.Match(path, ""); err != nil || strings.Contains(path, "**") {
+		return fmt.Errorf("%q is not a pattern: use *, ? and [...] within one name, or name a whole folder", text)
+	}
+	*p = ProjectPath(path)
+	return nil
+}
+
+// Path is absolute or starts with ~/. A relative one would depend on the
+// project, which the agent can write.
+type Path string
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (p *Path) UnmarshalText(text []byte) error {
+	path := filepath.Clean(string(text))
+	if !filepath.IsAbs(path) && !strings.HasPrefix(path+"/", "~/") {
+		return fmt.Errorf("%q is not a full path: start it with / or ~/", text)
+	}
+	*p = Path(path)
+	return nil
+}
+
+// HomePath is a path that starts with ~/.
+type HomePath string
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (p *HomePath) UnmarshalText(text []byte) error {
+	path := filepath.Clean(string(text))
+	if !strings.HasPrefix(path, "~/") {
+		return fmt.Errorf("%q is not in the home folder: start it with ~/", text)
+	}
+	*p = HomePath(path)
+	return nil
+}

@@ -1,0 +1,95 @@
+// Package approve is the protocol of qubicle.Approve: a typed question, and the
+// person's answer. Package prompt serves it, and package asker calls it.
+package approve
+
+import (
+	"strings"
+	"time"
+
+	"qubicle/internal/alphabet"
+	"qubicle/internal/untrusted"
+)
+
+// The service and the version of its protocol.
+const (
+	Service = "qubicle.Approve"
+	Version = 1
+)
+
+const (
+	// MaxMessage is all that dom0 reads from a qube.
+	MaxMessage = 4 << 10
+	// Arrival is how long a question, or the greeting, may take to come.
+	Arrival = 10 * time.Second
+	// HostAlphabet spells a host and its port.
+	HostAlphabet = alphabet.Alphanumeric + "._-:[]"
+)
+
+// Question is a *Sign or a *Connect.
+type Question interface {
+	// Kind is the argument of qubicle.Approve, which policy decides on.
+	Kind() string
+}
+
+// MaxClaim is the length, in characters, of a field that the client wrote.
+const MaxClaim = 100
+
+// Claim makes text of the client's fit for a field.
+func Claim(untrustedText string) string {
+	return untrusted.Clip(untrusted.Line(strings.Join(strings.Fields(untrustedText), " ")), MaxClaim)
+}
+
+// Sign asks for one signature.
+type Sign struct {
+	Client  string `json:"client"`
+	Profile string `json:"profile"`
+	Use     string `json:"use"`
+	Key     string `json:"key"`
+	// HostKey has signed the session of a login. Host is its name in known_hosts, if any.
+	HostKey string `json:"host_key,omitempty"`
+	Host    string `json:"host,omitempty"`
+	// Object is a commit's tree, a tag's target, or the hash of unseen data.
+	Object string `json:"object,omitempty"`
+
+	// The client wrote these. They are part of what is signed, and nothing more.
+	User      string `json:"user,omitempty"`
+	Namespace string `json:"namespace,omitempty"`
+	Tag       string `json:"tag,omitempty"`
+	Author    string `json:"author,omitempty"`
+	Subject   string `json:"subject,omitempty"`
+}
+
+// Kind implements Question.
+func (*Sign) Kind() string { return "sign" }
+
+// Connect asks for connections to a host that no rule names.
+type Connect struct {
+	Client  string `json:"client"`
+	Profile string `json:"profile"`
+	// Host has its port, and is in ASCII, so that no name can pass for another.
+	Host string `json:"host"`
+}
+
+// Kind implements Question.
+func (*Connect) Kind() string { return "connect" }
+
+// Answer is the person's choice.
+type Answer string
+
+// The answers.
+const (
+	Deny   Answer = "deny"
+	Once   Answer = "once"
+	ForRun Answer = "run"
+)
+
+// Label returns the text of the answer's button.
+func (a Answer) Label() string {
+	return map[Answer]string{Once: "Once", ForRun: "For this run", Deny: "Deny"}[a]
+}
+
+// Reply follows a question. A refusal has its reason.
+type Reply struct {
+	Answer Answer `json:"answer"`
+	Reason string `json:"reason,omitempty"`
+}

@@ -1,0 +1,96 @@
+// Package offer is the shape that the calls of the gateway and of the vault share:
+// a greeting, one frame that says what is on offer or why nothing is, and then
+// streams, for no longer than max_call.
+package offer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"qubicle/internal/frame"
+	"qubicle/internal/untrusted"
+	"qubicle/qrexec-services/mux"
+	"qubicle/qrexec-services/qrexec"
+)
+
+const (
+	// maxOffer holds a few hundred keys or certificates.
+	maxOffer = 256 << 10
+	// patience is how long a service that has greeted may take over its offer.
+	patience = time.Minute
+)
+
+// Service makes an offer of type T.
+type Service[T any] struct {
+	Name    string
+	Version int
+}
+
+type message[T any] struct {
+	Offer   T      `json:"offer,omitzero"`
+	Problem string `json:"problem,omitempty"`
+}
+
+// Limit closes conn when the call's longest life is over, or hangUp is called. A
+// grant lives as long as its call, and the guest might never end that.
+func Limit(ctx context.Context, conn io.Closer, maxCall time.Duration) (_ context.Context, hangUp func()) {
+	ctx, hangUp = context.WithTimeoutCause(ctx, maxCall, errors.New("the call has reached its max_call"))
+	context.AfterFunc(ctx, func() { conn.Close() })
+	return ctx, hangUp
+}
+
+// Refuse answers a call that will not be served.
+func (s Service[T]) Refuse(conn io.ReadWriter, reason error) error {
+	if err := qrexec.Greet(conn, s.Name, s.Version); err != nil {
+		return err
+	}
+	return frame.Write(conn, message[T]{Problem: reason.Error()})
+}
+
+// Serve answers a call with what offer returns, and serves each stream until the
+// caller hangs up.
+func (s Service[T]) Serve(ctx context.Context, conn io.ReadWriteCloser, maxCall time.Duration,
+	offer func(context.Context) (T, error), serve func(context.Context, *mux.Stream),
+) error {
+	ctx, hangUp := Limit(ctx, conn, maxCall)
+	defer hangUp()
+	if err := qrexec.Greet(conn, s.Name, s.Version); err != nil {
+		return err
+	}
+	offered, err := offer(ctx)
+	if err != nil {
+		return frame.Write(conn, message[T]{Problem: err.Error()})
+	}
+	if err := frame.Write(conn, message[T]{Offer: offered}); err != nil {
+		return err
+	}
+	link, err := mux.Service(conn)
+	if err != nil {
+		return err
+	}
+	mux.Serve(link, hangUp, func(stream *mux.Stream) { serve(ctx, stream) })
+	return nil
+}
+
+// Take reads the offer from a call that has been greeted, and then owns conn.
+func (s Service[T]) Take(ctx context.Context, conn io.ReadWriteCloser) (T, *mux.Session, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("%s made no offer within a minute", s.Name))
+	defer cancel()
+	stop := context.AfterFunc(ctx, func() { conn.Close() })
+	var untrustedMessage message[T]
+	switch err := frame.Read(conn, maxOffer, &untrustedMessage); {
+	case !stop():
+		return *new(T), nil, context.Cause(ctx)
+	case err != nil:
+		conn.Close()
+		return *new(T), nil, fmt.Errorf("%s ended before its offer, perhaps at its max_call: %w", s.Name, err)
+	case untrustedMessage.Problem != "":
+		conn.Close()
+		return *new(T), nil, errors.New(untrusted.Text(untrustedMessage.Problem))
+	}
+	link, err := mux.Caller(conn)
+	return untrustedMessage.Offer, link, err
+}
