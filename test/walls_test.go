@@ -165,7 +165,11 @@ func TestLandlockStandsBehindTheMounts(t *testing.T) {
 
 	// A mount that is writable by mistake is still not written.
 	const write = `qubicle exec -- sh -c 'touch /opt/f 2>/dev/null && echo open || echo blocked'`
-	for how, want := range map[string]string{"stray": map[bool]string{true: "blocked\n", false: "open\n"}[sandbox.Landlock() > 0], "stray-landlock": "open\n"} {
+	wants := map[string]string{"stray": "open\n", "stray-landlock": "open\n"}
+	if sandbox.Landlock() > 0 {
+		wants["stray"] = "blocked\n"
+	}
+	for how, want := range wants {
 		w := newWorld(t)
 		w.weaken(how)
 		equal(t, w.sh(write), want)

@@ -158,15 +158,21 @@ func (p *process) String() string {
 	return fmt.Sprintf("%q\nstdout: %.3000q\nstderr: %.3000s", p.cmd.Args[min(3, len(p.cmd.Args)-1):], &p.stdout, &p.stderr)
 }
 
-// exits waits for the status, and checks that stderr has each of said.
-func (p *process) exits(status int, said ...string) {
+// status waits for the end.
+func (p *process) status() int {
 	p.t.Helper()
 	select {
 	case <-p.done:
 	case <-time.After(patience):
 		p.t.Fatalf("still running: %s", p)
 	}
-	if got := p.cmd.ProcessState.ExitCode(); got != status {
+	return p.cmd.ProcessState.ExitCode()
+}
+
+// exits waits for the status, and checks that stderr has each of said.
+func (p *process) exits(status int, said ...string) {
+	p.t.Helper()
+	if got := p.status(); got != status {
 		p.t.Fatalf("status %d, want %d: %s", got, status, p)
 	}
 	for _, text := range said {

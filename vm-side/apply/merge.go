@@ -28,7 +28,7 @@ func (s *Site) merge(changes []git.Change, overwrite map[string]bool) (*merged, 
 	for i, c := range changes {
 		paths[i], touched[c.Path] = c.Path, true
 	}
-	ours, err := s.folder.SnapshotOf(s.store, paths)
+	ours, err := s.folder.Snapshot(s.store, slices.Values(paths))
 	if err != nil {
 		return nil, err
 	}

@@ -31,6 +31,8 @@ type Repo struct {
 	dir  string
 	env  []string
 	args []string
+	// unreadable is set by OnUnreadable.
+	unreadable func(folder string)
 }
 
 // User returns the repository that the user's git finds from dir. Nothing that
@@ -102,6 +104,13 @@ func (r Repo) InWorkTree(dir string) Repo {
 // WithIndex gives the repository another index file.
 func (r Repo) WithIndex(path string) Repo { return r.With("GIT_INDEX_FILE=" + path) }
 
+// OnUnreadable has each called for the folders that git passes over because it
+// cannot open them. Of very many, it gets the last.
+func (r Repo) OnUnreadable(each func(folder string)) Repo {
+	r.unreadable = each
+	return r
+}
+
 // Error is a git command that failed.
 type Error struct {
 	Command string
@@ -137,6 +146,12 @@ func (r Repo) Run(stdin io.Reader, stdout io.Writer, args ...string) error {
 		return failure.Hint(errors.New("git is not installed"), "sudo apt install git, or sudo dnf install git")
 	case exited:
 		return &Error{args[0], exit.ExitCode(), untrustedStderr.String()}
+	case r.unreadable != nil:
+		for line := range strings.Lines(untrustedStderr.String()) {
+			if rest, ok := strings.CutPrefix(line, "warning: could not open directory '"); ok {
+				r.unreadable(rest[:max(strings.LastIndex(rest, "': "), 0)])
+			}
+		}
 	}
 	return err
 }

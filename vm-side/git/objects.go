@@ -231,3 +231,15 @@ func (r Repo) EachSubmodule(each func(Entry)) error {
 		return nil
 	}, "ls-files", "-z", "--stage")
 }
+
+// Missing returns those of ids, one to a line, that the repository lacks.
+func (r Repo) Missing(ids io.Reader) ([]string, error) {
+	var missing []string
+	err := r.Records(ids, '\n', func(line string) error {
+		if id, ok := strings.CutSuffix(line, " missing"); ok {
+			missing = append(missing, id)
+		}
+		return nil
+	}, "cat-file", "--buffer", "--batch-check=%(objectname)")
+	return missing, err
+}

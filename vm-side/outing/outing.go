@@ -97,7 +97,7 @@ func (o *Outing) Prepare(ctx context.Context) (err error) {
 		return errors.Join(dialErr, err)
 	}
 	for _, name := range o.parcel.LeftOut {
-		o.Console.Say("not sent, since git cannot hold it: %s", untrusted.Name(name))
+		o.Console.Say("not sent, since git cannot read or hold it: %s", untrusted.Name(name))
 	}
 	meter := o.Console.Meter("waiting for the guest", 0)
 	defer meter.Stop()

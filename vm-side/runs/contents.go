@@ -8,7 +8,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"qubicle/vm-side/git"
@@ -74,13 +73,7 @@ func addMissing(sent, parcel git.Store) error {
 	go func() {
 		listed.CloseWithError(parcel.Run(nil, listed, "cat-file", "--batch-all-objects", "--unordered", "--buffer", "--batch-check=%(objectname)"))
 	}()
-	var missing []string
-	err := sent.Records(ids, '\n', func(line string) error {
-		if id, ok := strings.CutSuffix(line, " missing"); ok {
-			missing = append(missing, id)
-		}
-		return nil
-	}, "cat-file", "--buffer", "--batch-check=%(objectname)")
+	missing, err := sent.Missing(ids)
 	if err != nil || len(missing) == 0 {
 		return err
 	}

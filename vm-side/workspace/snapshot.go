@@ -9,8 +9,6 @@ import (
 	"io/fs"
 	"iter"
 	"runtime"
-	"slices"
-	"strings"
 
 	"golang.org/x/sync/errgroup"
 
@@ -115,13 +113,7 @@ func (f *Folder) storeMissing(store git.Store, entries []git.Entry) error {
 			ids = append(ids, e.ID)
 		}
 	}
-	missing := map[string]bool{}
-	err := store.Records(git.Terminated(ids, '\n'), '\n', func(line string) error {
-		if id, ok := strings.CutSuffix(line, " missing"); ok {
-			missing[id] = true
-		}
-		return nil
-	}, "cat-file", "--buffer", "--batch-check=%(objectname)")
+	missing, err := store.Missing(git.Terminated(ids, '\n'))
 	if err != nil || len(missing) == 0 {
 		return err
 	}
@@ -135,7 +127,8 @@ func (f *Folder) storeMissing(store git.Store, entries []git.Entry) error {
 	}()
 	stream, buffer := bufio.NewWriterSize(to, 128<<10), make([]byte, 128<<10)
 	for i := range entries {
-		if missing[entries[i].ID] && err == nil {
+		if len(missing) > 0 && entries[i].ID == missing[0] && err == nil { // git answers in order
+			missing = missing[1:]
 			err = f.read(store.Format, &entries[i], stream, buffer)
 		}
 	}
@@ -148,9 +141,4 @@ func (f *Folder) storeMissing(store git.Store, entries []git.Entry) error {
 		return importErr
 	}
 	return err
-}
-
-// SnapshotOf is Snapshot for paths that are at hand.
-func (f *Folder) SnapshotOf(store git.Store, paths []string) (string, error) {
-	return f.Snapshot(store, slices.Values(paths))
 }

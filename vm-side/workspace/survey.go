@@ -75,12 +75,12 @@ func (s *survey) close() { s.list.Close() }
 // tracked files and the untracked ones that are not ignored.
 func (s *survey) addListed(repo git.Repo, prefix string) error {
 	var previous string
-	var nested []string
+	var nested, unreadable []string
 	args := []string{"ls-files", "-z", "-t", "--stage", "--others", "--exclude-standard"}
 	if s.scope != everything {
 		args = append(args, "--directory", "--no-empty-directory")
 	}
-	err := repo.Records(nil, 0, func(record string) error {
+	err := repo.OnUnreadable(func(dir string) { unreadable = append(unreadable, dir) }).Records(nil, 0, func(record string) error {
 		name, isRepo := record[2:], false
 		if record[0] == '?' {
 			if name, isRepo = strings.CutSuffix(name, "/"); s.scope == nothingNew || s.scope == noNewFolders && isRepo {
@@ -102,6 +102,9 @@ func (s *survey) addListed(repo git.Repo, prefix string) error {
 		}
 		return s.add(prefix + name)
 	}, args...)
+	for _, dir := range unreadable {
+		s.leaveOut(prefix + dir)
+	}
 	if err == nil && s.namesIgnored {
 		err = repo.Records(nil, 0, func(name string) error {
 			s.leaveOut(prefix + name)
