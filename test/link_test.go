@@ -155,4 +155,4 @@ func TestALinkCutAnywhere(t *testing.T) {
 }
 
 // explained matches what the person is told about a call that has ended.
-var explained = regexp.MustCompile(`the guest died|qubicle.Run\S* to \S+ ended|no (network|keys) for this run|curl: \(|the vault could not be reached|dom0 did not answer`)
+var explained = regexp.MustCompile(`the guest died|qubicle\.\S+ to \S+ ended|no (network|keys) for this run|curl: \(|the vault could not be reached|dom0 did not answer`)

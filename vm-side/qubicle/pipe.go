@@ -96,7 +96,7 @@ func pipe(profile config.Profile, argv []string) error {
 	}
 	sayDenied(made.Denied, profile.Name)
 	if len(made.Result.LeftOut) > 0 {
-		say("ignored or special, so not in the patch: %s", strings.Join(made.Result.LeftOut, ", "))
+		say("ignored, special or past a limit, so not in the patch: %s", strings.Join(made.Result.LeftOut, ", "))
 	}
 	var out io.Writer = patch
 	if terminal.Is(patch) {

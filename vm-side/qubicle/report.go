@@ -152,7 +152,7 @@ func (r report) remarks(limit int) []string {
 		if len(r.LeftOut) > limit {
 			names += ", …"
 		}
-		kinds["left"] = []string{"ignored or special, so not brought back: " + names}
+		kinds["left"] = []string{"ignored, special or past a limit, so not brought back: " + names}
 	}
 	for _, destination := range r.Denied {
 		kinds["denied"] = append(kinds["denied"], links.DescribeDenied(destination, r.Profile))
