@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"os/signal"
 	"regexp"
 	"slices"
 	"strconv"
@@ -32,6 +33,7 @@ func cutter(args []string) error {
 	if err := errors.Join(err, inErr, outErr, service.Start()); err != nil {
 		return err
 	}
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	passed := make(chan int64, 1)
 	pass := func(name string, to io.WriteCloser, from io.Reader) {
 		defer to.Close()
@@ -128,9 +130,10 @@ func TestALinkCutAnywhere(t *testing.T) {
 					} else {
 						equal(t, failed && c.service == "qubicle.Run", true)
 					}
-					if how == "cut" { // this run has also cleared what a killed guest left
-						equal(t, len(leftovers(w.dir)), 0)
+					if how == "kill" && c.service == "qubicle.Run" {
+						w.sh("qubicle run -- true") // a disposable's folder would have gone with it
 					}
+					equal(t, len(leftovers(w.dir)), 0)
 					return failed, passed
 				}
 
@@ -155,4 +158,4 @@ func TestALinkCutAnywhere(t *testing.T) {
 }
 
 // explained matches what the person is told about a call that has ended.
-var explained = regexp.MustCompile(`the guest died|qubicle\.\S+ to \S+ ended|no (network|keys) for this run|curl: \(|the vault could not be reached|dom0 did not answer`)
+var explained = regexp.MustCompile(`the guest died|qubicle\.\S+ to \S+ ended|no (network|keys) for this run|curl: \(|the vault could not be reached|dom0 did not answer|dom0 cannot read the question`)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"slices"
 	"time"
@@ -40,7 +41,7 @@ func receive(call qrexec.Call, conn io.ReadWriter) (Prompt, error) {
 	}
 	untrustedBody, err := frame.ReadBytes(conn, approve.MaxMessage)
 	if err != nil {
-		return Prompt{}, err
+		return Prompt{}, fmt.Errorf("dom0 cannot read the question: %w", err)
 	}
 	return parse(call, untrustedBody)
 }
