@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -68,60 +69,69 @@ func TestKillsAtEachPhase(t *testing.T) {
 	for _, phase := range []string{"write-tree", "read-tree", "ls-tree"} { // packing, unpacking, checking the result
 		for _, victim := range []string{"caller", "guest"} {
 			t.Run(phase+"/"+victim, func(t *testing.T) {
-				t.Parallel()
-				w := newWorld(t)
-				w.write("slow/git", fmt.Sprintf("#!/bin/sh\ncase \" $* \" in *' %s '*) if test -e %s/slow/hold; then touch %[2]s/there; "+
-					"while test -e %[2]s/slow/hold; do sleep 0.1; done; fi;; esac; exec /usr/bin/git \"$@\"\n", phase, w.dir))
-				w.sh("chmod +x ../slow/git; touch ../slow/hold; echo a >f; git init -q; git add f; git commit -qm f")
-				before := w.fingerprint("project", true)
-				p := w.start(`PATH=$PWD/../slow:$PATH exec qubicle run -- sh -c 'echo b >f'`)
-				eventually(t, func() bool { return w.sh("ls .. | grep there || true") != "" }, "the phase: %s", p)
-				all := descendants(p.cmd.Process.Pid)
-				for pid, line := range all {
-					if victim == "guest" && strings.Contains(line, "serve qubicle.Run") {
-						must(t, syscall.Kill(pid, syscall.SIGKILL))
+				eachLayer(t, func(t *testing.T, w *world) {
+					w.write("slow/git", fmt.Sprintf("#!/bin/sh\ncase \" $* \" in *' %s '*) if test -e %s/slow/hold; then touch %[2]s/there; "+
+						"while test -e %[2]s/slow/hold; do sleep 0.1; done; fi;; esac; exec /usr/bin/git \"$@\"\n", phase, w.dir))
+					w.sh("chmod +x ../slow/git; touch ../slow/hold; echo a >f; git init -q; git add f; git commit -qm f")
+					before := w.fingerprint("project", true)
+					p := w.start(`PATH=$PWD/../slow:$PATH exec qubicle run $L -- sh -c 'echo b >f'`)
+					eventually(t, func() bool { return w.sh("ls .. | grep there || true") != "" }, "the phase: %s", p)
+					all := descendants(p.cmd.Process.Pid)
+					for pid, line := range all {
+						if victim == "guest" && strings.Contains(line, "serve qubicle.Run") {
+							must(t, syscall.Kill(pid, syscall.SIGKILL))
+						}
 					}
-				}
-				if victim == "caller" {
-					must(t, p.cmd.Process.Kill())
-				}
-				w.sh("rm ../slow/hold")
-				<-p.done
-				allGone(t, all)
-				if said := p.stderr.String(); victim == "guest" && !strings.Contains(said, "signal: killed") && !strings.Contains(said, "1 file changed") {
-					t.Errorf("no clear message: %s", p)
-				}
-				equal(t, w.fingerprint("project", true), before)
-				// The next command clears what a kill left in the store.
-				equal(t, w.sh(`touch -d '2 minutes ago' $RUNS/* 2>/dev/null || true; qubicle list >/dev/null; find $RUNS -name scratch -o -name 'tmp*'`), "")
-				equal(t, len(leftovers(w.dir)), 0)
+					if victim == "caller" {
+						must(t, p.cmd.Process.Kill())
+					}
+					w.sh("rm ../slow/hold")
+					<-p.done
+					allGone(t, all)
+					if said := p.stderr.String(); victim == "guest" && !regexp.MustCompile("signal: killed|status 137|1 file changed").MatchString(said) {
+						t.Errorf("no clear message: %s", p)
+					}
+					equal(t, w.fingerprint("project", true), before)
+					// The next command clears what a kill left in the store.
+					equal(t, w.sh(`touch -d '2 minutes ago' $RUNS/* 2>/dev/null || true; qubicle list >/dev/null; find $RUNS -name scratch -o -name 'tmp*'`), "")
+					if victim == "guest" {
+						w.sh("qubicle run -- true") // a disposable's folder would have gone with it
+					}
+					equal(t, len(leftovers(w.dir)), 0)
+				})
 			})
 		}
 	}
 }
 
+// TestAPauseOfAMinute stops each party in a run of its own, which then needs them all.
 func TestAPauseOfAMinute(t *testing.T) {
 	t.Parallel()
-	var all []*process
-	var paused []int
-	var worlds []*world
-	for _, side := range []string{"", "serve qubicle.Run", "qrexec-client-vm @dispvm"} {
+	server := serveTCP(t, func(c *net.TCPConn) { fmt.Fprintln(c, "served") })
+	var resume []func()
+	for _, party := range []string{"", "serve qubicle.Run", "qrexec-client-vm @dispvm", "serve qubicle.Gateway", "serve qubicle.Sign"} {
 		w := newWorld(t)
-		w.configure(quickCheckpoints)
-		p := w.start(`exec qubicle run --layer qubes -- sh -c 'echo ready; read -r line; echo $line >f' < <(until test -e ../go; do sleep 1; done; echo work)`)
+		w.withKeys()
+		w.configure(quickCheckpoints + fmt.Sprintf("[profile.default.gateway]\nallow = [%q]\n", server) + w.rule("key", "use = [\"commit\"]\naction = \"allow\""))
+		w.write("bed/agent-gateway/env", "HOME="+w.path("home")+"\n")
+		p := w.start(`exec qubicle run --layer qubes -- sh -ec 'echo ready; read -r line; socat -u TCP:$0 - | tee f; git commit -qS --allow-empty -m m' $1 \
+			< <(until test -e ../go; do sleep 1; done; echo)`, server)
 		p.prints("ready")
 		pid := p.cmd.Process.Pid
-		if side != "" {
-			pid = p.below(side)
+		if party != "" {
+			pid = p.below(party)
 		}
 		must(t, syscall.Kill(pid, syscall.SIGSTOP))
-		all, paused, worlds = append(all, p), append(paused, pid), append(worlds, w)
+		w.write("go", "")
+		resume = append(resume, func() {
+			must(t, syscall.Kill(pid, syscall.SIGCONT))
+			p.exits(0, "1 file changed")
+			equal(t, p.stdout.String(), "ready\nserved\n")
+		})
 	}
 	time.Sleep(time.Minute)
-	for i, p := range all {
-		must(t, syscall.Kill(paused[i], syscall.SIGCONT))
-		worlds[i].write("go", "")
-		p.exits(0, "1 file changed")
+	for _, each := range resume {
+		each()
 	}
 }
 

@@ -108,10 +108,9 @@ func TestAnUnlistedHostIsOneQuestion(t *testing.T) {
 	eachLayer(t, func(t *testing.T, w *world) {
 		n := w.withNotifier()
 		w.gateway("")
-		p := w.start(`qubicle run $L -- curl -sS -Z --parallel-immediate 'http://Example.com/[1-5]'`)
-		shown := n.next()
-		time.Sleep(2 * time.Second)
-		n.press(shown, "deny")
+		p := w.start(`qubicle run $L -- curl -sv -Z --parallel-immediate 'http://Example.com/[1-5]'`)
+		eventually(t, func() bool { return strings.Count(p.stderr.String(), "> GET ") == 5 }, "five requests from %s", p)
+		shown := n.answer("deny")
 		p.exits(0, "denied  example.com:80")
 		contains(t, shown.body, "host: example.com:80")
 		equal(t, strings.Count(p.stdout.String(), "the person said no"), 5)

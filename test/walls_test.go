@@ -116,15 +116,20 @@ func TestTheProbeSeesEachProtectionGo(t *testing.T) {
 		"environment": "read-environment",
 		"seccomp":     "risky-system-calls",
 	} {
-		t.Run(how, func(t *testing.T) {
-			t.Parallel()
-			w := newWorld(t)
-			w.weaken(how)
-			columns := w.probe(min(len(want), 1), "--layer exec")
-			equal(t, strings.Join(columns["exec"].Broken, " "), want)
-			equal(t, len(columns["none"].Broken), 0)
-			equal(t, w.sh("ls -A ~ $TMPDIR | grep -c probe || true"), "0\n")
-		})
+		for _, layer := range []string{"exec", "sandbox"} {
+			if how == "git" && layer == "sandbox" {
+				continue // a run's .git is not the project's
+			}
+			t.Run(how+"/"+layer, func(t *testing.T) {
+				t.Parallel()
+				w := newWorld(t)
+				w.weaken(how)
+				columns := w.probe(min(len(want), 1), "--layer "+layer)
+				equal(t, strings.Join(columns[layer].Broken, " "), want)
+				equal(t, len(columns["none"].Broken), 0)
+				equal(t, w.sh("ls -A ~ $TMPDIR | grep -c probe || true"), "0\n")
+			})
+		}
 	}
 }
 
