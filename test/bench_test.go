@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"qubicle/vm-side/sandbox"
 )
 
 // paired times two pieces of work in turn, and reports the median of their
@@ -89,6 +91,17 @@ func BenchmarkStartUp(b *testing.B) {
 	w.sh("git init -q; touch f")
 	bare := w.direct("bwrap", "--unshare-all", "--ro-bind", "/", "/", "true")
 	b.Run("exec_beside_bwrap", func(b *testing.B) { paired(b, 301, w.direct("qubicle", "exec", "--", "true"), bare) })
+
+	// What no tuning of ours can save: bubblewrap with our mounts, and one start of a Go program.
+	var view sandbox.View
+	view.Add(sandbox.Scratch, "", "/tmp")
+	view.Add(sandbox.Scratch, "", w.path("home"))
+	view.Add(sandbox.Writable, w.path("project"), w.path("project"))
+	view.Add(sandbox.ReadOnly, w.path("project/.git"), w.path("project/.git"))
+	walls, err := view.Command()
+	must(b, err)
+	withoutInit := append(walls.Args[:slices.Index(walls.Args, sandbox.InitCommand)-1], "true")
+	b.Run("mounts_beside_bwrap", func(b *testing.B) { paired(b, 301, w.direct(withoutInit...), bare) })
 	b.Run("version_beside_bwrap", func(b *testing.B) { paired(b, 301, w.direct("qubicle", "--version"), bare) })
 }
 
