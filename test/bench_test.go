@@ -62,13 +62,15 @@ func (w *world) roundTrip(layer string) float64 {
 	return peak / 1024
 }
 
+func (w *world) copyAndRemove() { w.sh("cp -a . ../copy; rm -rf ../copy") }
+
 func BenchmarkRoundTrip(b *testing.B) {
 	w := newWorld(b)
 	w.goTrees(1)
 	for _, layer := range layers {
 		b.Run(fmt.Sprintf("%s_beside_cp+rm", layer), func(b *testing.B) {
 			var peak float64
-			paired(b, 7, func() { peak = max(peak, w.roundTrip(layer)) }, func() { w.sh("cp -a . ../copy; rm -rf ../copy") })
+			paired(b, 7, func() { peak = max(peak, w.roundTrip(layer)) }, w.copyAndRemove)
 			b.ReportMetric(peak, "peak-MiB")
 		})
 	}
@@ -114,6 +116,8 @@ func BenchmarkTenTimesTheFiles(b *testing.B) {
 		paired(b, 3, func() { peak = max(peak, large.roundTrip("sandbox")) }, func() { small.roundTrip("sandbox") })
 		b.ReportMetric(peak, "peak-MiB")
 	})
+	// The control: only the larger case may outgrow what the kernel keeps from the disk.
+	b.Run("cp+rm_beside_its_smaller_case", func(b *testing.B) { paired(b, 3, large.copyAndRemove, small.copyAndRemove) })
 }
 
 // BenchmarkOtherSandboxes needs what make bench installs.
