@@ -9,7 +9,7 @@ var (
 	common string
 )
 
-// Shipped returns the text of Qubicle's own policy files, by name.
+// Shipped returns the text of Qubicle's own policy files, by name, for programs that use this package.
 func Shipped() map[string]string {
 	return map[string]string{"31-qubicle-profiles.policy": profiles, "32-qubicle.policy": common}
 }
