@@ -1,11 +1,13 @@
 package test
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
 	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -98,7 +100,7 @@ func TestALinkCutAnywhere(t *testing.T) {
 				w.withNotifier().allowAll()
 				whole := w.sh("seq 40000")
 				server := serveTCP(t, func(c *net.TCPConn) { // only its end delimits the reply
-					_, _ = c.Read(make([]byte, 4096))
+					_, _ = http.ReadRequest(bufio.NewReader(c))
 					fmt.Fprint(c, "HTTP/1.0 200 OK\r\n\r\n", whole)
 				})
 				w.gateway(fmt.Sprintf("allow = [%q]\n", server) + w.rule("key", fmt.Sprintf("use = [\"commit\"]\naction = %q", c.action)))
@@ -115,6 +117,7 @@ func TestALinkCutAnywhere(t *testing.T) {
 					p := w.start(`qubicle run --layer qubes -- sh -c "$1" $2`, work+c.script, server)
 					if failed = p.status() != 0; failed {
 						p.exits(c.failed)
+						t.Log(&p.stderr)
 						if !explained.MatchString(p.stderr.String()) {
 							t.Fatalf("no clear message: %s", p)
 						}

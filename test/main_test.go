@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"os/user"
 	"path/filepath"
 	"runtime/debug"
@@ -52,6 +53,9 @@ func runStaged() (err error) {
 		return err
 	}
 
+	if signal.Ignored(syscall.SIGHUP) { // under nohup; the programs would inherit that
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP)
+	}
 	// go test's log of opened files lies where another user cannot write.
 	cmd := exec.Command(self, slices.DeleteFunc(os.Args[1:], func(arg string) bool { return strings.HasPrefix(arg, "-test.testlogfile") })...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = source("test"), os.Stdout, os.Stderr

@@ -94,10 +94,12 @@ func (p *Proxy) open(ctx context.Context, kind byte, name string) (stream, error
 	}
 	if err != nil {
 		s.release()
-		return s, errors.New("the call to the gateway has ended; max_call sets its longest life")
+		return s, errEnded
 	}
 	return s, nil
 }
+
+var errEnded = errors.New("the call to the gateway has ended; max_call sets its longest life")
 
 // errDenied marks the gateway's refusals.
 var errDenied = errors.New("denied")
@@ -113,8 +115,13 @@ func (p *Proxy) dial(ctx context.Context, destination string) (stream, error) {
 		return s, nil
 	}
 	relay.Abort(s)
-	if !verdict.Denied {
-		return s, errors.Join(err, fmt.Errorf("%s: %s", destination, verdict.Problem))
+	switch {
+	case err != nil && p.link.IsClosed():
+		return s, errEnded
+	case err != nil:
+		return s, fmt.Errorf("the gateway gave no verdict on %s: %w", destination, err)
+	case !verdict.Denied:
+		return s, fmt.Errorf("%s: %s", destination, verdict.Problem)
 	}
 	err = fmt.Errorf("the gateway %w %s: %s", errDenied, destination, verdict.Problem)
 	if d, invalid := gateway.ParseDestination(destination); invalid == nil {
