@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"qubicle/internal/failure"
 	"qubicle/internal/lock"
@@ -106,11 +107,19 @@ func (s *Site) Files(options Options) (Outcome, error) {
 	}
 	base := s.run.Base()
 	changes, err := s.changes(base)
-	if err == nil {
-		changes, err = s.without(changes, options.Exclude)
-	}
-	if err != nil || len(changes) == 0 {
+	if err != nil {
 		return Outcome{}, err
+	}
+	moved, err := s.renames(base, changes)
+	if err != nil {
+		return Outcome{}, err
+	}
+	excluded, err := s.exclusion(changes, options.Exclude, moved)
+	if err != nil {
+		return Outcome{}, err
+	}
+	if changes = slices.DeleteFunc(changes, excluded); len(changes) == 0 {
+		return Outcome{}, nil
 	}
 	findings, err := review.Files(s.ctx, s.project, s.store, changes)
 	if err == nil {
@@ -133,7 +142,7 @@ func (s *Site) Files(options Options) (Outcome, error) {
 	if len(m.conflicts) > 0 && (!options.Markers || !m.markable) {
 		return Outcome{}, s.conflict(m)
 	}
-	applied := runs.Applied{Files: &m.Transition, Tree: s.run.Result.Tree}
+	applied := runs.Applied{At: time.Now(), Files: &m.Transition, Tree: s.run.Result.Tree}
 	if s.run.Applied != nil {
 		applied.Branch, applied.Refs = s.run.Applied.Branch, s.run.Applied.Refs
 	}
@@ -146,7 +155,11 @@ func (s *Site) Files(options Options) (Outcome, error) {
 			return Outcome{}, err
 		}
 	}
-	return Outcome{Files: len(m.moves), Conflicts: m.conflicts}, s.carryOut(m, nil, &applied)
+	carried, err := s.carriedPermissions(moved)
+	if err != nil {
+		return Outcome{}, err
+	}
+	return Outcome{Files: len(m.moves), Conflicts: m.conflicts}, s.carryOut(m, carried, &applied)
 }
 
 // checkWhole refuses to apply, unseen, changes that may be only half of a move.
@@ -197,7 +210,7 @@ func (s *Site) Undo() (Outcome, error) {
 	}
 	var remains *runs.Applied
 	if s.run.Applied.Branch != "" {
-		remains = &runs.Applied{Branch: s.run.Applied.Branch, Refs: s.run.Applied.Refs}
+		remains = &runs.Applied{At: s.run.Applied.At, Branch: s.run.Applied.Branch, Refs: s.run.Applied.Refs}
 	}
 	return Outcome{Files: len(m.moves)}, s.carryOut(m, done.Permissions, remains)
 }

@@ -7,8 +7,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"qubicle/internal/failure"
+	"qubicle/internal/fsutil"
 	"qubicle/internal/untrusted"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/review"
@@ -28,7 +30,7 @@ type brancher struct {
 // Branch stores the agent's commits, bit for bit, on a new branch, and what it
 // left uncommitted as one more. The working tree, the index and HEAD stay.
 func (s *Site) Branch(name string, options Options) (Outcome, error) {
-	changes, err := s.changes(cmp.Or(s.run.Origin, s.run.Sent.Tree))
+	changes, err := s.changes(s.run.FirstSent())
 	if err == nil {
 		err = s.checkBranch(name)
 	}
@@ -46,19 +48,19 @@ func (s *Site) Branch(name string, options Options) (Outcome, error) {
 	if err != nil {
 		return Outcome{}, err
 	}
-	touched, err := s.without(append(changes, committed...), options.Exclude)
+	touched := append(changes, committed...)
+	moved, err := s.renames(s.run.FirstSent(), changes)
 	if err != nil {
 		return Outcome{}, err
 	}
-	kept := map[string]bool{}
-	for _, c := range touched {
-		kept[c.Path] = true
+	excluded, err := s.exclusion(touched, options.Exclude, moved)
+	if err != nil {
+		return Outcome{}, err
 	}
-	for _, c := range committed {
-		if !kept[c.Path] {
-			return Outcome{}, b.notAsBranch("--exclude cannot take %s out of the agent's commits", c.Path)
-		}
+	if err := b.checkExcluded(excluded); err != nil {
+		return Outcome{}, err
 	}
+	touched = slices.DeleteFunc(touched, excluded)
 	if head, err = b.commitLeftovers(head, touched); err != nil || head == s.run.Sent.Head && len(s.run.Result.Refs) == 0 {
 		return Outcome{}, err
 	}
@@ -100,6 +102,12 @@ func (s *Site) checkBranch(name string) error {
 	current, _ := repo.Output("symbolic-ref", "--quiet", "HEAD") // none when detached
 	if _, err := repo.Output("show-ref", "--verify", "--quiet", "refs/heads/"+name); err == nil || current == "refs/heads/"+name {
 		return failure.Hint(fmt.Errorf("the branch %s already exists", untrusted.Name(name)), "choose a new name")
+	}
+	branches, _ := repo.Output("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads/") // update-ref has the last word
+	for other := range strings.FieldsSeq(branches) {
+		if fsutil.Within(name, other) || fsutil.Within(other, name) {
+			return failure.Hint(fmt.Errorf("git cannot have the branch %s beside %s", untrusted.Name(name), untrusted.Name(other)), "choose another name")
+		}
 	}
 	if head := s.run.Sent.Head; head != "" {
 		if _, err := repo.Output("cat-file", "-e", head); err != nil {
@@ -144,6 +152,15 @@ func (b *brancher) newChanges(tips ...string) (commits []string, changes []git.C
 		return nil
 	})
 	return commits, changes, err
+}
+
+// checkExcluded refuses to leave out what is in a commit, on any of the agent's refs.
+func (b *brancher) checkExcluded(excluded func(git.Change) bool) error {
+	_, committed, err := b.newChanges(b.run.Result.Tips()...)
+	if i := slices.IndexFunc(committed, excluded); i >= 0 {
+		return b.notAsBranch("--exclude cannot take %s out of the agent's commits", committed[i].Path)
+	}
+	return err
 }
 
 // commitLeftovers commits the final state of the touched paths on top of head,
@@ -202,11 +219,9 @@ func (b *brancher) checkPlain(repo git.Repo, paths []string) error {
 			}
 		}
 	}
-	answers, err := repo.List(git.Terminated(paths, 0), "check-attr", "-z", "--stdin", "filter")
-	for answer := range slices.Chunk(answers, 3) {
-		if value := answer[len(answer)-1]; value != "unspecified" && value != "unset" {
-			return b.notAsBranch("the run changes %s, which LFS or another filter manages", answer[0])
-		}
+	filtered, err := repo.Filtered(paths)
+	if len(filtered) > 0 {
+		return b.notAsBranch("the run changes %s, which LFS or another filter manages", filtered[0])
 	}
 	return err
 }
@@ -269,7 +284,7 @@ func (b *brancher) usersOwnWork(changes []git.Change) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	sent, err := b.add(cmp.Or(b.run.Origin, b.run.Sent.Tree), slices.Compact(paths))
+	sent, err := b.add(b.run.FirstSent(), slices.Compact(paths))
 	if err != nil {
 		return "", err
 	}

@@ -12,9 +12,10 @@ import (
 	"qubicle/vm-side/git"
 )
 
-// without drops the excluded changes. A path that excludes nothing is probably
-// mistyped, and applying what it was meant to keep out would do harm.
-func (s *Site) without(changes []git.Change, exclude []string) ([]git.Change, error) {
+// exclusion returns a test for the changes to leave out. A path that excludes
+// nothing is probably mistyped, and applying what it was meant to keep out would
+// do harm. A file whose new name is left out keeps its old one.
+func (s *Site) exclusion(changes []git.Change, exclude []string, moved renames) (func(git.Change) bool, error) {
 	var names []string
 	for _, typed := range exclude {
 		meant := slices.DeleteFunc(s.readings(typed), func(name string) bool {
@@ -30,9 +31,13 @@ func (s *Site) without(changes []git.Change, exclude []string) ([]git.Change, er
 		}
 		names = append(names, meant[0])
 	}
-	return slices.DeleteFunc(slices.Clone(changes), func(c git.Change) bool {
-		return slices.ContainsFunc(names, func(name string) bool { return excludes(name, c.Path) })
-	}), nil
+	named := func(path string) bool {
+		return slices.ContainsFunc(names, func(name string) bool { return excludes(name, path) })
+	}
+	return func(c git.Change) bool {
+		to, renamed := moved[c.Path]
+		return named(c.Path) || renamed && named(to)
+	}, nil
 }
 
 // readings returns the paths of the project that typed may stand for. People

@@ -48,7 +48,8 @@ func (s *Site) permissions(moves []git.Change) ([]runs.Permission, error) {
 	var noted []runs.Permission
 	seen := map[string]bool{}
 	for _, c := range moves {
-		if c.OldMode == c.NewMode {
+		const setID = 0o6000 // which a file loses when it is written
+		if info, _ := s.folder.Lstat(c.Path); c.OldMode == c.NewMode && info.Stat.Mode&setID == 0 {
 			continue
 		}
 		for name := range workspace.Lineage(c.Path) {

@@ -5,6 +5,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"time"
 
 	"qubicle/internal/alphabet"
 	"qubicle/internal/exact"
@@ -71,7 +72,7 @@ func (s *Site) publish(name, head string) (side []string, err error) {
 	if s.run.Applied == nil {
 		s.run.Applied = &runs.Applied{}
 	}
-	s.run.Applied.Branch, s.run.Applied.Refs = exact.String(name), refs
+	s.run.Applied.At, s.run.Applied.Branch, s.run.Applied.Refs = time.Now(), exact.String(name), refs
 	return side, s.run.Save()
 }
 

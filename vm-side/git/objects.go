@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -242,4 +243,15 @@ func (r Repo) Missing(ids io.Reader) ([]string, error) {
 		return nil
 	}, "cat-file", "--buffer", "--batch-check=%(objectname)")
 	return missing, err
+}
+
+// Filtered returns those of paths whose attributes name a filter, such as LFS.
+func (r Repo) Filtered(paths []string) (filtered []string, err error) {
+	answers, err := r.List(Terminated(paths, 0), "check-attr", "-z", "--stdin", "filter")
+	for answer := range slices.Chunk(answers, 3) {
+		if value := answer[len(answer)-1]; value != "unspecified" && value != "unset" {
+			filtered = append(filtered, answer[0])
+		}
+	}
+	return filtered, err
 }

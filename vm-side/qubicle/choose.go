@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -42,8 +43,8 @@ func projectRuns(ctx context.Context, project workspace.Project) ([]*runs.Run, e
 }
 
 // chooseRun returns the run that args name, or else this project's latest.
-// If prefer is not nil, it is the latest that prefer likes, if there is one.
-func chooseRun(ctx context.Context, args []string, prefer func(*runs.Run) bool) (*runs.Run, error) {
+// If when is not nil, the latest goes by the time that it returns.
+func chooseRun(ctx context.Context, args []string, when func(*runs.Run) time.Time) (*runs.Run, error) {
 	if len(args) > 0 {
 		run, err := runs.Find(args[0])
 		if err == nil {
@@ -66,17 +67,17 @@ func chooseRun(ctx context.Context, args []string, prefer func(*runs.Run) bool) 
 		return nil, failure.Hint(fmt.Errorf("%s has no runs", untrusted.Name(project.Root)),
 			"qubicle run -- CMD makes one; qubicle list --all shows those of other projects")
 	}
-	if prefer == nil {
+	if when == nil {
 		return found[0], nil
 	}
-	return found[max(0, slices.IndexFunc(found, prefer))], nil
+	return slices.MaxFunc(found, func(a, b *runs.Run) int { return when(a).Compare(when(b)) }), nil
 }
 
 // onRun makes cmd a command that takes an optional RUN.
-func onRun(cmd *cobra.Command, prefer func(*runs.Run) bool, do func(context.Context, *runs.Run) error) *cobra.Command {
+func onRun(cmd *cobra.Command, when func(*runs.Run) time.Time, do func(context.Context, *runs.Run) error) *cobra.Command {
 	cmd.Args, cmd.ValidArgsFunction = cobra.MaximumNArgs(1), completeRuns
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		run, err := chooseRun(cmd.Context(), args, prefer)
+		run, err := chooseRun(cmd.Context(), args, when)
 		if err != nil {
 			return err
 		}

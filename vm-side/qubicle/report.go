@@ -123,13 +123,12 @@ func reportOf(ctx context.Context, run *runs.Run) (report, error) {
 		return r, err
 	}
 	r.Totals = review.Sum(r.Changes)
-	root := string(run.Project)
-	if !fsutil.Exists(root) {
-		root = store.PackDir() // any folder without the user's files: names and content can still be judged
-	}
-	project, err := workspace.At(ctx, root)
-	if err != nil {
-		return r, err
+	// Without the user's files, names and content can still be judged.
+	project := workspace.Project{Root: store.PackDir(), Subfolder: "."}
+	if fsutil.Exists(string(run.Project)) {
+		if project, err = workspace.At(ctx, string(run.Project)); err != nil {
+			return r, err
+		}
 	}
 	findings, err := review.Files(ctx, project, store, changes)
 	r.Findings = append(r.Findings, findings...)

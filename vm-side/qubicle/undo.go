@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -16,9 +17,9 @@ func undoCommand() *cobra.Command {
 		Short: "Take an applied run out of the project again",
 		Long: `Take an applied run out of the project again. Edits made since the apply survive.
 After apply --branch, delete that branch if it has not moved.
-RUN defaults to the latest that is applied.`,
+RUN defaults to the one that was applied last.`,
 		Example: "  qubicle undo\n  qubicle undo 3fa9",
-	}, func(r *runs.Run) bool { return r.Applied != nil }, func(_ context.Context, run *runs.Run) error {
+	}, appliedAt, func(_ context.Context, run *runs.Run) error {
 		ctx, release := untilSignal(catchSignals())
 		defer release()
 		site, err := apply.Open(ctx, run)
@@ -38,4 +39,11 @@ RUN defaults to the latest that is applied.`,
 		}
 		return nil
 	})
+}
+
+func appliedAt(run *runs.Run) time.Time {
+	if run.Applied == nil {
+		return time.Time{}
+	}
+	return run.Applied.At
 }

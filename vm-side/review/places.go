@@ -2,6 +2,7 @@ package review
 
 import (
 	"io"
+	"maps"
 	"path"
 	"path/filepath"
 	"slices"
@@ -27,13 +28,45 @@ func (r *reviewer) checkUnsent(ignored map[string]bool) error {
 			return err
 		}
 		if existing[0].Mode != git.Absent && existing[0].ID != c.NewID {
-			r.findings = append(r.findings, Finding{
-				Path: exact.String(c.Path), Level: Held, Replaces: ignored[c.Path],
-				Reason: "it conflicts with an existing file of yours that was not sent",
-			})
+			reason := "it conflicts with an existing file of yours that was not sent"
+			if ignored[c.Path] {
+				reason = "it replaces an existing file of yours that was not sent"
+			}
+			r.findings = append(r.findings, Finding{Path: exact.String(c.Path), Level: Held, Reason: reason, Replaces: ignored[c.Path]})
 		}
 	}
 	return nil
+}
+
+// checkStoredForms holds a file that has come back as the repository stores it,
+// where the user's filter would have made something else of it. The agent's git
+// has no filters, so that is what its checkouts write.
+func (r *reviewer) checkStoredForms() error {
+	if r.project.GitDir == "" {
+		return nil
+	}
+	repo, ids := r.project.Repo(r.ctx), map[string]string{}
+	for _, c := range r.changes {
+		if c.NewMode.Regular() && c.NewID != c.OldID && c.NewID != r.store.Format.EmptyBlob() {
+			ids[c.Path] = c.NewID
+		}
+	}
+	filtered, err := repo.Filtered(slices.Collect(maps.Keys(ids)))
+	if err != nil || len(filtered) == 0 {
+		return err
+	}
+	var asked []string
+	for _, name := range filtered {
+		asked = append(asked, ids[name])
+	}
+	missing, err := repo.Missing(git.Terminated(asked, '\n'))
+	slices.Sort(missing)
+	for _, name := range filtered {
+		if _, isNew := slices.BinarySearch(missing, ids[name]); !isNew {
+			r.add(name, Held, "it is now as git stores it, not as LFS or your other filter would write it")
+		}
+	}
+	return err
 }
 
 // checkRepositories holds changes in a folder that git would take for a bare

@@ -73,7 +73,7 @@ func review(ctx context.Context, project workspace.Project, store git.Store, cha
 		}
 	}
 	if toDisk {
-		if err := r.checkUnsent(ignored); err != nil {
+		if err := errors.Join(r.checkUnsent(ignored), r.checkStoredForms()); err != nil {
 			return nil, err
 		}
 	}

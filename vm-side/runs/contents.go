@@ -1,7 +1,6 @@
 package runs
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -130,31 +129,4 @@ func (r *Run) Receive(ctx context.Context, untrustedWork io.Reader, start string
 		return os.RemoveAll(filepath.Join(r.dir, previous.Store))
 	}
 	return nil
-}
-
-// Continue makes the parcel for a run that starts where from stopped, and sets
-// what the new run is measured against: all that the project does not have yet.
-func (r *Run) Continue(ctx context.Context, from *Run) (*workspace.Parcel, error) {
-	if err := errors.Join(from.CheckEnded(), from.CheckResult()); err != nil {
-		return nil, err
-	}
-	r.Continues, r.Sent, r.Origin = from.ID, from.Sent, cmp.Or(from.Origin, from.Sent.Tree)
-	if from.InWorkingTree() {
-		r.Sent.Tree = from.Applied.Tree
-	}
-	start := from.Sent
-	start.Tree = from.Result.Tree
-	if from.Result.Head != "" {
-		start.Head = from.Result.Head
-	}
-	return workspace.Repack(ctx, r.Scratch(), from.Store(ctx), start, r.Sent.Tree, r.Sent.Head, r.Origin)
-}
-
-// Base returns the tree that the run's changes are now measured against. The
-// run that it continues may have been applied since.
-func (r *Run) Base() string {
-	if from, err := Find(r.Continues); err == nil && from.InWorkingTree() && from.Applied.Tree == from.Result.Tree {
-		return from.Result.Tree
-	}
-	return r.Sent.Tree
 }

@@ -47,11 +47,13 @@ type Record struct {
 	Denied   []string `json:"denied,omitempty"`
 	ExitCode *int     `json:"exit_code,omitempty"`
 
-	// Sent is what the changes are measured against.
+	// Sent is what the changes were measured against when the run began.
 	Sent workspace.Manifest `json:"sent"`
 	// Origin is the tree that the first of a chain of continued runs was sent.
-	Origin string  `json:"origin,omitempty"`
-	Result *Result `json:"result,omitempty"`
+	Origin string `json:"origin,omitempty"`
+	// Lineage has the runs of that chain, oldest first.
+	Lineage []Ancestor `json:"lineage,omitempty"`
+	Result  *Result    `json:"result,omitempty"`
 
 	Applied *Applied `json:"applied,omitempty"`
 	// Pending is a change to the project that has begun and not ended.
@@ -70,6 +72,7 @@ type Result struct {
 
 // Applied says what apply did: it changed files, or made a branch, or both in turn.
 type Applied struct {
+	At    time.Time   `json:"at"`
 	Files *Transition `json:"files,omitempty"`
 	// Tree is what the project now has of the run: its result, less what was excluded.
 	Tree string `json:"tree,omitempty"`

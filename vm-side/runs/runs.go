@@ -99,6 +99,9 @@ func (r *Run) tidy() {
 
 // Drop deletes the run.
 func (r *Run) Drop() error {
+	if err := r.bequeath(); err != nil {
+		return err
+	}
 	if err := os.Remove(filepath.Join(r.dir, recordName)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}

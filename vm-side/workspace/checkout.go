@@ -2,10 +2,10 @@ package workspace
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"time"
@@ -13,10 +13,6 @@ import (
 	"qubicle/internal/fsutil"
 	"qubicle/vm-side/git"
 )
-
-// lfsSetting stands in a manifest for the user's LFS filter, whose command line
-// is not the guest's to run.
-const lfsSetting = "qubicle.lfs"
 
 // Checkout makes a guest's workspace from what Parcel.Send wrote. The objects
 // also stay in a store at storeDir, which the agent must not see, so that its
@@ -83,7 +79,35 @@ func (m Manifest) createRepository(ctx context.Context, store git.Store, workspa
 	if err := repo.Run(nil, nil, "read-tree", "--reset", "-i", m.Head); err != nil {
 		return err
 	}
-	return m.markAbsent(repo, workspace)
+	for _, ref := range m.Refs {
+		if err := repo.Run(nil, nil, "update-ref", "--create-reflog", ref.Name, ref.ID); err != nil { // a stash is its log
+			return err
+		}
+	}
+	return errors.Join(m.markAbsent(repo, workspace), m.markFiltered(repo))
+}
+
+// markFiltered has git leave alone the files that the user's filters have
+// changed on the way out of the repository. Without the filters, git would take
+// them for edits, and a reset would put a pointer or ciphertext in their place.
+func (m Manifest) markFiltered(repo git.Repo) error {
+	if len(m.Filters) == 0 {
+		return nil
+	}
+	args := []string{"ls-files", "-z", "--modified", "--"}
+	for _, filter := range m.Filters {
+		args = append(args, ":(attr:filter="+filter+")")
+	}
+	return skipListed(repo, args...)
+}
+
+// skipListed has git stop looking at the files that a command lists.
+func skipListed(repo git.Repo, args ...string) error {
+	names, err := repo.List(nil, args...)
+	if err != nil || len(names) == 0 {
+		return err
+	}
+	return repo.Run(git.Terminated(names, 0), nil, "update-index", "--skip-worktree", "-z", "--stdin")
 }
 
 // markAbsent keeps git from calling deleted what the user never checked out.
@@ -102,30 +126,20 @@ func (m Manifest) markAbsent(repo git.Repo, workspace string) error {
 	if err != nil || !m.Sparse {
 		return err
 	}
-	absent, err := repo.List(nil, "ls-files", "-z", "--deleted")
-	if err != nil {
-		return err
-	}
-	return repo.Run(git.Terminated(absent, 0), nil, "update-index", "--skip-worktree", "-z", "--stdin")
+	return skipListed(repo, "ls-files", "-z", "--deleted")
 }
 
 // config returns the agent's .git/config. Later entries win.
 func (m Manifest) config() string {
 	settings := []string{"user.name", "Agent", "user.email", "agent@localhost", "core.bare", "false", "gc.auto", "0"}
-	for i := 0; i+1 < len(m.Settings); i += 2 {
-		if m.Settings[i] != lfsSetting {
-			settings = append(settings, m.Settings[i], m.Settings[i+1])
-		} else if _, err := exec.LookPath("git-lfs"); err == nil {
-			settings = append(settings, "filter.lfs.clean", "git-lfs clean -- %f", "filter.lfs.smudge", "git-lfs smudge -- %f")
-		}
-	}
+	settings = append(settings, m.Settings...)
 	if m.Sparse {
 		// A partial clone lacks what it has not checked out, and git commit must not mind.
 		settings = append(settings, `remote "unsent".promisor`, "true")
 	}
 	var config strings.Builder
 	escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
-	for i := 0; i < len(settings); i += 2 {
+	for i := 0; i+1 < len(settings); i += 2 {
 		dot := strings.LastIndexByte(settings[i], '.')
 		fmt.Fprintf(&config, "[%s]\n\t%s = \"%s\"\n", settings[i][:max(dot, 0)], settings[i][dot+1:], escape.Replace(settings[i+1]))
 	}

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 
+	"qubicle/internal/alphabet"
 	"qubicle/internal/exact"
 	"qubicle/internal/fsutil"
 	"qubicle/internal/xdg"
@@ -36,6 +37,10 @@ type Manifest struct {
 	// Shallow lists the commits at which the history stops.
 	Shallow []string `json:"shallow,omitempty"`
 	Sparse  bool     `json:"sparse,omitempty"`
+	// Filters names the user's filters, such as LFS. Their commands stay behind.
+	Filters []string `json:"filters,omitempty"`
+	// Refs are the other branches, tags and stash of a run that is continued.
+	Refs []Ref `json:"refs,omitempty"`
 	// Settings alternates keys and values.
 	Settings exact.List   `json:"settings,omitempty"`
 	Ignore   exact.String `json:"ignore,omitempty"`
@@ -109,13 +114,13 @@ func (p Project) describe(ctx context.Context) (Manifest, error) {
 		return m, err
 	}
 	for _, s := range settings {
-		switch {
+		switch filter := filterName(s.Key); {
 		case s.Key == "extensions.objectformat" && m.Repository && s.Value == string(git.SHA256):
 			m.Format = git.SHA256
 		case s.Key == "core.sparsecheckout":
 			m.Sparse = s.Value == "true"
-		case s.Key == "filter.lfs.clean":
-			m.Settings = append(m.Settings, lfsSetting, "true")
+		case filter != "" && !slices.Contains(m.Filters, filter):
+			m.Filters = append(m.Filters, filter)
 		case slices.Contains(sharedSettings, s.Key):
 			m.Settings = append(m.Settings, s.Key, s.Value)
 		}
@@ -133,6 +138,15 @@ func (p Project) describe(ctx context.Context) (Manifest, error) {
 		err = nil
 	}
 	return m, err
+}
+
+// filterName returns NAME for the key filter.NAME.KEY, if a pathspec can hold it.
+func filterName(key string) string {
+	parts := strings.Split(key, ".")
+	if len(parts) != 3 || parts[0] != "filter" || !(alphabet.Alphanumeric + "-_").Spells(parts[1]) {
+		return ""
+	}
+	return parts[1]
 }
 
 // survey finds the files to send and holds them against the limits.
@@ -217,6 +231,9 @@ func Repack(ctx context.Context, dir string, from git.Store, manifest Manifest, 
 	store, err := git.CreateStore(ctx, filepath.Join(dir, "git"), manifest.Format)
 	if err != nil {
 		return nil, err
+	}
+	for _, ref := range manifest.Refs {
+		tips = append(tips, ref.ID)
 	}
 	tips = slices.DeleteFunc(append(tips, manifest.Tree, manifest.Head), func(id string) bool { return id == "" })
 	return &Parcel{Manifest: manifest, Store: store}, packObjects(store, from.Objects(), manifest.Shallow, tips)
