@@ -71,7 +71,7 @@ func TestEgress(t *testing.T) {
 		equal(t, w.sh(`qubicle run $L -- sh -ec '
 			curl -sS $0/hello
 			export no_proxy= NO_PROXY=
-			curl -sS $0/hello
+			curl -sS http://localhost:${0##*:}/hello
 			curl -sS --cacert ca.pem $1/hello
 			curl -sS --cacert ca.pem -x $QUBICLE_SOCKS_PROXY $1/hello
 			git -c http.sslCAInfo=$PWD/ca.pem clone -q $1/r/.git /tmp/r; git -C /tmp/r log --format=%s
@@ -199,13 +199,19 @@ func TestGatewayMistakes(t *testing.T) {
 	for toml, said := range map[string]string{
 		"\nallow = [\"example.com/org/*\"]":                                       `config.toml:3: "example.com/org/*" in allow could never match`,
 		"[profile.default.gateway.api.openai]\nkey_file = \"~/key\"":              "chmod 600",
+		"[profile.default.gateway.api.openai]\nkey_file = \"" + realKey + "\"":    "key_file: it is not a full path",
 		"[profile.default.gateway.api.openai]":                                    "has no key",
 		"[profile.default.gateway.api.antropic]":                                  "no known API",
 		"[profile.default.gateway.api.openai]\nupstream = \"http://example.com\"": "unencrypted",
 	} {
 		w.gateway(toml)
-		w.start("qubicle run -- true").exits(125, said)
-		p := w.start("qubicle run --layer qubes -- sh -c 'echo ${http_proxy-none}'")
+		p := w.start("qubicle run -- true")
+		p.exits(125, said)
+		equal(t, strings.Contains(p.stderr.String(), realKey), false)
+		if strings.Contains(toml, realKey) {
+			continue // this one stops the caller too
+		}
+		p = w.start("qubicle run --layer qubes -- sh -c 'echo ${http_proxy-none}'")
 		p.exits(0, "no network for this run")
 		equal(t, p.stdout.String(), "none\n")
 	}

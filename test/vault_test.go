@@ -120,6 +120,14 @@ func TestSigningInARun(t *testing.T) {
 		p.exits(128, "the person said no")
 		w.start(`qubicle run $L -- git -c gpg.ssh.program=ssh-keygen commit -qS --allow-empty -m blind`).exits(128, `no rule allows the use "git-blind"`)
 
+		// Git gets a key that may sign commits, whatever comes before it.
+		w.configure(w.rule("other", "use = [\"commit\"]\naction = \"deny\"") + w.rule("other", "use = [\"commit\", \"tag\"]\naction = \"allow\"") +
+			w.rule("key", "use = [\"commit\"]\naction = \"allow\""))
+		w.sh(`qubicle run $L -- git commit -qS --allow-empty -m second; qubicle apply --branch c; git verify-commit c`)
+
+		w.configure(w.rule("other", "use = [\"commit\"]\naction = \"allow\""))
+		w.start(`ssh-add -qd ~/.ssh/other; qubicle run $L -- true`).exits(0, "none of the keys that its rules name", "ssh-add")
+
 		w.configure(w.rule("key", "use = [\"commit\"]\naction = \"allow\""))
 		w.sh("chmod 400 ~/.local/state/qubicle/audit.log")
 		w.start(`qubicle run $L -- git commit -qS --allow-empty -m unlogged`).exits(128, "cannot write the audit log")

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -30,7 +31,7 @@ type Path string
 func (p *Path) UnmarshalText(text []byte) error {
 	path := filepath.Clean(string(text))
 	if !filepath.IsAbs(path) && !strings.HasPrefix(path+"/", "~/") {
-		return fmt.Errorf("%q is not a full path: start it with / or ~/", text)
+		return errors.New("it is not a full path: start it with / or ~/") // unquoted, since people paste a key into key_file
 	}
 	*p = Path(path)
 	return nil

@@ -56,7 +56,7 @@ func (d *Duration) Set(text string) error {
 	}
 	parsed, err := time.ParseDuration(typed)
 	if err != nil || parsed <= 0 || parsed > math.MaxInt64/48 {
-		return fmt.Errorf(`%q is not a duration: write it with a unit, like "90s", "30m" or "2h"`, text)
+		return fmt.Errorf(`%q is not a duration: write a number above zero and a unit, like "90s", "30m", "2h" or "7d"`, text)
 	}
 	*d = Duration(parsed * scale)
 	return nil

@@ -12,9 +12,11 @@ import (
 )
 
 // GitSetup returns the git configuration that signs with the first of keys that
-// may, and the matching allowed_signers. Both belong in dir, with the programs.
+// may sign commits, or else anything of git's, and the matching allowed_signers.
+// Both belong in dir, with the programs.
 func GitSetup(keys []vault.Key, dir string) (gitconfig, allowedSigners string) {
-	for _, key := range keys {
+	forCommits := slices.DeleteFunc(slices.Clone(keys), func(key vault.Key) bool { return !slices.Contains(key.Uses, name.Commit) })
+	for _, key := range append(forCommits, keys...) {
 		whole := slices.Contains(key.Uses, name.Commit) || slices.Contains(key.Uses, name.Tag)
 		if !whole && !slices.Contains(key.Uses, name.GitBlind) {
 			continue

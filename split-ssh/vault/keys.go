@@ -22,8 +22,10 @@ import (
 	"qubicle/internal/config"
 	"qubicle/internal/failure"
 	"qubicle/internal/frame"
+	"qubicle/internal/name"
 	"qubicle/internal/untrusted"
 	"qubicle/internal/xdg"
+	"qubicle/qrexec-services/approve"
 )
 
 // backend is a connection to the user's own ssh-agent.
@@ -71,7 +73,8 @@ func (b backend) sign(blob, data []byte, flags uint32) ([]byte, error) {
 	reply, err := b.call(ssh.Marshal(signRequest{blob, data, flags}))
 	var answer signResponse
 	if err != nil || ssh.Unmarshal(reply, &answer) != nil {
-		return nil, errors.New("the vault's ssh-agent would not sign")
+		return nil, failure.Hint(errors.New("the vault's ssh-agent would not sign"),
+			"if that is qubicle ssh-agent, name the real one as agent in the profile's vault table")
 	}
 	return answer.Signature, nil
 }
@@ -163,6 +166,15 @@ func (v *Vault) offered(ctx context.Context) ([]Key, error) {
 	return nil, errors.Join(sshErr, pgpErr)
 }
 
+// offeredOrWhyNot is offered for a client that would otherwise just find no key.
+func (v *Vault) offeredOrWhyNot(ctx context.Context) ([]Key, error) {
+	keys, err := v.offered(ctx)
+	if len(keys) == 0 && err == nil && slices.ContainsFunc(v.Profile.Vault.Rules, func(r config.Rule) bool { return r.Action != config.Deny }) {
+		err = failure.Hint(errors.New("the vault has none of the keys that its rules name"), "ssh-add one there; qubicle-vault keys lists what it has")
+	}
+	return keys, err
+}
+
 // named keeps the keys that some rule does not deny, and fills in their uses.
 func (v *Vault) named(all []Key) []Key {
 	var keys []Key
@@ -175,7 +187,11 @@ func (v *Vault) named(all []Key) []Key {
 			if i < 0 {
 				i, keys = len(keys), append(keys, key)
 			}
-			keys[i].Uses = append(keys[i].Uses, rule.Use...)
+			for _, use := range rule.Use { // a login's rule depends on its host
+				if first, _ := v.match(request{Sign: approve.Sign{Key: string(rule.Key), Use: string(use)}}); use == name.Login || first.Action != config.Deny {
+					keys[i].Uses = append(keys[i].Uses, use)
+				}
+			}
 		}
 	}
 	return keys

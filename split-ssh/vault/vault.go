@@ -49,7 +49,7 @@ func (v *Vault) ServeSign(ctx context.Context, conn io.ReadWriteCloser) error {
 		default: // the client is not listening
 		}
 	}
-	return SignService.Serve(ctx, conn, time.Duration(v.Profile.Vault.MaxCall), v.offered, func(ctx context.Context, stream *mux.Stream) {
+	return SignService.Serve(ctx, conn, time.Duration(v.Profile.Vault.MaxCall), v.offeredOrWhyNot, func(ctx context.Context, stream *mux.Stream) {
 		defer stream.Close()
 		switch untrustedKind, _ := mux.Kind(stream); untrustedKind {
 		case StreamAgent:

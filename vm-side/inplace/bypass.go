@@ -3,11 +3,13 @@ package inplace
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"qubicle/internal/config"
 	"qubicle/internal/environ"
@@ -23,6 +25,8 @@ import (
 var shells = []string{
 	"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "mksh", "nu", "pwsh", "tcsh", "zsh",
 	"env", "xargs", "nohup", "nice", "setsid", "stdbuf", "time", "timeout", "sudo", "doas", "su",
+	"chroot", "chrt", "find", "flock", "ionice", "nsenter", "parallel", "pkexec", "prlimit", "run0", "runuser", "script", "setarch",
+	"setpriv", "sg", "strace", "systemd-run", "taskset", "unshare", "watch",
 }
 
 // Bypass is a command that is to run outside the sandbox.
@@ -48,7 +52,9 @@ func NewBypass(project workspace.Project, argv []string) (Bypass, error) {
 		}
 	}
 	program, err := exec.LookPath(argv[0])
-	if err != nil && !errors.Is(err, exec.ErrDot) {
+	if errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EISDIR) {
+		return b, failure.WithStatus(failure.Refused, fmt.Errorf("%s: cannot be run: %w", untrusted.Name(argv[0]), errors.Unwrap(err)))
+	} else if err != nil && !errors.Is(err, exec.ErrDot) {
 		return b, failure.WithStatus(failure.NotFound, fmt.Errorf("%s: command not found", untrusted.Name(argv[0])))
 	}
 	// Not cleaned: link/.. is not where it seems to be.

@@ -10,6 +10,7 @@ import (
 	"io"
 	"net"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -106,6 +107,9 @@ var errDenied = errors.New("denied")
 
 // dial asks the gateway for a connection to "host:port".
 func (p *Proxy) dial(ctx context.Context, destination string) (stream, error) {
+	if port, ok := strings.CutPrefix(destination, "localhost:"); ok { // rules name loopback by its address
+		destination = Host + ":" + port
+	}
 	s, err := p.open(ctx, gateway.StreamTunnel, destination)
 	if err != nil {
 		return s, err

@@ -33,9 +33,6 @@ The exit status is 126 if a held change stops it, and 1 for a conflict.`,
 	f.BoolVar(&options.Markers, "markers", false, "write conflict markers instead of refusing a conflict")
 	cmd.MarkFlagsMutuallyExclusive("branch", "markers")
 	return onRun(cmd, nil, func(_ context.Context, run *runs.Run) error {
-		if f.Changed("branch") && branch == "" {
-			return errors.New("--branch needs a name")
-		}
 		if risky {
 			options.Caution = apply.AcceptRisky
 		}

@@ -12,6 +12,7 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"qubicle/internal/failure"
 	"qubicle/internal/version"
@@ -52,7 +53,11 @@ func main() {
 
 	ran := false
 	root := rootCommand()
-	root.PersistentPreRun = func(*cobra.Command, []string) { ran = true }
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		err := checkFlagsHaveValues(cmd)
+		ran = err == nil
+		return err
+	}
 	cmd, err := root.ExecuteC()
 	if err == nil {
 		return
@@ -86,7 +91,31 @@ func rootCommand() *cobra.Command {
 		runCommand(), listCommand(), showCommand(), diffCommand(), applyCommand(), undoCommand(), dropCommand(),
 		execCommand(), pipeCommand(), importCommand(), approveCommand(), sshAgentCommand(), logCommand(), probeCommand(), doctorCommand(), serveCommand(),
 	)
+	// Cobra's own two commands would answer a mistake with help and status 0.
+	root.InitDefaultHelpCmd()
+	root.InitDefaultCompletionCmd()
+	for _, cmd := range root.Commands() {
+		switch cmd.Name() {
+		case "help":
+			cmd.Args = func(_ *cobra.Command, topic []string) error {
+				_, _, err := root.Find(topic)
+				return err
+			}
+		case "completion":
+			cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+		}
+	}
 	return root
+}
+
+// checkFlagsHaveValues keeps an unset shell variable from meaning "no such flag".
+func checkFlagsHaveValues(cmd *cobra.Command) (err error) {
+	cmd.Flags().Visit(func(flag *pflag.Flag) {
+		if flag.Value.String() == "" {
+			err = fmt.Errorf("--%s needs a value, and got an empty one", flag.Name)
+		}
+	})
+	return err
 }
 
 // say prints a message of ours. Stdout belongs to the agent and to listings.

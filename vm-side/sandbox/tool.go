@@ -2,11 +2,13 @@ package sandbox
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"slices"
 
+	"qubicle/internal/failure"
 	"qubicle/internal/untrusted"
 )
 
@@ -54,10 +56,14 @@ func (v View) RunTool(ctx context.Context, job Job, stdin io.Reader, stdout io.W
 			return err
 		}
 	}
-	if status != 0 {
-		return fmt.Errorf("%s (status %d)", <-said, status)
+	switch message := <-said; {
+	case status == 0:
+		return nil
+	case status == failure.Internal && message != "": // ours, which has said all
+		return errors.New(message)
+	default:
+		return fmt.Errorf("%s (status %d)", message, status)
 	}
-	return nil
 }
 
 // willing drops what a tool does not read. Its status says whether that matters.

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 )
 
 // Patch writes to w the Work that a patch makes of the tree that was sent. Its
@@ -37,6 +38,9 @@ func (c Collection) Patch(ctx context.Context, untrustedPatch io.Reader, subfold
 	}
 	// The project may have changed since the patch's base was sent.
 	if err := repo.Run(nil, nil, args...); err != nil && repo.Run(nil, nil, append(args, "--3way")...) != nil {
+		if strings.Contains(err.Error(), "No valid patches") {
+			return errors.New("it is not a patch")
+		}
 		return err
 	}
 	tree, err := repo.Output("write-tree")

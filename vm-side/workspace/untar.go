@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"path"
 	"strings"
@@ -37,10 +38,16 @@ func Untar(r io.Reader, dir string, limits Limits) error {
 		}
 	}
 	var tally Tally
-	for archive := tar.NewReader(r); ; {
+	rest := &io.LimitedReader{R: r, N: math.MaxInt64}
+	for archive := tar.NewReader(rest); ; {
+		_, _ = io.Copy(io.Discard, archive) // what was not extracted; Next reports an error
+		before := rest.N
 		header, err := archive.Next()
-		if err == io.EOF {
-			_, err = io.Copy(io.Discard, input) // the padding
+		const block = 512
+		if err == io.EOF && before-rest.N < block { // package tar does not miss the closing blocks
+			return notTar(errors.New("it has no end"))
+		} else if err == io.EOF {
+			_, err = io.Copy(io.Discard, r) // the padding, and gzip's checksum
 			return err
 		} else if err != nil {
 			return notTar(err)
