@@ -119,7 +119,7 @@ func TestAPauseOfAMinute(t *testing.T) {
 		p.prints("ready")
 		pid := p.cmd.Process.Pid
 		if party != "" {
-			pid = p.below(party)
+			pid = w.service(party)
 		}
 		must(t, syscall.Kill(pid, syscall.SIGSTOP))
 		w.write("go", "")
@@ -162,7 +162,7 @@ func TestTheDeathOfAService(t *testing.T) {
 			case <-p.done:
 			}
 			all := descendants(p.cmd.Process.Pid)
-			must(t, syscall.Kill(p.below(victim), syscall.SIGKILL))
+			must(t, syscall.Kill(w.service(victim), syscall.SIGKILL))
 			p.exits(9, c.said, "1 file changed")
 			allGone(t, all)
 		})

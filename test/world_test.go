@@ -244,6 +244,23 @@ func (p *process) below(text string) int {
 	return oldest
 }
 
+// service returns the world's process whose command line holds text. Over
+// upstream's qrexec, a service is no descendant of its caller.
+func (w *world) service(text string) int {
+	w.t.Helper()
+	oldest := 0
+	eventually(w.t, func() bool {
+		for pid, line := range descendants(os.Getpid()) {
+			env, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid))
+			if strings.Contains(line, text) && bytes.Contains(env, []byte("TMPDIR="+w.dir+"/")) && (oldest == 0 || pid < oldest) {
+				oldest = pid
+			}
+		}
+		return oldest != 0
+	}, "a process %q", text)
+	return oldest
+}
+
 func allGone(t testing.TB, processes map[int]string) {
 	t.Helper()
 	for pid, line := range processes {

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"qubicle/internal/failure"
+	"qubicle/internal/name"
 	"qubicle/internal/untrusted"
 	"qubicle/policy"
 )
@@ -13,7 +14,7 @@ import (
 func explain(args []string) error {
 	flags, asJSON := newFlags("explain")
 	loader, systemFile := policyFlags(flags), systemFlag(flags)
-	if err := flags.Parse(args); err != nil || flags.NArg() != 3 {
+	if err := flags.Parse(args); err != nil || flags.NArg() != 3 || flags.Arg(2) == "" {
 		return errors.New("explain takes its options, then SOURCE TARGET SERVICE[+ARG]")
 	}
 	p, err := load(loader())
@@ -23,6 +24,9 @@ func explain(args []string) error {
 	system, err := readSystem(*systemFile)
 	if err != nil {
 		return err
+	}
+	if _, known := system[flags.Arg(1)]; !known && name.Qube(flags.Arg(1)) {
+		failure.Print(os.Stderr, "qubicle-dom0", "there is no qube "+flags.Arg(1)+", so qrexec reads the target as @default")
 	}
 	v := p.Evaluate(system, policy.Call{Source: flags.Arg(0), Target: flags.Arg(1), Service: flags.Arg(2)})
 	if *asJSON {

@@ -105,7 +105,16 @@ func (s *Site) Files(options Options) (Outcome, error) {
 	if s.run.InWorkingTree() {
 		return Outcome{}, failure.Hint(fmt.Errorf("run %s is already applied", s.run.ID), "qubicle undo %s takes it out again", s.run.ID)
 	}
-	base := s.run.Base()
+	base, err := s.run.Base(s.ctx)
+	if err != nil {
+		return Outcome{}, err
+	}
+	for _, heir := range s.run.Heirs() {
+		if heir.InWorkingTree() && heir.Applied.Base == base {
+			return Outcome{}, failure.Hint(fmt.Errorf("run %s continues run %s and is applied, so the project has its work", heir.ID, s.run.ID),
+				"to go back to that state, first qubicle undo %s", heir.ID)
+		}
+	}
 	changes, err := s.changes(base)
 	if err != nil {
 		return Outcome{}, err
@@ -142,7 +151,7 @@ func (s *Site) Files(options Options) (Outcome, error) {
 	if len(m.conflicts) > 0 && (!options.Markers || !m.markable) {
 		return Outcome{}, s.conflict(m)
 	}
-	applied := runs.Applied{At: time.Now(), Files: &m.Transition, Tree: s.run.Result.Tree}
+	applied := runs.Applied{At: time.Now(), Files: &m.Transition, Tree: s.run.Result.Tree, Base: base}
 	if s.run.Applied != nil {
 		applied.Branch, applied.Refs = s.run.Applied.Branch, s.run.Applied.Refs
 	}
@@ -155,11 +164,7 @@ func (s *Site) Files(options Options) (Outcome, error) {
 			return Outcome{}, err
 		}
 	}
-	carried, err := s.carriedPermissions(moved)
-	if err != nil {
-		return Outcome{}, err
-	}
-	return Outcome{Files: len(m.moves), Conflicts: m.conflicts}, s.carryOut(m, carried, &applied)
+	return Outcome{Files: len(m.moves), Conflicts: m.conflicts}, s.carryOut(m, s.carriedPermissions(moved), &applied)
 }
 
 // checkWhole refuses to apply, unseen, changes that may be only half of a move.

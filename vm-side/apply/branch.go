@@ -69,6 +69,9 @@ func (s *Site) Branch(name string, options Options) (Outcome, error) {
 	if err != nil {
 		return Outcome{}, err
 	}
+	if err := b.checkPlain(s.project.Repo(s.ctx), pathsOf(all)); err != nil { // on the agent's other branches too
+		return Outcome{}, err
+	}
 	findings, err := review.Commits(s.ctx, s.project, s.store, all)
 	if err == nil {
 		err = s.refusal(findings, options.Caution, " and qubicle diff --commits "+s.run.ID)
@@ -126,6 +129,7 @@ func (s *Site) newBrancher() (*brancher, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.store.Repo = s.store.Borrowing(objects) // git writes no object that the user already has
 	scratch := filepath.Join(s.store.Dir, "tmp-branch")
 	b := &brancher{Site: s, workTree: filepath.Join(scratch, "files")}
 	b.repo = s.project.Repo(s.ctx).InWorkTree(b.workTree).WithIndex(filepath.Join(scratch, "index")).
@@ -166,15 +170,12 @@ func (b *brancher) checkExcluded(excluded func(git.Change) bool) error {
 // commitLeftovers commits the final state of the touched paths on top of head,
 // as the user's git add would store them, and returns the new head.
 func (b *brancher) commitLeftovers(head string, touched []git.Change) (string, error) {
-	var paths []string
 	for _, c := range touched {
 		if c.OldMode == git.Submodule || c.NewMode == git.Submodule {
 			return "", b.notAsBranch("the run changes the submodule or inner repository %s", c.Path)
 		}
-		paths = append(paths, c.Path)
 	}
-	slices.Sort(paths)
-	paths = slices.Compact(paths)
+	paths := pathsOf(touched)
 	for _, commit := range []string{b.run.Sent.Head, head} { // the user's attributes, then the agent's
 		if err := b.repo.Run(nil, nil, "read-tree", cmp.Or(commit, "--empty")); err != nil {
 			return "", err
@@ -272,11 +273,6 @@ func (b *brancher) add(tree string, paths []string) (string, error) {
 // usersOwnWork returns a warning if changes touch files that had uncommitted
 // edits when they were sent.
 func (b *brancher) usersOwnWork(changes []git.Change) (string, error) {
-	paths := make([]string, len(changes))
-	for i, c := range changes {
-		paths[i] = c.Path
-	}
-	slices.Sort(paths)
 	if err := b.repo.Run(nil, nil, "read-tree", cmp.Or(b.run.Sent.Head, "--empty")); err != nil {
 		return "", err
 	}
@@ -284,7 +280,7 @@ func (b *brancher) usersOwnWork(changes []git.Change) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	sent, err := b.add(b.run.FirstSent(), slices.Compact(paths))
+	sent, err := b.add(b.run.FirstSent(), pathsOf(changes))
 	if err != nil {
 		return "", err
 	}
@@ -293,4 +289,14 @@ func (b *brancher) usersOwnWork(changes []git.Change) (string, error) {
 		return "", err
 	}
 	return "the branch also holds your own uncommitted work in:" + list(own), err
+}
+
+// pathsOf returns each changed path once, in order.
+func pathsOf(changes []git.Change) []string {
+	paths := make([]string, len(changes))
+	for i, c := range changes {
+		paths[i] = c.Path
+	}
+	slices.Sort(paths)
+	return slices.Compact(paths)
 }

@@ -1,15 +1,15 @@
 package apply
 
 import (
-	"cmp"
-	"maps"
 	"path"
 	"slices"
 
 	"qubicle/internal/exact"
+	"qubicle/internal/fsutil"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/review"
 	"qubicle/vm-side/runs"
+	"qubicle/vm-side/workspace"
 )
 
 // renames maps the old names of files to their new ones, as qubicle show lists them.
@@ -26,30 +26,53 @@ func (s *Site) renames(base string, changes []git.Change) (renames, error) {
 			moved[string(stat.From)] = string(stat.Path)
 		}
 	}
+	for _, c := range changes {
+		if c.OldID == s.store.Format.EmptyBlob() { // git pairs any two empty files
+			delete(moved, c.Path)
+		}
+	}
 	return moved, err
 }
 
 // carriedPermissions gives renamed files the modes that they have now, and a
-// folder that is made for one the mode of the folder that it leaves. What was
-// private then stays so.
-func (s *Site) carriedPermissions(moved renames) ([]runs.Permission, error) {
-	var carried []runs.Permission
-	for _, from := range slices.Sorted(maps.Keys(moved)) {
-		for to := moved[from]; from != to && from != "." && to != "."; from, to = path.Dir(from), path.Dir(to) {
-			old, err := s.folder.Lstat(from)
-			if err != nil {
-				return nil, err
+// folder that is made for one the mode of those that it leaves. What was private
+// then stays so.
+func (s *Site) carriedPermissions(moved renames) []runs.Permission {
+	modes := map[string]uint32{}
+	for from, to := range moved {
+		for ; from != to && from != "." && to != "."; from, to = path.Dir(from), path.Dir(to) {
+			old, _ := s.folder.Lstat(from) // what cannot be read has stopped the merge
+			if taken, _ := s.folder.Lstat(to); taken.Mode != git.Absent || old.Mode != git.Folder && !old.Mode.Regular() {
+				continue
 			}
-			name := to
+			name, mode := to, old.Stat.Mode&0o777
 			if old.Mode == git.Folder {
 				name += "/"
 			}
-			if taken, _ := s.folder.Lstat(to); taken.Mode == git.Absent && (old.Mode == git.Folder || old.Mode.Regular()) {
-				carried = append(carried, runs.Permission{Path: exact.String(name), Mode: old.Stat.Mode & 0o777})
+			if old.Mode == git.Folder && path.Base(from) != path.Base(to) {
+				mode &= s.reach(path.Dir(from), to)
 			}
+			if earlier, ok := modes[name]; ok {
+				mode &= earlier
+			}
+			modes[name] = mode
 		}
 	}
-	// Where two folders go into one, the later and stricter entry wins.
-	slices.SortStableFunc(carried, func(a, b runs.Permission) int { return cmp.Compare(b.Mode, a.Mode) })
-	return carried, nil
+	var carried []runs.Permission
+	for name, mode := range modes {
+		carried = append(carried, runs.Permission{Path: exact.String(name), Mode: mode})
+	}
+	return carried
+}
+
+// reach returns the permissions that dir and the folders above it all give, short
+// of those that also hold the path to.
+func (s *Site) reach(dir, to string) uint32 {
+	mode := uint32(0o777)
+	for name := range workspace.Lineage(dir) {
+		if info, _ := s.folder.Lstat(name); info.Mode == git.Folder && !fsutil.Within(to, name) {
+			mode &= info.Stat.Mode | 0o700
+		}
+	}
+	return mode
 }

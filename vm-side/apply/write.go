@@ -175,17 +175,14 @@ func (w writer) stage(c git.Change, content io.Reader) (staged string, err error
 // mode keeps a file's permissions but for the executable bits. A new file's are
 // left to the umask.
 func (w writer) mode(c git.Change) (mode uint32, exactly bool) {
-	executable := c.NewMode == git.Executable
-	if mode, ok := w.restore[c.Path]; ok && mode&0o100 != 0 == executable {
-		return mode, true
+	if mode, exactly = w.restore[c.Path]; !exactly {
+		info, _ := w.folder.Lstat(c.Path)
+		if mode, exactly = 0o666, info.Mode.Regular(); exactly {
+			mode = info.Stat.Mode & 0o777
+		}
 	}
-	info, _ := w.folder.Lstat(c.Path)
-	mode, exactly = 0o666, info.Mode.Regular()
-	if exactly {
-		mode = info.Stat.Mode & 0o777
-	}
-	switch {
-	case info.Mode == c.NewMode:
+	switch executable := c.NewMode == git.Executable; {
+	case executable == (mode&0o100 != 0):
 	case executable:
 		mode |= 0o100 | mode&0o044>>2
 	default:

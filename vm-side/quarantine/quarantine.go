@@ -46,6 +46,8 @@ type Work struct {
 	// Head is the agent's HEAD if it has moved, and Commits counts the new commits.
 	Head    string `json:"head,omitempty"`
 	Commits int    `json:"commits,omitempty"`
+	// Branch is the one that the agent ended on.
+	Branch string `json:"branch,omitempty"`
 	// Refs are the agent's other branches, its tags and its stash.
 	Refs []workspace.Ref `json:"refs,omitempty"`
 	// NoBranch says why the agent's commits cannot become a branch.
@@ -84,6 +86,9 @@ func (d Door) Admit(ctx context.Context, untrustedStream io.Reader) (Work, error
 	work := Work{Tree: untrustedWork.Tree, Problem: untrusted.Text(untrusted.Clip(untrustedWork.Problem, 2000))}
 	for _, untrustedName := range untrustedWork.LeftOut[:min(len(untrustedWork.LeftOut), maxLeftOut)] {
 		work.LeftOut = append(work.LeftOut, untrusted.Name(untrusted.Clip(untrustedName, 200)))
+	}
+	if workspace.PlainRef(untrustedWork.Branch) && strings.HasPrefix(untrustedWork.Branch, "refs/heads/") {
+		work.Branch = untrustedWork.Branch
 	}
 	var err error
 	if untrustedWork.HasCommits() {

@@ -37,7 +37,11 @@ show are escaped. Into a pipe or file it is exact, binary files included.`,
 		if run.Result.Checkpoint {
 			say("this is the last checkpoint of run %s, not its final state", run.ID)
 		}
-		args := []string{"diff-tree", "-r", run.Base(), run.Result.Tree}
+		base, err := run.Base(ctx)
+		if err != nil {
+			return err
+		}
+		args := []string{"diff-tree", "-r", base, run.Result.Tree}
 		if commits {
 			if run.Result.Commits == 0 {
 				return fmt.Errorf("run %s has no commits", run.ID)
@@ -60,7 +64,7 @@ show are escaped. Into a pipe or file it is exact, binary files included.`,
 			// Through us, so that a reader who leaves ends us quietly.
 			return store.Run(nil, struct{ io.Writer }{os.Stdout}, args...)
 		}
-		err := terminal.Page(!noPager, func(w io.Writer) error {
+		err = terminal.Page(!noPager, func(w io.Writer) error {
 			return store.Configured("core.quotePath", "false").Stream(nil, func(untrustedPatch *bufio.Reader) error {
 				return review.Render(w, untrustedPatch, !stat && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb")
 			}, args...)

@@ -17,6 +17,7 @@ import (
 	"qubicle/internal/failure"
 	"qubicle/internal/version"
 	"qubicle/qrexec-services/run"
+	"qubicle/vm-side/filters"
 	"qubicle/vm-side/microvm"
 	"qubicle/vm-side/outing"
 	"qubicle/vm-side/probe"
@@ -33,6 +34,7 @@ var helpers = map[string]func() error{
 	sandbox.InitCommand:    sandbox.Init,
 	probe.TrialCommand:     probe.Trial,
 	proxy.ConnectCommand:   proxy.Connect,
+	filters.Command:        filters.Serve,
 	outing.PatchCommand:    outing.Patch,
 	microvm.MachineCommand: microvm.RunMachine,
 	microvm.BootCommand:    func() error { return microvm.Boot(run.Service) },

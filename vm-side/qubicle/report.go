@@ -110,9 +110,9 @@ func reportOf(ctx context.Context, run *runs.Run) (report, error) {
 	}
 	r.LeftOut, r.NoBranch = append(r.LeftOut, run.Result.LeftOut...), run.Result.NoBranch
 	r.Refs = run.Result.Refs
-	base := run.Base()
-	if run.Result.Tree == base {
-		return r, nil
+	base, err := run.Base(ctx)
+	if err != nil || run.Result.Tree == base {
+		return r, err
 	}
 	store := run.Store(ctx)
 	changes, err := store.Changes(base, run.Result.Tree)

@@ -40,14 +40,18 @@ func (r *reviewer) checkUnsent(ignored map[string]bool) error {
 
 // checkStoredForms holds a file that has come back as the repository stores it,
 // where the user's filter would have made something else of it. The agent's git
-// has no filters, so that is what its checkouts write.
+// knows only the versions that were sent, and writes others as they are stored.
 func (r *reviewer) checkStoredForms() error {
 	if r.project.GitDir == "" {
 		return nil
 	}
 	repo, ids := r.project.Repo(r.ctx), map[string]string{}
+	working := map[string]bool{r.store.Format.EmptyBlob(): true} // as a file that was only moved is
 	for _, c := range r.changes {
-		if c.NewMode.Regular() && c.NewID != c.OldID && c.NewID != r.store.Format.EmptyBlob() {
+		working[c.OldID] = true
+	}
+	for _, c := range r.changes {
+		if c.NewMode.Regular() && !working[c.NewID] {
 			ids[c.Path] = c.NewID
 		}
 	}

@@ -5,97 +5,122 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 
+	"qubicle/internal/exact"
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
+	"qubicle/vm-side/git"
 	"qubicle/vm-side/workspace"
 )
 
-// Ancestor is a run that another continues, directly or not. The other's store
-// holds both of these trees.
+// Ancestor is a run that another continues, directly or not.
 type Ancestor struct {
-	ID     string `json:"id"`
-	Result string `json:"result"`
-	// Applied is what the project had of it when it was continued, or dropped.
+	ID string `json:"id"`
+	// Applied is what the project had of it when it was dropped. The store of the
+	// run that continues it holds that tree.
 	Applied string `json:"applied,omitempty"`
 }
 
-// appliedFrom returns what the project has of run, the ancestor's record, if that
-// is one of the ancestor's trees.
-func (a Ancestor) appliedFrom(run *Record) string {
-	if run.InWorkingTree() && (run.Applied.Tree == a.Result || run.Applied.Tree == a.Applied) {
-		return run.Applied.Tree
-	}
-	return ""
-}
-
-// Base returns the tree that the run's changes are measured against: the newest
-// of its ancestors' that the project has now, or else what the first was sent.
-func (r *Run) Base() string {
+// Base returns the tree that the run's changes are measured against: what the
+// project has now of the newest ancestor that is applied, or else what the first
+// was sent.
+func (r *Run) Base(ctx context.Context) (string, error) {
 	for _, a := range slices.Backward(r.Lineage) {
-		tree := a.Applied
-		if ancestor, err := open(a.ID); err == nil {
-			tree = a.appliedFrom(&ancestor.Record)
+		if a.Applied != "" {
+			return a.Applied, nil
 		}
-		if tree != "" {
-			return tree
+		if ancestor, err := open(a.ID); err == nil && ancestor.InWorkingTree() {
+			return ancestor.Applied.Tree, r.copyApplied(ctx, ancestor)
 		}
 	}
-	return r.FirstSent()
+	return r.FirstSent(), nil
 }
 
 // FirstSent returns the project's files as the first run of the lineage got them.
 func (r *Record) FirstSent() string { return cmp.Or(r.Origin, r.Sent.Tree) }
 
+// copyApplied brings what the project has of an ancestor into the run's own store.
+func (r *Run) copyApplied(ctx context.Context, ancestor *Run) error {
+	sent, tree := git.OpenStore(ctx, filepath.Join(r.dir, sentName), r.Sent.Format), ancestor.Applied.Tree
+	if _, err := sent.Output("cat-file", "-e", tree); !git.No(err) {
+		return err
+	}
+	return ancestor.Store(ctx).Durable().Run(git.Terminated([]string{tree, "^" + r.Origin}, '\n'), nil,
+		"pack-objects", "--quiet", "--revs", "--window=0", filepath.Join(sent.PackDir(), "pack"))
+}
+
 // Continue makes the parcel for a run that starts where from stopped.
-func (r *Run) Continue(ctx context.Context, from *Run) (*workspace.Parcel, error) {
+func (r *Run) Continue(ctx context.Context, from *Run) (_ *workspace.Parcel, err error) {
 	if err := errors.Join(from.CheckEnded(), from.CheckResult()); err != nil {
 		return nil, err
 	}
-	parent := Ancestor{ID: from.ID, Result: from.Result.Tree}
+	r.Continues, r.Sent, r.Origin = from.ID, from.Sent, from.FirstSent()
+	r.Lineage = append(slices.Clip(from.Lineage), Ancestor{ID: from.ID})
 	if from.InWorkingTree() {
-		parent.Applied = from.Applied.Tree
+		r.Sent.Tree = from.Applied.Tree
+	} else if r.Sent.Tree, err = from.Base(ctx); err != nil {
+		return nil, err
 	}
-	r.Continues, r.Sent, r.Origin, r.Lineage = from.ID, from.Sent, from.FirstSent(), append(slices.Clip(from.Lineage), parent)
-	r.Sent.Tree = r.Base()
-
-	start := from.Sent
-	start.Tree, start.Head, start.Refs = from.Result.Tree, cmp.Or(from.Result.Head, start.Head), from.Result.Refs
-	// The agent has left the branch, and the name is now for other commits.
-	if branch := string(start.Branch); slices.ContainsFunc(start.Refs, func(ref workspace.Ref) bool {
-		return fsutil.Within(ref.Name, branch) || fsutil.Within(branch, ref.Name)
-	}) && start.Head != "" {
-		start.Branch = ""
-	}
-	kept := []string{r.Sent.Head, r.Origin}
+	kept := []string{r.Sent.Tree, r.Sent.Head, r.Origin}
 	for _, a := range r.Lineage {
-		kept = append(kept, a.Result, a.Applied)
+		kept = append(kept, a.Applied)
 	}
-	return workspace.Repack(ctx, r.Scratch(), from.Store(ctx), start, kept...)
+	return workspace.Repack(ctx, r.Scratch(), from.Store(ctx), from.asLeft(), kept...)
 }
 
-// bequeath tells the runs that continue r what the project has of it, since they
-// will not be able to ask.
+// asLeft describes the workspace as the agent left it.
+func (r *Record) asLeft() workspace.Manifest {
+	m := r.Sent
+	m.Tree, m.Head, m.Refs = r.Result.Tree, cmp.Or(r.Result.Head, m.Head), slices.Clip(r.Result.Refs)
+	if m.Head == "" {
+		return m
+	}
+	// Git cannot have both a and a/b.
+	clash := func(a, b string) bool { return fsutil.Within(a, b) || fsutil.Within(b, a) }
+	taken := func(name string) bool {
+		return slices.ContainsFunc(m.Refs, func(ref workspace.Ref) bool { return clash(ref.Name, name) })
+	}
+	users, agents := string(r.Sent.Branch), cmp.Or(r.Result.Branch, string(r.Sent.Branch))
+	if m.Branch = exact.String(agents); taken(agents) {
+		m.Branch = ""
+	}
+	// A branch whose commits HEAD holds does not come back, so the user's is made anew.
+	if users != "" && r.Sent.Head != "" && !clash(users, agents) && !taken(users) && workspace.PlainRef(users) {
+		m.Refs = append(m.Refs, workspace.Ref{Name: users, ID: r.Sent.Head})
+	}
+	return m
+}
+
+// Heirs returns the runs that continue r, directly or not.
+func (r *Run) Heirs() []*Run {
+	all, _ := List(string(r.Project)) // one that cannot be read needs nothing of r
+	return slices.DeleteFunc(all, func(other *Run) bool { return other.placeOf(r) < 0 })
+}
+
+func (r *Run) placeOf(ancestor *Run) int {
+	return slices.IndexFunc(r.Lineage, func(a Ancestor) bool { return a.ID == ancestor.ID })
+}
+
+// bequeath tells r's heirs what the project has of it, since they will not be able to ask.
 func (r *Run) bequeath() error {
-	if r.Result == nil {
+	if !r.InWorkingTree() {
 		return nil
 	}
-	all, _ := List(string(r.Project)) // one that cannot be read has no use for it
-	for _, heir := range all {
-		i := slices.IndexFunc(heir.Lineage, func(a Ancestor) bool { return a.ID == r.ID })
-		if i < 0 {
+	for _, heir := range r.Heirs() {
+		if heir.State == Running {
+			return failure.Hint(fmt.Errorf("run %s continues run %s, and is still running", heir.ID, r.ID), "drop it afterwards")
+		}
+		if heir.Result == nil {
 			continue
 		}
-		a := &heir.Lineage[i]
-		if applied := a.appliedFrom(&r.Record); applied != a.Applied {
-			if heir.State == Running {
-				return failure.Hint(fmt.Errorf("run %s continues run %s, and is still running", heir.ID, r.ID), "drop it afterwards")
-			}
-			a.Applied = applied
-			if err := heir.Save(); err != nil {
-				return err
-			}
+		if err := heir.copyApplied(context.Background(), r); err != nil {
+			return err
+		}
+		heir.Lineage[heir.placeOf(r)].Applied = r.Applied.Tree
+		if err := heir.Save(); err != nil {
+			return err
 		}
 	}
 	return nil

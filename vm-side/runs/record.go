@@ -76,6 +76,8 @@ type Applied struct {
 	Files *Transition `json:"files,omitempty"`
 	// Tree is what the project now has of the run: its result, less what was excluded.
 	Tree string `json:"tree,omitempty"`
+	// Base is what the changes were then measured against.
+	Base string `json:"base,omitempty"`
 
 	Branch exact.String    `json:"branch,omitempty"`
 	Refs   []workspace.Ref `json:"refs,omitempty"`

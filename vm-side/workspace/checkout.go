@@ -2,7 +2,6 @@ package workspace
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -80,34 +79,14 @@ func (m Manifest) createRepository(ctx context.Context, store git.Store, workspa
 		return err
 	}
 	for _, ref := range m.Refs {
-		if err := repo.Run(nil, nil, "update-ref", "--create-reflog", ref.Name, ref.ID); err != nil { // a stash is its log
+		if err := repo.Run(nil, nil, "update-ref", "--create-reflog", "-m", "from the run before", ref.Name, ref.ID); err != nil { // a stash is its log
 			return err
 		}
 	}
-	return errors.Join(m.markAbsent(repo, workspace), m.markFiltered(repo))
-}
-
-// markFiltered has git leave alone the files that the user's filters have
-// changed on the way out of the repository. Without the filters, git would take
-// them for edits, and a reset would put a pointer or ciphertext in their place.
-func (m Manifest) markFiltered(repo git.Repo) error {
-	if len(m.Filters) == 0 {
-		return nil
-	}
-	args := []string{"ls-files", "-z", "--modified", "--"}
-	for _, filter := range m.Filters {
-		args = append(args, ":(attr:filter="+filter+")")
-	}
-	return skipListed(repo, args...)
-}
-
-// skipListed has git stop looking at the files that a command lists.
-func skipListed(repo git.Repo, args ...string) error {
-	names, err := repo.List(nil, args...)
-	if err != nil || len(names) == 0 {
+	if err := m.markAbsent(repo, workspace); err != nil {
 		return err
 	}
-	return repo.Run(git.Terminated(names, 0), nil, "update-index", "--skip-worktree", "-z", "--stdin")
+	return m.Filters.Install(repo, gitDir, m.Format) // last, since it works only in the sandbox
 }
 
 // markAbsent keeps git from calling deleted what the user never checked out.
@@ -126,7 +105,11 @@ func (m Manifest) markAbsent(repo git.Repo, workspace string) error {
 	if err != nil || !m.Sparse {
 		return err
 	}
-	return skipListed(repo, "ls-files", "-z", "--deleted")
+	absent, err := repo.List(nil, "ls-files", "-z", "--deleted")
+	if err != nil {
+		return err
+	}
+	return repo.Run(git.Terminated(absent, 0), nil, "update-index", "--skip-worktree", "-z", "--stdin")
 }
 
 // config returns the agent's .git/config. Later entries win.

@@ -25,7 +25,9 @@ type Work struct {
 	Tree string `json:"tree"`
 	// Head is the agent's HEAD, if it has moved.
 	Head string `json:"head,omitempty"`
-	Refs []Ref  `json:"refs,omitempty"`
+	// Branch is the one that HEAD is on.
+	Branch string `json:"branch,omitempty"`
+	Refs   []Ref  `json:"refs,omitempty"`
 	// LeftOut has some of the paths that do not return: ignored ones, mostly.
 	LeftOut exact.List `json:"left_out,omitempty"`
 	// Problem says why files past the size limit were left as they were sent.
@@ -74,9 +76,12 @@ func (c Collection) Collect(ctx context.Context, w io.Writer) error {
 		if head != c.Manifest.Head {
 			work.Head = head
 		}
+		if branch, _ := agent.Output("symbolic-ref", "--quiet", "HEAD"); PlainRef(branch) {
+			work.Branch = branch
+		}
 		work.Refs, work.LeftOut = otherRefs(agent, head)
 	}
-	stamp, stampFile := fmt.Sprint(work.Head, work.Refs, found.stamps.Sum64()), filepath.Join(c.Scratch, "stamp")
+	stamp, stampFile := fmt.Sprint(work.Head, work.Branch, work.Refs, found.stamps.Sum64()), filepath.Join(c.Scratch, "stamp")
 	if last, _ := os.ReadFile(stampFile); !c.Final && string(last) == stamp {
 		return nil
 	}

@@ -2,6 +2,7 @@ package workspace
 
 import (
 	"archive/tar"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,10 +14,10 @@ import (
 	"strings"
 	"sync"
 
-	"qubicle/internal/alphabet"
 	"qubicle/internal/exact"
 	"qubicle/internal/fsutil"
 	"qubicle/internal/xdg"
+	"qubicle/vm-side/filters"
 	"qubicle/vm-side/git"
 )
 
@@ -35,10 +36,9 @@ type Manifest struct {
 	Head       string       `json:"head,omitempty"`
 	Branch     exact.String `json:"branch,omitempty"`
 	// Shallow lists the commits at which the history stops.
-	Shallow []string `json:"shallow,omitempty"`
-	Sparse  bool     `json:"sparse,omitempty"`
-	// Filters names the user's filters, such as LFS. Their commands stay behind.
-	Filters []string `json:"filters,omitempty"`
+	Shallow []string    `json:"shallow,omitempty"`
+	Sparse  bool        `json:"sparse,omitempty"`
+	Filters filters.Set `json:"filters,omitzero"`
 	// Refs are the other branches, tags and stash of a run that is continued.
 	Refs []Ref `json:"refs,omitempty"`
 	// Settings alternates keys and values.
@@ -103,6 +103,7 @@ func (p Project) Pack(ctx context.Context, dir string, selection Selection, fits
 	if parcel.Tree, err = found.snapshot(parcel.Store, nil); err != nil {
 		return nil, err
 	}
+	parcel.Filters.Stored, parcel.Filters.Working = cmp.Or(parcel.Head, parcel.Tree), parcel.Tree
 	// Trees that the history lacks were written loose.
 	return parcel, packLoose(parcel.Store)
 }
@@ -114,13 +115,11 @@ func (p Project) describe(ctx context.Context) (Manifest, error) {
 		return m, err
 	}
 	for _, s := range settings {
-		switch filter := filterName(s.Key); {
+		switch m.Filters.Note(s.Key); {
 		case s.Key == "extensions.objectformat" && m.Repository && s.Value == string(git.SHA256):
 			m.Format = git.SHA256
 		case s.Key == "core.sparsecheckout":
 			m.Sparse = s.Value == "true"
-		case filter != "" && !slices.Contains(m.Filters, filter):
-			m.Filters = append(m.Filters, filter)
 		case slices.Contains(sharedSettings, s.Key):
 			m.Settings = append(m.Settings, s.Key, s.Value)
 		}
@@ -138,15 +137,6 @@ func (p Project) describe(ctx context.Context) (Manifest, error) {
 		err = nil
 	}
 	return m, err
-}
-
-// filterName returns NAME for the key filter.NAME.KEY, if a pathspec can hold it.
-func filterName(key string) string {
-	parts := strings.Split(key, ".")
-	if len(parts) != 3 || parts[0] != "filter" || !(alphabet.Alphanumeric + "-_").Spells(parts[1]) {
-		return ""
-	}
-	return parts[1]
 }
 
 // survey finds the files to send and holds them against the limits.

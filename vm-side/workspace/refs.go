@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"slices"
 	"strings"
 
 	"qubicle/internal/alphabet"
@@ -55,6 +56,11 @@ func otherRefs(agent git.Repo, head string) (refs []Ref, leftOut []string) {
 			case len(leftOut) < maxLeftOut:
 				leftOut = append(leftOut, ".git/"+fields[1])
 			}
+		}
+	}
+	if slices.ContainsFunc(refs, func(r Ref) bool { return r.Name == Stash }) {
+		if _, err := agent.Output("rev-parse", "--quiet", "--verify", Stash+"@{1}"); err == nil {
+			leftOut = append(leftOut, "stash@{1}")
 		}
 	}
 	return refs, leftOut

@@ -3,11 +3,11 @@ package workspace
 import (
 	"archive/tar"
 	"bufio"
+	"bytes"
 	"compress/gzip"
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"os"
 	"path"
 	"strings"
@@ -38,18 +38,20 @@ func Untar(r io.Reader, dir string, limits Limits) error {
 		}
 	}
 	var tally Tally
-	rest := &io.LimitedReader{R: r, N: math.MaxInt64}
-	for archive := tar.NewReader(rest); ; {
+	var zeros trailingZeros
+	for archive := tar.NewReader(io.TeeReader(r, &zeros)); ; {
 		_, _ = io.Copy(io.Discard, archive) // what was not extracted; Next reports an error
-		before := rest.N
+		zeros = 0
 		header, err := archive.Next()
 		const block = 512
-		if err == io.EOF && before-rest.N < block { // package tar does not miss the closing blocks
+		if err == io.EOF && zeros < block { // package tar does not miss the closing blocks
 			return notTar(errors.New("it has no end"))
 		} else if err == io.EOF {
-			_, err = io.Copy(io.Discard, r) // the padding, and gzip's checksum
-			return err
-		} else if err != nil {
+			if _, err = io.Copy(io.Discard, r); err == nil { // the padding, and gzip's checksum
+				return nil
+			}
+		}
+		if err != nil {
 			return notTar(err)
 		}
 		tally.Add(header.Name, header.Size)
@@ -60,6 +62,18 @@ func Untar(r io.Reader, dir string, limits Limits) error {
 			return fmt.Errorf("cannot unpack %s: %w", untrusted.Name(header.Name), err)
 		}
 	}
+}
+
+// trailingZeros counts the zero bytes at the end of what is written to it.
+type trailingZeros int
+
+func (z *trailingZeros) Write(p []byte) (int, error) {
+	rest := len(bytes.TrimRight(p, "\x00"))
+	if rest > 0 {
+		*z = 0
+	}
+	*z += trailingZeros(len(p) - rest)
+	return len(p), nil
 }
 
 func extract(root *os.Root, header *tar.Header, content io.Reader) error {
