@@ -102,7 +102,7 @@ func BenchmarkStartUp(b *testing.B) {
 	view.Add(sandbox.ReadOnly, w.path("project/.git"), w.path("project/.git"))
 	walls, err := view.Command()
 	must(b, err)
-	withoutInit := append(walls.Args[:slices.Index(walls.Args, sandbox.InitCommand)-1], "true")
+	withoutInit := slices.Replace(walls.Args, len(walls.Args)-2, len(walls.Args), "true")
 	b.Run("mounts_beside_bwrap", func(b *testing.B) { paired(b, 301, w.direct(withoutInit...), bare) })
 	b.Run("version_beside_bwrap", func(b *testing.B) { paired(b, 301, w.direct("qubicle", "--version"), bare) })
 }

@@ -179,6 +179,8 @@ func TestExplain(t *testing.T) {
 	contains(t, d.run("explain $P disp1 '' qubicle.Gateway+default", 0), "allow: goes to agent-gateway\npolicy.d/31-qubicle-profiles.policy:")
 	contains(t, d.run("explain $P disp1 @dispvm qubes.VMShell", 1), "deny\npolicy.d/32-qubicle.policy:", "@tag:qubicle-agent * deny")
 	contains(t, d.run("explain $P nobody dom0 x", 1), `there is no qube "nobody"`)
+	d.run("explain $P work persnal x", 1, "there is no qube persnal")
+	d.run("explain $P work dom0 ''", 2, "SOURCE TARGET SERVICE")
 	d.run("explain $P work", 2, "SOURCE TARGET SERVICE")
 
 	d.rules("own/a.policy", "# one\nx * work vault ask\nx * * * allow user=root")

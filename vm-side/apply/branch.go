@@ -48,7 +48,7 @@ func (s *Site) Branch(name string, options Options) (Outcome, error) {
 	if err != nil {
 		return Outcome{}, err
 	}
-	touched := append(changes, committed...)
+	touched := slices.Concat(changes, committed)
 	moved, err := s.renames(s.run.FirstSent(), changes)
 	if err != nil {
 		return Outcome{}, err

@@ -86,10 +86,10 @@ func (s server) serve() error {
 		fields, err := readFields(s.in)
 		if err == io.EOF {
 			return nil
-		} else if err == nil {
-			err = s.answer(fields["command"], fields["pathname"])
+		} else if err != nil {
+			return err
 		}
-		if err != nil {
+		if err := s.answer(fields["command"], fields["pathname"]); err != nil {
 			return err
 		}
 	}
