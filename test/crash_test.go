@@ -73,6 +73,7 @@ func TestKillsAtEachPhase(t *testing.T) {
 					w.write("slow/git", fmt.Sprintf("#!/bin/sh\ncase \" $* \" in *' %s '*) if test -e %s/slow/hold; then touch %[2]s/there; "+
 						"while test -e %[2]s/slow/hold; do sleep 0.1; done; fi;; esac; exec /usr/bin/git \"$@\"\n", phase, w.dir))
 					w.sh("chmod +x ../slow/git; touch ../slow/hold; echo a >f; git init -q; git add f; git commit -qm f")
+					w.write("bed/agent-dvm/env", "PATH="+w.path("slow")+":"+w.sh("echo $PATH"))
 					before := w.fingerprint("project", true)
 					p := w.start(`PATH=$PWD/../slow:$PATH exec qubicle run $L -- sh -c 'echo b >f'`)
 					eventually(t, func() bool { return w.sh("ls .. | grep there || true") != "" }, "the phase: %s", p)
@@ -109,7 +110,7 @@ func TestAPauseOfAMinute(t *testing.T) {
 	t.Parallel()
 	server := serveTCP(t, func(c *net.TCPConn) { fmt.Fprintln(c, "served") })
 	var resume []func()
-	for _, party := range []string{"", "serve qubicle.Run", "qrexec-client-vm @dispvm", "serve qubicle.Gateway", "serve qubicle.Sign"} {
+	for _, party := range []string{"", "serve qubicle.Run", "@dispvm:agent-dvm qubicle.Run", "serve qubicle.Gateway", "serve qubicle.Sign"} {
 		w := newWorld(t)
 		w.withKeys()
 		w.configure(quickCheckpoints + fmt.Sprintf("[profile.default.gateway]\nallow = [%q]\n", server) + w.rule("key", "use = [\"commit\"]\naction = \"allow\""))
