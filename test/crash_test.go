@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -89,13 +89,17 @@ func TestKillsAtEachPhase(t *testing.T) {
 					w.sh("rm ../slow/hold")
 					<-p.done
 					allGone(t, all)
-					if said := p.stderr.String(); victim == "guest" && !regexp.MustCompile("signal: killed|status 137|1 file changed").MatchString(said) {
+					inQube, killed := slices.Contains(w.env, "L=--layer=qubes"), "signal: killed"
+					if inQube {
+						killed = "status 137"
+					}
+					if said := p.stderr.String(); victim == "guest" && !strings.Contains(said, killed) && !strings.Contains(said, "1 file changed") {
 						t.Errorf("no clear message: %s", p)
 					}
 					equal(t, w.fingerprint("project", true), before)
 					// The next command clears what a kill left in the store.
 					equal(t, w.sh(`touch -d '2 minutes ago' $RUNS/* 2>/dev/null || true; qubicle list >/dev/null; find $RUNS -name scratch -o -name 'tmp*'`), "")
-					if victim == "guest" {
+					if victim == "guest" && inQube {
 						w.sh("qubicle run -- true") // a disposable's folder would have gone with it
 					}
 					equal(t, len(leftovers(w.dir)), 0)

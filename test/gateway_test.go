@@ -71,13 +71,14 @@ func TestEgress(t *testing.T) {
 		equal(t, w.sh(`qubicle run $L -- sh -ec '
 			curl -sS $0/hello
 			export no_proxy= NO_PROXY=
+			curl -sS $0/hello
 			curl -sS http://localhost:${0##*:}/hello
 			curl -sS --cacert ca.pem $1/hello
 			curl -sS --cacert ca.pem -x $QUBICLE_SOCKS_PROXY $1/hello
 			git -c http.sslCAInfo=$PWD/ca.pem clone -q $1/r/.git /tmp/r; git -C /tmp/r log --format=%s
 			(printf x; head -c 5000000 /dev/urandom) >/tmp/in
 			socat -t 100 - PROXY:127.0.0.1:$2,proxyport=${http_proxy##*:} </tmp/in | cmp - /tmp/in
-			' "$@"; qubicle exec -- curl -sS $1/hello`, plain.URL, secure.URL, echo), "hello\nhello\nhello\nhello\nserved\nhello\n")
+			' "$@"; qubicle exec -- curl -sS $1/hello`, plain.URL, secure.URL, echo), "hello\nhello\nhello\nhello\nhello\nserved\nhello\n")
 
 		p := w.start(`qubicle run $L -- sh -c 'curl -sw "%{http_code}\n" http://example.com/; curl -sS https://example.org; curl -sS --noproxy "" $0
 			curl -sSk --noproxy "" --connect-to other.example.com:443:${1#https://} https://other.example.com/hello' "$@"`, unlisted.URL, secure.URL)

@@ -232,32 +232,33 @@ func descendants(pid int) map[int]string {
 // below returns the oldest process under p whose command line holds text.
 func (p *process) below(text string) int {
 	p.t.Helper()
-	oldest := 0
-	eventually(p.t, func() bool {
-		for pid, line := range descendants(p.cmd.Process.Pid) {
-			if strings.Contains(line, text) && !strings.HasPrefix(line, "bash") && (oldest == 0 || pid < oldest) {
-				oldest = pid
-			}
-		}
-		return oldest != 0
-	}, "a process %q under %s", text, p)
-	return oldest
+	return oldestBelow(p.t, p.cmd.Process.Pid, fmt.Sprintf("%q under %s", text, p), func(_ int, line string) bool {
+		return strings.Contains(line, text) && !strings.HasPrefix(line, "bash")
+	})
 }
 
 // service returns the world's process whose command line holds text. Over
 // upstream's qrexec, a service is no descendant of its caller.
 func (w *world) service(text string) int {
 	w.t.Helper()
+	return oldestBelow(w.t, os.Getpid(), strconv.Quote(text), func(pid int, line string) bool {
+		env, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid))
+		return strings.Contains(line, text) && bytes.Contains(env, []byte("TMPDIR="+w.dir+"/"))
+	})
+}
+
+// oldestBelow waits for a descendant of root that matches.
+func oldestBelow(t testing.TB, root int, what string, matches func(pid int, line string) bool) int {
+	t.Helper()
 	oldest := 0
-	eventually(w.t, func() bool {
-		for pid, line := range descendants(os.Getpid()) {
-			env, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid))
-			if strings.Contains(line, text) && bytes.Contains(env, []byte("TMPDIR="+w.dir+"/")) && (oldest == 0 || pid < oldest) {
+	eventually(t, func() bool {
+		for pid, line := range descendants(root) {
+			if matches(pid, line) && (oldest == 0 || pid < oldest) {
 				oldest = pid
 			}
 		}
 		return oldest != 0
-	}, "a process %q", text)
+	}, "a process %s", what)
 	return oldest
 }
 

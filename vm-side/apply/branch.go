@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"qubicle/internal/failure"
-	"qubicle/internal/fsutil"
 	"qubicle/internal/untrusted"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/review"
@@ -57,8 +56,10 @@ func (s *Site) Branch(name string, options Options) (Outcome, error) {
 	if err != nil {
 		return Outcome{}, err
 	}
-	if err := b.checkExcluded(excluded); err != nil {
-		return Outcome{}, err
+	if len(options.Exclude) > 0 {
+		if err := b.checkExcluded(excluded); err != nil {
+			return Outcome{}, err
+		}
 	}
 	touched = slices.DeleteFunc(touched, excluded)
 	if head, err = b.commitLeftovers(head, touched); err != nil || head == s.run.Sent.Head && len(s.run.Result.Refs) == 0 {
@@ -108,7 +109,7 @@ func (s *Site) checkBranch(name string) error {
 	}
 	branches, _ := repo.Output("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads/") // update-ref has the last word
 	for other := range strings.FieldsSeq(branches) {
-		if fsutil.Within(name, other) || fsutil.Within(other, name) {
+		if workspace.RefsClash(name, other) {
 			return failure.Hint(fmt.Errorf("git cannot have the branch %s beside %s", untrusted.Name(name), untrusted.Name(other)), "choose another name")
 		}
 	}

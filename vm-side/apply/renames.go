@@ -26,8 +26,9 @@ func (s *Site) renames(base string, changes []git.Change) (renames, error) {
 			moved[string(stat.From)] = string(stat.Path)
 		}
 	}
+	empty := s.store.Format.EmptyBlob()
 	for _, c := range changes {
-		if c.OldID == s.store.Format.EmptyBlob() { // git pairs any two empty files
+		if c.OldID == empty { // git pairs any two empty files
 			delete(moved, c.Path)
 		}
 	}

@@ -102,8 +102,7 @@ func (s server) answer(command, path string) error {
 		size += int64(n)
 		return err
 	})
-	hash := s.format.NewHash()
-	fmt.Fprintf(hash, "blob %d\x00", size)
+	hash := s.format.NewBlobHash(size)
 	_, readErr := io.Copy(hash, io.NewSectionReader(s.spool, 0, size))
 	if err := errors.Join(err, readErr, s.send("status=success")); err != nil {
 		return err

@@ -39,12 +39,15 @@ func (f Format) IsID(s string) bool {
 	return len(s) == 2*f.NewHash().Size() && alphabet.LowerHex.Spells(s)
 }
 
-// EmptyBlob returns the name of the empty file.
-func (f Format) EmptyBlob() string {
+// NewBlobHash returns a hash that gives a blob's name once its content is written to it.
+func (f Format) NewBlobHash(size int64) hash.Hash {
 	h := f.NewHash()
-	h.Write([]byte("blob 0\x00"))
-	return fmt.Sprintf("%x", h.Sum(nil))
+	fmt.Fprintf(h, "blob %d\x00", size)
+	return h
 }
+
+// EmptyBlob returns the name of the empty file.
+func (f Format) EmptyBlob() string { return fmt.Sprintf("%x", f.NewBlobHash(0).Sum(nil)) }
 
 // Mode is the kind of a tree entry.
 type Mode string

@@ -10,7 +10,6 @@ import (
 
 	"qubicle/internal/exact"
 	"qubicle/internal/failure"
-	"qubicle/internal/fsutil"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/workspace"
 )
@@ -77,17 +76,15 @@ func (r *Record) asLeft() workspace.Manifest {
 	if m.Head == "" {
 		return m
 	}
-	// Git cannot have both a and a/b.
-	clash := func(a, b string) bool { return fsutil.Within(a, b) || fsutil.Within(b, a) }
 	taken := func(name string) bool {
-		return slices.ContainsFunc(m.Refs, func(ref workspace.Ref) bool { return clash(ref.Name, name) })
+		return slices.ContainsFunc(m.Refs, func(ref workspace.Ref) bool { return workspace.RefsClash(ref.Name, name) })
 	}
 	users, agents := string(r.Sent.Branch), cmp.Or(r.Result.Branch, string(r.Sent.Branch))
 	if m.Branch = exact.String(agents); taken(agents) {
 		m.Branch = ""
 	}
 	// A branch whose commits HEAD holds does not come back, so the user's is made anew.
-	if users != "" && r.Sent.Head != "" && !clash(users, agents) && !taken(users) && workspace.PlainRef(users) {
+	if users != "" && r.Sent.Head != "" && !workspace.RefsClash(users, agents) && !taken(users) && workspace.PlainRef(users) {
 		m.Refs = append(m.Refs, workspace.Ref{Name: users, ID: r.Sent.Head})
 	}
 	return m

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"qubicle/internal/alphabet"
+	"qubicle/internal/fsutil"
 	"qubicle/vm-side/git"
 )
 
@@ -37,6 +38,9 @@ func PlainRef(name string) bool {
 	}
 	return true
 }
+
+// RefsClash reports whether git cannot have both names, as with a and a/b.
+func RefsClash(a, b string) bool { return fsutil.Within(a, b) || fsutil.Within(b, a) }
 
 // otherRefs returns the agent's tags, its stash, and its branches that hold
 // commits which HEAD does not. It names those that cannot return.

@@ -85,8 +85,7 @@ func (f *Folder) read(format git.Format, e *git.Entry, fastImport io.Writer, buf
 		return err
 	}
 	defer content.Close()
-	hash := format.NewHash()
-	fmt.Fprintf(hash, "blob %d\x00", size)
+	hash := format.NewBlobHash(size)
 	var to io.Writer = hash
 	if fastImport != nil {
 		fmt.Fprintf(fastImport, "blob\ndata %d\n", size)
