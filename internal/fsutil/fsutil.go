@@ -13,6 +13,9 @@ func Within(path, dir string) bool {
 	return path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
 }
 
+// Overlap reports whether one of two clean paths is the other or lies below it.
+func Overlap(a, b string) bool { return Within(a, b) || Within(b, a) }
+
 // Real resolves the links in an absolute path, even if what they lead to does
 // not exist yet.
 func Real(path string) string { return Resolve(path, func(string) {}) }

@@ -19,6 +19,9 @@ var ErrTaken = errors.New("locked by another process")
 // Wait takes the lock on an existing file or folder, as soon as it is free.
 func Wait(path string) (*os.File, error) { return take(path, 0, syscall.LOCK_EX) }
 
+// Share is Wait for a lock that other readers may hold too.
+func Share(path string) (*os.File, error) { return take(path, 0, syscall.LOCK_SH) }
+
 // Try is Wait without the wait.
 func Try(path string) (*os.File, error) { return take(path, 0, syscall.LOCK_EX|syscall.LOCK_NB) }
 

@@ -4,17 +4,21 @@ package apply
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
 	"qubicle/internal/failure"
+	"qubicle/internal/fsutil"
 	"qubicle/internal/lock"
 	"qubicle/internal/untrusted"
+	"qubicle/internal/xdg"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/review"
 	"qubicle/vm-side/runs"
@@ -55,8 +59,8 @@ type Outcome struct {
 
 // Site is a run and its project, locked against other applies.
 type Site struct {
-	// RolledBack is set if Open found an interrupted change.
-	RolledBack bool
+	// RolledBack has the runs whose interrupted changes Open has taken back.
+	RolledBack []string
 
 	ctx     context.Context
 	run     *runs.Run
@@ -68,30 +72,40 @@ type Site struct {
 
 // Open locks the run's project and rolls back any apply that was interrupted there.
 func Open(ctx context.Context, run *runs.Run) (*Site, error) {
-	s := &Site{ctx: ctx, run: run}
-	var err error
-	if s.lock, err = lock.Wait(string(run.Project)); errors.Is(err, fs.ErrNotExist) {
-		return nil, failure.Hint(fmt.Errorf("the project of run %s is no longer at %s", run.ID, untrusted.Name(string(run.Project))),
+	root := string(run.Project)
+	folder, err := workspace.OpenFolder(root)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, failure.Hint(fmt.Errorf("the project of run %s is no longer at %s", run.ID, untrusted.Name(root)),
 			"move it back, or use: qubicle diff %s | git apply", run.ID)
 	} else if err != nil {
 		return nil, err
 	}
-	if s.folder, err = workspace.OpenFolder(string(run.Project)); err != nil {
-		s.lock.Close()
-		return nil, err
+	s := &Site{ctx: ctx, run: run, folder: folder}
+	s.lock, err = lockProject(root)
+	if err == nil {
+		s.project, err = workspace.At(ctx, root)
 	}
-	if s.project, err = workspace.At(ctx, string(run.Project)); err == nil {
+	if err == nil {
+		err = s.rollBackInterrupted()
+	}
+	if err == nil {
 		err = run.Reload()
-	}
-	if s.store = run.Store(ctx).Durable(); err == nil {
-		s.RolledBack = run.Pending != nil
-		err = s.rollBack()
 	}
 	if err != nil {
 		s.Close()
 		return nil, err
 	}
+	s.store = run.Store(ctx).Durable()
 	return s, nil
+}
+
+// lockProject uses a file in the state folder. A sandbox could take a lock on the project itself.
+func lockProject(root string) (*os.File, error) {
+	path := filepath.Join(xdg.Locks(), fmt.Sprintf("project-%.16x", sha256.Sum256([]byte(root))))
+	if err := fsutil.Touch(path); err != nil {
+		return nil, fmt.Errorf("cannot lock the project: %w", err)
+	}
+	return lock.Wait(path)
 }
 
 // Close unlocks the project.

@@ -1,7 +1,6 @@
 package apply
 
 import (
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -28,10 +27,16 @@ type writer struct {
 	restore map[string]uint32
 	// cwd is not pruned either: the user's shell stands in it.
 	cwd string
+	// copiedModes has the mode that each replaced file had when its successor was staged.
+	copiedModes map[string]uint32
+
+	format git.Format
+	buffer []byte
 }
 
 func (s *Site) newWriter(restore []runs.Permission) writer {
-	w := writer{folder: s.folder, restore: map[string]uint32{}}
+	w := writer{folder: s.folder, restore: map[string]uint32{}, copiedModes: map[string]uint32{},
+		format: s.store.Format, buffer: make([]byte, 128<<10)}
 	for _, p := range restore {
 		w.restore[string(p.Path)] = p.Mode
 	}
@@ -41,53 +46,78 @@ func (s *Site) newWriter(restore []runs.Permission) writer {
 	return w
 }
 
-// write makes moves in two steps. First every new file is written in full under
+// write makes the moves of m. First every new file is written in full under
 // another name, which is where a full disk or a missing permission shows. Then
-// only removals and renames are left.
-func (s *Site) write(moves []git.Change, restore []runs.Permission) error {
+// only renames and removals are left.
+func (s *Site) write(m *merged, restore []runs.Permission) error {
 	w := s.newWriter(restore)
-	var arriving []git.Change
-	var ids []string
-	for _, c := range moves {
-		if c.NewMode != git.Absent {
-			if !git.SafePath(c.Path, c.NewMode) {
-				return fmt.Errorf("%s is a forbidden path", untrusted.Name(c.Path))
-			}
-			arriving, ids = append(arriving, c), append(ids, c.NewID)
-		}
-	}
-	staged := make([]string, len(arriving))
-	err := s.store.Blobs(ids, func(i int, content io.Reader) (err error) {
-		staged[i], err = w.stage(arriving[i], content)
-		return cannot("write", arriving[i].Path, err)
-	})
+	staged, err := s.stageAll(w, m.moves)
 	if err != nil {
 		return err
 	}
-	current, err := s.current(moves)
-	if err != nil {
+	s.run.Staging, s.run.Swapping = false, &m.Transition
+	if err := s.run.Save(); err != nil {
 		return err
-	}
-	for i, c := range moves {
-		if !same(current[i], c.Old()) {
-			return failure.Hint(fmt.Errorf("%s was changed just now", untrusted.Name(c.Path)), "try again")
-		}
 	}
 
-	for _, c := range moves {
+	var deleted, replaced []displaced
+	for _, c := range m.moves {
+		if c.OldMode == git.Absent {
+			continue
+		}
+		d, err := w.displace(c, staged[c.Path])
+		if err != nil {
+			return err
+		}
 		if c.NewMode == git.Absent {
-			if err := w.remove(c.Path, 0); err != nil {
-				return cannot("remove", c.Path, err)
-			}
-			w.prune(c.Path)
+			deleted = append(deleted, d)
+		} else {
+			replaced = append(replaced, d)
 		}
 	}
-	for i, c := range arriving {
-		if err := w.place(staged[i], c); err != nil {
+	for _, d := range deleted { // before the new files, which may need the place of a folder
+		if err := w.discard(d); err != nil {
+			return err
+		}
+		w.prune(d.change.Path)
+	}
+	for _, c := range m.moves {
+		if c.OldMode != git.Absent {
+			continue
+		}
+		if err := w.create(staged[c.Path], c.Path); errors.Is(err, unix.EEXIST) {
+			return failure.Hint(fmt.Errorf("%s %w", untrusted.Name(c.Path), errChanged),
+				"your file is safe; try again, unless this file system ignores case and has the name in another spelling")
+		} else if err != nil {
 			return cannot("write", c.Path, err)
 		}
 	}
+	for _, d := range replaced {
+		if err := w.discard(d); err != nil {
+			return err
+		}
+	}
 	return nil
+}
+
+// stageAll returns the temporary name of each file that moves create or replace.
+func (s *Site) stageAll(w writer, moves []git.Change) (map[string]string, error) {
+	var arriving []git.Change
+	var ids []string
+	for _, c := range moves {
+		if c.NewMode == git.Absent {
+			continue
+		}
+		if !git.SafePath(c.Path, c.NewMode) {
+			return nil, fmt.Errorf("%s is a forbidden path", untrusted.Name(c.Path))
+		}
+		arriving, ids = append(arriving, c), append(ids, c.NewID)
+	}
+	staged := map[string]string{}
+	return staged, s.store.Blobs(ids, func(i int, content io.Reader) (err error) {
+		staged[arriving[i].Path], err = w.stage(arriving[i], content)
+		return cannot("write", arriving[i].Path, err)
+	})
 }
 
 func cannot(verb, name string, err error) error {
@@ -98,21 +128,6 @@ func cannot(verb, name string, err error) error {
 		return nil
 	}
 	return fmt.Errorf("cannot %s %s: %w", verb, untrusted.Name(name), err)
-}
-
-// stagedName can be worked out again after a crash.
-func stagedName(name string) string {
-	return fmt.Sprintf(".qubicle-%.10x.tmp", sha256.Sum256([]byte(name)))
-}
-
-// unstage removes staged files, in whichever folder they were put.
-func (s *Site) unstage(moves []git.Change) {
-	w := s.newWriter(nil)
-	for _, c := range moves {
-		for name := range workspace.Lineage(c.Path) {
-			_ = w.remove(path.Join(path.Dir(name), stagedName(c.Path)), 0) // at most one exists
-		}
-	}
 }
 
 // in calls do with the folder that holds name, and the last part of name.
@@ -143,7 +158,7 @@ func (w writer) prune(name string) {
 
 // stage writes content into the nearest folder that exists above its place.
 func (w writer) stage(c git.Change, content io.Reader) (staged string, err error) {
-	staged = stagedName(c.Path)
+	staged = temporaryName(".", c.Path, stagedSuffix)
 	for dir := range workspace.Parents(c.Path) {
 		if info, _ := w.folder.Lstat(dir); info.Mode == git.Folder {
 			staged = path.Join(dir, staged)
@@ -168,6 +183,11 @@ func (w writer) stage(c git.Change, content io.Reader) (staged string, err error
 		if exactly {
 			_ = unix.Fchmod(fd, mode) // some file systems have no modes
 		}
+		if c.OldMode != git.Absent {
+			// File systems do this for a rename over a file, but not for an exchange.
+			// Without it, a power cut could leave the file empty.
+			_ = unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE)
+		}
 		return errors.Join(err, f.Close())
 	})
 }
@@ -178,7 +198,7 @@ func (w writer) mode(c git.Change) (mode uint32, exactly bool) {
 	if mode, exactly = w.restore[c.Path]; !exactly {
 		info, _ := w.folder.Lstat(c.Path)
 		if mode, exactly = 0o666, info.Mode.Regular(); exactly {
-			mode = info.Stat.Mode & 0o777
+			mode, w.copiedModes[c.Path] = info.Stat.Mode&0o777, info.Stat.Mode
 		}
 	}
 	switch executable := c.NewMode == git.Executable; {
@@ -191,20 +211,17 @@ func (w writer) mode(c git.Change) (mode uint32, exactly bool) {
 	return mode, exactly
 }
 
-func (w writer) place(staged string, c git.Change) error {
-	if c.OldMode == git.Absent {
-		for _, dir := range slices.Backward(slices.Collect(workspace.Parents(c.Path))) {
-			if err := w.mkdir(dir); err != nil {
-				return err
-			}
-		}
-		if err := w.removeEmpty(c.Path); err != nil {
+// create gives a staged file a name that no file has.
+func (w writer) create(staged, name string) error {
+	for _, dir := range slices.Backward(slices.Collect(workspace.Parents(name))) {
+		if err := w.mkdir(dir); err != nil {
 			return err
 		}
 	}
-	return w.in(staged, func(from int, fromBase string) error {
-		return w.in(c.Path, func(to int, toBase string) error { return unix.Renameat(from, fromBase, to, toBase) })
-	})
+	if err := w.removeEmpty(name); err != nil {
+		return err
+	}
+	return w.move(staged, name)
 }
 
 func (w writer) mkdir(name string) error {

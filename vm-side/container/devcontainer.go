@@ -37,6 +37,9 @@ func DevcontainerImage(projectRoot string) (string, error) {
 			return "", err
 		}
 		defer f.Close()
+		if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
+			return "", failure.Hint(fmt.Errorf("%s is not a regular file", name), "delete it, or give --image NAME")
+		}
 		untrustedText, err := io.ReadAll(io.LimitReader(f, maxDevcontainer))
 		if err != nil {
 			return "", err

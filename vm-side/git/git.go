@@ -31,6 +31,8 @@ type Repo struct {
 	dir  string
 	env  []string
 	args []string
+	// workTree is set if the repository's working tree may hold anything.
+	workTree string
 	// unreadable is set by OnUnreadable.
 	unreadable func(folder string)
 }
@@ -54,7 +56,9 @@ func User(ctx context.Context, dir string) Repo {
 
 // UserAt is User for exactly this git folder and working tree.
 func UserAt(ctx context.Context, gitDir, workTree string) Repo {
-	return User(ctx, workTree).
+	r := User(ctx, workTree)
+	r.workTree = workTree
+	return r.
 		Without("GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR").
 		With("GIT_DIR="+gitDir, "GIT_WORK_TREE="+workTree)
 }
@@ -105,7 +109,7 @@ func (r Repo) InWorkTree(dir string) Repo {
 func (r Repo) WithIndex(path string) Repo { return r.With("GIT_INDEX_FILE=" + path) }
 
 // OnUnreadable has each called for the folders that git passes over because it
-// cannot open them. Of very many, it gets the last.
+// cannot open them. The calls come from another goroutine.
 func (r Repo) OnUnreadable(each func(folder string)) Repo {
 	r.unreadable = each
 	return r
@@ -133,25 +137,29 @@ func No(err error) bool {
 
 // Run runs git to its end. Either stream may be nil.
 func (r Repo) Run(stdin io.Reader, stdout io.Writer, args ...string) error {
-	cmd := exec.CommandContext(r.ctx, "git", slices.Concat(r.args, args)...)
+	ctx, cancel := context.WithCancelCause(r.ctx)
+	defer cancel(nil)
+	if r.workTree != "" {
+		go watchForPipes(ctx, r.workTree, cancel)
+	}
+	cmd := exec.CommandContext(ctx, "git", slices.Concat(r.args, args)...)
 	var untrustedStderr untrusted.Tail
 	cmd.Dir, cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = r.dir, r.env, stdin, stdout, &untrustedStderr
+	if r.unreadable != nil {
+		cmd.Stderr = io.MultiWriter(&untrustedStderr, &warningParser{unreadable: r.unreadable})
+	}
 	// Ctrl-C is ours to handle: it often means "now fetch the work".
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
 	err := cmd.Run()
 	switch exit, exited := errors.AsType[*exec.ExitError](err); {
-	case err != nil && r.ctx.Err() != nil:
-		return context.Cause(r.ctx)
+	case err != nil && ctx.Err() != nil:
+		return context.Cause(ctx)
 	case errors.Is(err, exec.ErrNotFound):
 		return failure.Hint(errors.New("git is not installed"), "sudo apt install git, or sudo dnf install git")
+	case exited && exit.Sys().(syscall.WaitStatus).Signaled():
+		return failure.Killed("git "+args[0], exit.Sys().(syscall.WaitStatus).Signal())
 	case exited:
 		return &Error{args[0], exit.ExitCode(), untrustedStderr.String()}
-	case r.unreadable != nil:
-		for line := range strings.Lines(untrustedStderr.String()) {
-			if rest, ok := strings.CutPrefix(line, "warning: could not open directory '"); ok {
-				r.unreadable(rest[:max(strings.LastIndex(rest, "': "), 0)])
-			}
-		}
 	}
 	return err
 }

@@ -88,16 +88,11 @@ func (c Change) New() Entry { return Entry{c.Path, c.NewMode, c.NewID} }
 // Walk calls each for every entry of a tree, folders included, with the size of blobs.
 func (r Repo) Walk(tree string, each func(e Entry, size int64) error) error {
 	return r.Records(nil, 0, func(record string) error {
-		about, path, _ := strings.Cut(record, "\t")
-		fields := strings.Fields(about)
-		if len(fields) != 4 {
-			return fmt.Errorf("git ls-tree printed %.100q", record)
+		e, size, err := parseTreeEntry(record)
+		if err != nil {
+			return err
 		}
-		size, err := strconv.ParseInt(fields[3], 10, 64)
-		if err != nil && fields[1] == "blob" {
-			return fmt.Errorf("the content of %.200q is missing", path)
-		}
-		return each(Entry{path, Mode(fields[0]), fields[2]}, size)
+		return each(e, size)
 	}, "ls-tree", "--full-tree", "-r", "-t", "-l", "-z", tree)
 }
 
@@ -113,22 +108,26 @@ func (r Repo) Changes(from, to string) ([]Change, error) {
 
 // EachChange runs diff-tree with args and calls each for every change.
 func (r Repo) EachChange(stdin io.Reader, each func(Change) error, args ...string) error {
-	var fields []string
-	return r.Records(stdin, 0, func(record string) error {
-		if fields == nil {
-			if fields = strings.Fields(strings.TrimPrefix(record, ":")); len(fields) != 5 {
-				return fmt.Errorf("git diff-tree printed %.100q", record)
-			}
-			return nil
+	var change Change
+	return r.Records(stdin, 0, func(record string) (err error) {
+		if change.OldMode == "" {
+			change, _, err = ParseRawChange(record)
+			return err
 		}
-		change := Change{record, Mode(fields[0]), Mode(fields[1]), fields[2], fields[3]}
-		fields = nil
-		return each(change)
+		change.Path = record
+		err = each(change)
+		change = Change{}
+		return err
 	}, append([]string{"diff-tree", "-r", "-z", "--no-renames", "--no-commit-id", "--ignore-submodules=none"}, args...)...)
 }
 
 // Blobs calls each with the content of every object of ids, in order.
 func (r Repo) Blobs(ids []string, each func(i int, content io.Reader) error) error {
+	return r.SizedBlobs(ids, func(i int, _ int64, content io.Reader) error { return each(i, content) })
+}
+
+// SizedBlobs is Blobs for a caller that needs each size before the content.
+func (r Repo) SizedBlobs(ids []string, each func(i int, size int64, content io.Reader) error) error {
 	if len(ids) == 0 {
 		return nil
 	}
@@ -138,12 +137,12 @@ func (r Repo) Blobs(ids []string, each func(i int, content io.Reader) error) err
 			if err != nil {
 				return err
 			}
-			var size int64
-			if _, err := fmt.Sscanf(header, id+" blob %d\n", &size); err != nil {
-				return fmt.Errorf("object %s is missing from the store", id)
+			size, err := parseBlobHeader(header, id)
+			if err != nil {
+				return err
 			}
 			content := &io.LimitedReader{R: out, N: size}
-			if err := each(i, content); err != nil {
+			if err := each(i, size, content); err != nil {
 				return err
 			}
 			if _, err := io.CopyN(io.Discard, out, content.N+1); err != nil {
@@ -226,14 +225,34 @@ func (r Repo) EachCommitChange(commits []string, each func(Change) error) error 
 	return r.EachChange(Terminated(commits, '\n'), each, "--stdin", "--root", "-m", "-t")
 }
 
-// EachSubmodule calls each for every submodule in the index.
-func (r Repo) EachSubmodule(each func(Entry)) error {
+// EachIndexEntry calls each for every entry of the index that has this mode.
+func (r Repo) EachIndexEntry(mode Mode, each func(Entry)) error {
 	return r.Records(nil, 0, func(record string) error {
-		if about, path, _ := strings.Cut(record, "\t"); strings.HasPrefix(about, string(Submodule)) {
-			each(Entry{path, Submodule, strings.Fields(about)[1]})
+		if !strings.HasPrefix(record, string(mode)) {
+			return nil
+		}
+		e, err := ParseIndexEntry(record)
+		if err == nil {
+			each(e)
+		}
+		return err
+	}, "ls-files", "-z", "--stage")
+}
+
+// EachSubmodule calls each for every submodule in the index.
+func (r Repo) EachSubmodule(each func(Entry)) error { return r.EachIndexEntry(Submodule, each) }
+
+// Sizes returns the size of each object of ids that the repository has.
+func (r Repo) Sizes(ids []string) (map[string]int64, error) {
+	sizes := map[string]int64{}
+	err := r.Records(Terminated(ids, '\n'), '\n', func(line string) error {
+		id, _, _ := strings.Cut(line, " ")
+		if size, err := parseBlobHeader(line, id); err == nil {
+			sizes[id] = size
 		}
 		return nil
-	}, "ls-files", "-z", "--stage")
+	}, "cat-file", "--buffer", "--batch-check")
+	return sizes, err
 }
 
 // Missing returns those of ids, one to a line, that the repository lacks.

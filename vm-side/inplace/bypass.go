@@ -1,6 +1,8 @@
 package inplace
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -8,7 +10,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
 
 	"qubicle/internal/config"
@@ -17,6 +18,10 @@ import (
 	"qubicle/internal/fsutil"
 	"qubicle/internal/untrusted"
 	"qubicle/internal/xdg"
+	"qubicle/vm-side/git"
+	"qubicle/vm-side/review"
+	"qubicle/vm-side/sandbox"
+	"qubicle/vm-side/trust"
 	"qubicle/vm-side/workspace"
 )
 
@@ -42,16 +47,23 @@ type Bypass struct {
 	reach string
 }
 
-// NewBypass finds the program for argv.
-func NewBypass(project workspace.Project, argv []string) (Bypass, error) {
+// NewBypass finds the program for argv, in the user's own PATH.
+func NewBypass(ctx context.Context, project workspace.Project, argv []string) (Bypass, error) {
 	b := Bypass{Argv: argv, reach: project.Root}
-	// A planted sub/.git makes sub look like a project of its own.
+	// Commands that ran in an outer repository could write all of this one's files.
 	for dir := filepath.Dir(project.Root); !fsutil.Within(fsutil.Real(xdg.Home()), dir); dir = filepath.Dir(dir) {
 		if fsutil.Exists(dir + "/.git") {
 			b.reach = dir
 		}
 	}
-	program, err := exec.LookPath(argv[0])
+	err := checkRepositories(ctx, project)
+	if err != nil && !errors.Is(err, trust.ErrPlanted) {
+		return b, err
+	}
+	b.Planted = err != nil || b.reach != project.Root
+
+	// The person is shown the program that their own shell would find.
+	program, err := exec.LookPath(cmp.Or(sandbox.LookPath(argv[0], sandbox.UserPath), argv[0]))
 	if errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EISDIR) {
 		return b, failure.WithStatus(failure.Refused, fmt.Errorf("%s: cannot be run: %w", untrusted.Name(argv[0]), errors.Unwrap(err)))
 	} else if err != nil && !errors.Is(err, exec.ErrDot) {
@@ -61,15 +73,48 @@ func NewBypass(project workspace.Project, argv []string) (Bypass, error) {
 	if b.Program = program; !filepath.IsAbs(program) {
 		b.Program = filepath.Join(project.Root, project.Subfolder) + "/" + program
 	}
-	b.Planted = b.reach != project.Root || planted(project) || b.reaches(b.Program)
+	b.Planted = b.Planted || trust.Writable(b.Program, b.reach)
 	return b, nil
 }
 
-// reaches reports whether the project is on the way to path.
-func (b Bypass) reaches(path string) bool {
-	passed := !filepath.IsAbs(path)
-	fsutil.Resolve(path, func(step string) { passed = passed || fsutil.Within(step, b.reach) })
-	return passed
+// checkRepositories looks at every repository, hook and included file that git
+// would use if it were started where the user stands.
+func checkRepositories(ctx context.Context, project workspace.Project) error {
+	if project.Distrusted != nil {
+		return project.Distrusted
+	}
+	for dir := range workspace.Lineage(project.Subfolder) { // a running sandbox could make one here
+		if err := workspace.CheckRepository(filepath.Join(project.Root, dir)); err != nil {
+			return err
+		}
+	}
+	if err := workspace.CheckRepository(project.Root); err != nil {
+		return err
+	}
+	wired, err := review.Wired(ctx, project, project.Root)
+	for _, name := range wired.ForGit {
+		if err == nil {
+			err = trust.Check(filepath.Join(project.Root, name))
+		}
+	}
+	if err != nil || project.GitDir == "" {
+		return err
+	}
+	var submodules []string
+	if err := project.Repo(ctx).EachSubmodule(func(e git.Entry) { submodules = append(submodules, e.Path) }); err != nil {
+		return err
+	}
+	for _, name := range submodules {
+		root := filepath.Join(project.Root, name)
+		err := workspace.CheckRepository(root)
+		if submodule, absent := workspace.Inner(ctx, root); err == nil && absent == nil {
+			err = checkRepositories(ctx, submodule)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Verdict returns what the rules say. Deny wins, and goes by the program's name
@@ -98,10 +143,5 @@ func (b Bypass) Verdict(rules config.Exec) config.Action {
 // Environ returns our environment with the project taken out of PATH, so that
 // the program does not find a planted helper there.
 func (b Bypass) Environ() []string {
-	path := slices.DeleteFunc(filepath.SplitList(os.Getenv("PATH")), b.reaches)
-	env := environ.Without(os.Environ(), "PATH")
-	if len(path) == 0 {
-		return env // an empty PATH would mean the current folder
-	}
-	return append(env, "PATH="+strings.Join(path, ":"))
+	return append(environ.Without(os.Environ(), "PATH"), "PATH="+trust.SearchPath(sandbox.UserPath, b.reach))
 }

@@ -1,165 +1,221 @@
-// Package inplace runs one command on the project itself, in layer 2. What would
-// act on the trusted side is mounted read-only if it exists. What does not exist
-// cannot be masked without leaving a file, so new ones are reported afterwards:
-// this is detection, and a run is prevention.
+// Package inplace runs one command on the project itself, in the sandbox. What
+// would act on the trusted side is mounted read-only if it exists. What does not
+// exist cannot be masked without leaving a file, so new held paths are reported
+// afterwards, and marked so that the host does not use them.
 package inplace
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
+	"qubicle/internal/config"
+	"qubicle/internal/exact"
+	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
 	"qubicle/internal/untrusted"
+	"qubicle/internal/xdg"
 	"qubicle/vm-side/git"
+	"qubicle/vm-side/launch"
 	"qubicle/vm-side/review"
 	"qubicle/vm-side/sandbox"
+	"qubicle/vm-side/scratch"
+	"qubicle/vm-side/trust"
 	"qubicle/vm-side/workspace"
 )
 
-// unscanned holds packages, which ship editor settings by the hundred and must stay removable.
-const unscanned = "node_modules"
-
-// Guard knows the held paths that a project had before the command.
+// Guard protects a project's held paths from one command, and finds the new ones afterwards.
 type Guard struct {
 	project workspace.Project
-	wired   review.Wiring
-	before  map[string]held
+	// hidden has the paths of the project that the command must not read.
+	hidden []string
+	before scan
+	// grant and process are set once the command may start.
+	grant   *trust.Grant
+	process *sandbox.Process
 }
 
-type held struct {
-	reason string
-	kind   fs.FileMode
-	target string // of a link
-}
-
-// NewGuard looks the project over.
-func NewGuard(ctx context.Context, project workspace.Project) (*Guard, error) {
-	if err := checkOwn(project); err != nil {
-		return nil, err
-	}
+// NewGuard scans the project.
+func NewGuard(ctx context.Context, project workspace.Project, profile config.Profile) (*Guard, error) {
 	wired, err := review.Wired(ctx, project, project.Root)
 	if err != nil {
 		return nil, err
 	}
-	g := &Guard{project: project, wired: wired}
-	g.before = g.scan()
-	known := len(wired.Paths)
-	for name, h := range g.before {
-		if h.kind == fs.ModeSymlink && review.HeldName(name) != "" {
-			wired.Add(filepath.Join(project.Root, name), h.reason)
+	g := &Guard{project: project}
+	if err := g.wireOwnFiles(wired, profile); err != nil {
+		return nil, err
+	}
+	g.before = scanProject(project.Root, wired.Paths)
+	for name, h := range g.before.Held {
+		path := filepath.Join(project.Root, string(name))
+		if h.Kind == fs.ModeSymlink && review.HeldName(string(name)) != "" {
+			wired.Add(path, h.Reason)
+		}
+		if filepath.Base(path) != ".git" || name == ".git" {
+			continue
+		}
+		// An inner repository that is the user's has hooks and included files too.
+		if inner, err := workspace.InnerUnverified(filepath.Dir(path)); err == nil {
+			more, err := review.Wired(ctx, inner, project.Root)
+			if _, broken := errors.AsType[*git.Error](err); err != nil && !broken {
+				return nil, err
+			}
+			maps.Copy(wired.Paths, more.Paths)
 		}
 	}
-	if len(wired.Paths) > known {
-		g.before = g.scan()
-	}
+	g.before.addWired(project.Root, wired.Paths)
 	return g, nil
 }
 
-// Mounts returns the project, writable but for its held paths.
-func (g *Guard) Mounts() []sandbox.Mount {
+// wireOwnFiles protects the files and folders that Qubicle itself relies on, where
+// they lie in the project. Protecting a path also keeps the folders above it in place.
+func (g *Guard) wireOwnFiles(wired review.Wiring, profile config.Profile) error {
+	scratchParent, err := filepath.Abs(scratch.Parent())
+	if err != nil {
+		return err
+	}
+	type ownFile struct {
+		path, what string
+		hide       bool
+	}
+	files := []ownFile{
+		{config.Paths()[0], "qubicle's configuration", false},
+		{xdg.State(), "qubicle's state folder", true},
+		{xdg.Cache(), "qubicle's cache folder", true},
+		{scratchParent, "the folder for the files of running guests ($TMPDIR)", true},
+	}
+	for _, secret := range profile.Secrets {
+		files = append(files, ownFile{xdg.Expand(string(secret)), "a key file or agent socket", true})
+	}
+	if len(profile.Vault.Rules) > 0 {
+		files = append(files, ownFile{xdg.Expand(string(profile.Vault.KnownHosts)), "the vault's known_hosts", false})
+	}
+	for _, file := range files {
+		wired.Add(file.path, "it is "+file.what)
+		path := fsutil.Real(file.path)
+		name, inside := strings.CutPrefix(path, g.project.Root+"/")
+		if inside && (file.path == xdg.State() || file.path == xdg.Cache()) {
+			_ = os.MkdirAll(path, 0o700) // if this fails, the check below says so
+		}
+		switch {
+		case path == g.project.Root || path != scratchParent && fsutil.Within(g.project.Root, path):
+			return failure.Hint(fmt.Errorf("%s is %s, so a sandbox may not write there", untrusted.Name(path), file.what),
+				"change to the project's own folder")
+		case inside && !fsutil.Exists(path):
+			return failure.Hint(fmt.Errorf("%s is %s and does not exist, so the command could create it", untrusted.Name(path), file.what),
+				"create it, or choose a place outside the project")
+		case inside && file.hide:
+			g.hidden = append(g.hidden, name)
+		}
+	}
+	return nil
+}
+
+// Site returns the project, writable but for its held paths.
+func (g *Guard) Site() launch.Site {
+	root := g.project.Root
 	var view sandbox.View
-	bind := func(kind sandbox.Kind, name string) {
-		path := filepath.Join(g.project.Root, name)
-		view.Add(kind, path, path)
-	}
-	bind(sandbox.Writable, ".")
-	pinned := map[string]bool{}
-	for name, h := range g.before {
-		switch h.kind {
-		case fs.ModeSymlink: // cannot be mounted on; what it leads to is wired
-			continue
-		case fs.ModeSocket:
-			bind(sandbox.Hidden, name)
-		default:
-			bind(sandbox.ReadOnly, name)
-		}
-		// A mount point cannot be renamed, so mv cannot put another folder in its place.
-		for dir := range workspace.Parents(name) {
-			if !pinned[dir] {
-				pinned[dir] = true
-				bind(sandbox.Writable, dir)
-			}
-		}
-	}
+	view.Add(sandbox.Writable, root, root)
 	// A linked working tree or a submodule keeps its repository elsewhere.
-	if dir := fsutil.Real(g.project.CommonDir()); g.project.GitDir != "" && !fsutil.Within(dir, g.project.Root) {
+	if dir := fsutil.Real(g.project.CommonDir()); g.project.GitDir != "" && !fsutil.Within(dir, root) {
 		view.Add(sandbox.ReadOnly, dir, dir)
 	}
-	return view.Mounts
-}
-
-// Planted describes the held paths that are new since NewGuard.
-func (g *Guard) Planted() (lines []string, err error) {
-	after := g.scan()
-	for _, name := range slices.Sorted(maps.Keys(after)) {
-		if h := after[name]; h != g.before[name] && h.kind != fs.ModeSocket {
-			lines = append(lines, untrusted.Name(name)+": "+h.reason)
-			if filepath.Base(name) == ".git" {
-				err = errors.Join(err, fsutil.Touch(mark(filepath.Join(g.project.Root, name))))
-			}
+	protection := &sandbox.Protection{Root: exact.String(root), Hidden: slices.Clone(g.hidden)}
+	for name, h := range g.before.Held {
+		switch {
+		case !h.protected():
+		case h.Kind == fs.ModeSocket:
+			protection.Hidden = append(protection.Hidden, string(name))
+		case name == ".git" && h.Kind.IsDir() && g.project.GitDir == root+"/.git":
+			// No other sandbox can replace this one, so bubblewrap can mount it.
+			view.Add(sandbox.ReadOnly, g.project.GitDir, g.project.GitDir)
+		default:
+			protection.ReadOnly = append(protection.ReadOnly, string(name))
 		}
 	}
-	return lines, err
+	if len(protection.ReadOnly)+len(protection.Hidden) == 0 {
+		protection = nil
+	}
+	return launch.Site{Mounts: view.Mounts, Protection: protection, Dir: filepath.Join(root, g.project.Subfolder), BeforeCommand: g.saveGrant}
 }
 
-func (g *Guard) scan() map[string]held {
-	found := map[string]held{}
-	g.scanFolder(".", found)
-	return found
-}
-
-func (g *Guard) scanFolder(dir string, found map[string]held) {
-	entries, err := os.ReadDir(filepath.Join(g.project.Root, dir))
+// saveGrant makes sure that the host distrusts what the command writes, even if we are killed.
+func (g *Guard) saveGrant(process *sandbox.Process) error {
+	before, err := json.Marshal(g.before)
 	if err != nil {
-		found[dir] = held{reason: "it cannot be read, so it may hide anything", kind: fs.ModeDir}
-		return
+		return err
 	}
-	has := func(name string) bool {
-		return slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == name })
-	}
-	if review.LooksBare(has) {
-		name := dir
-		if dir == "." {
-			name = "HEAD"
-		}
-		if found[name] = (held{reason: "a bare git repository, whose config can run commands", kind: fs.ModeDir}); dir != "." {
-			return
+	grant := &trust.Grant{Root: exact.String(g.project.Root), Init: trust.FindProcess(process.Init), Scan: before}
+	for name, h := range g.before.Held {
+		if h.protected() {
+			grant.Protected = append(grant.Protected, string(name))
 		}
 	}
-	for _, entry := range entries {
-		name := filepath.Join(dir, entry.Name())
-		h := held{reason: g.reason(name), kind: entry.Type()}
-		switch h.kind {
-		case fs.ModeSocket:
-			h.reason = "a socket"
-		case fs.ModeSymlink:
-			h.target, _ = os.Readlink(filepath.Join(g.project.Root, name))
-			if h.reason == "" && !fsutil.Within(fsutil.Real(filepath.Join(g.project.Root, name)), g.project.Root) {
-				h.reason = "a link out of the project"
-			} else if h.reason == "" {
-				h.reason = g.wired.Reason(name)
-			}
-		}
-		if h.reason != "" {
-			found[name] = h
-		} else if entry.IsDir() && entry.Name() != unscanned {
-			g.scanFolder(name, found)
-		}
+	if err := grant.Save(); err != nil {
+		return err
 	}
+	g.grant, g.process = grant, process
+	return nil
 }
 
-func (g *Guard) reason(name string) string {
-	if git.Fold(filepath.Base(name)) == ".git" {
-		return "git runs commands that are configured there"
+// Finish marks and describes the held paths that the command has made. If the
+// sandbox was killed and may still be writing, that is left to Recover.
+func (g *Guard) Finish() (planted []string, err error) {
+	if g.grant == nil || !g.process.Emptied() {
+		return nil, nil
 	}
-	if reason := g.wired.Paths[name]; reason != "" {
-		return reason
+	return settle(g.grant, g.before)
+}
+
+// Recover does Finish for the commands at, above or below dir that were killed.
+// It calls report for each project in which one of them left held paths.
+func Recover(dir string, report func(root string, planted []string)) error {
+	grants, err := trust.Abandoned(dir)
+	if err != nil {
+		return err
 	}
-	// The folders above have been judged, but a rule may span two names.
-	return review.HeldName(filepath.Join(filepath.Base(filepath.Dir(name)), filepath.Base(name)))
+	for _, grant := range grants {
+		var before scan
+		if err := json.Unmarshal(grant.Scan, &before); err != nil {
+			return fmt.Errorf("cannot tell what a killed command has made: %w", err)
+		}
+		planted, err := settle(grant, before)
+		if len(planted) > 0 {
+			report(string(grant.Root), planted)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// settle scans the project again, marks what is new, and only then removes the grant.
+func settle(grant *trust.Grant, before scan) (planted []string, err error) {
+	root := string(grant.Root)
+	after := scanProject(root, before.wiredPaths())
+	for _, name := range slices.Sorted(maps.Keys(after.Held)) {
+		h := after.Held[name]
+		if before.has(name, h) || h.Kind == fs.ModeSocket {
+			continue
+		}
+		planted = append(planted, untrusted.Name(string(name))+": "+h.Reason)
+		if h.protected() {
+			err = errors.Join(err, trust.Mark(filepath.Join(root, string(name))))
+		}
+	}
+	for _, dir := range after.unscanned {
+		err = errors.Join(err, trust.MarkContents(filepath.Join(root, dir)))
+	}
+	if err != nil {
+		return planted, fmt.Errorf("cannot record what the command has made: %w", err)
+	}
+	return planted, grant.Remove()
 }

@@ -32,9 +32,14 @@ func (p Plan) RunAttached(ctx context.Context, site Site, console *terminal.Cons
 		Resize: process.Resize, Escape: func() { process.Stop(syscall.SIGTERM) },
 	}
 	var lending sync.WaitGroup
-	if info, err := os.Stdin.Stat(); err == nil && info.Mode().Type() == os.ModeNamedPipe {
+	switch info, err := os.Stdin.Stat(); {
+	case err != nil:
+	case info.Mode().Type() == os.ModeNamedPipe:
 		peer.Stdin = nil
 		lending.Go(func() { lend(process.Stdin) })
+	case info.Mode().IsRegular():
+		peer.Stdin = nil
+		lending.Go(func() { relayFile(process.Stdin) })
 	}
 	if err := console.Attach(peer); err != nil {
 		return err

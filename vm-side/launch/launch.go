@@ -17,6 +17,7 @@ import (
 	"qubicle/vm-side/cgroup"
 	"qubicle/vm-side/links"
 	"qubicle/vm-side/sandbox"
+	"qubicle/vm-side/trust"
 )
 
 // maxCopied is for settings and instructions. Larger things belong in read_only.
@@ -75,6 +76,9 @@ func readFiles(paths, secrets []string) ([]sandbox.File, error) {
 		info, err := os.Stat(xdg.Expand(path))
 		if err != nil {
 			return nil, failure.Hint(fmt.Errorf("copy: %w", err), "create it, or take it out of copy in the profile")
+		}
+		if err := trust.CheckLinks(xdg.Expand(path)); err != nil {
+			return nil, fmt.Errorf("copy: %w", err)
 		}
 		if total += info.Size(); total > maxCopied {
 			return nil, failure.Hint(fmt.Errorf("copy: more than %s, at %s", config.Size(maxCopied), path),

@@ -2,6 +2,8 @@ package launch
 
 import (
 	"errors"
+	"io"
+	"math"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -36,6 +38,28 @@ func lend(to *os.File) {
 		unread, err := unix.IoctlGetInt(fd, unix.TIOCINQ)
 		if taken := int(shown) - unread; err == nil && taken > 0 {
 			_, _ = unix.Read(from, page[:taken]) // they are there: we have just copied them
+		}
+	}
+}
+
+// relayFile copies the regular file on our stdin to a command, and leaves the file's
+// offset after what the command has read. A shell loop that reads the same file then
+// keeps the rest. It returns when the command has read all, or has ended.
+func relayFile(to *os.File) {
+	defer to.Close()
+	start, err := os.Stdin.Seek(0, io.SeekCurrent)
+	if err != nil {
+		return
+	}
+	written, _ := io.Copy(struct{ io.Writer }{to}, io.NewSectionReader(os.Stdin, start, math.MaxInt64-start)) // it need not read it all
+	fd := int(to.Fd())
+	for wait := 0; ; wait = min(wait+1, 100) { // in milliseconds
+		events := []unix.PollFd{{Fd: int32(fd)}}
+		_, _ = unix.Poll(events, wait) // or until the command has closed its end
+		unread, err := unix.IoctlGetInt(fd, unix.TIOCINQ)
+		if err != nil || unread == 0 || events[0].Revents&unix.POLLERR != 0 {
+			_, _ = os.Stdin.Seek(start+written-int64(unread), io.SeekStart)
+			return
 		}
 	}
 }

@@ -22,6 +22,7 @@ import (
 	"qubicle/vm-side/container"
 	"qubicle/vm-side/links"
 	"qubicle/vm-side/sandbox"
+	"qubicle/vm-side/trust"
 )
 
 // stopGrace is how long a command gets between being asked to stop and being killed.
@@ -31,6 +32,10 @@ const stopGrace = 5 * time.Second
 type Site struct {
 	// Mounts hold the workspace.
 	Mounts []sandbox.Mount
+	// Protection has the paths of the workspace that the command must not change.
+	Protection *sandbox.Protection
+	// BeforeCommand, if set, is called when the sandbox exists and the command has not started.
+	BeforeCommand func(*sandbox.Process) error
 	// Dir is where the command starts.
 	Dir string
 	// Scratch holds the command's home and /tmp. Without it they are in memory,
@@ -71,6 +76,7 @@ func (p Plan) Start(ctx context.Context, site Site) (*Process, error) {
 	if !p.NoSandbox {
 		job.Confinement, process.Walls.Landlock = view.Confinement(p.Nested), sandbox.Landlock()
 	}
+	job.Protection = view.Protection
 	site.Links.Equip(&job, site.Dir)
 	if p.Image == "" { // an image brings its own PATH
 		job.Env = slices.Concat(sandbox.LocalEnv(), job.Env)
@@ -82,7 +88,11 @@ func (p Plan) Start(ctx context.Context, site Site) (*Process, error) {
 	if p.Container {
 		process.tidy = sync.OnceFunc(p.container(view, site).Started())
 	}
-	if process.group, err = p.Limits.Enforce(process.Init); err != nil {
+	process.group, err = p.Limits.Enforce(process.Init)
+	if err == nil && site.BeforeCommand != nil {
+		err = site.BeforeCommand(process.Process)
+	}
+	if err != nil {
 		process.Close()
 		return nil, err
 	}
@@ -149,7 +159,7 @@ func home() string {
 }
 
 func (p Plan) view(site Site) (sandbox.View, error) {
-	var view sandbox.View
+	view := sandbox.View{Protection: site.Protection}
 	for name, target := range map[string]string{"tmp": "/tmp", "home": home()} {
 		if site.Scratch == "" {
 			view.Add(sandbox.Scratch, "", target)
@@ -175,6 +185,9 @@ func (p Plan) WithPrograms(view sandbox.View) (sandbox.View, error) {
 		if fsutil.Within(home(), fsutil.Real(path)) {
 			return view, failure.Hint(fmt.Errorf("read_only: %s holds the whole home folder", name), "name the folders that are needed")
 		}
+		if err := trust.CheckLinks(path); err != nil {
+			return view, fmt.Errorf("read_only: %w", err)
+		}
 		if p.Image != "" {
 			view.Add(sandbox.ReadOnly, path, path)
 		} else {
@@ -187,6 +200,8 @@ func (p Plan) WithPrograms(view sandbox.View) (sandbox.View, error) {
 	for _, secret := range p.Secrets {
 		view.Hide(secret)
 	}
+	// Whoever can read a lock file can take the lock.
+	view.Hide(fsutil.Real(xdg.State()))
 	return view, nil
 }
 
@@ -194,7 +209,7 @@ func (p Plan) exposePrograms(view *sandbox.View) {
 	view.ExposeToolchains()
 	for _, argv := range [][]string{p.Job.Setup, p.Job.Argv} {
 		if len(argv) > 0 && (filepath.IsAbs(argv[0]) || !strings.Contains(argv[0], "/")) {
-			view.ExposeProgram(argv[0])
+			view.ExposeProgram(argv[0], sandbox.UserPath)
 		}
 	}
 }

@@ -22,6 +22,8 @@ import (
 const PatchCommand = "_patch"
 
 const (
+	// importLayer is recorded as the layer of a run that was made from a patch.
+	importLayer   = "import"
 	maxPatchOrder = 32 << 20
 	// patchLimit ends a patch that never ends, or that was made to keep git busy.
 	patchLimit = 30 * time.Minute
@@ -46,7 +48,7 @@ func Patch() error {
 // applied in a sandbox, and the outcome passes the quarantine like any other.
 func (o *Outing) Import(ctx context.Context, untrustedPatch io.Reader) (_ *runs.Run, err error) {
 	o.run, err = runs.Create(runs.Record{
-		Project: exact.String(o.Project.Root), Command: o.Argv, Profile: o.Profile.Name, Layer: "import",
+		Project: exact.String(o.Project.Root), Command: o.Argv, Profile: o.Profile.Name, Layer: importLayer,
 	})
 	if err != nil {
 		return nil, err

@@ -22,6 +22,7 @@ import (
 	"qubicle/vm-side/microvm"
 	"qubicle/vm-side/sandbox"
 	"qubicle/vm-side/scratch"
+	"qubicle/vm-side/trust"
 )
 
 // A guest that has done its work is left time to delete a large workspace.
@@ -57,6 +58,11 @@ func (o *Outing) chooseWalls() (layer config.Layer, err error) {
 	case strings.HasPrefix(image, "."):
 		image, err = filepath.Abs(image)
 	}
+	for _, path := range []string{image, string(o.Profile.VM.Kernel), string(o.Profile.VM.Disk)} {
+		if container.IsFolder(path) && layer != config.Qubes {
+			err = errors.Join(err, trust.CheckLinks(xdg.Expand(path)))
+		}
+	}
 	o.plan.Container, o.plan.Image, o.plan.NoSandbox = layer == config.Container || image != "", exact.String(image), o.NoSandbox
 	return layer, err
 }
@@ -78,7 +84,7 @@ func (o *Outing) call(ctx context.Context, layer config.Layer) (*guest, error) {
 		g.Client, err = o.boot(ctx, call)
 	case g.local:
 		cmd := exec.Command(self, "serve", run.Service)
-		cmd.Env = environ.Without(os.Environ(), gateway.KeyVariables("")...)
+		cmd.Env = append(environ.Without(os.Environ(), gateway.KeyVariables("")...), "PATH="+sandbox.UserPath)
 		g.Client, err = dial.Child(cmd, call)
 	default:
 		g.Client, err = dial.Qube("@dispvm:"+string(profile.DispVM), call)

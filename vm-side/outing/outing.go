@@ -42,11 +42,13 @@ type Outing struct {
 	Console *terminal.Console
 	Signals chan os.Signal
 
-	plan    launch.Plan
-	run     *runs.Run
-	parcel  *workspace.Parcel
-	guest   *guest
-	orderly bool
+	// timeoutFlag is kept with the run, for one that continues it.
+	timeoutFlag config.Duration
+	plan        launch.Plan
+	run         *runs.Run
+	parcel      *workspace.Parcel
+	guest       *guest
+	orderly     bool
 	// local is nil on Qubes, where the caller serves nothing.
 	local *links.Local
 }
@@ -71,9 +73,12 @@ func (o *Outing) Prepare(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	if o.From != nil {
+		o.Console.Say("%s", o.describeInherited(layer))
+	}
 	o.run, err = runs.Create(runs.Record{
 		Project: exact.String(o.Project.Root), Command: o.Argv, Profile: o.Profile.Name,
-		Layer: string(layer), Image: o.plan.Image, NoSandbox: o.NoSandbox,
+		Layer: string(layer), Image: o.plan.Image, NoSandbox: o.NoSandbox, Timeout: time.Duration(o.timeoutFlag),
 	})
 	if err != nil {
 		return err
@@ -99,6 +104,9 @@ func (o *Outing) Prepare(ctx context.Context) (err error) {
 	for _, name := range o.parcel.LeftOut {
 		o.Console.Say("not sent, since git cannot read or hold it: %s", untrusted.Name(name))
 	}
+	for _, warning := range o.parcel.Warnings {
+		o.Console.Say("%s", warning)
+	}
 	meter := o.Console.Meter("waiting for the guest", 0)
 	defer meter.Stop()
 	if err := o.guest.Greet(ctx, run.Version, time.Duration(o.Profile.ConnectTimeout)); err != nil {
@@ -123,10 +131,11 @@ func (o *Outing) pack(ctx context.Context, fits func()) (err error) {
 	meter := o.Console.Meter("reading the project", 0)
 	defer meter.Stop()
 	if o.From != nil {
-		if o.parcel, err = o.run.Continue(ctx, o.From); err == nil {
+		o.parcel, err = o.run.Continue(ctx, o.From)
+		if err == nil {
 			fits()
 		}
-		return err
+		return o.From.Explain(ctx, err)
 	}
 	selection := workspace.Selection{Clean: o.Clean, Whole: o.Whole, Include: config.Strings(o.Profile.Include), Limits: o.Limits()}
 	if o.parcel, err = o.Project.Pack(ctx, o.run.Scratch(), selection, fits); err == nil {

@@ -48,6 +48,7 @@ func applyRun(ctx context.Context, run *runs.Run, branch string, options apply.O
 		return err
 	}
 	defer site.Close()
+	sayRolledBack(site.RolledBack)
 	var outcome apply.Outcome
 	if branch != "" {
 		outcome, err = site.Branch(branch, options)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -14,32 +13,67 @@ import (
 	"qubicle/internal/name"
 	"qubicle/internal/untrusted"
 	"qubicle/vm-side/apply"
+	"qubicle/vm-side/inplace"
 	"qubicle/vm-side/links"
 	"qubicle/vm-side/runs"
 	"qubicle/vm-side/workspace"
 )
 
-// projectRuns returns a project's runs, newest first. Every command passes
-// through here, so this is where an interrupted apply is rolled back.
-func projectRuns(ctx context.Context, project workspace.Project) ([]*runs.Run, error) {
-	found, unreadable := runs.List(project.Root)
-	if unreadable != nil {
-		say("%v", unreadable)
+// recoverAround finishes what killed commands have left in the projects at, above
+// and below dir. An empty dir stands for every project.
+func recoverAround(ctx context.Context, dir string) error {
+	err := inplace.Recover(cmp.Or(dir, "/"), func(root string, planted []string) {
+		if err := reportPlanted("a command that was killed left held paths in "+untrusted.Name(root), root, planted); err != nil {
+			say("%v", err)
+		}
+	})
+	if err != nil {
+		return err
 	}
-	for _, run := range found {
-		if run.Pending == nil {
-			continue
-		}
-		site, err := apply.Open(ctx, run)
-		if err != nil {
-			return nil, err
-		}
-		if site.RolledBack {
-			say("an interrupted change by run %s was rolled back", run.ID)
-		}
-		site.Close()
+	rolledBack, err := apply.Recover(ctx, dir)
+	sayRolledBack(rolledBack)
+	return err
+}
+
+func sayRolledBack(ids []string) {
+	for _, id := range ids {
+		say("an interrupted change by run %s was rolled back", id)
 	}
-	return found, nil
+}
+
+// openProject returns the project around the current folder, after recovering it.
+// Every command that uses that project starts here.
+func openProject(ctx context.Context) (workspace.Project, error) {
+	project, err := workspace.Find(ctx, ".")
+	if err == nil {
+		err = recoverAround(ctx, project.Root)
+	}
+	if err == nil && project.Distrusted != nil { // recovery may have settled the doubt, or found the cure
+		project, err = workspace.Find(ctx, ".")
+	}
+	if err == nil && project.Distrusted != nil {
+		say("a git repository here is treated as plain files, because %v", project.Distrusted)
+	}
+	return project, err
+}
+
+// listRuns returns the runs of the current project or of all, newest first.
+func listRuns(ctx context.Context, everywhere bool) ([]*runs.Run, error) {
+	var project workspace.Project
+	var err error
+	if everywhere {
+		err = recoverAround(ctx, "")
+	} else {
+		project, err = openProject(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	found, unreadable, err := runs.List(project.Root)
+	for _, u := range unreadable {
+		say("%v", u)
+	}
+	return found, err
 }
 
 // chooseRun returns the run that args name, or else this project's latest.
@@ -48,29 +82,26 @@ func chooseRun(ctx context.Context, args []string, when func(*runs.Run) time.Tim
 	if len(args) > 0 {
 		run, err := runs.Find(args[0])
 		if err == nil {
-			_, err = projectRuns(ctx, workspace.Project{Root: string(run.Project)})
+			err = recoverAround(ctx, string(run.Project))
 		}
 		if err != nil {
 			return run, err
 		}
 		return run, run.Reload()
 	}
-	project, err := workspace.Find(ctx, ".")
+	project, err := openProject(ctx)
 	if err != nil {
 		return nil, err
-	}
-	found, err := projectRuns(ctx, project)
-	if err != nil {
-		return nil, err
-	}
-	if len(found) == 0 {
-		return nil, failure.Hint(fmt.Errorf("%s has no runs", untrusted.Name(project.Root)),
-			"qubicle run -- CMD makes one; qubicle list --all shows those of other projects")
 	}
 	if when == nil {
-		return found[0], nil
+		when = func(run *runs.Run) time.Time { return run.Started }
 	}
-	return slices.MaxFunc(found, func(a, b *runs.Run) int { return when(a).Compare(when(b)) }), nil
+	run, err := runs.Latest(project.Root, when)
+	if run == nil && err == nil {
+		err = failure.Hint(fmt.Errorf("%s has no runs", untrusted.Name(project.Root)),
+			"qubicle run -- CMD makes one; qubicle list --all shows those of other projects")
+	}
+	return run, err
 }
 
 // onRun makes cmd a command that takes an optional RUN.
@@ -81,7 +112,12 @@ func onRun(cmd *cobra.Command, when func(*runs.Run) time.Time, do func(context.C
 		if err != nil {
 			return err
 		}
-		return do(cmd.Context(), run)
+		release, err := run.Hold()
+		if err != nil {
+			return err
+		}
+		defer release()
+		return run.Explain(cmd.Context(), do(cmd.Context(), run))
 	}
 	return cmd
 }
@@ -91,7 +127,7 @@ func completeRuns(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.She
 	if err != nil {
 		return nil, cobra.ShellCompDirectiveError
 	}
-	found, _ := runs.List(project.Root)
+	found, _, _ := runs.List(project.Root)
 	var choices []string
 	for _, run := range found {
 		choices = append(choices, run.ID+"\t"+untrusted.Clip(untrusted.Shell(run.Command...), 60))

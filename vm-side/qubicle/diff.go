@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -37,41 +36,33 @@ show are escaped. Into a pipe or file it is exact, binary files included.`,
 		if run.Result.Checkpoint {
 			say("this is the last checkpoint of run %s, not its final state", run.ID)
 		}
-		base, err := run.Base(ctx)
+		diff, err := diffOf(ctx, run, commits)
 		if err != nil {
 			return err
 		}
-		args := []string{"diff-tree", "-r", base, run.Result.Tree}
-		if commits {
-			if run.Result.Commits == 0 {
-				return fmt.Errorf("run %s has no commits", run.ID)
-			}
-			args = append([]string{"log", "--reverse", "--root", "-m", "--format=fuller", "--no-expand-tabs"}, run.Result.Tips()...)
-			if run.Sent.Head != "" {
-				args = append(args, "^"+run.Sent.Head)
-			}
-		}
-		form := "--patch"
-		if stat {
-			form = "--stat"
-		}
-		args = append(args, "--find-renames", form)
-		store := review.Differ(run.Store(ctx))
 		if !terminal.Is(os.Stdout) {
-			if !stat {
-				args = append(args, "--binary")
-			}
-			// Through us, so that a reader who leaves ends us quietly.
-			return store.Run(nil, struct{ io.Writer }{os.Stdout}, args...)
+			return diff.WriteExact(os.Stdout, stat)
 		}
 		err = terminal.Page(!noPager, func(w io.Writer) error {
-			return store.Configured("core.quotePath", "false").Stream(nil, func(untrustedPatch *bufio.Reader) error {
-				return review.Render(w, untrustedPatch, !stat && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb")
-			}, args...)
+			return diff.WriteEscaped(w, stat, os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb")
 		})
 		if errors.Is(err, syscall.EPIPE) {
 			return nil // the person left the pager
 		}
 		return err
 	})
+}
+
+func diffOf(ctx context.Context, run *runs.Run, commits bool) (review.Diff, error) {
+	if commits && run.Result.Commits == 0 {
+		return review.Diff{}, fmt.Errorf("run %s has no commits", run.ID)
+	}
+	if commits {
+		return review.CommitDiff(run.Store(ctx), run.Sent.Head, run.Result.Tips())
+	}
+	base, err := run.Base(ctx)
+	if err != nil {
+		return review.Diff{}, err
+	}
+	return review.TreeDiff(run.Store(ctx), base, run.Result.Tree, true)
 }

@@ -10,7 +10,6 @@ import (
 
 	"qubicle/internal/config"
 	"qubicle/vm-side/runs"
-	"qubicle/vm-side/workspace"
 )
 
 func dropCommand() *cobra.Command {
@@ -66,14 +65,8 @@ func namedRuns(ctx context.Context, ids []string) ([]*runs.Run, error) {
 	return named, nil
 }
 
-func oldRuns(ctx context.Context, age time.Duration, everywhere bool) (found []*runs.Run, err error) {
-	var project workspace.Project
-	if !everywhere {
-		if project, err = workspace.Find(ctx, "."); err != nil {
-			return nil, err
-		}
-	}
-	found, err = projectRuns(ctx, project)
+func oldRuns(ctx context.Context, age time.Duration, everywhere bool) ([]*runs.Run, error) {
+	found, err := listRuns(ctx, everywhere)
 	return slices.DeleteFunc(found, func(run *runs.Run) bool {
 		return run.State == runs.Running || time.Since(run.Started) < age || time.Since(run.Ended) < age
 	}), err

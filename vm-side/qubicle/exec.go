@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -18,6 +19,7 @@ import (
 	"qubicle/vm-side/launch"
 	"qubicle/vm-side/links"
 	"qubicle/vm-side/terminal"
+	"qubicle/vm-side/trust"
 	"qubicle/vm-side/workspace"
 )
 
@@ -41,15 +43,12 @@ allows it. The exit statuses are those of qubicle run.`,
 			if err != nil {
 				return err
 			}
-			project, err := workspace.Find(cmd.Context(), ".")
-			if err == nil {
-				err = project.Check()
-			}
+			project, err := openProjectToRun(cmd.Context())
 			switch {
 			case err != nil:
 				return err
 			case bypass:
-				return execOutside(profile, project, argv)
+				return execOutside(cmd.Context(), profile, project, argv)
 			}
 			return execInside(cmd.Context(), profile, project, argv)
 		},
@@ -61,16 +60,18 @@ allows it. The exit statuses are those of qubicle run.`,
 }
 
 func execInside(ctx context.Context, profile config.Profile, project workspace.Project, argv []string) error {
+	// From here on, the project's folders can hold programs that the command wrote.
+	os.Setenv("PATH", trust.SearchPath(os.Getenv("PATH"), project.Root))
 	plan, err := launch.NewPlan(profile, argv)
 	if err != nil {
 		return err
 	}
 	plan.Job.Setup = nil // it prepares a fresh copy, and this is none
-	guard, err := inplace.NewGuard(ctx, project)
+	guard, err := inplace.NewGuard(ctx, project, profile)
 	if err != nil {
 		return err
 	}
-	site := launch.Site{Mounts: guard.Mounts(), Dir: filepath.Join(project.Root, project.Subfolder)}
+	site := guard.Site()
 	console := terminal.Open()
 	var local *links.Local
 	dial := links.ToQubes(profile.Name)
@@ -86,18 +87,26 @@ func execInside(ctx context.Context, profile config.Profile, project workspace.P
 	site.Links.Close()
 	local.Close()
 	sayDenied(site.Links.Denied(), profile.Name)
-	if planted, markErr := guard.Planted(); len(planted) > 0 {
-		if len(planted) > summaryLines {
-			planted = append(planted[:summaryLines], fmt.Sprintf("and %d more", len(planted)-summaryLines))
-		}
-		say("warning: the command left held paths in the project; look before you use it:\n%s", strings.Join(planted, "\n"))
-		err = errors.Join(err, markErr, audit.Log{}.Record("planted", "project", project.Root, "command", argv, "paths", planted))
+	planted, markErr := guard.Finish()
+	if len(planted) > 0 {
+		markErr = errors.Join(markErr, reportPlanted("the command left held paths in the project", project.Root, planted, "command", argv))
+	}
+	if markErr != nil {
+		return errors.Join(err, markErr)
 	}
 	return err
 }
 
-func execOutside(profile config.Profile, project workspace.Project, argv []string) error {
-	b, err := inplace.NewBypass(project, argv)
+func reportPlanted(what, root string, planted []string, fields ...any) error {
+	if len(planted) > summaryLines {
+		planted = append(planted[:summaryLines], fmt.Sprintf("and %d more", len(planted)-summaryLines))
+	}
+	say("warning: %s; look before you use it:\n%s", what, strings.Join(planted, "\n"))
+	return audit.Log{}.With("project", root).With(fields...).Record("planted", "paths", planted)
+}
+
+func execOutside(ctx context.Context, profile config.Profile, project workspace.Project, argv []string) error {
+	b, err := inplace.NewBypass(ctx, project, argv)
 	if err != nil {
 		return err
 	}

@@ -14,7 +14,7 @@ import (
 )
 
 func importCommand() *cobra.Command {
-	var flags runFlags
+	var profileName string
 	cmd := &cobra.Command{
 		Use:   "import",
 		Short: "Make a run of a patch on stdin, to review and apply",
@@ -26,7 +26,7 @@ quarantine and review as any run. Its paths count from the current folder.`,
 			if terminal.Is(os.Stdin) {
 				return failure.Hint(errors.New("stdin is a terminal, not a patch"), "qubicle import <FILE")
 			}
-			profile, err := config.LoadProfile(flags.profile)
+			profile, err := config.LoadProfile(profileName)
 			if err != nil {
 				return err
 			}
@@ -39,7 +39,8 @@ quarantine and review as any run. Its paths count from the current folder.`,
 			ctx, release := untilSignal(catchSignals())
 			defer release()
 			o := outing.Outing{Profile: profile, Argv: []string{"qubicle", "import"}, Console: terminal.Open()}
-			if err := flags.locate(ctx, &o); err != nil {
+			o.Project, err = openProjectToRun(ctx)
+			if err != nil {
 				return err
 			}
 			run, err := o.Import(ctx, untrustedPatch)
@@ -49,6 +50,6 @@ quarantine and review as any run. Its paths count from the current folder.`,
 			return err
 		},
 	}
-	addProfileFlag(cmd, &flags.profile)
+	addProfileFlag(cmd, &profileName)
 	return cmd
 }

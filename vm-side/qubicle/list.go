@@ -9,7 +9,6 @@ import (
 
 	"qubicle/internal/untrusted"
 	"qubicle/vm-side/runs"
-	"qubicle/vm-side/workspace"
 )
 
 const timeLayout = "2006-01-02 15:04"
@@ -22,14 +21,7 @@ func listCommand() *cobra.Command {
 		Example: "  qubicle list\n  qubicle list --all --json",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			var project workspace.Project
-			var err error
-			if !all {
-				if project, err = workspace.Find(cmd.Context(), "."); err != nil {
-					return err
-				}
-			}
-			found, err := projectRuns(cmd.Context(), project)
+			found, err := listRuns(cmd.Context(), all)
 			if err != nil {
 				return err
 			}

@@ -23,6 +23,7 @@ import (
 	"qubicle/vm-side/probe"
 	"qubicle/vm-side/proxy"
 	"qubicle/vm-side/sandbox"
+	"qubicle/vm-side/trust"
 )
 
 // exitUsage is for a mistyped command. Those that pass on another program's
@@ -42,15 +43,17 @@ var helpers = map[string]func() error{
 }
 
 func main() {
-	if program := filepath.Base(os.Args[0]); signingPrograms[program] != nil {
-		syscall.Exit(actAsSigningProgram(program))
-	}
 	if len(os.Args) > 1 && helpers[os.Args[1]] != nil {
 		if err := helpers[os.Args[1]](); err != nil {
 			fmt.Fprintln(os.Stderr, err) // whoever started us escapes it
 			os.Exit(failure.Internal)
 		}
 		syscall.Exit(0) // os.Exit lingers for a second under the race detector
+	}
+	// Neither we nor the programs that we start may find a git or a pager that a sandbox wrote.
+	os.Setenv("PATH", trust.SearchPath(sandbox.UserPath, ""))
+	if program := filepath.Base(os.Args[0]); signingPrograms[program] != nil {
+		syscall.Exit(actAsSigningProgram(program))
 	}
 
 	ran := false

@@ -102,6 +102,9 @@ func pipe(profile config.Profile, argv []string) error {
 	if terminal.Is(patch) {
 		out = terminal.NewFilter(patch, func(terminal.Query) {})
 	}
-	err = review.Differ(made.Store(ctx)).Run(nil, out, "diff-tree", "-r", "--patch", "--binary", "--full-index", made.Sent.Tree, made.Result.Tree)
+	diff, err := review.TreeDiff(made.Store(ctx), made.Sent.Tree, made.Result.Tree, false)
+	if err == nil {
+		err = diff.WriteExact(out, false)
+	}
 	return cmp.Or(errors.Join(err, made.Drop()), ended)
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -42,7 +41,12 @@ The exit status is the command's own, or: 124 time-out, 125 qubicle failed,
   qubicle run --continue 3fa9 -- bash`,
 		Args:        needsCommand,
 		Annotations: map[string]string{passesStatus: "yes"},
-		RunE:        func(_ *cobra.Command, argv []string) error { return flags.run(argv) },
+		RunE: func(cmd *cobra.Command, argv []string) error {
+			if !cmd.Flags().Changed("profile") {
+				flags.profile = ""
+			}
+			return flags.run(argv)
+		},
 	}
 	f := cmd.Flags()
 	f.SetInterspersed(false)
@@ -53,7 +57,7 @@ The exit status is the command's own, or: 124 time-out, 125 qubicle failed,
 	f.Var(&flags.timeout, "timeout", "stop the command after this long, and keep its work")
 	f.BoolVar(&flags.clean, "clean", false, "send HEAD, without uncommitted changes")
 	f.BoolVar(&flags.apply, "apply", false, "apply the work if the command succeeds and nothing is held or noted")
-	f.StringVar(&flags.from, "continue", "", "start from the files and commits of `RUN`")
+	f.StringVar(&flags.from, "continue", "", "start from the files and commits of `RUN`, with its profile, layer, image and time-out")
 	cmd.MarkFlagsMutuallyExclusive("clean", "continue")
 	completeFlag(cmd, "layer", cobra.FixedCompletions(config.Layers(), cobra.ShellCompDirectiveNoFileComp))
 	completeFlag(cmd, "continue", completeRuns)
@@ -68,16 +72,9 @@ func needsCommand(cmd *cobra.Command, argv []string) error {
 }
 
 func (f runFlags) run(argv []string) error {
-	profile, err := config.LoadProfile(f.profile)
-	if err != nil {
-		return err
-	}
-	profile.Layer, profile.Timeout = cmp.Or(f.layer, profile.Layer), cmp.Or(f.timeout, profile.Timeout)
-	profile.Image = cmp.Or(f.image, profile.Image)
-	o := outing.Outing{Profile: profile, Argv: argv, Clean: f.clean, NoSandbox: f.noSandbox, Console: terminal.Open(), Signals: catchSignals()}
-
+	o := outing.Outing{Argv: argv, Clean: f.clean, NoSandbox: f.noSandbox, Console: terminal.Open(), Signals: catchSignals()}
 	ctx, release := untilSignal(o.Signals)
-	err = f.locate(ctx, &o)
+	err := f.configure(ctx, &o)
 	if err == nil {
 		err = o.Prepare(ctx)
 	}
@@ -109,21 +106,25 @@ func (f runFlags) run(argv []string) error {
 	return failure.WithStatus(status, nil)
 }
 
-func (f runFlags) locate(ctx context.Context, o *outing.Outing) (err error) {
-	if o.Project, err = workspace.Find(ctx, "."); err != nil {
+// openProjectToRun is openProject for a command that gives the project to a sandbox.
+func openProjectToRun(ctx context.Context) (workspace.Project, error) {
+	project, err := openProject(ctx)
+	if err != nil {
+		return project, err
+	}
+	return project, project.Check()
+}
+
+func (f runFlags) configure(ctx context.Context, o *outing.Outing) (err error) {
+	o.Project, err = openProjectToRun(ctx)
+	if err == nil && f.from != "" {
+		o.From, err = runs.Find(f.from)
+	}
+	if err != nil {
 		return err
 	}
-	if err := o.Project.Check(); err != nil {
-		return err
-	}
-	if _, err := projectRuns(ctx, o.Project); err != nil {
-		return err
-	}
-	if f.from == "" {
-		return nil
-	}
-	if o.From, err = runs.Find(f.from); err == nil && string(o.From.Project) != o.Project.Root {
+	if o.From != nil && string(o.From.Project) != o.Project.Root {
 		return failure.Hint(fmt.Errorf("run %s belongs to another project", o.From.ID), "change to %s", o.From.Project)
 	}
-	return err
+	return o.Configure(outing.Choices{Profile: f.profile, Layer: f.layer, Image: f.image, Timeout: f.timeout})
 }

@@ -27,6 +27,7 @@ RUN defaults to the one that was applied last.`,
 			return err
 		}
 		defer site.Close()
+		sayRolledBack(site.RolledBack)
 		was := listingOf(run)
 		outcome, err := site.Undo()
 		switch {

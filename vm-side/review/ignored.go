@@ -31,7 +31,7 @@ func (r *reviewer) repositories() []*repository {
 		for dir := range workspace.Parents(c.Path) {
 			inner, known := owners[dir]
 			if info, _ := r.folder.Lstat(dir + "/.git"); !known && info.Mode != git.Absent {
-				if p, ok := workspace.Inner(r.ctx, r.project.Root+"/"+dir); ok {
+				if p, err := workspace.Inner(r.ctx, r.project.Root+"/"+dir); err == nil {
 					inner = &repository{Project: p, prefix: dir + "/"}
 					all = append(all, inner)
 				}

@@ -92,7 +92,7 @@ func (r *reviewer) checkRepositories() error {
 		for name := range workspace.Lineage(c.Path) {
 			dir := path.Dir(name)
 			if _, known := isRepository[dir]; !known {
-				isRepository[dir] = LooksBare(func(part string) bool {
+				isRepository[dir] = workspace.LooksBare(func(part string) bool {
 					info, _ := r.folder.Lstat(path.Join(dir, part))
 					return arriving[path.Join(dir, git.Fold(part))] || info.Mode != git.Absent && info.Mode != ""
 				})
@@ -106,11 +106,6 @@ func (r *reviewer) checkRepositories() error {
 }
 
 var repositoryParts = []string{"head", "objects", "refs", "commondir"}
-
-// LooksBare reports whether a folder that has the given names passes for a git folder.
-func LooksBare(has func(name string) bool) bool {
-	return has("HEAD") && (has("commondir") || has("objects") && has("refs"))
-}
 
 // checkLinks holds links that lead anywhere but to the project's own files.
 func (r *reviewer) checkLinks() error {

@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 
 	"qubicle/internal/exact"
 	"qubicle/vm-side/git"
@@ -102,12 +101,11 @@ func (r *reviewer) add(path string, level Level, reason string) {
 func (r *reviewer) checkWired(repo *repository) error {
 	wired, err := Wired(r.ctx, repo.Project, r.project.Root)
 	if err == nil {
-		err = repo.Lister(r.ctx, r.store).Records(nil, 0, func(record string) error {
-			if _, name, _ := strings.Cut(record, "\t"); strings.HasPrefix(record, string(git.Symlink)) && HeldName(name) != "" {
-				wired.Add(repo.Root+"/"+name, HeldName(name))
+		err = repo.Lister(r.ctx, r.store).EachIndexEntry(git.Symlink, func(e git.Entry) {
+			if reason := HeldName(e.Path); reason != "" {
+				wired.Add(repo.Root+"/"+e.Path, reason)
 			}
-			return nil
-		}, "ls-files", "-z", "--stage")
+		})
 	}
 	for _, c := range r.changes {
 		if reason := wired.Reason(c.Path); reason != "" {

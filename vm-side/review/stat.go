@@ -1,6 +1,8 @@
 package review
 
 import (
+	"cmp"
+	"errors"
 	"strconv"
 	"strings"
 
@@ -38,35 +40,63 @@ func Sum(stats []FileStat) Totals {
 
 // Stat counts the lines that differ between two trees, as git diff would.
 func Stat(store git.Store, from, to string) ([]FileStat, error) {
-	records, err := Differ(store).List(nil, "diff-tree", "-r", "-z", "--find-renames", "--raw", "--numstat", from, to)
-	stats := []FileStat{}
-	// First comes ":modes ids status" with one or two paths for each file, then
-	// "added deleted path" for each, with a rename's two paths apart.
-	for counted := 0; len(records) > 0 && err == nil; records = records[1:] {
-		if record := records[0]; record[0] == ':' {
-			letter := record[strings.LastIndexByte(record, ' ')+1]
-			stat := FileStat{Status: "modified"}
-			switch letter {
-			case 'A':
-				stat.Status = "added"
-			case 'D':
-				stat.Status = "deleted"
-			case 'R':
-				stat.Status, stat.From, records = "renamed", exact.String(records[1]), records[1:]
-			}
-			stat.Path, records = exact.String(records[1]), records[1:]
-			stats = append(stats, stat)
-			continue
-		}
-		fields, stat := strings.SplitN(records[0], "\t", 3), &stats[counted]
-		stat.Binary = fields[0] == "-"
-		stat.Insertions, _ = strconv.Atoi(fields[0])
-		stat.Deletions, _ = strconv.Atoi(fields[1])
-		if counted++; stat.From != "" {
-			records = records[2:]
-		}
+	changes, err := store.Changes(from, to)
+	if err != nil {
+		return nil, err
 	}
-	return stats, err
+	large, err := findLarge(store, changes)
+	if err != nil {
+		return nil, err
+	}
+	records, err := Differ(store).List(nil, "diff-tree", "-r", "-z", large.renameOption(), "--raw", "--numstat", from, to)
+	if err != nil {
+		return nil, err
+	}
+	return parseStats(records)
+}
+
+// parseStats reads diff-tree's records. First comes ":modes ids status" with one or
+// two paths for each file. Then comes "added deleted path" for each, where a
+// rename has an empty path and two more records.
+func parseStats(records []string) ([]FileStat, error) {
+	errShape := errors.New("git diff-tree printed counts that do not match its list of files")
+	stats := []FileStat{}
+	for len(records) > 0 && strings.HasPrefix(records[0], ":") {
+		_, letter, err := git.ParseRawChange(records[0])
+		if err != nil {
+			return nil, err
+		}
+		stat := FileStat{Status: cmp.Or(map[byte]string{'A': "added", 'D': "deleted", 'R': "renamed"}[letter], "modified")}
+		if letter == 'R' && len(records) > 1 {
+			stat.From, records = exact.String(records[1]), records[1:]
+		}
+		if len(records) < 2 {
+			return nil, errShape
+		}
+		stat.Path, records = exact.String(records[1]), records[2:]
+		stats = append(stats, stat)
+	}
+	for i := range stats {
+		length := 1
+		if stats[i].Status == "renamed" {
+			length = 3
+		}
+		if len(records) < length {
+			return nil, errShape
+		}
+		fields := append(strings.SplitN(records[0], "\t", 3), "")
+		insertions, insertionsErr := strconv.ParseUint(fields[0], 10, 31)
+		deletions, deletionsErr := strconv.ParseUint(fields[1], 10, 31)
+		stats[i].Binary = fields[0] == "-" && fields[1] == "-"
+		if !stats[i].Binary && errors.Join(insertionsErr, deletionsErr) != nil {
+			return nil, errShape
+		}
+		stats[i].Insertions, stats[i].Deletions, records = int(insertions), int(deletions), records[length:]
+	}
+	if len(records) > 0 {
+		return nil, errShape
+	}
+	return stats, nil
 }
 
 // Differ returns the store set up to show diffs.

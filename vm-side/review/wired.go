@@ -2,8 +2,10 @@ package review
 
 import (
 	"context"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"qubicle/internal/config"
@@ -17,12 +19,14 @@ import (
 type Wiring struct {
 	root  string
 	Paths map[string]string
+	// ForGit has those of Paths that git itself reads or runs.
+	ForGit []string
 }
 
 // Reason returns why a change to name would touch a wired path, or "".
 func (w Wiring) Reason(name string) string {
 	for wired, reason := range w.Paths {
-		if fsutil.Within(name, wired) || fsutil.Within(wired, name) {
+		if fsutil.Overlap(name, wired) {
 			return reason
 		}
 	}
@@ -40,10 +44,10 @@ func Wired(ctx context.Context, project workspace.Project, root string) (Wiring,
 			return Wiring{}, err
 		}
 	}
-	w := Wiring{root, map[string]string{}}
+	w := Wiring{root: root, Paths: map[string]string{}}
 	var hooks []string
 	if project.GitDir != "" {
-		hooks = append(hooks, filepath.Join(project.CommonDir(), "hooks"))
+		hooks = append(hooks, project.CommonDir()+"/hooks")
 		w.Add(project.GitDir, "it is the git folder")
 	}
 	for _, s := range settings {
@@ -70,6 +74,10 @@ func Wired(ctx context.Context, project workspace.Project, root string) (Wiring,
 			continue
 		}
 		w.addWithLinks(dir, "git hooks run it")
+	}
+	w.ForGit = slices.Collect(maps.Keys(w.Paths))
+	if self, err := os.Executable(); err == nil {
+		w.Add(self, "it is the qubicle program")
 	}
 	w.Add(config.Paths()[0], "it configures qubicle")
 	w.Add(xdg.State(), "qubicle keeps its runs there")

@@ -51,7 +51,7 @@ func (r *Run) createStore(ctx context.Context, name string) (git.Store, error) {
 // inherit links the packs of an earlier run, unless they have grown to twice
 // what a fresh start costs.
 func (r *Run) inherit(ctx context.Context, sent git.Store, fresh int64) bool {
-	earlier, _ := List(string(r.Project)) // any readable one will do
+	earlier, _, _ := List(string(r.Project)) // any readable one will do
 	for _, other := range earlier {
 		if other.ID == r.ID || other.Result == nil || other.Sent.Format != r.Sent.Format {
 			continue
@@ -100,7 +100,7 @@ func flush(dir string) error {
 // The guest started from the commit start.
 func (r *Run) Receive(ctx context.Context, untrustedWork io.Reader, start string, limits workspace.Limits, checkpoint bool) error {
 	previous := r.Result
-	name := fmt.Sprintf("result-%d", time.Now().UnixMicro())
+	name := fmt.Sprintf("%s%d", resultPrefix, time.Now().UnixMicro())
 	store, err := r.createStore(ctx, name)
 	if err == nil {
 		err = os.Mkdir(filepath.Join(store.Objects(), "info"), 0o777)
@@ -126,7 +126,7 @@ func (r *Run) Receive(ctx context.Context, untrustedWork io.Reader, start string
 		return errors.Join(err, os.RemoveAll(store.Dir))
 	}
 	if previous != nil {
-		return os.RemoveAll(filepath.Join(r.dir, previous.Store))
+		r.removeUnlessHeld(previous.Store)
 	}
 	return nil
 }

@@ -30,7 +30,11 @@ func (r *Run) Base(ctx context.Context) (string, error) {
 		if a.Applied != "" {
 			return a.Applied, nil
 		}
-		if ancestor, err := open(a.ID); err == nil && ancestor.InWorkingTree() {
+		ancestor, err := open(a.ID)
+		if _, unreadable := errors.AsType[*Unreadable](err); unreadable {
+			return "", fmt.Errorf("cannot tell whether run %s, which run %s continues, is applied: %w", a.ID, r.ID, err)
+		}
+		if err == nil && ancestor.InWorkingTree() {
 			return ancestor.Applied.Tree, r.copyApplied(ctx, ancestor)
 		}
 	}
@@ -92,7 +96,7 @@ func (r *Record) asLeft() workspace.Manifest {
 
 // Heirs returns the runs that continue r, directly or not.
 func (r *Run) Heirs() []*Run {
-	all, _ := List(string(r.Project)) // one that cannot be read needs nothing of r
+	all, _, _ := List(string(r.Project)) // one that cannot be read needs nothing of r
 	return slices.DeleteFunc(all, func(other *Run) bool { return other.placeOf(r) < 0 })
 }
 

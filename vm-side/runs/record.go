@@ -3,6 +3,8 @@ package runs
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
+	"strings"
 	"time"
 
 	"qubicle/internal/exact"
@@ -38,11 +40,13 @@ type Record struct {
 	Layer     string       `json:"layer"`
 	Image     exact.String `json:"image,omitempty"`
 	NoSandbox bool         `json:"no_sandbox,omitempty"`
-	Walls     launch.Walls `json:"walls"`
-	Continues string       `json:"continues,omitempty"`
-	Started   time.Time    `json:"started"`
-	Ended     time.Time    `json:"ended,omitzero"`
-	State     State        `json:"state"`
+	// Timeout is what --timeout said, in this run or in the one that it continues.
+	Timeout   time.Duration `json:"timeout,omitempty"`
+	Walls     launch.Walls  `json:"walls"`
+	Continues string        `json:"continues,omitempty"`
+	Started   time.Time     `json:"started"`
+	Ended     time.Time     `json:"ended,omitzero"`
+	State     State         `json:"state"`
 	// Denied has the destinations that the guest says the gateway refused.
 	Denied   []string `json:"denied,omitempty"`
 	ExitCode *int     `json:"exit_code,omitempty"`
@@ -56,8 +60,17 @@ type Record struct {
 	Result  *Result    `json:"result,omitempty"`
 
 	Applied *Applied `json:"applied,omitempty"`
-	// Pending is a change to the project that has begun and not ended.
+	Journal
+}
+
+// Journal describes a change to the project that has begun and not ended.
+type Journal struct {
 	Pending *Transition `json:"pending,omitempty"`
+	// Staging is set until Pending is about to touch a file of the user's.
+	Staging bool `json:"staging,omitempty"`
+	// Swapping is Pending, or its rollback, once every new file is staged. From then
+	// on a temporary name may hold a file of the user's.
+	Swapping *Transition `json:"swapping,omitempty"`
 }
 
 // Result is the newest work that came back.
@@ -95,6 +108,15 @@ type Transition struct {
 type Permission struct {
 	Path exact.String `json:"path"`
 	Mode uint32       `json:"mode"`
+}
+
+// plausible reports whether the record has all that every command relies on.
+func (r *Record) plausible(id string) bool {
+	if r.Format < 1 || r.ID != id || !filepath.IsAbs(string(r.Project)) || r.Started.IsZero() || r.State == "" {
+		return false
+	}
+	return r.Result == nil ||
+		r.Sent.Format.IsID(r.Sent.Tree) && r.Sent.Format.IsID(r.Result.Tree) && strings.HasPrefix(r.Result.Store, resultPrefix)
 }
 
 // InWorkingTree reports whether apply has put the run's files into the project.

@@ -33,8 +33,11 @@ import (
 const IDLength = 8
 
 const (
-	recordName = "run.json"
-	sentName   = "sent"
+	recordName   = "run.json"
+	sentName     = "sent"
+	resultPrefix = "result-"
+	// droppedSuffix marks a folder that is being deleted.
+	droppedSuffix = ".dropped"
 	// A folder with no record that is this old is not about to get one.
 	strayAge = time.Minute
 )
@@ -73,7 +76,18 @@ func (r *Run) Save() error {
 	if err != nil {
 		return err
 	}
-	return fsutil.WriteAtomic(filepath.Join(r.dir, recordName), append(data, '\n'))
+	if r.Pending != nil {
+		if err := fsutil.Touch(pendingFile(r.ID)); err != nil {
+			return err
+		}
+	}
+	if err := fsutil.WriteAtomic(filepath.Join(r.dir, recordName), append(data, '\n')); err != nil {
+		return err
+	}
+	if r.Pending == nil {
+		_ = os.Remove(pendingFile(r.ID)) // one that stays costs a look at the record
+	}
+	return nil
 }
 
 // Finish records how a live run ended and lets go of it.
@@ -87,12 +101,12 @@ func (r *Run) Finish(state State, exitCode int) error {
 // Scratch returns a folder name for a live run's temporary files.
 func (r *Run) Scratch() string { return filepath.Join(r.dir, "scratch") }
 
-// tidy removes all that the record does not name.
+// tidy removes all that the record does not name and nobody is reading.
 func (r *Run) tidy() {
 	entries, _ := os.ReadDir(r.dir)
 	for _, entry := range entries {
 		if name := entry.Name(); name != recordName && name != sentName && (r.Result == nil || name != r.Result.Store) {
-			_ = fsutil.RemoveAll(filepath.Join(r.dir, name)) // drop gets another chance
+			r.removeUnlessHeld(name)
 		}
 	}
 }
@@ -102,10 +116,13 @@ func (r *Run) Drop() error {
 	if err := r.bequeath(); err != nil {
 		return err
 	}
-	if err := os.Remove(filepath.Join(r.dir, recordName)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
+	_ = os.Remove(pendingFile(filepath.Base(r.dir)))
+	// The run disappears in one step, so that a kill cannot leave half of it. A full
+	// disk may have no room for the new name.
+	if os.Rename(r.dir, r.dir+droppedSuffix) != nil {
+		return fsutil.RemoveAll(r.dir)
 	}
-	return fsutil.RemoveAll(r.dir)
+	return fsutil.RemoveAll(r.dir + droppedSuffix)
 }
 
 // Store returns the store that holds every object of the run.
@@ -126,24 +143,30 @@ func (r *Run) Reload() error {
 	return err
 }
 
+// open returns fs.ErrNotExist for a run that is gone or has no record yet, and
+// an *Unreadable for any other that cannot be used.
 func open(id string) (*Run, error) {
 	r := &Run{dir: filepath.Join(root(), id)}
 	live := lock.Held(r.dir) // before the record, which is final once the lock is gone
 	path := filepath.Join(r.dir, recordName)
 	data, err := os.ReadFile(path)
-	if err != nil {
-		if info, statErr := os.Stat(r.dir); os.IsNotExist(err) && !live && statErr == nil && time.Since(info.ModTime()) > strayAge {
+	if errors.Is(err, fs.ErrNotExist) && (live || !r.hasResultStore()) {
+		if info, statErr := os.Stat(r.dir); !live && statErr == nil && time.Since(info.ModTime()) > strayAge {
 			_ = fsutil.RemoveAll(r.dir) // its caller died before it had anything to keep
 		}
 		return r, err
 	}
+	if errors.Is(err, fs.ErrPermission) {
+		return r, r.unreadable(failure.Hint(err, "make it readable; qubicle does not share a state folder with root"))
+	}
 	var version struct{ Format int }
 	if json.Unmarshal(data, &version) == nil && version.Format > Format {
-		return r, failure.Hint(fmt.Errorf("run %s is stored in format %d, and this qubicle reads up to format %d", id, version.Format, Format),
-			"update qubicle")
+		return r, r.unreadable(failure.Hint(
+			fmt.Errorf("run %s is stored in format %d, and this qubicle reads up to format %d", id, version.Format, Format), "update qubicle"))
 	}
-	if err := json.Unmarshal(data, &r.Record); err != nil || r.Format < 1 || r.ID != id {
-		return r, failure.Hint(fmt.Errorf("%s is damaged", path), "qubicle drop %s removes the run", id)
+	if json.Unmarshal(data, &r.Record) != nil || !r.plausible(id) {
+		r.Record = Record{}
+		return r, r.unreadable(failure.Hint(fmt.Errorf("%s is damaged", path), "qubicle drop %s removes the run", id))
 	}
 	if r.State == Running && !live {
 		r.State = Lost
@@ -159,7 +182,11 @@ func ids() ([]string, error) {
 	}
 	var names []string
 	for _, entry := range entries {
-		if entry.IsDir() {
+		if strings.HasSuffix(entry.Name(), droppedSuffix) {
+			if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > strayAge {
+				_ = fsutil.RemoveAll(filepath.Join(root(), entry.Name())) // its drop was killed
+			}
+		} else if entry.IsDir() {
 			names = append(names, entry.Name())
 		}
 	}
@@ -167,20 +194,19 @@ func ids() ([]string, error) {
 }
 
 // List returns the runs of the project at projectRoot, or of all projects if
-// that is empty, newest first. It also returns why any could not be read.
-func List(projectRoot string) (found []*Run, unreadable error) {
-	names, unreadable := ids()
+// that is empty, newest first. It also returns the runs that cannot be read.
+func List(projectRoot string) (found []*Run, unreadable []*Unreadable, err error) {
+	names, err := ids()
 	for _, id := range names {
-		switch r, err := open(id); {
-		case errors.Is(err, fs.ErrNotExist):
-		case err != nil:
-			unreadable = errors.Join(unreadable, err)
-		case projectRoot == "" || string(r.Project) == projectRoot:
+		r, openErr := open(id)
+		if u, ok := errors.AsType[*Unreadable](openErr); ok {
+			unreadable = append(unreadable, u)
+		} else if openErr == nil && (projectRoot == "" || string(r.Project) == projectRoot) {
 			found = append(found, r)
 		}
 	}
 	slices.SortFunc(found, func(a, b *Run) int { return cmp.Or(b.Started.Compare(a.Started), cmp.Compare(a.ID, b.ID)) })
-	return found, unreadable
+	return found, unreadable, err
 }
 
 // Find returns the run whose name starts with prefix. A run that exists but

@@ -29,7 +29,10 @@ func diagnoseWith(said string, sysctl func(name string) string) error {
 		return failure.Hint(fmt.Errorf("cannot start the sandbox: %s", said),
 			"a container around qubicle masks parts of /proc; start it with --security-opt 'unmask=/proc/*', or systempaths=unconfined in Docker")
 	}
-	if !mentions("namespace", "uid map", "gid map", "loopback") {
+	if mentions(cannotProtect) && sysctl("kernel.apparmor_restrict_unprivileged_userns") == "1" {
+		return failure.Hint(fmt.Errorf("cannot start the sandbox: %s", said), "%s", appArmorCure)
+	}
+	if mentions(cannotProtect, "cannot protect") || !mentions("namespace", "uid map", "gid map", "loopback") {
 		return fmt.Errorf("cannot start the sandbox: %s", said)
 	}
 	blocked := fmt.Errorf("cannot start the sandbox, because user namespaces are blocked\n%s", said)

@@ -10,6 +10,10 @@ import (
 // DefaultPath is the PATH of a process that was given none.
 const DefaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
+// UserPath is the PATH that this program was started with, which sandboxes get.
+// The program's own PATH has lost the folders that a sandbox can write.
+var UserPath = os.Getenv("PATH")
+
 // harmless are the variables that say how to talk to the person, and nothing else.
 var harmless = []string{
 	"TERM", "COLORTERM", "NO_COLOR", "TZ", "LANG", "LANGUAGE",
@@ -27,7 +31,10 @@ func LocalEnv() []string {
 	if _, err := os.Stat("/bin/bash"); err == nil {
 		env = append(env, "SHELL=/bin/bash")
 	}
-	for _, name := range []string{"PATH", "USER", "LOGNAME"} {
+	if UserPath != "" {
+		env = append(env, "PATH="+UserPath)
+	}
+	for _, name := range []string{"USER", "LOGNAME"} {
 		if value := os.Getenv(name); value != "" {
 			env = append(env, name+"="+value)
 		}

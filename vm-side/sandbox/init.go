@@ -51,6 +51,11 @@ func Init() error {
 	if err := unix.CloseRange(controlFD, ^uint(0), unix.CLOSE_RANGE_CLOEXEC); err != nil {
 		return fmt.Errorf("close_range: %w", err)
 	}
+	if job.Protection != nil {
+		if err := job.Protection.apply(); err != nil {
+			return err
+		}
+	}
 	if err := job.furnish(); err != nil {
 		return err
 	}

@@ -37,6 +37,7 @@ type Job struct {
 	Terminal *terminal.Mode `json:"terminal,omitempty"`
 	// Confinement is nil only where the user has asked for no sandbox.
 	Confinement *Confinement `json:"confinement,omitempty"`
+	Protection  *Protection  `json:"protection,omitempty"`
 	Files       []File       `json:"files,omitempty"`
 	// Listen has paths, and addresses of the job's loopback, for Process.Listeners.
 	Listen []string `json:"listen,omitempty"`
@@ -61,6 +62,7 @@ type Process struct {
 	cmd             *exec.Cmd
 	untrustedStderr untrusted.Tail // of the walls and Init, not of the job
 	reap            sync.Once
+	emptied         bool
 }
 
 // Start gives job to the Init that walls starts. The job waits for Go.
@@ -174,12 +176,16 @@ func (p *Process) Wait() (int, error) {
 		p.Close()
 		return failure.Internal, fmt.Errorf("the sandbox ended before its command did (%s) %s", p.cmd.ProcessState, &p.untrustedStderr)
 	}
+	p.emptied = true
 	status := untrustedReport.Status & 0xff
 	if untrustedReport.Problem != "" {
 		return status, failure.WithStatus(status, errors.New(untrusted.Text(untrustedReport.Problem)))
 	}
 	return status, nil
 }
+
+// Emptied reports whether Wait has learnt that none of the job's processes is left.
+func (p *Process) Emptied() bool { return p.emptied }
 
 // Close ends whatever still runs and waits until the walls are gone.
 func (p *Process) Close() {

@@ -80,6 +80,9 @@ func filter(arch uint32, nested bool) program {
 		when(is, denied, verdict(notPermitted)),
 		when(is, []uint32{unix.SYS_IOCTL}, load(offsetArg1),
 			when(is, []uint32{unix.TIOCSTI, unix.TIOCLINUX}, verdict(notPermitted)), verdict(allow)),
+		// A lease on a file of the project would make every open on the host wait.
+		when(is, []uint32{unix.SYS_FCNTL}, load(offsetArg1),
+			when(is, []uint32{unix.F_SETLEASE}, verdict(notPermitted)), verdict(allow)),
 		when(is, []uint32{unix.SYS_SOCKET, unix.SYS_SOCKETPAIR}, load(offsetArg0),
 			when(is, families, verdict(allow)), verdict(noSuchFamily)),
 	}

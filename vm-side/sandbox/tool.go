@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"syscall"
 
 	"qubicle/internal/failure"
 	"qubicle/internal/untrusted"
@@ -18,7 +19,7 @@ import (
 func (v View) RunTool(ctx context.Context, job Job, stdin io.Reader, stdout io.Writer) error {
 	v.Mounts = slices.Clone(v.Mounts)
 	v.Add(Scratch, "", "/tmp")
-	v.ExposeProgram("git")
+	v.ExposeProgram("git", os.Getenv("PATH"))
 	job.Env = append(job.Env, "PATH="+os.Getenv("PATH"))
 	job.Dir, job.Confinement = "/", v.Confinement(false)
 	walls, err := v.Command()
@@ -61,6 +62,8 @@ func (v View) RunTool(ctx context.Context, job Job, stdin io.Reader, stdout io.W
 		return nil
 	case status == failure.Internal && message != "": // ours, which has said all
 		return errors.New(message)
+	case status > 128:
+		return failure.Killed(job.Argv[0], syscall.Signal(status-128))
 	default:
 		return fmt.Errorf("%s (status %d)", message, status)
 	}

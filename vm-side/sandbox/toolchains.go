@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"bytes"
+	"cmp"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -10,6 +11,7 @@ import (
 
 	"qubicle/internal/fsutil"
 	"qubicle/internal/xdg"
+	"qubicle/vm-side/trust"
 )
 
 // toolchains are the parts of the home folder that version and package managers
@@ -40,24 +42,45 @@ func (v *View) ExposeToolchains() {
 		v.Expose(filepath.Join(home, name))
 	}
 	// Go unpacked by hand, in a place of the user's choice.
-	if program, err := exec.LookPath("go"); err == nil {
+	if program := LookPath("go", UserPath); filepath.IsAbs(program) && trust.CheckLinks(program) == nil {
 		if root := filepath.Dir(filepath.Dir(fsutil.Real(program))); fsutil.Exists(root + "/pkg/tool") {
 			v.expose(root)
 		}
 	}
 }
 
-// ExposeProgram shows the program that name stands for on this machine, with its
+// LookPath returns the first program with this name in searchPath, or "". The
+// result is relative if the name or the folder is.
+func LookPath(name, searchPath string) string {
+	candidates := []string{name}
+	if !strings.Contains(name, "/") {
+		candidates = nil
+		for _, dir := range filepath.SplitList(searchPath) {
+			candidates = append(candidates, cmp.Or(strings.TrimSuffix(dir, "/"), ".")+"/"+name)
+		}
+	}
+	for _, candidate := range candidates {
+		if _, err := exec.LookPath(candidate); err == nil {
+			return candidate
+		}
+	}
+	return ""
+}
+
+// ExposeProgram shows the program that name stands for in searchPath, with its
 // installation and its interpreter's. It shows no folder merely for holding it.
-func (v *View) ExposeProgram(name string) {
+func (v *View) ExposeProgram(name, searchPath string) {
 	for range 4 { // a script, its interpreter, and a shim or two between
-		program, err := exec.LookPath(name)
-		if err != nil || !filepath.IsAbs(program) {
+		program := LookPath(name, searchPath)
+		if !filepath.IsAbs(program) {
 			return
 		}
 		resolved := fsutil.Real(program)
 		if slices.ContainsFunc(v.Mounts, func(m Mount) bool { return m.Kind == Writable && fsutil.Within(program, m.Source) }) {
 			return // the agent may have written it
+		}
+		if trust.CheckLinks(program) != nil {
+			return
 		}
 		if !inSystem(resolved) {
 			for _, part := range installation(resolved) {
@@ -109,8 +132,9 @@ func interpreter(script string) string {
 }
 
 // Expose shows path read-only, if it exists, under its own name and its real one.
+// It follows no link that a sandbox could have made.
 func (v *View) Expose(path string) {
-	if !fsutil.Exists(path) {
+	if !fsutil.Exists(path) || trust.CheckLinks(path) != nil {
 		return
 	}
 	resolved := fsutil.Real(path)

@@ -46,6 +46,8 @@ type View struct {
 	Mounts []Mount
 	// ReadsAll lets the job read its user's own files whatever their mode.
 	ReadsAll bool
+	// Protection, if any, must also be given to the Job.
+	Protection *Protection
 }
 
 // Add appends a mount.
@@ -119,6 +121,9 @@ func (v View) Command() (*exec.Cmd, error) {
 	args := slices.Concat(lifetime, walls, kernel, []string{"--symlink", "../tmp", "/var/tmp", "--dir", "/run"})
 	if v.ReadsAll {
 		args = append(args, "--uid", "0", "--cap-add", "CAP_DAC_READ_SEARCH")
+	}
+	if v.Protection != nil {
+		args = append(args, mountCapabilities...)
 	}
 	return command(args, append(SystemMounts(), v.Mounts...), "--remount-ro", "/")
 }

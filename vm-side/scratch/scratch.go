@@ -4,6 +4,7 @@ package scratch
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -25,9 +26,9 @@ type Folder struct {
 	held *os.File
 }
 
-// home is not /tmp, which is small and in memory on Qubes. Nor is it the
+// Parent returns the folder that holds every guest's folder. It is not /tmp, which is small and in memory on Qubes. Nor is it the
 // home, which in a disposable is on a volume that cannot be made ephemeral.
-func home() string { return cmp.Or(os.Getenv("TMPDIR"), "/var/tmp") }
+func Parent() string { return cmp.Or(os.Getenv("TMPDIR"), "/var/tmp") }
 
 func prefix() string { return fmt.Sprintf("qubicle-%d-", os.Getuid()) }
 
@@ -35,15 +36,16 @@ func prefix() string { return fmt.Sprintf("qubicle-%d-", os.Getuid()) }
 func New() (*Folder, error) {
 	Sweep()
 	for {
-		dir, err := os.MkdirTemp(home(), prefix())
+		dir, err := os.MkdirTemp(Parent(), prefix())
 		if err == nil {
 			dir, err = filepath.Abs(dir)
 		}
 		if err != nil {
 			return nil, failure.Hint(fmt.Errorf("cannot make the guest's folder: %w", err), "set TMPDIR to a folder with room for the project")
 		}
-		held, err := lock.Wait(dir)
+		held, err := lock.Try(dir)
 		switch {
+		case errors.Is(err, lock.ErrTaken): // another guest is sweeping it away
 		case err == nil && fsutil.Exists(dir):
 			return &Folder{dir, held}, nil
 		case err == nil: // another guest swept it away before we had the lock
@@ -83,12 +85,12 @@ func (s *Folder) Remove() {
 
 // Sweep removes the folders of this user's guests that are no longer alive.
 func Sweep() {
-	entries, _ := os.ReadDir(home())
+	entries, _ := os.ReadDir(Parent())
 	for _, entry := range entries {
 		if !entry.IsDir() || !strings.HasPrefix(entry.Name(), prefix()) {
 			continue
 		}
-		dir := filepath.Join(home(), entry.Name())
+		dir := filepath.Join(Parent(), entry.Name())
 		if held, err := lock.Try(dir); err == nil {
 			if ours(held) {
 				_ = fsutil.RemoveAll(dir)

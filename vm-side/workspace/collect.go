@@ -50,6 +50,32 @@ type Collection struct {
 // Collect writes the Work of a workspace to w, or nothing if there is no news.
 // The agent controls all that it reads, so it belongs in a sandbox.
 func (c Collection) Collect(ctx context.Context, w io.Writer) error {
+	out := &startWatcher{w: w}
+	err := c.collect(ctx, out, nil)
+	if err == nil || !c.Final || out.started || ctx.Err() != nil {
+		return err
+	}
+	// The disk may be full, or files limited in size. The sandbox's /tmp is in memory.
+	c.Scratch = os.TempDir()
+	if c.collect(ctx, out, err) != nil {
+		return err
+	}
+	return nil
+}
+
+// startWatcher notes whether anything has been written, after which there is no second try.
+type startWatcher struct {
+	w       io.Writer
+	started bool
+}
+
+func (s *startWatcher) Write(p []byte) (int, error) {
+	s.started = true
+	return s.w.Write(p)
+}
+
+// collect stores every file, or as many as it can if an earlier try has failed.
+func (c Collection) collect(ctx context.Context, w io.Writer, earlier error) error {
 	dir := filepath.Join(c.Scratch, "git")
 	if err := os.RemoveAll(dir); err != nil {
 		return err
@@ -85,14 +111,20 @@ func (c Collection) Collect(ctx context.Context, w io.Writer) error {
 	if last, _ := os.ReadFile(stampFile); !c.Final && string(last) == stamp {
 		return nil
 	}
-	if work.Tree, err = c.snapshot(store, found, omit); err != nil {
+	if earlier == nil {
+		work.Tree, err = c.snapshot(store, found, omit)
+	} else {
+		err = c.salvage(store, found, omit, earlier, &work)
+	}
+	if err != nil {
 		return err
 	}
 	work.LeftOut = append(work.LeftOut, found.leftOut...)
 	if err := c.send(store, work, w); err != nil {
 		return err
 	}
-	return os.WriteFile(stampFile, []byte(stamp), 0o600)
+	_ = os.WriteFile(stampFile, []byte(stamp), 0o600) // without it, the next checkpoint is sent again
+	return nil
 }
 
 // survey finds the files to return. Past the limits it gives up the largest

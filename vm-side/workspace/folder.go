@@ -158,7 +158,7 @@ func (d descriptor) Read(p []byte) (int, error) {
 // Lineage yields a relative path and then each folder above it.
 func Lineage(name string) iter.Seq[string] {
 	return func(yield func(string) bool) {
-		for next := name; next != "." && yield(next); {
+		for next := name; next != "." && next != "/" && yield(next); {
 			next = filepath.Dir(next)
 		}
 	}

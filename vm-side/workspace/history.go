@@ -4,14 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
 	"qubicle/vm-side/git"
+	"qubicle/vm-side/trust"
 )
 
 // historyCommits gives git log something to say without sending years.
@@ -93,17 +96,22 @@ func (p Project) exportHead(ctx context.Context, parcel *Parcel, dir string, sel
 	}
 	if parcel.Head != "" {
 		var tally Tally
-		if err := export(ctx, p.Repo(ctx), p.Root, parcel.Head, dir, &tally, selection.Limits); err != nil {
+		if err := p.export(ctx, parcel, parcel.Head, dir, &tally, selection.Limits); err != nil {
 			return err
 		}
 	}
 	return p.exportIncluded(ctx, parcel.Store, dir, selection)
 }
 
-func export(ctx context.Context, repo git.Repo, root, commit, dir string, tally *Tally, limits Limits) error {
+// export runs the repository's filters, which are programs that its configuration names.
+func (p Project) export(ctx context.Context, parcel *Parcel, commit, dir string, tally *Tally, limits Limits) error {
+	if _, err := p.Settings(ctx); err != nil { // which checks where each setting comes from
+		return err
+	}
+	repo := p.Repo(ctx)
 	// A partial clone cannot tell every size, and then the survey does the checking.
 	_ = repo.Walk(commit, func(e git.Entry, size int64) error {
-		if e.Mode != git.Submodule && e.Mode != git.Folder && fsutil.Exists(filepath.Join(root, e.Path)) {
+		if e.Mode != git.Submodule && e.Mode != git.Folder && fsutil.Exists(filepath.Join(p.Root, e.Path)) {
 			tally.Add(e.Path, size)
 		}
 		return nil
@@ -119,13 +127,25 @@ func export(ctx context.Context, repo git.Repo, root, commit, dir string, tally 
 	if err == nil {
 		err = repo.EachSubmodule(func(e git.Entry) { submodules = append(submodules, e) })
 	}
+	if err != nil {
+		return err
+	}
 	for _, e := range submodules {
-		subRoot := filepath.Join(root, e.Path)
-		if _, absent := os.Stat(filepath.Join(subRoot, ".git")); err == nil && absent == nil {
-			err = export(ctx, git.UserAt(ctx, filepath.Join(subRoot, ".git"), subRoot), subRoot, e.ID, filepath.Join(dir, e.Path), tally, limits)
+		submodule, err := InnerUnverified(filepath.Join(p.Root, e.Path))
+		switch {
+		case errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR): // it is not checked out
+			continue
+		case errors.Is(err, trust.ErrPlanted):
+			parcel.Warnings = append(parcel.Warnings, "a submodule is not sent, because "+err.Error())
+			continue
+		case err == nil:
+			err = submodule.export(ctx, parcel, e.ID, filepath.Join(dir, e.Path), tally, limits)
+		}
+		if err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 // exportIncluded copies the files that the profile includes into an export.

@@ -52,6 +52,8 @@ type Parcel struct {
 	Store git.Store
 	// LeftOut has some of the paths that no tree can hold.
 	LeftOut []string
+	// Warnings say what else the user might expect in it and will not find.
+	Warnings []string
 }
 
 // Selection says which files of a project to send.

@@ -2,7 +2,6 @@ package workspace
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -13,6 +12,7 @@ import (
 	"qubicle/internal/untrusted"
 	"qubicle/internal/xdg"
 	"qubicle/vm-side/git"
+	"qubicle/vm-side/trust"
 )
 
 // Project is the user's folder: a git working tree, or any other folder.
@@ -23,74 +23,8 @@ type Project struct {
 	Subfolder string
 	// GitDir is empty for a folder that is no repository.
 	GitDir string
-}
-
-// Find returns the project that dir belongs to.
-func Find(ctx context.Context, dir string) (Project, error) {
-	dir, err := filepath.Abs(dir)
-	if err == nil {
-		dir, err = filepath.EvalSymlinks(dir)
-	}
-	if err != nil {
-		return Project{}, fmt.Errorf("cannot find the project's folder: %w", err)
-	}
-	plain := Project{Root: dir, Subfolder: "."}
-	if p, ok := findQuickly(dir); ok {
-		return p, nil
-	}
-	repo := git.User(ctx, dir)
-	root, err := repo.Output("rev-parse", "--show-toplevel")
-	if failed, ok := errors.AsType[*git.Error](err); ok {
-		switch {
-		case strings.Contains(failed.Stderr, "not a git repository (or any"):
-			return plain, nil
-		case strings.Contains(failed.Stderr, "must be run in a work tree"):
-			return Project{}, failure.Hint(fmt.Errorf("%s is inside a git folder, not a working tree", untrusted.Name(dir)),
-				"change to a folder that holds the project's files")
-		}
-	}
-	if err != nil {
-		return Project{}, err
-	}
-	p := Project{Root: fsutil.Real(root), Subfolder: "."}
-	if p.GitDir, err = repo.Output("rev-parse", "--absolute-git-dir"); err != nil {
-		return Project{}, err
-	}
-	// core.worktree can name any folder, and an agent may have written this repository.
-	if os.Getenv("GIT_DIR") == "" && os.Getenv("GIT_WORK_TREE") == "" {
-		if own, ok := Inner(ctx, p.Root); !ok || own.GitDir != p.GitDir || !fsutil.Within(dir, p.Root) {
-			return Project{}, failure.Hint(fmt.Errorf("the repository %s claims the folder %s, whose own it is not", untrusted.Name(p.GitDir), untrusted.Name(p.Root)),
-				"if that is meant, set GIT_WORK_TREE")
-		}
-	}
-	if dir == p.Root || !fsutil.Within(dir, p.Root) {
-		return p, nil
-	}
-	p.Subfolder = strings.TrimPrefix(dir[len(p.Root):], "/")
-	// A repository of dotfiles does not make the home a project, and a folder that
-	// its repository ignores would arrive empty.
-	if p.holdsHome() {
-		return plain, nil
-	}
-	if _, err := p.Repo(ctx).Filter("./"+p.Subfolder+"\x00", "check-ignore", "-z", "--stdin"); err == nil {
-		return plain, nil
-	}
-	return p, nil
-}
-
-// At returns the project whose top folder is root.
-func At(ctx context.Context, root string) (Project, error) {
-	p, err := Find(ctx, root)
-	if err == nil && p.Root != root {
-		p = Project{Root: root, Subfolder: "."}
-	}
-	return p, err
-}
-
-// Inner returns the repository, such as a submodule, whose working tree is root.
-func Inner(ctx context.Context, root string) (Project, bool) {
-	gitDir, err := git.UserAt(ctx, root+"/.git", root).Output("rev-parse", "--absolute-git-dir")
-	return Project{Root: root, Subfolder: ".", GitDir: gitDir}, err == nil
+	// Distrusted, if not nil, says why a repository around the user's folder was passed over.
+	Distrusted error
 }
 
 // Check refuses a project that holds everything its user has.
@@ -106,10 +40,13 @@ func (p Project) holdsHome() bool { return fsutil.Within(fsutil.Real(xdg.Home())
 
 // Repo returns the project's repository, run from its top folder.
 func (p Project) Repo(ctx context.Context) git.Repo {
-	if p.GitDir == "" {
-		return git.User(ctx, p.Root)
+	switch {
+	case p.GitDir != "":
+		return git.UserAt(ctx, p.GitDir, p.Root)
+	case p.Distrusted != nil: // git must not find that repository by itself
+		return git.User(ctx, p.Root).With("GIT_DIR=" + os.DevNull)
 	}
-	return git.UserAt(ctx, p.GitDir, p.Root)
+	return git.User(ctx, p.Root)
 }
 
 // GitPath returns where the repository keeps name, such as "objects". In a
@@ -119,17 +56,7 @@ func (p Project) GitPath(ctx context.Context, name string) (string, error) {
 }
 
 // CommonDir returns the git folder that all working trees of the repository share.
-func (p Project) CommonDir() string {
-	content, err := os.ReadFile(filepath.Join(p.GitDir, "commondir"))
-	if err != nil {
-		return p.GitDir
-	}
-	dir := strings.TrimRight(string(content), "\r\n")
-	if !filepath.IsAbs(dir) {
-		dir = filepath.Join(p.GitDir, dir)
-	}
-	return dir
-}
+func (p Project) CommonDir() string { return commonDir(p.GitDir) }
 
 // Lister returns a repository that applies the user's ignore rules to the
 // project. A project that has none borrows the git folder of store.
@@ -143,23 +70,46 @@ func (p Project) Lister(ctx context.Context, store git.Store) git.Repo {
 // Setting is one entry of the user's git configuration.
 type Setting struct{ Key, Value, Origin string }
 
-// Settings returns the git configuration that applies to the project, in the order read.
+// Settings returns the git configuration that applies to the project, in the order
+// read. It refuses a configuration that includes a file which a sandbox made.
 func (p Project) Settings(ctx context.Context) ([]Setting, error) {
 	out, err := p.Repo(ctx).Without("GIT_CONFIG").Output("config", "--list", "-z", "--show-origin")
+	if err != nil {
+		return nil, err
+	}
+	settings, checked := parseSettings(out), map[string]bool{"": true}
+	for _, s := range settings {
+		if checked[s.Origin] {
+			continue
+		}
+		checked[s.Origin] = true
+		if err := trust.Check(p.Absolute(s.Origin)); err != nil {
+			return nil, fmt.Errorf("git reads a file as configuration, and %w", err)
+		}
+	}
+	return settings, nil
+}
+
+// parseSettings reads the output of git config --list -z --show-origin. Origin is
+// empty for a setting that comes from no file.
+func parseSettings(out string) []Setting {
 	records := strings.Split(out, "\x00")
 	var settings []Setting
 	for i := 0; i+1 < len(records); i += 2 {
 		origin, fromFile := strings.CutPrefix(records[i], "file:")
 		key, value, hasValue := strings.Cut(records[i+1], "\n")
-		switch {
-		case !fromFile && (key == "core.hookspath" || key == "core.fsmonitor"):
+		if !fromFile && (key == "core.hookspath" || key == "core.fsmonitor") {
 			continue // our own, from git.User
-		case !hasValue:
+		}
+		if !fromFile {
+			origin = ""
+		}
+		if !hasValue {
 			value = "true"
 		}
 		settings = append(settings, Setting{key, value, origin})
 	}
-	return settings, err
+	return settings
 }
 
 // ignoreRules returns the user's ignore rules that live outside the project's files.
@@ -179,6 +129,9 @@ func (p Project) ignoreRules(ctx context.Context, settings []Setting) (string, e
 	}
 	var rules strings.Builder
 	for _, file := range files {
+		if err := trust.CheckLinks(file); err != nil {
+			return "", fmt.Errorf("core.excludesFile: %w", err)
+		}
 		content, _ := os.ReadFile(file) // as in git, a file that cannot be read holds no rule
 		rules.WriteString(strings.TrimPrefix(string(content), "\ufeff") + "\n")
 	}

@@ -40,7 +40,7 @@ func PlainRef(name string) bool {
 }
 
 // RefsClash reports whether git cannot have both names, as with a and a/b.
-func RefsClash(a, b string) bool { return fsutil.Within(a, b) || fsutil.Within(b, a) }
+func RefsClash(a, b string) bool { return fsutil.Overlap(a, b) }
 
 // otherRefs returns the agent's tags, its stash, and its branches that hold
 // commits which HEAD does not. It names those that cannot return.

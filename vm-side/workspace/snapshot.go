@@ -74,6 +74,17 @@ func (f *Folder) Hash(format git.Format, entries []git.Entry) error {
 	return group.Wait()
 }
 
+// Entry returns the mode of what is at path, and its ID if it is a file or a link.
+func (f *Folder) Entry(format git.Format, path string, buffer []byte) (git.Entry, error) {
+	e := git.Entry{Path: path}
+	if err := f.read(format, &e, nil, buffer); err != nil || e.Mode != git.Absent {
+		return e, err
+	}
+	info, err := f.Lstat(path)
+	e.Mode = info.Mode
+	return e, err
+}
+
 // read hashes one file, and writes it to fastImport if that is not nil.
 func (f *Folder) read(format git.Format, e *git.Entry, fastImport io.Writer, buffer []byte) error {
 	content, mode, size, err := f.content(e.Path)

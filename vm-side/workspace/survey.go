@@ -16,6 +16,7 @@ import (
 	"syscall"
 
 	"qubicle/internal/fsutil"
+	"qubicle/internal/untrusted"
 	"qubicle/vm-side/git"
 )
 
@@ -81,17 +82,16 @@ func (s *survey) addListed(repo git.Repo, prefix string) error {
 		args = append(args, "--directory", "--no-empty-directory")
 	}
 	err := repo.OnUnreadable(func(dir string) { unreadable = append(unreadable, dir) }).Records(nil, 0, func(record string) error {
-		name, isRepo := record[2:], false
-		if record[0] == '?' {
-			if name, isRepo = strings.CutSuffix(name, "/"); s.scope == nothingNew || s.scope == noNewFolders && isRepo {
-				s.leaveOut(prefix + record[2:])
-				return nil
-			}
-		} else {
-			isRepo = strings.HasPrefix(name, string(git.Submodule))
-			_, name, _ = strings.Cut(name, "\t")
-			s.sparse = s.sparse || record[0] == 'S' && prefix == ""
+		listed, err := parseListed(record)
+		if err != nil {
+			return err
 		}
+		name, isRepo := listed.name, listed.isFolder
+		if listed.untracked && (s.scope == nothingNew || s.scope == noNewFolders && isRepo) {
+			s.leaveOut(prefix + record[2:])
+			return nil
+		}
+		s.sparse = s.sparse || listed.skipped && prefix == ""
 		if name == previous { // a conflict is listed once for each side
 			return nil
 		}
@@ -119,20 +119,44 @@ func (s *survey) addListed(repo git.Repo, prefix string) error {
 	return err
 }
 
+// listedPath is one record of git ls-files -t --stage --others.
+type listedPath struct {
+	name string
+	// isFolder is set for a repository, and for a new folder that is listed as a whole.
+	isFolder bool
+	// skipped is set for a file that a sparse checkout leaves out.
+	untracked, skipped bool
+}
+
+func parseListed(record string) (listedPath, error) {
+	tag, rest, _ := strings.Cut(record, " ")
+	if name, isFolder := strings.CutSuffix(rest, "/"); strings.HasPrefix(record, "?") && name != "" {
+		return listedPath{name: name, isFolder: isFolder, untracked: true}, nil
+	}
+	e, err := git.ParseIndexEntry(rest)
+	return listedPath{name: e.Path, isFolder: e.Mode == git.Submodule, skipped: tag == "S"}, err
+}
+
 // addNested adds a submodule or other inner repository as plain files.
 func (s *survey) addNested(dir string) error {
 	if info, err := s.folder.Lstat(dir); err != nil || info.Mode != git.Folder {
 		return s.add(dir)
 	}
 	root := filepath.Join(s.folder.Root, dir)
-	err := s.addListed(git.UserAt(s.ctx, filepath.Join(root, ".git"), root), dir+"/")
-	if _, broken := errors.AsType[*git.Error](err); broken {
-		return s.addListed(s.bare.InWorkTree(root), dir+"/")
+	if inner, err := InnerUnverified(root); err == nil {
+		err = s.addListed(inner.Repo(s.ctx), dir+"/")
+		if _, broken := errors.AsType[*git.Error](err); !broken {
+			return err
+		}
 	}
-	return err
+	return s.addListed(s.bare.InWorkTree(root), dir+"/")
 }
 
 func (s *survey) leaveOut(name string) {
+	const shown, cutByGit = 60, 4000
+	if len(name) > cutByGit {
+		name = untrusted.Clip(name, shown) + " (a path longer than the 4,095 bytes that Linux allows)"
+	}
 	if len(s.leftOut) < maxLeftOut {
 		s.leftOut = append(s.leftOut, name)
 	}

@@ -1,0 +1,159 @@
+package review
+
+import (
+	"bufio"
+	"context"
+	"io"
+	"os"
+	"path/filepath"
+
+	"qubicle/vm-side/git"
+)
+
+// Git holds a whole file in memory to write its patch or to compare it with a
+// renamed one. This file keeps git from doing either with a large file.
+
+// largeFiles describes the changed files that are over largestShown.
+type largeFiles struct {
+	ids []string
+	// added and deleted are set if git could take such a file for one side of a rename.
+	added, deleted bool
+}
+
+func findLarge(store git.Store, changes []git.Change) (largeFiles, error) {
+	var ids []string
+	for _, c := range changes {
+		ids = append(ids, c.OldID, c.NewID)
+	}
+	sizes, err := store.Sizes(ids)
+	var large largeFiles
+	for id, size := range sizes {
+		if size > largestShown {
+			large.ids = append(large.ids, id)
+		}
+	}
+	for _, c := range changes {
+		size := max(sizes[c.OldID], sizes[c.NewID])
+		// Git compares two files only if the smaller has at least half the size.
+		large.added = large.added || size > largestShown/2 && c.OldMode == git.Absent
+		large.deleted = large.deleted || size > largestShown/2 && c.NewMode == git.Absent
+	}
+	return large, err
+}
+
+func (l largeFiles) renameOption() string {
+	if len(l.ids) > 0 && l.added && l.deleted {
+		return "--find-renames=100%"
+	}
+	return "--find-renames"
+}
+
+// Diff is a git command that prints changes.
+type Diff struct {
+	store git.Store
+	args  []string
+	large largeFiles
+}
+
+// TreeDiff describes the changes between two trees. With renames, it shows a moved file as such.
+func TreeDiff(store git.Store, from, to string, renames bool) (Diff, error) {
+	changes, err := store.Changes(from, to)
+	if err != nil {
+		return Diff{}, err
+	}
+	d := Diff{store: store, args: []string{"diff-tree", "-r", from, to}}
+	d.large, err = findLarge(store, changes)
+	if renames {
+		d.args = append(d.args, d.large.renameOption())
+	} else {
+		d.args = append(d.args, "--full-index")
+	}
+	return d, err
+}
+
+// CommitDiff describes each commit that tips have and base, if any, has not.
+func CommitDiff(store git.Store, base string, tips []string) (Diff, error) {
+	commits, err := store.NewCommits(base, tips, -1)
+	if err != nil {
+		return Diff{}, err
+	}
+	var changes []git.Change
+	err = store.EachCommitChange(commits, func(c git.Change) error {
+		changes = append(changes, c)
+		return nil
+	})
+	if err != nil {
+		return Diff{}, err
+	}
+	d := Diff{store: store, args: append([]string{"log", "--reverse", "--root", "-m", "--format=fuller", "--no-expand-tabs"}, tips...)}
+	if base != "" {
+		d.args = append(d.args, "^"+base)
+	}
+	d.large, err = findLarge(store, changes)
+	d.args = append(d.args, d.large.renameOption())
+	return d, err
+}
+
+// WriteExact writes a patch that git apply takes, binary files included, or only its statistics.
+func (d Diff) WriteExact(w io.Writer, stat bool) error {
+	// Through us and not to a descriptor, so that a reader who leaves ends us quietly.
+	w = struct{ io.Writer }{w}
+	switch {
+	case stat:
+		return Differ(d.store).Run(nil, w, append(d.args, "--stat")...)
+	case len(d.large.ids) == 0:
+		return Differ(d.store).Run(nil, w, append(d.args, "--patch", "--binary")...)
+	}
+	return d.streamPatch(true, func(untrustedPatch *bufio.Reader) error { return addBinaryHunks(w, untrustedPatch, d.writeLiteral) })
+}
+
+// WriteEscaped writes the patch or its statistics for a terminal.
+func (d Diff) WriteEscaped(w io.Writer, stat, colour bool) error {
+	render := func(untrustedPatch *bufio.Reader) error { return Render(w, untrustedPatch, colour && !stat) }
+	if stat {
+		return Differ(d.store).Configured("core.quotePath", "false").Stream(nil, render, append(d.args, "--stat")...)
+	}
+	return d.streamPatch(false, render)
+}
+
+// streamPatch hands read a patch in which binary and large files are only named.
+func (d Diff) streamPatch(exact bool, read func(untrustedPatch *bufio.Reader) error) error {
+	repo, args := Differ(d.store), append(d.args, "--patch")
+	if exact {
+		args = append(args, "--full-index")
+	} else {
+		repo = repo.Configured("core.quotePath", "false")
+	}
+	if len(d.large.ids) > 0 {
+		dir, err := os.MkdirTemp("", "qubicle-diff-")
+		if err != nil {
+			return err
+		}
+		defer os.RemoveAll(dir)
+		repo, err = withPlaceholders(repo, d.store, dir, d.large.ids)
+		if err != nil {
+			return err
+		}
+	}
+	return repo.Stream(nil, read, args...)
+}
+
+// withPlaceholders returns a view of store in which git reads a few binary bytes in
+// place of each object of ids. It uses replacement refs in the empty folder dir.
+func withPlaceholders(repo git.Repo, store git.Store, dir string, ids []string) (git.Repo, error) {
+	if _, err := git.CreateStore(context.Background(), dir, store.Format); err != nil {
+		return repo, err
+	}
+	repo = repo.With("GIT_DIR="+dir, "GIT_SHALLOW_FILE="+filepath.Join(store.Dir, "shallow")).
+		Without("GIT_NO_REPLACE_OBJECTS").Borrowing(store.Objects())
+	for _, id := range ids {
+		placeholder, err := repo.Filter("\x00"+id, "hash-object", "-w", "--stdin")
+		if err == nil {
+			err = repo.Run(nil, nil, "update-ref", "refs/replace/"+id, placeholder)
+		}
+		if err != nil {
+			return repo, err
+		}
+	}
+	return repo, nil
+}

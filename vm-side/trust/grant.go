@@ -1,0 +1,132 @@
+package trust
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"qubicle/internal/exact"
+	"qubicle/internal/failure"
+	"qubicle/internal/fsutil"
+	"qubicle/internal/lock"
+)
+
+// Grant records that a sandbox can write to a project. It is on disk before the
+// command starts, and stays until the project has been scanned again after the
+// command. While it exists, Check trusts only the paths that it protects.
+type Grant struct {
+	Root exact.String `json:"root"`
+	// Protected has the paths, relative to Root, that the sandbox cannot change.
+	Protected exact.List `json:"protected"`
+	// Init identifies the sandbox's first process, which outlives all its others.
+	Init Process `json:"init"`
+	// Scan is what the owner needs to tell which paths are new afterwards.
+	Scan json.RawMessage `json:"scan"`
+
+	file string
+	lock *os.File
+}
+
+func grantDir() string { return filepath.Join(stateDir(), "running") }
+
+// covers reports whether the sandbox can create or replace path.
+func (g *Grant) covers(path string) bool {
+	name, inside := strings.CutPrefix(path, string(g.Root)+"/")
+	return inside && !slices.ContainsFunc(g.Protected, func(protected string) bool {
+		return fsutil.Within(name, protected) || fsutil.Within(protected, name)
+	})
+}
+
+// Save puts the grant on disk, and locks it until Remove or this process's end.
+func (g *Grant) Save() error {
+	data, err := json.Marshal(g)
+	if err != nil {
+		return err
+	}
+	g.file = filepath.Join(grantDir(), rand.Text()+".json")
+	err = errors.Join(os.MkdirAll(grantDir(), 0o700), fsutil.Touch(projectFile(string(g.Root))))
+	if err == nil {
+		err = fsutil.WriteAtomic(g.file, data)
+	}
+	if err == nil {
+		g.lock, err = lock.Wait(g.file)
+	}
+	if err != nil {
+		return failure.Hint(fmt.Errorf("cannot record which paths the command can write, so it did not run: %w", err),
+			"make room there, or set XDG_STATE_HOME to a folder that you can write")
+	}
+	return nil
+}
+
+// Remove ends the grant. The caller has marked all that the sandbox made.
+func (g *Grant) Remove() error {
+	if g.lock != nil {
+		defer g.lock.Close()
+	}
+	if err := os.Remove(g.file); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// Abandoned returns the grants whose owner was killed and whose sandbox is gone,
+// for the folder dir and for the projects above and below it.
+func Abandoned(dir string) ([]*Grant, error) {
+	grants, err := readGrants()
+	return slices.DeleteFunc(grants, func(g *Grant) bool {
+		return !fsutil.Overlap(dir, string(g.Root)) || lock.Held(g.file) || g.Init.Alive()
+	}), err
+}
+
+func readGrants() ([]*Grant, error) {
+	entries, err := os.ReadDir(grantDir())
+	if err != nil && fsutil.Exists(grantDir()) {
+		return nil, fmt.Errorf("cannot tell which files a sandbox has made: %w", err)
+	}
+	var grants []*Grant
+	for _, entry := range entries {
+		g := &Grant{file: filepath.Join(grantDir(), entry.Name())}
+		data, err := os.ReadFile(g.file)
+		if errors.Is(err, fs.ErrNotExist) || filepath.Ext(g.file) != ".json" {
+			continue // its command has just ended, or has not started yet
+		}
+		if err != nil || json.Unmarshal(data, g) != nil || !filepath.IsAbs(string(g.Root)) {
+			return nil, failure.Hint(fmt.Errorf("cannot tell which files a sandbox has made: %s is damaged", g.file),
+				"look for git repositories that are not yours where you last used qubicle exec, then delete that file")
+		}
+		grants = append(grants, g)
+	}
+	return grants, nil
+}
+
+// Process identifies a process even after its ID has been used again.
+type Process struct {
+	ID int `json:"id"`
+	// Started is the start time that the kernel gives, in ticks since boot.
+	Started string `json:"started"`
+}
+
+// FindProcess identifies the process with this ID. Started is empty if it has ended.
+func FindProcess(id int) Process {
+	const stateField, startField = 0, 19 // counted from the end of the program's name
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", id))
+	fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
+	if len(fields) <= startField {
+		return Process{ID: id}
+	}
+	// The first thread of an exiting process is a zombie while the others still work.
+	threads, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", id))
+	if fields[stateField] == "Z" && len(threads) <= 1 {
+		return Process{ID: id}
+	}
+	return Process{id, fields[startField]}
+}
+
+// Alive reports whether the process is still running.
+func (p Process) Alive() bool { return p.Started != "" && FindProcess(p.ID) == p }

@@ -1,0 +1,122 @@
+// Package trust decides whether a path on the host is the user's own, or may
+// have been made by a command under qubicle exec. The host asks before it lets
+// git read a repository, looks for a program, or follows a link.
+//
+// The answer comes from three kinds of file in the state folder, which no
+// sandbox can see:
+//
+//	planted/HASH          a sandbox made the path with this hash
+//	planted/HASH.project  a sandbox has had write access to this folder
+//	planted/running/ID    a sandbox has that access now, or was killed: see Grant
+package trust
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"qubicle/internal/failure"
+	"qubicle/internal/fsutil"
+	"qubicle/internal/untrusted"
+	"qubicle/internal/xdg"
+)
+
+// ErrPlanted is wrapped by every error that says a path is not the user's own.
+var ErrPlanted = errors.New("a command under qubicle exec may have made")
+
+func stateDir() string { return filepath.Join(xdg.State(), "planted") }
+
+func markFile(path string) string {
+	return filepath.Join(stateDir(), fmt.Sprintf("%.16x", sha256.Sum256([]byte(path))))
+}
+
+func projectFile(root string) string { return markFile(root) + ".project" }
+
+// Mark records that a sandbox made path, and all that lies below it.
+func Mark(path string) error { return fsutil.Touch(markFile(path)) }
+
+// MarkContents records that a sandbox may have made anything in the folder dir.
+func MarkContents(dir string) error { return Mark(dir + "/") }
+
+// Check returns nil if no sandbox has made the absolute path or anything on the
+// way to it, and no sandbox that is running could make it.
+func Check(path string) error {
+	// A grant is removed only after its marks are written, so grants are read first.
+	grants, err := readGrants()
+	if err != nil {
+		return err
+	}
+	var steps []string
+	fsutil.Resolve(path, func(step string) { steps = append(steps, step) })
+	for _, step := range steps {
+		for _, marked := range []string{step, filepath.Dir(step) + "/"} {
+			if fsutil.Exists(markFile(marked)) && fsutil.Exists(step) {
+				return failure.Hint(fmt.Errorf("%w %s", ErrPlanted, untrusted.Name(step)),
+					"delete it; or, once you have read it and want to use it, run: rm %s", untrusted.Shell(markFile(marked)))
+			}
+		}
+	}
+	for _, grant := range grants {
+		if slices.ContainsFunc(steps, grant.covers) {
+			return failure.Hint(fmt.Errorf("%w %s", ErrPlanted, untrusted.Name(path)),
+				"that command, in %s, is still running or was killed; try again there when it has ended", untrusted.Name(string(grant.Root)))
+		}
+	}
+	return nil
+}
+
+// writableProject returns the outermost folder above path to which a sandbox has
+// ever had write access, or "".
+func writableProject(path string) (project string) {
+	for dir := filepath.Dir(path); dir != "/"; dir = filepath.Dir(dir) {
+		if fsutil.Exists(projectFile(dir)) {
+			project = dir
+		}
+	}
+	return project
+}
+
+// CheckLinks refuses an absolute path that leaves a project through a link
+// that a sandbox could have written. The host would otherwise show or copy
+// whatever the sandbox chose.
+func CheckLinks(path string) error {
+	var links []string
+	target := fsutil.Resolve(path, func(step string) {
+		if _, err := os.Readlink(step); err == nil {
+			links = append(links, step)
+		}
+	})
+	for _, link := range links {
+		if project := writableProject(link); project != "" && !fsutil.Within(target, project) {
+			return failure.Hint(
+				fmt.Errorf("%w the link %s, which leads out of the project to %s", ErrPlanted, untrusted.Name(link), untrusted.Name(target)),
+				"if you mean that place, name it directly")
+		}
+	}
+	return nil
+}
+
+// SearchPath returns a PATH without the folders in which a sandbox could have
+// put a program, such as a project's .venv/bin. The project that is about to be
+// given to a sandbox, if any, counts too.
+func SearchPath(path, project string) string {
+	dirs := slices.DeleteFunc(filepath.SplitList(path), func(dir string) bool { return Writable(dir, project) })
+	if len(dirs) == 0 {
+		return "/usr/bin:/bin" // a shell reads an empty PATH as the current folder
+	}
+	return strings.Join(dirs, ":")
+}
+
+// Writable reports whether the way to path leads through project or through any
+// folder to which a sandbox has had write access. A relative path always may.
+func Writable(path, project string) bool {
+	writable := !filepath.IsAbs(path)
+	fsutil.Resolve(path, func(step string) {
+		writable = writable || step == project || fsutil.Exists(projectFile(step))
+	})
+	return writable
+}
