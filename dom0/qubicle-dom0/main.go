@@ -73,5 +73,5 @@ func printLog(args []string) error {
 	if err := flags.Parse(args); err != nil || flags.NArg() > 0 {
 		return errors.New("log takes no argument")
 	}
-	return audit.Print(os.Stdout, "", *asJSON)
+	return audit.Print(os.Stdout, os.Stderr, "qubicle-dom0", "", *asJSON)
 }

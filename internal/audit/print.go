@@ -11,11 +11,13 @@ import (
 	"slices"
 	"strings"
 
+	"qubicle/internal/failure"
 	"qubicle/internal/untrusted"
 )
 
-// Print writes the log to w, escaped: all of it, or the records of one run.
-func Print(w io.Writer, run string, asJSON bool) error {
+// Print writes the log to w, escaped: all of it, or the records of one run. It
+// reports each incomplete record on stderr, under the given program name.
+func Print(w, stderr io.Writer, program, run string, asJSON bool) error {
 	f, err := os.Open(Path())
 	if os.IsNotExist(err) {
 		return nil
@@ -25,12 +27,18 @@ func Print(w io.Writer, run string, asJSON bool) error {
 	defer f.Close()
 	out, lines := bufio.NewWriter(w), bufio.NewScanner(f)
 	lines.Buffer(nil, 16<<20)
-	for lines.Scan() {
+	for number := 1; lines.Scan(); number++ {
 		// A full disk can leave half a line, with the next record behind it.
 		line := lines.Bytes()[max(0, bytes.LastIndex(lines.Bytes(), []byte(`{"time":`))):]
 		var record map[string]any
 		decoder := json.NewDecoder(bytes.NewReader(line))
-		if decoder.UseNumber(); decoder.Decode(&record) != nil || run != "" && record["run"] != run {
+		decoder.UseNumber()
+		err := decoder.Decode(&record)
+		line = line[:decoder.InputOffset()]
+		if err != nil || len(line) < len(bytes.TrimSpace(lines.Bytes())) {
+			failure.Print(stderr, program, fmt.Sprintf("%s:%d: skipped an incomplete record; check whether the disk was full", Path(), number))
+		}
+		if err != nil || run != "" && record["run"] != run {
 			continue
 		}
 		if asJSON {

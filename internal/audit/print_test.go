@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"io"
 	"os"
 	"strings"
 	"testing"
@@ -27,7 +28,7 @@ func FuzzARecordIsOneLine(f *testing.F) {
 		record("whole")
 		for _, asJSON := range []bool{false, true} {
 			var out strings.Builder
-			err := Print(&out, "", asJSON)
+			err := Print(&out, io.Discard, "qubicle", "", asJSON)
 			line, ended := strings.CutSuffix(out.String(), "\n")
 			if err != nil || !ended || !strings.Contains(line, "whole") || strings.ContainsFunc(line, func(r rune) bool { return !untrusted.Visible(r) }) {
 				t.Errorf("%q, %v", line, err)

@@ -34,7 +34,7 @@ func main() {
 	case strings.HasPrefix(line+" ", "keys "):
 		err = keys(os.Args[2:])
 	case line == "log" || line == "log --json":
-		err = audit.Print(os.Stdout, "", line != "log")
+		err = audit.Print(os.Stdout, os.Stderr, "qubicle-vault", "", line != "log")
 	case line == "--version":
 		fmt.Println("qubicle-vault version", version.Version)
 	case line == "--help" || line == "-h" || line == "help":

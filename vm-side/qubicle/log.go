@@ -29,7 +29,7 @@ On Qubes, the vault and the gateway each keep their own.`,
 					return err
 				}
 			}
-			return audit.Print(os.Stdout, id, asJSON)
+			return audit.Print(os.Stdout, os.Stderr, "qubicle", id, asJSON)
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON lines")
