@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -99,32 +100,39 @@ func gpg(ctx context.Context, input []byte, args ...string) (stdout, stderr stri
 	return out.String(), said.String(), err
 }
 
-// OpenPGPKeys lists the secret keys and subkeys that can sign.
+// OpenPGPKeys lists the keys and subkeys that can sign. A subkey signs for itself.
+// A primary key signs with its newest usable subkey, or with itself if it has none.
 func OpenPGPKeys(ctx context.Context) ([]Key, error) {
 	listing, _, err := gpg(ctx, nil, "--with-colons", "--list-secret-keys")
 	if err != nil {
 		return nil, fmt.Errorf("the vault's gpg would not list its keys: %w", err)
 	}
+	const validity, created, text, capabilities, secret = 1, 5, 9, 11, 14 // columns of the listing
 	var keys []Key
-	var signs bool
-	var userID string
+	var record []string // the "sec" or "ssb" line that the next fingerprint belongs to
+	var primary, newest int
 	for line := range strings.Lines(listing) {
-		switch fields := append(strings.Split(line, ":"), make([]string, 12)...); fields[0] {
-		case "sec", "ssb":
-			if signs = strings.ContainsAny(fields[11], "sS") && !strings.ContainsAny(fields[1], "erid"); fields[0] == "sec" {
-				userID = ""
+		switch fields := append(strings.Split(line, ":"), make([]string, secret)...); {
+		case fields[0] == "sec" || fields[0] == "ssb":
+			record = fields
+		case fields[0] == "uid" && keys != nil:
+			keys[primary].Comment = cmp.Or(keys[primary].Comment, fields[text])
+		case fields[0] == "fpr" && record != nil:
+			if record[0] == "sec" {
+				primary, newest = len(keys), -1
 			}
-		case "fpr":
-			if signs {
-				keys = append(keys, Key{Fingerprint: config.Fingerprint(fields[9]), Comment: userID})
+			keys = append(keys, Key{Fingerprint: config.Fingerprint(fields[text])})
+			// Skip a key that is expired, revoked, invalid or disabled, or whose secret part is absent.
+			if !strings.Contains(record[capabilities], "s") || strings.ContainsAny(record[validity], "erid") || record[secret] == "#" {
+				continue
 			}
-		case "uid":
-			if userID = cmp.Or(userID, fields[9]); signs {
-				keys[len(keys)-1].Comment = userID
+			keys[len(keys)-1].signingKey, keys[len(keys)-1].Comment = fields[text], keys[primary].Comment
+			if date, _ := strconv.Atoi(record[created]); record[0] == "ssb" && date > newest {
+				keys[primary].signingKey, newest = fields[text], date
 			}
 		}
 	}
-	return keys, nil
+	return slices.DeleteFunc(keys, func(key Key) bool { return key.signingKey == "" }), nil
 }
 
 // SSHKeys lists the keys of the profile's ssh-agent.

@@ -6,13 +6,17 @@ import (
 	"crypto/sha512"
 	"encoding/pem"
 	"errors"
+	"fmt"
 	"io"
+	"os"
+	"regexp"
 	"slices"
 	"strings"
 
 	"golang.org/x/crypto/ssh"
 
 	"qubicle/internal/config"
+	"qubicle/internal/failure"
 	"qubicle/internal/frame"
 	"qubicle/qrexec-services/qrexec"
 )
@@ -40,7 +44,7 @@ func (v *Vault) signObject(ctx context.Context, untrustedRequest ObjectRequest) 
 	var r request
 	if err = r.readObject(untrustedRequest.Object); err == nil {
 		if r.Key = string(fingerprint(untrustedRequest.Blob)); untrustedRequest.Blob == nil {
-			r.Key, err = v.openPGPSigner(ctx, untrustedRequest.Signer)
+			r.requestedKey, r.Key, err = v.openPGPSigner(ctx, untrustedRequest.Signer)
 		}
 	}
 	if err != nil {
@@ -85,34 +89,51 @@ func (v *Vault) signSSH(ctx context.Context, blob, object []byte) (string, error
 }
 
 // openPGPSigner finds, among the keys that rules name, the one that git means:
-// by the end of its fingerprint, or by a part of its user ID.
-func (v *Vault) openPGPSigner(ctx context.Context, untrustedSigner string) (string, error) {
+// by the end of its fingerprint, or by a part of its user ID. It also returns the
+// key that will sign, which may be a subkey of the requested one.
+func (v *Vault) openPGPSigner(ctx context.Context, untrustedSigner string) (requested, signing string, err error) {
+	var all []Key
+	if slices.ContainsFunc(v.Profile.Vault.Rules, func(r config.Rule) bool { return !r.Key.IsSSH() }) {
+		all, err = OpenPGPKeys(ctx)
+	}
+	if err != nil {
+		return "", "", err
+	}
 	id := strings.TrimSuffix(strings.TrimPrefix(strings.ToUpper(untrustedSigner), "0X"), "!")
 	for _, rule := range v.Profile.Vault.Rules {
-		if !rule.Key.IsSSH() && len(id) >= 8 && strings.HasSuffix(string(rule.Key), id) {
-			return string(rule.Key), nil
+		if rule.Key.IsSSH() || len(id) < 8 || !strings.HasSuffix(string(rule.Key), id) {
+			continue
 		}
+		if i := slices.IndexFunc(all, func(key Key) bool { return key.Fingerprint == rule.Key }); i >= 0 {
+			return string(rule.Key), all[i].signingKey, nil
+		}
+		return "", "", failure.Hint(fmt.Errorf("the key %s is expired, revoked, absent or not for signing", rule.Key), "qubicle-vault keys lists those that can sign")
 	}
 	if start := strings.IndexByte(untrustedSigner, '<'); start >= 0 {
 		untrustedSigner = untrustedSigner[start:]
 	}
-	if slices.ContainsFunc(v.Profile.Vault.Rules, func(r config.Rule) bool { return !r.Key.IsSSH() }) {
-		all, _ := OpenPGPKeys(ctx)
-		for _, key := range v.named(all) {
-			if strings.Contains(strings.ToLower(key.Comment), strings.ToLower(untrustedSigner)) {
-				return string(key.Fingerprint), nil
-			}
+	for _, key := range v.named(all) {
+		if strings.Contains(strings.ToLower(key.Comment), strings.ToLower(untrustedSigner)) {
+			return string(key.Fingerprint), key.signingKey, nil
 		}
 	}
-	return "", errors.New("no rule names that OpenPGP key; set user.signingKey to the fingerprint in the rule")
+	return "", "", errors.New("no rule names that OpenPGP key; set user.signingKey to the fingerprint in the rule")
 }
 
+var signatureCreated = regexp.MustCompile(`(?m)^\[GNUPG:\] SIG_CREATED .*`)
+
+// signOpenPGP returns one signature, by exactly that key: the "!" stops gpg from
+// choosing a subkey. A local-user line in gpg.conf adds a second signature, and no
+// option cancels it, so such a result is discarded and gpg runs again without that file.
 func signOpenPGP(ctx context.Context, key string, object []byte) (ObjectReply, error) {
-	signature, said, err := gpg(ctx, object, "--status-fd=2", "--detach-sign", "--armor", "--local-user", key)
-	for line := range strings.Lines(said) {
-		if err == nil && strings.HasPrefix(line, "[GNUPG:] SIG_CREATED ") {
-			return ObjectReply{Signature: signature, Status: strings.TrimSpace(line)}, nil
-		}
+	args := []string{"--status-fd=2", "--log-file", os.DevNull, "--detach-sign", "--armor", "--local-user", key + "!"}
+	signature, status, err := gpg(ctx, object, args...)
+	if len(signatureCreated.FindAllString(status, -1)) > 1 {
+		signature, status, err = gpg(ctx, object, append(args, "--no-options")...)
 	}
-	return ObjectReply{}, errors.New("the vault's gpg would not sign") // what it said is not the client's to read
+	created := signatureCreated.FindAllString(status, -1)
+	if err != nil || len(created) != 1 || !strings.HasSuffix(created[0], " "+key) { // gpg's own messages are not for the client
+		return ObjectReply{}, failure.Hint(errors.New("the vault's gpg would not sign"), "to see why, run there: echo | gpg --clearsign --local-user '%s!'", key)
+	}
+	return ObjectReply{Signature: signature, Status: created[0]}, nil
 }

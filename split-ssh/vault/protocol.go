@@ -33,6 +33,9 @@ type Key struct {
 	Comment string `json:"comment"`
 	// Uses are those that some rule does not deny.
 	Uses []config.Use `json:"uses,omitempty"`
+
+	// signingKey is the OpenPGP key that signs when this one is asked for.
+	signingKey string
 }
 
 // ObjectRequest asks for a signature over a whole commit or tag.

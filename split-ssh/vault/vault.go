@@ -84,6 +84,9 @@ type request struct {
 	approve.Sign
 	// hosts are all the names that the login's host is known by.
 	hosts []string
+	// requestedKey is the OpenPGP key that the client asked for. Key, which signs, may
+	// be its subkey. The rules of requestedKey apply only if none of Key's own matches.
+	requestedKey string
 }
 
 // authorize lets the first matching rule decide, and records the decision. Only
@@ -116,6 +119,10 @@ func (v *Vault) match(r request) (config.Rule, bool) {
 		}) {
 			return rule, true
 		}
+	}
+	if r.requestedKey != "" {
+		r.Key, r.requestedKey = r.requestedKey, ""
+		return v.match(r)
 	}
 	return config.Rule{}, false
 }
