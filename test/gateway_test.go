@@ -170,8 +170,8 @@ func TestAPIKeysStayOutside(t *testing.T) {
 		}
 		w.gateway(apis)
 		out := w.sh(`qubicle run $L -- sh -c 'get() { curl -s --path-as-is -w "%{http_code}\n" -H "x-api-key: own" -H "Authorization: own" -b own=1 "$@"; }
-			get -d body "$ANTHROPIC_BASE_URL/v1/messages?beta=true"; get $OPENAI_BASE_URL/responses
-			get "$GOOGLE_GEMINI_BASE_URL/v1beta/models/m:generateContent?key=own&alt=sse"
+			get -d body "$ANTHROPIC_BASE_URL/v1/messages?beta=true"; get -X POST $OPENAI_BASE_URL/responses
+			get -X POST "$GOOGLE_GEMINI_BASE_URL/v1beta/models/m:generateContent?key=own&alt=sse"
 			for p in v1/files v1/models/../files v1/models/..%2ffiles v1/models/moved v1/models/wrong; do get $ANTHROPIC_BASE_URL/$p | tail -n 1; done
 			get $ANTHROPIC_BASE_URL/v1/models/wrong; env; cat /proc/*/environ /proc/*/cmdline; grep -r "" ~ /tmp; true'; qubicle log`)
 		contains(t, out, "200\n200\n200\n403\n403\n403\n502\n401\nbad key [key]\n", "ANTHROPIC_API_KEY=qubicle-placeholder")
@@ -186,7 +186,7 @@ func TestAPIKeysStayOutside(t *testing.T) {
 
 		// A subscription token goes as a bearer token, and only to a server that is verified.
 		w.write("home/key", "sk-ant-oat01-dummy\n")
-		const call = `qubicle run $L -- sh -c 'echo $CLAUDE_CODE_OAUTH_TOKEN; curl -s $ANTHROPIC_BASE_URL/v1/messages'`
+		const call = `qubicle run $L -- sh -c 'echo $CLAUDE_CODE_OAUTH_TOKEN; curl -s -X POST $ANTHROPIC_BASE_URL/v1/messages'`
 		contains(t, w.sh(call)+seen.String(), "qubicle-placeholder", "[] [Bearer sk-ant-oat01-dummy]")
 		contains(t, w.sh("rm ca.pem; "+call), "unknown authority")
 	})

@@ -8,13 +8,10 @@ import (
 	"net/netip"
 	"net/url"
 	"os"
-	"path"
-	"slices"
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
 
-	"qubicle/internal/alphabet"
 	"qubicle/internal/config"
 	"qubicle/internal/failure"
 	"qubicle/internal/name"
@@ -36,7 +33,7 @@ type api struct {
 	Offer
 	upstream    *url.URL
 	header, key string
-	paths       []string
+	paths       []pathRule
 }
 
 func newAPI(apiName string, settings config.API, getenv func(string) string) (*api, error) {
@@ -51,15 +48,18 @@ func newAPI(apiName string, settings config.API, getenv func(string) string) (*a
 	}
 	a := &api{
 		Offer:  Offer{apiName, cmp.Or(string(settings.URLEnv), p.urlEnv), p.urlSuffix, cmp.Or(string(settings.KeyEnv), p.keyEnv[0])},
-		header: cmp.Or(settings.Header, p.header), paths: settings.Paths,
+		header: cmp.Or(settings.Header, p.header),
 	}
-	if a.paths == nil {
-		a.paths = p.paths
+	entries := settings.Paths
+	if entries == nil {
+		entries = p.paths
 	}
-	for _, pattern := range a.paths {
-		if _, err := path.Match(pattern, ""); err != nil || !plainPath(strings.ReplaceAll(pattern, "*", "x")) {
-			return nil, fmt.Errorf(`%q in paths could never match: write it like "/v1/chat/completions" or "/v1/models/*"`, pattern)
+	for _, entry := range entries {
+		r, err := parsePathRule(entry, p.colonVerbs)
+		if err != nil {
+			return nil, err
 		}
+		a.paths = append(a.paths, r)
 	}
 	if !httpguts.ValidHeaderFieldName(a.header) {
 		return nil, errors.New(`header takes a header's name alone, like "Authorization" or "X-Api-Key"`)
@@ -120,17 +120,4 @@ func readKey(file string) (string, error) {
 	}
 	text, err := io.ReadAll(io.LimitReader(f, maxKey))
 	return strings.TrimSpace(config.Normalize(text)), err
-}
-
-// plainPath reports whether no server could read untrustedPath as another.
-func plainPath(untrustedPath string) bool {
-	return strings.HasPrefix(untrustedPath, "/") && path.Clean(untrustedPath) == untrustedPath && (alphabet.Alphanumeric + "/._-:@").Spells(untrustedPath)
-}
-
-func (a *api) allows(untrustedMethod, untrustedPath string) bool {
-	return (untrustedMethod == "GET" || untrustedMethod == "POST") && plainPath(untrustedPath) &&
-		slices.ContainsFunc(a.paths, func(pattern string) bool {
-			matched, _ := path.Match(pattern, untrustedPath)
-			return matched
-		})
 }

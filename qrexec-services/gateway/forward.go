@@ -30,12 +30,14 @@ const (
 )
 
 // A guest with credentials of its own could store our data under its account.
+// The lists also have the names that make a server use another method or path.
 var (
 	credentialHeaders = []string{
 		"Authorization", "Proxy-Authorization", "Cookie", "X-Api-Key", "Api-Key", "X-Goog-Api-Key", "X-Goog-User-Project",
-		"Openai-Organization", "Openai-Project", "X-Http-Method-Override", "X-Original-Url", "X-Rewrite-Url",
+		"Openai-Organization", "Openai-Project",
+		"X-Http-Method-Override", "X-Http-Method", "X-Method-Override", "X-Original-Url", "X-Rewrite-Url",
 	}
-	credentialParameters = []string{"key", "api_key", "api-key", "apikey", "access_token", "oauth_token", "bearer_token", "$key", "$httpmethod"}
+	credentialParameters = []string{"key", "api_key", "api-key", "apikey", "access_token", "oauth_token", "bearer_token", "$key", "$httpmethod", "_method"}
 )
 
 var upstreams = sync.OnceValue(func() *http.Transport {
@@ -71,7 +73,7 @@ func (g *Gateway) forward(w http.ResponseWriter, untrustedRequest *http.Request,
 	audit := []any{"api", a.Name, "host", a.upstream.Host, "method", approve.Claim(untrustedRequest.Method), "path", approve.Claim(untrustedRequest.URL.Path)}
 	var refusal error
 	if !a.allows(untrustedRequest.Method, untrustedRequest.URL.Path) {
-		refusal = fmt.Errorf("that is not one of the model paths of the API %s", a.Name)
+		refusal = a.refusal(untrustedRequest.Method, untrustedRequest.URL.Path)
 	}
 	if err := g.Log.Decide("api", refusal, audit...); err != nil {
 		http.Error(w, "qubicle: "+err.Error(), http.StatusForbidden)

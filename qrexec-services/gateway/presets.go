@@ -3,8 +3,12 @@ package gateway
 // preset is what a known API's name brings.
 type preset struct {
 	upstream, header string
-	// paths are the model calls, and none that manages keys, files or billing.
+	// paths are the model calls and the list of models. None of them lists stored
+	// data, starts a background job, or manages keys, files or billing. Each has a
+	// method, because GET and POST on one path can be unrelated operations.
 	paths []string
+	// colonVerbs is set if the API names operations after a colon, as in "models/m:countTokens".
+	colonVerbs bool
 	// urlEnv is given the local URL with urlSuffix. The first of keyEnv is given
 	// the placeholder, and any of them may hold the real key.
 	urlEnv, urlSuffix string
@@ -14,19 +18,36 @@ type preset struct {
 var presets = map[string]preset{
 	"anthropic": {
 		upstream: "https://api.anthropic.com", header: "X-Api-Key",
-		paths:  []string{"/v1/messages", "/v1/messages/count_tokens", "/v1/models", "/v1/models/*"},
+		paths:  []string{"POST /v1/messages", "POST /v1/messages/count_tokens", "GET /v1/models", "GET /v1/models/*"},
 		urlEnv: "ANTHROPIC_BASE_URL", keyEnv: []string{"ANTHROPIC_API_KEY", subscriptionEnv},
 	},
 	"openai": {
 		upstream: "https://api.openai.com", header: "Authorization",
-		paths:  []string{"/v1/responses", "/v1/responses/compact", "/v1/chat/completions", "/v1/embeddings", "/v1/models", "/v1/models/*"},
+		paths: []string{
+			"POST /v1/responses", "POST /v1/responses/compact", "POST /v1/chat/completions", "POST /v1/embeddings",
+			"GET /v1/models", "GET /v1/models/*",
+		},
 		urlEnv: "OPENAI_BASE_URL", urlSuffix: "/v1", keyEnv: []string{"OPENAI_API_KEY", "CODEX_API_KEY"},
 	},
 	"gemini": {
 		upstream: "https://generativelanguage.googleapis.com", header: "X-Goog-Api-Key",
-		paths:  []string{"/v1beta/models", "/v1beta/models/*", "/v1/models", "/v1/models/*"},
+		paths: geminiPaths(), colonVerbs: true,
 		urlEnv: "GOOGLE_GEMINI_BASE_URL", keyEnv: []string{"GEMINI_API_KEY", "GOOGLE_API_KEY"},
 	},
+}
+
+// geminiPaths has the verbs that return their result in the response, which
+// batchEmbedContents does despite its name. It leaves out batchGenerateContent,
+// asyncBatchEmbedContent and predictLongRunning, whose jobs outlive the run.
+func geminiPaths() []string {
+	var paths []string
+	for _, models := range []string{"/v1beta/models", "/v1/models"} {
+		paths = append(paths, "GET "+models, "GET "+models+"/*")
+		for _, verb := range []string{"generateContent", "streamGenerateContent", "countTokens", "embedContent", "batchEmbedContents", "predict"} {
+			paths = append(paths, "POST "+models+"/*:"+verb)
+		}
+	}
+	return paths
 }
 
 // A long-lived token from "claude setup-token" goes as a bearer token, and the
