@@ -16,16 +16,22 @@ type Conn interface {
 
 // Join copies both ways until both have ended, closes a and b, and returns the
 // bytes that came from each. The end of one direction is passed on as such. An
-// error, or idle with no byte either way, aborts both, so that a cut never looks
-// like an end. An idle of zero is no limit.
-func Join(a, b Conn, idle time.Duration) (fromA, fromB int64) {
+// error aborts both, so that a cut never looks like an end.
+func Join(a, b Conn) (fromA, fromB int64) { return JoinUntilIdle(a, b, 0, nil) }
+
+// JoinUntilIdle is like Join, but if no byte moves either way for idle, it calls
+// onIdle from another goroutine and then aborts both. An idle of zero is no limit.
+func JoinUntilIdle(a, b Conn, idle time.Duration, onIdle func()) (fromA, fromB int64) {
 	abort := sync.OnceFunc(func() {
 		Abort(a)
 		Abort(b)
 	})
 	alive := func() {}
 	if idle > 0 {
-		timer := time.AfterFunc(idle, abort)
+		timer := time.AfterFunc(idle, func() {
+			onIdle()
+			abort()
+		})
 		defer timer.Stop()
 		alive = func() { timer.Reset(idle) }
 	}

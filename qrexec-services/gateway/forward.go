@@ -80,14 +80,25 @@ func (g *Gateway) forward(w http.ResponseWriter, untrustedRequest *http.Request,
 		return
 	}
 
-	ctx, cancel := context.WithCancel(untrustedRequest.Context())
-	defer cancel()
-	idle := time.AfterFunc(g.idle(), cancel)
+	ctx, cancel := context.WithCancelCause(untrustedRequest.Context())
+	defer cancel(nil)
+	idle := time.AfterFunc(g.idle(), func() { cancel(g.idleError()) })
 	defer idle.Stop()
+	// Cancelling does not interrupt a read from the guest or a write to it, but a deadline does.
+	controller := http.NewResponseController(w)
+	stop := context.AfterFunc(ctx, func() {
+		_ = controller.SetReadDeadline(time.Now())
+		_ = controller.SetWriteDeadline(time.Now().Add(idleReplyTimeout))
+	})
+	defer stop()
 	var sent, received atomic.Int64
 	status := http.StatusBadGateway
 	defer func() {
-		_ = g.Log.Decide("close", nil, append(audit, "status", status, "sent", sent.Load(), "received", received.Load())...)
+		fields := append(audit, "status", status, "sent", sent.Load(), "received", received.Load())
+		if cause := context.Cause(ctx); errors.Is(cause, ErrIdle) {
+			fields = append(fields, "error", cause.Error())
+		}
+		_ = g.Log.Decide("close", nil, fields...)
 	}()
 	counted := func(body io.ReadCloser, total *atomic.Int64) io.ReadCloser {
 		return counter{body, func(n int) {
@@ -95,7 +106,7 @@ func (g *Gateway) forward(w http.ResponseWriter, untrustedRequest *http.Request,
 			idle.Reset(g.idle())
 		}}
 	}
-	_ = http.NewResponseController(w).EnableFullDuplex() // or an early answer would cut the request short
+	_ = controller.EnableFullDuplex() // or an early answer would cut the request short
 	(&httputil.ReverseProxy{
 		Transport: upstreams(), FlushInterval: -1, ErrorLog: Quiet,
 		Rewrite: func(r *httputil.ProxyRequest) {
@@ -108,6 +119,10 @@ func (g *Gateway) forward(w http.ResponseWriter, untrustedRequest *http.Request,
 			return a.screen(r)
 		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+			if cause := context.Cause(ctx); errors.Is(cause, ErrIdle) {
+				err = cause
+				w.Header().Set("Connection", "close") // the deadlines make the stream unusable
+			}
 			http.Error(w, fmt.Sprintf("qubicle: %s: %s", a.upstream.Host, a.redact(err.Error())), http.StatusBadGateway)
 		},
 	}).ServeHTTP(w, untrustedRequest.WithContext(ctx))

@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"qubicle/internal/config"
@@ -47,8 +48,16 @@ func (g *Gateway) tunnel(ctx context.Context, stream *mux.Stream, untrustedDesti
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	_ = frame.Write(stream, Verdict{}) // a broken stream ends the relay too
 	checked := &nameChecked{Stream: stream, destination: d}
-	sent, received := relay.Join(checked, conn.(relay.Conn), g.idle())
-	_ = g.Log.Decide("close", checked.refusal, "host", d.String(), "sent", sent, "received", received)
+	var timedOut atomic.Bool
+	sent, received := relay.JoinUntilIdle(checked, conn.(relay.Conn), g.idle(), func() {
+		timedOut.Store(true)
+		_ = stream.ResetWithError(idleResetCode)
+	})
+	fields := []any{"host", d.String(), "sent", sent, "received", received}
+	if timedOut.Load() {
+		fields = append(fields, "error", g.idleError().Error())
+	}
+	_ = g.Log.Decide("close", checked.refusal, fields...)
 }
 
 // connect decides, resolves, and dials an address that it has checked. Deciding

@@ -15,6 +15,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"qubicle/internal/relay"
 	"qubicle/internal/untrusted"
@@ -86,7 +87,7 @@ func (p *Proxy) serveConnect(ctx context.Context, w http.ResponseWriter, r *http
 	defer conn.Close()
 	_, _ = io.WriteString(conn, "HTTP/1.1 200 Connection established\r\n\r\n")
 	early, _ := ahead.Peek(ahead.Reader.Buffered())
-	relay.Join(buffered{client.TCPConn, bufio.NewReaderSize(io.MultiReader(strings.NewReader(string(early)), client), 16)}, s, 0)
+	relay.Join(buffered{client.TCPConn, bufio.NewReaderSize(io.MultiReader(strings.NewReader(string(early)), client), 16)}, s)
 }
 
 func (p *Proxy) serveSOCKS(ctx context.Context, client buffered) {
@@ -105,7 +106,7 @@ func (p *Proxy) serveSOCKS(ctx context.Context, client buffered) {
 		reply(unreachable)
 	default:
 		reply(succeeded)
-		relay.Join(client, s, 0)
+		relay.Join(client, s)
 	}
 }
 
@@ -171,5 +172,8 @@ func Connect() error {
 		_ = conn.(*net.TCPConn).CloseWrite()
 	}()
 	_, err = io.Copy(os.Stdout, from)
+	if errors.Is(err, syscall.ECONNRESET) {
+		return errReset
+	}
 	return err
 }

@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"qubicle/internal/failure"
 	"qubicle/internal/frame"
 	"qubicle/internal/relay"
 	"qubicle/qrexec-services/gateway"
@@ -75,6 +76,32 @@ type stream struct {
 	release func()
 }
 
+// Read replaces the multiplexer's error for a reset with one that tells the user why.
+func (s stream) Read(p []byte) (int, error) {
+	n, err := s.Stream.Read(p)
+	return n, s.explain(err)
+}
+
+// Write explains a reset as Read does.
+func (s stream) Write(p []byte) (int, error) {
+	n, err := s.Stream.Write(p)
+	return n, s.explain(err)
+}
+
+func (s stream) explain(err error) error {
+	switch {
+	case err == nil || errors.Is(err, io.EOF):
+		return err
+	case gateway.IsIdleReset(err):
+		return gateway.ErrIdle
+	case s.Session().IsClosed():
+		return errEnded
+	case mux.Aborted(err):
+		return errReset
+	}
+	return err
+}
+
 func (s stream) Close() error {
 	defer s.release()
 	return s.Stream.Close()
@@ -101,6 +128,10 @@ func (p *Proxy) open(ctx context.Context, kind byte, name string) (stream, error
 }
 
 var errEnded = errors.New("the call to the gateway has ended; max_call sets its longest life")
+
+// errReset is for a reset whose cause the guest cannot know.
+var errReset = failure.Hint(errors.New("the connection was reset, by the server or by the gateway"),
+	"see qubicle log where the gateway runs; if the connection was silent for long, raise idle in the profile's gateway table")
 
 // errDenied marks the gateway's refusals.
 var errDenied = errors.New("denied")
@@ -156,5 +187,5 @@ func join(conn net.Conn, s stream, err error) {
 		relay.Abort(conn)
 		return
 	}
-	relay.Join(conn.(relay.Conn), s, 0)
+	relay.Join(conn.(relay.Conn), s)
 }
