@@ -43,32 +43,33 @@ func (p *Proxy) Serve(ctx context.Context, conn net.Conn) {
 		DialContext:        func(ctx context.Context, _, address string) (net.Conn, error) { return p.dial(ctx, address) },
 		DisableCompression: true, MaxIdleConns: 1, MaxResponseHeaderBytes: gateway.MaxHeader,
 	}
-	defer transport.CloseIdleConnections()
-	plain := &httputil.ReverseProxy{
-		Rewrite: func(r *httputil.ProxyRequest) { r.Out.URL = r.In.URL }, Transport: transport, FlushInterval: -1, ErrorLog: gateway.Quiet,
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { refuse(w, err) },
-	}
+	// The transport reuses its connection, since a new one can mean a new prompt.
+	tunnels := p.slots[gateway.StreamTunnel]
+	defer tunnels.forget(transport)
+	plain := newForwarder(conn, &httputil.ReverseProxy{Transport: transport, Rewrite: func(r *httputil.ProxyRequest) { r.Out.URL = r.In.URL }})
 	server := &http.Server{MaxHeaderBytes: gateway.MaxHeader, ErrorLog: gateway.Quiet}
 	server.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch {
 		case r.Method == http.MethodConnect:
 			p.serveConnect(ctx, w, r, client)
 		case r.URL.Scheme == "http":
-			w.Header()["Content-Type"] = nil // not ours to guess
-			_ = http.NewResponseController(w).EnableFullDuplex()
+			defer tunnels.markIdle(transport)
 			// A client that has ended its direction still waits for the answer.
 			plain.ServeHTTP(w, r.WithContext(context.WithValue(ctx, http.ServerContextKey, server)))
 		default:
 			http.Error(w, "qubicle: this is a proxy, for http:// URLs and CONNECT", http.StatusBadRequest)
 		}
 	})
-	_ = server.Serve(relay.Once(client)) // it returns when the connection is closed
+	_ = server.Serve(relay.Once(drainingConn{client})) // it returns when the connection is closed
 }
 
 func refuse(w http.ResponseWriter, err error) {
 	status := http.StatusBadGateway
-	if errors.Is(err, errDenied) {
+	switch {
+	case errors.Is(err, errDenied):
 		status = http.StatusForbidden
+	case errors.Is(err, errNoSlot):
+		status = http.StatusServiceUnavailable
 	}
 	http.Error(w, "qubicle: "+untrusted.Text(err.Error()), status)
 }

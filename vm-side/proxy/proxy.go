@@ -12,7 +12,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"qubicle/internal/failure"
 	"qubicle/internal/frame"
@@ -28,21 +27,16 @@ const (
 	Port = 18118
 )
 
-const (
-	// Together these stay under mux.MaxStreams.
-	maxTunnels, maxAPI = 104, 20
-	placePatience      = 30 * time.Second
-	// MaxDenied hosts are remembered for the summary.
-	MaxDenied = 20
-)
+// MaxDenied hosts are remembered for the summary.
+const MaxDenied = 20
 
 // Proxy is one call to a gateway.
 type Proxy struct {
 	gateway.Hello
 	link *mux.Session
-	// places makes a connection wait where the gateway would turn it away. The
-	// APIs have their own, so that idle tunnels cannot cut off the model.
-	places map[byte]chan struct{}
+	// slots has the limit for each kind of stream. The APIs have their own, so that
+	// open tunnels cannot block calls to the model.
+	slots map[byte]*slots
 
 	mu     sync.Mutex
 	denied []string
@@ -54,9 +48,9 @@ func Open(ctx context.Context, conn io.ReadWriteCloser) (*Proxy, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Proxy{Hello: hello, link: link, places: map[byte]chan struct{}{
-		gateway.StreamTunnel: make(chan struct{}, maxTunnels),
-		gateway.StreamAPI:    make(chan struct{}, maxAPI),
+	return &Proxy{Hello: hello, link: link, slots: map[byte]*slots{
+		gateway.StreamTunnel: newSlots(maxTunnels, "open connections"),
+		gateway.StreamAPI:    newSlots(maxAPIRequests, "API requests in progress"),
 	}}, nil
 }
 
@@ -70,7 +64,7 @@ func (p *Proxy) Denied() []string {
 	return slices.Clone(p.denied)
 }
 
-// stream gives its place back when it is closed.
+// stream releases its slot when it is closed.
 type stream struct {
 	*mux.Stream
 	release func()
@@ -90,7 +84,7 @@ func (s stream) Write(p []byte) (int, error) {
 
 func (s stream) explain(err error) error {
 	switch {
-	case err == nil || errors.Is(err, io.EOF):
+	case err == nil || err == io.EOF:
 		return err
 	case gateway.IsIdleReset(err):
 		return gateway.ErrIdle
@@ -102,20 +96,18 @@ func (s stream) explain(err error) error {
 	return err
 }
 
+// Close lets the gateway read what has been sent, and then resets the stream. The
+// reset makes the gateway stop counting it before the next stream takes its slot.
 func (s stream) Close() error {
 	defer s.release()
-	return s.Stream.Close()
+	return errors.Join(s.CloseWrite(), s.Reset())
 }
 
 func (p *Proxy) open(ctx context.Context, kind byte, name string) (stream, error) {
-	select {
-	case p.places[kind] <- struct{}{}:
-	case <-time.After(placePatience):
-		return stream{}, fmt.Errorf("%d connections are open, which is all that a run gets", cap(p.places[kind]))
-	case <-ctx.Done():
-		return stream{}, ctx.Err()
+	if err := p.slots[kind].acquire(ctx); err != nil {
+		return stream{}, err
 	}
-	s := stream{release: sync.OnceFunc(func() { <-p.places[kind] })}
+	s := stream{release: sync.OnceFunc(p.slots[kind].release)}
 	var err error
 	if s.Stream, err = mux.Open(ctx, p.link, kind); err == nil {
 		err = frame.Write(s, name)
@@ -173,16 +165,6 @@ func (p *Proxy) dial(ctx context.Context, destination string) (stream, error) {
 // Forward carries a connection to a fixed destination.
 func (p *Proxy) Forward(ctx context.Context, conn net.Conn, destination string) {
 	s, err := p.dial(ctx, destination)
-	join(conn, s, err)
-}
-
-// ForwardAPI carries a connection to one of the gateway's APIs.
-func (p *Proxy) ForwardAPI(ctx context.Context, conn net.Conn, name string) {
-	s, err := p.open(ctx, gateway.StreamAPI, name)
-	join(conn, s, err)
-}
-
-func join(conn net.Conn, s stream, err error) {
 	if err != nil {
 		relay.Abort(conn)
 		return
