@@ -30,12 +30,14 @@ const (
 )
 
 // A guest with credentials of its own could store our data under its account.
+// The lists also have the names that make a server use another method or path.
 var (
 	credentialHeaders = []string{
 		"Authorization", "Proxy-Authorization", "Cookie", "X-Api-Key", "Api-Key", "X-Goog-Api-Key", "X-Goog-User-Project",
-		"Openai-Organization", "Openai-Project", "X-Http-Method-Override", "X-Original-Url", "X-Rewrite-Url",
+		"Openai-Organization", "Openai-Project",
+		"X-Http-Method-Override", "X-Http-Method", "X-Method-Override", "X-Original-Url", "X-Rewrite-Url",
 	}
-	credentialParameters = []string{"key", "api_key", "api-key", "apikey", "access_token", "oauth_token", "bearer_token", "$key", "$httpmethod"}
+	credentialParameters = []string{"key", "api_key", "api-key", "apikey", "access_token", "oauth_token", "bearer_token", "$key", "$httpmethod", "_method"}
 )
 
 var upstreams = sync.OnceValue(func() *http.Transport {
@@ -71,21 +73,32 @@ func (g *Gateway) forward(w http.ResponseWriter, untrustedRequest *http.Request,
 	audit := []any{"api", a.Name, "host", a.upstream.Host, "method", approve.Claim(untrustedRequest.Method), "path", approve.Claim(untrustedRequest.URL.Path)}
 	var refusal error
 	if !a.allows(untrustedRequest.Method, untrustedRequest.URL.Path) {
-		refusal = fmt.Errorf("that is not one of the model paths of the API %s", a.Name)
+		refusal = a.refusal(untrustedRequest.Method, untrustedRequest.URL.Path)
 	}
 	if err := g.Log.Decide("api", refusal, audit...); err != nil {
 		http.Error(w, "qubicle: "+err.Error(), http.StatusForbidden)
 		return
 	}
 
-	ctx, cancel := context.WithCancel(untrustedRequest.Context())
-	defer cancel()
-	idle := time.AfterFunc(g.idle(), cancel)
+	ctx, cancel := context.WithCancelCause(untrustedRequest.Context())
+	defer cancel(nil)
+	idle := time.AfterFunc(g.idle(), func() { cancel(g.idleError()) })
 	defer idle.Stop()
+	// Cancelling does not interrupt a read from the guest or a write to it, but a deadline does.
+	controller := http.NewResponseController(w)
+	stop := context.AfterFunc(ctx, func() {
+		_ = controller.SetReadDeadline(time.Now())
+		_ = controller.SetWriteDeadline(time.Now().Add(idleReplyTimeout))
+	})
+	defer stop()
 	var sent, received atomic.Int64
 	status := http.StatusBadGateway
 	defer func() {
-		_ = g.Log.Decide("close", nil, append(audit, "status", status, "sent", sent.Load(), "received", received.Load())...)
+		fields := append(audit, "status", status, "sent", sent.Load(), "received", received.Load())
+		if cause := context.Cause(ctx); errors.Is(cause, ErrIdle) {
+			fields = append(fields, "error", cause.Error())
+		}
+		_ = g.Log.Decide("close", nil, fields...)
 	}()
 	counted := func(body io.ReadCloser, total *atomic.Int64) io.ReadCloser {
 		return counter{body, func(n int) {
@@ -93,7 +106,7 @@ func (g *Gateway) forward(w http.ResponseWriter, untrustedRequest *http.Request,
 			idle.Reset(g.idle())
 		}}
 	}
-	_ = http.NewResponseController(w).EnableFullDuplex() // or an early answer would cut the request short
+	_ = controller.EnableFullDuplex() // or an early answer would cut the request short
 	(&httputil.ReverseProxy{
 		Transport: upstreams(), FlushInterval: -1, ErrorLog: Quiet,
 		Rewrite: func(r *httputil.ProxyRequest) {
@@ -106,6 +119,10 @@ func (g *Gateway) forward(w http.ResponseWriter, untrustedRequest *http.Request,
 			return a.screen(r)
 		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+			if cause := context.Cause(ctx); errors.Is(cause, ErrIdle) {
+				err = cause
+				w.Header().Set("Connection", "close") // the deadlines make the stream unusable
+			}
 			http.Error(w, fmt.Sprintf("qubicle: %s: %s", a.upstream.Host, a.redact(err.Error())), http.StatusBadGateway)
 		},
 	}).ServeHTTP(w, untrustedRequest.WithContext(ctx))

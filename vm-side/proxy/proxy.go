@@ -12,8 +12,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
+	"qubicle/internal/failure"
 	"qubicle/internal/frame"
 	"qubicle/internal/relay"
 	"qubicle/qrexec-services/gateway"
@@ -27,21 +27,16 @@ const (
 	Port = 18118
 )
 
-const (
-	// Together these stay under mux.MaxStreams.
-	maxTunnels, maxAPI = 104, 20
-	placePatience      = 30 * time.Second
-	// MaxDenied hosts are remembered for the summary.
-	MaxDenied = 20
-)
+// MaxDenied hosts are remembered for the summary.
+const MaxDenied = 20
 
 // Proxy is one call to a gateway.
 type Proxy struct {
 	gateway.Hello
 	link *mux.Session
-	// places makes a connection wait where the gateway would turn it away. The
-	// APIs have their own, so that idle tunnels cannot cut off the model.
-	places map[byte]chan struct{}
+	// slots has the limit for each kind of stream. The APIs have their own, so that
+	// open tunnels cannot block calls to the model.
+	slots map[byte]*slots
 
 	mu     sync.Mutex
 	denied []string
@@ -53,9 +48,9 @@ func Open(ctx context.Context, conn io.ReadWriteCloser) (*Proxy, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Proxy{Hello: hello, link: link, places: map[byte]chan struct{}{
-		gateway.StreamTunnel: make(chan struct{}, maxTunnels),
-		gateway.StreamAPI:    make(chan struct{}, maxAPI),
+	return &Proxy{Hello: hello, link: link, slots: map[byte]*slots{
+		gateway.StreamTunnel: newSlots(maxTunnels, "open connections"),
+		gateway.StreamAPI:    newSlots(maxAPIRequests, "API requests in progress"),
 	}}, nil
 }
 
@@ -69,26 +64,50 @@ func (p *Proxy) Denied() []string {
 	return slices.Clone(p.denied)
 }
 
-// stream gives its place back when it is closed.
+// stream releases its slot when it is closed.
 type stream struct {
 	*mux.Stream
 	release func()
 }
 
+// Read replaces the multiplexer's error for a reset with one that tells the user why.
+func (s stream) Read(p []byte) (int, error) {
+	n, err := s.Stream.Read(p)
+	return n, s.explain(err)
+}
+
+// Write explains a reset as Read does.
+func (s stream) Write(p []byte) (int, error) {
+	n, err := s.Stream.Write(p)
+	return n, s.explain(err)
+}
+
+func (s stream) explain(err error) error {
+	switch {
+	case err == nil || err == io.EOF:
+		return err
+	case gateway.IsIdleReset(err):
+		return gateway.ErrIdle
+	case s.Session().IsClosed():
+		return errEnded
+	case mux.Aborted(err):
+		return errReset
+	}
+	return err
+}
+
+// Close lets the gateway read what has been sent, and then resets the stream. The
+// reset makes the gateway stop counting it before the next stream takes its slot.
 func (s stream) Close() error {
 	defer s.release()
-	return s.Stream.Close()
+	return errors.Join(s.CloseWrite(), s.Reset())
 }
 
 func (p *Proxy) open(ctx context.Context, kind byte, name string) (stream, error) {
-	select {
-	case p.places[kind] <- struct{}{}:
-	case <-time.After(placePatience):
-		return stream{}, fmt.Errorf("%d connections are open, which is all that a run gets", cap(p.places[kind]))
-	case <-ctx.Done():
-		return stream{}, ctx.Err()
+	if err := p.slots[kind].acquire(ctx); err != nil {
+		return stream{}, err
 	}
-	s := stream{release: sync.OnceFunc(func() { <-p.places[kind] })}
+	s := stream{release: sync.OnceFunc(p.slots[kind].release)}
 	var err error
 	if s.Stream, err = mux.Open(ctx, p.link, kind); err == nil {
 		err = frame.Write(s, name)
@@ -101,6 +120,10 @@ func (p *Proxy) open(ctx context.Context, kind byte, name string) (stream, error
 }
 
 var errEnded = errors.New("the call to the gateway has ended; max_call sets its longest life")
+
+// errReset is for a reset whose cause the guest cannot know.
+var errReset = failure.Hint(errors.New("the connection was reset, by the server or by the gateway"),
+	"see qubicle log where the gateway runs; if the connection was silent for long, raise idle in the profile's gateway table")
 
 // errDenied marks the gateway's refusals.
 var errDenied = errors.New("denied")
@@ -142,19 +165,9 @@ func (p *Proxy) dial(ctx context.Context, destination string) (stream, error) {
 // Forward carries a connection to a fixed destination.
 func (p *Proxy) Forward(ctx context.Context, conn net.Conn, destination string) {
 	s, err := p.dial(ctx, destination)
-	join(conn, s, err)
-}
-
-// ForwardAPI carries a connection to one of the gateway's APIs.
-func (p *Proxy) ForwardAPI(ctx context.Context, conn net.Conn, name string) {
-	s, err := p.open(ctx, gateway.StreamAPI, name)
-	join(conn, s, err)
-}
-
-func join(conn net.Conn, s stream, err error) {
 	if err != nil {
 		relay.Abort(conn)
 		return
 	}
-	relay.Join(conn.(relay.Conn), s, 0)
+	relay.Join(conn.(relay.Conn), s)
 }
