@@ -33,6 +33,15 @@ func raised(err error, types ...string) bool {
 // disposable may at any time.
 func Gone(err error) bool { return raised(err, "QubesVMNotFoundError", "QubesVMNotStartedError") }
 
+// query runs qubesd-query. Tests replace it, to give the parsers any reply.
+var query = func(args []string, payload string) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, "qubesd-query", args...)
+	cmd.Stdin = strings.NewReader(payload)
+	return cmd.Output()
+}
+
 func call(method, qube, argument, payload string) (string, error) {
 	args := []string{"--", "dom0", method, qube, argument}
 	if strings.HasPrefix(method, "internal.") {
@@ -41,11 +50,7 @@ func call(method, qube, argument, payload string) (string, error) {
 	if payload == "" {
 		args = append([]string{"-e"}, args...)
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	defer cancel()
-	cmd := exec.CommandContext(ctx, "qubesd-query", args...)
-	cmd.Stdin = strings.NewReader(payload)
-	out, err := cmd.Output()
+	out, err := query(args, payload)
 	if answer, ok := strings.CutPrefix(string(out), "0\x00"); ok && err == nil {
 		return answer, nil
 	}
