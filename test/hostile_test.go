@@ -25,32 +25,38 @@ func forever(do func()) {
 	}
 }
 
+// Each attack names the message of the first guard that it meets. Those that end
+// in a colon are the message IDs of git's fsck.
 var attacks = map[string]attack{
 	"control": {0, "1 file changed", returns(func(p *packer) string { return p.tree("100644 f", p.blob("changed")) })},
 
-	"dot-dot":       {125, "refused", inFolder("..")},
-	"dot":           {125, "refused", inFolder(".")},
-	"dot-git":       {125, "refused", inFolder(".git")},
-	"dot-git-case":  {125, "refused", inFolder(".GiT")},
-	"dot-git-short": {125, "refused", inFolder("GIT~1")},
-	"dot-git-ntfs":  {125, "refused", inFolder(".git .")},
-	"dot-git-hfs":   {125, "refused", inFolder(".g\u200cit")},
-	"slash":         {125, "refused", inFolder("a/../../b")},
-	"absolute":      {125, "refused", inFolder("/tmp")},
-	"long-name":     {125, "forbidden path", inFolder(strings.Repeat("n", 100_000/10))},
-	"write-through-link": {125, "refused", returns(func(p *packer) string {
+	"dot-dot":       {125, "hasDotdot:", inFolder("..")},
+	"dot":           {125, "hasDot:", inFolder(".")},
+	"dot-git":       {125, "hasDotgit:", inFolder(".git")},
+	"dot-git-case":  {125, "hasDotgit:", inFolder(".GiT")},
+	"dot-git-short": {125, "hasDotgit:", inFolder("GIT~1")},
+	"dot-git-ntfs":  {125, "hasDotgit:", inFolder(".git .")},
+	"dot-git-hfs":   {125, "hasDotgit:", inFolder(".g\u200cit")},
+	"slash":         {125, "fullPathname:", inFolder("a/../../b")},
+	"absolute":      {125, "fullPathname:", inFolder("/tmp")},
+	"long-name":     {125, "forbidden path nnnn", inFolder(strings.Repeat("n", 100_000/10))},
+	"write-through-link": {125, "duplicateEntries:", returns(func(p *packer) string {
 		return p.tree("120000 d", p.blob(".."), "40000 d", p.tree("100644 f", p.blob("x")))
 	})},
-	"gitlink":      {125, "forbidden path", returns(func(p *packer) string { return p.tree("160000 s", strings.Repeat("1", 40)) })},
-	"missing-blob": {125, "refused", returns(func(p *packer) string { return p.tree("100644 f", strings.Repeat("1", 40)) })},
+	"gitlink":      {125, "forbidden path s\n", returns(func(p *packer) string { return p.tree("160000 s", strings.Repeat("1", 40)) })},
+	"missing-blob": {125, "did not receive expected object 1111", returns(func(p *packer) string { return p.tree("100644 f", strings.Repeat("1", 40)) })},
 	"blob-as-tree": {125, "tree is missing", returns(func(p *packer) string { return p.blob("x") })},
 	"option-as-id": {125, "no object name", returns(func(*packer) string { return "--output=../../../../../../planted" })},
-	"file-bomb":    {125, "more than 1000", returns(func(p *packer) string { return p.doubled(p.tree("100644 f", p.blob("")), 60) })},
-	"folder-bomb":  {125, "more than 1000 folders", returns(func(p *packer) string { return p.doubled(p.tree(), 60) })},
-	"size-bomb": {125, "over the limit", returns(func(p *packer) string {
+	"file-bomb": {125, "more than 1000 files", returns(func(p *packer) string {
+		// Four files to a folder, or the limit on folders would be reached first.
+		empty := p.blob("")
+		return p.doubled(p.tree("100644 c", empty, "100644 d", empty, "100644 e", empty, "100644 f", empty), 60)
+	})},
+	"folder-bomb": {125, "more than 1000 folders", returns(func(p *packer) string { return p.doubled(p.tree(), 60) })},
+	"size-bomb": {125, "over the limit of 8 MiB", returns(func(p *packer) string {
 		return p.doubled(p.tree("100644 f", p.blob(strings.Repeat("x", 1<<20))), 8)
 	})},
-	"deep-tree": {125, "refused", returns(func(p *packer) string {
+	"deep-tree": {125, "forbidden path deep/deep/", returns(func(p *packer) string {
 		tree := p.tree("100644 f", p.blob(""))
 		for range 5000 {
 			tree = p.tree("40000 deep", tree)
@@ -63,13 +69,13 @@ var attacks = map[string]attack{
 		p.deflate(make([]byte, 1<<20))
 		return strings.Repeat("1", 40)
 	})},
-	"delta":       {125, "delta", returns(func(p *packer) string { p.header(7, 10); return strings.Repeat("1", 40) })},
-	"object-bomb": {125, "objects", returns(func(p *packer) string { p.count = 1 << 30; return strings.Repeat("1", 40) })},
+	"delta":       {125, "it holds a delta", returns(func(p *packer) string { p.header(7, 10); return strings.Repeat("1", 40) })},
+	"object-bomb": {125, "1073741824 objects, and max_files allows", returns(func(p *packer) string { p.count = 1 << 30; return strings.Repeat("1", 40) })},
 	"endless-pack": {125, "far longer", func(d *double) {
 		stream := d.finish(fields{"tree": strings.Repeat("1", 40)}, []byte("PACK\x00\x00\x00\x02\x00\x00\x00\x01\x31\x78\x01"))
 		forever(func() { _, _ = stream.Write(bytes.Repeat([]byte{0, 0, 0, 0xff, 0xff}, 4096)) })
 	}},
-	"commit-with-dot-git": {0, "commits were refused", func(d *double) {
+	"commit-with-dot-git": {0, "hasDotgit:", func(d *double) {
 		var files, commits packer
 		tree := files.tree("100644 f", files.blob("x"))
 		head := commits.object("commit", fmt.Appendf(nil, "tree %s\nauthor a <a@example.com> 1 +0000\ncommitter a <a@example.com> 1 +0000\n\nm\n",
@@ -89,27 +95,27 @@ var attacks = map[string]attack{
 		_, _ = d.send('r', fields{"tree": p.tree("100644 f", p.blob("x"))}, p.pack()).CloseWrite(), d.streams['2'].CloseWrite()
 		forever(func() { _, _ = d.streams['1'].Write(make([]byte, 4096)) })
 	}},
-	"exit-before-start": {125, "out of turn", func(d *double) { d.tell(fields{"kind": "exited"}) }},
-	"started-twice":     {125, "out of turn", func(d *double) { d.tell(fields{"kind": "started"}, fields{"kind": "started"}) }},
-	"status-256":        {125, "out of turn", func(d *double) { d.tell(fields{"kind": "started"}, fields{"kind": "exited", "status": 256}) }},
-	"huge-frame":        {125, "at most", func(d *double) { _, _ = d.streams['c'].Write([]byte{0xff, 0xff, 0xff, 0xff}) }},
-	"not-json":          {125, "malformed", func(d *double) { _, _ = d.streams['c'].Write([]byte("\x00\x00\x00\x03\x1b]0")) }},
+	"exit-before-start": {125, `"exited" out of turn`, func(d *double) { d.tell(fields{"kind": "exited"}) }},
+	"started-twice":     {125, `"started" out of turn`, func(d *double) { d.tell(fields{"kind": "started"}, fields{"kind": "started"}) }},
+	"status-256":        {125, `"exited" out of turn`, func(d *double) { d.tell(fields{"kind": "started"}, fields{"kind": "exited", "status": 256}) }},
+	"huge-frame":        {125, "4294967295 bytes where at most", func(d *double) { _, _ = d.streams['c'].Write([]byte{0xff, 0xff, 0xff, 0xff}) }},
+	"not-json":          {125, "malformed message: invalid character", func(d *double) { _, _ = d.streams['c'].Write([]byte("\x00\x00\x00\x03\x1b]0")) }},
 	"cut-mid-frame": {125, "the guest died", func(d *double) {
 		_, _ = d.conn.Write([]byte{0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 1, 0, 'x'})
 		d.conn.Close()
 	}},
-	"forbidden-stream": {125, "may not", func(d *double) { d.open('c') }},
-	"gateway-stream":   {125, "may not", func(d *double) { d.open('g') }}, // on Qubes the caller serves nothing
-	"signing-stream":   {125, "may not", func(d *double) { d.open('s') }},
+	"forbidden-stream": {125, "stream that it may not ('c')", func(d *double) { d.open('c') }},
+	"gateway-stream":   {125, "stream that it may not ('g')", func(d *double) { d.open('g') }}, // on Qubes the caller serves nothing
+	"signing-stream":   {125, "stream that it may not ('s')", func(d *double) { d.open('s') }},
 	"silent-at-once":   {125, "stopped answering", func(*double) {}},
 	"silent-later":     {124, "stopped answering", func(d *double) { d.tell(fields{"kind": "started"}) }},
-	"escapes-in-errors": {125, `\x1b]0;owned`, func(d *double) {
+	"escapes-in-errors": {125, `the guest failed: \x1b]0;owned`, func(d *double) {
 		for range 1000 {
 			d.tell(fields{"kind": "notice", "message": escapes})
 		}
 		d.tell(fields{"kind": "failed", "message": escapes})
 	}},
-	"escapes-in-result": {125, `\x1b]0;owned`, func(d *double) {
+	"escapes-in-result": {125, `not all files came back, because \x1b]0;owned`, func(d *double) {
 		var p packer
 		tree := p.tree("120000 "+escapes, p.blob("/"+escapes))
 		_ = d.finish(fields{"tree": tree, "left_out": []string{escapes}, "problem": escapes}, p.pack()).CloseWrite()
@@ -134,7 +140,11 @@ func TestAHostileGuest(t *testing.T) {
 
 			p := w.start("/usr/bin/time -qf %M -o ../peak qubicle run --layer qubes -- true >/dev/null")
 			p.exits(attack.status, attack.said)
-			said := p.stderr.String() + w.sh("qubicle list; qubicle list --json; qubicle show || true; qubicle show --json || true")
+			show := "qubicle show; qubicle show --json"
+			if w.sh("ls $RUNS") == "" {
+				show = "fails 1 'has no runs' qubicle show"
+			}
+			said := p.stderr.String() + w.sh("exec 2>&1; qubicle list; qubicle list --json; "+show)
 			if strings.ContainsAny(said, "\x1b\a\u202e\u009b") || len(said) > 20_000 {
 				t.Errorf("raw or endless text from the guest: %.2000q", said)
 			}
