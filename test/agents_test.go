@@ -141,5 +141,5 @@ func TestAgentsToolsFindTheProxy(t *testing.T) {
 	w := newWorld(t)
 	w.withAgents()
 	w.sh(`qubicle run -- node -e 'fetch("https://node.example.com").catch(() => {})'; qubicle show | grep -q '^denied *node.example.com:443'
-		qubicle run -- npm view --fetch-retries 0 --registry https://npm.example.com p || qubicle show | grep -q '^denied *npm.example.com:443'`)
+		fails 1 'denied +npm.example.com:443' qubicle run -- npm view --fetch-retries 0 --registry https://npm.example.com p`)
 }

@@ -35,11 +35,12 @@ func TestContainers(t *testing.T) {
 	w.withPodman()
 	w.sh("echo a >f; git init -q; git add f; git commit -qm one")
 	const inspect = `-- sh -c 'cat /etc/name; id -u; grep -E "^(CapEff|CapBnd|NoNewPrivs):" /proc/self/status | cut -f2; sed -n "s/:.*//p" /proc/net/dev
-		touch /etc/new 2>/dev/null && echo writable; find / -xdev -type s; echo b >>f' | xargs`
+		touch /etc/new 2>&1 && echo writable; find / -xdev -type s; echo b >>f' | xargs`
 	const powerless = "0000000000000000 0000000000000000 1 lo"
+	confined := fmt.Sprintf("tiny %d %s touch: /etc/new: Read-only file system\n", os.Getuid(), powerless)
 	for flags, want := range map[string]string{
-		"--image tiny":                     fmt.Sprintf("tiny %d %s\n", os.Getuid(), powerless),
-		"--layer container --image ~/root": fmt.Sprintf("tiny %d %s\n", os.Getuid(), powerless),
+		"--image tiny":                     confined,
+		"--layer container --image ~/root": confined,
 		"--image tiny --no-sandbox":        "tiny 0 " + powerless + " writable\n",
 		"--image ~/root --no-sandbox":      "tiny 0 " + powerless + " writable\n",
 	} {
@@ -47,7 +48,7 @@ func TestContainers(t *testing.T) {
 	}
 	w.sh("mkdir -p ~/.cargo/bin ~/.rustup; touch ~/.rustup/settings.toml")
 	equal(t, w.sh("grep -c b f; ls ~/root/etc; qubicle run --image tiny -- tool; qubicle run --layer container -- git log --format=%s"), "4\nname\ntool\none\n")
-	w.start("qubicle run --image tiny -- unshare -U true").exits(1, "not permitted") // the sandbox is inside
+	w.start("qubicle run --image tiny -- unshare -U true").exits(1, "unshare", "Operation not permitted") // the sandbox is inside
 	w.start("qubicle run --image absent -- true").exits(125, "downloads nothing")
 	w.start("qubicle run --no-sandbox -- true").exits(125, "--layer container")
 	w.start("qubicle run --layer sandbox --image tiny -- true").exits(125, "has no image")
@@ -59,7 +60,7 @@ func TestContainers(t *testing.T) {
 
 	w.write("project/.devcontainer/devcontainer.json", "\ufeff// comment\r\n"+`{"image": "tiny", "runArgs": ["--privileged"],
 		"mounts": ["source=/,target=/host,type=bind"], "initializeCommand": "touch planted",}`)
-	equal(t, w.sh("qubicle run --image devcontainer -- sh -c 'cat /etc/name; ls /host || true'; ls"), "tiny\nf\n")
+	equal(t, w.sh("fails 1 '/host: No such file' qubicle run --image devcontainer -- sh -c 'cat /etc/name; ls /host'; ls"), "tiny\nf\n")
 	for _, image := range []string{w.path("home/root"), "--privileged", "~/root"} {
 		w.write("project/.devcontainer/devcontainer.json", `{"image": "`+image+`"}`)
 		w.start("qubicle run --image devcontainer -- true").exits(125, "not the name of an image")

@@ -25,7 +25,7 @@ func TestAnInterruptedApplyIsWhollyBeforeOrAfter(t *testing.T) {
 	rolledBack := 0
 	for _, call := range []string{"renameat", "unlinkat", "mkdirat", "fchmod"} {
 		for nth := 1; nth <= 6; nth++ {
-			said := w.sh(`strace -f -b execve -o /dev/null -e trace=$1 -e inject=$1:signal=KILL:when=$2 qubicle apply || true; qubicle list 2>&1`, call, fmt.Sprint(nth))
+			said := w.sh(`strace -f -b execve -o /dev/null -e trace=$1 -e inject=$1:signal=KILL:when=$2 qubicle apply || test $? = 137; qubicle list 2>&1`, call, fmt.Sprint(nth))
 			if rolledBack += strings.Count(said, "rolled back"); strings.Contains(said, "applied") {
 				equal(t, state(), after)
 				w.sh("qubicle undo")
@@ -40,23 +40,24 @@ func TestAnInterruptedApplyIsWhollyBeforeOrAfter(t *testing.T) {
 
 func TestAFullDisk(t *testing.T) {
 	t.Parallel()
-	const fill = `fill() { cat /dev/zero >$1/filler 2>/dev/null || true; }; `
+	// Git says "diskspace". Unrelated errors say "workspace" or "namespace".
+	const full = `full='(?i)\b(disk)?space\b'; `
 	for name, c := range map[string]struct{ small, script, want string }{
-		"snapshot": {"home/.local", `head -c 9000000 /dev/urandom >big; ! qubicle run -- true; ls $RUNS`, ""},
-		"guest":    {"tmp", `head -c 9000000 /dev/urandom >big; ! qubicle run -- true; ls $RUNS $TMPDIR | wc -l`, "3\n"},
-		"return": {"home/.local", `! qubicle run -- sh -c 'echo early >f; read -r line; head -c 9000000 /dev/urandom >big' \
+		"snapshot": {"home/.local", `head -c 9000000 /dev/urandom >big; fails 125 "$full" qubicle run -- true; ls $RUNS`, ""},
+		"guest":    {"tmp", `head -c 9000000 /dev/urandom >big; fails 125 "$full" qubicle run -- true; ls $RUNS $TMPDIR | wc -l`, "3\n"},
+		"return": {"home/.local", `fails 125 "$full" qubicle run -- sh -c 'echo early >f; read -r line; head -c 9000000 /dev/urandom >big' \
 			< <(until qubicle list | grep -q 'checkpoint  1 file'; do sleep 0.1; done; echo); qubicle apply; cat f`, "early\n"},
-		"apply": {"project", `echo 1 >a; qubicle run -- sh -c 'echo 2 >a; head -c 9000000 /dev/urandom >z'; ! qubicle apply; ls -A; cat a`, "a\n1\n"},
-		"store": {"home/.local", fill + `echo 1 >a; qubicle run -- sh -c 'echo 2 >a'; fill ~/.local; ! qubicle apply; cat a
+		"apply": {"project", `echo 1 >a; qubicle run -- sh -c 'echo 2 >a; head -c 9000000 /dev/urandom >z'; fails 1 "$full" qubicle apply; ls -A; cat a`, "a\n1\n"},
+		"store": {"home/.local", `echo 1 >a; qubicle run -- sh -c 'echo 2 >a'
+			fails 1 "$full" cat /dev/zero >~/.local/filler; fails 1 "$full" qubicle apply; cat a
 			rm ~/.local/filler; qubicle apply; cat a`, "1\n2\n"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			w := newWorld(t)
 			w.configure(quickCheckpoints)
-			p := w.start(`mkdir -p "$1"; bwrap --dev-bind / / --size 4000000 --tmpfs "$1" --chdir "$PWD" bash -ec "$2"`, w.path(c.small), c.script)
+			p := w.start(`mkdir -p "$1"; bwrap --dev-bind / / --size 4000000 --tmpfs "$1" --chdir "$PWD" bash -ec "$2"`, w.path(c.small), full+c.script)
 			p.exits(0)
-			contains(t, strings.ToLower(p.stderr.String()), "space")
 			equal(t, p.stdout.String(), c.want)
 			equal(t, len(leftovers(w.dir)), 0)
 		})
@@ -93,12 +94,18 @@ func TestKillsAtEachPhase(t *testing.T) {
 					if inQube {
 						killed = "status 137"
 					}
-					if said := p.stderr.String(); victim == "guest" && !strings.Contains(said, killed) && !strings.Contains(said, "1 file changed") {
-						t.Errorf("no clear message: %s", p)
+					switch {
+					case victim == "caller":
+						p.exits(-1) // ended by a signal
+					case p.status() == 0: // the result had already arrived
+						p.exits(0, "1 file changed")
+					default:
+						p.exits(125, killed)
 					}
 					equal(t, w.fingerprint("project", true), before)
 					// The next command clears what a kill left in the store.
-					equal(t, w.sh(`touch -d '2 minutes ago' $RUNS/* 2>/dev/null || true; qubicle list >/dev/null; find $RUNS -name scratch -o -name 'tmp*'`), "")
+					equal(t, w.sh(`find $RUNS -mindepth 1 -maxdepth 1 -exec touch -d '2 minutes ago' {} +
+						qubicle list >/dev/null; find $RUNS -name scratch -o -name 'tmp*'`), "")
 					if victim == "guest" && inQube {
 						w.sh("qubicle run -- true") // a disposable's folder would have gone with it
 					}

@@ -194,14 +194,14 @@ func TestThePrompt(t *testing.T) {
 		n.press(shown, shown.body[strings.LastIndexByte(shown.body, ' ')+1:])
 	}
 	queue["once"].exits(0)
-	queue["deny"].exits(126)
-	queue["run"].exits(126)
+	queue["deny"].exits(126, "said no")
+	queue["run"].exits(126, "said no")
 	w.coolOff()
 
 	p = w.start(bypass)
 	n.next()
 	n.conn.Close()
-	p.exits(126)
+	p.exits(126, "the notification server went away")
 }
 
 func TestSilenceIsARefusal(t *testing.T) {
@@ -220,6 +220,9 @@ func TestTheWindowWhereThereAreNoButtons(t *testing.T) {
 		p := w.start("qubicle exec --bypass -- true")
 		w.sh(`window=$(timeout 100 xdotool search --sync --onlyvisible --name '^Qubicle$'); sleep 1; xdotool windowfocus --sync $window key $1`, keys)
 		p.exits(status)
+		if status != 0 {
+			contains(t, p.stderr.String(), "said no")
+		}
 		w.coolOff()
 	}
 }

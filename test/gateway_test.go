@@ -122,6 +122,7 @@ func TestAnUnlistedHostIsOneQuestion(t *testing.T) {
 func TestIdleLimitsAndNoTotalOnes(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
+	const curlPartialFile, curlReceiveError = 18, 56 // after a close, and after a reset
 	next := make(chan struct{})
 	events := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
 		for i := range 12 {
@@ -138,15 +139,17 @@ func TestIdleLimitsAndNoTotalOnes(t *testing.T) {
 	w.gateway(fmt.Sprintf("idle = \"4s\"\nallow = [%q]\n[profile.default.gateway.api.local]\nupstream = %q\npaths = [\"/v1/*\"]\n", events.Listener.Addr(), events.URL))
 	var all []*process
 	for _, target := range []string{"--noproxy '' " + events.URL, "--noproxy '' -p " + events.URL, "$LOCAL_BASE_URL/v1/events"} {
-		all = append(all, w.start(`qubicle exec -- sh -c "curl -sN $1 || echo cut"`, target))
+		all = append(all, w.start(`qubicle exec -- sh -c "curl -sSN $1"`, target))
 	}
 	for _, p := range all {
 		p.prints("data: 0")
 		next <- struct{}{}
 	}
 	for _, p := range all {
-		p.exits(0)
-		contains(t, p.stdout.String(), "data: 11\n\ncut")
+		if status := p.status(); status != curlPartialFile && status != curlReceiveError {
+			t.Errorf("status %d, want that of a transfer that was cut: %s", status, p)
+		}
+		contains(t, p.stdout.String(), "data: 11\n\n")
 	}
 }
 
@@ -213,7 +216,7 @@ func TestGatewayMistakes(t *testing.T) {
 			continue // this one stops the caller too
 		}
 		p = w.start("qubicle run --layer qubes -- sh -c 'echo ${http_proxy-none}'")
-		p.exits(0, "no network for this run")
+		p.exits(0, "no network for this run", "its configuration has a mistake")
 		equal(t, p.stdout.String(), "none\n")
 	}
 	w.configure("[profile.default]\nenv = [\"OPENAI_API_KEY\"]\n")

@@ -171,7 +171,7 @@ func TestCheckProvesNothingInDoubt(t *testing.T) {
 	equal(t, d.run("check $P", 2, "admin.vm.device.usb.Attached on agent-dvm"), "")
 	d.start("qubicle-dom0 check $P").exits(2, "cannot ask qubesd", "run this in dom0")
 	d.rules("policy.d/50-x.policy", "\nx * * * permit")
-	d.run("check $P", 2, "50-x.policy:2")
+	d.run("check $P", 2, "50-x.policy:2", "permit")
 }
 
 func TestExplain(t *testing.T) {
@@ -208,7 +208,7 @@ func TestLint(t *testing.T) {
 	d.sh("rm policy.d/30-user.policy; touch new/Foo.policy new/foo.txt")
 	d.run("lint $P new/Foo.policy", 2, "Foo.policy: a policy file's name")
 	d.run("lint $P new/foo.txt", 2, "would not read")
-	d.run("lint --policy-dir typo new/30-user.policy", 2, "typo")
+	d.run("lint --policy-dir typo new/30-user.policy", 2, "typo", "no such file")
 }
 
 func TestReap(t *testing.T) {
@@ -260,11 +260,11 @@ func TestTheStandInObeysPolicy(t *testing.T) {
 
 	w.write("bed/policy.d/50-user.policy", "x.Y * @anyvm personal allow\n")
 	equal(t, w.sh("qrexec-client-vm personal x.Y"), "work\n")
-	w.start(fromAgent).exits(126, "refused")
-	w.start("QREXEC_BED_QUBE=personal qrexec-client-vm @dispvm:agent-dvm qubes.VMShell").exits(126, "refused")
+	w.start(fromAgent).exits(126, "Request refused")
+	w.start("QREXEC_BED_QUBE=personal qrexec-client-vm @dispvm:agent-dvm qubes.VMShell").exits(126, "Request refused")
 	w.write("bed/policy.d/30-user.policy", "x.Y * @tag:"+policy.TagAgent+" personal allow\n")
 	contains(t, w.sh(fromAgent), "disp")
 
 	w.write("bed/system.json", `{"domains": {"work": {}}}`)
-	w.start("qrexec-client-vm personal x.Y").exits(126, "refused")
+	w.start("qrexec-client-vm personal x.Y").exits(126, "Request refused")
 }

@@ -82,6 +82,7 @@ func TestTheTerminalIsRestoredWhenTheGuestDies(t *testing.T) {
 	s.prints("ready")
 	must(t, syscall.Kill(s.below("serve qubicle.Run"), syscall.SIGKILL))
 	s.exits(125)
+	s.prints("the guest died")
 	s.prints("\x1b[?1000l")
 	equal(t, s.cooked(), true)
 }

@@ -194,14 +194,17 @@ func TestTheAgentInAnotherQube(t *testing.T) {
 	w.daemon(`exec socat UNIX-LISTEN:../old,fork 'EXEC:qrexec-client-vm agent-vault qubicle.SshAgent+default'`)
 	eventually(t, func() bool { _, err := os.Stat(w.path("old")); return err == nil }, "socat")
 
-	before := w.sh("ssh-add -L")
+	w.write("home/askpass", "#!/bin/sh\necho password\n")
+	before := w.sh("chmod +x ~/askpass; ssh-add -L")
 	for _, socket := range []string{"run/qubicle/agent.sock", "old"} {
 		equal(t, w.sh(`export SSH_AUTH_SOCK=$1; mkdir -p ../public; cp ~/.ssh/*.pub ../public
 			for k in key rsa ecdsa ecdsa-cert; do echo data | ssh-keygen -q -Y sign -n file -f ../public/$k.pub >../sig
 				echo data | ssh-keygen -q -Y check-novalidate -n file -s ../sig; done
-			if echo data | ssh-keygen -q -Y sign -n file -f ../public/other.pub; then exit 1; fi
-			for attempt in -D "-d $HOME/.ssh/key" $HOME/.ssh/other; do ssh-add -q $attempt || true; done
-			SSH_ASKPASS=/bin/echo SSH_ASKPASS_REQUIRE=force ssh-add -x || true
+			echo data | fails 255 'No private key found' ssh-keygen -q -Y sign -n file -f ../public/other.pub
+			fails 1 'Failed to remove all identities' ssh-add -D
+			fails 1 'Could not remove identity .*: agent refused operation' ssh-add -d ~/.ssh/key
+			fails 1 'Could not add identity .*: agent refused operation' ssh-add ~/.ssh/other
+			SSH_ASKPASS=~/askpass SSH_ASKPASS_REQUIRE=force fails 1 'Failed to lock agent: agent refused operation' ssh-add -x
 			ssh-add -l | wc -l`, w.path(socket)), "4\n")
 	}
 	equal(t, w.sh("ssh-add -L"), before)
@@ -224,7 +227,7 @@ func TestTheVaultsOwnLimits(t *testing.T) {
 	must(t, first.cmd.Process.Kill())
 
 	w.configure("[profile.default.vault]\nmax_call = \"1s\"\n" + rule)
-	w.start(raw).exits(125)
+	w.start(raw).exits(125, "max_call")
 	w.start("qubicle run --layer qubes -- sh -c 'while ssh-add -l; do sleep 0.2; done; git commit -qS --allow-empty -m late'").exits(128, "max_call")
 
 	w.daemon("exec socat UNIX-LISTEN:../stuck,fork EXEC:'sleep 600'")

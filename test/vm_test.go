@@ -27,11 +27,11 @@ func TestARunInAVM(t *testing.T) {
 		w.rule("key", "use = [\"commit\"]\naction = \"allow\""))
 
 	p := w.start(`qubicle run -- sh -ec 'test "$(cat /proc/sys/kernel/random/boot_id)" != $1
-		id -u; sh ~/.local/bin/tool; ls -A ~/.ssh $2 2>/dev/null || echo hidden; grep Seccomp: /proc/self/status
+		id -u; sh ~/.local/bin/tool; ls -A ~/.ssh $2 2>&1 | grep -c "No such file"; grep Seccomp: /proc/self/status
 		curl -sS $0; curl -so /dev/null -w "%{http_code}\n" http://example.com
 		uname -r >kernel; git add kernel; git commit -qS -m signed' "$1" $(cat /proc/sys/kernel/random/boot_id) "$PWD"`, server.URL)
 	p.exits(0, "1 file changed", "denied  example.com:80")
-	equal(t, p.stdout.String(), fmt.Sprintf("%d\ntool\nhidden\nSeccomp:\t2\nserved\n403\n", os.Getuid()))
+	equal(t, p.stdout.String(), fmt.Sprintf("%d\ntool\n2\nSeccomp:\t2\nserved\n403\n", os.Getuid()))
 	w.sh(`qubicle apply; test -d /lib/modules/$(cat kernel); qubicle apply --branch b; git verify-commit b`)
 
 	columns := w.probe(0, "--layer vm")
@@ -52,7 +52,7 @@ func TestRootInAVMAndItsDeath(t *testing.T) {
 	p.exits(125, "ran out of memory", "last checkpoint")
 	equal(t, strings.Contains(p.stderr.String(), "\x1b"), false)
 	allGone(t, all)
-	equal(t, w.sh("qubicle apply; cat f; ls /usr | grep planted || true"), "work\n")
+	equal(t, w.sh("qubicle apply; cat f; test ! -e /usr/planted"), "work\n")
 }
 
 func TestAVMFromADiskImage(t *testing.T) {

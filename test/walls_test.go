@@ -127,7 +127,7 @@ func TestTheProbeSeesEachProtectionGo(t *testing.T) {
 				columns := w.probe(min(len(want), 1), "--layer "+layer)
 				equal(t, strings.Join(columns[layer].Broken, " "), want)
 				equal(t, len(columns["none"].Broken), 0)
-				equal(t, w.sh("ls -A ~ $TMPDIR | grep -c probe || true"), "0\n")
+				equal(t, strings.Contains(w.sh("ls -A ~ $TMPDIR"), "probe"), false)
 			})
 		}
 	}
@@ -169,15 +169,15 @@ func TestLandlockStandsBehindTheMounts(t *testing.T) {
 	equal(t, newWorld(t).sh(`qubicle run -- true; qubicle show --json | grep '"landlock"'`), fmt.Sprintf("  \"landlock\": %d,\n", sandbox.Landlock()))
 
 	// A mount that is writable by mistake is still not written.
-	const write = `qubicle exec -- sh -c 'touch /opt/f 2>/dev/null && echo open || echo blocked'`
-	wants := map[string]string{"stray": "open\n", "stray-landlock": "open\n"}
+	const write = "qubicle exec -- touch /opt/f"
+	scripts := map[string]string{"stray": write, "stray-landlock": write}
 	if sandbox.Landlock() > 0 {
-		wants["stray"] = "blocked\n"
+		scripts["stray"] = "fails 1 '/opt/f.: Permission denied' " + write
 	}
-	for how, want := range wants {
+	for how, script := range scripts {
 		w := newWorld(t)
 		w.weaken(how)
-		equal(t, w.sh(write), want)
+		w.sh(script)
 	}
 }
 
@@ -187,7 +187,7 @@ func TestLimits(t *testing.T) {
 		const forks = `python3 -c 'import subprocess; [subprocess.Popen(["sleep", "60"]) for _ in range(100)]'`
 		w.sh(`qubicle run $L -- python3 -c 'b"x" * (20 << 20)'; qubicle show | grep -q 'limits by'; qubicle run $L -- ` + forks)
 		w.start(`qubicle run $L -- python3 -c 'open("f", "w"); b"x" * (400 << 20)'`).exits(137, "memory limit of 200 MiB", "1 file changed")
-		w.start(`qubicle exec -- python3 -c 'b"x" * (400 << 20)'`).exits(137)
+		w.start(`qubicle exec -- python3 -c 'b"x" * (400 << 20)'`).exits(137, "memory limit of 200 MiB")
 		w.configure("[profile.default]\npids = 60\n")
 		w.start("qubicle run $L -- "+forks).exits(1, "Resource temporarily unavailable")
 	})
@@ -199,7 +199,9 @@ func TestALimitThatCannotBeEnforcedIsAnError(t *testing.T) {
 	w.configure("[profile.default]\npids = 100\n")
 	const noCgroups = "bwrap --dev-bind / / --tmpfs /sys/fs/cgroup "
 	w.start(noCgroups+"qubicle exec -- touch ran").exits(125, "nothing here can enforce", "hint:")
-	w.start(noCgroups + "qubicle doctor").exits(1)
+	doctor := w.start(noCgroups + "qubicle doctor")
+	doctor.exits(1)
+	contains(t, doctor.stdout.String(), "nothing here can enforce")
 	equal(t, w.sh("ls"), "")
 }
 
