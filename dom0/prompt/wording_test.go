@@ -32,18 +32,30 @@ Claimed by the client, not verified:
 }
 
 func TestDom0IsStrict(t *testing.T) {
-	for _, change := range [][2]string{
-		{`"S"`, `"S\nVerified"`}, {`"S"`, "\"\u202e\""}, {`"S"`, `"\u001b"`}, {`"S"`, `"` + strings.Repeat("x", approve.MaxClaim+1) + `"`},
-		{`"disp1"`, `"a b"`}, {`"12ab"`, `"xyz"`}, {`"commit"`, `"anything"`}, {`"SHA256:abc"`, `""`},
-		{`"S"}`, `"S","source":"dom0"}`}, {`"S"}`, `"S","subject":"T"}`}, {`"use"`, `"USE"`}, {`"S"}`, `"S"} `},
+	const subject, malformed = "subject is not valid", "the question is malformed"
+	for _, c := range []struct{ from, to, want string }{
+		{`"S"`, `"S\nVerified"`, subject},
+		{`"S"`, "\"\u202e\"", subject},
+		{`"S"`, `"\u001b"`, subject},
+		{`"S"`, `"` + strings.Repeat("x", approve.MaxClaim+1) + `"`, subject},
+		{`"disp1"`, `"a b"`, "client is not valid"},
+		{`"12ab"`, `"xyz"`, "tree is not valid"},
+		{`"commit"`, `"anything"`, "use is not valid"},
+		{`"SHA256:abc"`, `""`, "key is not valid"},
+		{`"S"}`, `"S","source":"dom0"}`, malformed},
+		{`"S"}`, `"S","subject":"T"}`, malformed},
+		{`"use"`, `"USE"`, malformed},
+		{`"S"}`, `"S"} `, malformed},
 	} {
-		if p, err := parse(fromVault, []byte(strings.Replace(sound, change[0], change[1], 1))); err == nil {
-			t.Errorf("%s was accepted: %+v", change[1], p)
+		_, err := parse(fromVault, []byte(strings.Replace(sound, c.from, c.to, 1)))
+		if err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%s: got %v, want %q", c.to, err, c.want)
 		}
 	}
-	for _, kind := range []string{"connect", "bypass", "default"} {
-		if _, err := parse(qrexec.Call{Source: "agent-gateway", Argument: kind}, []byte(sound)); err == nil {
-			t.Errorf("a signature was asked for as %s", kind)
+	for kind, want := range map[string]string{"connect": malformed, "bypass": "no such kind", "default": "no such kind"} {
+		_, err := parse(qrexec.Call{Source: "agent-gateway", Argument: kind}, []byte(sound))
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("a signature asked for as %s: got %v, want %q", kind, err, want)
 		}
 	}
 }

@@ -8,9 +8,12 @@ import (
 )
 
 func TestSafePathAgreesWithFsck(t *testing.T) {
-	for _, name := range []string{
-		".git", ".GIT", "git~1", ".git.", ".git ", ".git::$INDEX_ALLOCATION", ".g\u200cit", `a\.git`, "..", ".", ".gitmodules", "GITMOD~1",
-		".github", "git", "git~2", ".git2", "a b", `a\b`, "a:b", "...", "\xff",
+	const dotGit, link = "hasDotgit:", "gitmodulesSymlink:"
+	for name, fsckID := range map[string]string{
+		".git": dotGit, ".GIT": dotGit, "git~1": dotGit, ".git.": dotGit, ".git ": dotGit,
+		".git::$INDEX_ALLOCATION": dotGit, ".g\u200cit": dotGit, `a\.git`: dotGit,
+		"..": "hasDotdot:", ".": "hasDot:", ".gitmodules": link, "GITMOD~1": link,
+		".github": "", "git": "", "git~2": "", ".git2": "", "a b": "", `a\b`: "", "a:b": "", "...": "", "\xff": "",
 	} {
 		store, err := CreateStore(t.Context(), t.TempDir(), SHA1)
 		if err != nil {
@@ -21,8 +24,13 @@ func TestSafePathAgreesWithFsck(t *testing.T) {
 		if _, err := store.Filter("120000 "+name+"\x00"+string(id), "hash-object", "-w", "--literally", "-t", "tree", "--stdin"); err != nil {
 			t.Fatal(err)
 		}
-		if _, err := store.Output("fsck", "--strict"); SafePath(name, Symlink) != (err == nil) {
-			t.Errorf("%q: SafePath says %t, and fsck: %v", name, SafePath(name, Symlink), err)
+		safe := fsckID == ""
+		_, err = store.Output("fsck", "--strict")
+		if (err == nil) != safe || err != nil && !strings.Contains(err.Error(), fsckID) {
+			t.Errorf("%q: fsck says %v, want %q", name, err, fsckID)
+		}
+		if SafePath(name, Symlink) != safe {
+			t.Errorf("%q: SafePath says %t", name, !safe)
 		}
 	}
 }

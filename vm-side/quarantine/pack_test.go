@@ -28,9 +28,10 @@ func realPack(t testing.TB) []byte {
 
 func TestTheBudgetIsExact(t *testing.T) {
 	pack := realPack(t)
-	for allowed, fits := range map[budget]bool{{1, 800}: true, {1, 799}: false, {0, 800}: false} {
-		if err := copyPack(io.Discard, bufio.NewReader(bytes.NewReader(pack)), git.SHA1, allowed); (err == nil) != fits {
-			t.Errorf("%+v: %v", allowed, err)
+	for allowed, want := range map[budget]string{{1, 800}: "", {1, 799}: "past max_size", {0, 800}: "max_files allows 0"} {
+		err := copyPack(io.Discard, bufio.NewReader(bytes.NewReader(pack)), git.SHA1, allowed)
+		if (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
+			t.Errorf("%+v: got %v, want %q", allowed, err, want)
 		}
 	}
 }
