@@ -91,7 +91,7 @@ func TestALargeBinaryFileIsNeverHeldInMemory(t *testing.T) {
 	w := newWorld(t)
 	const peak = `/usr/bin/time -qf %M -a -o ../peaks `
 	w.sh(`git init -q; printf 'a\0' >small; truncate -s 200M moved; git add .; git commit -qm a; cp -a . ../copy`)
-	w.sh(peak + `qubicle run -- sh -c 'mv moved large; head -c 99999 /dev/urandom >>large; printf "b\0" >small; echo "Binary files x" >text
+	w.sh(`qubicle run -- sh -c 'mv moved large; head -c 99999 /dev/urandom >>large; printf "b\0" >small; echo "Binary files x" >text
 		git add .; git commit -qm b'`)
 	contains(t, w.sh(peak+"qubicle diff --commits | grep ^literal"), "literal 209815199\n")
 	w.sh(peak + "qubicle diff >../patch; " + peak + "qubicle show; " + peak + "qubicle apply; cd ../copy; git apply ../patch")

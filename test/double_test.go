@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync"
 
 	"qubicle/internal/frame"
 	"qubicle/qrexec-services/mux"
@@ -19,7 +20,7 @@ import (
 // double is a rooted disposable. It speaks the protocol from the documentation,
 // and shares no code with the guest but the framing.
 type double struct {
-	conn    io.ReadWriteCloser
+	conn    *cuttable
 	link    *mux.Session
 	streams map[byte]*mux.Stream
 }
@@ -33,8 +34,8 @@ func init() {
 		if err := qrexec.Greet(conn, "qubicle.Run", 1); err != nil {
 			return err
 		}
-		d := &double{conn: conn, streams: map[byte]*mux.Stream{}}
-		if d.link, err = mux.Service(conn); err != nil {
+		d := &double{conn: &cuttable{ReadWriteCloser: conn}, streams: map[byte]*mux.Stream{}}
+		if d.link, err = mux.Service(d.conn); err != nil {
 			return err
 		}
 		for range 5 {
@@ -50,6 +51,25 @@ func init() {
 		<-d.link.CloseChan()
 		return nil
 	}
+}
+
+// cuttable is a connection that can end with bytes that nothing else follows.
+type cuttable struct {
+	io.ReadWriteCloser
+	mu sync.Mutex
+}
+
+func (c *cuttable) Write(p []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.ReadWriteCloser.Write(p)
+}
+
+func (c *cuttable) cut(last []byte) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	_, _ = c.ReadWriteCloser.Write(last)
+	c.Close()
 }
 
 type fields map[string]any

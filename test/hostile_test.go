@@ -100,15 +100,12 @@ var attacks = map[string]attack{
 	"status-256":        {125, `"exited" out of turn`, func(d *double) { d.tell(fields{"kind": "started"}, fields{"kind": "exited", "status": 256}) }},
 	"huge-frame":        {125, "4294967295 bytes where at most", func(d *double) { _, _ = d.streams['c'].Write([]byte{0xff, 0xff, 0xff, 0xff}) }},
 	"not-json":          {125, "malformed message: invalid character", func(d *double) { _, _ = d.streams['c'].Write([]byte("\x00\x00\x00\x03\x1b]0")) }},
-	"cut-mid-frame": {125, "the guest died", func(d *double) {
-		_, _ = d.conn.Write([]byte{0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 1, 0, 'x'})
-		d.conn.Close()
-	}},
-	"forbidden-stream": {125, "stream that it may not ('c')", func(d *double) { d.open('c') }},
-	"gateway-stream":   {125, "stream that it may not ('g')", func(d *double) { d.open('g') }}, // on Qubes the caller serves nothing
-	"signing-stream":   {125, "stream that it may not ('s')", func(d *double) { d.open('s') }},
-	"silent-at-once":   {125, "stopped answering", func(*double) {}},
-	"silent-later":     {124, "stopped answering", func(d *double) { d.tell(fields{"kind": "started"}) }},
+	"cut-mid-frame":     {125, "the guest died", func(d *double) { d.conn.cut([]byte{0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 1, 0, 'x'}) }},
+	"forbidden-stream":  {125, "stream that it may not ('c')", func(d *double) { d.open('c') }},
+	"gateway-stream":    {125, "stream that it may not ('g')", func(d *double) { d.open('g') }}, // on Qubes the caller serves nothing
+	"signing-stream":    {125, "stream that it may not ('s')", func(d *double) { d.open('s') }},
+	"silent-at-once":    {125, "stopped answering", func(*double) {}},
+	"silent-later":      {124, "stopped answering", func(d *double) { d.tell(fields{"kind": "started"}) }},
 	"escapes-in-errors": {125, `the guest failed: \x1b]0;owned`, func(d *double) {
 		for range 1000 {
 			d.tell(fields{"kind": "notice", "message": escapes})

@@ -144,7 +144,7 @@ func TestExecCannotMoveOrReadWhatQubicleReliesOn(t *testing.T) {
 	for attempt, said := range map[string]string{
 		"cat via/b/key":                     "Permission denied",
 		"ln via/b/key copy":                 "Invalid cross-device link",
-		"mv node_modules/a c":               "Device or resource busy",
+		"mv node_modules/a node_modules/c":  "Device or resource busy",
 		"mv node_modules c":                 "Device or resource busy",
 		"mv via/b via/c":                    "Device or resource busy",
 		"rm via":                            "Device or resource busy",
