@@ -12,15 +12,15 @@ import (
 )
 
 // withLocalAPI serves handler both as the API "local" and as an allowed host. It
-// returns the server's URL. Settings go into the gateway's table.
-func (w *world) withLocalAPI(settings string, handler http.HandlerFunc) string {
+// returns the server's URL.
+func (w *world) withLocalAPI(handler http.HandlerFunc) string {
 	server := httptest.NewServer(handler)
 	w.t.Cleanup(func() {
 		server.CloseClientConnections()
 		server.Close()
 	})
-	w.gateway(fmt.Sprintf("%s\nallow = [%q]\n[profile.default.gateway.api.local]\nupstream = %q\npaths = [\"/v1/*\"]\n",
-		settings, server.Listener.Addr(), server.URL))
+	w.gateway(fmt.Sprintf("allow = [%q]\n[profile.default.gateway.api.local]\nupstream = %q\npaths = [\"/v1/*\"]\n",
+		server.Listener.Addr(), server.URL))
 	return server.URL
 }
 
@@ -88,7 +88,7 @@ func TestPathsWithAndWithoutAMethod(t *testing.T) {
 func TestARequestCannotOverrideItsMethod(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
-	w.withLocalAPI("", func(out http.ResponseWriter, r *http.Request) {
+	w.withLocalAPI(func(out http.ResponseWriter, r *http.Request) {
 		fmt.Fprint(out, r.URL, r.Header["X-Http-Method-Override"], r.Header["X-Http-Method"], r.Header["X-Method-Override"])
 	})
 	equal(t, w.sh(`qubicle exec -- sh -c 'curl -sS -d x -H "X-HTTP-Method-Override: GET" -H "X-HTTP-Method: GET" -H "X-Method-Override: GET" \
@@ -114,7 +114,7 @@ def fetch(connection, target, body=None):
 
 func TestIdleConnectionsHoldNoSlot(t *testing.T) {
 	eachLayer(t, func(t *testing.T, w *world) {
-		url := w.withLocalAPI("", func(out http.ResponseWriter, _ *http.Request) { fmt.Fprintln(out, "served") })
+		url := w.withLocalAPI(func(out http.ResponseWriter, _ *http.Request) { fmt.Fprintln(out, "served") })
 		// All connections stay open, and each is used again after the others.
 		out := w.guestPython(`
 connections = [(api(), "/v1/x") for _ in range(200)] + [(proxy(), url + "/v1/x") for _ in range(200)]
@@ -132,7 +132,7 @@ for connection, target in connections * 2:
 func TestPlainHTTPReusesItsConnection(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
-	url := w.withLocalAPI("", func(out http.ResponseWriter, r *http.Request) { fmt.Fprint(out, r.RemoteAddr) })
+	url := w.withLocalAPI(func(out http.ResponseWriter, r *http.Request) { fmt.Fprint(out, r.RemoteAddr) })
 	equal(t, w.guestPython("c = proxy()\nprint(len({fetch(c, url) for _ in range(5)}))", url), "1\n")
 	equal(t, strings.Count(w.sh("qubicle log"), "connect allow"), 1)
 }
@@ -140,7 +140,7 @@ func TestPlainHTTPReusesItsConnection(t *testing.T) {
 func TestARequestWithNoSlotGetsAnError(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
-	url := w.withLocalAPI("", func(out http.ResponseWriter, r *http.Request) {
+	url := w.withLocalAPI(func(out http.ResponseWriter, r *http.Request) {
 		out.(http.Flusher).Flush()
 		if r.URL.Path == "/v1/endless" {
 			<-r.Context().Done()
@@ -164,7 +164,7 @@ func TestAPIRequestsStreamBothWays(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
 	var upgrades atomic.Int32
-	url := w.withLocalAPI("", func(out http.ResponseWriter, r *http.Request) {
+	url := w.withLocalAPI(func(out http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Upgrade") != "" {
 			upgrades.Add(1)
 		}

@@ -59,7 +59,7 @@ func TestWorkIsKeptWhenItFillsTheGuestsDisk(t *testing.T) {
 }
 
 func TestAPathThatIsTooLongIsNamed(t *testing.T) {
-	eachLayer(t, func(t *testing.T, w *world) {
+	eachLayer(t, func(_ *testing.T, w *world) {
 		const deep = `python3 -c 'import os
 for _ in range(30):
     os.mkdir("d" * 200); os.chdir("d" * 200)

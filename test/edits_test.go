@@ -141,3 +141,25 @@ func TestApplyWithoutRenameFlags(t *testing.T) {
 		}
 	}
 }
+
+func TestAHalfAppliedProjectIsNeverPassedOver(t *testing.T) {
+	t.Parallel()
+	const drop = "qubicle drop $(ls $RUNS)"
+	for name, c := range map[string]struct{ after, said, dropSaid string }{
+		"damaged record": {"truncate -s 9 $RUNS/*/run.json", "may hold your originals", "dropped 1 run"},
+		"damaged store":  {"rm -rf $RUNS/*/result-*", "could not be rolled back", "may hold your originals"},
+		"moved project":  {"mv ../project ../moved; ln -s moved ../project", "was interrupted while this project was at", "dropped 1 run"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			w.withPendingRun()
+			w.interrupt("apply", "z", "true", true)
+			w.start(c.after+"; qubicle exec -- true").exits(125, c.said)
+			w.start(drop+"; qubicle exec -- true").exits(0, c.dropSaid)
+		})
+	}
+	w := newWorld(t)
+	w.withPendingRun()
+	w.interrupt("apply", "z", "sed -i 1s/agent/mixed/ m", true)
+	w.start(drop).exits(1, "rolled back only in part")
+}

@@ -204,3 +204,48 @@ func TestExecLeavesTheUnreadPartOfAFile(t *testing.T) {
 	t.Parallel()
 	equal(t, newWorld(t).sh(`seq 99999 >../f; { qubicle exec -- true; qubicle exec -- sh -c 'read -r x; echo $x'; head -n 1; qubicle exec -- wc -l; } <../f`), "1\n2\n99997\n")
 }
+
+func TestTwoCommandsCannotPlantARepositoryBetweenThem(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.sh(withEmptySubmodule)
+	const await = "echo ready; until test -e $0; do sleep 0.05; done; "
+	first := w.start(`qubicle exec -- sh -ec "git init -q sub; $1 rm -rf sub/.git" go1`, await)
+	first.prints("ready")
+	second := w.start(`qubicle exec -- sh -ec "$1 $2; echo planted; $1" go2`, strings.Replace(await, "; done; ", "; done; rm $0; ", 1), plantSubmodule+"; cd ..")
+	second.prints("ready")
+	w.sh("touch go1")
+	first.exits(0)
+	w.sh("touch go2")
+	second.prints("planted")
+	w.start("qubicle run --clean -- true").exits(0, "a submodule is not sent")
+	w.sh("touch go2")
+	second.exits(0, "sub/.git: git runs commands")
+	w.start("mv ../project ../renamed; mkdir ../project; qubicle run --clean -- true").exits(0, "a submodule is not sent")
+	w.nothingPlantedRan()
+}
+
+func TestAScriptThatGitRunsIsHeld(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.sh(`git init -q; mkdir 'my tools'; echo cat >'my tools/f'; git config filter.x.smudge "sh '$PWD/my tools/f'"`)
+	w.start(`qubicle exec -- touch 'my tools/f'`).exits(1, "Read-only file system")
+	w.start(`qubicle run -- rm 'my tools/f'`).exits(0, "my tools/f: your git configuration runs it")
+}
+
+func TestAVirtualenvStillRunsAfterExec(t *testing.T) {
+	t.Parallel()
+	equal(t, newWorld(t).sh(`mkdir -p .venv/bin; ln -s /bin/echo .venv/bin/python; echo .venv >.gitignore; PATH=$PWD/.venv/bin:$PATH
+		qubicle exec -- python in exec; qubicle run -- python in run`), "in exec\nin run\n")
+}
+
+func TestCheckoutsThatTheUserAddsDuringExecStayTrusted(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.sh(withEmptySubmodule)
+	p := w.start(`qubicle exec -- sh -c 'echo ready; until test -e go; do sleep 0.05; done; mkdir forged; cp tree/.git forged'`)
+	p.prints("ready")
+	w.sh("git submodule -q update --init; git worktree add -q tree; touch go")
+	p.exits(0, "look before you use it:\n  forged/.git: git runs commands that are configured there\n")
+	equal(t, w.sh("qubicle run --clean -- cat sub/f; cd tree; qubicle run -- git branch --show-current"), "a\ntree\n")
+}

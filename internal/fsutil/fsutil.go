@@ -3,9 +3,12 @@ package fsutil
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 // Within reports whether the clean path is dir or lies below it.
@@ -45,6 +48,16 @@ func Resolve(path string, visit func(string)) string {
 func Exists(path string) bool {
 	_, err := os.Lstat(path)
 	return err == nil
+}
+
+// Identity names a file in a way that survives a rename and that no later file
+// shares. It is empty if the file system does not record when a file was made.
+func Identity(path string) string {
+	var stat unix.Statx_t
+	if unix.Statx(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_INO|unix.STATX_BTIME, &stat) != nil || stat.Mask&unix.STATX_BTIME == 0 {
+		return ""
+	}
+	return fmt.Sprintf("%d-%d.%d", stat.Ino, stat.Btime.Sec, stat.Btime.Nsec)
 }
 
 // WriteAtomic replaces path with a private file that holds data. After a crash

@@ -94,7 +94,7 @@ func (g *Gateway) forward(w http.ResponseWriter, untrustedRequest *http.Request,
 	var sent, received atomic.Int64
 	status := http.StatusBadGateway
 	defer func() {
-		fields := append(audit, "status", status, "sent", sent.Load(), "received", received.Load())
+		fields := slices.Concat(audit, []any{"status", status, "sent", sent.Load(), "received", received.Load()})
 		if cause := context.Cause(ctx); errors.Is(cause, ErrIdle) {
 			fields = append(fields, "error", cause.Error())
 		}

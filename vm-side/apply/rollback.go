@@ -19,6 +19,11 @@ const rollBackAttempts = 3
 // dir, or in every project if dir is empty. It waits for an apply that is under
 // way, and returns the runs that it rolled back.
 func Recover(ctx context.Context, dir string) (rolledBack []string, err error) {
+	if dir != "" {
+		if err := runs.CheckRecoverable(dir); err != nil {
+			return nil, err
+		}
+	}
 	for _, run := range runs.Interrupted() {
 		root := string(run.Project)
 		if dir != "" && !fsutil.Overlap(dir, root) || !fsutil.Exists(root) {

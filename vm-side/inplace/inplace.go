@@ -71,7 +71,13 @@ func NewGuard(ctx context.Context, project workspace.Project, profile config.Pro
 		}
 	}
 	g.before.addWired(project.Root, wired.Paths)
-	return g, nil
+	var paths []string
+	for _, name := range g.before.protectedNames() {
+		if g.before.Held[exact.String(name)].Kind != fs.ModeSocket {
+			paths = append(paths, filepath.Join(project.Root, name))
+		}
+	}
+	return g, trust.MarkIfWritable(paths)
 }
 
 // wireOwnFiles protects the files and folders that Qubicle itself relies on, where
@@ -152,12 +158,7 @@ func (g *Guard) saveGrant(process *sandbox.Process) error {
 	if err != nil {
 		return err
 	}
-	grant := &trust.Grant{Root: exact.String(g.project.Root), Init: trust.FindProcess(process.Init), Scan: before}
-	for name, h := range g.before.Held {
-		if h.protected() {
-			grant.Protected = append(grant.Protected, string(name))
-		}
-	}
+	grant := &trust.Grant{Root: exact.String(g.project.Root), Protected: g.before.protectedNames(), Init: trust.FindProcess(process.Init), Scan: before}
 	if err := grant.Save(); err != nil {
 		return err
 	}
@@ -206,9 +207,14 @@ func settle(grant *trust.Grant, before scan) (planted []string, err error) {
 		if before.has(name, h) || h.Kind == fs.ModeSocket {
 			continue
 		}
+		// The user may have added a working tree or a submodule while the command ran.
+		path := filepath.Join(root, string(name))
+		if filepath.Base(path) == ".git" && h.Kind.IsRegular() && workspace.IsRegisteredCheckout(filepath.Dir(path)) {
+			continue
+		}
 		planted = append(planted, untrusted.Name(string(name))+": "+h.Reason)
 		if h.protected() {
-			err = errors.Join(err, trust.Mark(filepath.Join(root, string(name))))
+			err = errors.Join(err, trust.Mark(path))
 		}
 	}
 	for _, dir := range after.unscanned {

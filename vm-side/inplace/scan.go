@@ -34,6 +34,8 @@ type held struct {
 	Kind   fs.FileMode `json:"kind,omitempty"`
 	// Target is set for a link.
 	Target exact.String `json:"target,omitempty"`
+	// Identity tells the path from one that has taken its place.
+	Identity string `json:"identity,omitempty"`
 }
 
 // protected reports whether the path is mounted over. A link that is held only for
@@ -43,7 +45,18 @@ func (h held) protected() bool { return h.Reason != reasonLinkOut }
 // has reports whether the scan found the same thing at name, for whatever reason.
 func (s scan) has(name exact.String, h held) bool {
 	found, ok := s.Held[name]
-	return ok && found.Kind == h.Kind && found.Target == h.Target && found.protected() == h.protected()
+	return ok && found.Kind == h.Kind && found.Target == h.Target && found.Identity == h.Identity && found.protected() == h.protected()
+}
+
+// protectedNames returns the paths that are mounted over.
+func (s scan) protectedNames() []string {
+	var names []string
+	for name, h := range s.Held {
+		if h.protected() {
+			names = append(names, string(name))
+		}
+	}
+	return names
 }
 
 func (s scan) wiredPaths() map[string]string {
@@ -69,6 +82,12 @@ func (s *scan) addWired(root string, wired map[string]string) {
 		s.Wired[exact.String(name)] = wired[name]
 		s.holdWired(root, name)
 	}
+	for name, h := range s.Held {
+		if h.protected() && h.Identity == "" {
+			h.Identity = fsutil.Identity(filepath.Join(root, string(name)))
+			s.Held[name] = h
+		}
+	}
 }
 
 // holdWired holds one path. If the way to it leads through a link, it holds the link.
@@ -80,7 +99,7 @@ func (s *scan) holdWired(root, name string) {
 		}
 		if step == name || info.Mode().Type() == fs.ModeSymlink {
 			target, _ := os.Readlink(filepath.Join(root, step))
-			s.Held[exact.String(step)] = held{s.Wired[exact.String(name)], info.Mode().Type(), exact.String(target)}
+			s.Held[exact.String(step)] = held{Reason: s.Wired[exact.String(name)], Kind: info.Mode().Type(), Target: exact.String(target)}
 			return
 		}
 	}

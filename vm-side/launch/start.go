@@ -195,7 +195,9 @@ func (p Plan) WithPrograms(view sandbox.View) (sandbox.View, error) {
 		}
 	}
 	if p.Image == "" { // an image has its own programs
-		p.exposePrograms(&view)
+		if err := p.exposePrograms(&view); err != nil {
+			return view, err
+		}
 	}
 	for _, secret := range p.Secrets {
 		view.Hide(secret)
@@ -205,11 +207,12 @@ func (p Plan) WithPrograms(view sandbox.View) (sandbox.View, error) {
 	return view, nil
 }
 
-func (p Plan) exposePrograms(view *sandbox.View) {
+func (p Plan) exposePrograms(view *sandbox.View) (err error) {
 	view.ExposeToolchains()
 	for _, argv := range [][]string{p.Job.Setup, p.Job.Argv} {
 		if len(argv) > 0 && (filepath.IsAbs(argv[0]) || !strings.Contains(argv[0], "/")) {
-			view.ExposeProgram(argv[0], sandbox.UserPath)
+			err = errors.Join(err, view.ExposeProgram(argv[0], sandbox.UserPath))
 		}
 	}
+	return err
 }

@@ -72,7 +72,9 @@ func Command(profile config.Profile, shown sandbox.View, needs Needs) (*exec.Cmd
 	}
 
 	var m machine
-	m.View.ExposeProgram(program, os.Getenv("PATH"))
+	if err := m.View.ExposeProgram(program, os.Getenv("PATH")); err != nil {
+		return nil, err
+	}
 	m.View.Add(sandbox.Scratch, "", "/tmp")
 	m.View.Add(sandbox.Scratch, "", share)
 	m.View.Add(sandbox.ReadOnly, k.image, "/run/kernel")

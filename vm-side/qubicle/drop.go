@@ -53,9 +53,18 @@ func dropCommand() *cobra.Command {
 func namedRuns(ctx context.Context, ids []string) ([]*runs.Run, error) {
 	var named []*runs.Run
 	for _, id := range ids {
-		run, err := chooseRun(ctx, []string{id}, nil)
+		run, err := runs.Find(id)
 		if run == nil {
 			return nil, err
+		}
+		if err == nil && run.Pending != nil {
+			err = recoverAround(ctx, string(run.Project))
+			if err != nil && !errors.Is(err, runs.ErrDamaged) {
+				return nil, err
+			}
+			if run.Reload() == nil && run.Pending != nil {
+				say("warning: an interrupted change by run %s cannot be rolled back. %s", run.ID, runs.HalfApplied(string(run.Project)))
+			}
 		}
 		if err := run.CheckEnded(); err != nil {
 			return nil, err
@@ -68,6 +77,6 @@ func namedRuns(ctx context.Context, ids []string) ([]*runs.Run, error) {
 func oldRuns(ctx context.Context, age time.Duration, everywhere bool) ([]*runs.Run, error) {
 	found, err := listRuns(ctx, everywhere)
 	return slices.DeleteFunc(found, func(run *runs.Run) bool {
-		return run.State == runs.Running || time.Since(run.Started) < age || time.Since(run.Ended) < age
+		return run.State == runs.Running || run.Pending != nil || time.Since(run.Started) < age || time.Since(run.Ended) < age
 	}), err
 }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"qubicle/vm-side/git"
 )
@@ -118,7 +119,7 @@ func (d Diff) WriteEscaped(w io.Writer, stat, colour bool) error {
 
 // streamPatch hands read a patch in which binary and large files are only named.
 func (d Diff) streamPatch(exact bool, read func(untrustedPatch *bufio.Reader) error) error {
-	repo, args := Differ(d.store), append(d.args, "--patch")
+	repo, args := Differ(d.store), slices.Concat(d.args, []string{"--patch"})
 	if exact {
 		args = append(args, "--full-index")
 	} else {

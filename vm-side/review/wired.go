@@ -64,6 +64,12 @@ func Wired(ctx context.Context, project workspace.Project, root string) (Wiring,
 			}
 		case s.Key == "core.fsmonitor" && strings.Contains(s.Value, "/"):
 			w.Add(project.Absolute(s.Value), "git status runs it")
+		case slices.Contains(workspace.ProgramKeys, s.Key[strings.LastIndexByte(s.Key, '.')+1:]):
+			for _, word := range shellWords(s.Value) {
+				if strings.Contains(word, "/") && fsutil.Exists(project.Absolute(word)) {
+					w.Add(project.Absolute(word), "your git configuration runs it")
+				}
+			}
 		}
 	}
 	for _, dir := range hooks {
@@ -88,6 +94,18 @@ func Wired(ctx context.Context, project workspace.Project, root string) (Wiring,
 		}
 	}
 	return w, err
+}
+
+// shellWords splits a command line well enough to find the paths in it.
+func shellWords(line string) []string {
+	var words []string
+	for i, part := range strings.Split(strings.NewReplacer(`'`, `"`, "$HOME/", "~/").Replace(strings.TrimPrefix(line, "!")), `"`) {
+		if quoted := i%2 == 1; quoted {
+			words = append(words, part)
+		}
+		words = append(words, strings.Fields(part)...)
+	}
+	return words
 }
 
 // hookNames are the hooks that git runs in a repository with a working tree.

@@ -16,6 +16,9 @@ import (
 	"qubicle/vm-side/git"
 )
 
+// ErrDamaged means that a run's stored files are missing or corrupt.
+var ErrDamaged = errors.New("is damaged")
+
 // Unreadable is the error for a run whose record cannot be used. Nothing is then
 // known about its project.
 type Unreadable struct {
@@ -86,7 +89,7 @@ func (r *Run) Explain(ctx context.Context, err error) error {
 	if _, damaged := errors.AsType[*git.Error](store.Run(nil, nil, args...)); !damaged && fsutil.Exists(store.Dir) {
 		return err
 	}
-	return failure.Hint(fmt.Errorf("run %s is damaged: files under %s are missing or corrupt", r.ID, r.dir),
+	return failure.Hint(fmt.Errorf("run %s %w: files under %s are missing or corrupt", r.ID, ErrDamaged, r.dir),
 		"restore that folder from a backup, or remove the run with qubicle drop %s", r.ID)
 }
 

@@ -77,7 +77,7 @@ func (r *Run) Save() error {
 		return err
 	}
 	if r.Pending != nil {
-		if err := fsutil.Touch(pendingFile(r.ID)); err != nil {
+		if err := r.notePending(); err != nil {
 			return err
 		}
 	}

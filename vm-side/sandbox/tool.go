@@ -19,7 +19,9 @@ import (
 func (v View) RunTool(ctx context.Context, job Job, stdin io.Reader, stdout io.Writer) error {
 	v.Mounts = slices.Clone(v.Mounts)
 	v.Add(Scratch, "", "/tmp")
-	v.ExposeProgram("git", os.Getenv("PATH"))
+	if err := v.ExposeProgram("git", os.Getenv("PATH")); err != nil {
+		return err
+	}
 	job.Env = append(job.Env, "PATH="+os.Getenv("PATH"))
 	job.Dir, job.Confinement = "/", v.Confinement(false)
 	walls, err := v.Command()

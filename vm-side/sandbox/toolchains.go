@@ -69,18 +69,18 @@ func LookPath(name, searchPath string) string {
 
 // ExposeProgram shows the program that name stands for in searchPath, with its
 // installation and its interpreter's. It shows no folder merely for holding it.
-func (v *View) ExposeProgram(name, searchPath string) {
+func (v *View) ExposeProgram(name, searchPath string) error {
 	for range 4 { // a script, its interpreter, and a shim or two between
 		program := LookPath(name, searchPath)
 		if !filepath.IsAbs(program) {
-			return
+			return nil
 		}
 		resolved := fsutil.Real(program)
 		if slices.ContainsFunc(v.Mounts, func(m Mount) bool { return m.Kind == Writable && fsutil.Within(program, m.Source) }) {
-			return // the agent may have written it
+			return nil // the agent may have written it
 		}
-		if trust.CheckLinks(program) != nil {
-			return
+		if err := v.checkLinks(program); err != nil {
+			return err
 		}
 		if !inSystem(resolved) {
 			for _, part := range installation(resolved) {
@@ -91,9 +91,19 @@ func (v *View) ExposeProgram(name, searchPath string) {
 		}
 		v.Expose(program)
 		if name = interpreter(resolved); name == "" {
-			return
+			break
 		}
 	}
+	return nil
+}
+
+// checkLinks refuses a link that a sandbox could have made, unless its target is
+// in view anyway. A virtualenv's python is such a link.
+func (v *View) checkLinks(path string) error {
+	if v.shows(fsutil.Real(path)) {
+		return nil
+	}
+	return trust.CheckLinks(path)
 }
 
 func installation(program string) []string {
@@ -134,7 +144,7 @@ func interpreter(script string) string {
 // Expose shows path read-only, if it exists, under its own name and its real one.
 // It follows no link that a sandbox could have made.
 func (v *View) Expose(path string) {
-	if !fsutil.Exists(path) || trust.CheckLinks(path) != nil {
+	if !fsutil.Exists(path) || v.checkLinks(path) != nil {
 		return
 	}
 	resolved := fsutil.Real(path)

@@ -22,7 +22,7 @@ import (
 // command. While it exists, Check trusts only the paths that it protects.
 type Grant struct {
 	Root exact.String `json:"root"`
-	// Protected has the paths, relative to Root, that the sandbox cannot change.
+	// Protected has the paths, relative to Root, that the sandbox cannot change, in order.
 	Protected exact.List `json:"protected"`
 	// Init identifies the sandbox's first process, which outlives all its others.
 	Init Process `json:"init"`
@@ -38,13 +38,22 @@ func grantDir() string { return filepath.Join(stateDir(), "running") }
 // covers reports whether the sandbox can create or replace path.
 func (g *Grant) covers(path string) bool {
 	name, inside := strings.CutPrefix(path, string(g.Root)+"/")
-	return inside && !slices.ContainsFunc(g.Protected, func(protected string) bool {
-		return fsutil.Within(name, protected) || fsutil.Within(protected, name)
-	})
+	if !inside {
+		return false
+	}
+	for above := name; above != "."; above = filepath.Dir(above) {
+		if _, protected := slices.BinarySearch(g.Protected, above); protected {
+			return false
+		}
+	}
+	// The folders above a protected path cannot be replaced either.
+	i, _ := slices.BinarySearch(g.Protected, name+"/")
+	return i == len(g.Protected) || !strings.HasPrefix(g.Protected[i], name+"/")
 }
 
 // Save puts the grant on disk, and locks it until Remove or this process's end.
 func (g *Grant) Save() error {
+	slices.Sort(g.Protected)
 	data, err := json.Marshal(g)
 	if err != nil {
 		return err

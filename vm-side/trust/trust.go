@@ -5,7 +5,7 @@
 // The answer comes from three kinds of file in the state folder, which no
 // sandbox can see:
 //
-//	planted/HASH          a sandbox made the path with this hash
+//	planted/HASH          a sandbox made the path, or the inode, with this hash
 //	planted/HASH.project  a sandbox has had write access to this folder
 //	planted/running/ID    a sandbox has that access now, or was killed: see Grant
 package trust
@@ -36,11 +36,42 @@ func markFile(path string) string {
 
 func projectFile(root string) string { return markFile(root) + ".project" }
 
+// markFiles returns the marks for a path, and for its inode so that they follow a
+// rename. With the suffix "/", they stand for the contents of a folder.
+func markFiles(path, suffix string) []string {
+	files := []string{markFile(path + suffix)}
+	if identity := fsutil.Identity(path); identity != "" {
+		files = append(files, markFile(identity+suffix))
+	}
+	return files
+}
+
+func mark(path, suffix string) (err error) {
+	for _, file := range markFiles(path, suffix) {
+		err = errors.Join(err, fsutil.Touch(file))
+	}
+	return err
+}
+
 // Mark records that a sandbox made path, and all that lies below it.
-func Mark(path string) error { return fsutil.Touch(markFile(path)) }
+func Mark(path string) error { return mark(path, "") }
 
 // MarkContents records that a sandbox may have made anything in the folder dir.
-func MarkContents(dir string) error { return Mark(dir + "/") }
+func MarkContents(dir string) error { return mark(dir, "/") }
+
+// MarkIfWritable marks those of paths that a running sandbox can write. That
+// sandbox could delete one, which removes its read-only mount in every other.
+func MarkIfWritable(paths []string) error {
+	grants, err := readGrants()
+	for _, grant := range grants {
+		for _, path := range paths {
+			if err == nil && grant.covers(path) {
+				err = Mark(path)
+			}
+		}
+	}
+	return err
+}
 
 // Check returns nil if no sandbox has made the absolute path or anything on the
 // way to it, and no sandbox that is running could make it.
@@ -53,11 +84,11 @@ func Check(path string) error {
 	var steps []string
 	fsutil.Resolve(path, func(step string) { steps = append(steps, step) })
 	for _, step := range steps {
-		for _, marked := range []string{step, filepath.Dir(step) + "/"} {
-			if fsutil.Exists(markFile(marked)) && fsutil.Exists(step) {
-				return failure.Hint(fmt.Errorf("%w %s", ErrPlanted, untrusted.Name(step)),
-					"delete it; or, once you have read it and want to use it, run: rm %s", untrusted.Shell(markFile(marked)))
-			}
+		marks := slices.DeleteFunc(slices.Concat(markFiles(step, ""), markFiles(filepath.Dir(step), "/")),
+			func(file string) bool { return !fsutil.Exists(file) })
+		if len(marks) > 0 && fsutil.Exists(step) {
+			return failure.Hint(fmt.Errorf("%w %s", ErrPlanted, untrusted.Name(step)),
+				"once you have read or replaced it and want to use it, run: rm %s", untrusted.Shell(marks...))
 		}
 	}
 	for _, grant := range grants {
@@ -94,7 +125,7 @@ func CheckLinks(path string) error {
 		if project := writableProject(link); project != "" && !fsutil.Within(target, project) {
 			return failure.Hint(
 				fmt.Errorf("%w the link %s, which leads out of the project to %s", ErrPlanted, untrusted.Name(link), untrusted.Name(target)),
-				"if you mean that place, name it directly")
+				"if you mean that place, name it directly; for a program, list its folder in read_only")
 		}
 	}
 	return nil

@@ -38,7 +38,7 @@ func findQuickly(dir string) (Project, bool) {
 }
 
 // MayMention reports whether the git configuration could hold any of words,
-// which are in lower case. False is certain.
+// which are in lower case, or name a program by its path. False is certain.
 func (p Project) MayMention(words ...string) bool {
 	files := []string{"/etc/gitconfig", xdg.ConfigHome() + "/git/config", xdg.Home() + "/.gitconfig"}
 	if p.GitDir != "" {
@@ -47,8 +47,22 @@ func (p Project) MayMention(words ...string) bool {
 	// A git from elsewhere has its system file elsewhere, and a link may lead into the project.
 	program, _ := exec.LookPath("git")
 	return gitVariableSet() || program != "/usr/bin/git" && program != "/bin/git" || slices.ContainsFunc(files, func(file string) bool {
-		return mentions(file, append(words, "include")...) || fsutil.Within(fsutil.Real(file), p.Root) && !fsutil.Within(file, p.Root+"/.git")
+		return mentions(file, append(words, "include")...) || namesProgramByPath(file) || fsutil.Within(fsutil.Real(file), p.Root) && !fsutil.Within(file, p.Root+"/.git")
 	})
+}
+
+// ProgramKeys are the last words of the configuration keys whose value git runs.
+var ProgramKeys = []string{"clean", "smudge", "process", "textconv", "command", "driver", "sshcommand", "helper", "program"}
+
+func namesProgramByPath(file string) bool {
+	content, _ := os.ReadFile(file)
+	for line := range strings.Lines(strings.ToLower(string(content))) {
+		key, value, _ := strings.Cut(line, "=")
+		if strings.ContainsAny(value, `/\`) && slices.ContainsFunc(ProgramKeys, func(word string) bool { return strings.Contains(key, word) }) {
+			return true
+		}
+	}
+	return false
 }
 
 func mentions(file string, words ...string) bool {
