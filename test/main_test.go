@@ -29,44 +29,71 @@ func TestMain(m *testing.M) {
 	if role := os.Getenv(roleVariable); role != "" {
 		syscall.Exit(play(role))
 	}
-	if stage != "" {
+	var err error
+	switch {
+	case stage == "":
+		err = runStaged()
+	case os.Getuid() == 0: // started again by sudo
+		err = runAsTestUser()
+	default:
 		os.Exit(m.Run())
 	}
-	if err := runStaged(); err != nil {
+	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
 }
 
-// runStaged builds the programs and runs this test binary again, never as root.
+// runStaged builds the programs and runs this test binary again. Giving the tests a
+// user, a network and cgroups of their own takes root, so any other user needs sudo.
 func runStaged() (err error) {
-	if stage, err = os.MkdirTemp("", "qubicle-test-"); err != nil {
+	stage, err = os.MkdirTemp("", "qubicle-test-")
+	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, fsutil.RemoveAll(stage)) }()
-	self := filepath.Join(stage, "bin", "qubicle.test")
-	if err := errors.Join(os.Chmod(stage, 0o755), build(), stageUpstream(), copyCheckout(), shell(".", `cp "$1" "$2"`, os.Args[0], self)); err != nil {
+	if err := errors.Join(os.Chmod(stage, 0o755), build(), stageUpstream(), copyCheckout(), shell(".", `cp "$1" "$2"`, os.Args[0], stagedSelf())); err != nil {
 		return err
 	}
+	if os.Getuid() == 0 {
+		return runAsTestUser()
+	}
+	args := []string{"env", "QUBICLE_TEST_STAGE=" + stage}
+	for _, entry := range os.Environ() {
+		if strings.HasPrefix(entry, "QUBICLE_") || strings.HasPrefix(entry, "PATH=") || strings.HasPrefix(entry, "TMPDIR=") {
+			args = append(args, entry)
+		}
+	}
+	cmd := exec.Command("sudo", slices.Concat(args, []string{stagedSelf()}, testFlags())...)
+	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	return cmd.Run()
+}
+
+func stagedSelf() string { return filepath.Join(stage, "bin", "qubicle.test") }
+
+// testFlags leaves out go test's log of opened files, which lies where another user cannot write.
+func testFlags() []string {
+	return slices.DeleteFunc(slices.Clone(os.Args[1:]), func(arg string) bool { return strings.HasPrefix(arg, "-test.testlogfile") })
+}
+
+// runAsTestUser needs root. It removes the stage, whose files end up as the test user's.
+func runAsTestUser() (err error) {
+	defer func() { err = errors.Join(err, fsutil.RemoveAll(stage)) }()
 	races := filepath.Join(stage, "races")
 	if err := errors.Join(os.Mkdir(races, 0o700), os.Chmod(races, 0o777)); err != nil {
 		return err
 	}
-
 	if signal.Ignored(syscall.SIGHUP) { // under nohup; the programs would inherit that
 		signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP)
 	}
-	// go test's log of opened files lies where another user cannot write.
-	cmd := exec.Command(self, slices.DeleteFunc(os.Args[1:], func(arg string) bool { return strings.HasPrefix(arg, "-test.testlogfile") })...)
+	cmd := exec.Command(stagedSelf(), testFlags()...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = source("test"), os.Stdout, os.Stderr
 	cmd.Env = append(os.Environ(), "QUBICLE_TEST_STAGE="+stage)
-	if os.Getuid() == 0 {
-		undo, err := dropRoot(cmd)
-		if err != nil {
-			return err
-		}
-		defer undo()
+	undo, err := dropRoot(cmd)
+	if err != nil {
+		return err
 	}
+	defer undo()
 	err = cmd.Run()
 	reports, _ := filepath.Glob(races + "/*")
 	for _, report := range reports {
