@@ -117,7 +117,8 @@ func (c caller) needsStart(t Token) bool {
 
 func (c caller) allow(r *Rule, requested Token) Verdict {
 	target, err := c.system.verify(cmp.Or(r.Redirect, requested))
-	switch target = c.resolve(target); {
+	target = c.resolve(target)
+	switch {
 	case err != nil:
 		return refuse(r, "%v", err)
 	case target == defaultVM && r.Redirect != "":
@@ -138,7 +139,8 @@ func (c caller) ask(r *Rule) Verdict {
 		choices[0] = dom0
 	} else if r.Redirect == "" {
 		var err error
-		if choices, err = c.choices(); err != nil {
+		choices, err = c.choices()
+		if err != nil {
 			return refuse(r, "%v", err)
 		}
 	}

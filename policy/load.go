@@ -137,7 +137,7 @@ func (r *reader) policyFiles(dir string) ([]string, error) {
 	files, err := r.list(dir)
 	files = slices.DeleteFunc(files, func(file string) bool { return filepath.Ext(file) != ".policy" })
 	for _, file := range files {
-		if !fileAlphabet.Spells(filepath.Base(file)) {
+		if !fileAlphabet.Matches(filepath.Base(file)) {
 			return nil, locate(Position{File: file}, errors.New("a policy file's name may hold only a-z, 0-9 and _.-"))
 		}
 	}
@@ -166,14 +166,16 @@ var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 func isSpace(c rune) bool { return unicode.IsSpace(c) || '\x1c' <= c && c <= '\x1f' }
 
 func (r *reader) file(s scope, file string) error {
-	if s.depth++; s.depth > maxDepth {
+	s.depth++
+	if s.depth > maxDepth {
 		return fmt.Errorf("%s includes itself", file)
 	}
 	text, err := r.read(file)
 	if err != nil {
 		return err
 	}
-	if r.bytes += len(text); r.bytes > maxBytes {
+	r.bytes += len(text)
+	if r.bytes > maxBytes {
 		return fmt.Errorf("the policy is larger than %d MiB", maxBytes>>20)
 	}
 	r.policy.Files = append(r.policy.Files, file)
@@ -248,7 +250,7 @@ func (r *reader) legacy(s scope) error {
 		return err
 	}
 	files = slices.DeleteFunc(files, func(file string) bool {
-		return !callAlphabet.Spells(filepath.Base(file)) || slices.Contains([]string{".rpmsave", ".rpmnew", ".swp"}, filepath.Ext(file))
+		return !callAlphabet.Matches(filepath.Base(file)) || slices.Contains([]string{".rpmsave", ".rpmnew", ".swp"}, filepath.Ext(file))
 	})
 	// By service, and a service's own file after those for its arguments.
 	order := func(file string) string {
@@ -261,7 +263,8 @@ func (r *reader) legacy(s scope) error {
 	slices.SortFunc(files, func(a, b string) int { return strings.Compare(order(a), order(b)) })
 	for _, file := range files {
 		service, argument, found := strings.Cut(filepath.Base(file), "+")
-		if argument = "+" + argument; !found {
+		argument = "+" + argument
+		if !found {
 			argument = Any
 		}
 		if err := r.serviceFile(s, service, argument, file); err != nil {

@@ -88,7 +88,8 @@ func TestAgreesWithQubes(t *testing.T) {
 			}
 		}
 	}
-	if t.Log(calls, "calls"); calls == 0 {
+	t.Log(calls, "calls")
+	if calls == 0 {
 		t.Fatal("no vectors")
 	}
 }

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"qubicle/internal/alphabet"
+	"qubicle/internal/syntax"
 )
 
 // Action is what a rule does with a call.
@@ -118,18 +118,18 @@ func (r *Rule) set(key, value string) error {
 }
 
 const (
-	fileAlphabet    = alphabet.Lower + alphabet.Digits + "_.-"
-	serviceAlphabet = fileAlphabet + alphabet.Upper
+	fileAlphabet    = syntax.Lower + syntax.Digits + "_.-"
+	serviceAlphabet = fileAlphabet + syntax.Upper
 	callAlphabet    = serviceAlphabet + "+"
 )
 
 func checkService(service, argument string) error {
 	switch {
-	case service != Any && !serviceAlphabet.Spells(service):
+	case service != Any && !serviceAlphabet.Matches(service):
 		return fmt.Errorf("service %q must be * or hold only letters, digits and _.-", service)
 	case argument == Any:
 		return nil
-	case !strings.HasPrefix(argument, "+") || !callAlphabet.Spells(argument):
+	case !strings.HasPrefix(argument, "+") || !callAlphabet.Matches(argument):
 		return fmt.Errorf("argument %q must be *, or a + and then only letters, digits and _.-+", argument)
 	case service == Any:
 		return errors.New("the service * takes only the argument *")

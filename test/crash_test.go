@@ -26,7 +26,8 @@ func TestAnInterruptedApplyIsWhollyBeforeOrAfter(t *testing.T) {
 	for _, call := range []string{"renameat", "renameat2", "unlinkat", "mkdirat", "fchmod"} {
 		for nth := 1; nth <= 6; nth++ {
 			said := w.sh(`strace -f -b execve -o /dev/null -e trace=$1 -e inject=$1:signal=KILL:when=$2 qubicle apply || test $? = 137; qubicle list 2>&1`, call, fmt.Sprint(nth))
-			if rolledBack += strings.Count(said, "rolled back"); strings.Contains(said, "applied") {
+			rolledBack += strings.Count(said, "rolled back")
+			if strings.Contains(said, "applied") {
 				equal(t, state(), after)
 				w.sh("qubicle undo")
 			}

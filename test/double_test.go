@@ -35,7 +35,8 @@ func init() {
 			return err
 		}
 		d := &double{conn: &cuttable{ReadWriteCloser: conn}, streams: map[byte]*mux.Stream{}}
-		if d.link, err = mux.Service(d.conn); err != nil {
+		d.link, err = mux.Service(d.conn)
+		if err != nil {
 			return err
 		}
 		for range 5 {

@@ -44,7 +44,8 @@ func cutter(args []string) error {
 			return
 		}
 		n, err := io.CopyN(to, from, limit)
-		if passed <- n; err != nil {
+		passed <- n
+		if err != nil {
 			return
 		}
 		if how == "kill" {
@@ -115,7 +116,8 @@ func TestALinkCutAnywhere(t *testing.T) {
 					w.sh("chmod +x ../$1; rm -f ../tally", rpc)
 					w.coolOff()
 					p := w.start(`qubicle run --layer qubes -- sh -c "$1" $2`, work+c.script, server)
-					if failed = p.status() != 0; failed {
+					failed = p.status() != 0
+					if failed {
 						p.exits(c.failed)
 						t.Log(&p.stderr)
 						if !explained.MatchString(p.stderr.String()) {

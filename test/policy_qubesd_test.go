@@ -40,7 +40,8 @@ func playQubesd(args []string) error {
 	}
 	var qubes mockQubes
 	data, err := os.ReadFile(os.Getenv("QUBES"))
-	if err = errors.Join(err, json.Unmarshal(data, &qubes)); err != nil {
+	err = errors.Join(err, json.Unmarshal(data, &qubes))
+	if err != nil {
 		return err
 	}
 	var payload []byte

@@ -12,9 +12,9 @@ import (
 	"strings"
 	"testing"
 
-	"qubicle/internal/fsutil"
-
 	"golang.org/x/crypto/ssh"
+
+	"qubicle/internal/fsutil"
 )
 
 // withKeys starts the user's real agent, with the keys ~/.ssh/{key,other}. The

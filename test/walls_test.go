@@ -158,7 +158,8 @@ func TestTheFilterAndPrivileges(t *testing.T) {
 		"CapEff: 0000000000000000 CapBnd: 0000000000000000 NoNewPrivs: 1 Seccomp: 2\n")
 	if runtime.GOARCH == "amd64" {
 		w.write("project/abi.c", `int main(void) { int r; __asm__("int $0x80" : "=a"(r) : "a"(20)); return r < 0; }`)
-		if w.sh("gcc abi.c"); exec.Command(w.path("project/a.out")).Run() == nil { // the kernel has the 32-bit ABI
+		w.sh("gcc abi.c")
+		if exec.Command(w.path("project/a.out")).Run() == nil { // the kernel has the 32-bit ABI
 			w.start("qubicle exec -- ./a.out").exits(128 + int(syscall.SIGSYS))
 		}
 	}

@@ -13,10 +13,10 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/godbus/dbus/v5"
+
 	"qubicle/dom0/prompt"
 	"qubicle/qrexec-services/approve"
-
-	"github.com/godbus/dbus/v5"
 )
 
 const (

@@ -20,7 +20,7 @@ import (
 // the prompt goes away when the asker does.
 func Serve(ctx context.Context, call qrexec.Call, conn io.ReadWriteCloser, screen Screen) error {
 	log := audit.Log{}.With("source", call.Source, "kind", call.Argument)
-	late := time.AfterFunc(approve.Arrival, func() { conn.Close() })
+	late := time.AfterFunc(approve.ArrivalTimeout, func() { conn.Close() })
 	p, err := receive(call, conn)
 	late.Stop()
 	answer := approve.Deny
@@ -59,5 +59,5 @@ func parse(call qrexec.Call, untrustedBody []byte) (Prompt, error) {
 	if again, _ := json.Marshal(untrustedQuestion); err != nil || !bytes.Equal(again, untrustedBody) {
 		return Prompt{}, errors.New("the question is malformed")
 	}
-	return Word(call.Source, untrustedQuestion)
+	return Compose(call.Source, untrustedQuestion)
 }

@@ -5,22 +5,21 @@ import (
 	"fmt"
 	"unicode/utf8"
 
-	"qubicle/internal/alphabet"
-	"qubicle/internal/name"
+	"qubicle/internal/syntax"
 	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/approve"
 	"qubicle/qrexec-services/qrexec"
 )
 
-// Word checks every field of a question, and puts them into fixed wording.
+// Compose checks every field of a question, and puts them into fixed wording.
 // Asker is the qube that asks.
-func Word(asker string, untrustedQuestion approve.Question) (Prompt, error) {
+func Compose(asker string, untrustedQuestion approve.Question) (Prompt, error) {
 	switch q := untrustedQuestion.(type) {
 	case *approve.Sign:
 		return wordSign(asker, q)
 	case *approve.Connect:
 		w := newWording(asker, q.Client, q.Profile)
-		w.fact("host", q.Host, approve.HostAlphabet, maxHost)
+		w.fact("host", q.Host, approve.HostCharset, maxHost)
 		return w.prompt("connect to an unlisted host", "It can send that host anything that it holds.")
 	}
 	return Prompt{}, errNoSuchKind
@@ -29,7 +28,7 @@ func Word(asker string, untrustedQuestion approve.Question) (Prompt, error) {
 var errNoSuchKind = errors.New("there is no such kind of question")
 
 const (
-	keyAlphabet = alphabet.Alphanumeric + "+/:"
+	keyAlphabet = syntax.Alphanumeric + "+/:"
 	// maxHost is the longest name, in brackets and with a port.
 	maxHost = 261
 )
@@ -39,32 +38,32 @@ func wordSign(asker string, q *approve.Sign) (Prompt, error) {
 	w.fact("key", q.Key, keyAlphabet, 64)
 	var deed, caveat string
 	switch q.Use {
-	case name.Login:
+	case syntax.UseLogin:
 		deed, caveat = "log in over SSH", "The vault cannot tell the repository, or a push from a fetch."
 		if q.Host == "" {
 			w.facts += "\n  host: not in known_hosts"
 		} else {
-			w.fact("host", q.Host, approve.HostAlphabet, maxHost)
+			w.fact("host", q.Host, approve.HostCharset, maxHost)
 		}
 		w.fact("host key", q.HostKey, keyAlphabet, 64)
 		w.claim("user", q.User)
-	case name.Commit:
+	case syntax.UseCommit:
 		deed, caveat = "sign a commit", "The vault sees the tree's hash, not the diff."
-		w.fact("tree", q.Object, alphabet.Hex, 64)
+		w.fact("tree", q.Object, syntax.Hex, 64)
 		w.claim("author", q.Author)
 		w.claim("subject", q.Subject)
-	case name.Tag:
+	case syntax.UseTag:
 		deed, caveat = "sign a tag", "The vault sees the target's hash, not its content."
-		w.fact("target", q.Object, alphabet.Hex, 64)
+		w.fact("target", q.Object, syntax.Hex, 64)
 		w.claim("tag", q.Tag)
 		w.claim("tagger", q.Author)
 		w.claim("subject", q.Subject)
-	case name.GitBlind:
+	case syntax.UseGitBlind:
 		deed, caveat = "sign an unseen git object", "The vault sees only a hash: this could be any commit or tag."
-		w.fact("hash", q.Object, alphabet.Hex, 128)
-	case name.File:
+		w.fact("hash", q.Object, syntax.Hex, 128)
+	case syntax.UseFile:
 		deed, caveat = "sign an unseen file", "The vault sees only a hash: this could be any file."
-		w.fact("hash", q.Object, alphabet.Hex, 128)
+		w.fact("hash", q.Object, syntax.Hex, 128)
 		w.claim("namespace", q.Namespace)
 	default:
 		w.reject("use")
@@ -84,13 +83,13 @@ func newWording(asker, untrustedClient, untrustedProfile string) *wording {
 	switch {
 	case asker == qrexec.Local:
 		w.asker = "Qubicle on this machine"
-		w.fact("client", untrustedClient, alphabet.Alphanumeric+" ", 32)
-	case !name.Qube(asker) || !name.Qube(untrustedClient):
+		w.fact("client", untrustedClient, syntax.Alphanumeric+" ", 32)
+	case !syntax.IsQube(asker) || !syntax.IsQube(untrustedClient):
 		w.reject("client")
 	default:
 		w.facts += "\n  client qube: " + untrustedClient
 	}
-	w.fact("profile", untrustedProfile, alphabet.Alphanumeric+"_-", 32)
+	w.fact("profile", untrustedProfile, syntax.Alphanumeric+"_-", 32)
 	return w
 }
 
@@ -98,8 +97,8 @@ func (w *wording) reject(label string) {
 	w.err = errors.Join(w.err, fmt.Errorf("the question's %s is not valid", label))
 }
 
-func (w *wording) fact(label, untrustedValue string, letters alphabet.Alphabet, limit int) {
-	if len(untrustedValue) > limit || !letters.Spells(untrustedValue) {
+func (w *wording) fact(label, untrustedValue string, letters syntax.Charset, limit int) {
+	if len(untrustedValue) > limit || !letters.Matches(untrustedValue) {
 		w.reject(label)
 		return
 	}

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"qubicle/internal/failure"
-	"qubicle/internal/name"
+	"qubicle/internal/syntax"
 	"qubicle/internal/untrusted"
 	"qubicle/policy"
 )
@@ -25,7 +25,7 @@ func explain(args []string) error {
 	if err != nil {
 		return err
 	}
-	if _, known := system[flags.Arg(1)]; !known && name.Qube(flags.Arg(1)) {
+	if _, known := system[flags.Arg(1)]; !known && syntax.IsQube(flags.Arg(1)) {
 		failure.Print(os.Stderr, "qubicle-dom0", "there is no qube "+flags.Arg(1)+", so qrexec reads the target as @default")
 	}
 	v := p.Evaluate(system, policy.Call{Source: flags.Arg(0), Target: flags.Arg(1), Service: flags.Arg(2)})

@@ -55,7 +55,8 @@ func Run(now time.Time, dry bool) ([]Overdue, error) {
 			continue
 		}
 		limit, err := maxLife(name)
-		if note(err); limit == 0 {
+		note(err)
+		if limit == 0 {
 			continue
 		}
 		if age := now.Unix() - since; age > limit && (dry || note(qubesd.Kill(name))) {
@@ -80,7 +81,8 @@ func inUseSince(name string, now int64, dry bool) (int64, error) {
 	}
 	since := start.Value
 	if preloaded != "" {
-		if since, err = qubesd.Feature(name, inUseFeature); err != nil || since == "" && dry {
+		since, err = qubesd.Feature(name, inUseFeature)
+		if err != nil || since == "" && dry {
 			return now, err
 		}
 		if since == "" {

@@ -67,7 +67,8 @@ func appendLine(line []byte) error {
 	const flags = os.O_WRONLY | os.O_APPEND | os.O_CREATE
 	f, err := os.OpenFile(Path(), flags, 0o600)
 	if os.IsNotExist(err) {
-		if err = os.MkdirAll(xdg.State(), 0o700); err == nil {
+		err = os.MkdirAll(xdg.State(), 0o700)
+		if err == nil {
 			f, err = os.OpenFile(Path(), flags, 0o600)
 		}
 	}

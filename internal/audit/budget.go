@@ -30,7 +30,8 @@ func (b *budget) spend() {
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.spent++; b.spent > freeRecords {
+	b.spent++
+	if b.spent > freeRecords {
 		time.Sleep(slowRecord)
 	}
 }

@@ -13,12 +13,12 @@ import (
 	"time"
 
 	"qubicle/internal/failure"
-	"qubicle/internal/name"
+	"qubicle/internal/syntax"
 	"qubicle/internal/xdg"
 )
 
 // DefaultProfile needs no configuration.
-const DefaultProfile = name.DefaultProfile
+const DefaultProfile = syntax.DefaultProfile
 
 // Config is the whole file.
 type Config struct {

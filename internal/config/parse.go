@@ -17,7 +17,7 @@ import (
 	"github.com/BurntSushi/toml"
 
 	"qubicle/internal/failure"
-	"qubicle/internal/name"
+	"qubicle/internal/syntax"
 )
 
 // Parse reads a configuration. Errors name path, the line and the likely fix.
@@ -39,12 +39,13 @@ func Parse(path string, data []byte) (*Config, error) {
 	var tables struct {
 		Profile map[string]toml.Primitive `toml:"profile"`
 	}
-	if meta, err = toml.Decode(file.text, &tables); err != nil {
+	meta, err = toml.Decode(file.text, &tables)
+	if err != nil {
 		return nil, file.valueError(err)
 	}
 	c := &Config{Path: path, Profiles: map[string]Profile{}, source: file}
 	for _, typed := range slices.Sorted(maps.Keys(tables.Profile)) {
-		if !name.Profile(typed) {
+		if !syntax.IsProfile(typed) {
 			return nil, file.errorAt(toml.Key{"profile", typed}, 1, failure.Hint(
 				fmt.Errorf("%q cannot name a profile, because qrexec would alter it", typed),
 				"use up to 32 letters, digits, _ and -, and start with a letter or digit"))
@@ -161,7 +162,8 @@ func checkKey(key toml.Key, got string) error {
 			continue
 		}
 		known := fields(t)
-		if t = known[name]; t == nil {
+		t = known[name]
+		if t == nil {
 			return failure.Hint(fmt.Errorf("unknown key %q", key[:i+1].String()),
 				"%s", placeKey(name, slices.Sorted(maps.Keys(known))))
 		}

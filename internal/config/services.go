@@ -10,8 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"qubicle/internal/alphabet"
-	"qubicle/internal/name"
+	"qubicle/internal/syntax"
 )
 
 // A grant lives as long as its call, and the guest decides when that ends. So
@@ -41,9 +40,9 @@ func (r Rule) check() error {
 	switch {
 	case r.Key == "" || len(r.Use) == 0 || r.Action == "":
 		return errors.New(`a rule needs key, use and action, like use = ["commit"] and action = "ask"`)
-	case r.Host != nil && (len(r.Host) == 0 || !slices.Contains(r.Use, name.Login)):
+	case r.Host != nil && (len(r.Host) == 0 || !slices.Contains(r.Use, syntax.UseLogin)):
 		return errors.New(`host needs at least one name, and "login" in use`)
-	case !r.Key.IsSSH() && slices.ContainsFunc(r.Use, func(u Use) bool { return u != name.Commit && u != name.Tag }):
+	case !r.Key.IsSSH() && slices.ContainsFunc(r.Use, func(u Use) bool { return u != syntax.UseCommit && u != syntax.UseTag }):
 		return errors.New(`an OpenPGP key can be used for "commit" and "tag" only`)
 	}
 	return nil
@@ -54,7 +53,7 @@ type Use string
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (u *Use) UnmarshalText(text []byte) error {
-	return oneOf(u, string(text), "a use", name.Login, name.Commit, name.Tag, name.File, name.GitBlind)
+	return oneOf(u, string(text), "a use", syntax.UseLogin, syntax.UseCommit, syntax.UseTag, syntax.UseFile, syntax.UseGitBlind)
 }
 
 // Fingerprint is "SHA256:..." for an SSH key, or upper-case hexadecimal for an OpenPGP key.
@@ -74,7 +73,7 @@ func (f *Fingerprint) UnmarshalText(text []byte) error {
 		}
 	}
 	digits := strings.TrimPrefix(strings.ToUpper(typed), "0X")
-	if len(digits) != 40 && len(digits) != 64 || !alphabet.Hex.Spells(digits) {
+	if len(digits) != 40 && len(digits) != 64 || !syntax.Hex.Matches(digits) {
 		return errors.New("this is not a whole fingerprint: qubicle-vault keys prints them")
 	}
 	*f = Fingerprint(digits)
@@ -91,10 +90,11 @@ func (h *SSHHost) UnmarshalText(text []byte) error {
 		host, port = before, after
 	}
 	host = strings.TrimSuffix(host, ".")
-	if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 || !(alphabet.Alphanumeric + "._-:*?").Spells(host) {
+	if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 || !(syntax.Alphanumeric + "._-:*?").Matches(host) {
 		return fmt.Errorf(`%q is not a host: write it like "git.example.com" or "git.example.com:2222", with no user or path`, text)
 	}
-	if *h = SSHHost(host); port != "22" {
+	*h = SSHHost(host)
+	if port != "22" {
 		*h = SSHHost("[" + host + "]:" + port)
 	}
 	return nil

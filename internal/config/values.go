@@ -7,39 +7,10 @@ import (
 	"slices"
 	"strings"
 
-	"qubicle/internal/alphabet"
-	"qubicle/internal/name"
+	"qubicle/internal/syntax"
 )
 
 // Each value checks itself as it is decoded, so that its error comes with a line.
-
-// Layer names the boundary around a run. It is also a command-line flag.
-type Layer string
-
-// The layers that a user can choose.
-const (
-	Auto      Layer = "auto"
-	Sandbox   Layer = "sandbox"
-	Container Layer = "container"
-	MicroVM   Layer = "vm"
-	Qubes     Layer = "qubes"
-)
-
-// Layers lists the values of Layer.
-func Layers() []string {
-	return []string{string(Auto), string(Sandbox), string(Container), string(MicroVM), string(Qubes)}
-}
-
-// UnmarshalText implements encoding.TextUnmarshaler.
-func (l *Layer) UnmarshalText(text []byte) error { return l.Set(string(text)) }
-
-// Set implements pflag.Value.
-func (l *Layer) Set(text string) error { return oneOf(l, text, "a layer", Layers()...) }
-
-// Type implements pflag.Value.
-func (Layer) Type() string { return "layer" }
-
-func (l Layer) String() string { return string(l) }
 
 func oneOf[T ~string](value *T, text, what string, choices ...string) error {
 	if !slices.Contains(choices, text) {
@@ -101,7 +72,7 @@ type Qube string
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (q *Qube) UnmarshalText(text []byte) error {
-	if !name.Qube(string(text)) {
+	if !syntax.IsQube(string(text)) {
 		return fmt.Errorf(`%q is not the name of a qube: write it like "agent-dvm", in at most 31 characters`, text)
 	}
 	*q = Qube(text)
@@ -113,7 +84,7 @@ type Variable string
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (v *Variable) UnmarshalText(text []byte) error {
-	if !(alphabet.Alphanumeric + "_").Spells(string(text)) || alphabet.Digits.Starts(string(text)) {
+	if !(syntax.Alphanumeric + "_").Matches(string(text)) || syntax.Digits.MatchesFirst(string(text)) {
 		name, _, _ := strings.Cut(string(text), "=") // what follows may be a secret
 		return fmt.Errorf(`the entry for %q is not a variable's name: write the bare name, like "CI", with no $ and no value`, name)
 	}

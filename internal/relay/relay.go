@@ -38,7 +38,8 @@ func JoinUntilIdle(a, b Conn, idle time.Duration, onIdle func()) (fromA, fromB i
 	carry := func(to, from Conn) (total int64) {
 		for buffer := make([]byte, 120<<10); ; { // one frame of the mux
 			n, err := from.Read(buffer)
-			if alive(); n > 0 {
+			alive()
+			if n > 0 {
 				if _, err := to.Write(buffer[:n]); err != nil {
 					// What it has sent may still be on its way, such as the reason why it
 					// stopped reading. The other direction will meet the same error.

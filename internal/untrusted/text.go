@@ -10,7 +10,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"qubicle/internal/alphabet"
+	"qubicle/internal/syntax"
 )
 
 // Visible reports whether r is drawn as itself. The ASCII space is, and no
@@ -68,7 +68,7 @@ func Shell(args ...string) string {
 	words := make([]string, len(args))
 	for i, arg := range args {
 		switch {
-		case (alphabet.Alphanumeric + "_-+=.,/:@%").Spells(arg):
+		case (syntax.Alphanumeric + "_-+=.,/:@%").Matches(arg):
 			words[i] = arg
 		case Line(arg) == arg:
 			words[i] = "'" + strings.ReplaceAll(arg, "'", `'\''`) + "'"

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"qubicle/internal/alphabet"
+	"qubicle/internal/syntax"
 	"qubicle/internal/untrusted"
 )
 
@@ -19,10 +19,10 @@ const (
 const (
 	// MaxMessage is all that dom0 reads from a qube.
 	MaxMessage = 4 << 10
-	// Arrival is how long a question, or the greeting, may take to come.
-	Arrival = 10 * time.Second
-	// HostAlphabet spells a host and its port.
-	HostAlphabet = alphabet.Alphanumeric + "._-:[]"
+	// ArrivalTimeout is how long a question, or the greeting, may take to come.
+	ArrivalTimeout = 10 * time.Second
+	// HostCharset spells a host and its port.
+	HostCharset = syntax.Alphanumeric + "._-:[]"
 )
 
 // Question is a *Sign or a *Connect.

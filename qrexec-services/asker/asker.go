@@ -27,14 +27,15 @@ func InDom0(ctx context.Context, q approve.Question) (approve.Answer, error) {
 		return approve.Deny, err
 	}
 	defer client.Wait(time.Second)
-	if err := client.Greet(ctx, approve.Version, approve.Arrival); err != nil {
+	if err := client.Greet(ctx, approve.Version, approve.ArrivalTimeout); err != nil {
 		return approve.Deny, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, longestQueue)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { client.Close() })()
 	var r approve.Reply
-	if err = frame.Write(client, q); err == nil {
+	err = frame.Write(client, q)
+	if err == nil {
 		err = frame.Read(client, approve.MaxMessage, &r)
 	}
 	switch {

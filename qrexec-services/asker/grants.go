@@ -54,7 +54,8 @@ func (g *Grants) claim(key string) (granted bool, answered <-chan struct{}) {
 	if g.open == nil {
 		g.granted, g.open = map[string]bool{}, map[string]chan struct{}{}
 	}
-	if answered = g.open[key]; answered == nil && !g.granted[key] {
+	answered = g.open[key]
+	if answered == nil && !g.granted[key] {
 		g.open[key] = make(chan struct{})
 	}
 	return g.granted[key], answered

@@ -8,17 +8,16 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"sync"
 	"syscall"
 	"time"
 
 	"qubicle/internal/failure"
-	"qubicle/internal/untrusted"
+	"qubicle/internal/process"
 	"qubicle/qrexec-services/qrexec"
 )
 
-// exitPatience is how long a far side gets to end after we hang up.
-const exitPatience = 2 * time.Second
+// exitTimeout is how long a far side gets to end after we hang up.
+const exitTimeout = 2 * time.Second
 
 // pipeSize holds a whole window of the multiplexer.
 const pipeSize = 512 << 10
@@ -27,12 +26,9 @@ const pipeSize = 512 << 10
 // to the service.
 type Client struct {
 	qrexec.Pipes
-	call            qrexec.Call
-	target          string // empty for a child process
-	cmd             *exec.Cmd
-	untrustedStderr untrusted.Tail
-	exited          chan struct{}
-	hangUp          sync.Once
+	call   qrexec.Call
+	target string // empty for a child process
+	child  *process.Child
 }
 
 // Qube calls a service in another qube.
@@ -69,19 +65,13 @@ func start(cmd *exec.Cmd, target string, call qrexec.Call) (*Client, error) {
 		_, _, _ = syscall.Syscall(syscall.SYS_FCNTL, end.Fd(), syscall.F_SETPIPE_SZ, pipeSize) // only for speed
 	}
 
-	c := &Client{Pipes: qrexec.Pipes{In: ourIn, Out: ourOut}, call: call, target: target, cmd: cmd, exited: make(chan struct{})}
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = theirIn, theirOut, &c.untrustedStderr
-	cmd.WaitDelay = exitPatience
-	// In a session of its own, Ctrl-C does not cut the link that the work returns on.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	if err := cmd.Start(); err != nil {
+	c := &Client{Pipes: qrexec.Pipes{In: ourIn, Out: ourOut}, call: call, target: target}
+	cmd.Stdin, cmd.Stdout = theirIn, theirOut
+	c.child, err = process.Start(cmd)
+	if err != nil {
 		c.Close()
 		return nil, err
 	}
-	go func() {
-		_ = cmd.Wait() // Explain reads the outcome from ProcessState
-		close(c.exited)
-	}()
 	return c, nil
 }
 
@@ -106,24 +96,17 @@ func (c *Client) Greet(ctx context.Context, version int, limit time.Duration) er
 	return err
 }
 
-// Wait hangs up and gives the process patience to end before it is killed.
-func (c *Client) Wait(patience time.Duration) {
-	c.hangUp.Do(func() {
-		c.Close()
-		select {
-		case <-c.exited:
-		case <-time.After(patience):
-			_ = c.cmd.Process.Kill()
-		}
-	})
-	<-c.exited
+// Wait hangs up, and kills the process if it has not exited after timeout.
+func (c *Client) Wait(timeout time.Duration) *os.ProcessState {
+	c.Close()
+	return c.child.Wait(timeout)
 }
 
 // Explain hangs up and says why the call ended.
 func (c *Client) Explain() error {
-	c.Wait(exitPatience)
+	state := c.Wait(exitTimeout)
 	said := c.quote()
-	switch status := c.cmd.ProcessState.ExitCode(); {
+	switch status := state.ExitCode(); {
 	case c.target != "" && status == failure.Refused:
 		return failure.WithStatus(failure.Refused, failure.Hint(fmt.Errorf("qrexec refused %s%s", c, said),
 			"check that the target exists and can start, and that policy in dom0 has a line like\n  %s +%s THIS-QUBE %s allow",
@@ -132,17 +115,17 @@ func (c *Client) Explain() error {
 		return failure.Hint(fmt.Errorf("the target has no such service: %s%s", c, said),
 			"install qubicle in the target's template")
 	}
-	return fmt.Errorf("%s ended (%s)%s", c, c.cmd.ProcessState, said)
+	return fmt.Errorf("%s ended (%s)%s", c, state, said)
 }
 
-// Said returns the end of the far side's stderr, escaped.
-func (c *Client) Said() string { return c.untrustedStderr.String() }
+// Stderr returns the end of the far side's stderr, escaped.
+func (c *Client) Stderr() string { return c.child.UntrustedStderr.String() }
 
 func (c *Client) quote() string {
-	if c.Said() == "" {
+	if c.Stderr() == "" {
 		return ""
 	}
-	return "\nit said: " + c.Said()
+	return "\nit said: " + c.Stderr()
 }
 
 func (c *Client) String() string {

@@ -14,7 +14,7 @@ import (
 
 	"qubicle/internal/config"
 	"qubicle/internal/failure"
-	"qubicle/internal/name"
+	"qubicle/internal/syntax"
 	"qubicle/internal/xdg"
 )
 
@@ -39,7 +39,7 @@ type api struct {
 func newAPI(apiName string, settings config.API, getenv func(string) string) (*api, error) {
 	p, known := presets[apiName]
 	if !known {
-		if !name.Profile(apiName) || settings.Upstream == "" || len(settings.Paths) == 0 {
+		if !syntax.IsProfile(apiName) || settings.Upstream == "" || len(settings.Paths) == 0 {
 			return nil, failure.Hint(fmt.Errorf("%q is no known API, and lacks upstream or paths", apiName),
 				"the known ones are anthropic, openai and gemini; another needs a plain name, upstream and paths")
 		}
@@ -65,10 +65,12 @@ func newAPI(apiName string, settings config.API, getenv func(string) string) (*a
 		return nil, errors.New(`header takes a header's name alone, like "Authorization" or "X-Api-Key"`)
 	}
 	var err error
-	if a.upstream, err = parseUpstream(cmp.Or(settings.Upstream, p.upstream)); err != nil {
+	a.upstream, err = parseUpstream(cmp.Or(settings.Upstream, p.upstream))
+	if err != nil {
 		return nil, err
 	}
-	if a.key, err = findKey(settings, p, known, getenv); err != nil {
+	a.key, err = findKey(settings, p, known, getenv)
+	if err != nil {
 		return nil, err
 	}
 	if apiName == "anthropic" && strings.HasPrefix(a.key, subscriptionPrefix) {

@@ -25,7 +25,8 @@ func FuzzAPIRequest(f *testing.F) {
 		}
 		a.rewrite(r)
 		model, inside := strings.CutPrefix(r.URL.String(), "https://api.anthropic.com/v1/models/")
-		if model, _, _ = strings.Cut(model, "?"); !inside || model == ".." || strings.ContainsAny(model, "/%;#\\") || r.Host != "" || r.URL.Query().Has("key") {
+		model, _, _ = strings.Cut(model, "?")
+		if !inside || model == ".." || strings.ContainsAny(model, "/%;#\\") || r.Host != "" || r.URL.Query().Has("key") {
 			t.Errorf("it goes to %s, as %q", r.URL, r.Host)
 		}
 		for name, values := range r.Header {

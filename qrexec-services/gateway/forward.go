@@ -110,7 +110,8 @@ func (g *Gateway) forward(w http.ResponseWriter, untrustedRequest *http.Request,
 	(&httputil.ReverseProxy{
 		Transport: upstreams(), FlushInterval: -1, ErrorLog: Quiet,
 		Rewrite: func(r *httputil.ProxyRequest) {
-			if a.rewrite(r.Out); r.Out.Body != nil {
+			a.rewrite(r.Out)
+			if r.Out.Body != nil {
 				r.Out.Body = counted(r.Out.Body, &sent)
 			}
 		},

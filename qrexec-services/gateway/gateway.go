@@ -23,7 +23,11 @@ import (
 )
 
 // Service is qubicle.Gateway.
-var Service = offer.Service[Hello]{Name: "qubicle.Gateway", Version: 1}
+var Service = offer.Service[Hello]{Name: "qubicle.Gateway", Version: 1, Features: []string{FeatureMethods}}
+
+// FeatureMethods means that the gateway allows each path of a known API only for
+// the method of its model call.
+const FeatureMethods = "api-methods"
 
 // The kinds of stream, all opened by the guest.
 const (
@@ -93,7 +97,8 @@ func New(profile config.Profile, getenv func(string) string) (*Gateway, error) {
 	}
 	for name, settings := range profile.Gateway.API {
 		var err error
-		if g.apis[name], err = newAPI(name, settings, getenv); err != nil {
+		g.apis[name], err = newAPI(name, settings, getenv)
+		if err != nil {
 			return nil, profile.ErrorAt(err, "gateway", "api", name)
 		}
 	}

@@ -99,7 +99,7 @@ func FuzzDestination(f *testing.F) {
 			return
 		}
 		again, err := ParseDestination(d.String())
-		if _, unshown := prompt.Word("gateway", &approve.Connect{Client: "a", Profile: "a", Host: d.String()}); err != nil || unshown != nil || again != d {
+		if _, unshown := prompt.Compose("gateway", &approve.Connect{Client: "a", Profile: "a", Host: d.String()}); err != nil || unshown != nil || again != d {
 			t.Errorf("%q became %v, then %v: %v, %v", text, d, again, err, unshown)
 		}
 		if r, err := parseRule(d.Rule()); err == nil && !(rules{r}).allow(d) {

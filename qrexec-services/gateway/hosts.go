@@ -9,9 +9,9 @@ import (
 	"strconv"
 	"strings"
 
-	"qubicle/internal/alphabet"
-
 	"golang.org/x/net/idna"
+
+	"qubicle/internal/syntax"
 )
 
 // Destination is a host and port in their one canonical spelling.
@@ -64,19 +64,20 @@ func normalize(untrustedHost string) (string, error) {
 	host := strings.ToLower(untrustedHost)
 	if strings.ContainsFunc(untrustedHost, func(r rune) bool { return r > 0x7f }) {
 		var err error
-		if host, err = idna.Lookup.ToASCII(untrustedHost); err != nil {
+		host, err = idna.Lookup.ToASCII(untrustedHost)
+		if err != nil {
 			return "", errName
 		}
 	}
 	host = strings.TrimSuffix(host, ".")
 	labels := strings.Split(host, ".")
 	for _, label := range labels {
-		if len(label) > 63 || !(alphabet.Lower + alphabet.Digits + "-_").Spells(label) {
+		if len(label) > 63 || !(syntax.Lower + syntax.Digits + "-_").Matches(label) {
 			return "", errName
 		}
 	}
 	// Some resolvers take 2130706433 and 0x7f.1 for addresses.
-	if last := labels[len(labels)-1]; len(host) > 253 || alphabet.Digits.Spells(last) || strings.HasPrefix(last, "0x") {
+	if last := labels[len(labels)-1]; len(host) > 253 || syntax.Digits.Matches(last) || strings.HasPrefix(last, "0x") {
 		return "", errName
 	}
 	return host, nil

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"qubicle/internal/alphabet"
 	"qubicle/internal/failure"
+	"qubicle/internal/syntax"
 )
 
 // apiMethods are the only methods that the gateway forwards to an API.
@@ -46,7 +46,7 @@ func (r pathRule) matches(untrustedMethod, untrustedPath string) bool {
 
 // plainPath reports whether no server could read untrustedPath as another.
 func plainPath(untrustedPath string) bool {
-	return strings.HasPrefix(untrustedPath, "/") && path.Clean(untrustedPath) == untrustedPath && (alphabet.Alphanumeric + "/._-:@").Spells(untrustedPath)
+	return strings.HasPrefix(untrustedPath, "/") && path.Clean(untrustedPath) == untrustedPath && (syntax.Alphanumeric + "/._-:@").Matches(untrustedPath)
 }
 
 func (a *api) allows(untrustedMethod, untrustedPath string) bool {

@@ -82,7 +82,8 @@ func (g *Gateway) connect(ctx context.Context, d Destination) (net.Conn, error) 
 		limited, cancel := context.WithTimeout(ctx, limit)
 		var conn net.Conn
 		conn, err = g.Network.Dial(limited, netip.AddrPortFrom(address, d.Port))
-		if cancel(); err == nil {
+		cancel()
+		if err == nil {
 			return conn, nil
 		}
 	}
@@ -108,13 +109,15 @@ func (g *Gateway) resolve(ctx context.Context, d Destination) ([]netip.Addr, err
 	literal, err := netip.ParseAddr(d.Host)
 	found := []netip.Addr{literal}
 	if err != nil {
-		if found, err = g.Network.Resolve(ctx, d.Host); err != nil || len(found) == 0 {
+		found, err = g.Network.Resolve(ctx, d.Host)
+		if err != nil || len(found) == 0 {
 			return nil, fmt.Errorf("%w: its name does not resolve", errUnreachable)
 		}
 	}
 	var usable []netip.Addr
 	for _, address := range found {
-		if address = address.Unmap(); g.rules.allow(Destination{address.String(), d.Port}) || public(address) && !g.isOwn(address) {
+		address = address.Unmap()
+		if g.rules.allow(Destination{address.String(), d.Port}) || public(address) && !g.isOwn(address) {
 			usable = append(usable, address)
 		}
 	}

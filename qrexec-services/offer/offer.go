@@ -19,19 +19,30 @@ import (
 const (
 	// maxOffer holds a few hundred keys or certificates.
 	maxOffer = 256 << 10
-	// patience is how long a service that has greeted may take over its offer.
-	patience = time.Minute
+	// offerTimeout is how long a service that has greeted may take over its offer.
+	offerTimeout = time.Minute
 )
 
 // Service makes an offer of type T.
 type Service[T any] struct {
 	Name    string
 	Version int
+	// Features lists what this release of the service does that the first did not.
+	Features []string
 }
 
 type message[T any] struct {
-	Offer   T      `json:"offer,omitzero"`
-	Problem string `json:"problem,omitempty"`
+	Offer    T        `json:"offer,omitzero"`
+	Features []string `json:"features,omitempty"`
+	Problem  string   `json:"problem,omitempty"`
+}
+
+// Received is the calling side of a call whose offer has been read.
+type Received[T any] struct {
+	Offer T
+	// Features are those of the other side, which may be an older or a newer release.
+	Features []string
+	Session  *mux.Session
 }
 
 // Limit closes conn when the call's longest life is over, or hangUp is called. A
@@ -64,7 +75,7 @@ func (s Service[T]) Serve(ctx context.Context, conn io.ReadWriteCloser, maxCall 
 	if err != nil {
 		return frame.Write(conn, message[T]{Problem: err.Error()})
 	}
-	if err := frame.Write(conn, message[T]{Offer: offered}); err != nil {
+	if err := frame.Write(conn, message[T]{Offer: offered, Features: s.Features}); err != nil {
 		return err
 	}
 	link, err := mux.Service(conn)
@@ -75,22 +86,22 @@ func (s Service[T]) Serve(ctx context.Context, conn io.ReadWriteCloser, maxCall 
 	return nil
 }
 
-// Take reads the offer from a call that has been greeted, and then owns conn.
-func (s Service[T]) Take(ctx context.Context, conn io.ReadWriteCloser) (T, *mux.Session, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("%s made no offer within a minute", s.Name))
+// Receive reads the offer from a call that has been greeted, and then owns conn.
+func (s Service[T]) Receive(ctx context.Context, conn io.ReadWriteCloser) (Received[T], error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, offerTimeout, fmt.Errorf("%s made no offer within a minute", s.Name))
 	defer cancel()
 	stop := context.AfterFunc(ctx, func() { conn.Close() })
 	var untrustedMessage message[T]
 	switch err := frame.Read(conn, maxOffer, &untrustedMessage); {
 	case !stop():
-		return *new(T), nil, context.Cause(ctx)
+		return Received[T]{}, context.Cause(ctx)
 	case err != nil:
 		conn.Close()
-		return *new(T), nil, fmt.Errorf("%s ended before its offer, perhaps at its max_call: %w", s.Name, err)
+		return Received[T]{}, fmt.Errorf("%s ended before its offer, perhaps at its max_call: %w", s.Name, err)
 	case untrustedMessage.Problem != "":
 		conn.Close()
-		return *new(T), nil, errors.New(untrusted.Text(untrustedMessage.Problem))
+		return Received[T]{}, errors.New(untrusted.Text(untrustedMessage.Problem))
 	}
 	link, err := mux.Caller(conn)
-	return untrustedMessage.Offer, link, err
+	return Received[T]{untrustedMessage.Offer, untrustedMessage.Features, link}, err
 }

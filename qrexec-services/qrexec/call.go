@@ -11,7 +11,7 @@ import (
 
 	"qubicle/internal/failure"
 	"qubicle/internal/lock"
-	"qubicle/internal/name"
+	"qubicle/internal/syntax"
 )
 
 // Call says who asked for what.
@@ -48,12 +48,12 @@ func Incoming(service string) (Call, error) {
 	// qrexec replaces odd bytes but lets ".." and "--help" through.
 	untrustedArgument := os.Getenv("QREXEC_SERVICE_ARGUMENT")
 	if untrustedArgument == "" {
-		untrustedArgument = name.DefaultProfile
+		untrustedArgument = syntax.DefaultProfile
 	}
-	if source != Local && !name.Qube(source) {
+	if source != Local && !syntax.IsQube(source) {
 		return Call{}, errors.New("the calling qube has no valid name")
 	}
-	if !name.Profile(untrustedArgument) {
+	if !syntax.IsProfile(untrustedArgument) {
 		return Call{}, fmt.Errorf("%.40q is not a valid argument for %s", untrustedArgument, service)
 	}
 	return Call{Source: source, Service: service, Argument: untrustedArgument}, nil
@@ -65,9 +65,9 @@ func InQube() bool {
 	return err == nil
 }
 
-// Admit takes one of the limit places that the call's source has with this
+// TakeSlot takes one of the limit places that the call's source has with this
 // service. Closing the result, or exiting, frees it.
-func (c Call) Admit(limit int) (io.Closer, error) {
+func (c Call) TakeSlot(limit int) (io.Closer, error) {
 	place, err := lock.Slot(c.Service+"-"+c.Source, limit)
 	if errors.Is(err, lock.ErrTaken) {
 		return nil, failure.Hint(fmt.Errorf("%s already has %d calls of %s open", c.Source, limit, c.Service), "end some, or raise max_calls")

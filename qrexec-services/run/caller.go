@@ -197,7 +197,8 @@ func (c *caller) loop() error {
 			c.silence = 0
 			err = c.handle(untrustedEvent)
 		case err = <-c.ended:
-			if stored = true; err == nil {
+			stored = true
+			if err == nil {
 				c.hangUp = time.After(stopSilence * heartbeat)
 			}
 		case <-returning:
@@ -229,7 +230,8 @@ func (c *caller) handle(untrustedEvent event) error {
 	case kind == eventFailed:
 		return errors.New("the guest failed: " + message)
 	case kind == eventNotice:
-		if c.notices++; c.notices <= maxNotices {
+		c.notices++
+		if c.notices <= maxNotices {
 			c.Console.Say("guest: %s", message)
 		}
 	case kind == eventStarted && !c.outcome.Started:
@@ -278,7 +280,8 @@ func (c *caller) interrupt(signal syscall.Signal) error {
 }
 
 func (c *caller) stop(signal syscall.Signal) {
-	if c.stops++; c.stops == 1 {
+	c.stops++
+	if c.stops == 1 {
 		c.silence = 0
 		c.awaitWork()
 	}

@@ -107,7 +107,8 @@ func (g *guest) dial(ctx context.Context, service string, version int) (io.ReadW
 }
 
 func (g *guest) work(ctx context.Context) (err error) {
-	if g.scratch, err = scratch.New(); err != nil {
+	g.scratch, err = scratch.New()
+	if err != nil {
 		return err
 	}
 	defer g.scratch.Remove()
@@ -135,7 +136,8 @@ func (g *guest) work(ctx context.Context) (err error) {
 	var checkpoints sync.WaitGroup
 	checkpoints.Go(func() { g.sendCheckpoints(running) })
 	exited := event{Kind: eventExited}
-	if exited.Status, err = process.Wait(); err != nil {
+	exited.Status, err = process.Wait()
+	if err != nil {
 		exited.Message = err.Error()
 	}
 	exited.Denied = site.Links.Denied()
@@ -209,9 +211,13 @@ func (g *guest) sendCheckpoints(ctx context.Context) {
 		case <-time.After(g.Checkpoint):
 		}
 		// One failure is no news: the command may have been cutting a file short.
-		if err := g.collect(ctx, streamCheckpoint); err == nil || ctx.Err() != nil {
+		err := g.collect(ctx, streamCheckpoint)
+		if err == nil || ctx.Err() != nil {
 			failures = 0
-		} else if failures++; failures == 2 {
+			continue
+		}
+		failures++
+		if failures == 2 {
 			g.notice("checkpoints are failing: " + err.Error())
 		}
 	}

@@ -93,7 +93,8 @@ type streams struct{ control, parcel, stdin, stdout, stderr *mux.Stream }
 func (s *streams) each(get func(kind byte) (*mux.Stream, error)) (err error) {
 	kinds := []byte{streamControl, streamParcel, streamStdin, streamStdout, streamStderr}
 	for i, stream := range []**mux.Stream{&s.control, &s.parcel, &s.stdin, &s.stdout, &s.stderr} {
-		if *stream, err = get(kinds[i]); err != nil {
+		*stream, err = get(kinds[i])
+		if err != nil {
 			return err
 		}
 	}

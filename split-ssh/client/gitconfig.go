@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"qubicle/internal/name"
+	"qubicle/internal/syntax"
 	"qubicle/split-ssh/vault"
 )
 
@@ -15,10 +15,10 @@ import (
 // may sign commits, or else anything of git's, and the matching allowed_signers.
 // Both belong in dir, with the programs.
 func GitSetup(keys []vault.Key, dir string) (gitconfig, allowedSigners string) {
-	forCommits := slices.DeleteFunc(slices.Clone(keys), func(key vault.Key) bool { return !slices.Contains(key.Uses, name.Commit) })
+	forCommits := slices.DeleteFunc(slices.Clone(keys), func(key vault.Key) bool { return !slices.Contains(key.Uses, syntax.UseCommit) })
 	for _, key := range append(forCommits, keys...) {
-		whole := slices.Contains(key.Uses, name.Commit) || slices.Contains(key.Uses, name.Tag)
-		if !whole && !slices.Contains(key.Uses, name.GitBlind) {
+		whole := slices.Contains(key.Uses, syntax.UseCommit) || slices.Contains(key.Uses, syntax.UseTag)
+		if !whole && !slices.Contains(key.Uses, syntax.UseGitBlind) {
 			continue
 		}
 		if !key.Fingerprint.IsSSH() {

@@ -78,7 +78,8 @@ func SSHKeygen(dial Dialer, args []string) error {
 	}
 	file := args[len(args)-1]
 	var err error
-	if request.Object, err = os.ReadFile(file); err != nil {
+	request.Object, err = os.ReadFile(file)
+	if err != nil {
 		return err
 	}
 	reply, err := sign(dial, request)

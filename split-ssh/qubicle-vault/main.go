@@ -28,7 +28,8 @@ func main() {
 	var err error
 	switch line := strings.Join(os.Args[1:], " "); {
 	case line == "serve "+vault.SignService.Name || line == "serve "+vault.AgentService:
-		if err = serve(os.Args[2]); err != nil {
+		err = serve(os.Args[2])
+		if err != nil {
 			err = failure.WithStatus(failure.Status(err, failure.Internal), err)
 		}
 	case strings.HasPrefix(line+" ", "keys "):
@@ -82,7 +83,8 @@ func serve(service string) error {
 var errConfig = errors.New("the vault has no such profile, or its configuration has a mistake: run qubicle-vault keys there")
 
 func admit(call qrexec.Call, v *vault.Vault) (place io.Closer, err error) {
-	if v.Profile, err = config.LoadProfile(call.Argument); err != nil {
+	v.Profile, err = config.LoadProfile(call.Argument)
+	if err != nil {
 		return nil, errors.Join(err, errConfig)
 	}
 	if !v.Profile.Vault.AllowNetwork {
@@ -92,5 +94,5 @@ func admit(call qrexec.Call, v *vault.Vault) (place io.Closer, err error) {
 				"qvm-prefs VAULT netvm '' in dom0, or set allow_network = true in the profile's vault table")
 		}
 	}
-	return call.Admit(int(v.Profile.Vault.MaxCalls))
+	return call.TakeSlot(int(v.Profile.Vault.MaxCalls))
 }

@@ -114,7 +114,8 @@ func (c *agentConn) answer(ctx context.Context, untrustedMessage []byte) (reply 
 		return nil, c.Log.Decide("request", errors.New("the vault only lists keys and signs"), "type", fmt.Sprintf("%.1x", untrustedMessage))
 	}
 	if c.backend.ReadWriteCloser == nil {
-		if c.backend, err = dialBackend(ctx, c.Profile.Vault); err != nil {
+		c.backend, err = dialBackend(ctx, c.Profile.Vault)
+		if err != nil {
 			return nil, c.Log.Decide("request", err)
 		}
 	}
@@ -177,7 +178,8 @@ func (c *agentConn) sign(ctx context.Context, untrustedMessage []byte) ([]byte, 
 		return nil, c.Log.Decide("sign", err, "key", r.Key)
 	}
 	if c.session != nil && r.HostKey != "" {
-		if r.hosts = c.knownAs(c.session.hostKey); len(r.hosts) > 0 {
+		r.hosts = c.knownAs(c.session.hostKey)
+		if len(r.hosts) > 0 {
 			r.Host = r.hosts[0]
 		}
 	}

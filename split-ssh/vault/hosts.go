@@ -58,7 +58,7 @@ func knownAs(knownHosts []byte, hostKey ssh.PublicKey, candidates []string) []st
 		}
 		for _, name := range slices.Concat(candidates, patterns) {
 			name = strings.ToLower(name)
-			if approve.HostAlphabet.Spells(name) && matchLine(patterns, name) && (marker == "" || certifies(certificate, name)) {
+			if approve.HostCharset.Matches(name) && matchLine(patterns, name) && (marker == "" || certifies(certificate, name)) {
 				names = append(names, name)
 			}
 		}

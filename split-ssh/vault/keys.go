@@ -23,8 +23,8 @@ import (
 	"qubicle/internal/config"
 	"qubicle/internal/failure"
 	"qubicle/internal/frame"
-	"qubicle/internal/name"
-	"qubicle/internal/untrusted"
+	"qubicle/internal/process"
+	"qubicle/internal/syntax"
 	"qubicle/internal/xdg"
 	"qubicle/qrexec-services/approve"
 )
@@ -93,7 +93,7 @@ func fingerprint(blob []byte) config.Fingerprint {
 
 func gpg(ctx context.Context, input []byte, args ...string) (stdout, stderr string, err error) {
 	var out bytes.Buffer
-	var said untrusted.Tail
+	var said process.Tail
 	cmd := exec.CommandContext(ctx, "gpg", append([]string{"--batch", "--no-tty"}, args...)...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = bytes.NewReader(input), &out, &said, time.Second
 	err = cmd.Run()
@@ -196,7 +196,7 @@ func (v *Vault) named(all []Key) []Key {
 				i, keys = len(keys), append(keys, key)
 			}
 			for _, use := range rule.Use { // a login's rule depends on its host
-				if first, _ := v.match(request{Sign: approve.Sign{Key: string(rule.Key), Use: string(use)}}); use == name.Login || first.Action != config.Deny {
+				if first, _ := v.match(request{Sign: approve.Sign{Key: string(rule.Key), Use: string(use)}}); use == syntax.UseLogin || first.Action != config.Deny {
 					keys[i].Uses = append(keys[i].Uses, use)
 				}
 			}

@@ -42,8 +42,10 @@ func (v *Vault) serveObject(ctx context.Context, conn io.ReadWriter) {
 
 func (v *Vault) signObject(ctx context.Context, untrustedRequest ObjectRequest) (reply ObjectReply, err error) {
 	var r request
-	if err = r.readObject(untrustedRequest.Object); err == nil {
-		if r.Key = string(fingerprint(untrustedRequest.Blob)); untrustedRequest.Blob == nil {
+	err = r.readObject(untrustedRequest.Object)
+	if err == nil {
+		r.Key = string(fingerprint(untrustedRequest.Blob))
+		if untrustedRequest.Blob == nil {
 			r.requestedKey, r.Key, err = v.openPGPSigner(ctx, untrustedRequest.Signer)
 		}
 	}

@@ -9,8 +9,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"qubicle/internal/alphabet"
-	"qubicle/internal/name"
+	"qubicle/internal/syntax"
 	"qubicle/qrexec-services/approve"
 )
 
@@ -56,9 +55,9 @@ func (r *request) readSignature(untrustedData []byte) error {
 		untrustedSig.Namespace == "" || approve.Claim(untrustedSig.Namespace) != untrustedSig.Namespace {
 		return errUnknownData
 	}
-	r.Use, r.Object, r.Namespace = name.File, hex.EncodeToString(untrustedSig.Hash), untrustedSig.Namespace
+	r.Use, r.Object, r.Namespace = syntax.UseFile, hex.EncodeToString(untrustedSig.Hash), untrustedSig.Namespace
 	if r.Namespace == gitNamespace {
-		r.Use, r.Namespace = name.GitBlind, ""
+		r.Use, r.Namespace = syntax.UseGitBlind, ""
 	}
 	return nil
 }
@@ -80,7 +79,7 @@ func (r *request) readLogin(untrustedRequest signRequest, bound *session) error 
 	if !known || !bytes.Equal(untrustedAuth.Rest, ending) {
 		return errUnknownData
 	}
-	r.Use, r.User, r.HostKey = name.Login, approve.Claim(untrustedAuth.User), string(fingerprint(bound.hostKey.Marshal()))
+	r.Use, r.User, r.HostKey = syntax.UseLogin, approve.Claim(untrustedAuth.User), string(fingerprint(bound.hostKey.Marshal()))
 	return nil
 }
 
@@ -115,9 +114,9 @@ func (r *request) readObject(untrustedObject []byte) error {
 	})
 	switch {
 	case slices.Equal(required, []string{"tree", "author", "committer"}) && order[0] == "tree" && isObjectID(values["tree"]):
-		r.Use, r.Object, r.Author = name.Commit, values["tree"], person(values["author"])
+		r.Use, r.Object, r.Author = syntax.UseCommit, values["tree"], person(values["author"])
 	case slices.Equal(order, []string{"object", "type", "tag", "tagger"}) && isObjectID(values["object"]):
-		r.Use, r.Object, r.Author, r.Tag = name.Tag, values["object"], person(values["tagger"]), approve.Claim(values["tag"])
+		r.Use, r.Object, r.Author, r.Tag = syntax.UseTag, values["object"], person(values["tagger"]), approve.Claim(values["tag"])
 	default:
 		return errObject
 	}
@@ -127,7 +126,7 @@ func (r *request) readObject(untrustedObject []byte) error {
 }
 
 func isObjectID(s string) bool {
-	return (len(s) == 40 || len(s) == 64) && alphabet.LowerHex.Spells(s)
+	return (len(s) == 40 || len(s) == 64) && syntax.LowerHex.Matches(s)
 }
 
 // person drops the date from "Name <address> date".

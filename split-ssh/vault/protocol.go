@@ -9,7 +9,10 @@ import (
 )
 
 // SignService offers the keys that rules name.
-var SignService = offer.Service[[]Key]{Name: "qubicle.Sign", Version: 1}
+var SignService = offer.Service[[]Key]{Name: "qubicle.Sign", Version: 1, Features: []string{FeatureExactSubkey}}
+
+// FeatureExactSubkey means that the vault signs with the very OpenPGP subkey that a rule names.
+const FeatureExactSubkey = "exact-subkey"
 
 // AgentService is the bare agent protocol.
 const AgentService = "qubicle.SshAgent"

@@ -12,7 +12,7 @@ import (
 	"qubicle/internal/audit"
 	"qubicle/internal/config"
 	"qubicle/internal/frame"
-	"qubicle/internal/name"
+	"qubicle/internal/syntax"
 	"qubicle/qrexec-services/approve"
 	"qubicle/qrexec-services/asker"
 	"qubicle/qrexec-services/mux"
@@ -95,7 +95,7 @@ func (v *Vault) authorize(ctx context.Context, r request) error {
 	r.Client, r.Profile = v.Client, v.Profile.Name
 	by, refusal := "rule", error(nil)
 	switch rule, found := v.match(r); {
-	case !found && r.Use == name.Login:
+	case !found && r.Use == syntax.UseLogin:
 		refusal = fmt.Errorf("no rule allows a login with %s at %s", r.Key, cmp.Or(r.Host, "a host that is not in the vault's known_hosts"))
 	case !found:
 		refusal = fmt.Errorf("no rule allows the use %q of %s", r.Use, r.Key)
@@ -114,7 +114,7 @@ func (v *Vault) match(r request) (config.Rule, bool) {
 			continue
 		}
 		// A host that has no known name could be any that a deny rule means.
-		if r.Use != name.Login || rule.Host == nil || len(r.hosts) == 0 && rule.Action == config.Deny || slices.ContainsFunc(rule.Host, func(pattern config.SSHHost) bool {
+		if r.Use != syntax.UseLogin || rule.Host == nil || len(r.hosts) == 0 && rule.Action == config.Deny || slices.ContainsFunc(rule.Host, func(pattern config.SSHHost) bool {
 			return slices.ContainsFunc(r.hosts, func(host string) bool { return matchHost(string(pattern), host) })
 		}) {
 			return rule, true

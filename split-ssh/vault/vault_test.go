@@ -16,7 +16,7 @@ import (
 	"qubicle/dom0/prompt"
 	"qubicle/internal/config"
 	"qubicle/internal/frame"
-	"qubicle/internal/name"
+	"qubicle/internal/syntax"
 	"qubicle/qrexec-services/approve"
 	"qubicle/qrexec-services/qrexec"
 )
@@ -54,7 +54,7 @@ func connected(t testing.TB) (*agentConn, chan []byte) {
 	}()
 	v := &Vault{}
 	v.Profile.Vault.KnownHosts = config.Path(filepath.Join(t.TempDir(), "none"))
-	v.Profile.Vault.Rules = []config.Rule{{Key: fingerprint(securityKey), Use: []config.Use{name.Login, name.File}, Action: config.Allow}}
+	v.Profile.Vault.Rules = []config.Rule{{Key: fingerprint(securityKey), Use: []config.Use{syntax.UseLogin, syntax.UseFile}, Action: config.Allow}}
 	return &agentConn{Vault: v, backend: backend{ours}}, reached
 }
 
@@ -161,7 +161,7 @@ func FuzzObject(f *testing.F) {
 		}
 		r.Client, r.Profile, r.Key = "client", "default", "SHA256:x"
 		start := map[string]string{"commit": "tree ", "tag": "object "}[r.Use] + r.Object + "\n"
-		if _, err := prompt.Word(qrexec.Local, &r.Sign); err != nil || !bytes.HasPrefix(object, []byte(start)) {
+		if _, err := prompt.Compose(qrexec.Local, &r.Sign); err != nil || !bytes.HasPrefix(object, []byte(start)) {
 			t.Errorf("%q was read as %+v: %v", object, r, err)
 		}
 	})
@@ -197,7 +197,7 @@ func TestKnownHosts(t *testing.T) {
 
 func TestADenyRuleCoversHostsWithNoKnownName(t *testing.T) {
 	var v Vault
-	logins := []config.Use{name.Login}
+	logins := []config.Use{syntax.UseLogin}
 	v.Profile.Vault.Rules = []config.Rule{{Use: logins, Host: []config.SSHHost{"*.prod.example.com"}, Action: config.Deny}, {Use: logins, Action: config.Allow}}
 	for host, want := range map[string]config.Action{"": config.Deny, "a.prod.example.com": config.Deny, "example.com": config.Allow} {
 		r := request{Sign: approve.Sign{Use: "login"}, hosts: strings.Fields(host)}

@@ -141,7 +141,8 @@ func (s *Site) Files(options Options) (Outcome, error) {
 	if err != nil {
 		return Outcome{}, err
 	}
-	if changes = slices.DeleteFunc(changes, excluded); len(changes) == 0 {
+	changes = slices.DeleteFunc(changes, excluded)
+	if len(changes) == 0 {
 		return Outcome{}, nil
 	}
 	findings, err := review.Files(s.ctx, s.project, s.store, changes)
@@ -174,7 +175,8 @@ func (s *Site) Files(options Options) (Outcome, error) {
 		for i, c := range changes {
 			taken[i] = c.New()
 		}
-		if applied.Tree, err = s.store.TreeOf(base, taken); err != nil {
+		applied.Tree, err = s.store.TreeOf(base, taken)
+		if err != nil {
 			return Outcome{}, err
 		}
 	}

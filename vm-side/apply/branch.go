@@ -62,7 +62,8 @@ func (s *Site) Branch(name string, options Options) (Outcome, error) {
 		}
 	}
 	touched = slices.DeleteFunc(touched, excluded)
-	if head, err = b.commitLeftovers(head, touched); err != nil || head == s.run.Sent.Head && len(s.run.Result.Refs) == 0 {
+	head, err = b.commitLeftovers(head, touched)
+	if err != nil || head == s.run.Sent.Head && len(s.run.Result.Refs) == 0 {
 		return Outcome{}, err
 	}
 
@@ -81,7 +82,8 @@ func (s *Site) Branch(name string, options Options) (Outcome, error) {
 		return Outcome{}, err
 	}
 	outcome := Outcome{Commits: len(commits)}
-	if outcome.Warning, err = b.usersOwnWork(all); err != nil {
+	outcome.Warning, err = b.usersOwnWork(all)
+	if err != nil {
 		return Outcome{}, err
 	}
 	outcome.Refs, err = s.publish(name, head)
@@ -147,7 +149,8 @@ func (s *Site) newBrancher() (*brancher, error) {
 // change to a file in any of them.
 func (b *brancher) newChanges(tips ...string) (commits []string, changes []git.Change, err error) {
 	tips = slices.DeleteFunc(tips, func(id string) bool { return id == "" })
-	if commits, err = b.store.NewCommits(b.run.Sent.Head, tips, -1); err != nil {
+	commits, err = b.store.NewCommits(b.run.Sent.Head, tips, -1)
+	if err != nil {
 		return nil, nil, err
 	}
 	err = b.store.EachCommitChange(commits, func(c git.Change) error {

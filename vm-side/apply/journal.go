@@ -15,7 +15,8 @@ import (
 // journal: while it has a Pending transition, the next command rolls that back.
 func (s *Site) carryOut(m *merged, restore []runs.Permission, applied *runs.Applied) error {
 	var err error
-	if m.Permissions, err = s.permissions(m.moves); err != nil {
+	m.Permissions, err = s.permissions(m.moves)
+	if err != nil {
 		return err
 	}
 	if s.ctx.Err() != nil {

@@ -50,13 +50,15 @@ func (s *Site) merge(changes []git.Change, overwrite map[string]bool) (*merged, 
 		return nil, err
 	}
 	m := &merged{Transition: runs.Transition{Before: ours}, markable: true}
-	if m.After, err = s.store.TreeOf("", after); err == nil && ours != base {
+	m.After, err = s.store.TreeOf("", after)
+	if err == nil && ours != base {
 		m.After, m.conflicts, err = s.mergeTrees(base, ours, m.After)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if m.moves, err = s.store.Changes(m.Before, m.After); err != nil {
+	m.moves, err = s.store.Changes(m.Before, m.After)
+	if err != nil {
 		return nil, err
 	}
 

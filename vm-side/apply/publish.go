@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"qubicle/internal/alphabet"
 	"qubicle/internal/exact"
 	"qubicle/internal/failure"
+	"qubicle/internal/syntax"
 	"qubicle/internal/untrusted"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/runs"
@@ -28,7 +28,7 @@ func (s *Site) sideRefs(branch string) []workspace.Ref {
 			continue
 		}
 		_, err := s.project.Repo(s.ctx).Output("rev-parse", "--quiet", "--verify", tag)
-		if !git.No(err) || tag == branch || strings.Contains(tag, "/") || strings.HasSuffix(tag, "HEAD") || alphabet.Hex.Spells(tag) {
+		if !git.No(err) || tag == branch || strings.Contains(tag, "/") || strings.HasSuffix(tag, "HEAD") || syntax.Hex.Matches(tag) {
 			refs[i].Name = "refs/tags/" + branch + "/" + tag
 		}
 	}

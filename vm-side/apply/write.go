@@ -195,9 +195,11 @@ func (w writer) stage(c git.Change, content io.Reader) (staged string, err error
 // mode keeps a file's permissions but for the executable bits. A new file's are
 // left to the umask.
 func (w writer) mode(c git.Change) (mode uint32, exactly bool) {
-	if mode, exactly = w.restore[c.Path]; !exactly {
+	mode, exactly = w.restore[c.Path]
+	if !exactly {
 		info, _ := w.folder.Lstat(c.Path)
-		if mode, exactly = 0o666, info.Mode.Regular(); exactly {
+		mode, exactly = 0o666, info.Mode.Regular()
+		if exactly {
 			mode, w.copiedModes[c.Path] = info.Stat.Mode&0o777, info.Stat.Mode
 		}
 	}

@@ -35,7 +35,7 @@ const (
 // Locally returns an Asker whose refusals cool source down.
 func Locally(source string, say func(format string, args ...any)) asker.Asker {
 	return func(ctx context.Context, q approve.Question) (approve.Answer, error) {
-		p, err := prompt.Word(qrexec.Local, q)
+		p, err := prompt.Compose(qrexec.Local, q)
 		if err != nil {
 			return approve.Deny, err
 		}

@@ -15,6 +15,7 @@ import (
 
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
+	"qubicle/internal/process"
 	"qubicle/internal/untrusted"
 	"qubicle/internal/xdg"
 	"qubicle/vm-side/sandbox"
@@ -149,7 +150,7 @@ func (s Spec) root(ctx context.Context) (args []string, mounts []sandbox.Mount, 
 		return []string{"--rootfs", dir + ":O"}, nil, nil // an overlay takes the writes
 	}
 	// Going by ID keeps a name from being taken for an archive or a registry.
-	var untrustedStderr untrusted.Tail
+	var untrustedStderr process.Tail
 	inspect := podman(ctx, "image", "inspect", "--format={{.ID}}", "--", s.Image)
 	inspect.Stderr = &untrustedStderr
 	id, err := inspect.Output()

@@ -11,8 +11,8 @@ import (
 
 	"github.com/tailscale/hujson"
 
-	"qubicle/internal/alphabet"
 	"qubicle/internal/failure"
+	"qubicle/internal/syntax"
 )
 
 // Devcontainer is the image that asks for the one that the project names.
@@ -67,7 +67,7 @@ func imageOf(untrustedText []byte) (string, error) {
 	switch image := untrustedFile.Image; {
 	case image == "":
 		return "", errors.New("it names no image")
-	case len(image) > 255 || !alphabet.Alphanumeric.Starts(image) || !(alphabet.Alphanumeric + "._-/:@").Spells(image):
+	case len(image) > 255 || !syntax.Alphanumeric.MatchesFirst(image) || !(syntax.Alphanumeric + "._-/:@").Matches(image):
 		return "", fmt.Errorf("%.100q is not the name of an image", image)
 	default:
 		return image, nil

@@ -16,8 +16,8 @@ import (
 	"slices"
 	"strings"
 
-	"qubicle/internal/alphabet"
 	"qubicle/internal/exact"
+	"qubicle/internal/syntax"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/sandbox"
 )
@@ -40,7 +40,7 @@ type Set struct {
 func (s *Set) Note(key string) {
 	rest, isFilter := strings.CutPrefix(key, "filter.")
 	name := rest[:max(strings.LastIndexByte(rest, '.'), 0)]
-	if isFilter && (alphabet.Alphanumeric + "._-").Spells(name) && !slices.Contains(s.Names, name) {
+	if isFilter && (syntax.Alphanumeric + "._-").Matches(name) && !slices.Contains(s.Names, name) {
 		s.Names = append(s.Names, name)
 	}
 }

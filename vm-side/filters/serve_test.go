@@ -16,7 +16,8 @@ func FuzzPackets(f *testing.F) {
 			_, err := read.Write(payload)
 			return err
 		}
-		if _ = eachPacket(bytes.NewReader(data), keep); read.Len() > len(data) {
+		_ = eachPacket(bytes.NewReader(data), keep)
+		if read.Len() > len(data) {
 			t.Errorf("%d bytes came of %d", read.Len(), len(data))
 		}
 		read.Reset()

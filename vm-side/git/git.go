@@ -17,9 +17,8 @@ import (
 	"sync"
 	"syscall"
 
-	"qubicle/internal/environ"
 	"qubicle/internal/failure"
-	"qubicle/internal/untrusted"
+	"qubicle/internal/process"
 )
 
 // maxRecord bounds one record of git's output. PATH_MAX is 4096.
@@ -80,7 +79,7 @@ func (r Repo) With(env ...string) Repo {
 
 // Without removes environment variables.
 func (r Repo) Without(names ...string) Repo {
-	r.env = environ.Without(r.env, names...)
+	r.env = process.EnvWithout(r.env, names...)
 	return r
 }
 
@@ -143,7 +142,7 @@ func (r Repo) Run(stdin io.Reader, stdout io.Writer, args ...string) error {
 		go watchForPipes(ctx, r.workTree, cancel)
 	}
 	cmd := exec.CommandContext(ctx, "git", slices.Concat(r.args, args)...)
-	var untrustedStderr untrusted.Tail
+	var untrustedStderr process.Tail
 	cmd.Dir, cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = r.dir, r.env, stdin, stdout, &untrustedStderr
 	if r.unreadable != nil {
 		cmd.Stderr = io.MultiWriter(&untrustedStderr, &warningParser{unreadable: r.unreadable})
@@ -157,7 +156,7 @@ func (r Repo) Run(stdin io.Reader, stdout io.Writer, args ...string) error {
 	case errors.Is(err, exec.ErrNotFound):
 		return failure.Hint(errors.New("git is not installed"), "sudo apt install git, or sudo dnf install git")
 	case exited && exit.Sys().(syscall.WaitStatus).Signaled():
-		return failure.Killed("git "+args[0], exit.Sys().(syscall.WaitStatus).Signal())
+		return process.Killed("git "+args[0], exit.Sys().(syscall.WaitStatus).Signal())
 	case exited:
 		return &Error{args[0], exit.ExitCode(), untrustedStderr.String()}
 	}

@@ -13,7 +13,7 @@ import (
 	"strconv"
 	"strings"
 
-	"qubicle/internal/alphabet"
+	"qubicle/internal/syntax"
 )
 
 // Format is an object format.
@@ -36,7 +36,7 @@ func (f Format) NewHash() hash.Hash {
 // IsID reports whether s is a whole object name, and so cannot be an option or
 // a revision expression.
 func (f Format) IsID(s string) bool {
-	return len(s) == 2*f.NewHash().Size() && alphabet.LowerHex.Spells(s)
+	return len(s) == 2*f.NewHash().Size() && syntax.LowerHex.Matches(s)
 }
 
 // NewBlobHash returns a hash that gives a blob's name once its content is written to it.

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"qubicle/internal/alphabet"
+	"qubicle/internal/syntax"
 )
 
 // This file parses what git prints. Git describes hostile objects and folders, so
@@ -20,7 +20,7 @@ func unexpected(command, record string) error {
 	return fmt.Errorf("git %s printed %.100q", command, record)
 }
 
-func isMode(s string) bool { return len(s) == len(File) && alphabet.Digits.Spells(s) }
+func isMode(s string) bool { return len(s) == len(File) && syntax.Digits.Matches(s) }
 
 func isID(s string) bool { return SHA1.IsID(s) || SHA256.IsID(s) }
 

@@ -13,9 +13,9 @@ import (
 	"syscall"
 
 	"qubicle/internal/config"
-	"qubicle/internal/environ"
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
+	"qubicle/internal/process"
 	"qubicle/internal/untrusted"
 	"qubicle/internal/xdg"
 	"qubicle/vm-side/git"
@@ -70,7 +70,8 @@ func NewBypass(ctx context.Context, project workspace.Project, argv []string) (B
 		return b, failure.WithStatus(failure.NotFound, fmt.Errorf("%s: command not found", untrusted.Name(argv[0])))
 	}
 	// Not cleaned: link/.. is not where it seems to be.
-	if b.Program = program; !filepath.IsAbs(program) {
+	b.Program = program
+	if !filepath.IsAbs(program) {
 		b.Program = filepath.Join(project.Root, project.Subfolder) + "/" + program
 	}
 	b.Planted = b.Planted || trust.Writable(b.Program, b.reach)
@@ -143,5 +144,5 @@ func (b Bypass) Verdict(rules config.Exec) config.Action {
 // Environ returns our environment with the project taken out of PATH, so that
 // the program does not find a planted helper there.
 func (b Bypass) Environ() []string {
-	return append(environ.Without(os.Environ(), "PATH"), "PATH="+trust.SearchPath(sandbox.UserPath, b.reach))
+	return append(process.EnvWithout(os.Environ(), "PATH"), "PATH="+trust.SearchPath(sandbox.UserPath, b.reach))
 }

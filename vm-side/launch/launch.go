@@ -80,7 +80,8 @@ func readFiles(paths, secrets []string) ([]sandbox.File, error) {
 		if err := trust.CheckLinks(xdg.Expand(path)); err != nil {
 			return nil, fmt.Errorf("copy: %w", err)
 		}
-		if total += info.Size(); total > maxCopied {
+		total += info.Size()
+		if total > maxCopied {
 			return nil, failure.Hint(fmt.Errorf("copy: more than %s, at %s", config.Size(maxCopied), path),
 				"name large things in read_only instead")
 		}

@@ -82,7 +82,8 @@ func (p Plan) Start(ctx context.Context, site Site) (*Process, error) {
 		job.Env = slices.Concat(sandbox.LocalEnv(), job.Env)
 	}
 	job.Dir, job.Env = exact.String(site.Dir), append(slices.Clip(job.Env), "HOME="+home())
-	if process.Process, err = sandbox.Start(walls, job); err != nil {
+	process.Process, err = sandbox.Start(walls, job)
+	if err != nil {
 		return nil, container.Diagnose(err)
 	}
 	if p.Container {

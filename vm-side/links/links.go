@@ -52,6 +52,9 @@ func Connect(ctx context.Context, dial Dialer, say func(string)) *Links {
 			l.proxy, err = proxy.Open(ctx, conn)
 		}
 		l.report("no network", err)
+		if err == nil && len(l.proxy.APIs) > 0 && !slices.Contains(l.proxy.Features, gateway.FeatureMethods) {
+			say("the gateway allows more than model calls with its API keys; update qubicle in its template")
+		}
 	})
 	conn, err := dial(ctx, vault.SignService.Name, vault.SignService.Version)
 	if err == nil {

@@ -84,7 +84,8 @@ func boot(service string) error {
 	}
 	var a account
 	text, err := os.ReadFile("/share" + accountFile)
-	if err = errors.Join(err, json.Unmarshal(text, &a)); err != nil {
+	err = errors.Join(err, json.Unmarshal(text, &a))
+	if err != nil {
 		return err
 	}
 	if err := errors.Join(a.makeRoot(), a.furnish(), loopbackUp()); err != nil {
@@ -165,7 +166,8 @@ func (a account) serve(service string) error {
 	err := await(func() (err error) {
 		if channel == nil {
 			ports, _ := filepath.Glob("/dev/vport*p1")
-			if channel, err = os.OpenFile(strings.Join(ports, ""), os.O_RDWR, 0); err != nil {
+			channel, err = os.OpenFile(strings.Join(ports, ""), os.O_RDWR, 0)
+			if err != nil {
 				return err
 			}
 		}
@@ -187,7 +189,8 @@ func (a account) serve(service string) error {
 
 func (a account) command(program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(program, args...)
-	if cmd.Env, cmd.Stderr = slices.Clone(a.Env), os.Stderr; a.Podman && !a.Disk {
+	cmd.Env, cmd.Stderr = slices.Clone(a.Env), os.Stderr
+	if a.Podman && !a.Disk {
 		cmd.Env = append(cmd.Env, "XDG_RUNTIME_DIR="+userDir+"/run", "XDG_DATA_HOME="+userDir+"/data")
 	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uint32(a.UID), Gid: uint32(a.GID)}}

@@ -75,7 +75,8 @@ func (k kernel) moduleFiles(names []string) []string {
 				continue
 			}
 			for _, file := range slices.Backward(append([]string{own}, strings.Fields(needs)...)) {
-				if file = filepath.Join(k.modules, file); !slices.Contains(files, file) {
+				file = filepath.Join(k.modules, file)
+				if !slices.Contains(files, file) {
 					files = append(files, file)
 				}
 			}

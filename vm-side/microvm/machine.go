@@ -84,7 +84,8 @@ func Command(profile config.Profile, shown sandbox.View, needs Needs) (*exec.Cmd
 		m.View.Add(sandbox.Device, "/dev/kvm", "/dev/kvm")
 	}
 	account := account{UID: os.Getuid(), GID: os.Getgid(), Disk: settings.Disk != "", Env: []string{"HOME=" + fsutil.Real(xdg.Home())}}
-	if account.Podman = needs.Podman; needs.Root {
+	account.Podman = needs.Podman
+	if needs.Root {
 		account.UID, account.GID = 0, 0
 	}
 	if account.Disk {
@@ -112,7 +113,8 @@ func check(profile config.Profile) (program string, err error) {
 	if runtime.GOARCH != "amd64" {
 		return "", failure.Hint(errors.New("the vm layer is for x86-64 only"), "use --layer container")
 	}
-	if program, err = exec.LookPath(qemu); err != nil {
+	program, err = exec.LookPath(qemu)
+	if err != nil {
 		return "", failure.Hint(errors.New(qemu+" is not installed, and the vm layer needs it"),
 			"sudo apt install qemu-system-x86 linux-image-amd64, or sudo dnf install qemu-system-x86-core")
 	}
@@ -230,7 +232,8 @@ func RunMachine() error {
 		line := strings.ReplaceAll(string(untrustedLine), "\r", "")
 		fmt.Fprint(os.Stderr, line)
 		if _, why, panicked := strings.Cut(line, "Kernel panic - not syncing: "); panicked {
-			if reason = "the machine's kernel panicked: " + strings.TrimSpace(why); strings.Contains(why, "memory") {
+			reason = "the machine's kernel panicked: " + strings.TrimSpace(why)
+			if strings.Contains(why, "memory") {
 				reason = "the machine ran out of memory; raise memory in the profile"
 			}
 		}

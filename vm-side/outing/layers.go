@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"qubicle/internal/config"
-	"qubicle/internal/environ"
 	"qubicle/internal/exact"
 	"qubicle/internal/failure"
+	"qubicle/internal/process"
 	"qubicle/internal/xdg"
 	"qubicle/qrexec-services/dial"
 	"qubicle/qrexec-services/gateway"
@@ -48,7 +48,8 @@ func Resolve(layer config.Layer, image string) config.Layer {
 // error, never a quiet step down.
 func (o *Outing) chooseWalls() (layer config.Layer, err error) {
 	image := o.Profile.Image
-	switch layer = Resolve(o.Profile.Layer, image); {
+	layer = Resolve(o.Profile.Layer, image)
+	switch {
 	case layer == config.Sandbox && o.NoSandbox:
 		return "", failure.Hint(errors.New("--no-sandbox would leave nothing around the command on the sandbox layer"), "add --layer container")
 	case layer == config.Sandbox && image != "":
@@ -84,7 +85,7 @@ func (o *Outing) call(ctx context.Context, layer config.Layer) (*guest, error) {
 		g.Client, err = o.boot(ctx, call)
 	case g.local:
 		cmd := exec.Command(self, "serve", run.Service)
-		cmd.Env = append(environ.Without(os.Environ(), gateway.KeyVariables("")...), "PATH="+sandbox.UserPath)
+		cmd.Env = append(process.EnvWithout(os.Environ(), gateway.KeyVariables("")...), "PATH="+sandbox.UserPath)
 		g.Client, err = dial.Child(cmd, call)
 	default:
 		g.Client, err = dial.Qube("@dispvm:"+string(profile.DispVM), call)

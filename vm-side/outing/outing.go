@@ -61,7 +61,8 @@ func (o *Outing) Limits() workspace.Limits {
 // Prepare packs the project and greets a guest. After an error nothing is left
 // of either; otherwise Go and Close must follow.
 func (o *Outing) Prepare(ctx context.Context) (err error) {
-	if o.plan, err = launch.NewPlan(o.Profile, o.guestArgv()); err != nil {
+	o.plan, err = launch.NewPlan(o.Profile, o.guestArgv())
+	if err != nil {
 		return err
 	}
 	for _, secret := range o.plan.Secrets {
@@ -92,7 +93,8 @@ func (o *Outing) Prepare(ctx context.Context) (err error) {
 
 	if layer != config.Qubes && !o.CallsQubes {
 		caller := links.Caller{Profile: o.Profile, Client: "run " + o.run.ID, Log: audit.Log{}.With("run", o.run.ID), Say: o.Console.Say}
-		if o.local, err = links.NewLocal(caller, o.Argv[0]); err != nil {
+		o.local, err = links.NewLocal(caller, o.Argv[0])
+		if err != nil {
 			return err
 		}
 	}
@@ -138,7 +140,8 @@ func (o *Outing) pack(ctx context.Context, fits func()) (err error) {
 		return o.From.Explain(ctx, err)
 	}
 	selection := workspace.Selection{Clean: o.Clean, Whole: o.Whole, Include: config.Strings(o.Profile.Include), Limits: o.Limits()}
-	if o.parcel, err = o.Project.Pack(ctx, o.run.Scratch(), selection, fits); err == nil {
+	o.parcel, err = o.Project.Pack(ctx, o.run.Scratch(), selection, fits)
+	if err == nil {
 		o.run.Sent = o.parcel.Manifest
 	}
 	return err
@@ -170,8 +173,8 @@ func (o *Outing) Go(ctx context.Context) (*runs.Run, error) {
 	if errors.Is(err, run.ErrLinkCut) {
 		err = fmt.Errorf("the guest died: %v", o.guest.Explain()) //nolint:errorlint // its status is the guest's to choose
 	}
-	if errors.Is(err, run.ErrSilent) && o.guest.Said() != "" {
-		err = fmt.Errorf("%w\nit last said: %s", err, o.guest.Said())
+	if errors.Is(err, run.ErrSilent) && o.guest.Stderr() != "" {
+		err = fmt.Errorf("%w\nit last said: %s", err, o.guest.Stderr())
 	}
 	_ = keep()
 	o.orderly = err == nil

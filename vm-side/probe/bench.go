@@ -19,7 +19,7 @@ import (
 
 	"qubicle/internal/config"
 	"qubicle/internal/fsutil"
-	"qubicle/internal/untrusted"
+	"qubicle/internal/process"
 	"qubicle/internal/xdg"
 	"qubicle/vm-side/git"
 )
@@ -98,7 +98,7 @@ func (b *Bench) run(ctx context.Context, layer, project string, stdin []byte, ar
 		argv = append([]string{b.self, "run", "--profile", b.profile, "--layer", layer, "--apply", "--"}, argv...)
 	}
 	var out bytes.Buffer
-	var untrustedStderr untrusted.Tail
+	var untrustedStderr process.Tail
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	cmd.Dir, cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = project, b.env, bytes.NewReader(stdin), &out, &untrustedStderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // with no terminal, nothing is asked

@@ -92,9 +92,11 @@ func (b *Bench) Measure(ctx context.Context, layers []string) (columns []Column,
 		column := Column{Layer: layer}
 		if took, err := b.Try(ctx, layer); err != nil {
 			column.Unavailable = err.Error()
-		} else if column.Results, err = b.trial(ctx, layer, c); err != nil {
-			return nil, fmt.Errorf("the trial failed on the layer %s: %w", layer, err)
 		} else {
+			column.Results, err = b.trial(ctx, layer, c)
+			if err != nil {
+				return nil, fmt.Errorf("the trial failed on the layer %s: %w", layer, err)
+			}
 			column.StartMillis = float64(took.Microseconds()) / 1000
 			column.Broken = slices.DeleteFunc(slices.Clone(Vectors), func(v string) bool { return slices.Contains(promised(layer, v), column.Results[v]) })
 		}
@@ -188,7 +190,8 @@ func (b *Bench) trial(ctx context.Context, layer string, c canaries) (map[string
 		if !tried {
 			return nil, fmt.Errorf("it did not try %s", vector)
 		}
-		if results[vector] = Blocked; isOpen {
+		results[vector] = Blocked
+		if isOpen {
 			results[vector] = Open
 		}
 	}

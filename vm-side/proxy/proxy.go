@@ -33,7 +33,9 @@ const MaxDenied = 20
 // Proxy is one call to a gateway.
 type Proxy struct {
 	gateway.Hello
-	link *mux.Session
+	// Features are the gateway's.
+	Features []string
+	link     *mux.Session
 	// slots has the limit for each kind of stream. The APIs have their own, so that
 	// open tunnels cannot block calls to the model.
 	slots map[byte]*slots
@@ -44,11 +46,11 @@ type Proxy struct {
 
 // Open reads the gateway's offer from a call that has been greeted, and then owns conn.
 func Open(ctx context.Context, conn io.ReadWriteCloser) (*Proxy, error) {
-	hello, link, err := gateway.Service.Take(ctx, conn)
+	received, err := gateway.Service.Receive(ctx, conn)
 	if err != nil {
 		return nil, err
 	}
-	return &Proxy{Hello: hello, link: link, slots: map[byte]*slots{
+	return &Proxy{Hello: received.Offer, Features: received.Features, link: received.Session, slots: map[byte]*slots{
 		gateway.StreamTunnel: newSlots(maxTunnels, "open connections"),
 		gateway.StreamAPI:    newSlots(maxAPIRequests, "API requests in progress"),
 	}}, nil
@@ -109,7 +111,8 @@ func (p *Proxy) open(ctx context.Context, kind byte, name string) (stream, error
 	}
 	s := stream{release: sync.OnceFunc(p.slots[kind].release)}
 	var err error
-	if s.Stream, err = mux.Open(ctx, p.link, kind); err == nil {
+	s.Stream, err = mux.Open(ctx, p.link, kind)
+	if err == nil {
 		err = frame.Write(s, name)
 	}
 	if err != nil {
@@ -138,7 +141,8 @@ func (p *Proxy) dial(ctx context.Context, destination string) (stream, error) {
 		return s, err
 	}
 	var verdict gateway.Verdict
-	if err = frame.Read(s, gateway.MaxMessage, &verdict); err == nil && verdict.Problem == "" {
+	err = frame.Read(s, gateway.MaxMessage, &verdict)
+	if err == nil && verdict.Problem == "" {
 		return s, nil
 	}
 	relay.Abort(s)

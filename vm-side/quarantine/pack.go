@@ -59,7 +59,8 @@ func copyPack(w io.Writer, untrustedPack *bufio.Reader, format git.Format, left 
 		if err != nil {
 			return cutShort(err)
 		}
-		if left.bytes -= size; left.bytes < 0 {
+		left.bytes -= size
+		if left.bytes < 0 {
 			return fmt.Errorf("an object of %s takes it past max_size", config.Size(size))
 		}
 		if inflater == nil {
@@ -92,7 +93,8 @@ func readObjectHeader(r io.ByteReader) (size int64, err error) {
 		if shift > 53 {
 			return 0, errors.New("an object's size is out of range")
 		}
-		if b, err = r.ReadByte(); err != nil {
+		b, err = r.ReadByte()
+		if err != nil {
 			return 0, err
 		}
 		untrustedSize |= int64(b&0x7f) << shift
@@ -125,7 +127,8 @@ var errPadded = errors.New("it is far longer than its content")
 
 func (r *recorder) Read(p []byte) (int, error) {
 	n, err := r.from.Read(p)
-	if r.left -= int64(n); r.left < 0 {
+	r.left -= int64(n)
+	if r.left < 0 {
 		return 0, errPadded
 	}
 	if _, err := r.to.Write(p[:n]); err != nil {
@@ -139,7 +142,8 @@ func (r *recorder) ReadByte() (byte, error) {
 	if err != nil {
 		return 0, err
 	}
-	if r.left--; r.left < 0 {
+	r.left--
+	if r.left < 0 {
 		return 0, errPadded
 	}
 	return b, r.to.WriteByte(b)

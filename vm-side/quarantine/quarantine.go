@@ -170,7 +170,8 @@ func (d Door) CheckTree(ctx context.Context, untrustedTree string) error {
 		case e.Mode != git.Folder:
 			tally.Add(e.Path, size)
 		default:
-			if folders++; folders > d.Limits.Files {
+			folders++
+			if folders > d.Limits.Files {
 				return fmt.Errorf("it has more than %d folders", d.Limits.Files)
 			}
 		}

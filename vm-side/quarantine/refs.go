@@ -49,7 +49,8 @@ func (d Door) checkCommits(ctx context.Context, untrustedHead string, untrustedR
 	}
 	changes := 0
 	err = store.EachCommitChange(commits, func(c git.Change) error {
-		if changes++; changes > 2*d.Limits.Files+maxCommits {
+		changes++
+		if changes > 2*d.Limits.Files+maxCommits {
 			return errors.New("they change more files than max_files allows")
 		}
 		if c.NewMode != git.Absent && !git.SafePath(c.Path, c.NewMode) {
@@ -61,11 +62,13 @@ func (d Door) checkCommits(ctx context.Context, untrustedHead string, untrustedR
 		return err
 	}
 
-	if work.Refs, work.Commits = untrustedRefs, len(commits); untrustedHead != d.Head {
+	work.Refs, work.Commits = untrustedRefs, len(commits)
+	if untrustedHead != d.Head {
 		work.Head = untrustedHead
 	}
 	if d.Head != "" && work.Head != "" {
-		if _, err = store.Output("merge-base", "--is-ancestor", d.Head, work.Head); git.No(err) {
+		_, err = store.Output("merge-base", "--is-ancestor", d.Head, work.Head)
+		if git.No(err) {
 			work.NoBranch, err = "the agent's commits do not descend from the HEAD that was sent", nil
 		}
 	}

@@ -10,7 +10,7 @@ import (
 
 	"qubicle/internal/config"
 	"qubicle/internal/failure"
-	"qubicle/internal/name"
+	"qubicle/internal/syntax"
 	"qubicle/internal/untrusted"
 	"qubicle/vm-side/apply"
 	"qubicle/vm-side/inplace"
@@ -164,7 +164,8 @@ func profileForCalls(profileName string, layer config.Layer) (config.Profile, er
 		profile, _ = c.Profile(config.DefaultProfile)
 		profile.Name = profileName
 	}
-	if profile.Layer = cmp.Or(layer, profile.Layer); links.InOtherQubes(profile) && name.Profile(profileName) {
+	profile.Layer = cmp.Or(layer, profile.Layer)
+	if links.InOtherQubes(profile) && syntax.IsProfile(profileName) {
 		return profile, nil
 	}
 	return profile, missing

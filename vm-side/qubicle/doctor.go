@@ -52,7 +52,8 @@ func doctorCommand() *cobra.Command {
 			for _, c := range checkups {
 				verdict := "ok"
 				if !c.OK {
-					if verdict = "no"; c.Needed {
+					verdict = "no"
+					if c.Needed {
 						status = 1
 					}
 				}
@@ -98,7 +99,8 @@ func examine(ctx context.Context, profile config.Profile) ([]checkup, error) {
 		note(layer, layer == string(chosen), detail, err)
 	}
 
-	if err = nil; sandbox.Landlock() == 0 {
+	err = nil
+	if sandbox.Landlock() == 0 {
 		err = failure.Hint(errors.New("this kernel has none, or only version 1; the sandbox works without it"),
 			"use Linux 5.19 or later, with landlock in the kernel's lsm= option")
 	}

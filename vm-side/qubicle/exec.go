@@ -77,7 +77,8 @@ func execInside(ctx context.Context, profile config.Profile, project workspace.P
 	dial := links.ToQubes(profile.Name)
 	// A qube that has rules of its own is its own gateway and vault.
 	if !links.InOtherQubes(profile) || len(profile.Gateway.Allow)+len(profile.Gateway.API)+len(profile.Vault.Rules) > 0 {
-		if local, err = links.NewLocal(links.Caller{Profile: profile, Client: "exec", Source: project.Root, Say: console.Say}, argv[0]); err != nil {
+		local, err = links.NewLocal(links.Caller{Profile: profile, Client: "exec", Source: project.Root, Say: console.Say}, argv[0])
+		if err != nil {
 			return err
 		}
 		dial = local.Dial

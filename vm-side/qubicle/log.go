@@ -23,7 +23,8 @@ On Qubes, the vault and the gateway each keep their own.`,
 			id := ""
 			if len(args) > 0 {
 				run, err := runs.Find(args[0])
-				if id = args[0]; err == nil {
+				id = args[0]
+				if err == nil {
 					id = run.ID
 				} else if len(id) != runs.IDLength { // a dropped run still has its records
 					return err

@@ -73,7 +73,8 @@ func pipe(profile config.Profile, argv []string) error {
 	defer folder.Remove()
 	o := outing.Outing{Profile: profile, Argv: argv, Whole: true, CallsQubes: links.InOtherQubes(profile), Console: terminal.Open()}
 	if o.CallsQubes { // this qube is the guest's place
-		if o.Profile.Layer = config.Sandbox; profile.Image != "" {
+		o.Profile.Layer = config.Sandbox
+		if profile.Image != "" {
 			o.Profile.Layer = config.Container
 		}
 	}
@@ -83,10 +84,12 @@ func pipe(profile config.Profile, argv []string) error {
 
 	o.Signals = catchSignals()
 	ctx, release := untilSignal(o.Signals)
-	if o.Project, err = workspace.At(ctx, fsutil.Real(folder.Path("project"))); err == nil {
+	o.Project, err = workspace.At(ctx, fsutil.Real(folder.Path("project")))
+	if err == nil {
 		err = o.Prepare(ctx)
 	}
-	if release(); err != nil {
+	release()
+	if err != nil {
 		return err
 	}
 	defer o.Close()

@@ -119,14 +119,16 @@ func reportOf(ctx context.Context, run *runs.Run) (report, error) {
 	if err != nil {
 		return r, err
 	}
-	if r.Changes, err = review.Stat(store, base, run.Result.Tree); err != nil {
+	r.Changes, err = review.Stat(store, base, run.Result.Tree)
+	if err != nil {
 		return r, err
 	}
 	r.Totals = review.Sum(r.Changes)
 	// Without the user's files, names and content can still be judged.
 	project := workspace.Project{Root: store.PackDir(), Subfolder: "."}
 	if fsutil.Exists(string(run.Project)) {
-		if project, err = workspace.At(ctx, string(run.Project)); err != nil {
+		project, err = workspace.At(ctx, string(run.Project))
+		if err != nil {
 			return r, err
 		}
 	}

@@ -54,7 +54,7 @@ func serveGateway(ctx context.Context, call qrexec.Call, conn io.ReadWriteCloser
 		_ = log.Decide("call", err, "service", call.Service, "profile", call.Argument)
 		return gateway.Service.Refuse(conn, errors.New("the gateway has no such profile, or its configuration has a mistake: run qubicle log there"))
 	}
-	place, err := call.Admit(int(profile.Gateway.MaxCalls))
+	place, err := call.TakeSlot(int(profile.Gateway.MaxCalls))
 	if err := log.Decide("call", err, "service", call.Service, "profile", call.Argument); err != nil {
 		return gateway.Service.Refuse(conn, err)
 	}

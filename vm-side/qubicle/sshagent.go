@@ -50,7 +50,8 @@ socket when it is served, so that "For this run" covers a whole rebase.`,
 			if err != nil {
 				return err
 			}
-			if socket, err = filepath.Abs(cmp.Or(socket, defaultAgentSocket())); err != nil {
+			socket, err = filepath.Abs(cmp.Or(socket, defaultAgentSocket()))
+			if err != nil {
 				return err
 			}
 			if own := os.Getenv("SSH_AUTH_SOCK"); own != "" && fsutil.Real(own) == fsutil.Real(socket) {

@@ -12,7 +12,7 @@ import (
 	"slices"
 	"strings"
 
-	"qubicle/internal/alphabet"
+	"qubicle/internal/syntax"
 )
 
 // addBinaryHunks copies a patch, and replaces each "Binary files differ" line with
@@ -78,8 +78,8 @@ type base85Lines struct {
 }
 
 const (
-	lineLengths  = alphabet.Upper + alphabet.Lower
-	base85Digits = alphabet.Digits + alphabet.Upper + alphabet.Lower + "!#$%&()*+-;<=>?@^_`{|}~"
+	lineLengths  = syntax.Upper + syntax.Lower
+	base85Digits = syntax.Digits + syntax.Upper + syntax.Lower + "!#$%&()*+-;<=>?@^_`{|}~"
 )
 
 func (b *base85Lines) Write(data []byte) (int, error) {

@@ -66,12 +66,14 @@ func (s scanner) scan(content io.Reader) (text, error) {
 				current.hidden = r
 			}
 		}
-		if previous = r; err == nil && r != '\n' {
+		previous = r
+		if err == nil && r != '\n' {
 			var encoded [utf8.UTFMax]byte
 			_, _ = hash.Write(encoded[:utf8.EncodeRune(encoded[:], r)])
 			continue
 		}
-		if current.hash = hash.Sum64(); current.hidden >= 0 {
+		current.hash = hash.Sum64()
+		if current.hidden >= 0 {
 			t.suspects = append(t.suspects, current)
 		}
 		if err == io.EOF {
@@ -106,7 +108,8 @@ func (t text) firstNew(before text) (suspect, bool) {
 		old[s.hash]++
 	}
 	for i, s := range t.suspects {
-		if old[s.hash]--; old[s.hash] < 0 || i == maxSuspects {
+		old[s.hash]--
+		if old[s.hash] < 0 || i == maxSuspects {
 			return s, true
 		}
 	}

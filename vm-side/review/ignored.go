@@ -36,7 +36,8 @@ func (r *reviewer) repositories() []*repository {
 					all = append(all, inner)
 				}
 			}
-			if owners[dir] = inner; inner != nil {
+			owners[dir] = inner
+			if inner != nil {
 				owner = inner
 				break
 			}
@@ -57,7 +58,8 @@ func (r *reviewer) ignored(repo *repository, ignored map[string]bool) error {
 				name = dir
 			}
 		}
-		if name = "./" + strings.TrimPrefix(name, repo.prefix); asked[name] == nil { // "./" keeps a leading colon literal
+		name = "./" + strings.TrimPrefix(name, repo.prefix)
+		if asked[name] == nil { // "./" keeps a leading colon literal
 			questions = append(questions, name)
 		}
 		asked[name] = append(asked[name], changed)
@@ -115,7 +117,8 @@ func (r *reviewer) patterns(e git.Entry) (patterns []string, err error) {
 	}
 	err = r.store.Blobs([]string{e.ID}, func(_ int, content io.Reader) error {
 		untrustedText, err := io.ReadAll(io.LimitReader(content, maxIgnoreFile))
-		if patterns = strings.Split(strings.ReplaceAll(string(untrustedText), "\r\n", "\n"), "\n"); len(untrustedText) == maxIgnoreFile {
+		patterns = strings.Split(strings.ReplaceAll(string(untrustedText), "\r\n", "\n"), "\n")
+		if len(untrustedText) == maxIgnoreFile {
 			patterns = []string{"!" + e.ID}
 		}
 		return err

@@ -44,7 +44,8 @@ func Render(w io.Writer, untrustedPatch *bufio.Reader, colour bool) error {
 		r, size := utf8.DecodeRune(next)
 		character := string(next[:size])
 		_, _ = untrustedPatch.Discard(size)
-		if lineStart = r == '\n'; lineStart {
+		lineStart = r == '\n'
+		if lineStart {
 			paint(plain)
 		}
 		if r == '\n' || r == '\t' || untrusted.Visible(r) && (r != utf8.RuneError || size > 1) {

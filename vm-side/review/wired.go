@@ -40,7 +40,8 @@ func Wired(ctx context.Context, project workspace.Project, root string) (Wiring,
 	var settings []workspace.Setting
 	if project.MayMention("hookspath", "fsmonitor") {
 		var err error
-		if settings, err = project.Settings(ctx); err != nil {
+		settings, err = project.Settings(ctx)
+		if err != nil {
 			return Wiring{}, err
 		}
 	}

@@ -30,7 +30,8 @@ func (r *Run) Keep(ctx context.Context, parcel *workspace.Parcel) error {
 		err = addMissing(sent, parcel.Store)
 	} else {
 		var packs []string
-		if packs, err = parcel.Store.Packs(); err == nil {
+		packs, err = parcel.Store.Packs()
+		if err == nil {
 			err = git.LinkPacks(parcel.Store.PackDir(), sent.PackDir(), packs)
 		}
 	}

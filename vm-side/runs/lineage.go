@@ -63,7 +63,10 @@ func (r *Run) Continue(ctx context.Context, from *Run) (_ *workspace.Parcel, err
 	r.Lineage = append(slices.Clip(from.Lineage), Ancestor{ID: from.ID})
 	if from.InWorkingTree() {
 		r.Sent.Tree = from.Applied.Tree
-	} else if r.Sent.Tree, err = from.Base(ctx); err != nil {
+	} else {
+		r.Sent.Tree, err = from.Base(ctx)
+	}
+	if err != nil {
 		return nil, err
 	}
 	kept := []string{r.Sent.Tree, r.Sent.Head, r.Origin}
@@ -84,7 +87,8 @@ func (r *Record) asLeft() workspace.Manifest {
 		return slices.ContainsFunc(m.Refs, func(ref workspace.Ref) bool { return workspace.RefsClash(ref.Name, name) })
 	}
 	users, agents := string(r.Sent.Branch), cmp.Or(r.Result.Branch, string(r.Sent.Branch))
-	if m.Branch = exact.String(agents); taken(agents) {
+	m.Branch = exact.String(agents)
+	if taken(agents) {
 		m.Branch = ""
 	}
 	// A branch whose commits HEAD holds does not come back, so the user's is made anew.

@@ -4,7 +4,7 @@ import (
 	"os"
 	"slices"
 
-	"qubicle/internal/environ"
+	"qubicle/internal/process"
 )
 
 // DefaultPath is the PATH of a process that was given none.
@@ -22,7 +22,7 @@ var harmless = []string{
 
 // PassedEnv returns the harmless variables of this process and the named ones.
 func PassedEnv(names []string) []string {
-	return environ.Only(os.Environ(), slices.Concat(harmless, names)...)
+	return process.EnvOnly(os.Environ(), slices.Concat(harmless, names)...)
 }
 
 // LocalEnv returns the variables that describe this machine's account and programs.

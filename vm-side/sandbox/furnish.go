@@ -75,7 +75,8 @@ func (job Job) listen() ([]*os.File, error) {
 			unix.SetUnlinkOnClose(false)
 		}
 		file, err := listener.(interface{ File() (*os.File, error) }).File()
-		if err = errors.Join(err, listener.Close()); err != nil {
+		err = errors.Join(err, listener.Close())
+		if err != nil {
 			return nil, err
 		}
 		files = append(files, file)

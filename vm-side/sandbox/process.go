@@ -16,6 +16,7 @@ import (
 	"qubicle/internal/exact"
 	"qubicle/internal/failure"
 	"qubicle/internal/frame"
+	"qubicle/internal/process"
 	"qubicle/internal/untrusted"
 	"qubicle/vm-side/terminal"
 )
@@ -57,12 +58,12 @@ type Process struct {
 	// Init is the ID, out here, of the process that all the job's descend from.
 	Init int
 
-	stdout          *os.File // the terminal's master, if there is one
-	control         *os.File
-	cmd             *exec.Cmd
-	untrustedStderr untrusted.Tail // of the walls and Init, not of the job
-	reap            sync.Once
-	emptied         bool
+	stdout  *os.File // the terminal's master, if there is one
+	control *os.File
+	// child is bubblewrap or Podman. Its stderr is also Init's, but not the job's.
+	child   *process.Child
+	reap    sync.Once
+	emptied bool
 }
 
 // Start gives job to the Init that walls starts. The job waits for Go.
@@ -75,14 +76,9 @@ func Start(walls *exec.Cmd, job Job) (*Process, error) {
 		return nil, err
 	}
 	theirs := os.NewFile(uintptr(pair[1]), "control")
-	p := &Process{control: os.NewFile(uintptr(pair[0]), "control"), cmd: walls}
+	p := &Process{control: os.NewFile(uintptr(pair[0]), "control")}
 	walls.ExtraFiles = append([]*os.File{theirs}, walls.ExtraFiles...)
-	walls.Stderr, walls.WaitDelay = &p.untrustedStderr, time.Second
-	if walls.SysProcAttr == nil {
-		walls.SysProcAttr = &syscall.SysProcAttr{}
-	}
-	walls.SysProcAttr.Setsid = true // signals reach the job through Signal alone
-	err = walls.Start()
+	p.child, err = process.Start(walls)
 	theirs.Close()
 	if err != nil {
 		p.control.Close()
@@ -90,17 +86,19 @@ func Start(walls *exec.Cmd, job Job) (*Process, error) {
 	}
 
 	var files []*os.File
-	if err = frame.Write(p.control, job); err == nil {
+	err = frame.Write(p.control, job)
+	if err == nil {
 		files, err = p.receiveFiles(3 + len(job.Listen))
 	}
 	if err != nil {
 		p.Close()
-		return nil, diagnose(p.untrustedStderr.String())
+		return nil, diagnose(p.child.UntrustedStderr.String())
 	}
 	p.Stdin, p.Stdout, p.Stderr, p.stdout = files[0], output{files[1]}, files[2], files[1]
 	for _, file := range files[3:] {
 		listener, err := net.FileListener(file)
-		if file.Close(); err != nil {
+		file.Close()
+		if err != nil {
 			p.Close()
 			return nil, err
 		}
@@ -174,7 +172,7 @@ func (p *Process) Wait() (int, error) {
 	var untrustedReport report
 	if err := frame.Read(p.control, maxReport, &untrustedReport); err != nil {
 		p.Close()
-		return failure.Internal, fmt.Errorf("the sandbox ended before its command did (%s) %s", p.cmd.ProcessState, &p.untrustedStderr)
+		return failure.Internal, fmt.Errorf("the sandbox ended before its command did (%s) %s", p.child.Wait(killPatience), &p.child.UntrustedStderr)
 	}
 	p.emptied = true
 	status := untrustedReport.Status & 0xff
@@ -191,9 +189,7 @@ func (p *Process) Emptied() bool { return p.emptied }
 func (p *Process) Close() {
 	p.reap.Do(func() {
 		_ = unix.Shutdown(int(p.control.Fd()), unix.SHUT_RDWR) // Init exits at EOF
-		overdue := time.AfterFunc(killPatience, func() { _ = p.cmd.Process.Kill() })
-		defer overdue.Stop()
-		_ = p.cmd.Wait() // the status that counts is the job's
+		p.child.Wait(killPatience)                             // the status that counts is the job's
 		p.control.Close()
 	})
 }

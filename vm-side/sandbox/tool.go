@@ -10,7 +10,7 @@ import (
 	"syscall"
 
 	"qubicle/internal/failure"
-	"qubicle/internal/untrusted"
+	"qubicle/internal/process"
 )
 
 // RunTool runs a program of ours, or git, on hostile data. It sees the system,
@@ -44,7 +44,7 @@ func (v View) RunTool(ctx context.Context, job Job, stdin io.Reader, stdout io.W
 	}()
 	go func() {
 		defer p.Stderr.Close()
-		var untrustedStderr untrusted.Tail
+		var untrustedStderr process.Tail
 		_, _ = io.Copy(&untrustedStderr, p.Stderr)
 		said <- untrustedStderr.String()
 	}()
@@ -65,7 +65,7 @@ func (v View) RunTool(ctx context.Context, job Job, stdin io.Reader, stdout io.W
 	case status == failure.Internal && message != "": // ours, which has said all
 		return errors.New(message)
 	case status > 128:
-		return failure.Killed(job.Argv[0], syscall.Signal(status-128))
+		return process.Killed(job.Argv[0], syscall.Signal(status-128))
 	default:
 		return fmt.Errorf("%s (status %d)", message, status)
 	}

@@ -90,7 +90,8 @@ func (v *View) ExposeProgram(name, searchPath string) error {
 			}
 		}
 		v.Expose(program)
-		if name = interpreter(resolved); name == "" {
+		name = interpreter(resolved)
+		if name == "" {
 			break
 		}
 	}

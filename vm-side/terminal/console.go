@@ -214,7 +214,8 @@ func relayKeys(peer Peer) {
 			if presses == 0 || time.Since(first) > escapeWindow {
 				presses, first = 0, time.Now()
 			}
-			if presses++; presses == 3 {
+			presses++
+			if presses == 3 {
 				presses = 0
 				peer.Escape()
 			}

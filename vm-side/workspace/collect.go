@@ -204,7 +204,8 @@ func (c Collection) send(store git.Store, work Work, w io.Writer) error {
 	if work.HasCommits() {
 		// Packed ahead, since the agent's repository may be broken.
 		var err error
-		if commits, err = os.Create(filepath.Join(store.Dir, "commits")); err != nil {
+		commits, err = os.Create(filepath.Join(store.Dir, "commits"))
+		if err != nil {
 			return err
 		}
 		defer commits.Close()

@@ -34,7 +34,8 @@ func (p Project) packHistory(ctx context.Context, parcel *Parcel, limits Limits)
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
-	if parcel.Shallow, err = boundary(parcel.Store, objects, parcel.Head, strings.Fields(string(cut))); err == nil {
+	parcel.Shallow, err = boundary(parcel.Store, objects, parcel.Head, strings.Fields(string(cut)))
+	if err == nil {
 		err = packObjects(parcel.Store, objects, parcel.Shallow, []string{parcel.Head})
 	}
 	if err == nil && parcel.Size() <= limits.Size {

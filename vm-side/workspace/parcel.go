@@ -75,7 +75,8 @@ func (p Project) Pack(ctx context.Context, dir string, selection Selection, fits
 		return nil, err
 	}
 	parcel := &Parcel{Manifest: manifest}
-	if parcel.Store, err = git.CreateStore(ctx, filepath.Join(dir, "git"), manifest.Format); err != nil {
+	parcel.Store, err = git.CreateStore(ctx, filepath.Join(dir, "git"), manifest.Format)
+	if err != nil {
 		return nil, err
 	}
 	// The history is packed while the files are counted, and given up if they are too many.
@@ -102,7 +103,8 @@ func (p Project) Pack(ctx context.Context, dir string, selection Selection, fits
 	}
 	parcel.Shallow = history.Shallow
 	parcel.LeftOut, parcel.Sparse = found.leftOut, parcel.Sparse || found.sparse
-	if parcel.Tree, err = found.snapshot(parcel.Store, nil); err != nil {
+	parcel.Tree, err = found.snapshot(parcel.Store, nil)
+	if err != nil {
 		return nil, err
 	}
 	parcel.Filters.Stored, parcel.Filters.Working = cmp.Or(parcel.Head, parcel.Tree), parcel.Tree
@@ -117,7 +119,8 @@ func (p Project) describe(ctx context.Context) (Manifest, error) {
 		return m, err
 	}
 	for _, s := range settings {
-		switch m.Filters.Note(s.Key); {
+		m.Filters.Note(s.Key)
+		switch {
 		case s.Key == "extensions.objectformat" && m.Repository && s.Value == string(git.SHA256):
 			m.Format = git.SHA256
 		case s.Key == "core.sparsecheckout":
@@ -127,15 +130,18 @@ func (p Project) describe(ctx context.Context) (Manifest, error) {
 		}
 	}
 	ignore, err := p.ignoreRules(ctx, settings)
-	if m.Ignore = exact.String(ignore); err != nil || !m.Repository {
+	m.Ignore = exact.String(ignore)
+	if err != nil || !m.Repository {
 		return m, err
 	}
 	repo := p.Repo(ctx)
-	if m.Head, err = repo.Output("rev-parse", "--quiet", "--verify", "HEAD^{commit}"); err != nil && !git.No(err) {
+	m.Head, err = repo.Output("rev-parse", "--quiet", "--verify", "HEAD^{commit}")
+	if err != nil && !git.No(err) {
 		return m, err
 	}
 	branch, err := repo.Output("symbolic-ref", "--quiet", "HEAD")
-	if m.Branch = exact.String(branch); git.No(err) {
+	m.Branch = exact.String(branch)
+	if git.No(err) {
 		err = nil
 	}
 	return m, err
@@ -266,7 +272,8 @@ func receive(r io.Reader, packDir string) error {
 			return err
 		}
 		_, err = io.CopyBuffer(struct{ io.Writer }{f}, archive, buffer)
-		if err = errors.Join(err, f.Close()); err != nil {
+		err = errors.Join(err, f.Close())
+		if err != nil {
 			return err
 		}
 	}

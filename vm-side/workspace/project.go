@@ -140,7 +140,8 @@ func (p Project) ignoreRules(ctx context.Context, settings []Setting) (string, e
 
 // Absolute resolves a path from the git configuration.
 func (p Project) Absolute(path string) string {
-	if path = xdg.Expand(path); filepath.IsAbs(path) {
+	path = xdg.Expand(path)
+	if filepath.IsAbs(path) {
 		return filepath.Clean(path)
 	}
 	return filepath.Join(p.Root, path)

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"strings"
 
-	"qubicle/internal/alphabet"
 	"qubicle/internal/fsutil"
+	"qubicle/internal/syntax"
 	"qubicle/vm-side/git"
 )
 
@@ -30,9 +30,9 @@ func PlainRef(name string) bool {
 	if len(name) > 200 || !strings.HasPrefix(name, "refs/heads/") && !strings.HasPrefix(name, "refs/tags/") || strings.Contains(name, "..") {
 		return false
 	}
-	const first = alphabet.Alphanumeric + "_"
+	const first = syntax.Alphanumeric + "_"
 	for part := range strings.SplitSeq(name, "/") {
-		if !first.Starts(part) || !(first + ".+-").Spells(part) || strings.HasSuffix(part, ".") || strings.HasSuffix(part, ".lock") {
+		if !first.MatchesFirst(part) || !(first + ".+-").Matches(part) || strings.HasSuffix(part, ".") || strings.HasSuffix(part, ".lock") {
 			return false
 		}
 	}

@@ -46,7 +46,8 @@ func (f *Folder) Snapshot(store git.Store, paths iter.Seq[string]) (string, erro
 			return nil
 		}
 		for path := range paths {
-			if batch = append(batch, git.Entry{Path: path}); len(batch) == batchSize {
+			batch = append(batch, git.Entry{Path: path})
+			if len(batch) == batchSize {
 				if err := flush(); err != nil {
 					return err
 				}
@@ -92,7 +93,8 @@ func (f *Folder) read(format git.Format, e *git.Entry, fastImport io.Writer, buf
 		return failure.Hint(fmt.Errorf("cannot read %s: permission denied", untrusted.Name(e.Path)),
 			"make it readable, or have git ignore it")
 	}
-	if e.Mode, e.ID = mode, ""; err != nil || mode == git.Absent {
+	e.Mode, e.ID = mode, ""
+	if err != nil || mode == git.Absent {
 		return err
 	}
 	defer content.Close()

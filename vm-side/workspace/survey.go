@@ -193,7 +193,8 @@ func (s *survey) add(name string) error {
 		s.leaveOut(name)
 		return nil
 	}
-	if s.Add(name, info.Stat.Size); s.Files > s.limits.Files {
+	s.Add(name, info.Stat.Size)
+	if s.Files > s.limits.Files {
 		return errTooMany
 	}
 	stamp := []byte(name)

@@ -30,10 +30,14 @@ func Untar(r io.Reader, dir string, limits Limits) error {
 		return failure.Hint(fmt.Errorf("stdin is not a whole tar: %w", err), "try: git archive HEAD | qubicle pipe -- CMD")
 	}
 	input := bufio.NewReader(r)
-	if magic, err := input.Peek(2); err != nil {
+	magic, err := input.Peek(2)
+	if err != nil {
 		return notTar(errors.New("it is empty"))
-	} else if r = input; string(magic) == "\x1f\x8b" {
-		if r, err = gzip.NewReader(input); err != nil {
+	}
+	r = input
+	if string(magic) == "\x1f\x8b" {
+		r, err = gzip.NewReader(input)
+		if err != nil {
 			return notTar(err)
 		}
 	}
@@ -47,7 +51,8 @@ func Untar(r io.Reader, dir string, limits Limits) error {
 		if err == io.EOF && zeros < block { // package tar does not miss the closing blocks
 			return notTar(errors.New("it has no end"))
 		} else if err == io.EOF {
-			if _, err = io.Copy(io.Discard, r); err == nil { // the padding, and gzip's checksum
+			_, err = io.Copy(io.Discard, r)
+			if err == nil { // the padding, and gzip's checksum
 				return nil
 			}
 		}

@@ -1,8 +1,10 @@
-package untrusted
+package process
 
 import (
 	"strings"
 	"sync"
+
+	"qubicle/internal/untrusted"
 )
 
 // tailSize holds any error message worth reading.
@@ -27,5 +29,5 @@ func (t *Tail) Write(p []byte) (int, error) {
 func (t *Tail) String() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return Text(strings.TrimSpace(string(t.data)))
+	return untrusted.Text(strings.TrimSpace(string(t.data)))
 }
