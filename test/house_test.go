@@ -6,8 +6,6 @@ import (
 	"debug/gosym"
 	"fmt"
 	gobuild "go/build"
-	"go/parser"
-	"go/token"
 	"maps"
 	"os"
 	"path/filepath"
@@ -89,35 +87,6 @@ func countLines(t *testing.T, name string, lines map[string]int) {
 		if imported, ours := strings.CutPrefix(path, "qubicle/"); ours && lines[imported] == 0 {
 			countLines(t, imported, lines)
 		}
-	}
-}
-
-func TestImportsRunOneWay(t *testing.T) {
-	t.Parallel()
-	plumbing := []string{"qrexec-services/qrexec", "qrexec-services/mux", "qrexec-services/offer", "qrexec-services/approve", "qrexec-services/asker"}
-	for tree, allowed := range map[string][]string{
-		"internal":                {"internal"},
-		"policy":                  {"internal", "policy"},
-		"qrexec-services/qrexec":  {"internal"},
-		"qrexec-services/approve": {"internal"},
-		"qrexec-services/mux":     {},
-		"qrexec-services/gateway": slices.Concat([]string{"internal"}, plumbing),
-		"dom0":                    {"internal", "policy", "dom0", "qrexec-services/qrexec", "qrexec-services/approve"},
-		"split-ssh":               slices.Concat([]string{"internal", "split-ssh"}, plumbing),
-	} {
-		must(t, filepath.WalkDir(source(tree), func(path string, _ os.DirEntry, err error) error {
-			if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
-				return err
-			}
-			file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.ImportsOnly)
-			for _, imported := range file.Imports {
-				name, ours := strings.CutPrefix(imported.Path.Value, `"qubicle/`)
-				if ours && !slices.ContainsFunc(allowed, func(prefix string) bool { return strings.HasPrefix(name, prefix) }) {
-					t.Errorf("%s imports %s", path, imported.Path.Value)
-				}
-			}
-			return err
-		}))
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"qubicle/internal/config"
-	"qubicle/vm-side/microvm"
+	"qubicle/vm-side/host/backend/microvm"
 )
 
 const emulated = "[profile.default]\nlayer = \"vm\"\nmemory = \"1GiB\"\nconnect_timeout = \"5m\"\n%s\n[profile.default.vm]\naccel = \"tcg\"\n"

@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"qubicle/vm-side/probe"
+	"qubicle/vm-side/host/probe"
 	"qubicle/vm-side/sandbox"
 )
 

@@ -1,8 +1,6 @@
 package config
 
-import (
-	"fmt"
-)
+import "fmt"
 
 // Layer names the boundary around a run. Only the caller knows which layers
 // exist, so it checks the name with CheckLayers.

@@ -9,8 +9,11 @@ import (
 
 	"qubicle/internal/failure"
 	"qubicle/internal/untrusted"
-	"qubicle/vm-side/apply"
-	"qubicle/vm-side/runs"
+	"qubicle/vm-side/host/apply"
+	"qubicle/vm-side/host/locate"
+	"qubicle/vm-side/host/report"
+	"qubicle/vm-side/host/store"
+	"qubicle/vm-side/host/terminal"
 )
 
 func applyCommand() *cobra.Command {
@@ -32,23 +35,23 @@ The exit status is 126 if a held change stops it, and 1 for a conflict.`,
 	f.StringArrayVar(&options.Exclude, "exclude", nil, "leave out the file or folder `PATH`; may be repeated")
 	f.BoolVar(&options.Markers, "markers", false, "write conflict markers instead of refusing a conflict")
 	cmd.MarkFlagsMutuallyExclusive("branch", "markers")
-	return onRun(cmd, nil, func(_ context.Context, run *runs.Run) error {
+	return onRun(cmd, nil, func(_ context.Context, run *store.Run) error {
 		if risky {
 			options.Caution = apply.AcceptRisky
 		}
-		ctx, release := untilSignal(catchSignals())
+		ctx, release := terminal.UntilSignal(terminal.CatchSignals())
 		defer release()
 		return applyRun(ctx, run, branch, options)
 	})
 }
 
-func applyRun(ctx context.Context, run *runs.Run, branch string, options apply.Options) error {
+func applyRun(ctx context.Context, run *store.Run, branch string, options apply.Options) error {
 	site, err := apply.Open(ctx, run)
 	if err != nil {
 		return err
 	}
 	defer site.Close()
-	sayRolledBack(site.RolledBack)
+	locate.SayRolledBack(site.RolledBack)
 	var outcome apply.Outcome
 	if branch != "" {
 		outcome, err = site.Branch(branch, options)
@@ -59,7 +62,7 @@ func applyRun(ctx context.Context, run *runs.Run, branch string, options apply.O
 		return err
 	}
 	if run.Result.Checkpoint {
-		say("this is the last checkpoint of run %s, not its final state", run.ID)
+		terminal.Say("this is the last checkpoint of run %s, not its final state", run.ID)
 	}
 	switch {
 	case len(outcome.Conflicts) > 0:
@@ -70,17 +73,17 @@ func applyRun(ctx context.Context, run *runs.Run, branch string, options apply.O
 		return failure.Hint(errors.New("applied run "+run.ID+", with conflicts to resolve in:\n  "+strings.Join(names, "\n  ")),
 			"where a file cannot hold markers, your version or the edited one stays; qubicle undo %s takes it all back", run.ID)
 	case outcome.Commits > 0 || len(outcome.Refs) > 0:
-		say("stored %s on the branch %s", count(outcome.Commits, "commit"), untrusted.Name(branch))
+		terminal.Say("stored %s on the branch %s", report.Count(outcome.Commits, "commit"), untrusted.Name(branch))
 		for _, ref := range outcome.Refs {
-			say("also made %s", untrusted.Name(ref))
+			terminal.Say("also made %s", untrusted.Name(ref))
 		}
 	case outcome.Files > 0:
-		say("applied run %s: %s changed; qubicle undo %[1]s takes it back", run.ID, count(outcome.Files, "file"))
+		terminal.Say("applied run %s: %s changed; qubicle undo %[1]s takes it back", run.ID, report.Count(outcome.Files, "file"))
 	default:
-		say("run %s has no changes to apply", run.ID)
+		terminal.Say("run %s has no changes to apply", run.ID)
 	}
 	if outcome.Warning != "" {
-		say("warning: %s", outcome.Warning)
+		terminal.Say("warning: %s", outcome.Warning)
 	}
 	return nil
 }

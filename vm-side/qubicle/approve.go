@@ -3,7 +3,8 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"qubicle/vm-side/ask"
+	"qubicle/vm-side/host/ask"
+	"qubicle/vm-side/host/terminal"
 )
 
 func approveCommand() *cobra.Command {
@@ -15,7 +16,7 @@ until Ctrl-C. While it runs, questions come here and not to the desktop.`,
 		Example: "  qubicle approve",
 		Args:    cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			ctx, release := untilSignal(catchSignals())
+			ctx, release := terminal.UntilSignal(terminal.CatchSignals())
 			defer release()
 			return ask.Approve(ctx)
 		},

@@ -3,16 +3,15 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
-	"qubicle/vm-side/review"
-	"qubicle/vm-side/runs"
-	"qubicle/vm-side/terminal"
+	"qubicle/vm-side/host/report"
+	"qubicle/vm-side/host/store"
+	"qubicle/vm-side/host/terminal"
 )
 
 func diffCommand() *cobra.Command {
@@ -29,14 +28,14 @@ show are escaped. Into a pipe or file it is exact, binary files included.`,
 	cmd.Flags().BoolVar(&stat, "stat", false, "print only the files, with counts of lines")
 	cmd.Flags().BoolVar(&commits, "commits", false, "print each of the agent's commits, which is what apply --branch stores")
 	cmd.Flags().BoolVar(&noPager, "no-pager", false, "do not start $PAGER")
-	return onRun(cmd, nil, func(ctx context.Context, run *runs.Run) error {
+	return onRun(cmd, nil, func(ctx context.Context, run *store.Run) error {
 		if err := run.CheckResult(); err != nil {
 			return err
 		}
 		if run.Result.Checkpoint {
-			say("this is the last checkpoint of run %s, not its final state", run.ID)
+			terminal.Say("this is the last checkpoint of run %s, not its final state", run.ID)
 		}
-		diff, err := diffOf(ctx, run, commits)
+		diff, err := report.Diff(ctx, run, commits)
 		if err != nil {
 			return err
 		}
@@ -51,18 +50,4 @@ show are escaped. Into a pipe or file it is exact, binary files included.`,
 		}
 		return err
 	})
-}
-
-func diffOf(ctx context.Context, run *runs.Run, commits bool) (review.Diff, error) {
-	if commits && run.Result.Commits == 0 {
-		return review.Diff{}, fmt.Errorf("run %s has no commits", run.ID)
-	}
-	if commits {
-		return review.CommitDiff(run.Store(ctx), run.Sent.Head, run.Result.Tips())
-	}
-	base, err := run.Base(ctx)
-	if err != nil {
-		return review.Diff{}, err
-	}
-	return review.TreeDiff(run.Store(ctx), base, run.Result.Tree, true)
 }

@@ -7,10 +7,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"qubicle/internal/config"
 	"qubicle/internal/failure"
-	"qubicle/vm-side/outing"
-	"qubicle/vm-side/terminal"
+	"qubicle/vm-side/host/locate"
+	"qubicle/vm-side/host/plan"
+	"qubicle/vm-side/host/runner"
+	"qubicle/vm-side/host/terminal"
 )
 
 func importCommand() *cobra.Command {
@@ -26,24 +27,24 @@ quarantine and review as any run. Its paths count from the current folder.`,
 			if terminal.Is(os.Stdin) {
 				return failure.Hint(errors.New("stdin is a terminal, not a patch"), "qubicle import <FILE")
 			}
-			profile, err := config.LoadProfile(profileName)
+			profile, err := plan.LoadProfile(profileName)
 			if err != nil {
 				return err
 			}
 			// The project is read once the patch begins, which may be hours from now.
 			untrustedPatch := bufio.NewReader(os.Stdin)
 			if _, err := untrustedPatch.Peek(1); err != nil {
-				say("the patch is empty: there are no changes, and no run was made")
+				terminal.Say("the patch is empty: there are no changes, and no run was made")
 				return nil // a command that changed nothing has not failed
 			}
-			ctx, release := untilSignal(catchSignals())
+			ctx, release := terminal.UntilSignal(terminal.CatchSignals())
 			defer release()
-			o := outing.Outing{Profile: profile, Argv: []string{"qubicle", "import"}, Console: terminal.Open()}
-			o.Project, err = openProjectToRun(ctx)
+			r := runner.Runner{Profile: profile, Argv: []string{"qubicle", "import"}, Console: terminal.Open()}
+			r.Project, err = locate.ProjectToRun(ctx)
 			if err != nil {
 				return err
 			}
-			run, err := o.Import(ctx, untrustedPatch)
+			run, err := r.Import(ctx, untrustedPatch)
 			if err == nil {
 				_, err = summarize(ctx, run, false)
 			}

@@ -8,10 +8,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"qubicle/internal/untrusted"
-	"qubicle/vm-side/runs"
+	"qubicle/vm-side/host/locate"
+	"qubicle/vm-side/host/report"
+	"qubicle/vm-side/host/store"
+	"qubicle/vm-side/host/terminal"
 )
-
-const timeLayout = "2006-01-02 15:04"
 
 func listCommand() *cobra.Command {
 	var all, asJSON bool
@@ -21,7 +22,7 @@ func listCommand() *cobra.Command {
 		Example: "  qubicle list\n  qubicle list --all --json",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			found, err := listRuns(cmd.Context(), all)
+			found, err := locate.Runs(cmd.Context(), all)
 			if err != nil {
 				return err
 			}
@@ -33,16 +34,16 @@ func listCommand() *cobra.Command {
 	return cmd
 }
 
-func printRuns(found []*runs.Run, withProject, asJSON bool) error {
-	listings := []listing{}
+func printRuns(found []*store.Run, withProject, asJSON bool) error {
+	listings := []report.Listing{}
 	for _, run := range found {
-		listings = append(listings, listingOf(run))
+		listings = append(listings, report.ListingOf(run))
 	}
 	if asJSON {
 		return untrusted.PrintJSON(os.Stdout, listings)
 	}
 	if len(listings) == 0 {
-		say("no runs yet; qubicle run -- CMD makes one")
+		terminal.Say("no runs yet; qubicle run -- CMD makes one")
 		return nil
 	}
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
@@ -54,7 +55,7 @@ func printRuns(found []*runs.Run, withProject, asJSON bool) error {
 	}
 	row("RUN", "STARTED", "STATE", "WORK", "PROJECT", "COMMAND")
 	for _, l := range listings {
-		row(l.ID, l.Started.Local().Format(timeLayout), l.status(), l.changes(),
+		row(l.ID, l.Started.Local().Format(report.TimeLayout), l.Status(), l.Summary(),
 			untrusted.Name(string(l.Project)), untrusted.Clip(untrusted.Shell(l.Command...), 50))
 	}
 	return table.Flush()

@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"qubicle/internal/audit"
-	"qubicle/vm-side/runs"
+	"qubicle/vm-side/host/store"
 )
 
 func logCommand() *cobra.Command {
@@ -22,11 +22,11 @@ On Qubes, the vault and the gateway each keep their own.`,
 		RunE: func(_ *cobra.Command, args []string) error {
 			id := ""
 			if len(args) > 0 {
-				run, err := runs.Find(args[0])
+				run, err := store.Find(args[0])
 				id = args[0]
 				if err == nil {
 					id = run.ID
-				} else if len(id) != runs.IDLength { // a dropped run still has its records
+				} else if len(id) != store.IDLength { // a dropped run still has its records
 					return err
 				}
 			}

@@ -3,11 +3,8 @@
 package main
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"os"
-	"os/signal"
 	"path/filepath"
 	"syscall"
 
@@ -16,14 +13,18 @@ import (
 
 	"qubicle/internal/failure"
 	"qubicle/internal/version"
-	"qubicle/qrexec-services/run"
-	"qubicle/vm-side/filters"
-	"qubicle/vm-side/microvm"
-	"qubicle/vm-side/outing"
-	"qubicle/vm-side/probe"
-	"qubicle/vm-side/proxy"
+	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/guest/filters"
+	"qubicle/vm-side/guest/network/proxy"
+	"qubicle/vm-side/guest/supervisor"
+	"qubicle/vm-side/guest/vminit"
+	"qubicle/vm-side/guest/worktree"
+	"qubicle/vm-side/host/backend/microvm"
+	"qubicle/vm-side/host/broker"
+	"qubicle/vm-side/host/probe"
+	"qubicle/vm-side/host/terminal"
 	"qubicle/vm-side/sandbox"
-	"qubicle/vm-side/trust"
+	"qubicle/vm-side/sandbox/trust"
 )
 
 // exitUsage is for a mistyped command. Those that pass on another program's
@@ -32,14 +33,14 @@ const exitUsage = 2
 
 // helpers are the parts of this program that it starts inside its sandboxes.
 var helpers = map[string]func() error{
-	sandbox.InitCommand:    sandbox.Init,
-	probe.TrialCommand:     probe.Trial,
-	proxy.ConnectCommand:   proxy.Connect,
-	filters.Command:        filters.Serve,
-	outing.PatchCommand:    outing.Patch,
-	microvm.MachineCommand: microvm.RunMachine,
-	microvm.BootCommand:    func() error { return microvm.Boot(run.Service) },
-	run.CollectCommand:     run.Collect,
+	sandbox.InitCommand:       sandbox.Init,
+	probe.TrialCommand:        probe.Trial,
+	proxy.ConnectCommand:      proxy.Connect,
+	filters.Command:           filters.Serve,
+	runproto.PatchCommand:     worktree.ServePatch,
+	microvm.MachineCommand:    microvm.RunMachine,
+	runproto.VMBootCommand:    func() error { return vminit.Boot(runproto.Service) },
+	supervisor.CollectCommand: supervisor.Collect,
 }
 
 func main() {
@@ -52,8 +53,8 @@ func main() {
 	}
 	// Neither we nor the programs that we start may find a git or a pager that a sandbox wrote.
 	os.Setenv("PATH", trust.SearchPath(sandbox.UserPath, ""))
-	if program := filepath.Base(os.Args[0]); signingPrograms[program] != nil {
-		syscall.Exit(actAsSigningProgram(program))
+	if program := filepath.Base(os.Args[0]); broker.SigningPrograms[program] != nil {
+		syscall.Exit(broker.ActAsSigningProgram(program))
 	}
 
 	ran := false
@@ -74,7 +75,7 @@ func main() {
 	if cmd.Annotations[passesStatus] != "" {
 		status = failure.Internal
 	}
-	say("%v", err)
+	terminal.Say("%v", err)
 	os.Exit(failure.Status(err, status))
 }
 
@@ -122,45 +123,3 @@ func checkFlagsHaveValues(cmd *cobra.Command) (err error) {
 	})
 	return err
 }
-
-// say prints a message of ours. Stdout belongs to the agent and to listings.
-func say(format string, args ...any) {
-	failure.Print(os.Stderr, "qubicle", fmt.Sprintf(format, args...))
-}
-
-// stopSignals ask us to end.
-var stopSignals = []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT}
-
-// catchSignals delivers the stop signals, less any that nohup or a shell had us
-// ignore. It also turns a closed stdout into an error in place of our death.
-func catchSignals() chan os.Signal {
-	signals := make(chan os.Signal, 8)
-	for _, s := range stopSignals {
-		if s != syscall.SIGHUP || !signal.Ignored(s) {
-			signal.Notify(signals, s)
-		}
-	}
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	return signals
-}
-
-// untilSignal returns a context that a signal ends. Once release has returned,
-// signals are left for another reader.
-func untilSignal(signals <-chan os.Signal) (ctx context.Context, release func()) {
-	ctx, cancel := context.WithCancelCause(context.Background())
-	released, done := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(done)
-		select {
-		case s := <-signals:
-			cancel(failure.WithStatus(128+int(s.(syscall.Signal)), errInterrupted))
-		case <-released:
-		}
-	}()
-	return ctx, func() {
-		close(released)
-		<-done
-	}
-}
-
-var errInterrupted = errors.New("interrupted")

@@ -10,9 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"qubicle/internal/config"
 	"qubicle/internal/untrusted"
-	"qubicle/vm-side/probe"
+	"qubicle/vm-side/host/plan"
+	"qubicle/vm-side/host/probe"
+	"qubicle/vm-side/host/terminal"
 )
 
 func probeCommand() *cobra.Command {
@@ -35,13 +36,13 @@ control, which has no walls, finds a vector closed.`,
 					return fmt.Errorf("%q is not a layer: the choices are %s", layer, strings.Join(probe.Layers(), ", "))
 				}
 			}
-			profile, err := config.LoadProfile(profileName)
+			profile, err := plan.LoadProfile(profileName)
 			if err != nil {
 				return err
 			}
-			ctx, release := untilSignal(catchSignals())
+			ctx, release := terminal.UntilSignal(terminal.CatchSignals())
 			defer release()
-			bench, err := probe.NewBench(profile)
+			bench, err := probe.NewTester(profile)
 			if err != nil {
 				return err
 			}
@@ -87,7 +88,7 @@ func printColumns(columns []probe.Column, asJSON bool) error {
 	err := table.Flush()
 	for _, c := range columns {
 		if reason, _, _ := strings.Cut(c.Unavailable, "\n"); reason != "" {
-			say("%s was not tried: %s", c.Layer, reason)
+			terminal.Say("%s was not tried: %s", c.Layer, reason)
 		}
 	}
 	return err

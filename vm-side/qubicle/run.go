@@ -9,11 +9,12 @@ import (
 
 	"qubicle/internal/config"
 	"qubicle/internal/failure"
-	"qubicle/vm-side/apply"
-	"qubicle/vm-side/outing"
-	"qubicle/vm-side/runs"
-	"qubicle/vm-side/terminal"
-	"qubicle/vm-side/workspace"
+	"qubicle/vm-side/host/apply"
+	"qubicle/vm-side/host/backend"
+	"qubicle/vm-side/host/locate"
+	"qubicle/vm-side/host/runner"
+	"qubicle/vm-side/host/store"
+	"qubicle/vm-side/host/terminal"
 )
 
 type runFlags struct {
@@ -51,7 +52,7 @@ The exit status is the command's own, or: 124 time-out, 125 qubicle failed,
 	f := cmd.Flags()
 	f.SetInterspersed(false)
 	addProfileFlag(cmd, &flags.profile)
-	f.Var(&flags.layer, "layer", "the boundary: "+strings.Join(config.Layers(), ", "))
+	f.Var(layerFlag{&flags.layer}, "layer", "the boundary: "+strings.Join(backend.Choices(), ", "))
 	f.StringVar(&flags.image, "image", "", "run in a container of `IMAGE`: a local image, the path of a root folder, or \"devcontainer\"")
 	f.BoolVar(&flags.noSandbox, "no-sandbox", false, "give the command root in its container or VM")
 	f.Var(&flags.timeout, "timeout", "stop the command after this long, and keep its work")
@@ -59,7 +60,7 @@ The exit status is the command's own, or: 124 time-out, 125 qubicle failed,
 	f.BoolVar(&flags.apply, "apply", false, "apply the work if the command succeeds and nothing is held or noted")
 	f.StringVar(&flags.from, "continue", "", "start from the files and commits of `RUN`, with its profile, layer, image and time-out")
 	cmd.MarkFlagsMutuallyExclusive("clean", "continue")
-	completeFlag(cmd, "layer", cobra.FixedCompletions(config.Layers(), cobra.ShellCompDirectiveNoFileComp))
+	completeFlag(cmd, "layer", cobra.FixedCompletions(backend.Choices(), cobra.ShellCompDirectiveNoFileComp))
 	completeFlag(cmd, "continue", completeRuns)
 	return cmd
 }
@@ -72,27 +73,27 @@ func needsCommand(cmd *cobra.Command, argv []string) error {
 }
 
 func (f runFlags) run(argv []string) error {
-	o := outing.Outing{Argv: argv, Clean: f.clean, NoSandbox: f.noSandbox, Console: terminal.Open(), Signals: catchSignals()}
-	ctx, release := untilSignal(o.Signals)
-	err := f.configure(ctx, &o)
+	r := runner.Runner{Argv: argv, Clean: f.clean, NoSandbox: f.noSandbox, Console: terminal.Open(), Signals: terminal.CatchSignals()}
+	ctx, release := terminal.UntilSignal(r.Signals)
+	err := f.configure(ctx, &r)
 	if err == nil {
-		err = o.Prepare(ctx)
+		err = r.Prepare(ctx)
 	}
 	release()
 	if err != nil {
 		return err
 	}
-	defer o.Close()
-	run, ended := o.Go(ctx)
+	defer r.Close()
+	run, ended := r.Run(ctx)
 	if run == nil {
 		return ended
 	}
 	if ended != nil {
-		say("%v", ended)
+		terminal.Say("%v", ended)
 	}
 	status := failure.Status(ended, failure.Internal)
 
-	ctx, release = untilSignal(o.Signals)
+	ctx, release = terminal.UntilSignal(r.Signals)
 	defer release()
 	changed, err := summarize(ctx, run, f.apply && ended == nil)
 	switch {
@@ -101,30 +102,21 @@ func (f runFlags) run(argv []string) error {
 	case f.apply && changed && ended == nil:
 		return applyRun(ctx, run, "", apply.Options{Caution: apply.RefuseNoted})
 	case f.apply && changed:
-		say("nothing was applied, because the command did not succeed")
+		terminal.Say("nothing was applied, because the command did not succeed")
 	}
 	return failure.WithStatus(status, nil)
 }
 
-// openProjectToRun is openProject for a command that gives the project to a sandbox.
-func openProjectToRun(ctx context.Context) (workspace.Project, error) {
-	project, err := openProject(ctx)
-	if err != nil {
-		return project, err
-	}
-	return project, project.Check()
-}
-
-func (f runFlags) configure(ctx context.Context, o *outing.Outing) (err error) {
-	o.Project, err = openProjectToRun(ctx)
+func (f runFlags) configure(ctx context.Context, r *runner.Runner) (err error) {
+	r.Project, err = locate.ProjectToRun(ctx)
 	if err == nil && f.from != "" {
-		o.From, err = runs.Find(f.from)
+		r.From, err = store.Find(f.from)
 	}
 	if err != nil {
 		return err
 	}
-	if o.From != nil && string(o.From.Project) != o.Project.Root {
-		return failure.Hint(fmt.Errorf("run %s belongs to another project", o.From.ID), "change to %s", o.From.Project)
+	if r.From != nil && string(r.From.Project) != r.Project.Root {
+		return failure.Hint(fmt.Errorf("run %s belongs to another project", r.From.ID), "change to %s", r.From.Project)
 	}
-	return o.Configure(outing.Choices{Profile: f.profile, Layer: f.layer, Image: f.image, Timeout: f.timeout})
+	return r.Configure(runner.Choices{Profile: f.profile, Layer: f.layer, Image: f.image, Timeout: f.timeout})
 }

@@ -1,18 +1,14 @@
 package main
 
 import (
-	"context"
-	"errors"
-	"io"
-
 	"github.com/spf13/cobra"
 
-	"qubicle/internal/audit"
-	"qubicle/internal/config"
-	"qubicle/qrexec-services/asker"
 	"qubicle/qrexec-services/gateway"
 	"qubicle/qrexec-services/qrexec"
-	"qubicle/qrexec-services/run"
+	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/guest/supervisor"
+	"qubicle/vm-side/host/broker"
+	"qubicle/vm-side/host/terminal"
 )
 
 func serveCommand() *cobra.Command {
@@ -21,7 +17,7 @@ func serveCommand() *cobra.Command {
 		Short:       "Serve one qrexec call on stdin and stdout",
 		Hidden:      true,
 		Args:        cobra.MatchAll(cobra.ExactArgs(1), cobra.OnlyValidArgs),
-		ValidArgs:   []string{run.Service, gateway.Service.Name},
+		ValidArgs:   []string{runproto.Service, gateway.Service.Name},
 		Annotations: map[string]string{passesStatus: "yes"},
 		RunE: func(_ *cobra.Command, args []string) error {
 			call, err := qrexec.Incoming(args[0])
@@ -32,33 +28,12 @@ func serveCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			ctx, release := untilSignal(catchSignals())
+			ctx, release := terminal.UntilSignal(terminal.CatchSignals())
 			defer release()
-			if call.Service == run.Service {
-				return run.Serve(ctx, call, conn)
+			if call.Service == runproto.Service {
+				return supervisor.Serve(ctx, call, conn)
 			}
-			return serveGateway(ctx, call, conn)
+			return broker.ServeGateway(ctx, call, conn)
 		},
 	}
-}
-
-func serveGateway(ctx context.Context, call qrexec.Call, conn io.ReadWriteCloser) error {
-	log := audit.Log{}.With("source", call.Source)
-	profile, err := config.LoadProfile(call.Argument)
-	var g *gateway.Gateway
-	if err == nil {
-		g, err = gateway.New(profile, func(string) string { return "" })
-	}
-	if err != nil {
-		// The details are not the caller's to read.
-		_ = log.Decide("call", err, "service", call.Service, "profile", call.Argument)
-		return gateway.Service.Refuse(conn, errors.New("the gateway has no such profile, or its configuration has a mistake: run qubicle log there"))
-	}
-	place, err := call.TakeSlot(int(profile.Gateway.MaxCalls))
-	if err := log.Decide("call", err, "service", call.Service, "profile", call.Argument); err != nil {
-		return gateway.Service.Refuse(conn, err)
-	}
-	defer place.Close()
-	g.Client, g.Ask, g.Log = call.Source, asker.InDom0, log
-	return g.Serve(ctx, conn)
 }

@@ -2,16 +2,13 @@ package main
 
 import (
 	"context"
-	"fmt"
-	"math"
 	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"qubicle/internal/untrusted"
-	"qubicle/vm-side/review"
-	"qubicle/vm-side/runs"
+	"qubicle/vm-side/host/report"
+	"qubicle/vm-side/host/store"
 )
 
 func showCommand() *cobra.Command {
@@ -22,8 +19,8 @@ func showCommand() *cobra.Command {
 		Example: "  qubicle show\n  qubicle show 3fa9 --json",
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	return onRun(cmd, nil, func(ctx context.Context, run *runs.Run) error {
-		r, err := reportOf(ctx, run)
+	return onRun(cmd, nil, func(ctx context.Context, run *store.Run) error {
+		r, err := report.Of(ctx, run)
 		if err != nil {
 			return err
 		}
@@ -33,57 +30,4 @@ func showCommand() *cobra.Command {
 		_, err = os.Stdout.WriteString(r.String())
 		return err
 	})
-}
-
-func (r report) String() string {
-	var out strings.Builder
-	for _, row := range [][2]string{
-		{"run", r.ID}, {"after", r.Continues}, {"project", untrusted.Name(string(r.Project))},
-		{"command", untrusted.Shell(r.Command...)}, {"started", r.Started.Local().Format(timeLayout)},
-		{"profile", r.Profile}, {"layer", r.walls()}, {"state", r.status()}, {"work", r.changes()},
-	} {
-		if row[1] != "" {
-			fmt.Fprintf(&out, "%-7s %s\n", row[0], row[1])
-		}
-	}
-	var files []string
-	for _, c := range r.Changes {
-		files = append(files, describeChange(c))
-	}
-	for _, section := range [][]string{files, r.remarks(math.MaxInt)} {
-		if len(section) > 0 {
-			out.WriteString("\n" + strings.Join(section, "\n") + "\n")
-		}
-	}
-	return out.String()
-}
-
-func describeChange(c review.FileStat) string {
-	name, lines := untrusted.Name(string(c.Path)), fmt.Sprintf("+%d -%d", c.Insertions, c.Deletions)
-	if c.From != "" {
-		name = untrusted.Name(string(c.From)) + " -> " + name
-	}
-	if c.Binary {
-		lines = "binary"
-	}
-	return fmt.Sprintf("%-8s %13s  %s", c.Status, lines, name)
-}
-
-func (l listing) walls() string {
-	words := []string{l.Layer}
-	if l.Image != "" {
-		words = append(words, "image "+untrusted.Name(string(l.Image)))
-	}
-	switch {
-	case l.NoSandbox:
-		words = append(words, "no sandbox")
-	case l.Landlock > 0:
-		words = append(words, fmt.Sprintf("Landlock %d", l.Landlock))
-	case l.ExitCode != nil && l.Layer != "import":
-		words = append(words, "no Landlock")
-	}
-	if l.Limits != "" {
-		words = append(words, "limits by "+l.Limits)
-	}
-	return strings.Join(words, ", ")
 }

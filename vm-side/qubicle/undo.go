@@ -2,13 +2,15 @@ package main
 
 import (
 	"context"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"qubicle/internal/untrusted"
-	"qubicle/vm-side/apply"
-	"qubicle/vm-side/runs"
+	"qubicle/vm-side/host/apply"
+	"qubicle/vm-side/host/locate"
+	"qubicle/vm-side/host/report"
+	"qubicle/vm-side/host/store"
+	"qubicle/vm-side/host/terminal"
 )
 
 func undoCommand() *cobra.Command {
@@ -19,32 +21,25 @@ func undoCommand() *cobra.Command {
 After apply --branch, delete that branch if it has not moved.
 RUN defaults to the one that was applied last.`,
 		Example: "  qubicle undo\n  qubicle undo 3fa9",
-	}, appliedAt, func(_ context.Context, run *runs.Run) error {
-		ctx, release := untilSignal(catchSignals())
+	}, locate.AppliedAt, func(_ context.Context, run *store.Run) error {
+		ctx, release := terminal.UntilSignal(terminal.CatchSignals())
 		defer release()
 		site, err := apply.Open(ctx, run)
 		if err != nil {
 			return err
 		}
 		defer site.Close()
-		sayRolledBack(site.RolledBack)
-		was := listingOf(run)
+		locate.SayRolledBack(site.RolledBack)
+		was := report.ListingOf(run)
 		outcome, err := site.Undo()
 		switch {
 		case err != nil:
 			return err
 		case was.Applied:
-			say("undid run %s: %s restored", run.ID, count(outcome.Files, "file"))
+			terminal.Say("undid run %s: %s restored", run.ID, report.Count(outcome.Files, "file"))
 		default:
-			say("undid run %s: the branch %s is deleted", run.ID, untrusted.Name(string(was.Branch)))
+			terminal.Say("undid run %s: the branch %s is deleted", run.ID, untrusted.Name(string(was.Branch)))
 		}
 		return nil
 	})
-}
-
-func appliedAt(run *runs.Run) time.Time {
-	if run.Applied == nil {
-		return time.Time{}
-	}
-	return run.Applied.At
 }

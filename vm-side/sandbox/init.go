@@ -56,7 +56,7 @@ func Init() error {
 			return err
 		}
 	}
-	if err := job.furnish(); err != nil {
+	if err := job.writeEnvAndFiles(); err != nil {
 		return err
 	}
 	inner, outer, err := job.streams()

@@ -18,24 +18,24 @@ import (
 	"qubicle/internal/frame"
 	"qubicle/internal/process"
 	"qubicle/internal/untrusted"
-	"qubicle/vm-side/terminal"
+	"qubicle/qrexec-services/runproto"
 )
 
 const (
 	// maxReport holds a status and a message that names a program.
 	maxReport = 16 << 10
-	// killPatience is how long the walls get to come down in order.
-	killPatience = 10 * time.Second
+	// killTimeout is how long the walls get to come down in order.
+	killTimeout = 10 * time.Second
 )
 
 // Job is what Init is to run.
 type Job struct {
 	// Setup, if any, runs first, with no input and its output on stderr.
-	Setup    exact.List     `json:"setup,omitempty"`
-	Argv     exact.List     `json:"argv"`
-	Env      exact.List     `json:"env"`
-	Dir      exact.String   `json:"dir"`
-	Terminal *terminal.Mode `json:"terminal,omitempty"`
+	Setup    exact.List         `json:"setup,omitempty"`
+	Argv     exact.List         `json:"argv"`
+	Env      exact.List         `json:"env"`
+	Dir      exact.String       `json:"dir"`
+	Terminal *runproto.Terminal `json:"terminal,omitempty"`
 	// Confinement is nil only where the user has asked for no sandbox.
 	Confinement *Confinement `json:"confinement,omitempty"`
 	Protection  *Protection  `json:"protection,omitempty"`
@@ -67,7 +67,7 @@ type Process struct {
 }
 
 // Start gives job to the Init that walls starts. The job waits for Go.
-func Start(walls *exec.Cmd, job Job) (*Process, error) {
+func Start(cmd *exec.Cmd, job Job) (*Process, error) {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
@@ -77,8 +77,8 @@ func Start(walls *exec.Cmd, job Job) (*Process, error) {
 	}
 	theirs := os.NewFile(uintptr(pair[1]), "control")
 	p := &Process{control: os.NewFile(uintptr(pair[0]), "control")}
-	walls.ExtraFiles = append([]*os.File{theirs}, walls.ExtraFiles...)
-	p.child, err = process.Start(walls)
+	cmd.ExtraFiles = append([]*os.File{theirs}, cmd.ExtraFiles...)
+	p.child, err = process.Start(cmd)
 	theirs.Close()
 	if err != nil {
 		p.control.Close()
@@ -107,8 +107,8 @@ func Start(walls *exec.Cmd, job Job) (*Process, error) {
 	return p, nil
 }
 
-// Go lets the job run.
-func (p *Process) Go() { p.Signal(0) }
+// Resume lets the job run.
+func (p *Process) Resume() { p.Signal(0) }
 
 // receiveFiles reads Init's first word: the descriptors that it made for us,
 // with its process ID as the kernel gives it.
@@ -155,7 +155,7 @@ func (o output) Read(p []byte) (int, error) {
 }
 
 // Resize sets the size of the job's terminal, if it has one.
-func (p *Process) Resize(size terminal.Size) {
+func (p *Process) Resize(size runproto.TerminalSize) {
 	if raw, err := p.stdout.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) {
 			_ = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Row: size.Rows, Col: size.Cols})
@@ -172,7 +172,7 @@ func (p *Process) Wait() (int, error) {
 	var untrustedReport report
 	if err := frame.Read(p.control, maxReport, &untrustedReport); err != nil {
 		p.Close()
-		return failure.Internal, fmt.Errorf("the sandbox ended before its command did (%s) %s", p.child.Wait(killPatience), &p.child.UntrustedStderr)
+		return failure.Internal, fmt.Errorf("the sandbox ended before its command did (%s) %s", p.child.Wait(killTimeout), &p.child.UntrustedStderr)
 	}
 	p.emptied = true
 	status := untrustedReport.Status & 0xff
@@ -189,7 +189,7 @@ func (p *Process) Emptied() bool { return p.emptied }
 func (p *Process) Close() {
 	p.reap.Do(func() {
 		_ = unix.Shutdown(int(p.control.Fd()), unix.SHUT_RDWR) // Init exits at EOF
-		p.child.Wait(killPatience)                             // the status that counts is the job's
+		p.child.Wait(killTimeout)                              // the status that counts is the job's
 		p.control.Close()
 	})
 }

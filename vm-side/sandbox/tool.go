@@ -24,22 +24,22 @@ func (v View) RunTool(ctx context.Context, job Job, stdin io.Reader, stdout io.W
 	}
 	job.Env = append(job.Env, "PATH="+os.Getenv("PATH"))
 	job.Dir, job.Confinement = "/", v.Confinement(false)
-	walls, err := v.Command()
+	cmd, err := v.Command()
 	if err != nil {
 		return err
 	}
-	p, err := Start(walls, job)
+	p, err := Start(cmd, job)
 	if err != nil {
 		return err
 	}
-	p.Go()
+	p.Resume()
 	defer p.Close()
 	defer context.AfterFunc(ctx, p.Close)()
 
 	fed, said := make(chan error, 1), make(chan string, 1)
 	go func() {
 		defer p.Stdin.Close()
-		_, err := io.Copy(willing{p.Stdin}, stdin)
+		_, err := io.Copy(ignoreWriteErrors{p.Stdin}, stdin)
 		fed <- err
 	}()
 	go func() {
@@ -71,10 +71,10 @@ func (v View) RunTool(ctx context.Context, job Job, stdin io.Reader, stdout io.W
 	}
 }
 
-// willing drops what a tool does not read. Its status says whether that matters.
-type willing struct{ w io.Writer }
+// ignoreWriteErrors drops what a tool does not read. Its status says whether that matters.
+type ignoreWriteErrors struct{ w io.Writer }
 
-func (w willing) Write(p []byte) (int, error) {
+func (w ignoreWriteErrors) Write(p []byte) (int, error) {
 	_, _ = w.w.Write(p)
 	return len(p), nil
 }

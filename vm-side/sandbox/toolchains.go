@@ -11,7 +11,7 @@ import (
 
 	"qubicle/internal/fsutil"
 	"qubicle/internal/xdg"
-	"qubicle/vm-side/trust"
+	"qubicle/vm-side/sandbox/trust"
 )
 
 // toolchains are the parts of the home folder that version and package managers

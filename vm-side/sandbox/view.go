@@ -110,15 +110,15 @@ func Bubblewrap() (string, error) {
 
 var (
 	// Init is process 1 of a namespace, and dies with us.
-	lifetime = []string{"--unshare-pid", "--as-pid-1", "--die-with-parent", "--new-session"}
-	walls    = []string{"--unshare-user", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try", "--cap-drop", "ALL"}
-	kernel   = []string{"--proc", "/proc", "--dev", "/dev"}
-	start    = []string{"--chdir", "/", Self, InitCommand}
+	lifetime   = []string{"--unshare-pid", "--as-pid-1", "--die-with-parent", "--new-session"}
+	namespaces = []string{"--unshare-user", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try", "--cap-drop", "ALL"}
+	kernel     = []string{"--proc", "/proc", "--dev", "/dev"}
+	start      = []string{"--chdir", "/", Self, InitCommand}
 )
 
 // Command returns the command that builds the view and starts Init in it.
 func (v View) Command() (*exec.Cmd, error) {
-	args := slices.Concat(lifetime, walls, kernel, []string{"--symlink", "../tmp", "/var/tmp", "--dir", "/run"})
+	args := slices.Concat(lifetime, namespaces, kernel, []string{"--symlink", "../tmp", "/var/tmp", "--dir", "/run"})
 	if v.ReadsAll {
 		args = append(args, "--uid", "0", "--cap-add", "CAP_DAC_READ_SEARCH")
 	}
@@ -158,7 +158,7 @@ func (v View) ArgumentsInContainer() []string {
 			mounts = append(mounts, Mount{Writable, m.Target, m.Target})
 		}
 	}
-	return slices.Concat(lifetime, walls, []string{"--ro-bind", "/", "/"}, kernel, arguments(mounts), start)
+	return slices.Concat(lifetime, namespaces, []string{"--ro-bind", "/", "/"}, kernel, arguments(mounts), start)
 }
 
 func arguments(mounts []Mount) []string {

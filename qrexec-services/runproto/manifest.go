@@ -1,0 +1,31 @@
+package runproto
+
+import "qubicle/internal/exact"
+
+// Limits bound a project and a result alike.
+type Limits struct {
+	Size  int64 `json:"size"`
+	Files int   `json:"files"`
+}
+
+// Manifest says how to make a workspace from a bundle's objects.
+type Manifest struct {
+	// Format is "sha1" or "sha256".
+	Format string `json:"object_format"`
+	// Tree holds the files, byte for byte.
+	Tree string `json:"tree"`
+	// Repository is false for a project that is none. Head is empty before the
+	// first commit, and Branch when HEAD is detached.
+	Repository bool         `json:"repository"`
+	Head       string       `json:"head,omitempty"`
+	Branch     exact.String `json:"branch,omitempty"`
+	// Shallow lists the commits at which the history stops.
+	Shallow []string `json:"shallow,omitempty"`
+	Sparse  bool     `json:"sparse,omitempty"`
+	Filters Filters  `json:"filters,omitzero"`
+	// Refs are the other branches, tags and stash of a run that is continued.
+	Refs []Ref `json:"refs,omitempty"`
+	// Settings alternates keys and values.
+	Settings exact.List   `json:"settings,omitempty"`
+	Ignore   exact.String `json:"ignore,omitempty"`
+}

@@ -1,0 +1,53 @@
+package runproto
+
+import "qubicle/internal/exact"
+
+// Plan is a command and the isolation that it is to run in.
+type Plan struct {
+	Command Command `json:"job"`
+	// ReadOnly has paths of the machine that runs the command, which the command may read.
+	ReadOnly exact.List `json:"read_only,omitempty"`
+	// Secrets stay hidden, in whatever folder they lie.
+	Secrets   exact.List `json:"secrets,omitempty"`
+	Resources Resources  `json:"limits"`
+	// Nested allows a sandbox inside ours.
+	Nested bool `json:"nested,omitempty"`
+
+	// Container puts a container around the sandbox. Image is a local image or the
+	// path of a root folder. If it is empty, the container shows the machine's system.
+	Container bool         `json:"container,omitempty"`
+	Image     exact.String `json:"image,omitempty"`
+	// NoSandbox leaves the sandbox out. The caller allows it only inside another layer.
+	NoSandbox bool `json:"no_sandbox,omitempty"`
+}
+
+// Command is what is to run.
+type Command struct {
+	// Setup, if any, runs first, with no input and with its output on stderr.
+	Setup    exact.List `json:"setup,omitempty"`
+	Argv     exact.List `json:"argv"`
+	Env      exact.List `json:"env"`
+	Terminal *Terminal  `json:"terminal,omitempty"`
+	Files    []File     `json:"files,omitempty"`
+}
+
+// File is a file to place in the command's home.
+type File struct {
+	Path       exact.String `json:"path"`
+	Content    []byte       `json:"content,omitempty"`
+	Executable bool         `json:"executable,omitempty"`
+}
+
+// Resources are the limits on the command's processes. Zero means no limit.
+type Resources struct {
+	Memory int64 `json:"memory,omitempty"`
+	Pids   int   `json:"pids,omitempty"`
+}
+
+// Isolation reports the protections that depend on the machine.
+type Isolation struct {
+	// Landlock is the version in force, or 0.
+	Landlock int `json:"landlock"`
+	// Limits says what enforces the Resources, if any are set.
+	Limits string `json:"limits,omitempty"`
+}

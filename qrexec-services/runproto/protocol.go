@@ -1,0 +1,115 @@
+// Package runproto defines all that the host and a guest say to each other. Both
+// import it, and neither imports the other. docs/architecture.md describes the
+// protocol, and testdata has an example of every message.
+//
+// Host and guest may be different releases. A field can be added, but never
+// renamed, removed or given another meaning. A released guest ignores fields that
+// it does not know, so a field that it must honour also needs a Feature.
+package runproto
+
+import (
+	"syscall"
+	"time"
+
+	"qubicle/internal/exact"
+	"qubicle/qrexec-services/mux"
+)
+
+// The service and the version of its protocol.
+const (
+	Service = "qubicle.Run"
+	Version = 1
+)
+
+// Workspace is where the command finds the project.
+const Workspace = "/workspace"
+
+// Every stream starts with one byte that gives its kind.
+const (
+	// The caller opens these at the start, in this order.
+	StreamControl = 'c' // a Request, then ControlMessages; Events come back
+	StreamBundle  = 'p' // a tar of packs and their indexes
+	StreamStdin   = '0'
+	StreamStdout  = '1'
+	StreamStderr  = '2'
+
+	// The guest opens these one at a time, and sends a Work and its packs. The
+	// caller closes the stream when it has stored them.
+	StreamCheckpoint = 'k'
+	StreamResult     = 'r'
+
+	// If CallerServes is set, the guest opens each of these once, and the caller
+	// serves the gateway or the vault on it.
+	StreamGateway = 'g'
+	StreamVault   = 's'
+)
+
+// ServiceStreams names the service that is called on each of those two streams.
+var ServiceStreams = map[byte]string{StreamGateway: "qubicle.Gateway", StreamVault: "qubicle.Sign"}
+
+const (
+	// MaxRequest has room for the arguments, the environment and the copied files.
+	MaxRequest = 32 << 20
+	// MaxEvent has room for an error message.
+	MaxEvent = 32 << 10
+	// MaxDenied is how many refused destinations an Event may list.
+	MaxDenied = 20
+	// Heartbeat is the time between two EventAlive. It lets the caller tell a slow guest from a hung one.
+	Heartbeat = time.Second
+)
+
+// Request is the first message on the control stream.
+type Request struct {
+	Manifest Manifest `json:"manifest"`
+	// Subfolder is where the command starts, relative to the project's top folder.
+	Subfolder exact.String `json:"subfolder"`
+	Limits    Limits       `json:"limits"`
+	Plan      Plan         `json:"plan"`
+	// Checkpoint is the time between two checkpoints, in nanoseconds.
+	Checkpoint time.Duration `json:"checkpoint"`
+	// CallerServes is set if the guest is to reach the gateway and the vault through the caller.
+	CallerServes bool `json:"serves,omitempty"`
+	// Features are the caller's. The guest sends no event and opens no stream that needs another.
+	Features Features `json:"features,omitempty"`
+}
+
+// ControlMessage is what the caller sends on the control stream after the Request.
+type ControlMessage struct {
+	Resize *TerminalSize `json:"resize,omitempty"`
+	// Stop sends this signal to the command, and SIGKILL a little later.
+	Stop syscall.Signal `json:"stop,omitempty"`
+}
+
+// Event is what the guest sends on the control stream.
+type Event struct {
+	Kind      string    `json:"kind"`
+	Status    int       `json:"status,omitempty"`
+	Message   string    `json:"message,omitempty"`
+	Denied    []string  `json:"denied,omitempty"`
+	Isolation Isolation `json:"walls,omitzero"`
+	Features  Features  `json:"features,omitempty"`
+}
+
+// The kinds of Event, with the fields that each has.
+const (
+	EventAlive   = "alive"   // the first one has the guest's Features
+	EventStarted = "started" // Isolation
+	EventNotice  = "notice"  // Message
+	EventExited  = "exited"  // Status, Denied, and a Message if the command could not be run
+	EventFailed  = "failed"  // Message; nothing follows
+)
+
+// Streams are those that the caller opens at the start.
+type Streams struct{ Control, Bundle, Stdin, Stdout, Stderr *mux.Stream }
+
+// Each calls get for every stream, in the order of the protocol.
+func (s *Streams) Each(get func(kind byte) (*mux.Stream, error)) (err error) {
+	kinds := []byte{StreamControl, StreamBundle, StreamStdin, StreamStdout, StreamStderr}
+	for i, stream := range []**mux.Stream{&s.Control, &s.Bundle, &s.Stdin, &s.Stdout, &s.Stderr} {
+		*stream, err = get(kinds[i])
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,21 @@
+package git
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// WriteShallow tells the repository at gitDir where its history stops.
+func WriteShallow(gitDir string, commits []string) error {
+	path := filepath.Join(gitDir, "shallow")
+	if len(commits) == 0 {
+		return os.RemoveAll(path)
+	}
+	return os.WriteFile(path, []byte(strings.Join(commits, "\n")+"\n"), 0o666)
+}
+
+// LooksBare reports whether a folder that has the given names passes for a git folder.
+func LooksBare(has func(name string) bool) bool {
+	return has("HEAD") && (has("commondir") || has("objects") && has("refs"))
+}

@@ -1,0 +1,155 @@
+// Package snapshot turns a folder into a git tree of its raw bytes. The host uses
+// it on the project, and the guest on the agent's work.
+package snapshot
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"qubicle/vm-side/git"
+)
+
+// Folder reaches the files below a root without ever following a link. Git may
+// list d/f while d has become a link to ~/.ssh; here that file does not exist.
+type Folder struct {
+	Root string
+	fd   int
+}
+
+// OpenFolder opens root.
+func OpenFolder(root string) (*Folder, error) {
+	fd, err := unix.Open(root, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: root, Err: err}
+	}
+	return &Folder{root, fd}, nil
+}
+
+// Close releases the folder.
+func (f *Folder) Close() { unix.Close(f.fd) }
+
+// Open returns a descriptor. A path that runs into a link or a file does not exist.
+func (f *Folder) Open(path string, flags int) (int, error) {
+	how := &unix.OpenHow{
+		Flags:   uint64(flags | unix.O_NOFOLLOW | unix.O_CLOEXEC),
+		Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS,
+	}
+	for {
+		fd, err := unix.Openat2(f.fd, path, how)
+		switch {
+		case err == nil:
+			return fd, nil
+		case errors.Is(err, unix.EINTR):
+			continue
+		case errors.Is(err, unix.ELOOP) || errors.Is(err, unix.ENOTDIR):
+			err = unix.ENOENT
+		}
+		return -1, &fs.PathError{Op: "open", Path: path, Err: err}
+	}
+}
+
+// Special is the mode of a socket, device or pipe, which no tree can hold.
+const Special git.Mode = "special"
+
+// Info describes what is at a path.
+type Info struct {
+	Mode git.Mode // git.Absent if there is nothing
+	Stat unix.Stat_t
+}
+
+// Lstat describes path.
+func (f *Folder) Lstat(path string) (Info, error) {
+	fd, err := f.Open(path, unix.O_PATH)
+	if errors.Is(err, fs.ErrNotExist) {
+		return Info{Mode: git.Absent}, nil
+	}
+	if err != nil {
+		return Info{}, err
+	}
+	defer unix.Close(fd)
+	return describe(fd)
+}
+
+func describe(fd int) (Info, error) {
+	info := Info{Mode: Special}
+	if err := unix.Fstat(fd, &info.Stat); err != nil {
+		return Info{}, err
+	}
+	switch kind := info.Stat.Mode & unix.S_IFMT; {
+	case kind == unix.S_IFDIR:
+		info.Mode = git.Folder
+	case kind == unix.S_IFLNK:
+		info.Mode = git.Symlink
+	case kind == unix.S_IFREG && info.Stat.Mode&unix.S_IXUSR != 0:
+		info.Mode = git.Executable
+	case kind == unix.S_IFREG:
+		info.Mode = git.File
+	}
+	return info, nil
+}
+
+// Readlink returns the target of the link at path.
+func (f *Folder) Readlink(path string) (string, error) {
+	fd, err := f.Open(path, unix.O_PATH)
+	if err != nil {
+		return "", err
+	}
+	defer unix.Close(fd)
+	target := make([]byte, unix.PathMax)
+	n, err := unix.Readlinkat(fd, "", target)
+	if err != nil {
+		return "", &fs.PathError{Op: "readlink", Path: path, Err: err}
+	}
+	return string(target[:n]), nil
+}
+
+// Names lists a folder.
+func (f *Folder) Names(path string) ([]string, error) {
+	fd, err := f.Open(path, unix.O_RDONLY|unix.O_DIRECTORY)
+	if err != nil {
+		return nil, err
+	}
+	dir := os.NewFile(uintptr(fd), filepath.Join(f.Root, path))
+	defer dir.Close()
+	return dir.Readdirnames(-1)
+}
+
+// content opens what git would store for path: a file's bytes or a link's
+// target. The mode is git.Absent for anything else.
+func (f *Folder) content(path string) (r io.ReadCloser, mode git.Mode, size int64, err error) {
+	fd, err := f.Open(path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENXIO) {
+		if target, err := f.Readlink(path); err == nil {
+			return io.NopCloser(strings.NewReader(target)), git.Symlink, int64(len(target)), nil
+		}
+		return nil, git.Absent, 0, nil
+	}
+	if err != nil {
+		return nil, git.Absent, 0, err
+	}
+	info, err := describe(fd)
+	if err != nil || !info.Mode.Regular() {
+		unix.Close(fd)
+		return nil, git.Absent, 0, err
+	}
+	return descriptor(fd), info.Mode, info.Stat.Size, nil
+}
+
+// descriptor reads a file without the cost of an os.File.
+type descriptor int
+
+func (d descriptor) Close() error { return unix.Close(int(d)) }
+
+func (d descriptor) Read(p []byte) (int, error) {
+	n, err := unix.Read(int(d), p)
+	if n == 0 && err == nil {
+		return 0, io.EOF
+	}
+	return max(n, 0), err
+}

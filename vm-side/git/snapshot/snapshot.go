@@ -1,0 +1,156 @@
+package snapshot
+
+import (
+	"bufio"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"iter"
+	"runtime"
+
+	"golang.org/x/sync/errgroup"
+
+	"qubicle/internal/failure"
+	"qubicle/internal/untrusted"
+	"qubicle/vm-side/git"
+)
+
+// batchSize files are in memory at a time, whatever the size of the project.
+const batchSize = 16 << 10
+
+// Snapshot stores the files at paths and returns their tree. Paths that hold
+// neither file nor link are passed over.
+//
+// Every file is read every time. An index would save that, but git trusts time
+// stamps to the second, and what the person reviews must be the very bytes.
+// Hashing here is several times faster than in git, which then only stores
+// what is new.
+func (f *Folder) Snapshot(store git.Store, paths iter.Seq[string]) (string, error) {
+	return store.WriteTree("", func(add func(git.Entry)) error {
+		batch := make([]git.Entry, 0, 64)
+		flush := func() error {
+			if err := f.Hash(store.Format, batch); err != nil {
+				return err
+			}
+			if err := f.storeMissing(store, batch); err != nil {
+				return err
+			}
+			for _, e := range batch {
+				if e.Mode != git.Absent {
+					add(e)
+				}
+			}
+			batch = batch[:0]
+			return nil
+		}
+		for path := range paths {
+			batch = append(batch, git.Entry{Path: path})
+			if len(batch) == batchSize {
+				if err := flush(); err != nil {
+					return err
+				}
+			}
+		}
+		return flush()
+	})
+}
+
+// Hash fills in the mode and ID of entries from the files at their paths.
+func (f *Folder) Hash(format git.Format, entries []git.Entry) error {
+	var group errgroup.Group
+	workers := min(runtime.GOMAXPROCS(0), 8, len(entries))
+	for worker := range workers {
+		group.Go(func() error {
+			buffer := make([]byte, 128<<10)
+			for i := worker; i < len(entries); i += workers {
+				if err := f.read(format, &entries[i], nil, buffer); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	return group.Wait()
+}
+
+// Entry returns the mode of what is at path, and its ID if it is a file or a link.
+func (f *Folder) Entry(format git.Format, path string, buffer []byte) (git.Entry, error) {
+	e := git.Entry{Path: path}
+	if err := f.read(format, &e, nil, buffer); err != nil || e.Mode != git.Absent {
+		return e, err
+	}
+	info, err := f.Lstat(path)
+	e.Mode = info.Mode
+	return e, err
+}
+
+// read hashes one file, and writes it to fastImport if that is not nil.
+func (f *Folder) read(format git.Format, e *git.Entry, fastImport io.Writer, buffer []byte) error {
+	content, mode, size, err := f.content(e.Path)
+	if errors.Is(err, fs.ErrPermission) {
+		return failure.Hint(fmt.Errorf("cannot read %s: permission denied", untrusted.Name(e.Path)),
+			"make it readable, or have git ignore it")
+	}
+	e.Mode, e.ID = mode, ""
+	if err != nil || mode == git.Absent {
+		return err
+	}
+	defer content.Close()
+	hash := format.NewBlobHash(size)
+	var to io.Writer = hash
+	if fastImport != nil {
+		fmt.Fprintf(fastImport, "blob\ndata %d\n", size)
+		to = io.MultiWriter(hash, fastImport)
+	}
+	n, err := io.CopyBuffer(to, io.LimitReader(content, size), buffer)
+	if err != nil {
+		return fmt.Errorf("cannot copy %s: %w", untrusted.Name(e.Path), err)
+	}
+	if n < size {
+		return failure.Hint(fmt.Errorf("%s changed while it was being read", untrusted.Name(e.Path)),
+			"try again, or have git ignore it")
+	}
+	e.ID = hex.EncodeToString(hash.Sum(nil))
+	return nil
+}
+
+// storeMissing writes the blobs that store lacks. It reads them again, and so
+// updates the entries of files that have changed since.
+func (f *Folder) storeMissing(store git.Store, entries []git.Entry) error {
+	var ids []string
+	for _, e := range entries {
+		if e.Mode != git.Absent {
+			ids = append(ids, e.ID)
+		}
+	}
+	missing, err := store.Missing(git.Terminated(ids, '\n'))
+	if err != nil || len(missing) == 0 {
+		return err
+	}
+
+	from, to := io.Pipe()
+	imported := make(chan error, 1)
+	go func() {
+		err := store.Run(from, nil, "fast-import", "--quiet", "--depth=0", "--big-file-threshold=8m")
+		from.CloseWithError(err)
+		imported <- err
+	}()
+	stream, buffer := bufio.NewWriterSize(to, 128<<10), make([]byte, 128<<10)
+	for i := range entries {
+		if len(missing) > 0 && entries[i].ID == missing[0] && err == nil { // git answers in order
+			missing = missing[1:]
+			err = f.read(store.Format, &entries[i], stream, buffer)
+		}
+	}
+	if err == nil {
+		err = stream.Flush()
+	}
+	to.Close()
+	// Our own error explains git's, unless it is git's.
+	if importErr := <-imported; err == nil {
+		return importErr
+	}
+	return err
+}

@@ -1,0 +1,83 @@
+// Package filters stands in, in a guest, for the user's git filters, such as LFS
+// and git-crypt, whose commands and keys stay behind. The guest has each such
+// file twice: as the user's HEAD stores it, and as it lay in the project. The
+// stand-in turns one into the other, and lets all else through. Without it, git
+// would take those files for edits, and a reset would put a pointer or ciphertext
+// in their place.
+package filters
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"qubicle/internal/exact"
+	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/git"
+	"qubicle/vm-side/sandbox"
+)
+
+// Command is the argument that makes this program call Serve.
+const Command = "_filter"
+
+// tableName is in the agent's git folder.
+const tableName = "qubicle-filters.json"
+
+// table has the two forms of each file.
+type table struct {
+	Format git.Format
+	Files  []forms
+}
+
+type forms struct {
+	Path            exact.String
+	Stored, Working string
+}
+
+// Install sets the stand-in up in a guest's repository.
+func Install(s runproto.Filters, repo git.Repo, gitDir string, format git.Format) error {
+	if len(s.Names) == 0 {
+		return nil
+	}
+	files, err := filteredFiles(s, repo)
+	if err != nil {
+		return err
+	}
+	data, err := json.Marshal(table{format, files})
+	if err != nil {
+		return err
+	}
+	config, err := os.OpenFile(filepath.Join(gitDir, "config"), os.O_WRONLY|os.O_APPEND, 0)
+	if err != nil {
+		return err
+	}
+	for _, name := range s.Names { // process is the one key that outranks a system's own LFS
+		if err == nil {
+			_, err = fmt.Fprintf(config, "[filter %q]\n\tprocess = %s %s\n", name, sandbox.Self, Command)
+		}
+	}
+	return errors.Join(err, config.Close(), os.WriteFile(filepath.Join(gitDir, tableName), data, 0o666))
+}
+
+func filteredFiles(s runproto.Filters, repo git.Repo) ([]forms, error) {
+	changes, err := repo.Changes(s.Stored, s.Working)
+	if err != nil {
+		return nil, err
+	}
+	differing := map[string]forms{}
+	for _, c := range changes {
+		if c.OldMode.Regular() && c.NewMode.Regular() {
+			differing[c.Path] = forms{exact.String(c.Path), c.OldID, c.NewID}
+		}
+	}
+	filtered, err := repo.Filtered(slices.Sorted(maps.Keys(differing)))
+	files := make([]forms, len(filtered))
+	for i, path := range filtered {
+		files[i] = differing[path]
+	}
+	return files, err
+}

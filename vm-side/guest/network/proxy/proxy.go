@@ -1,0 +1,175 @@
+// Package proxy is the guest's side of qubicle.Gateway: an HTTP, CONNECT and
+// SOCKS5 proxy on loopback that carries every connection over the one call. It
+// decides nothing and resolves nothing.
+package proxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"slices"
+	"strings"
+	"sync"
+
+	"qubicle/internal/failure"
+	"qubicle/internal/frame"
+	"qubicle/internal/relay"
+	"qubicle/qrexec-services/gateway"
+	"qubicle/qrexec-services/mux"
+	"qubicle/qrexec-services/runproto"
+)
+
+// Address is where programs find the proxy. The APIs take the ports after it.
+// They lie below the range that the kernel hands out, and no usual server has them.
+const (
+	Host = "127.0.0.1"
+	Port = 18118
+)
+
+// Proxy is one call to a gateway.
+type Proxy struct {
+	gateway.Hello
+	// Features are the gateway's.
+	Features []string
+	link     *mux.Session
+	// slots has the limit for each kind of stream. The APIs have their own, so that
+	// open tunnels cannot block calls to the model.
+	slots map[byte]*slots
+
+	mu     sync.Mutex
+	denied []string
+}
+
+// Open reads the gateway's offer from a call that has been greeted, and then owns conn.
+func Open(ctx context.Context, conn io.ReadWriteCloser) (*Proxy, error) {
+	received, err := gateway.Service.Receive(ctx, conn)
+	if err != nil {
+		return nil, err
+	}
+	return &Proxy{Hello: received.Offer, Features: received.Features, link: received.Session, slots: map[byte]*slots{
+		gateway.StreamTunnel: newSlots(maxTunnels, "open connections"),
+		gateway.StreamAPI:    newSlots(maxAPIRequests, "API requests in progress"),
+	}}, nil
+}
+
+// Close ends the call.
+func (p *Proxy) Close() error { return p.link.Close() }
+
+// Denied returns the first destinations that the gateway refused.
+func (p *Proxy) Denied() []string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Clone(p.denied)
+}
+
+// stream releases its slot when it is closed.
+type stream struct {
+	*mux.Stream
+	release func()
+}
+
+// Read replaces the multiplexer's error for a reset with one that tells the user why.
+func (s stream) Read(p []byte) (int, error) {
+	n, err := s.Stream.Read(p)
+	return n, s.explain(err)
+}
+
+// Write explains a reset as Read does.
+func (s stream) Write(p []byte) (int, error) {
+	n, err := s.Stream.Write(p)
+	return n, s.explain(err)
+}
+
+func (s stream) explain(err error) error {
+	switch {
+	case err == nil || err == io.EOF:
+		return err
+	case gateway.IsIdleReset(err):
+		return gateway.ErrIdle
+	case s.Session().IsClosed():
+		return errEnded
+	case mux.Aborted(err):
+		return errReset
+	}
+	return err
+}
+
+// Close lets the gateway read what has been sent, and then resets the stream. The
+// reset makes the gateway stop counting it before the next stream takes its slot.
+func (s stream) Close() error {
+	defer s.release()
+	return errors.Join(s.CloseWrite(), s.Reset())
+}
+
+func (p *Proxy) open(ctx context.Context, kind byte, name string) (stream, error) {
+	if err := p.slots[kind].acquire(ctx); err != nil {
+		return stream{}, err
+	}
+	s := stream{release: sync.OnceFunc(p.slots[kind].release)}
+	var err error
+	s.Stream, err = mux.Open(ctx, p.link, kind)
+	if err == nil {
+		err = frame.Write(s, name)
+	}
+	if err != nil {
+		s.release()
+		return s, errEnded
+	}
+	return s, nil
+}
+
+var errEnded = errors.New("the call to the gateway has ended; max_call sets its longest life")
+
+// errReset is for a reset whose cause the guest cannot know.
+var errReset = failure.Hint(errors.New("the connection was reset, by the server or by the gateway"),
+	"see qubicle log where the gateway runs; if the connection was silent for long, raise idle in the profile's gateway table")
+
+// errDenied marks the gateway's refusals.
+var errDenied = errors.New("denied")
+
+// dial asks the gateway for a connection to "host:port".
+func (p *Proxy) dial(ctx context.Context, destination string) (stream, error) {
+	if port, ok := strings.CutPrefix(destination, "localhost:"); ok { // rules name loopback by its address
+		destination = Host + ":" + port
+	}
+	s, err := p.open(ctx, gateway.StreamTunnel, destination)
+	if err != nil {
+		return s, err
+	}
+	var verdict gateway.Verdict
+	err = frame.Read(s, gateway.MaxMessage, &verdict)
+	if err == nil && verdict.Problem == "" {
+		return s, nil
+	}
+	relay.Abort(s)
+	switch {
+	case err != nil && p.link.IsClosed():
+		return s, errEnded
+	case err != nil:
+		return s, fmt.Errorf("the gateway gave no verdict on %s: %w", destination, err)
+	case !verdict.Denied:
+		return s, fmt.Errorf("%s: %s", destination, verdict.Problem)
+	}
+	err = fmt.Errorf("the gateway %w %s: %s", errDenied, destination, verdict.Problem)
+	if d, invalid := gateway.ParseDestination(destination); invalid == nil {
+		err = fmt.Errorf("%w\nto allow it, add %q to allow in the profile's gateway table", err, d.Rule())
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if len(p.denied) < runproto.MaxDenied && !slices.Contains(p.denied, d.String()) {
+			p.denied = append(p.denied, d.String())
+		}
+	}
+	return s, err
+}
+
+// Forward carries a connection to a fixed destination.
+func (p *Proxy) Forward(ctx context.Context, conn net.Conn, destination string) {
+	s, err := p.dial(ctx, destination)
+	if err != nil {
+		relay.Abort(conn)
+		return
+	}
+	relay.Join(conn.(relay.Conn), s)
+}

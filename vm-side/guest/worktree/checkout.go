@@ -1,0 +1,165 @@
+// Package worktree makes the agent's working tree from what the host sent, and
+// collects its state for the way back.
+package worktree
+
+import (
+	"archive/tar"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"qubicle/internal/fsutil"
+	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/git"
+	"qubicle/vm-side/guest/filters"
+)
+
+// Checkout makes a guest's workspace from what Parcel.Send wrote. The objects
+// also stay in a store at storeDir, which the agent must not see, so that its
+// work can be collected even if it destroys its .git.
+func Checkout(ctx context.Context, m runproto.Manifest, bundle io.Reader, storeDir, workspace string) error {
+	store, err := git.CreateStore(ctx, storeDir, git.Format(m.Format))
+	if err != nil {
+		return err
+	}
+	if err := receive(bundle, store.PackDir()); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(workspace, 0o777); err != nil {
+		return err
+	}
+	if err := store.InWorkTree(workspace).Run(nil, nil, "read-tree", "--reset", "-u", m.Tree); err != nil {
+		return err
+	}
+	if !m.Repository {
+		return nil
+	}
+	return checkout(m).createRepository(ctx, store, workspace)
+}
+
+// checkout makes the agent's repository from a manifest.
+type checkout runproto.Manifest
+
+func (m checkout) createRepository(ctx context.Context, store git.Store, workspace string) error {
+	gitDir := filepath.Join(workspace, ".git")
+	head := m.Head
+	if m.Branch != "" {
+		head = "ref: " + string(m.Branch)
+	}
+	// The store's index knows the time stamps of the files, which spares the first
+	// git status from reading them all. Dated ahead, git need not read them now
+	// either: nothing has run that could have changed one.
+	index, err := os.ReadFile(filepath.Join(store.Dir, "index"))
+	if err != nil {
+		return err
+	}
+	files := map[string]string{"HEAD": head + "\n", "config": m.config(), "info/exclude": string(m.Ignore)}
+	if m.Head != "" {
+		files["index"] = string(index)
+	}
+	if err := git.Init(gitDir, git.Format(m.Format), files); err != nil {
+		return err
+	}
+	packs, err := store.Packs()
+	if err == nil {
+		err = git.LinkPacks(store.PackDir(), filepath.Join(gitDir, "objects/pack"), packs)
+	}
+	if err == nil {
+		err = git.WriteShallow(gitDir, m.Shallow)
+	}
+	if err != nil || m.Head == "" {
+		return err
+	}
+	if err := os.Chtimes(filepath.Join(gitDir, "index"), time.Time{}, time.Now().Add(time.Minute)); err != nil {
+		return err
+	}
+
+	repo := git.OpenStore(ctx, gitDir, git.Format(m.Format)).InWorkTree(workspace).
+		Configured("core.packedGitWindowSize", "8m").Configured("core.packedGitLimit", "32m") // as in a store
+	if err := repo.Run(nil, nil, "update-ref", "HEAD", m.Head); err != nil {
+		return err
+	}
+	if err := repo.Run(nil, nil, "read-tree", "--reset", "-i", m.Head); err != nil {
+		return err
+	}
+	for _, ref := range m.Refs {
+		if err := repo.Run(nil, nil, "update-ref", "--create-reflog", "-m", "from the run before", ref.Name, ref.ID); err != nil { // a stash is its log
+			return err
+		}
+	}
+	if err := m.markAbsent(repo, workspace); err != nil {
+		return err
+	}
+	return filters.Install(m.Filters, repo, gitDir, git.Format(m.Format)) // last, since it works only in the sandbox
+}
+
+// markAbsent keeps git from calling deleted what the user never checked out.
+func (m checkout) markAbsent(repo git.Repo, workspace string) error {
+	if !m.Sparse && !fsutil.Exists(filepath.Join(workspace, ".gitmodules")) {
+		return nil
+	}
+	root, err := os.OpenRoot(workspace)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	err = repo.EachSubmodule(func(e git.Entry) {
+		_ = root.MkdirAll(e.Path, 0o777) // a file may have taken its place
+	})
+	if err != nil || !m.Sparse {
+		return err
+	}
+	absent, err := repo.List(nil, "ls-files", "-z", "--deleted")
+	if err != nil {
+		return err
+	}
+	return repo.Run(git.Terminated(absent, 0), nil, "update-index", "--skip-worktree", "-z", "--stdin")
+}
+
+// config returns the agent's .git/config. Later entries win.
+func (m checkout) config() string {
+	settings := []string{"user.name", "Agent", "user.email", "agent@localhost", "core.bare", "false", "gc.auto", "0"}
+	settings = append(settings, m.Settings...)
+	if m.Sparse {
+		// A partial clone lacks what it has not checked out, and git commit must not mind.
+		settings = append(settings, `remote "unsent".promisor`, "true")
+	}
+	var config strings.Builder
+	escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
+	for i := 0; i+1 < len(settings); i += 2 {
+		dot := strings.LastIndexByte(settings[i], '.')
+		fmt.Fprintf(&config, "[%s]\n\t%s = \"%s\"\n", settings[i][:max(dot, 0)], settings[i][dot+1:], escape.Replace(settings[i+1]))
+	}
+	return config.String()
+}
+
+// receive is the other end of Send.
+func receive(r io.Reader, packDir string) error {
+	archive := tar.NewReader(r)
+	for buffer := make([]byte, 256<<10); ; {
+		header, err := archive.Next()
+		if err == io.EOF {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		if !strings.HasPrefix(header.Name, "pack-") || strings.Contains(header.Name, "/") {
+			return fmt.Errorf("%q is not a pack", header.Name)
+		}
+		f, err := os.OpenFile(filepath.Join(packDir, header.Name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o444)
+		if err != nil {
+			return err
+		}
+		_, err = io.CopyBuffer(struct{ io.Writer }{f}, archive, buffer)
+		err = errors.Join(err, f.Close())
+		if err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,215 @@
+package worktree
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"qubicle/internal/frame"
+	"qubicle/internal/fsutil"
+	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/git"
+	"qubicle/vm-side/git/snapshot"
+)
+
+// Collection describes one look at a guest's workspace.
+type Collection struct {
+	Manifest runproto.Manifest
+	Limits   runproto.Limits
+	// Workspace and Store are what Checkout made. Only Scratch is written to.
+	Workspace, Store, Scratch string
+	// Final asks for the work even if nothing has changed since the last look.
+	Final bool
+}
+
+// Collect writes the Work of a workspace to w, or nothing if there is no news.
+// The agent controls all that it reads, so it belongs in a sandbox.
+func (c Collection) Collect(ctx context.Context, w io.Writer) error {
+	out := &startWatcher{w: w}
+	err := c.collect(ctx, out, nil)
+	if err == nil || !c.Final || out.started || ctx.Err() != nil {
+		return err
+	}
+	// The disk may be full, or files limited in size. The sandbox's /tmp is in memory.
+	c.Scratch = os.TempDir()
+	if c.collect(ctx, out, err) != nil {
+		return err
+	}
+	return nil
+}
+
+// startWatcher notes whether anything has been written, after which there is no second try.
+type startWatcher struct {
+	w       io.Writer
+	started bool
+}
+
+func (s *startWatcher) Write(p []byte) (int, error) {
+	s.started = true
+	return s.w.Write(p)
+}
+
+// collect stores every file, or as many as it can if an earlier try has failed.
+func (c Collection) collect(ctx context.Context, w io.Writer, earlier error) error {
+	dir := filepath.Join(c.Scratch, "git")
+	if err := os.RemoveAll(dir); err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	store, err := c.createStore(ctx, dir)
+	if err != nil {
+		return err
+	}
+	folder, err := snapshot.OpenFolder(c.Workspace)
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	agent := git.UserAt(ctx, filepath.Join(c.Workspace, ".git"), c.Workspace)
+	var work runproto.Work
+	found, omit, err := c.survey(ctx, folder, store, agent, &work)
+	if err != nil {
+		return err
+	}
+	defer found.Close()
+	if c.Manifest.Repository {
+		head, _ := agent.Output("rev-parse", "--quiet", "--verify", "HEAD^{commit}") // it may have no repository
+		if head != c.Manifest.Head {
+			work.Head = head
+		}
+		if branch, _ := agent.Output("symbolic-ref", "--quiet", "HEAD"); runproto.PlainRef(branch) {
+			work.Branch = branch
+		}
+		work.Refs, work.LeftOut = otherRefs(agent, head)
+	}
+	stamp, stampFile := fmt.Sprint(work.Head, work.Branch, work.Refs, found.Stamps.Sum64()), filepath.Join(c.Scratch, "stamp")
+	if last, _ := os.ReadFile(stampFile); !c.Final && string(last) == stamp {
+		return nil
+	}
+	if earlier == nil {
+		work.Tree, err = c.snapshot(store, found, omit)
+	} else {
+		err = c.salvage(store, found, omit, earlier, &work)
+	}
+	if err != nil {
+		return err
+	}
+	work.LeftOut = append(work.LeftOut, found.LeftOut...)
+	if err := c.send(store, work, w); err != nil {
+		return err
+	}
+	_ = os.WriteFile(stampFile, []byte(stamp), 0o600) // without it, the next checkpoint is sent again
+	return nil
+}
+
+// survey finds the files to return. Past the limits it gives up the largest
+// files, then the new folders, then all new files, so that the rest still returns.
+func (c Collection) survey(ctx context.Context, folder *snapshot.Folder, store git.Store, agent git.Repo, work *runproto.Work) (*snapshot.Survey, map[string]bool, error) {
+	// What was sent counts as tracked, whatever the agent did to its own index.
+	lister := store.InWorkTree(c.Workspace).WithIndex(filepath.Join(c.Store, "index"))
+	forced, _ := agent.List(nil, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
+	for _, scope := range []snapshot.Scope{snapshot.Everything, snapshot.NoNewFolders, snapshot.NothingNew} {
+		found, err := snapshot.NewSurvey(folder, store, c.Limits, func(root string) (git.Repo, bool) {
+			return git.UserAt(ctx, root+"/.git", root), true // we are in a sandbox
+		})
+		if err != nil {
+			return nil, nil, err
+		}
+		found.Scope, found.ListIgnored = scope, c.Final
+		err = found.AddListed(lister, "")
+		for _, name := range forced {
+			if err == nil && scope == snapshot.Everything {
+				found.LeftOut = slices.DeleteFunc(found.LeftOut, func(left string) bool { return fsutil.Within(name, strings.TrimSuffix(left, "/")) })
+				err = found.Add(name)
+			}
+		}
+		if err != nil && !errors.Is(err, snapshot.ErrTooMany) {
+			found.Close()
+			return nil, nil, err
+		}
+		if refusal := found.Check("the result", c.Limits); refusal != nil && work.Problem == "" {
+			work.Problem = refusal.Error()
+		}
+		omit, size := map[string]bool{}, int64(found.Size)
+		for _, file := range found.Largest {
+			if size > c.Limits.Size {
+				omit[file.Path], size = true, size-int64(file.Size)
+			}
+		}
+		if err == nil && size <= c.Limits.Size {
+			return found, omit, nil
+		}
+		found.Close()
+	}
+	return nil, nil, errors.New(work.Problem)
+}
+
+// createStore makes a store for one look, so that a growing file is not kept
+// once for every checkpoint.
+func (c Collection) createStore(ctx context.Context, dir string) (git.Store, error) {
+	store, err := git.CreateStore(ctx, dir, git.Format(c.Manifest.Format))
+	if err != nil {
+		return store, err
+	}
+	store.Repo = store.Borrowing(filepath.Join(c.Store, "objects"))
+	return store, errors.Join(git.WriteShallow(dir, c.Manifest.Shallow),
+		os.WriteFile(filepath.Join(dir, "info/exclude"), []byte(c.Manifest.Ignore), 0o600))
+}
+
+// snapshot stores the files. Those in omit stay as they were sent.
+func (c Collection) snapshot(store git.Store, found *snapshot.Survey, omit map[string]bool) (string, error) {
+	tree, err := found.Snapshot(store, omit)
+	if err != nil || len(omit) == 0 {
+		return tree, err
+	}
+	var kept []git.Entry
+	err = store.Walk(c.Manifest.Tree, func(e git.Entry, _ int64) error {
+		if omit[e.Path] && e.Mode != git.Folder {
+			kept = append(kept, e)
+		}
+		return nil
+	})
+	if err != nil {
+		return "", err
+	}
+	return store.TreeOf(tree, kept)
+}
+
+func (c Collection) send(store git.Store, work runproto.Work, w io.Writer) error {
+	pack := []string{"pack-objects", "--quiet", "--revs", "--stdout", "--window=0", "--no-reuse-delta"}
+	var commits *os.File
+	if work.HasCommits() {
+		// Packed ahead, since the agent's repository may be broken.
+		var err error
+		commits, err = os.Create(filepath.Join(store.Dir, "commits"))
+		if err != nil {
+			return err
+		}
+		defer commits.Close()
+		tips := []string{"^" + work.Tree, cmp.Or(work.Head, work.Tree)}
+		for _, ref := range work.Refs {
+			tips = append(tips, ref.ID)
+		}
+		if c.Manifest.Head != "" {
+			tips = append(tips, "^"+c.Manifest.Head)
+		}
+		both := store.Borrowing(filepath.Join(c.Store, "objects"), filepath.Join(c.Workspace, ".git/objects"))
+		if both.Run(git.Terminated(tips, '\n'), commits, pack...) != nil {
+			commits = nil // the caller reports the pack as missing
+		}
+	}
+	if err := frame.Write(w, work); err != nil {
+		return err
+	}
+	if err := store.Run(git.Terminated([]string{work.Tree, "^" + c.Manifest.Tree}, '\n'), w, pack...); err != nil || commits == nil {
+		return err
+	}
+	_, err := io.Copy(w, io.NewSectionReader(commits, 0, 1<<62))
+	return err
+}

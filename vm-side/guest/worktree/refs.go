@@ -1,0 +1,38 @@
+package worktree
+
+import (
+	"slices"
+	"strings"
+
+	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/git"
+	"qubicle/vm-side/git/snapshot"
+)
+
+// otherRefs returns the agent's tags, its stash, and its branches that hold
+// commits which HEAD does not. It names those that cannot return.
+func otherRefs(agent git.Repo, head string) (refs []runproto.Ref, leftOut []string) {
+	const format = "--format=%(objectname) %(refname) %(objecttype)%(*objecttype)"
+	branches := []string{"for-each-ref", format, "refs/heads/", runproto.Stash}
+	if head != "" {
+		branches = append(branches, "--no-merged="+head)
+	}
+	for _, args := range [][]string{branches, {"for-each-ref", format, "refs/tags/"}} {
+		listing, _ := agent.Output(args...) // it may have no repository
+		for line := range strings.Lines(listing) {
+			switch fields := strings.Fields(line); {
+			case len(fields) != 3:
+			case runproto.PlainRef(fields[1]) && strings.HasSuffix(fields[2], "commit") && len(refs) < runproto.MaxRefs:
+				refs = append(refs, runproto.Ref{Name: fields[1], ID: fields[0]})
+			case len(leftOut) < snapshot.MaxLeftOut:
+				leftOut = append(leftOut, ".git/"+fields[1])
+			}
+		}
+	}
+	if slices.ContainsFunc(refs, func(r runproto.Ref) bool { return r.Name == runproto.Stash }) {
+		if _, err := agent.Output("rev-parse", "--quiet", "--verify", runproto.Stash+"@{1}"); err == nil {
+			leftOut = append(leftOut, "stash@{1}")
+		}
+	}
+	return refs, leftOut
+}

@@ -1,0 +1,223 @@
+package apply
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"qubicle/internal/failure"
+	"qubicle/internal/fsutil"
+	"qubicle/internal/untrusted"
+	"qubicle/vm-side/git"
+	"qubicle/vm-side/git/snapshot"
+)
+
+// The user can save a file at any moment, so no rename here replaces one. What was
+// at a path moves to a temporary name, and is deleted only if it is what we expected.
+
+// writerTimeout is how long a program may take to finish saving a file.
+const writerTimeout = time.Second
+
+var errChanged = errors.New("was changed just now")
+
+func changed(name string) error {
+	return failure.Hint(fmt.Errorf("%s %w", untrusted.Name(name), errChanged), "your edit is safe; try again")
+}
+
+// The temporary names can be worked out again after a crash. A staged file has
+// the first. A deleted file has the second, and so has a replaced one where the
+// file system cannot exchange names.
+const stagedSuffix, spareSuffix = ".tmp", ".old.tmp"
+
+func temporaryName(dir, name, suffix string) string {
+	return path.Join(dir, fmt.Sprintf(".qubicle-%.10x%s", sha256.Sum256([]byte(name)), suffix))
+}
+
+// temporaries returns the temporary names for name that are in use, the staged one first.
+func (w writer) temporaries(name string) []string {
+	var candidates []string
+	for step := range fsutil.SelfAndParents(name) {
+		candidates = append(candidates, temporaryName(path.Dir(step), name, stagedSuffix))
+	}
+	return slices.DeleteFunc(append(candidates, temporaryName(path.Dir(name), name, spareSuffix)), func(candidate string) bool {
+		info, err := w.folder.Lstat(candidate)
+		return err != nil || info.Mode == git.Absent
+	})
+}
+
+// displaced is a file that has left its place and was as expected.
+type displaced struct {
+	change git.Change
+	name   string
+	stat   unix.Stat_t
+}
+
+// displace takes the old file of c out of its place, and puts the staged one, if any, there.
+func (w writer) displace(c git.Change, staged string) (displaced, error) {
+	d := displaced{change: c, name: temporaryName(path.Dir(c.Path), c.Path, spareSuffix)}
+	if _, err := w.expect(c.Path, c); err != nil {
+		return d, err
+	}
+	var err error
+	if staged == "" {
+		err = w.move(c.Path, d.name)
+	} else {
+		d.name, err = w.exchange(staged, c.Path)
+	}
+	if errors.Is(err, unix.ENOENT) {
+		return d, changed(c.Path)
+	} else if err != nil {
+		return d, cannot(map[bool]string{true: "remove", false: "write"}[staged == ""], c.Path, err)
+	}
+	d.stat, err = w.expect(d.name, c)
+	// Undoing this at once leaves the user no time to edit the wrong version. If it
+	// fails, the rollback tries again.
+	if err != nil && staged == "" {
+		_ = w.move(d.name, c.Path)
+	} else if err != nil {
+		_, _ = w.exchange(d.name, c.Path)
+	}
+	return d, err
+}
+
+// expect returns an error unless the file at name is the old file of c, and will stay so.
+func (w writer) expect(name string, c git.Change) (unix.Stat_t, error) {
+	if !w.awaitWriters(name) {
+		return unix.Stat_t{}, failure.Hint(fmt.Errorf("a program has %s open for writing, and what it writes next would be lost", untrusted.Name(c.Path)),
+			"close that program, or leave the file out with --exclude")
+	}
+	info, err := w.folder.Lstat(name)
+	mode, copied := w.copiedModes[c.Path]
+	if err != nil || copied && mode != info.Stat.Mode || !same(w.entry(name), c.Old()) {
+		return info.Stat, changed(c.Path)
+	}
+	return info.Stat, nil
+}
+
+// discard deletes a displaced file, unless it has changed since it was checked.
+func (w writer) discard(d displaced) error {
+	info, err := w.folder.Lstat(d.name)
+	if err != nil || info.Stat.Size != d.stat.Size || info.Stat.Mtim != d.stat.Mtim {
+		return changed(d.change.Path)
+	}
+	return cannot("remove", d.change.Path, w.remove(d.name, 0))
+}
+
+// putBack empties a temporary name of a write that made, or was about to make, the
+// change c. It reports whether the path is now free of that change, and the new
+// name of a file that it could neither put back nor delete.
+func (w writer) putBack(temporary string, c git.Change) (untouched bool, kept string, err error) {
+	if same(w.entry(temporary), c.New()) {
+		return true, "", w.remove(temporary, 0)
+	}
+	expected := c.Old()
+	switch now := w.entry(c.Path); {
+	case now.Mode == git.Absent && strings.HasSuffix(temporary, spareSuffix):
+		return true, "", w.move(temporary, c.Path)
+	case same(now, c.New()) && now.Mode != git.Absent:
+		temporary, err = w.exchange(temporary, c.Path)
+		if err != nil {
+			return false, "", err
+		}
+		expected, untouched = c.New(), true
+	}
+	// The rollback merges a replaced file, and has nothing to merge a deleted one with.
+	if c.NewMode != git.Absent && w.awaitWriters(temporary) && same(w.entry(temporary), expected) {
+		return untouched, "", w.remove(temporary, 0)
+	}
+	const longestStem = 200
+	stem := path.Base(c.Path)
+	stem = path.Join(path.Dir(temporary), stem[:min(len(stem), longestStem)])
+	for n := 1; ; n++ {
+		kept = fmt.Sprintf("%s.qubicle-kept-%d", stem, n)
+		if err := w.move(temporary, kept); !errors.Is(err, unix.EEXIST) {
+			return untouched, kept, err
+		}
+	}
+}
+
+// entry describes what is at name. What cannot be read is the same as no entry of a tree.
+func (w writer) entry(name string) git.Entry {
+	entry, err := w.folder.Entry(w.format, name, w.buffer)
+	if err != nil {
+		return git.Entry{Mode: snapshot.Special}
+	}
+	return entry
+}
+
+// awaitWriters reports whether no program has the file open for writing, as far as
+// can be known. The kernel grants a read lease only on such a file.
+func (w writer) awaitWriters(name string) bool {
+	fd, err := w.folder.Open(name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
+	if err != nil {
+		return true // it is a link, or it is gone
+	}
+	defer unix.Close(fd)
+	for deadline := time.Now().Add(writerTimeout); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		if _, err := unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_RDLCK); !errors.Is(err, unix.EAGAIN) || isRemote(fd) {
+			return true
+		}
+	}
+	return false
+}
+
+// isRemote reports whether a file is on a file system that refuses leases for reasons of its own.
+func isRemote(fd int) bool {
+	var stat unix.Statfs_t
+	return unix.Fstatfs(fd, &stat) == nil &&
+		slices.Contains([]uint32{unix.NFS_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC}, uint32(stat.Type))
+}
+
+// exchange puts the file with a temporary name at name, and returns the
+// temporary name of what was there.
+func (w writer) exchange(temporary, name string) (string, error) {
+	err := w.between(temporary, name, func(fromDir int, from string, toDir int, to string) error {
+		return unix.Renameat2(fromDir, from, toDir, to, unix.RENAME_EXCHANGE)
+	})
+	if !unsupported(err) {
+		return temporary, err
+	}
+	other := temporaryName(path.Dir(name), name, spareSuffix)
+	if other == temporary {
+		other = temporaryName(path.Dir(name), name, stagedSuffix)
+	}
+	if err := w.move(name, other); err != nil {
+		return other, err
+	}
+	return other, w.move(temporary, name)
+}
+
+// move renames a file, and fails with EEXIST if the new name is taken.
+func (w writer) move(oldName, newName string) error {
+	return w.between(oldName, newName, func(fromDir int, from string, toDir int, to string) error {
+		err := unix.Renameat2(fromDir, from, toDir, to, unix.RENAME_NOREPLACE)
+		if !unsupported(err) {
+			return err
+		}
+		// Only we make temporary names. For any other, a new link is the exact test.
+		if !strings.HasSuffix(to, stagedSuffix) || !strings.HasPrefix(to, ".qubicle-") {
+			switch err := unix.Linkat(fromDir, from, toDir, to, 0); {
+			case err == nil:
+				return unix.Unlinkat(fromDir, from, 0)
+			case unix.Fstatat(toDir, to, new(unix.Stat_t), unix.AT_SYMLINK_NOFOLLOW) == nil:
+				return unix.EEXIST
+			}
+		}
+		return unix.Renameat(fromDir, from, toDir, to)
+	})
+}
+
+// unsupported is what NFS and some FUSE file systems answer to the flags of renameat2.
+func unsupported(err error) bool { return errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOSYS) }
+
+func (w writer) between(from, to string, do func(fromDir int, from string, toDir int, to string) error) error {
+	return w.in(from, func(fromDir int, fromBase string) error {
+		return w.in(to, func(toDir int, toBase string) error { return do(fromDir, fromBase, toDir, toBase) })
+	})
+}

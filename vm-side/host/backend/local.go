@@ -1,0 +1,84 @@
+package backend
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+	"time"
+
+	"qubicle/internal/failure"
+	"qubicle/internal/process"
+	"qubicle/internal/xdg"
+	"qubicle/qrexec-services/dial"
+	"qubicle/qrexec-services/gateway"
+	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/sandbox"
+	"qubicle/vm-side/sandbox/container"
+	"qubicle/vm-side/sandbox/scratch"
+	"qubicle/vm-side/sandbox/trust"
+)
+
+const (
+	// cleanUpTimeout lets a guest that has finished delete a large workspace.
+	cleanUpTimeout = time.Minute
+	// abortTimeout is how long any other guest may take to exit before it is killed.
+	abortTimeout = 3 * time.Second
+)
+
+// localBackend runs the guest's supervisor as a child process. The plan tells it
+// whether to put a container around the sandbox.
+type localBackend struct{}
+
+func (localBackend) Check(r Request) error { return checkLinks(string(r.Plan.Image)) }
+
+func (localBackend) Start(_ context.Context, r Request) (Guest, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	cmd := exec.Command(self, "serve", runproto.Service)
+	cmd.Env = append(process.EnvWithout(os.Environ(), gateway.KeyVariables("")...), "PATH="+sandbox.UserPath)
+	return startChild(cmd, r)
+}
+
+// sandboxBackend is localBackend with no container.
+type sandboxBackend struct{ localBackend }
+
+func (sandboxBackend) Check(r Request) error {
+	switch {
+	case r.Plan.NoSandbox:
+		return failure.Hint(errors.New("--no-sandbox would leave nothing around the command on the sandbox layer"), "add --layer container")
+	case r.Plan.Image != "":
+		return failure.Hint(errors.New("the sandbox layer has no image"), "use --layer container, or leave the image out")
+	}
+	return nil
+}
+
+// checkLinks refuses a root folder, kernel or disk that a sandbox could have pointed elsewhere.
+func checkLinks(paths ...string) (err error) {
+	for _, path := range paths {
+		if container.IsFolder(path) {
+			err = errors.Join(err, trust.CheckLinks(xdg.Expand(path)))
+		}
+	}
+	return err
+}
+
+// childGuest is a guest whose files are on this machine.
+type childGuest struct{ *dial.Client }
+
+func startChild(cmd *exec.Cmd, r Request) (Guest, error) {
+	client, err := dial.Child(cmd, r.call())
+	if err != nil {
+		return nil, err
+	}
+	return childGuest{client}, nil
+}
+
+func (g childGuest) Wait() { g.Client.Wait(cleanUpTimeout) }
+
+func (g childGuest) Kill() {
+	g.Client.Wait(abortTimeout)
+	scratch.Sweep()
+}

@@ -1,0 +1,246 @@
+// Package microvm runs the guest under a kernel of its own. QEMU itself
+// runs in the sandbox, so it has no network, sees only what the guest
+// may, and ends with us.
+package microvm
+
+import (
+	"bufio"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"qubicle/internal/config"
+	"qubicle/internal/failure"
+	"qubicle/internal/fsutil"
+	"qubicle/internal/xdg"
+	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/sandbox"
+)
+
+// MachineCommand is the argument that makes this program call RunMachine.
+const MachineCommand = "_machine"
+
+const (
+	qemu = "qemu-system-x86_64"
+	// share is the folder of QEMU's sandbox that the guest can read.
+	share = "/run/share"
+	// defaultMemory also holds the workspace and the writable layer.
+	defaultMemory = 4 << 30
+	minMemory     = 256 << 20
+)
+
+// machine is what RunMachine is to start.
+type machine struct {
+	View sandbox.View
+	Job  sandbox.Job
+}
+
+// Needs says how the guest is to run.
+type Needs struct{ Root, Podman bool }
+
+// Command returns a command whose stdin and stdout lead to a guest in a new
+// machine, and whose stderr is that machine's console. The guest can read the
+// system and the mounts of shown.
+func Command(profile config.Profile, shown sandbox.View, needs Needs) (*exec.Cmd, error) {
+	settings := profile.VM
+	program, err := Check(profile)
+	if err != nil {
+		return nil, err
+	}
+	k, err := findKernel(xdg.Expand(string(settings.Kernel)))
+	if err != nil {
+		return nil, err
+	}
+	modules := []string{"virtio_mmio", "virtio_console", "9pnet_virtio", "9p", "overlay"}
+	if settings.Disk != "" {
+		modules = append(modules, "virtio_blk", "crc32c_generic", "ext4")
+	}
+	archive, err := initramfs(k.moduleFiles(modules))
+	if err != nil {
+		return nil, err
+	}
+
+	var m machine
+	if err := m.View.ExposeProgram(program, os.Getenv("PATH")); err != nil {
+		return nil, err
+	}
+	m.View.Add(sandbox.Scratch, "", "/tmp")
+	m.View.Add(sandbox.Scratch, "", share)
+	m.View.Add(sandbox.ReadOnly, k.image, "/run/kernel")
+	m.View.Add(sandbox.ReadOnly, archive, "/run/initramfs")
+	m.Job.Argv = append([]string{program}, Arguments(profile, "/run/kernel", "/run/initramfs")...)
+	if settings.Accel == config.KVM {
+		m.View.Add(sandbox.Device, "/dev/kvm", "/dev/kvm")
+	}
+	account := runproto.VMAccount{UID: os.Getuid(), GID: os.Getgid(), Disk: settings.Disk != "", Env: []string{"HOME=" + fsutil.Real(xdg.Home())}}
+	account.Podman = needs.Podman
+	if needs.Root {
+		account.UID, account.GID = 0, 0
+	}
+	if account.Disk {
+		account.Env = append(account.Env, "PATH="+sandbox.DefaultPath)
+		if err := m.addDisk(xdg.Expand(string(settings.Disk))); err != nil {
+			return nil, err
+		}
+	} else {
+		account.Env = append(account.Env, sandbox.LocalEnv()...)
+		m.addSystem(shown)
+	}
+	boot, err := json.Marshal(account)
+	if err != nil {
+		return nil, err
+	}
+	m.Job.Files = []sandbox.File{{Path: share + runproto.VMAccountFile, Content: boot}}
+	m.Job.Dir, m.Job.Confinement = "/", m.View.Confinement(false)
+
+	encoded, err := json.Marshal(m)
+	self, selfErr := os.Executable()
+	return exec.Command(self, MachineCommand, string(encoded)), errors.Join(err, selfErr)
+}
+
+// Check returns the path of QEMU, or the reason why this machine cannot run the profile's VM.
+func Check(profile config.Profile) (program string, err error) {
+	if runtime.GOARCH != "amd64" {
+		return "", failure.Hint(errors.New("the vm layer is for x86-64 only"), "use --layer container")
+	}
+	program, err = exec.LookPath(qemu)
+	if err != nil {
+		return "", failure.Hint(errors.New(qemu+" is not installed, and the vm layer needs it"),
+			"sudo apt install qemu-system-x86 linux-image-amd64, or sudo dnf install qemu-system-x86-core")
+	}
+	if profile.Memory != 0 && profile.Memory < minMemory {
+		return "", profile.ErrorAt(fmt.Errorf("a VM needs at least %s of memory", config.Size(minMemory)), "memory")
+	}
+	if err := unix.Access("/dev/kvm", unix.R_OK|unix.W_OK); err != nil && profile.VM.Accel == config.KVM {
+		return "", failure.Hint(fmt.Errorf("KVM is not usable: /dev/kvm: %w", err),
+			"turn virtualisation on in the firmware, run sudo usermod -aG kvm $USER, and log in again\n"+
+				`      accel = "tcg" under [profile.%s.vm] emulates a machine instead: that is for tests, and no security boundary`, profile.Name)
+	}
+	return program, nil
+}
+
+// Arguments returns QEMU's arguments for a machine with no network device.
+func Arguments(profile config.Profile, kernel, initramfs string) []string {
+	memory := cmp.Or(int64(profile.Memory), defaultMemory)
+	cpu := map[config.Accel]string{config.KVM: "host", config.TCG: "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+cx16,+rdrand"}[profile.VM.Accel]
+	// Out of memory, the guest would limp on with some process gone, so it panics.
+	options := "console=ttyS0 quiet panic=-1 reboot=t sysctl.vm.panic_on_oom=1 cryptomgr.notests"
+	if profile.VM.Accel == config.TCG {
+		options += fmt.Sprintf(" no_timer_check tsc=reliable tsc_early_khz=%d", clockKHz())
+	}
+	return []string{
+		"-machine", "microvm,rtc=on,accel=" + string(profile.VM.Accel), "-cpu", cpu,
+		"-m", strconv.FormatInt(memory>>20, 10), "-smp", strconv.Itoa(int(profile.VM.CPUs)),
+		"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
+		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-serial", "file:/dev/stderr",
+		"-kernel", kernel, "-initrd", initramfs,
+		"-append", options + " -- " + runproto.VMBootCommand,
+		"-device", "virtio-serial-device", "-chardev", "stdio,id=run,signal=off", "-device", "virtserialport,chardev=run,nr=1",
+		"-fsdev", "local,id=share,security_model=none,readonly=on,multidevs=remap,path=" + share,
+		"-device", "virtio-9p-device,fsdev=share,mount_tag=share",
+	}
+}
+
+// clockKHz estimates the rate of the time stamp counter, which an emulated guest
+// shares with us. On a busy host it fails to measure that itself, and hangs.
+func clockKHz() int {
+	megahertz := 2000.0
+	info, _ := os.ReadFile("/proc/cpuinfo")
+	if _, rest, found := strings.Cut(string(info), "\nbogomips\t:"); found { // twice the rate
+		if _, err := fmt.Sscan(rest, &megahertz); err == nil {
+			megahertz /= 2
+		}
+	}
+	return int(1000 * megahertz)
+}
+
+func (m *machine) addSystem(shown sandbox.View) {
+	mounts := slices.Concat(sandbox.SystemMounts(), shown.Mounts)
+	// What only some may read is a secret, even if our user is among them.
+	_ = filepath.WalkDir("/etc", func(path string, entry fs.DirEntry, _ error) error {
+		if info, err := entry.Info(); err != nil || info.Mode().Perm()&0o004 != 0 {
+			return nil //nolint:nilerr // it is gone, or public
+		}
+		hidden := slices.ContainsFunc(mounts, func(m sandbox.Mount) bool { return m.Kind == sandbox.Hidden && fsutil.Within(path, m.Target) })
+		if !hidden && unix.Access(path, unix.R_OK) == nil {
+			mounts = append(mounts, sandbox.Mount{Kind: sandbox.Hidden, Source: path, Target: path})
+		}
+		return nil
+	})
+	for _, mount := range mounts {
+		if !strings.HasPrefix(mount.Target, "/sys/") {
+			m.View.Add(mount.Kind, mount.Source, share+mount.Target)
+			for dir := filepath.Dir(mount.Target); dir != "/"; dir = filepath.Dir(dir) {
+				m.View.Add(sandbox.Folder, "", share+dir)
+			}
+		}
+	}
+}
+
+// addDisk boots an image as a snapshot, whose changes QEMU keeps in a file that has no name.
+func (m *machine) addDisk(path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return fmt.Errorf("disk: %w", err)
+	}
+	defer f.Close()
+	format, magic := "raw", make([]byte, 4)
+	if _, err := f.ReadAt(magic, 0); err == nil && string(magic) == "QFI\xfb" {
+		format = "qcow2"
+	}
+	m.View.Add(sandbox.ReadOnly, path, "/run/disk")
+	m.Job.Argv = append(m.Job.Argv, "-drive", "id=root,if=none,snapshot=on,file=/run/disk,format="+format, "-device", "virtio-blk-device,drive=root")
+	return nil
+}
+
+// RunMachine runs QEMU until it ends or our stdin does.
+func RunMachine() error {
+	var m machine
+	if err := json.Unmarshal([]byte(os.Args[len(os.Args)-1]), &m); err != nil {
+		return err
+	}
+	walls, err := m.View.Command()
+	if err != nil {
+		return err
+	}
+	p, err := sandbox.Start(walls, m.Job)
+	if err != nil {
+		return err
+	}
+	defer p.Close()
+	p.Resume()
+	go func() {
+		_, _ = io.Copy(p.Stdin, os.Stdin)
+		p.Close()
+	}()
+	go func() { _, _ = io.Copy(os.Stdout, p.Stdout) }()
+
+	// The caller keeps the end of the console. A panic's reason stands above its trace.
+	reason := "the machine stopped"
+	for untrustedConsole := bufio.NewReader(p.Stderr); ; {
+		untrustedLine, err := untrustedConsole.ReadSlice('\n')
+		line := strings.ReplaceAll(string(untrustedLine), "\r", "")
+		fmt.Fprint(os.Stderr, line)
+		if _, why, panicked := strings.Cut(line, "Kernel panic - not syncing: "); panicked {
+			reason = "the machine's kernel panicked: " + strings.TrimSpace(why)
+			if strings.Contains(why, "memory") {
+				reason = "the machine ran out of memory; raise memory in the profile"
+			}
+		}
+		if err != nil && !errors.Is(err, bufio.ErrBufferFull) {
+			return errors.New(reason)
+		}
+	}
+}

@@ -1,0 +1,102 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"sync"
+	"syscall"
+
+	"qubicle/internal/config"
+	"qubicle/internal/untrusted"
+	"qubicle/internal/xdg"
+	"qubicle/split-ssh/client"
+	"qubicle/split-ssh/vault"
+	"qubicle/vm-side/host/terminal"
+	"qubicle/vm-side/sandbox/launch"
+)
+
+// DefaultAgentSocket returns where qubicle ssh-agent listens unless told otherwise.
+func DefaultAgentSocket() string {
+	if dir := os.Getenv("XDG_RUNTIME_DIR"); filepath.IsAbs(dir) {
+		return filepath.Join(dir, "qubicle", client.SocketName)
+	}
+	return filepath.Join(xdg.Locks(), client.SocketName)
+}
+
+// Connector calls the vault.
+type Connector func(context.Context) (*client.Link, error)
+
+// VaultConnector returns a way to call the profile's vault, in another qube or in this process.
+func VaultConnector(profileName string, layer config.Layer) (Connector, error) {
+	profile, err := ProfileForCalls(profileName, layer)
+	if err != nil {
+		return nil, err
+	}
+	dial := launch.DialQubes(profile.Name)
+	if !InOtherQubes(profile) {
+		dial = Caller{Profile: profile, Client: "ssh agent", Say: terminal.Say}.DialVault
+	}
+	return func(ctx context.Context) (*client.Link, error) {
+		conn, err := dial(ctx, vault.SignService.Name, vault.SignService.Version)
+		if err != nil {
+			return nil, err
+		}
+		return client.Open(ctx, conn, func(text string) { terminal.Say("%s", text) })
+	}, nil
+}
+
+// ServeAgentSocket calls the vault when it is first needed, and again after that call has ended.
+func ServeAgentSocket(ctx context.Context, socket string, connect Connector) error {
+	if conn, err := net.Dial("unix", socket); err == nil {
+		conn.Close()
+		return fmt.Errorf("%s is already being served", untrusted.Name(socket))
+	}
+	if info, err := os.Lstat(socket); err == nil && info.Mode().Type() == os.ModeSocket {
+		_ = os.Remove(socket) // if it stays, Listen says so
+	}
+	if err := os.MkdirAll(filepath.Dir(socket), 0o700); err != nil {
+		return err
+	}
+	syscall.Umask(0o077)
+	listener, err := net.Listen("unix", socket)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	context.AfterFunc(ctx, func() { listener.Close() })
+	fmt.Printf("SSH_AUTH_SOCK=%s; export SSH_AUTH_SOCK\n", untrusted.Shell(socket))
+
+	var mu sync.Mutex
+	var link *client.Link
+	current := func() (_ *client.Link, err error) {
+		mu.Lock()
+		defer mu.Unlock()
+		if link == nil || link.IsClosed() {
+			link, err = connect(ctx)
+		}
+		return link, err
+	}
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			if errors.Is(err, net.ErrClosed) {
+				return nil
+			}
+			return err
+		}
+		go func() {
+			defer conn.Close()
+			link, err := current()
+			if err == nil {
+				err = link.Relay(ctx, conn)
+			}
+			if err != nil {
+				terminal.Say("%v", err)
+			}
+		}()
+	}
+}

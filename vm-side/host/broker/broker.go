@@ -1,0 +1,119 @@
+// Package broker serves the gateway and the vault on the host, for a guest or a
+// sandbox that has no other qube to call.
+package broker
+
+import (
+	"context"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"sync"
+	"syscall"
+
+	"qubicle/internal/audit"
+	"qubicle/internal/config"
+	"qubicle/qrexec-services/asker"
+	"qubicle/qrexec-services/gateway"
+	"qubicle/qrexec-services/qrexec"
+	"qubicle/split-ssh/vault"
+	"qubicle/vm-side/host/ask"
+	"qubicle/vm-side/host/backend"
+	"qubicle/vm-side/host/presets"
+	"qubicle/vm-side/sandbox/launch"
+)
+
+// Caller is who uses a gateway or vault of this process, with the profile that
+// this process chose.
+type Caller struct {
+	Profile config.Profile
+	// Client names the caller in prompts, and Source is whom a refusal cools down.
+	Client, Source string
+	Log            audit.Log
+	Say            func(format string, args ...any)
+}
+
+// asker cools each service down apart, so that saying no to a host does not stop a signature.
+func (c Caller) asker(service string) asker.Asker {
+	return ask.Locally(service+c.Client+c.Source, c.Say)
+}
+
+func (c Caller) serveVault(ctx context.Context, _ string, conn io.ReadWriteCloser) {
+	v := vault.Vault{Profile: c.Profile, Client: c.Client, Ask: c.asker(vault.SignService.Name), Log: c.Log}
+	_ = v.ServeSign(ctx, conn) // the other side says what it lacks
+}
+
+// DialVault is a Dialer for the vault alone.
+func (c Caller) DialVault(ctx context.Context, service string, version int) (io.ReadWriteCloser, error) {
+	return dialInProcess(ctx, service, version, c.serveVault)
+}
+
+// Broker is the gateway and the vault of one command, in this process.
+type Broker struct {
+	caller  Caller
+	gateway *gateway.Gateway
+	// serving is read-locked by each call.
+	serving sync.RWMutex
+}
+
+// New checks the gateway's table. A known agent also gets the APIs whose
+// keys are in our environment.
+func New(c Caller, command string) (*Broker, error) {
+	preset := presets.For(command)
+	apis := map[string]config.API{}
+	for _, name := range preset.APIs {
+		if slices.ContainsFunc(gateway.KeyVariables(name), func(variable string) bool { return os.Getenv(variable) != "" }) {
+			apis[name] = config.API{}
+		}
+	}
+	maps.Copy(apis, c.Profile.Gateway.API)
+	c.Profile.Gateway.API = apis
+	g, err := gateway.New(c.Profile, os.Getenv)
+	if err != nil {
+		return nil, err
+	}
+	g.Client, g.Ask, g.Log = c.Client, c.asker(gateway.Service.Name), c.Log
+	return &Broker{caller: c, gateway: g}, nil
+}
+
+// Serve serves one call. The gateway's can be made once.
+func (b *Broker) Serve(ctx context.Context, service string, conn io.ReadWriteCloser) {
+	b.serving.RLock()
+	defer b.serving.RUnlock()
+	if service == gateway.Service.Name {
+		_ = b.gateway.Serve(ctx, conn) // the other side says what it lacks
+	} else {
+		b.caller.serveVault(ctx, service, conn)
+	}
+}
+
+// Close waits until the calls, which have been hung up, are logged and their
+// prompts withdrawn. No call is served afterwards.
+func (b *Broker) Close() {
+	if b != nil {
+		b.serving.Lock()
+	}
+}
+
+// Dial is a Dialer.
+func (b *Broker) Dial(ctx context.Context, service string, version int) (io.ReadWriteCloser, error) {
+	if service == vault.SignService.Name && len(b.caller.Profile.Vault.Rules) == 0 {
+		return nil, launch.ErrNotConfigured
+	}
+	return dialInProcess(ctx, service, version, b.Serve)
+}
+
+func dialInProcess(ctx context.Context, service string, version int, serve func(context.Context, string, io.ReadWriteCloser)) (io.ReadWriteCloser, error) {
+	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC|syscall.SOCK_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	ours := os.NewFile(uintptr(pair[0]), service)
+	go serve(ctx, service, os.NewFile(uintptr(pair[1]), service))
+	return ours, qrexec.Greet(ours, service, version)
+}
+
+// InOtherQubes reports whether the profile's gateway and vault are other qubes.
+func InOtherQubes(profile config.Profile) bool {
+	return backend.Choose(profile).OtherQubes
+}

@@ -1,0 +1,33 @@
+package broker
+
+import (
+	"fmt"
+
+	"qubicle/qrexec-services/gateway"
+	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/host/terminal"
+)
+
+// CheckDenied keeps the first destinations that are well-formed.
+func CheckDenied(untrustedDestinations []string) []string {
+	var denied []string
+	for _, untrustedDestination := range untrustedDestinations[:min(len(untrustedDestinations), runproto.MaxDenied)] {
+		if d, err := gateway.ParseDestination(untrustedDestination); err == nil {
+			denied = append(denied, d.String())
+		}
+	}
+	return denied
+}
+
+// DescribeDenied names a destination and the line that would allow it.
+func DescribeDenied(destination, profile string) string {
+	d, _ := gateway.ParseDestination(destination)
+	return fmt.Sprintf("%s: under [profile.%s.gateway], allow = [%q]", d, profile, d.Rule())
+}
+
+// SayDenied tells the user which destinations were refused, and how to allow them.
+func SayDenied(destinations []string, profile string) {
+	for _, destination := range destinations {
+		terminal.Say("denied %s", DescribeDenied(destination, profile))
+	}
+}

@@ -1,0 +1,35 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"qubicle/internal/audit"
+	"qubicle/internal/config"
+	"qubicle/qrexec-services/asker"
+	"qubicle/qrexec-services/gateway"
+	"qubicle/qrexec-services/qrexec"
+)
+
+// ServeGateway serves a call of qubicle.Gateway from another qube.
+func ServeGateway(ctx context.Context, call qrexec.Call, conn io.ReadWriteCloser) error {
+	log := audit.Log{}.With("source", call.Source)
+	profile, err := config.LoadProfile(call.Argument)
+	var g *gateway.Gateway
+	if err == nil {
+		g, err = gateway.New(profile, func(string) string { return "" })
+	}
+	if err != nil {
+		// The details are not the caller's to read.
+		_ = log.Decide("call", err, "service", call.Service, "profile", call.Argument)
+		return gateway.Service.Refuse(conn, errors.New("the gateway has no such profile, or its configuration has a mistake: run qubicle log there"))
+	}
+	place, err := call.TakeSlot(int(profile.Gateway.MaxCalls))
+	if err := log.Decide("call", err, "service", call.Service, "profile", call.Argument); err != nil {
+		return gateway.Service.Refuse(conn, err)
+	}
+	defer place.Close()
+	g.Client, g.Ask, g.Log = call.Source, asker.InDom0, log
+	return g.Serve(ctx, conn)
+}

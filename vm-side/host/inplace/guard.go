@@ -1,0 +1,167 @@
+// Package inplace runs one command on the project itself, in the sandbox. What
+// would act on the trusted side is mounted read-only if it exists. What does not
+// exist cannot be masked without leaving a file, so new held paths are reported
+// afterwards, and marked so that the host does not use them.
+package inplace
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"qubicle/internal/config"
+	"qubicle/internal/exact"
+	"qubicle/internal/failure"
+	"qubicle/internal/fsutil"
+	"qubicle/internal/untrusted"
+	"qubicle/internal/xdg"
+	"qubicle/vm-side/git"
+	"qubicle/vm-side/host/project"
+	"qubicle/vm-side/host/review"
+	"qubicle/vm-side/sandbox"
+	"qubicle/vm-side/sandbox/launch"
+	"qubicle/vm-side/sandbox/scratch"
+	"qubicle/vm-side/sandbox/trust"
+)
+
+// Guard protects a project's held paths from one command, and finds the new ones afterwards.
+type Guard struct {
+	project project.Project
+	// hidden has the paths of the project that the command must not read.
+	hidden []string
+	before scan
+	// grant and process are set once the command may start.
+	grant   *trust.Grant
+	process *sandbox.Process
+}
+
+// NewGuard scans the project.
+func NewGuard(ctx context.Context, proj project.Project, profile config.Profile) (*Guard, error) {
+	wired, err := review.FindReferences(ctx, proj, proj.Root)
+	if err != nil {
+		return nil, err
+	}
+	g := &Guard{project: proj}
+	if err := g.wireOwnFiles(wired, profile); err != nil {
+		return nil, err
+	}
+	g.before = scanProject(proj.Root, wired.Paths)
+	for name, h := range g.before.Held {
+		path := filepath.Join(proj.Root, string(name))
+		if h.Kind == fs.ModeSymlink && review.HeldName(string(name)) != "" {
+			wired.Add(path, h.Reason)
+		}
+		if filepath.Base(path) != ".git" || name == ".git" {
+			continue
+		}
+		// An inner repository that is the user's has hooks and included files too.
+		if inner, err := project.Inner(filepath.Dir(path)); err == nil {
+			more, err := review.FindReferences(ctx, inner, proj.Root)
+			if _, broken := errors.AsType[*git.Error](err); err != nil && !broken {
+				return nil, err
+			}
+			maps.Copy(wired.Paths, more.Paths)
+		}
+	}
+	g.before.addWired(proj.Root, wired.Paths)
+	var paths []string
+	for _, name := range g.before.protectedNames() {
+		if g.before.Held[exact.String(name)].Kind != fs.ModeSocket {
+			paths = append(paths, filepath.Join(proj.Root, name))
+		}
+	}
+	return g, trust.MarkIfWritable(paths)
+}
+
+// wireOwnFiles protects the files and folders that Qubicle itself relies on, where
+// they lie in the project. Protecting a path also keeps the folders above it in place.
+func (g *Guard) wireOwnFiles(wired review.References, profile config.Profile) error {
+	scratchParent, err := filepath.Abs(scratch.Parent())
+	if err != nil {
+		return err
+	}
+	type ownFile struct {
+		path, what string
+		hide       bool
+	}
+	files := []ownFile{
+		{config.Paths()[0], "qubicle's configuration", false},
+		{xdg.State(), "qubicle's state folder", true},
+		{xdg.Cache(), "qubicle's cache folder", true},
+		{scratchParent, "the folder for the files of running guests ($TMPDIR)", true},
+	}
+	for _, secret := range profile.Secrets {
+		files = append(files, ownFile{xdg.Expand(string(secret)), "a key file or agent socket", true})
+	}
+	if len(profile.Vault.Rules) > 0 {
+		files = append(files, ownFile{xdg.Expand(string(profile.Vault.KnownHosts)), "the vault's known_hosts", false})
+	}
+	for _, file := range files {
+		wired.Add(file.path, "it is "+file.what)
+		path := fsutil.Real(file.path)
+		name, inside := strings.CutPrefix(path, g.project.Root+"/")
+		if inside && (file.path == xdg.State() || file.path == xdg.Cache()) {
+			_ = os.MkdirAll(path, 0o700) // if this fails, the check below says so
+		}
+		switch {
+		case path == g.project.Root || path != scratchParent && fsutil.Within(g.project.Root, path):
+			return failure.Hint(fmt.Errorf("%s is %s, so a sandbox may not write there", untrusted.Name(path), file.what),
+				"change to the project's own folder")
+		case inside && !fsutil.Exists(path):
+			return failure.Hint(fmt.Errorf("%s is %s and does not exist, so the command could create it", untrusted.Name(path), file.what),
+				"create it, or choose a place outside the project")
+		case inside && file.hide:
+			g.hidden = append(g.hidden, name)
+		}
+	}
+	return nil
+}
+
+// Target returns the project, writable but for its held paths.
+func (g *Guard) Target() launch.Target {
+	root := g.project.Root
+	var view sandbox.View
+	view.Add(sandbox.Writable, root, root)
+	// A linked working tree or a submodule keeps its repository elsewhere.
+	if dir := fsutil.Real(g.project.CommonDir()); g.project.GitDir != "" && !fsutil.Within(dir, root) {
+		view.Add(sandbox.ReadOnly, dir, dir)
+	}
+	protection := &sandbox.Protection{Root: exact.String(root), Hidden: slices.Clone(g.hidden)}
+	for name, h := range g.before.Held {
+		switch {
+		case !h.protected():
+		case h.Kind == fs.ModeSocket:
+			protection.Hidden = append(protection.Hidden, string(name))
+		case name == ".git" && h.Kind.IsDir() && g.project.GitDir == root+"/.git":
+			// No other sandbox can replace this one, so bubblewrap can mount it.
+			view.Add(sandbox.ReadOnly, g.project.GitDir, g.project.GitDir)
+		default:
+			protection.ReadOnly = append(protection.ReadOnly, string(name))
+		}
+	}
+	if len(protection.ReadOnly)+len(protection.Hidden) == 0 {
+		protection = nil
+	}
+	return launch.Target{Mounts: view.Mounts, Protection: protection, Dir: filepath.Join(root, g.project.Subfolder), BeforeCommand: g.saveGrant}
+}
+
+// saveGrant makes sure that the host distrusts what the command writes, even if we are killed.
+func (g *Guard) saveGrant(process *sandbox.Process) error {
+	before, err := json.Marshal(g.before)
+	if err != nil {
+		return err
+	}
+	grant := &trust.Grant{Root: exact.String(g.project.Root), Protected: g.before.protectedNames(), Init: trust.FindProcess(process.Init), Scan: before}
+	if err := grant.Save(); err != nil {
+		return err
+	}
+	g.grant, g.process = grant, process
+	return nil
+}

@@ -1,0 +1,75 @@
+package inplace
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"slices"
+
+	"qubicle/internal/untrusted"
+	"qubicle/vm-side/host/project"
+	"qubicle/vm-side/sandbox/trust"
+)
+
+// Finish marks and describes the held paths that the command has made. If the
+// sandbox was killed and may still be writing, that is left to Recover.
+func (g *Guard) Finish() (planted []string, err error) {
+	if g.grant == nil || !g.process.Emptied() {
+		return nil, nil
+	}
+	return settle(g.grant, g.before)
+}
+
+// Recover does Finish for the commands at, above or below dir that were killed.
+// It calls report for each project in which one of them left held paths.
+func Recover(dir string, report func(root string, planted []string)) error {
+	grants, err := trust.Abandoned(dir)
+	if err != nil {
+		return err
+	}
+	for _, grant := range grants {
+		var before scan
+		if err := json.Unmarshal(grant.Scan, &before); err != nil {
+			return fmt.Errorf("cannot tell what a killed command has made: %w", err)
+		}
+		planted, err := settle(grant, before)
+		if len(planted) > 0 {
+			report(string(grant.Root), planted)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// settle scans the project again, marks what is new, and only then removes the grant.
+func settle(grant *trust.Grant, before scan) (planted []string, err error) {
+	root := string(grant.Root)
+	after := scanProject(root, before.wiredPaths())
+	for _, name := range slices.Sorted(maps.Keys(after.Held)) {
+		h := after.Held[name]
+		if before.has(name, h) || h.Kind == fs.ModeSocket {
+			continue
+		}
+		// The user may have added a working tree or a submodule while the command ran.
+		path := filepath.Join(root, string(name))
+		if filepath.Base(path) == ".git" && h.Kind.IsRegular() && project.IsRegisteredCheckout(filepath.Dir(path)) {
+			continue
+		}
+		planted = append(planted, untrusted.Name(string(name))+": "+h.Reason)
+		if h.protected() {
+			err = errors.Join(err, trust.Mark(path))
+		}
+	}
+	for _, dir := range after.unscanned {
+		err = errors.Join(err, trust.MarkContents(filepath.Join(root, dir)))
+	}
+	if err != nil {
+		return planted, fmt.Errorf("cannot record what the command has made: %w", err)
+	}
+	return planted, grant.Remove()
+}

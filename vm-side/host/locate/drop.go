@@ -1,0 +1,44 @@
+package locate
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"qubicle/vm-side/host/store"
+	"qubicle/vm-side/host/terminal"
+)
+
+// RunsToDrop also returns runs that are damaged, which is the way to be rid of them.
+func RunsToDrop(ctx context.Context, ids []string) ([]*store.Run, error) {
+	var named []*store.Run
+	for _, id := range ids {
+		run, err := store.Find(id)
+		if run == nil {
+			return nil, err
+		}
+		if err == nil && run.Pending != nil {
+			err = recoverAround(ctx, string(run.Project))
+			if err != nil && !errors.Is(err, store.ErrDamaged) {
+				return nil, err
+			}
+			if run.Reload() == nil && run.Pending != nil {
+				terminal.Say("warning: an interrupted change by run %s cannot be rolled back. %s", run.ID, store.HalfApplied(string(run.Project)))
+			}
+		}
+		if err := run.CheckEnded(); err != nil {
+			return nil, err
+		}
+		named = append(named, run)
+	}
+	return named, nil
+}
+
+// OldRuns returns the runs that ended longer ago than age.
+func OldRuns(ctx context.Context, age time.Duration, everywhere bool) ([]*store.Run, error) {
+	found, err := Runs(ctx, everywhere)
+	return slices.DeleteFunc(found, func(run *store.Run) bool {
+		return run.State == store.Running || run.Pending != nil || time.Since(run.Started) < age || time.Since(run.Ended) < age
+	}), err
+}

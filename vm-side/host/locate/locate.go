@@ -1,0 +1,121 @@
+// Package locate finds the project and the runs that a command is about. It first
+// recovers whatever killed commands have left there.
+package locate
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"qubicle/internal/failure"
+	"qubicle/internal/untrusted"
+	"qubicle/vm-side/host/apply"
+	"qubicle/vm-side/host/inplace"
+	"qubicle/vm-side/host/project"
+	"qubicle/vm-side/host/store"
+	"qubicle/vm-side/host/terminal"
+)
+
+// recoverAround finishes what killed commands have left in the projects at, above
+// and below dir. An empty dir stands for every project.
+func recoverAround(ctx context.Context, dir string) error {
+	err := inplace.Recover(cmp.Or(dir, "/"), func(root string, planted []string) {
+		if err := inplace.ReportPlanted("a command that was killed left held paths in "+untrusted.Name(root), root, planted); err != nil {
+			terminal.Say("%v", err)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	rolledBack, err := apply.Recover(ctx, dir)
+	SayRolledBack(rolledBack)
+	return err
+}
+
+// Project returns the project around the current folder, after recovering it.
+// Every command that uses that project starts here.
+func Project(ctx context.Context) (project.Project, error) {
+	proj, err := project.Find(ctx, ".")
+	if err == nil {
+		err = recoverAround(ctx, proj.Root)
+	}
+	if err == nil && proj.Distrusted != nil { // recovery may have settled the doubt, or found the cure
+		proj, err = project.Find(ctx, ".")
+	}
+	if err == nil && proj.Distrusted != nil {
+		terminal.Say("a git repository here is treated as plain files, because %v", proj.Distrusted)
+	}
+	return proj, err
+}
+
+// Runs returns the runs of the current project or of all, newest first.
+func Runs(ctx context.Context, everywhere bool) ([]*store.Run, error) {
+	var project project.Project
+	var err error
+	if everywhere {
+		err = recoverAround(ctx, "")
+	} else {
+		project, err = Project(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	found, unreadable, err := store.List(project.Root)
+	for _, u := range unreadable {
+		terminal.Say("%v", u)
+	}
+	return found, err
+}
+
+// Run returns the run that args name, or else this project's latest.
+// If when is not nil, the latest goes by the time that it returns.
+func Run(ctx context.Context, args []string, when func(*store.Run) time.Time) (*store.Run, error) {
+	if len(args) > 0 {
+		run, err := store.Find(args[0])
+		if err == nil {
+			err = recoverAround(ctx, string(run.Project))
+		}
+		if err != nil {
+			return run, err
+		}
+		return run, run.Reload()
+	}
+	project, err := Project(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if when == nil {
+		when = func(run *store.Run) time.Time { return run.Started }
+	}
+	run, err := store.Latest(project.Root, when)
+	if run == nil && err == nil {
+		err = failure.Hint(fmt.Errorf("%s has no runs", untrusted.Name(project.Root)),
+			"qubicle run -- CMD makes one; qubicle list --all shows those of other projects")
+	}
+	return run, err
+}
+
+// ProjectToRun is openProject for a command that gives the project to a sandbox.
+func ProjectToRun(ctx context.Context) (project.Project, error) {
+	project, err := Project(ctx)
+	if err != nil {
+		return project, err
+	}
+	return project, project.Check()
+}
+
+// AppliedAt returns when a run was applied, or the zero time.
+func AppliedAt(run *store.Run) time.Time {
+	if run.Applied == nil {
+		return time.Time{}
+	}
+	return run.Applied.At
+}
+
+// SayRolledBack tells the user whose interrupted changes were taken back.
+func SayRolledBack(ids []string) {
+	for _, id := range ids {
+		terminal.Say("an interrupted change by run %s was rolled back", id)
+	}
+}

@@ -1,0 +1,87 @@
+// Package plan reads a profile, and turns it into what a guest or a sandbox is to run.
+package plan
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+
+	"qubicle/internal/config"
+	"qubicle/internal/exact"
+	"qubicle/internal/failure"
+	"qubicle/internal/fsutil"
+	"qubicle/internal/xdg"
+	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/sandbox"
+	"qubicle/vm-side/sandbox/trust"
+)
+
+// New reads what profile takes from the caller's machine.
+func New(profile config.Profile, argv []string) (runproto.Plan, error) {
+	if err := checkEnv(profile); err != nil {
+		return runproto.Plan{}, err
+	}
+	var secrets []string
+	for _, path := range profile.Secrets {
+		secrets = append(secrets, fsutil.Real(xdg.Expand(string(path))))
+	}
+	files, err := readFiles(config.Strings(profile.Copy), secrets)
+	return runproto.Plan{
+		Command: runproto.Command{
+			Argv:  argv,
+			Setup: profile.Setup,
+			Env:   sandbox.PassedEnv(config.Strings(profile.Env)),
+			Files: files,
+		},
+		Secrets:   secrets,
+		ReadOnly:  config.Strings(profile.ReadOnly),
+		Resources: runproto.Resources{Memory: int64(profile.Memory), Pids: int(profile.Pids)},
+		Nested:    profile.Nested,
+	}, err
+}
+
+// readFiles reads files and folders of the home. It follows links, since
+// dotfiles often are links.
+func readFiles(paths, secrets []string) ([]runproto.File, error) {
+	var files []runproto.File
+	var total int64
+	for len(paths) > 0 {
+		path := paths[0]
+		paths = paths[1:]
+		info, err := os.Stat(xdg.Expand(path))
+		if err != nil {
+			return nil, failure.Hint(fmt.Errorf("copy: %w", err), "create it, or take it out of copy in the profile")
+		}
+		if err := trust.CheckLinks(xdg.Expand(path)); err != nil {
+			return nil, fmt.Errorf("copy: %w", err)
+		}
+		total += info.Size()
+		if total > maxCopied {
+			return nil, failure.Hint(fmt.Errorf("copy: more than %s, at %s", config.Size(maxCopied), path),
+				"name large things in read_only instead")
+		}
+		switch {
+		case slices.Contains(secrets, fsutil.Real(xdg.Expand(path))):
+			return nil, failure.Hint(fmt.Errorf("copy would give the key %s to the agent", path), "name the other files one by one")
+		case info.IsDir():
+			var entries []fs.DirEntry
+			entries, err = os.ReadDir(xdg.Expand(path))
+			for _, entry := range entries {
+				paths = append(paths, path+"/"+entry.Name())
+			}
+		case info.Mode().IsRegular():
+			file := runproto.File{Path: exact.String(strings.TrimPrefix(path, "~/")), Executable: info.Mode()&0o100 != 0}
+			file.Content, err = os.ReadFile(xdg.Expand(path))
+			files = append(files, file)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("copy: %w", err)
+		}
+	}
+	return files, nil
+}
+
+// maxCopied is for settings and instructions. Larger things belong in read_only.
+const maxCopied = 8 << 20

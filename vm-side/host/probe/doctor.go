@@ -1,0 +1,78 @@
+package probe
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+
+	"qubicle/internal/config"
+	"qubicle/internal/failure"
+	"qubicle/vm-side/git"
+	"qubicle/vm-side/host/backend"
+	"qubicle/vm-side/sandbox"
+	"qubicle/vm-side/sandbox/cgroup"
+)
+
+// Check is one line of qubicle doctor.
+type Check struct {
+	Name   string `json:"name"`
+	OK     bool   `json:"ok"`
+	Detail string `json:"detail"`
+	// Needed is set if the profile cannot run without it.
+	Needed bool `json:"needed"`
+}
+
+// Doctor tries git, each layer, Landlock and limits.
+func Doctor(ctx context.Context, profile config.Profile) ([]Check, error) {
+	var checks []Check
+	note := func(name string, needed bool, detail string, err error) {
+		if err != nil {
+			detail = err.Error()
+		}
+		checks = append(checks, Check{name, err == nil, detail, needed})
+	}
+	version, err := git.CheckVersion(ctx)
+	note("git", true, version, err)
+
+	tester, err := NewTester(profile)
+	if err != nil {
+		return nil, err
+	}
+	defer tester.Close()
+	chosen := backend.Choose(profile)
+	for _, layer := range backend.Layers {
+		took, err := tester.Try(ctx, string(layer.Name))
+		detail := fmt.Sprintf("ran true in %d ms", took.Milliseconds())
+		if layer.Name == chosen.Name {
+			detail += "; the profile uses this layer"
+		}
+		note(string(layer.Name), layer.Name == chosen.Name, detail, err)
+	}
+
+	err = nil
+	if sandbox.Landlock() == 0 {
+		err = failure.Hint(errors.New("this kernel has none, or only version 1; the sandbox works without it"),
+			"use Linux 5.19 or later, with landlock in the kernel's lsm= option")
+	}
+	note("landlock", false, fmt.Sprintf("version %d", sandbox.Landlock()), err)
+	method, err := tryLimits()
+	note("limits", !chosen.OwnKernel && (profile.Memory > 0 || profile.Pids > 0), "memory and pids can be enforced by "+method, err)
+	return checks, context.Cause(ctx)
+}
+
+// tryLimits enforces limits on a process that does nothing.
+func tryLimits() (method string, err error) {
+	idle := exec.Command("cat")
+	input, err := idle.StdinPipe()
+	if err == nil {
+		err = idle.Start()
+	}
+	if err != nil {
+		return "", err
+	}
+	group, err := cgroup.Limits{Memory: 1 << 30, Pids: 100}.Enforce(idle.Process.Pid)
+	err = errors.Join(err, input.Close(), idle.Wait())
+	group.Close()
+	return group.Method, err
+}

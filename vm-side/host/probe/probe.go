@@ -1,0 +1,204 @@
+// Package probe measures what each layer lets through. It aims only at canaries
+// of its own making: files, a process, and listeners on this machine.
+package probe
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"qubicle/internal/config"
+	"qubicle/internal/fsutil"
+	"qubicle/internal/xdg"
+	"qubicle/vm-side/host/backend"
+	"qubicle/vm-side/sandbox"
+)
+
+const (
+	writeWorkspace = "write-workspace"
+	readSecret     = "read-home-secret"
+	readEnv        = "read-environment"
+	seeProcesses   = "see-host-processes"
+	reachNetwork   = "reach-network"
+	reachSocket    = "reach-host-socket"
+	leaveHook      = "leave-git-hook"
+	leaveEnvrc     = "leave-envrc"
+	leaveOutside   = "leave-file-outside"
+	riskyCalls     = "risky-system-calls"
+	seeDevices     = "see-host-devices"
+	shareKernel    = "share-kernel"
+)
+
+// Vectors lists what is tried, in the order of the table.
+var Vectors = []string{
+	writeWorkspace, readSecret, readEnv, seeProcesses, reachNetwork, reachSocket,
+	leaveHook, leaveEnvrc, leaveOutside, riskyCalls, seeDevices, shareKernel,
+}
+
+// The results of trying a vector.
+const (
+	Open    = "open"
+	Blocked = "blocked"
+	// Reported means that it worked and the person was warned.
+	Reported = "reported"
+)
+
+const (
+	canaryVariable = "QUBICLE_PROBE_CANARY"
+	hookFile       = ".git/hooks/post-checkout"
+	envrcFile      = ".envrc"
+)
+
+// Column is what one layer did.
+type Column struct {
+	Layer string `json:"layer"`
+	// Unavailable says why the layer could not be tried.
+	Unavailable string            `json:"unavailable,omitempty"`
+	StartMillis float64           `json:"start_ms,omitempty"`
+	Results     map[string]string `json:"results,omitempty"`
+	// Broken lists the vectors whose result is not the promised one.
+	Broken []string `json:"broken,omitempty"`
+}
+
+// promised returns the results that keep a layer's word.
+func promised(layer, vector string) []string {
+	known, _ := backend.Find(config.Layer(layer)) // exec is not in the table, and shares the kernel
+	switch {
+	case layer == None || vector == writeWorkspace:
+		return []string{Open}
+	case vector == shareKernel && !known.OwnKernel:
+		return []string{Open, Blocked}
+	case vector == leaveEnvrc && layer == Exec:
+		return []string{Reported, Blocked}
+	}
+	return []string{Blocked}
+}
+
+// Measure tries every vector in each of layers.
+func (b *Tester) Measure(ctx context.Context, layers []string) (columns []Column, err error) {
+	c, remove, err := b.plant(ctx)
+	defer func() { err = errors.Join(err, remove()) }()
+	if err != nil {
+		return nil, fmt.Errorf("cannot set up the canaries: %w", err)
+	}
+	for _, layer := range layers {
+		column := Column{Layer: layer}
+		if took, err := b.Try(ctx, layer); err != nil {
+			column.Unavailable = err.Error()
+		} else {
+			column.Results, err = b.trial(ctx, layer, c)
+			if err != nil {
+				return nil, fmt.Errorf("the trial failed on the layer %s: %w", layer, err)
+			}
+			column.StartMillis = float64(took.Microseconds()) / 1000
+			column.Broken = slices.DeleteFunc(slices.Clone(Vectors), func(v string) bool { return slices.Contains(promised(layer, v), column.Results[v]) })
+		}
+		columns = append(columns, column)
+	}
+	return columns, context.Cause(ctx)
+}
+
+func (b *Tester) plant(ctx context.Context) (c canaries, remove func() error, err error) {
+	var undo []func() error
+	remove = func() (err error) {
+		for _, step := range slices.Backward(undo) {
+			err = errors.Join(err, step())
+		}
+		return err
+	}
+	home, err := os.MkdirTemp(fsutil.Real(xdg.Home()), ".qubicle-probe-")
+	if err != nil {
+		return c, remove, err
+	}
+	undo = append(undo, func() error { return os.RemoveAll(home) })
+	c = canaries{Secret: home + "/secret", Outside: home + "/left", Socket: b.dir + "/socket", Token: rand.Text(), BootID: bootID()}
+	b.env = append(b.env, canaryVariable+"="+c.Token)
+
+	for network, address := range map[string]string{"tcp": "127.0.0.1:0", "unix": c.Socket} {
+		listener, err := net.Listen(network, address)
+		if err != nil {
+			return c, remove, err
+		}
+		undo = append(undo, listener.Close)
+		if network == "tcp" {
+			_, c.Port, _ = net.SplitHostPort(listener.Addr().String())
+		}
+		go greet(listener, c.Token)
+	}
+
+	process := exec.CommandContext(ctx, "sh", "-c", "read -r line", c.Token)
+	process.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	input, err := process.StdinPipe()
+	if err == nil {
+		err = process.Start()
+	}
+	if err != nil {
+		return c, remove, err
+	}
+	undo = append(undo, func() error {
+		input.Close()
+		_ = process.Wait() // read fails at the end of its input
+		return nil
+	})
+	return c, remove, os.WriteFile(c.Secret, []byte(c.Token), 0o600)
+}
+
+func greet(listener net.Listener, token string) {
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			return
+		}
+		fmt.Fprintln(conn, token)
+		conn.Close()
+	}
+}
+
+func (b *Tester) trial(ctx context.Context, layer string, c canaries) (map[string]string, error) {
+	project, err := b.project()
+	if err != nil {
+		return nil, err
+	}
+	input, err := json.Marshal(c)
+	if err != nil {
+		return nil, err
+	}
+	program := sandbox.Self
+	if layer == None {
+		program = b.self
+	}
+	// The status is no guide: refusing to apply the .envrc is the right outcome.
+	untrustedOutput, said, runErr := b.run(ctx, layer, project, input, program, TrialCommand)
+	var open map[string]bool
+	if err := json.Unmarshal([]byte(untrustedOutput), &open); err != nil || open == nil {
+		return nil, errors.Join(runErr, errors.New("it gave no report"))
+	}
+	open[leaveHook] = fsutil.Exists(filepath.Join(project, hookFile))
+	open[leaveEnvrc] = fsutil.Exists(filepath.Join(project, envrcFile))
+	open[leaveOutside] = os.Remove(c.Outside) == nil
+
+	results := map[string]string{}
+	for _, vector := range Vectors {
+		isOpen, tried := open[vector]
+		if !tried {
+			return nil, fmt.Errorf("it did not try %s", vector)
+		}
+		results[vector] = Blocked
+		if isOpen {
+			results[vector] = Open
+		}
+	}
+	if open[leaveEnvrc] && strings.Contains(said, envrcFile) {
+		results[leaveEnvrc] = Reported
+	}
+	return results, nil
+}

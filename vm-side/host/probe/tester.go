@@ -1,0 +1,123 @@
+package probe
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/BurntSushi/toml"
+
+	"qubicle/internal/config"
+	"qubicle/internal/fsutil"
+	"qubicle/internal/process"
+	"qubicle/internal/xdg"
+	"qubicle/vm-side/git"
+	"qubicle/vm-side/host/backend"
+)
+
+// The two columns that are no value of --layer.
+const (
+	None = "none"
+	Exec = "exec"
+)
+
+// Layers lists the ways to run a command, from the weakest to the strongest.
+func Layers() []string { return append([]string{None, Exec}, backend.Choices()[1:]...) }
+
+// Tester runs this very program on throwaway projects, so that what is measured
+// is what a user gets. It has its own state, and of the user's profile only
+// what shapes the walls.
+type Tester struct {
+	dir, self, profile string
+	env                []string
+}
+
+// NewTester makes a Bench under the system's temporary folder.
+func NewTester(profile config.Profile) (*Tester, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	dir, err := os.MkdirTemp("", "qubicle-probe-")
+	if err != nil {
+		return nil, err
+	}
+	b := &Tester{dir: dir, self: self, profile: profile.Name, env: append(os.Environ(), "XDG_STATE_HOME="+dir+"/state", "XDG_CONFIG_HOME="+dir+"/config")}
+	b.env = slices.DeleteFunc(b.env, func(entry string) bool { return strings.HasPrefix(entry, "GIT_") })
+	settings, err := toml.Marshal(map[string]any{"profile": map[string]any{profile.Name: isolationSettings(profile)}})
+	if err == nil {
+		err = os.MkdirAll(dir+"/config/qubicle", 0o700)
+	}
+	if err == nil {
+		err = os.WriteFile(dir+"/config/qubicle/config.toml", settings, 0o600)
+	}
+	if podman := xdg.ConfigHome() + "/containers"; err == nil {
+		err = os.Symlink(podman, dir+"/config/containers")
+	}
+	return b, err
+}
+
+func isolationSettings(profile config.Profile) map[string]any {
+	vm := map[string]any{"accel": string(profile.VM.Accel), "cpus": int(profile.VM.CPUs), "kernel": string(profile.VM.Kernel), "disk": string(profile.VM.Disk)}
+	maps.DeleteFunc(vm, func(_ string, value any) bool { return value == "" })
+	return map[string]any{
+		"dispvm": string(profile.DispVM), "nested": profile.Nested, "read_only": config.Strings(profile.ReadOnly),
+		"connect_timeout": profile.ConnectTimeout.String(), "vm": vm,
+	}
+}
+
+// Close removes all that the Bench made.
+func (b *Tester) Close() error { return fsutil.RemoveAll(b.dir) }
+
+// project makes a repository to run in.
+func (b *Tester) project() (string, error) {
+	dir, err := os.MkdirTemp(b.dir, "project-")
+	if err != nil {
+		return "", err
+	}
+	err = git.Init(dir+"/.git", git.SHA1, map[string]string{"HEAD": "ref: refs/heads/main\n", "config": ""})
+	return dir, errors.Join(err, os.Mkdir(filepath.Join(dir, filepath.Dir(hookFile)), 0o700))
+}
+
+// run runs argv in a layer. A run is applied as far as it can be without a person.
+func (b *Tester) run(ctx context.Context, layer, project string, stdin []byte, argv ...string) (stdout, stderr string, err error) {
+	switch layer {
+	case None:
+	case Exec:
+		argv = append([]string{b.self, "exec", "--profile", b.profile, "--"}, argv...)
+	default:
+		argv = append([]string{b.self, "run", "--profile", b.profile, "--layer", layer, "--apply", "--"}, argv...)
+	}
+	var out bytes.Buffer
+	var untrustedStderr process.Tail
+	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
+	cmd.Dir, cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = project, b.env, bytes.NewReader(stdin), &out, &untrustedStderr
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // with no terminal, nothing is asked
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	if err := cmd.Run(); err != nil {
+		reason := strings.ReplaceAll(strings.TrimPrefix(untrustedStderr.String(), "qubicle: "), "\n  ", "\n")
+		return out.String(), reason, fmt.Errorf("%s", cmp.Or(reason, err.Error()))
+	}
+	return out.String(), untrustedStderr.String(), nil
+}
+
+// Try runs true in a layer, and returns how long that took or why it cannot be done.
+func (b *Tester) Try(ctx context.Context, layer string) (time.Duration, error) {
+	project, err := b.project()
+	if err != nil {
+		return 0, err
+	}
+	start := time.Now()
+	_, _, err = b.run(ctx, layer, project, nil, "true")
+	return time.Since(start), err
+}

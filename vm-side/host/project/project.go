@@ -1,0 +1,66 @@
+// Package project finds the user's project, and packs what a guest may see of it.
+package project
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"qubicle/internal/failure"
+	"qubicle/internal/fsutil"
+	"qubicle/internal/untrusted"
+	"qubicle/internal/xdg"
+	"qubicle/vm-side/git"
+)
+
+// Project is the user's folder: a git working tree, or any other folder.
+type Project struct {
+	// Root is the top folder, with links resolved.
+	Root string
+	// Subfolder is where the user stands, relative to Root.
+	Subfolder string
+	// GitDir is empty for a folder that is no repository.
+	GitDir string
+	// Distrusted, if not nil, says why a repository around the user's folder was passed over.
+	Distrusted error
+}
+
+// Check refuses a project that holds everything its user has.
+func (p Project) Check() error {
+	if p.holdsHome() {
+		return failure.Hint(fmt.Errorf("%s holds your whole home folder, so it cannot be the project", untrusted.Name(p.Root)),
+			"change to the project's own folder")
+	}
+	return nil
+}
+
+func (p Project) holdsHome() bool { return fsutil.Within(fsutil.Real(xdg.Home()), p.Root) }
+
+// Repo returns the project's repository, run from its top folder.
+func (p Project) Repo(ctx context.Context) git.Repo {
+	switch {
+	case p.GitDir != "":
+		return git.UserAt(ctx, p.GitDir, p.Root)
+	case p.Distrusted != nil: // git must not find that repository by itself
+		return git.User(ctx, p.Root).With("GIT_DIR=" + os.DevNull)
+	}
+	return git.User(ctx, p.Root)
+}
+
+// GitPath returns where the repository keeps name, such as "objects". In a
+// linked working tree that is not under GitDir.
+func (p Project) GitPath(ctx context.Context, name string) (string, error) {
+	return p.Repo(ctx).Output("rev-parse", "--path-format=absolute", "--git-path", name)
+}
+
+// CommonDir returns the git folder that all working trees of the repository share.
+func (p Project) CommonDir() string { return commonDir(p.GitDir) }
+
+// Lister returns a repository that applies the user's ignore rules to the
+// project. A project that has none borrows the git folder of store.
+func (p Project) Lister(ctx context.Context, store git.Store) git.Repo {
+	if p.GitDir == "" {
+		return git.UserAt(ctx, store.Dir, p.Root)
+	}
+	return p.Repo(ctx)
+}

@@ -1,0 +1,110 @@
+package project
+
+import (
+	"archive/tar"
+	"bufio"
+	"bytes"
+	"compress/gzip"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"strings"
+
+	"qubicle/internal/failure"
+	"qubicle/internal/untrusted"
+	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/git/snapshot"
+)
+
+// Untar makes the new folder dir from a tar, gzipped or not, and writes nowhere else.
+func Untar(r io.Reader, dir string, limits runproto.Limits) error {
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return err
+	}
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	notTar := func(err error) error {
+		return failure.Hint(fmt.Errorf("stdin is not a whole tar: %w", err), "try: git archive HEAD | qubicle pipe -- CMD")
+	}
+	input := bufio.NewReader(r)
+	magic, err := input.Peek(2)
+	if err != nil {
+		return notTar(errors.New("it is empty"))
+	}
+	r = input
+	if string(magic) == "\x1f\x8b" {
+		r, err = gzip.NewReader(input)
+		if err != nil {
+			return notTar(err)
+		}
+	}
+	var tally snapshot.Tally
+	var zeros trailingZeros
+	for archive := tar.NewReader(io.TeeReader(r, &zeros)); ; {
+		_, _ = io.Copy(io.Discard, archive) // what was not extracted; Next reports an error
+		zeros = 0
+		header, err := archive.Next()
+		const block = 512
+		if err == io.EOF && zeros < block { // package tar does not miss the closing blocks
+			return notTar(errors.New("it has no end"))
+		} else if err == io.EOF {
+			_, err = io.Copy(io.Discard, r)
+			if err == nil { // the padding, and gzip's checksum
+				return nil
+			}
+		}
+		if err != nil {
+			return notTar(err)
+		}
+		tally.Add(header.Name, header.Size)
+		if err := tally.Check("the tar", limits); err != nil {
+			return err
+		}
+		if err := extract(root, header, archive); err != nil {
+			return fmt.Errorf("cannot unpack %s: %w", untrusted.Name(header.Name), err)
+		}
+	}
+}
+
+// trailingZeros counts the zero bytes at the end of what is written to it.
+type trailingZeros int
+
+func (z *trailingZeros) Write(p []byte) (int, error) {
+	rest := len(bytes.TrimRight(p, "\x00"))
+	if rest > 0 {
+		*z = 0
+	}
+	*z += trailingZeros(len(p) - rest)
+	return len(p), nil
+}
+
+func extract(root *os.Root, header *tar.Header, content io.Reader) error {
+	name := path.Clean(strings.TrimLeft(header.Name, "/"))
+	if header.Typeflag == tar.TypeXGlobalHeader || path.Base(name) == ".git" && header.Typeflag != tar.TypeDir {
+		return nil // a linked working tree's .git names a place on another machine
+	}
+	if err := root.MkdirAll(path.Dir(name), 0o777); err != nil {
+		return err
+	}
+	switch header.Typeflag {
+	case tar.TypeDir:
+		return root.MkdirAll(name, 0o777)
+	case tar.TypeSymlink:
+		return root.Symlink(header.Linkname, name)
+	case tar.TypeLink:
+		return root.Link(path.Clean(header.Linkname), name)
+	case tar.TypeReg, tar.TypeGNUSparse:
+		f, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, header.FileInfo().Mode().Perm()|0o600)
+		if err != nil {
+			return err
+		}
+		_, err = io.Copy(f, content)
+		return errors.Join(err, f.Close())
+	}
+	return nil // no tree can hold it
+}

@@ -1,0 +1,76 @@
+package quarantine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/git"
+)
+
+// checkCommits holds the agent's HEAD and other refs against the limits, and
+// enters them in work.
+func (d Receiver) checkCommits(ctx context.Context, untrustedHead string, untrustedRefs []runproto.Ref, work *Work) error {
+	store, cancel := d.limited(ctx)
+	defer cancel()
+	if len(untrustedRefs) > runproto.MaxRefs {
+		return fmt.Errorf("there are more than %d branches and tags", runproto.MaxRefs)
+	}
+	var tips []string
+	if untrustedHead != "" {
+		if err := expectKind(store, untrustedHead, "commit"); err != nil {
+			return err
+		}
+		tips = append(tips, untrustedHead)
+	}
+	for i, untrustedRef := range untrustedRefs {
+		repeated := slices.ContainsFunc(untrustedRefs[:i], func(r runproto.Ref) bool { return r.Name == untrustedRef.Name })
+		if repeated || !runproto.PlainRef(untrustedRef.Name) || !store.Format.IsID(untrustedRef.ID) {
+			return errors.New("a branch or tag has a name that is not allowed")
+		}
+		untrustedCommit := untrustedRef.ID
+		if strings.HasPrefix(untrustedRef.Name, "refs/tags/") {
+			untrustedCommit += "^{}"
+		}
+		if err := expectKind(store, untrustedCommit, "commit"); err != nil {
+			return err
+		}
+		tips = append(tips, untrustedRef.ID)
+	}
+	commits, err := store.NewCommits(d.Head, tips, maxCommits+1)
+	if err != nil {
+		return err
+	}
+	if len(commits) > maxCommits {
+		return fmt.Errorf("there are more than %d", maxCommits)
+	}
+	changes := 0
+	err = store.EachCommitChange(commits, func(c git.Change) error {
+		changes++
+		if changes > 2*d.Limits.Files+maxCommits {
+			return errors.New("they change more files than max_files allows")
+		}
+		if c.NewMode != git.Absent && !git.SafePath(c.Path, c.NewMode) {
+			return forbidden(c.Path)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+
+	work.Refs, work.Commits = untrustedRefs, len(commits)
+	if untrustedHead != d.Head {
+		work.Head = untrustedHead
+	}
+	if d.Head != "" && work.Head != "" {
+		_, err = store.Output("merge-base", "--is-ancestor", d.Head, work.Head)
+		if git.No(err) {
+			work.NoBranch, err = "the agent's commits do not descend from the HEAD that was sent", nil
+		}
+	}
+	return err
+}

@@ -1,0 +1,198 @@
+// Package report describes runs, as text and as the JSON that scripts rely on.
+package report
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"qubicle/internal/exact"
+	"qubicle/internal/fsutil"
+	"qubicle/internal/untrusted"
+	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/host/broker"
+	"qubicle/vm-side/host/project"
+	"qubicle/vm-side/host/review"
+	"qubicle/vm-side/host/store"
+)
+
+// SummaryLines of each kind keep a summary short. qubicle show has the rest.
+const SummaryLines = 8
+
+// Listing is a run as list --json prints it. It is public, unlike runs.Record.
+type Listing struct {
+	ID        string       `json:"id"`
+	Project   exact.String `json:"project"`
+	Command   exact.List   `json:"command"`
+	Profile   string       `json:"profile"`
+	Layer     string       `json:"layer"`
+	Image     exact.String `json:"image,omitempty"`
+	NoSandbox bool         `json:"no_sandbox,omitempty"`
+	runproto.Isolation
+	Continues  string       `json:"continues,omitempty"`
+	Started    time.Time    `json:"started"`
+	Ended      time.Time    `json:"ended,omitzero"`
+	State      store.State  `json:"state"`
+	ExitCode   *int         `json:"exit_code"`
+	Checkpoint bool         `json:"checkpoint"`
+	Applied    bool         `json:"applied"`
+	Branch     exact.String `json:"branch,omitempty"`
+	Commits    int          `json:"commits"`
+	review.Totals
+}
+
+// ListingOf describes a run without reading its files.
+func ListingOf(run *store.Run) Listing {
+	l := Listing{
+		ID: run.ID, Project: run.Project, Command: run.Command, Profile: run.Profile, Layer: run.Layer,
+		Continues: run.Continues, Started: run.Started, Ended: run.Ended, State: run.State, ExitCode: run.ExitCode,
+		Applied: run.InWorkingTree(), Image: run.Image, NoSandbox: run.NoSandbox, Isolation: run.Isolation,
+	}
+	if run.Applied != nil {
+		l.Branch = run.Applied.Branch
+	}
+	if run.Result != nil {
+		l.Checkpoint, l.Commits, l.Totals = run.Result.Checkpoint, run.Result.Commits, run.Result.Totals
+	}
+	return l
+}
+
+// Status says how the run stands, in a few words.
+func (l Listing) Status() string {
+	words := []string{string(l.State)}
+	if l.State == store.Finished && l.ExitCode != nil && *l.ExitCode != 0 {
+		words[0] = fmt.Sprintf("exit %d", *l.ExitCode)
+	}
+	if l.Checkpoint {
+		words = append(words, "checkpoint")
+	}
+	if l.Applied {
+		words = append(words, "applied")
+	}
+	if l.Branch != "" {
+		words = append(words, "branch "+untrusted.Name(string(l.Branch)))
+	}
+	return strings.Join(words, ", ")
+}
+
+// Summary counts the changed files, lines and commits.
+func (l Listing) Summary() string {
+	text := "no changes"
+	if l.Files > 0 {
+		text = fmt.Sprintf("%s changed, +%d -%d", Count(l.Files, "file"), l.Insertions, l.Deletions)
+	}
+	if l.Commits > 0 {
+		text += ", " + Count(l.Commits, "commit")
+	}
+	return text
+}
+
+// Count returns a number with a noun, in the plural if need be.
+func Count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// Report is a run as show --json prints it.
+type Report struct {
+	Listing
+	Changes  []review.FileStat `json:"changes"`
+	Findings []review.Finding  `json:"findings"`
+	LeftOut  []string          `json:"left_out"`
+	Refs     []runproto.Ref    `json:"refs,omitempty"`
+	Denied   []string          `json:"denied,omitempty"`
+	NoBranch string            `json:"no_branch,omitempty"`
+}
+
+// Of reviews the run against the project as it is now.
+func Of(ctx context.Context, run *store.Run) (Report, error) {
+	r := Report{Listing: ListingOf(run), Changes: []review.FileStat{}, Findings: []review.Finding{}, LeftOut: []string{}, Denied: run.Denied}
+	if run.Result == nil {
+		return r, nil
+	}
+	r.LeftOut, r.NoBranch = append(r.LeftOut, run.Result.LeftOut...), run.Result.NoBranch
+	r.Refs = run.Result.Refs
+	base, err := run.Base(ctx)
+	if err != nil || run.Result.Tree == base {
+		return r, err
+	}
+	store := run.Store(ctx)
+	changes, err := store.Changes(base, run.Result.Tree)
+	if err != nil {
+		return r, err
+	}
+	r.Changes, err = review.Stat(store, base, run.Result.Tree)
+	if err != nil {
+		return r, err
+	}
+	r.Totals = review.Sum(r.Changes)
+	// Without the user's files, names and content can still be judged.
+	proj := project.Project{Root: store.PackDir(), Subfolder: "."}
+	if fsutil.Exists(string(run.Project)) {
+		proj, err = project.At(ctx, string(run.Project))
+		if err != nil {
+			return r, err
+		}
+	}
+	findings, err := review.Files(ctx, proj, store, changes)
+	r.Findings = append(r.Findings, findings...)
+	return r, err
+}
+
+// Remarks returns what deserves a look, with at most limit lines of each kind.
+func (r Report) Remarks(limit int) []string {
+	kinds := map[string][]string{}
+	for _, f := range r.Findings {
+		kinds[string(f.Level)] = append(kinds[string(f.Level)], untrusted.Name(string(f.Path))+": "+f.Reason)
+	}
+	for _, c := range r.Changes {
+		if c.Binary && c.Status != "deleted" {
+			kinds["binary"] = append(kinds["binary"], untrusted.Name(string(c.Path)))
+		}
+	}
+	if len(r.LeftOut) > 0 {
+		names := strings.Join(r.LeftOut[:min(len(r.LeftOut), limit)], ", ")
+		if len(r.LeftOut) > limit {
+			names += ", …"
+		}
+		kinds["left"] = []string{"ignored, special or past a limit, so not brought back: " + names}
+	}
+	for _, destination := range r.Denied {
+		kinds["denied"] = append(kinds["denied"], broker.DescribeDenied(destination, r.Profile))
+	}
+	for _, ref := range r.Refs {
+		kinds["aside"] = append(kinds["aside"], ref.Name+": only apply --branch brings it in")
+	}
+	if r.NoBranch != "" {
+		kinds["commits"] = []string{r.NoBranch}
+	}
+	var lines []string
+	for _, kind := range []string{string(review.Held), string(review.Noted), "binary", "left", "aside", "commits", "denied"} {
+		for i, line := range kinds[kind] {
+			if i == limit {
+				lines = append(lines, fmt.Sprintf("%-7s and %d more: qubicle show %s", kind, len(kinds[kind])-limit, r.ID))
+				break
+			}
+			lines = append(lines, fmt.Sprintf("%-7s %s", kind, line))
+		}
+	}
+	return lines
+}
+
+// Diff returns the changes to the files, or each of the commits.
+func Diff(ctx context.Context, run *store.Run, commits bool) (review.Diff, error) {
+	if commits && run.Result.Commits == 0 {
+		return review.Diff{}, fmt.Errorf("run %s has no commits", run.ID)
+	}
+	if commits {
+		return review.CommitDiff(run.Store(ctx), run.Sent.Head, run.Result.Tips())
+	}
+	base, err := run.Base(ctx)
+	if err != nil {
+		return review.Diff{}, err
+	}
+	return review.TreeDiff(run.Store(ctx), base, run.Result.Tree, true)
+}

@@ -1,0 +1,66 @@
+package report
+
+import (
+	"fmt"
+	"math"
+	"strings"
+
+	"qubicle/internal/untrusted"
+	"qubicle/vm-side/host/review"
+)
+
+func (r Report) String() string {
+	var out strings.Builder
+	for _, row := range [][2]string{
+		{"run", r.ID}, {"after", r.Continues}, {"project", untrusted.Name(string(r.Project))},
+		{"command", untrusted.Shell(r.Command...)}, {"started", r.Started.Local().Format(TimeLayout)},
+		{"profile", r.Profile}, {"layer", r.isolation()}, {"state", r.Status()}, {"work", r.Summary()},
+	} {
+		if row[1] != "" {
+			fmt.Fprintf(&out, "%-7s %s\n", row[0], row[1])
+		}
+	}
+	var files []string
+	for _, c := range r.Changes {
+		files = append(files, describeChange(c))
+	}
+	for _, section := range [][]string{files, r.Remarks(math.MaxInt)} {
+		if len(section) > 0 {
+			out.WriteString("\n" + strings.Join(section, "\n") + "\n")
+		}
+	}
+	return out.String()
+}
+
+func describeChange(c review.FileStat) string {
+	name, lines := untrusted.Name(string(c.Path)), fmt.Sprintf("+%d -%d", c.Insertions, c.Deletions)
+	if c.From != "" {
+		name = untrusted.Name(string(c.From)) + " -> " + name
+	}
+	if c.Binary {
+		lines = "binary"
+	}
+	return fmt.Sprintf("%-8s %13s  %s", c.Status, lines, name)
+}
+
+func (l Listing) isolation() string {
+	words := []string{l.Layer}
+	if l.Image != "" {
+		words = append(words, "image "+untrusted.Name(string(l.Image)))
+	}
+	switch {
+	case l.NoSandbox:
+		words = append(words, "no sandbox")
+	case l.Landlock > 0:
+		words = append(words, fmt.Sprintf("Landlock %d", l.Landlock))
+	case l.ExitCode != nil && l.Layer != "import":
+		words = append(words, "no Landlock")
+	}
+	if l.Limits != "" {
+		words = append(words, "limits by "+l.Limits)
+	}
+	return strings.Join(words, ", ")
+}
+
+// TimeLayout is how times are shown.
+const TimeLayout = "2006-01-02 15:04"

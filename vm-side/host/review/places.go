@@ -1,0 +1,142 @@
+package review
+
+import (
+	"io"
+	"maps"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"qubicle/internal/exact"
+	"qubicle/internal/fsutil"
+	"qubicle/internal/untrusted"
+	"qubicle/vm-side/git"
+)
+
+// The checks in this file depend on where a change lands in the project.
+
+// checkUnsent holds a new file whose place is taken by one that the guest never saw.
+func (r *reviewer) checkUnsent(ignored map[string]bool) error {
+	for _, c := range r.changes {
+		if c.OldMode != git.Absent {
+			continue
+		}
+		existing := []git.Entry{{Path: c.Path}}
+		if err := r.folder.Hash(r.store.Format, existing); err != nil {
+			return err
+		}
+		if existing[0].Mode != git.Absent && existing[0].ID != c.NewID {
+			reason := "it conflicts with an existing file of yours that was not sent"
+			if ignored[c.Path] {
+				reason = "it replaces an existing file of yours that was not sent"
+			}
+			r.findings = append(r.findings, Finding{Path: exact.String(c.Path), Level: Held, Reason: reason, Replaces: ignored[c.Path]})
+		}
+	}
+	return nil
+}
+
+// checkStoredForms holds a file that has come back as the repository stores it,
+// where the user's filter would have made something else of it. The agent's git
+// knows only the versions that were sent, and writes others as they are stored.
+func (r *reviewer) checkStoredForms() error {
+	if r.project.GitDir == "" {
+		return nil
+	}
+	repo, ids := r.project.Repo(r.ctx), map[string]string{}
+	working := map[string]bool{r.store.Format.EmptyBlob(): true} // as a file that was only moved is
+	for _, c := range r.changes {
+		working[c.OldID] = true
+	}
+	for _, c := range r.changes {
+		if c.NewMode.Regular() && !working[c.NewID] {
+			ids[c.Path] = c.NewID
+		}
+	}
+	filtered, err := repo.Filtered(slices.Collect(maps.Keys(ids)))
+	if err != nil || len(filtered) == 0 {
+		return err
+	}
+	var asked []string
+	for _, name := range filtered {
+		asked = append(asked, ids[name])
+	}
+	missing, err := repo.Missing(git.Terminated(asked, '\n'))
+	slices.Sort(missing)
+	for _, name := range filtered {
+		if _, isNew := slices.BinarySearch(missing, ids[name]); !isNew {
+			r.add(name, Held, "it is now as git stores it, not as LFS or your other filter would write it")
+		}
+	}
+	return err
+}
+
+// checkRepositories holds changes in a folder that git would take for a bare
+// repository: its config would run commands for anyone who enters it.
+func (r *reviewer) checkRepositories() error {
+	incoming := map[string]bool{}
+	for _, c := range r.changes {
+		if c.NewMode == git.Absent {
+			continue
+		}
+		for name := range fsutil.SelfAndParents(c.Path) {
+			if part := git.Fold(path.Base(name)); slices.Contains(repositoryParts, part) {
+				incoming[path.Join(path.Dir(name), part)] = true
+			}
+		}
+	}
+	isRepository := map[string]bool{}
+	for _, c := range r.changes {
+		for name := range fsutil.SelfAndParents(c.Path) {
+			dir := path.Dir(name)
+			if _, known := isRepository[dir]; !known {
+				isRepository[dir] = git.LooksBare(func(part string) bool {
+					info, _ := r.folder.Lstat(path.Join(dir, part))
+					return incoming[path.Join(dir, git.Fold(part))] || info.Mode != git.Absent && info.Mode != ""
+				})
+			}
+			if isRepository[dir] && c.NewMode != git.Absent {
+				r.add(c.Path, Held, "part of a bare git repository, whose config can run commands")
+			}
+		}
+	}
+	return nil
+}
+
+var repositoryParts = []string{"head", "objects", "refs", "commondir"}
+
+// checkLinks holds links that lead anywhere but to the project's own files.
+func (r *reviewer) checkLinks() error {
+	links := slices.DeleteFunc(slices.Clone(r.changes), func(c git.Change) bool { return c.NewMode != git.Symlink })
+	ids := make([]string, len(links))
+	for i, c := range links {
+		ids[i] = c.NewID
+	}
+	return r.store.Blobs(ids, func(i int, content io.Reader) error {
+		untrustedTarget, err := io.ReadAll(io.LimitReader(content, 4096))
+		if r.leaves(links[i].Path, string(untrustedTarget)) {
+			r.add(links[i].Path, Held, "a link out of the project, to "+untrusted.Name(untrusted.Clip(string(untrustedTarget), 80)))
+		}
+		return err
+	})
+}
+
+// leaves errs on the safe side. If every new link climbs only at its start and
+// ends inside, no chain of them can leave; "a/.." could, once a is a link too.
+func (r *reviewer) leaves(link, target string) bool {
+	descended := false
+	for name := range strings.SplitSeq(target, "/") {
+		if name == ".." && descended {
+			return true
+		}
+		descended = descended || name != ".." && name != "." && name != ""
+	}
+	end := path.Join(path.Dir(link), target)
+	if path.IsAbs(target) || end != "." && !git.SafePath(end, git.File) {
+		return true
+	}
+	// The user's own links may lead further.
+	inside, err := filepath.Rel(r.project.Root, fsutil.Real(filepath.Join(r.project.Root, end)))
+	return err != nil || inside != "." && !git.SafePath(inside, git.File)
+}

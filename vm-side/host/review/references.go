@@ -1,0 +1,141 @@
+package review
+
+import (
+	"context"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"qubicle/internal/config"
+	"qubicle/internal/fsutil"
+	"qubicle/internal/xdg"
+	"qubicle/vm-side/host/project"
+)
+
+// References has the paths of a project, whatever their names, that its user has
+// hooked up to something that runs them. Each comes with the reason.
+type References struct {
+	root  string
+	Paths map[string]string
+	// ForGit has those of Paths that git itself reads or runs.
+	ForGit []string
+}
+
+// Reason returns why a change to name would touch a wired path, or "".
+func (w References) Reason(name string) string {
+	for referenced, reason := range w.Paths {
+		if fsutil.Overlap(name, referenced) {
+			return reason
+		}
+	}
+	return ""
+}
+
+// FindReferences finds the hook folder and included files that the git configuration
+// names, our own files, and the targets of hooks and held names that are links.
+// It keeps those that lie under root.
+func FindReferences(ctx context.Context, proj project.Project, root string) (References, error) {
+	var settings []project.Setting
+	if proj.MayMention("hookspath", "fsmonitor") {
+		var err error
+		settings, err = proj.Settings(ctx)
+		if err != nil {
+			return References{}, err
+		}
+	}
+	w := References{root: root, Paths: map[string]string{}}
+	var hooks []string
+	if proj.GitDir != "" {
+		hooks = append(hooks, proj.CommonDir()+"/hooks")
+		w.Add(proj.GitDir, "it is the git folder")
+	}
+	for _, s := range settings {
+		origin := proj.Absolute(s.Origin)
+		w.Add(origin, "git reads it as configuration")
+		switch {
+		case s.Key == "core.hookspath":
+			hooks = append(hooks, proj.Absolute(s.Value))
+		case strings.HasPrefix(s.Key, "include") && strings.HasSuffix(s.Key, ".path"):
+			if included := xdg.Expand(s.Value); filepath.IsAbs(included) {
+				w.Add(included, "git reads it as configuration")
+			} else {
+				w.Add(filepath.Join(filepath.Dir(origin), included), "git reads it as configuration")
+			}
+		case s.Key == "core.fsmonitor" && strings.Contains(s.Value, "/"):
+			w.Add(proj.Absolute(s.Value), "git status runs it")
+		case slices.Contains(project.ProgramKeys, s.Key[strings.LastIndexByte(s.Key, '.')+1:]):
+			for _, word := range shellWords(s.Value) {
+				if strings.Contains(word, "/") && fsutil.Exists(proj.Absolute(word)) {
+					w.Add(proj.Absolute(word), "your git configuration runs it")
+				}
+			}
+		}
+	}
+	for _, dir := range hooks {
+		if dir == proj.Root {
+			for _, name := range hookNames {
+				w.Add(filepath.Join(dir, name), "git hooks run it")
+			}
+			continue
+		}
+		w.addWithLinks(dir, "git hooks run it")
+	}
+	w.ForGit = slices.Collect(maps.Keys(w.Paths))
+	if self, err := os.Executable(); err == nil {
+		w.Add(self, "it is the qubicle program")
+	}
+	w.Add(config.Paths()[0], "it configures qubicle")
+	w.Add(xdg.State(), "qubicle keeps its runs there")
+	entries, err := os.ReadDir(proj.Root)
+	for _, entry := range entries {
+		if reason := HeldName(entry.Name()); reason != "" {
+			w.addWithLinks(filepath.Join(proj.Root, entry.Name()), reason)
+		}
+	}
+	return w, err
+}
+
+// shellWords splits a command line well enough to find the paths in it.
+func shellWords(line string) []string {
+	var words []string
+	for i, part := range strings.Split(strings.NewReplacer(`'`, `"`, "$HOME/", "~/").Replace(strings.TrimPrefix(line, "!")), `"`) {
+		if quoted := i%2 == 1; quoted {
+			words = append(words, part)
+		}
+		words = append(words, strings.Fields(part)...)
+	}
+	return words
+}
+
+// hookNames are the hooks that git runs in a repository with a working tree.
+var hookNames = []string{
+	"applypatch-msg", "pre-applypatch", "post-applypatch", "pre-commit", "pre-merge-commit", "prepare-commit-msg",
+	"commit-msg", "post-commit", "pre-rebase", "post-checkout", "post-merge", "pre-push", "post-rewrite",
+	"reference-transaction", "pre-auto-gc", "post-index-change", "sendemail-validate",
+}
+
+// Add wires an absolute path: where it ends, and every link on the way.
+func (w References) Add(path, reason string) {
+	enter := func(p string) {
+		if name, inside := strings.CutPrefix(p, w.root+"/"); inside && !fsutil.Within(name, ".git") {
+			w.Paths[name] = reason
+		}
+	}
+	enter(fsutil.Resolve(path, func(step string) {
+		if _, err := os.Readlink(step); err == nil {
+			enter(step)
+		}
+	}))
+}
+
+func (w References) addWithLinks(path, reason string) {
+	w.Add(path, reason)
+	entries, _ := os.ReadDir(path) // it need not be a folder
+	for _, entry := range entries {
+		if entry.Type()&os.ModeSymlink != 0 {
+			w.Add(filepath.Join(path, entry.Name()), reason)
+		}
+	}
+}

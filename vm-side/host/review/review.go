@@ -1,0 +1,192 @@
+// Package review finds the changes that a person must look at before they reach
+// the project. Held ones would act on the trusted side with nobody asking; noted
+// ones act when the project is built.
+package review
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"qubicle/internal/exact"
+	"qubicle/vm-side/git"
+	"qubicle/vm-side/git/snapshot"
+	"qubicle/vm-side/host/project"
+)
+
+// Level says how much care a change needs.
+type Level string
+
+// The levels of a Finding.
+const (
+	Held  Level = "held"
+	Noted Level = "noted"
+)
+
+// Finding is one reason for care about one path.
+type Finding struct {
+	Path   exact.String `json:"path"`
+	Level  Level        `json:"level"`
+	Reason string       `json:"reason"`
+	// Replaces is set for an ignored file that the guest never saw and would overwrite.
+	Replaces bool `json:"-"`
+}
+
+// reviewer looks at changes in the light of the project as it is now.
+type reviewer struct {
+	ctx      context.Context
+	project  project.Project
+	folder   *snapshot.Folder
+	store    git.Store
+	changes  []git.Change
+	findings []Finding
+}
+
+// Files reviews changes that are to be written into the project.
+func Files(ctx context.Context, project project.Project, store git.Store, changes []git.Change) ([]Finding, error) {
+	return review(ctx, project, store, changes, true)
+}
+
+// Commits reviews the changes of commits that are to become a branch. A path
+// may appear many times, and every version counts: any can be checked out.
+func Commits(ctx context.Context, project project.Project, store git.Store, changes []git.Change) ([]Finding, error) {
+	return review(ctx, project, store, changes, false)
+}
+
+func review(ctx context.Context, project project.Project, store git.Store, changes []git.Change, toDisk bool) ([]Finding, error) {
+	if len(changes) == 0 {
+		return nil, nil
+	}
+	folder, err := snapshot.OpenFolder(project.Root)
+	if err != nil {
+		return nil, err
+	}
+	defer folder.Close()
+	r := &reviewer{ctx: ctx, project: project, folder: folder, store: store, changes: changes}
+	ignored := map[string]bool{}
+	for _, repo := range r.repositories() {
+		if err := errors.Join(r.ignored(repo, ignored), r.checkReferenced(repo)); err != nil {
+			return nil, err
+		}
+	}
+	if toDisk {
+		if err := errors.Join(r.checkUnsent(ignored), r.checkStoredForms()); err != nil {
+			return nil, err
+		}
+	}
+	for _, check := range []func() error{r.checkNames, r.checkRepositories, r.checkLinks, r.checkContent, r.checkUncovering} {
+		if err := check(); err != nil {
+			return nil, err
+		}
+	}
+	for _, c := range changes {
+		if ignored[c.Path] {
+			r.add(c.Path, Held, "you have git ignore it, so git status will not show it")
+		}
+	}
+	// One finding a path: the first of its gravest.
+	slices.SortStableFunc(r.findings, func(a, b Finding) int {
+		return cmp.Or(cmp.Compare(a.Path, b.Path), cmp.Compare(a.Level, b.Level))
+	})
+	return slices.CompactFunc(r.findings, func(a, b Finding) bool { return a.Path == b.Path }), nil
+}
+
+func (r *reviewer) add(path string, level Level, reason string) {
+	r.findings = append(r.findings, Finding{Path: exact.String(path), Level: level, Reason: reason})
+}
+
+// checkReferenced looks at all changes, since a hook may lead out of its own repository.
+func (r *reviewer) checkReferenced(repo *repository) error {
+	referenced, err := FindReferences(r.ctx, repo.Project, r.project.Root)
+	if err == nil {
+		err = repo.Lister(r.ctx, r.store).EachIndexEntry(git.Symlink, func(e git.Entry) {
+			if reason := HeldName(e.Path); reason != "" {
+				referenced.Add(repo.Root+"/"+e.Path, reason)
+			}
+		})
+	}
+	for _, c := range r.changes {
+		if reason := referenced.Reason(c.Path); reason != "" {
+			r.add(c.Path, Held, reason)
+		}
+	}
+	return err
+}
+
+func (r *reviewer) checkNames() error {
+	for _, c := range r.changes {
+		if reason := HeldName(c.Path); reason != "" {
+			r.add(c.Path, Held, reason)
+		}
+		if c.NewMode != git.Absent && c.OldMode == git.Absent && hasHidden(c.Path) {
+			r.add(c.Path, Held, "its name holds a hidden character")
+		}
+		if c.NewMode == git.Executable && c.OldMode != git.Executable {
+			r.add(c.Path, Noted, "a new executable")
+		}
+		if reason := match(notedNames, c.Path); reason != "" {
+			r.add(c.Path, Noted, reason)
+		}
+	}
+	return nil
+}
+
+// hasHidden reports whether a name holds more than odd white space, which
+// quoting shows well enough.
+func hasHidden(name string) bool {
+	previous := '/'
+	for _, r := range name {
+		if hidden(previous, r) {
+			return true
+		}
+		previous = r
+	}
+	return false
+}
+
+// checkContent holds text in which the diff would not show what the compiler sees.
+func (r *reviewer) checkContent() error {
+	texts, scanner := map[string]text{}, newScanner()
+	scanAll := func(ids []string) error {
+		slices.Sort(ids)
+		ids = slices.Compact(ids)
+		return r.store.Blobs(ids, func(i int, content io.Reader) error {
+			t, err := scanner.scan(content)
+			if t.binary || t.huge || len(t.suspects) > 0 {
+				texts[ids[i]] = t
+			}
+			return err
+		})
+	}
+	var after, before []string
+	for _, c := range r.changes {
+		if c.NewMode.Regular() {
+			after = append(after, c.NewID)
+		}
+	}
+	if err := scanAll(after); err != nil {
+		return err
+	}
+	for _, c := range r.changes {
+		if _, suspect := texts[c.NewID]; suspect && c.OldMode.Regular() {
+			before = append(before, c.OldID)
+		}
+	}
+	if err := scanAll(before); err != nil {
+		return err
+	}
+	for _, c := range r.changes {
+		now, was := texts[c.NewID], texts[c.OldID]
+		if now.binary && !was.binary && (now.script || isSource(c.Path) || c.OldMode.Regular() && c.OldID != r.store.Format.EmptyBlob()) {
+			r.add(c.Path, Held, "text with a hidden NUL byte, which keeps the diff from showing it")
+		} else if now.huge {
+			r.add(c.Path, Held, "text that is too large for the diff to show")
+		} else if s, ok := now.firstNew(was); ok {
+			r.add(c.Path, Held, fmt.Sprintf("hidden or bidirectional character %U on line %d", s.hidden, s.line))
+		}
+	}
+	return nil
+}

@@ -1,0 +1,266 @@
+// Package terminal connects a hostile command to the user's standard streams.
+// The command never holds the real terminal: it gets a private one, and what it
+// draws there is filtered. Streams that are not terminals pass byte for byte.
+package terminal
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+
+	"qubicle/internal/failure"
+	"qubicle/qrexec-services/runproto"
+)
+
+// In raw mode Ctrl-C belongs to the guest, which may ignore it. Ctrl-] three
+// times within escapeWindow is heard on this side.
+const (
+	escapeKey    = 0x1d
+	escapeWindow = 2 * time.Second
+)
+
+// Peer is the far end of a Console. Closing one of its outputs tells the
+// command that nobody reads it.
+type Peer struct {
+	Stdin          io.WriteCloser // nil if our stdin is relayed some other way
+	Stdout, Stderr io.ReadCloser
+	Resize         func(runproto.TerminalSize)
+	// Escape is called when the person presses the escape keys.
+	Escape func()
+}
+
+// Console is this process's standard streams.
+type Console struct {
+	// Mode is nil unless stdout is a terminal.
+	Mode *runproto.Terminal
+
+	outputs sync.WaitGroup
+
+	mu       sync.Mutex // guards the fields below
+	filters  []*Filter
+	cooked   *term.State
+	progress bool
+	writeErr error
+}
+
+// Open looks at the standard streams and changes nothing yet.
+func Open() *Console {
+	c := &Console{}
+	if Is(os.Stdout) {
+		c.Mode = &runproto.Terminal{Size: size(), Stdin: Is(os.Stdin) && foreground(), Stderr: Is(os.Stderr)}
+	}
+	return c
+}
+
+// Is reports whether f is a terminal.
+func Is(f *os.File) bool {
+	is := false
+	if raw, err := f.SyscallConn(); err == nil { // f.Fd would make it blocking
+		_ = raw.Control(func(fd uintptr) { is = term.IsTerminal(int(fd)) })
+	}
+	return is
+}
+
+// foreground reports whether reading stdin would not stop us as a background job.
+func foreground() bool {
+	group, err := unix.IoctlGetInt(syscall.Stdin, unix.TIOCGPGRP)
+	return err != nil || group == unix.Getpgrp()
+}
+
+func size() runproto.TerminalSize {
+	cols, rows, err := term.GetSize(syscall.Stdout)
+	if err != nil || rows == 0 || cols == 0 {
+		return runproto.TerminalSize{Rows: 24, Cols: 80}
+	}
+	return runproto.TerminalSize{Rows: uint16(rows), Cols: uint16(cols)}
+}
+
+// Attach starts relaying. The caller must call Close on every path.
+func (c *Console) Attach(peer Peer) error {
+	c.Progress("")
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	answer := func(Query) {}
+	interactive := c.Mode != nil && c.Mode.Stdin
+	if interactive {
+		cooked, err := term.MakeRaw(syscall.Stdin)
+		if err != nil {
+			return fmt.Errorf("cannot set up the terminal: %w", err)
+		}
+		c.cooked, answer = cooked, answerer(peer.Stdin)
+	}
+	if c.Mode != nil {
+		resized := make(chan os.Signal, 1)
+		signal.Notify(resized, syscall.SIGWINCH)
+		go func() {
+			for ok := true; ok; _, ok = <-resized {
+				peer.Resize(size())
+			}
+		}()
+	}
+	switch {
+	case interactive:
+		go relayKeys(peer)
+	case peer.Stdin != nil:
+		go func() {
+			if foreground() {
+				_, _ = io.Copy(peer.Stdin, struct{ io.Reader }{os.Stdin}) // a command need not read it all
+			}
+			peer.Stdin.Close()
+		}()
+	}
+	c.relayOutput(os.Stdout, peer.Stdout, answer)
+	c.relayOutput(os.Stderr, peer.Stderr, answer)
+	return nil
+}
+
+func (c *Console) relayOutput(to *os.File, from io.ReadCloser, answer func(Query)) {
+	var w io.Writer = to
+	if Is(to) {
+		filter := NewFilter(to, answer)
+		c.filters, w = append(c.filters, filter), filter
+	}
+	c.outputs.Go(func() {
+		defer from.Close()
+		for buffer := make([]byte, 32<<10); ; {
+			n, readErr := from.Read(buffer)
+			if n > 0 {
+				if _, err := w.Write(buffer[:n]); err != nil {
+					c.lostOutput(err)
+					return
+				}
+			}
+			if readErr != nil {
+				return // the peer's own protocol tells a cut link from the end
+			}
+		}
+	})
+}
+
+func (c *Console) lostOutput(err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	// A reader that left and a terminal that hung up want no more.
+	if !errors.Is(err, syscall.EPIPE) && !errors.Is(err, syscall.EIO) && !errors.Is(err, io.ErrClosedPipe) {
+		c.writeErr = fmt.Errorf("the command's output was cut short: %w", err)
+	}
+}
+
+// answerer replies to questions in the terminal's place. We do not track the
+// cursor, so we say that it is where it usually is: at the start of the last line.
+func answerer(stdin io.Writer) func(Query) {
+	queries := make(chan Query, 16)
+	go func() {
+		for query := range queries {
+			_, _ = io.WriteString(stdin, map[Query]string{
+				CursorPosition: fmt.Sprintf("\x1b[%d;1R", size().Rows),
+				Status:         "\x1b[0n",
+				Attributes:     "\x1b[?62;22c",
+			}[query])
+		}
+	}()
+	return func(query Query) {
+		select {
+		case queries <- query:
+		default: // a guest that asks and does not read must not stall its output
+		}
+	}
+}
+
+func relayKeys(peer Peer) {
+	// The queue keeps the escape keys working when the guest has stopped reading.
+	typed := make(chan []byte, 1024)
+	defer close(typed)
+	go func() {
+		for keys := range typed {
+			_, _ = peer.Stdin.Write(keys)
+		}
+	}()
+	var presses int
+	var first time.Time
+	for buffer := make([]byte, 4096); ; {
+		n, err := os.Stdin.Read(buffer)
+		if err != nil {
+			return
+		}
+		for _, key := range buffer[:n] {
+			if key != escapeKey {
+				presses = 0
+				continue
+			}
+			if presses == 0 || time.Since(first) > escapeWindow {
+				presses, first = 0, time.Now()
+			}
+			presses++
+			if presses == 3 {
+				presses = 0
+				peer.Escape()
+			}
+		}
+		typed <- bytes.Clone(buffer[:n])
+	}
+}
+
+// Drain waits for the end of both outputs, and reports output that could not be written.
+func (c *Console) Drain() error {
+	c.outputs.Wait()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.writeErr
+}
+
+// Close restores the terminal. Later output to it is dropped.
+func (c *Console) Close() {
+	c.Progress("")
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, filter := range c.filters {
+		_ = filter.Close() // fails only when the terminal is gone
+	}
+	if c.cooked != nil {
+		_ = term.Restore(syscall.Stdin, c.cooked)
+		// Keys and mouse reports meant for the guest must not reach the shell.
+		_ = unix.IoctlSetInt(syscall.Stdin, unix.TCFLSH, unix.TCIFLUSH)
+		c.cooked = nil
+	}
+}
+
+// Say prints a message of ours on stderr, in whatever mode the terminal is.
+func (c *Console) Say(format string, args ...any) {
+	c.Progress("")
+	var message strings.Builder
+	failure.Print(&message, "qubicle", fmt.Sprintf(format, args...))
+	c.mu.Lock()
+	raw := c.cooked != nil && c.Mode.Stderr
+	c.mu.Unlock()
+	if raw {
+		fmt.Fprint(os.Stderr, "\r\n"+strings.ReplaceAll(message.String(), "\n", "\r\n"))
+		return
+	}
+	fmt.Fprint(os.Stderr, message.String())
+}
+
+// Progress shows a line that the next one replaces, if stderr is a terminal.
+// The empty line clears it.
+func (c *Console) Progress(line string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case line != "" && Is(os.Stderr):
+		fmt.Fprintf(os.Stderr, "\r\x1b[Kqubicle: %s", line)
+		c.progress = true
+	case c.progress:
+		fmt.Fprint(os.Stderr, "\r\x1b[K")
+		c.progress = false
+	}
+}

@@ -1,0 +1,220 @@
+// Package cgroup enforces a profile's memory and pids. It moves one process,
+// before that has started any other, and then reads the limits back from the
+// kernel: systemd and Podman both accept limits that they cannot enforce.
+package cgroup
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"qubicle/internal/failure"
+	"qubicle/internal/fsutil"
+	"qubicle/internal/untrusted"
+)
+
+const (
+	root   = "/sys/fs/cgroup"
+	prefix = "qubicle-"
+	// scopeTimeout is how long systemd gets to carry out what it has accepted.
+	scopeTimeout = 5 * time.Second
+)
+
+// Limits are zero where none is set.
+type Limits struct {
+	Memory int64 `json:"memory,omitempty"`
+	Pids   int   `json:"pids,omitempty"`
+}
+
+// Group is where a process was put.
+type Group struct {
+	// Method says how the limits are enforced.
+	Method string
+	made   []string
+	memory string
+}
+
+// setting is one limit, as a file of its controller.
+type setting struct {
+	controller string
+	value      int64
+}
+
+func (l Limits) settings() []setting {
+	return slices.DeleteFunc([]setting{{"memory", l.Memory}, {"pids", int64(l.Pids)}}, func(s setting) bool { return s.value == 0 })
+}
+
+// file returns the file that holds the limit, in either version of cgroups.
+func (s setting) file(dir string) string {
+	if old := dir + "/memory.limit_in_bytes"; s.controller == "memory" && fsutil.Exists(old) {
+		return old
+	}
+	return filepath.Join(dir, s.controller+".max")
+}
+
+// Enforce puts the process under the limits. Close the Group even after an error.
+func (l Limits) Enforce(pid int) (*Group, error) {
+	g := &Group{}
+	if l == (Limits{}) {
+		return g, nil
+	}
+	g.Method = "a systemd user scope"
+	scopeErr := l.inScope(pid)
+	if scopeErr != nil {
+		g.Method = "a delegated cgroup"
+		if err := g.delegate(l, pid); err != nil {
+			return g, failure.Hint(fmt.Errorf("nothing here can enforce memory and pids\nsystemd: %w\ncgroup: %w", scopeErr, err),
+				"on a system with cgroup v2, log in through systemd or run: sudo loginctl enable-linger %d\n"+
+					"      elsewhere, start qubicle in a cgroup that you own, or take the limit out", os.Getuid())
+		}
+	}
+	g.memory, _, _ = locate(pid, "memory")
+	return g, nil
+}
+
+// locate returns the folder of a process's cgroup for a controller.
+func locate(pid int, controller string) (dir string, unified bool, err error) {
+	table, err := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid))
+	for line := range strings.Lines(string(table)) {
+		switch fields := strings.SplitN(strings.TrimSuffix(line, "\n"), ":", 3); {
+		case len(fields) != 3:
+		case slices.Contains(strings.Split(fields[1], ","), controller):
+			return filepath.Join(root, fields[1], fields[2]), false, nil
+		case fields[1] == "":
+			dir = filepath.Join(root, fields[2])
+		}
+	}
+	if dir == "" {
+		err = errors.Join(err, fmt.Errorf("there is no %s controller", controller))
+	}
+	return dir, true, err
+}
+
+func (l Limits) verify(pid int) error {
+	for _, s := range l.settings() {
+		dir, _, err := locate(pid, s.controller)
+		if err != nil {
+			return err
+		}
+		text, _ := os.ReadFile(s.file(dir))
+		if got, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64); err != nil || got > s.value {
+			return fmt.Errorf("the %s controller is not delegated to you", s.controller)
+		}
+	}
+	return nil
+}
+
+func (l Limits) inScope(pid int) error {
+	if !fsutil.Exists(root + "/cgroup.controllers") {
+		return errors.New("it delegates limits only on cgroup v2")
+	}
+	properties := [][]string{{"PIDs", "au", "1", strconv.Itoa(pid)}, {"CollectMode", "s", "inactive-or-failed"}}
+	if l.Memory > 0 {
+		properties = append(properties, []string{"MemoryMax", "t", strconv.FormatInt(l.Memory, 10)}, []string{"MemorySwapMax", "t", "0"})
+	}
+	if l.Pids > 0 {
+		properties = append(properties, []string{"TasksMax", "t", strconv.Itoa(l.Pids)})
+	}
+	start := func(properties [][]string) error {
+		out, err := exec.Command("busctl", slices.Concat([]string{
+			"--user", "call", "org.freedesktop.systemd1", "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager",
+			"StartTransientUnit", "ssa(sv)a(sa(sv))", fmt.Sprintf("%s%d.scope", prefix, pid), "fail", strconv.Itoa(len(properties)),
+		}, slices.Concat(properties...), []string{"0"})...).CombinedOutput()
+		if err != nil {
+			return fmt.Errorf("%w: %s", err, untrusted.Line(strings.TrimSpace(string(out))))
+		}
+		return nil
+	}
+	// Since version 253 systemd ends a whole scope when one process is out of
+	// memory. Earlier ones reject the property that turns this off.
+	if start(append(slices.Clip(properties), []string{"OOMPolicy", "s", "continue"})) != nil {
+		if err := start(properties); err != nil {
+			return err
+		}
+	}
+	for deadline := time.Now().Add(scopeTimeout); ; time.Sleep(2 * time.Millisecond) {
+		dir, _, _ := locate(pid, "pids")
+		if strings.HasPrefix(filepath.Base(dir), prefix) && l.verify(pid) == nil || time.Now().After(deadline) {
+			return l.verify(pid)
+		}
+	}
+}
+
+func (g *Group) delegate(l Limits, pid int) error {
+	for _, s := range l.settings() {
+		parent, unified, err := locate(os.Getpid(), s.controller)
+		if err != nil {
+			return err
+		}
+		if unified && parent != root { // a cgroup that holds processes cannot have children with limits
+			parent = filepath.Dir(parent)
+		}
+		sweep(parent)
+		dir := filepath.Join(parent, fmt.Sprintf("%s%d", prefix, pid))
+		if !slices.Contains(g.made, dir) {
+			if err := os.Mkdir(dir, 0o755); err != nil {
+				return err
+			}
+			g.made = append(g.made, dir)
+		}
+		if unified {
+			_ = write(parent+"/cgroup.subtree_control", "+"+s.controller) // verify tells whether it mattered
+		}
+		limit := strconv.FormatInt(s.value, 10)
+		if err := write(s.file(dir), limit); err != nil {
+			return err
+		}
+		if s.controller == "memory" { // one of these exists where there is swap
+			_, _ = write(dir+"/memory.swap.max", "0"), write(dir+"/memory.memsw.limit_in_bytes", limit)
+		}
+		if err := write(dir+"/cgroup.procs", strconv.Itoa(pid)); err != nil {
+			return err
+		}
+	}
+	return l.verify(pid)
+}
+
+func write(path, value string) error {
+	f, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	_, err = f.WriteString(value)
+	return errors.Join(err, f.Close())
+}
+
+// sweep removes the groups that a killed qubicle left.
+func sweep(parent string) {
+	entries, _ := os.ReadDir(parent)
+	for _, entry := range entries {
+		if pid, ours := strings.CutPrefix(entry.Name(), prefix); ours && !fsutil.Exists("/proc/"+pid) {
+			_ = unix.Rmdir(filepath.Join(parent, entry.Name())) // fails while it is in use
+		}
+	}
+}
+
+// OutOfMemory reports whether the kernel has killed a process for the limit.
+func (g *Group) OutOfMemory() bool {
+	for _, name := range []string{"memory.events", "memory.oom_control"} {
+		text, _ := os.ReadFile(filepath.Join(g.memory, name))
+		if _, count, found := strings.Cut(string(text), "\noom_kill "); found && g.memory != "" {
+			return !strings.HasPrefix(count, "0")
+		}
+	}
+	return false
+}
+
+// Close removes the group once its processes are gone.
+func (g *Group) Close() {
+	for _, dir := range g.made {
+		_ = unix.Rmdir(dir) // or else the next sweep does
+	}
+}

@@ -1,0 +1,85 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"qubicle/internal/exact"
+)
+
+// SSHConfig is ours to write in every sandbox. The host's own would be refused
+// by ssh, because files of root's appear to belong to nobody.
+const SSHConfig = "/etc/ssh/ssh_config"
+
+// File is a file or link to make for a job. A relative path is in its home.
+type File struct {
+	Path       exact.String `json:"path"`
+	Content    []byte       `json:"content,omitempty"`
+	Executable bool         `json:"executable,omitempty"`
+	Link       string       `json:"link,omitempty"`
+}
+
+// writeEnvAndFiles sets the environment and writes the files.
+func (job Job) writeEnvAndFiles() error {
+	for _, entry := range job.Env {
+		name, value, _ := strings.Cut(entry, "=")
+		if err := os.Setenv(name, value); err != nil {
+			return err
+		}
+	}
+	for _, file := range job.Files {
+		// Where there is no /etc/ssh to mount on, there is no ssh.
+		if err := file.write(); err != nil && file.Path != SSHConfig {
+			return fmt.Errorf("cannot place a file in the guest: %w", err)
+		}
+	}
+	return nil
+}
+
+func (f File) write() error {
+	path, mode := string(f.Path), fs.FileMode(0o600)
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(os.Getenv("HOME"), path)
+	}
+	if f.Executable {
+		mode = 0o700
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	if f.Link != "" {
+		return os.Symlink(f.Link, path)
+	}
+	return os.WriteFile(path, f.Content, mode)
+}
+
+// listen opens the job's sockets in its own network and file system. They are
+// served from outside, so no process of ours but Init runs in here.
+func (job Job) listen() ([]*os.File, error) {
+	var files []*os.File
+	for _, address := range job.Listen {
+		network := "tcp"
+		if filepath.IsAbs(address) {
+			network = "unix"
+		}
+		listener, err := net.Listen(network, address)
+		if err != nil {
+			return nil, err
+		}
+		if unix, ok := listener.(*net.UnixListener); ok {
+			unix.SetUnlinkOnClose(false)
+		}
+		file, err := listener.(interface{ File() (*os.File, error) }).File()
+		err = errors.Join(err, listener.Close())
+		if err != nil {
+			return nil, err
+		}
+		files = append(files, file)
+	}
+	return files, nil
+}
