@@ -5,11 +5,11 @@ package check
 import (
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
 	"qubicle/dom0/qubesd"
+	"qubicle/internal/syntax"
 	"qubicle/policy"
 )
 
@@ -95,7 +95,11 @@ func Run(p *policy.Policy) (*Report, error) {
 	return &c.report, nil
 }
 
-var disposableName = regexp.MustCompile(`^disp[0-9]{1,4}$`)
+// isDisposableName reports whether Qubes could give name to an unnamed disposable.
+func isDisposableName(name string) bool {
+	number, ok := strings.CutPrefix(name, "disp")
+	return ok && len(number) <= 4 && syntax.Digits.Matches(number)
+}
 
 // findDisposables notes where each disposable came from, and adds those that an
 // agent's template may yet give: one by a name that no rule can hold, and one
@@ -126,7 +130,7 @@ func (c *checker) findDisposables() error {
 		}
 		add(newDisposable(template))
 		for _, rule := range c.policy.Rules {
-			if _, taken := c.system[string(rule.Source)]; !taken && disposableName.MatchString(string(rule.Source)) {
+			if _, taken := c.system[string(rule.Source)]; !taken && isDisposableName(string(rule.Source)) {
 				add(string(rule.Source))
 			}
 		}

@@ -1,20 +1,16 @@
-// Package config reads the one configuration file that every program shares.
+// Package config reads the whole configuration file, for every program but the vault.
 // It never reads a file in the project, which the agent can write.
 package config
 
 import (
-	"errors"
-	"fmt"
-	"io/fs"
-	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
-	"qubicle/internal/failure"
+	"github.com/BurntSushi/toml"
+
+	"qubicle/internal/configfile"
 	"qubicle/internal/syntax"
-	"qubicle/internal/xdg"
+	"qubicle/split-ssh/vaultconfig"
 )
 
 // DefaultProfile needs no configuration.
@@ -26,7 +22,7 @@ type Config struct {
 	Path     string             `toml:"-"`
 	Profiles map[string]Profile `toml:"profile"`
 
-	source source
+	source configfile.File
 }
 
 // Profile is one [profile.NAME] table. docs/configuration.md describes each key.
@@ -52,12 +48,12 @@ type Profile struct {
 	Nested         bool          `toml:"nested"`
 	Image          string        `toml:"image"`
 
-	Exec    Exec    `toml:"exec"`
-	VM      VM      `toml:"vm"`
-	Gateway Gateway `toml:"gateway"`
-	Vault   Vault   `toml:"vault"`
+	Exec    Exec              `toml:"exec"`
+	VM      VM                `toml:"vm"`
+	Gateway Gateway           `toml:"gateway"`
+	Vault   vaultconfig.Table `toml:"vault"`
 
-	source source
+	source configfile.File
 }
 
 // VM is [profile.NAME.vm].
@@ -85,35 +81,39 @@ func defaults() Profile {
 		MaxFiles:       500_000,
 		VM:             VM{Accel: KVM, CPUs: 2},
 		// A model may think for minutes before its first byte.
-		Gateway: Gateway{Unlisted: Unlisted(Ask), MaxCall: defaultMaxCall, MaxCalls: 16, Idle: Duration(15 * time.Minute)},
-		Vault:   Vault{KnownHosts: "~/.ssh/known_hosts", MaxCall: defaultMaxCall, MaxCalls: 16},
+		Gateway: Gateway{Unlisted: Unlisted(Ask), MaxCall: configfile.DefaultMaxCall, MaxCalls: 16, Idle: Duration(15 * time.Minute)},
+		Vault:   vaultconfig.Defaults(),
 	}
 }
 
-// Paths lists the places where the file may be, in the order they are tried.
-func Paths() []string {
-	return []string{
-		filepath.Join(xdg.ConfigHome(), "qubicle/config.toml"),
-		"/usr/local/etc/qubicle/config.toml",
-		"/etc/qubicle/config.toml",
-	}
-}
+// Paths lists where the file may be, in the order that Load tries them.
+func Paths() []string { return configfile.Paths() }
 
-// Load reads the first of Paths that exists. None has to.
+// Load reads the first of Paths that exists. It is not an error if none does.
 func Load() (*Config, error) {
-	paths := Paths()
-	for _, path := range paths {
-		if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
-			continue
-		}
-		data, err := os.ReadFile(path)
-		if err != nil {
-			return nil, failure.Hint(fmt.Errorf("cannot read the configuration: %w", err),
-				"make it a readable file, or remove it")
-		}
-		return Parse(path, data)
+	file, err := configfile.Load()
+	if err != nil {
+		return nil, err
 	}
-	return &Config{Path: paths[0]}, nil
+	return parse(file)
+}
+
+// Parse reads a configuration. Errors name path, the line and the likely fix.
+func Parse(path string, data []byte) (*Config, error) {
+	return parse(configfile.File{Path: path, Text: configfile.Decode(data)})
+}
+
+func parse(file configfile.File) (*Config, error) {
+	profiles, err := configfile.Profiles(file, defaults(), func(toml.Key) bool { return false })
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range configfile.Names(profiles) {
+		if err := profiles[name].Vault.Check(file, name); err != nil {
+			return nil, err
+		}
+	}
+	return &Config{Path: file.Path, Profiles: profiles, source: file}, nil
 }
 
 // LoadProfile returns one profile of the configuration.
@@ -127,13 +127,9 @@ func LoadProfile(name string) (Profile, error) {
 
 // Profile returns the named profile. Profiles inherit nothing from each other.
 func (c *Config) Profile(name string) (Profile, error) {
-	profile, ok := c.Profiles[name]
-	if !ok {
-		if name != DefaultProfile {
-			return Profile{}, failure.Hint(fmt.Errorf("there is no profile %q in %s", name, c.Path),
-				"%s", suggest(name, c.Names()))
-		}
-		profile = defaults()
+	profile, err := configfile.Select(c.source, c.Profiles, name, defaults())
+	if err != nil {
+		return Profile{}, err
 	}
 	profile.Name, profile.source = name, c.source
 	for _, other := range c.Profiles {
@@ -148,15 +144,16 @@ func (c *Config) Profile(name string) (Profile, error) {
 
 // ErrorAt gives err the file and line of a key of the profile.
 func (p Profile) ErrorAt(err error, key ...string) error {
-	if p.source.text == "" {
+	if p.source.Text == "" {
 		return err
 	}
-	return p.source.errorAt(append([]string{"profile", p.Name}, key...), 1, err)
+	return p.source.ErrorAt(append([]string{"profile", p.Name}, key...), 1, err)
+}
+
+// ForVault returns the part of the profile that a vault reads.
+func (p Profile) ForVault() vaultconfig.Profile {
+	return vaultconfig.Profile{Name: p.Name, Vault: p.Vault}
 }
 
 // Names lists the profiles.
-func (c *Config) Names() []string {
-	names := append(slices.Collect(maps.Keys(c.Profiles)), DefaultProfile)
-	slices.Sort(names)
-	return slices.Compact(names)
-}
+func (c *Config) Names() []string { return configfile.Names(c.Profiles) }

@@ -22,14 +22,17 @@ max_size = "1.5 GiB"
 
 func TestSavedFormsReadAlike(t *testing.T) {
 	want := defaults()
-	want.Layer, want.Include, want.Timeout, want.MaxSize = Qubes, []ProjectPath{".env.test"}, Duration(90*time.Minute), 3<<29
-	utf16le := []byte{0xff, 0xfe}
+	want.Layer, want.Include, want.Timeout, want.MaxSize = "qubes", []ProjectPath{".env.test"}, Duration(90*time.Minute), 3<<29
+	utf16le, utf16be := []byte{0xff, 0xfe}, []byte{0xfe, 0xff}
 	for _, unit := range utf16.Encode([]rune(sample)) {
 		utf16le = append(utf16le, byte(unit), byte(unit>>8))
+		utf16be = append(utf16be, byte(unit>>8), byte(unit))
 	}
 	for name, text := range map[string]string{
 		"clean": sample, "bom": "\ufeff" + sample, "utf-16": string(utf16le), "no last newline": strings.TrimSpace(sample),
-		"crlf": strings.ReplaceAll(sample, "\n", "\r\n"), "cr": strings.ReplaceAll(sample, "\n", "\r"),
+		"utf-16 big-endian": string(utf16be), "utf-16 and one more byte": string(utf16le) + "\n", "end-of-file mark": sample + "\x1a",
+		"bom and latin-1 comment": "\ufeff# caf\xe9\n" + sample,
+		"crlf":                    strings.ReplaceAll(sample, "\n", "\r\n"), "cr": strings.ReplaceAll(sample, "\n", "\r"),
 		"no-break indent": strings.ReplaceAll(sample, "\n", "\n\u00a0\u00a0"), "latin-1 comment": "# caf\xe9\n" + sample,
 	} {
 		c, err := Parse("c.toml", []byte(text))
@@ -50,7 +53,6 @@ func TestMistakesNameLineAndFix(t *testing.T) {
 		`[[profile.x]]`:        "a table",
 		`layer = sandbox`:      `layer = "sandbox"`,
 		`layer = “sandbox”`:    "typographic",
-		`layer = "sandbx"`:     `did you mean "sandbox"`,
 		`layer = 2`:            "text in quotes",
 		`timeout = 30`:         "and a unit",
 		`timeout = "-1s"`:      "and a unit",
@@ -81,6 +83,20 @@ func TestMistakesNameLineAndFix(t *testing.T) {
 	}
 	if _, err := Parse("c.toml", []byte("timeout = \"1h\"\n")); err == nil || !strings.Contains(err.Error(), "under [profile.NAME]") {
 		t.Errorf("a key outside any profile: %v", err)
+	}
+}
+
+func TestCheckLayers(t *testing.T) {
+	c, err := Parse("c.toml", []byte("[profile.default]\n\nlayer = 'sandbx'\n"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	const want = `c.toml:3: profile.default.layer: "sandbx" is not a layer: did you mean "sandbox"?`
+	if err := c.CheckLayers([]string{"auto", "sandbox"}); err == nil || err.Error() != want {
+		t.Errorf("got %v, want %s", err, want)
+	}
+	if err := c.CheckLayers([]string{"auto", "sandbx"}); err != nil {
+		t.Errorf("a known layer: %v", err)
 	}
 }
 

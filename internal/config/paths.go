@@ -1,7 +1,6 @@
 package config
 
 import (
-	"errors"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -20,20 +19,6 @@ func (p *ProjectPath) UnmarshalText(text []byte) error {
 		return fmt.Errorf("%q is not a pattern: use *, ? and [...] within one name, or name a whole folder", text)
 	}
 	*p = ProjectPath(path)
-	return nil
-}
-
-// Path is absolute or starts with ~/. A relative one would depend on the
-// project, which the agent can write.
-type Path string
-
-// UnmarshalText implements encoding.TextUnmarshaler.
-func (p *Path) UnmarshalText(text []byte) error {
-	path := filepath.Clean(string(text))
-	if !filepath.IsAbs(path) && !strings.HasPrefix(path+"/", "~/") {
-		return errors.New("it is not a full path: start it with / or ~/") // unquoted, since people paste a key into key_file
-	}
-	*p = Path(path)
 	return nil
 }
 

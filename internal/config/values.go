@@ -4,20 +4,33 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"slices"
 	"strings"
 
+	"qubicle/internal/configfile"
 	"qubicle/internal/syntax"
 )
 
-// Each value checks itself as it is decoded, so that its error comes with a line.
+// These types are shared with the vault's table.
+type (
+	// Action is what a rule decides.
+	Action = configfile.Action
+	// Count is a positive whole number.
+	Count = configfile.Count
+	// Duration is a positive time span.
+	Duration = configfile.Duration
+	// Path is absolute or starts with ~/.
+	Path = configfile.Path
+)
+
+// The values of Action.
+const (
+	Allow = configfile.Allow
+	Ask   = configfile.Ask
+	Deny  = configfile.Deny
+)
 
 func oneOf[T ~string](value *T, text, what string, choices ...string) error {
-	if !slices.Contains(choices, text) {
-		return fmt.Errorf("%q is not %s: %s", text, what, suggest(text, choices))
-	}
-	*value = T(text)
-	return nil
+	return configfile.OneOf(value, text, what, choices...)
 }
 
 // Accel is how QEMU runs a guest.
@@ -34,34 +47,19 @@ func (a *Accel) UnmarshalText(text []byte) error {
 	return oneOf(a, string(text), "an accelerator", string(KVM), string(TCG))
 }
 
-// Action is what a rule decides.
-type Action string
-
-// The values of Action.
-const (
-	Allow Action = "allow"
-	Ask   Action = "ask"
-	Deny  Action = "deny"
-)
-
-// UnmarshalText implements encoding.TextUnmarshaler.
-func (a *Action) UnmarshalText(text []byte) error {
-	return oneOf(a, string(text), "an action", string(Allow), string(Ask), string(Deny))
-}
-
 // Command is the leading arguments of a command line.
 type Command []string
 
 // UnmarshalTOML implements toml.Unmarshaler.
 func (c *Command) UnmarshalTOML(value any) error {
-	words, _ := value.([]any)
-	for _, word := range words {
-		if text, ok := word.(string); ok {
+	args, _ := value.([]any)
+	for _, arg := range args {
+		if text, ok := arg.(string); ok {
 			*c = append(*c, text)
 		}
 	}
-	// A rule that could never match is worse than none, if it is meant to deny.
-	if len(*c) == 0 || len(*c) != len(words) || (*c)[0] == "" || strings.Contains((*c)[0], " ") && !filepath.IsAbs((*c)[0]) {
+	// A deny rule that can never match would silently allow the command.
+	if len(*c) == 0 || len(*c) != len(args) || (*c)[0] == "" || strings.Contains((*c)[0], " ") && !filepath.IsAbs((*c)[0]) {
 		return errors.New(`each rule is a list with one argument an item, like [["git", "fetch"], ["make"]]`)
 	}
 	return nil

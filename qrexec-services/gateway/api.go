@@ -13,6 +13,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"qubicle/internal/config"
+	"qubicle/internal/configfile"
 	"qubicle/internal/failure"
 	"qubicle/internal/syntax"
 	"qubicle/internal/xdg"
@@ -121,5 +122,5 @@ func readKey(file string) (string, error) {
 		return "", failure.Hint(fmt.Errorf("others can read %s", file), "chmod 600 %s", file)
 	}
 	text, err := io.ReadAll(io.LimitReader(f, maxKey))
-	return strings.TrimSpace(config.Normalize(text)), err
+	return strings.TrimSpace(configfile.Decode(text)), err
 }

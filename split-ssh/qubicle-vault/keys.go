@@ -9,21 +9,22 @@ import (
 	"os/exec"
 	"slices"
 
-	"qubicle/internal/config"
 	"qubicle/internal/failure"
+	"qubicle/internal/syntax"
 	"qubicle/internal/untrusted"
 	"qubicle/split-ssh/vault"
+	"qubicle/split-ssh/vaultconfig"
 )
 
 // keys prints TOML that can be appended to the configuration as it is.
 func keys(args []string) error {
 	flags := flag.NewFlagSet("qubicle-vault keys", flag.ExitOnError)
-	name := flags.String("profile", config.DefaultProfile, "the profile whose agent is asked")
+	name := flags.String("profile", syntax.DefaultProfile, "the profile whose agent is asked")
 	asJSON := flags.Bool("json", false, "print JSON")
 	if err := flags.Parse(args); err != nil || flags.NArg() > 0 {
 		return failure.WithStatus(2, errors.New("keys takes no argument"))
 	}
-	profile, err := config.LoadProfile(*name)
+	profile, err := vaultconfig.Load(*name)
 	if err != nil {
 		return err
 	}
@@ -41,7 +42,7 @@ func keys(args []string) error {
 	if *asJSON {
 		return untrusted.PrintJSON(os.Stdout, all)
 	}
-	done := map[config.Fingerprint]bool{} // a certificate has its key's fingerprint
+	done := map[vaultconfig.Fingerprint]bool{} // a certificate has its key's fingerprint
 	for _, rule := range profile.Vault.Rules {
 		done[rule.Key] = true
 	}

@@ -10,12 +10,12 @@ import (
 	"strings"
 
 	"qubicle/internal/audit"
-	"qubicle/internal/config"
 	"qubicle/internal/failure"
 	"qubicle/internal/version"
 	"qubicle/qrexec-services/asker"
 	"qubicle/qrexec-services/qrexec"
 	"qubicle/split-ssh/vault"
+	"qubicle/split-ssh/vaultconfig"
 )
 
 const usage = `Usage:
@@ -83,7 +83,7 @@ func serve(service string) error {
 var errConfig = errors.New("the vault has no such profile, or its configuration has a mistake: run qubicle-vault keys there")
 
 func admit(call qrexec.Call, v *vault.Vault) (place io.Closer, err error) {
-	v.Profile, err = config.LoadProfile(call.Argument)
+	v.Profile, err = vaultconfig.Load(call.Argument)
 	if err != nil {
 		return nil, errors.Join(err, errConfig)
 	}

@@ -20,19 +20,20 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"qubicle/internal/config"
+	"qubicle/internal/configfile"
 	"qubicle/internal/failure"
 	"qubicle/internal/frame"
 	"qubicle/internal/process"
 	"qubicle/internal/syntax"
 	"qubicle/internal/xdg"
 	"qubicle/qrexec-services/approve"
+	"qubicle/split-ssh/vaultconfig"
 )
 
 // backend is a connection to the user's own ssh-agent.
 type backend struct{ io.ReadWriteCloser }
 
-func dialBackend(ctx context.Context, settings config.Vault) (backend, error) {
+func dialBackend(ctx context.Context, settings vaultconfig.Table) (backend, error) {
 	path := cmp.Or(xdg.Expand(string(settings.Agent)), os.Getenv("SSH_AUTH_SOCK"))
 	conn, err := net.Dial("unix", path)
 	if err != nil {
@@ -81,14 +82,14 @@ func (b backend) sign(blob, data []byte, flags uint32) ([]byte, error) {
 }
 
 // fingerprint is what ssh-add -l prints. It needs no knowledge of the key's type.
-func fingerprint(blob []byte) config.Fingerprint {
+func fingerprint(blob []byte) vaultconfig.Fingerprint {
 	if key, err := ssh.ParsePublicKey(blob); err == nil {
 		if certificate, ok := key.(*ssh.Certificate); ok {
 			blob = certificate.Key.Marshal()
 		}
 	}
 	sum := sha256.Sum256(blob)
-	return config.Fingerprint("SHA256:" + base64.RawStdEncoding.EncodeToString(sum[:]))
+	return vaultconfig.Fingerprint("SHA256:" + base64.RawStdEncoding.EncodeToString(sum[:]))
 }
 
 func gpg(ctx context.Context, input []byte, args ...string) (stdout, stderr string, err error) {
@@ -121,7 +122,7 @@ func OpenPGPKeys(ctx context.Context) ([]Key, error) {
 			if record[0] == "sec" {
 				primary, newest = len(keys), -1
 			}
-			keys = append(keys, Key{Fingerprint: config.Fingerprint(fields[text])})
+			keys = append(keys, Key{Fingerprint: vaultconfig.Fingerprint(fields[text])})
 			// Skip a key that is expired, revoked, invalid or disabled, or whose secret part is absent.
 			if !strings.Contains(record[capabilities], "s") || strings.ContainsAny(record[validity], "erid") || record[secret] == "#" {
 				continue
@@ -136,7 +137,7 @@ func OpenPGPKeys(ctx context.Context) ([]Key, error) {
 }
 
 // SSHKeys lists the keys of the profile's ssh-agent.
-func SSHKeys(ctx context.Context, settings config.Vault) ([]Key, error) {
+func SSHKeys(ctx context.Context, settings vaultconfig.Table) ([]Key, error) {
 	b, err := dialBackend(ctx, settings)
 	if err != nil {
 		return nil, err
@@ -157,10 +158,10 @@ func (v *Vault) offered(ctx context.Context) ([]Key, error) {
 	var sshKeys, pgpKeys []Key
 	var sshErr, pgpErr error
 	var listing sync.WaitGroup
-	if slices.ContainsFunc(rules, func(r config.Rule) bool { return r.Key.IsSSH() }) {
+	if slices.ContainsFunc(rules, func(r vaultconfig.Rule) bool { return r.Key.IsSSH() }) {
 		listing.Go(func() { sshKeys, sshErr = SSHKeys(ctx, v.Profile.Vault) })
 	}
-	if slices.ContainsFunc(rules, func(r config.Rule) bool { return !r.Key.IsSSH() }) {
+	if slices.ContainsFunc(rules, func(r vaultconfig.Rule) bool { return !r.Key.IsSSH() }) {
 		pgpKeys, pgpErr = OpenPGPKeys(ctx)
 	}
 	listing.Wait()
@@ -177,7 +178,7 @@ func (v *Vault) offered(ctx context.Context) ([]Key, error) {
 // offeredOrWhyNot is offered for a client that would otherwise just find no key.
 func (v *Vault) offeredOrWhyNot(ctx context.Context) ([]Key, error) {
 	keys, err := v.offered(ctx)
-	if len(keys) == 0 && err == nil && slices.ContainsFunc(v.Profile.Vault.Rules, func(r config.Rule) bool { return r.Action != config.Deny }) {
+	if len(keys) == 0 && err == nil && slices.ContainsFunc(v.Profile.Vault.Rules, func(r vaultconfig.Rule) bool { return r.Action != configfile.Deny }) {
 		err = failure.Hint(errors.New("the vault has none of the keys that its rules name"), "ssh-add one there; qubicle-vault keys lists what it has")
 	}
 	return keys, err
@@ -188,7 +189,7 @@ func (v *Vault) named(all []Key) []Key {
 	var keys []Key
 	for _, rule := range v.Profile.Vault.Rules {
 		for _, key := range all {
-			if key.Fingerprint != rule.Key || rule.Action == config.Deny {
+			if key.Fingerprint != rule.Key || rule.Action == configfile.Deny {
 				continue
 			}
 			i := slices.IndexFunc(keys, func(k Key) bool { return k.Fingerprint == key.Fingerprint && bytes.Equal(k.Blob, key.Blob) })
@@ -196,7 +197,7 @@ func (v *Vault) named(all []Key) []Key {
 				i, keys = len(keys), append(keys, key)
 			}
 			for _, use := range rule.Use { // a login's rule depends on its host
-				if first, _ := v.match(request{Sign: approve.Sign{Key: string(rule.Key), Use: string(use)}}); use == syntax.UseLogin || first.Action != config.Deny {
+				if first, _ := v.match(request{Sign: approve.Sign{Key: string(rule.Key), Use: string(use)}}); use == syntax.UseLogin || first.Action != configfile.Deny {
 					keys[i].Uses = append(keys[i].Uses, use)
 				}
 			}

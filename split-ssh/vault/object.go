@@ -9,16 +9,15 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"regexp"
 	"slices"
 	"strings"
 
 	"golang.org/x/crypto/ssh"
 
-	"qubicle/internal/config"
 	"qubicle/internal/failure"
 	"qubicle/internal/frame"
 	"qubicle/qrexec-services/qrexec"
+	"qubicle/split-ssh/vaultconfig"
 )
 
 // serveObject signs one commit or tag. The vault reads and hashes it itself, so
@@ -95,7 +94,7 @@ func (v *Vault) signSSH(ctx context.Context, blob, object []byte) (string, error
 // key that will sign, which may be a subkey of the requested one.
 func (v *Vault) openPGPSigner(ctx context.Context, untrustedSigner string) (requested, signing string, err error) {
 	var all []Key
-	if slices.ContainsFunc(v.Profile.Vault.Rules, func(r config.Rule) bool { return !r.Key.IsSSH() }) {
+	if slices.ContainsFunc(v.Profile.Vault.Rules, func(r vaultconfig.Rule) bool { return !r.Key.IsSSH() }) {
 		all, err = OpenPGPKeys(ctx)
 	}
 	if err != nil {
@@ -122,7 +121,10 @@ func (v *Vault) openPGPSigner(ctx context.Context, untrustedSigner string) (requ
 	return "", "", errors.New("no rule names that OpenPGP key; set user.signingKey to the fingerprint in the rule")
 }
 
-var signatureCreated = regexp.MustCompile(`(?m)^\[GNUPG:\] SIG_CREATED .*`)
+// signaturesCreated returns the lines of gpg's status output that each report one signature.
+func signaturesCreated(status string) []string {
+	return slices.DeleteFunc(strings.Split(status, "\n"), func(line string) bool { return !strings.HasPrefix(line, "[GNUPG:] SIG_CREATED ") })
+}
 
 // signOpenPGP returns one signature, by exactly that key: the "!" stops gpg from
 // choosing a subkey. A local-user line in gpg.conf adds a second signature, and no
@@ -130,10 +132,10 @@ var signatureCreated = regexp.MustCompile(`(?m)^\[GNUPG:\] SIG_CREATED .*`)
 func signOpenPGP(ctx context.Context, key string, object []byte) (ObjectReply, error) {
 	args := []string{"--status-fd=2", "--log-file", os.DevNull, "--detach-sign", "--armor", "--local-user", key + "!"}
 	signature, status, err := gpg(ctx, object, args...)
-	if len(signatureCreated.FindAllString(status, -1)) > 1 {
+	if len(signaturesCreated(status)) > 1 {
 		signature, status, err = gpg(ctx, object, append(args, "--no-options")...)
 	}
-	created := signatureCreated.FindAllString(status, -1)
+	created := signaturesCreated(status)
 	if err != nil || len(created) != 1 || !strings.HasSuffix(created[0], " "+key) { // gpg's own messages are not for the client
 		return ObjectReply{}, failure.Hint(errors.New("the vault's gpg would not sign"), "to see why, run there: echo | gpg --clearsign --local-user '%s!'", key)
 	}

@@ -4,8 +4,8 @@
 package vault
 
 import (
-	"qubicle/internal/config"
 	"qubicle/qrexec-services/offer"
+	"qubicle/split-ssh/vaultconfig"
 )
 
 // SignService offers the keys that rules name.
@@ -29,13 +29,13 @@ const MaxMessage = 256 << 10
 
 // Key is the public side of a key.
 type Key struct {
-	Fingerprint config.Fingerprint `json:"fingerprint"`
+	Fingerprint vaultconfig.Fingerprint `json:"fingerprint"`
 	// Blob is an SSH key or certificate in wire format.
 	Blob []byte `json:"blob,omitempty"`
 	// Comment is an SSH key's comment, or an OpenPGP key's first user ID.
 	Comment string `json:"comment"`
 	// Uses are those that some rule does not deny.
-	Uses []config.Use `json:"uses,omitempty"`
+	Uses []vaultconfig.Use `json:"uses,omitempty"`
 
 	// signingKey is the OpenPGP key that signs when this one is asked for.
 	signingKey string

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"qubicle/internal/audit"
-	"qubicle/internal/config"
+	"qubicle/internal/configfile"
 	"qubicle/internal/frame"
 	"qubicle/internal/syntax"
 	"qubicle/qrexec-services/approve"
@@ -18,11 +18,12 @@ import (
 	"qubicle/qrexec-services/mux"
 	"qubicle/qrexec-services/offer"
 	"qubicle/qrexec-services/qrexec"
+	"qubicle/split-ssh/vaultconfig"
 )
 
 // Vault serves one call.
 type Vault struct {
-	Profile config.Profile
+	Profile vaultconfig.Profile
 	// Client names who is calling, for the prompt.
 	Client string
 	Ask    asker.Asker
@@ -99,22 +100,22 @@ func (v *Vault) authorize(ctx context.Context, r request) error {
 		refusal = fmt.Errorf("no rule allows a login with %s at %s", r.Key, cmp.Or(r.Host, "a host that is not in the vault's known_hosts"))
 	case !found:
 		refusal = fmt.Errorf("no rule allows the use %q of %s", r.Use, r.Key)
-	case rule.Action == config.Ask:
+	case rule.Action == configfile.Ask:
 		by, refusal = v.grants.Ask(ctx, v.Ask, &r.Sign, r.Key, r.Use, r.HostKey, r.Namespace)
-	case rule.Action != config.Allow:
+	case rule.Action != configfile.Allow:
 		refusal = errors.New("a rule denies it")
 	}
 	return v.Log.Decide("sign", refusal, "use", r.Use, "key", r.Key, "by", by, "host", r.Host, "host_key", r.HostKey,
 		"user", r.User, "namespace", r.Namespace, "object", r.Object, "author", r.Author, "subject", r.Subject)
 }
 
-func (v *Vault) match(r request) (config.Rule, bool) {
+func (v *Vault) match(r request) (vaultconfig.Rule, bool) {
 	for _, rule := range v.Profile.Vault.Rules {
-		if string(rule.Key) != r.Key || !slices.Contains(rule.Use, config.Use(r.Use)) {
+		if string(rule.Key) != r.Key || !slices.Contains(rule.Use, vaultconfig.Use(r.Use)) {
 			continue
 		}
 		// A host that has no known name could be any that a deny rule means.
-		if r.Use != syntax.UseLogin || rule.Host == nil || len(r.hosts) == 0 && rule.Action == config.Deny || slices.ContainsFunc(rule.Host, func(pattern config.SSHHost) bool {
+		if r.Use != syntax.UseLogin || rule.Host == nil || len(r.hosts) == 0 && rule.Action == configfile.Deny || slices.ContainsFunc(rule.Host, func(pattern vaultconfig.SSHHost) bool {
 			return slices.ContainsFunc(r.hosts, func(host string) bool { return matchHost(string(pattern), host) })
 		}) {
 			return rule, true
@@ -124,5 +125,5 @@ func (v *Vault) match(r request) (config.Rule, bool) {
 		r.Key, r.requestedKey = r.requestedKey, ""
 		return v.match(r)
 	}
-	return config.Rule{}, false
+	return vaultconfig.Rule{}, false
 }

@@ -14,11 +14,12 @@ import (
 	"golang.org/x/crypto/ssh/knownhosts"
 
 	"qubicle/dom0/prompt"
-	"qubicle/internal/config"
+	"qubicle/internal/configfile"
 	"qubicle/internal/frame"
 	"qubicle/internal/syntax"
 	"qubicle/qrexec-services/approve"
 	"qubicle/qrexec-services/qrexec"
+	"qubicle/split-ssh/vaultconfig"
 )
 
 func signer(seed byte) ssh.Signer {
@@ -53,8 +54,8 @@ func connected(t testing.TB) (*agentConn, chan []byte) {
 		}
 	}()
 	v := &Vault{}
-	v.Profile.Vault.KnownHosts = config.Path(filepath.Join(t.TempDir(), "none"))
-	v.Profile.Vault.Rules = []config.Rule{{Key: fingerprint(securityKey), Use: []config.Use{syntax.UseLogin, syntax.UseFile}, Action: config.Allow}}
+	v.Profile.Vault.KnownHosts = configfile.Path(filepath.Join(t.TempDir(), "none"))
+	v.Profile.Vault.Rules = []vaultconfig.Rule{{Key: fingerprint(securityKey), Use: []vaultconfig.Use{syntax.UseLogin, syntax.UseFile}, Action: configfile.Allow}}
 	return &agentConn{Vault: v, backend: backend{ours}}, reached
 }
 
@@ -197,9 +198,9 @@ func TestKnownHosts(t *testing.T) {
 
 func TestADenyRuleCoversHostsWithNoKnownName(t *testing.T) {
 	var v Vault
-	logins := []config.Use{syntax.UseLogin}
-	v.Profile.Vault.Rules = []config.Rule{{Use: logins, Host: []config.SSHHost{"*.prod.example.com"}, Action: config.Deny}, {Use: logins, Action: config.Allow}}
-	for host, want := range map[string]config.Action{"": config.Deny, "a.prod.example.com": config.Deny, "example.com": config.Allow} {
+	logins := []vaultconfig.Use{syntax.UseLogin}
+	v.Profile.Vault.Rules = []vaultconfig.Rule{{Use: logins, Host: []vaultconfig.SSHHost{"*.prod.example.com"}, Action: configfile.Deny}, {Use: logins, Action: configfile.Allow}}
+	for host, want := range map[string]configfile.Action{"": configfile.Deny, "a.prod.example.com": configfile.Deny, "example.com": configfile.Allow} {
 		r := request{Sign: approve.Sign{Use: "login"}, hosts: strings.Fields(host)}
 		if rule, _ := v.match(r); rule.Action != want {
 			t.Errorf("%q: %s", host, rule.Action)

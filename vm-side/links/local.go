@@ -37,7 +37,7 @@ func (c Caller) asker(service string) asker.Asker {
 }
 
 func (c Caller) serveVault(ctx context.Context, _ string, conn io.ReadWriteCloser) {
-	v := vault.Vault{Profile: c.Profile, Client: c.Client, Ask: c.asker(vault.SignService.Name), Log: c.Log}
+	v := vault.Vault{Profile: c.Profile.ForVault(), Client: c.Client, Ask: c.asker(vault.SignService.Name), Log: c.Log}
 	_ = v.ServeSign(ctx, conn) // the other side says what it lacks
 }
 

@@ -1,15 +1,15 @@
-package config
+package configfile
 
 import (
 	"fmt"
 	"strings"
 )
 
-// suggest names the choice that typed is a likely slip for, or else all choices.
+// suggest names the choice that typed is probably a misspelling of, or else lists all choices.
 func suggest(typed string, choices []string) string {
 	best, limit := "", 2+len(typed)/6
 	for _, choice := range choices {
-		if d := distance(strings.ToLower(typed), strings.ToLower(choice)); d <= limit && d < len(choice) {
+		if d := Distance(strings.ToLower(typed), strings.ToLower(choice)); d <= limit && d < len(choice) {
 			best, limit = choice, d-1
 		}
 	}
@@ -19,8 +19,8 @@ func suggest(typed string, choices []string) string {
 	return "the choices are " + strings.Join(choices, ", ")
 }
 
-// distance counts the insertions, deletions and replacements that turn a into b.
-func distance(a, b string) int {
+// Distance counts the insertions, deletions and replacements that turn a into b.
+func Distance(a, b string) int {
 	row := make([]int, len(b)+1)
 	for j := range row {
 		row[j] = j

@@ -1,4 +1,4 @@
-package config
+package vaultconfig
 
 import (
 	"encoding/base64"
@@ -8,34 +8,45 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
+	"qubicle/internal/configfile"
 	"qubicle/internal/syntax"
 )
 
-// A grant lives as long as its call, and the guest decides when that ends. So
-// the serving side sets the longest life.
-const defaultMaxCall = Duration(8 * time.Hour)
+// Table is [profile.NAME.vault].
+type Table struct {
+	Agent        configfile.Path     `toml:"agent"`
+	KnownHosts   configfile.Path     `toml:"known_hosts"`
+	MaxCall      configfile.Duration `toml:"max_call"`
+	MaxCalls     configfile.Count    `toml:"max_calls"`
+	AllowNetwork bool                `toml:"allow_network"`
+	Rules        []Rule              `toml:"rule"`
+}
 
-// Vault is [profile.NAME.vault].
-type Vault struct {
-	Agent        Path     `toml:"agent"`
-	KnownHosts   Path     `toml:"known_hosts"`
-	MaxCall      Duration `toml:"max_call"`
-	MaxCalls     Count    `toml:"max_calls"`
-	AllowNetwork bool     `toml:"allow_network"`
-	Rules        []Rule   `toml:"rule"`
+// Defaults returns the table of a profile that sets nothing.
+func Defaults() Table {
+	return Table{KnownHosts: "~/.ssh/known_hosts", MaxCall: configfile.DefaultMaxCall, MaxCalls: 16}
+}
+
+// Check returns an error for the first invalid rule of t, which f defines for the named profile.
+func (t Table) Check(f configfile.File, profile string) error {
+	for i, rule := range t.Rules {
+		if err := rule.check(); err != nil {
+			return f.ErrorAt([]string{"profile", profile, "vault", "rule"}, i+1, err)
+		}
+	}
+	return nil
 }
 
 // Rule is one [[profile.NAME.vault.rule]].
 type Rule struct {
-	Key    Fingerprint `toml:"key"`
-	Use    []Use       `toml:"use"`
-	Host   []SSHHost   `toml:"host"`
-	Action Action      `toml:"action"`
+	Key    Fingerprint       `toml:"key"`
+	Use    []Use             `toml:"use"`
+	Host   []SSHHost         `toml:"host"`
+	Action configfile.Action `toml:"action"`
 }
 
-// check catches a rule that could not do what it seems to.
+// check returns an error for a rule that is incomplete or could never match.
 func (r Rule) check() error {
 	switch {
 	case r.Key == "" || len(r.Use) == 0 || r.Action == "":
@@ -48,18 +59,18 @@ func (r Rule) check() error {
 	return nil
 }
 
-// Use is what a signature is for: name.Login, name.Commit and so on.
+// Use is what a signature is for: syntax.UseLogin, syntax.UseCommit and so on.
 type Use string
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (u *Use) UnmarshalText(text []byte) error {
-	return oneOf(u, string(text), "a use", syntax.UseLogin, syntax.UseCommit, syntax.UseTag, syntax.UseFile, syntax.UseGitBlind)
+	return configfile.OneOf(u, string(text), "a use", syntax.UseLogin, syntax.UseCommit, syntax.UseTag, syntax.UseFile, syntax.UseGitBlind)
 }
 
 // Fingerprint is "SHA256:..." for an SSH key, or upper-case hexadecimal for an OpenPGP key.
 type Fingerprint string
 
-// IsSSH tells the two kinds apart.
+// IsSSH reports whether f names an SSH key.
 func (f Fingerprint) IsSSH() bool { return strings.HasPrefix(string(f), "SHA256:") }
 
 // UnmarshalText implements encoding.TextUnmarshaler. It takes fingerprints as
@@ -80,7 +91,7 @@ func (f *Fingerprint) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// SSHHost is a host as known_hosts spells it: "name" or "[name]:port". It may hold * and ?.
+// SSHHost is a host in the form that known_hosts uses: "name" or "[name]:port". It may hold * and ?.
 type SSHHost string
 
 // UnmarshalText implements encoding.TextUnmarshaler.
@@ -98,33 +109,4 @@ func (h *SSHHost) UnmarshalText(text []byte) error {
 		*h = SSHHost("[" + host + "]:" + port)
 	}
 	return nil
-}
-
-// Gateway is [profile.NAME.gateway]. The gateway checks Allow and API further,
-// with libraries that the vault should not link.
-type Gateway struct {
-	Allow    []string       `toml:"allow"`
-	Unlisted Unlisted       `toml:"unlisted"`
-	MaxCall  Duration       `toml:"max_call"`
-	MaxCalls Count          `toml:"max_calls"`
-	Idle     Duration       `toml:"idle"`
-	API      map[string]API `toml:"api"`
-}
-
-// Unlisted is Ask or Deny.
-type Unlisted Action
-
-// UnmarshalText implements encoding.TextUnmarshaler.
-func (u *Unlisted) UnmarshalText(text []byte) error {
-	return oneOf(u, string(text), "a choice for unlisted hosts", string(Ask), string(Deny))
-}
-
-// API is [profile.NAME.gateway.api.API].
-type API struct {
-	KeyFile  Path     `toml:"key_file"`
-	Upstream string   `toml:"upstream"`
-	Header   string   `toml:"header"`
-	Paths    []string `toml:"paths"`
-	URLEnv   Variable `toml:"url_env"`
-	KeyEnv   Variable `toml:"key_env"`
 }

@@ -1,45 +1,59 @@
-package config
+package configfile
 
 import (
+	"errors"
 	"fmt"
 	"math"
+	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 )
 
-// Size is a number of bytes, written like "4GiB".
-type Size int64
+// Each value checks itself as it is decoded, so that its error comes with a line.
 
-// UnmarshalText implements encoding.TextUnmarshaler.
-func (s *Size) UnmarshalText(text []byte) error {
-	typed := strings.TrimSpace(string(text))
-	digits := strings.TrimRightFunc(typed, func(r rune) bool { return r < '0' || r > '9' })
-	unit, known := map[string]float64{
-		"": 1, "b": 1,
-		"k": 1 << 10, "kib": 1 << 10, "kb": 1e3,
-		"m": 1 << 20, "mib": 1 << 20, "mb": 1e6,
-		"g": 1 << 30, "gib": 1 << 30, "gb": 1e9,
-		"t": 1 << 40, "tib": 1 << 40, "tb": 1e12,
-	}[strings.ToLower(strings.TrimSpace(typed[len(digits):]))]
-	number, err := strconv.ParseFloat(digits, 64)
-	if err != nil || !known || number*unit < 1 || number*unit > math.MaxInt64/4 {
-		return fmt.Errorf(`%q is not a size: write it like "512MiB" or "4GiB"`, text)
+// OneOf stores text in value if it is one of choices. The error calls the value what.
+func OneOf[T ~string](value *T, text, what string, choices ...string) error {
+	if !slices.Contains(choices, text) {
+		return fmt.Errorf("%q is not %s: %s", text, what, suggest(text, choices))
 	}
-	*s = Size(number * unit)
+	*value = T(text)
 	return nil
 }
 
-func (s Size) String() string {
-	value, unit := float64(s), "B"
-	for _, next := range []string{"KiB", "MiB", "GiB", "TiB"} {
-		if value < 1024 {
-			break
-		}
-		value, unit = value/1024, next
-	}
-	return strings.TrimSuffix(strconv.FormatFloat(value, 'f', 1, 64), ".0") + " " + unit
+// Action is what a rule decides.
+type Action string
+
+// The values of Action.
+const (
+	Allow Action = "allow"
+	Ask   Action = "ask"
+	Deny  Action = "deny"
+)
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (a *Action) UnmarshalText(text []byte) error {
+	return OneOf(a, string(text), "an action", string(Allow), string(Ask), string(Deny))
 }
+
+// Path is absolute or starts with ~/. A relative path would depend on the
+// project, which the agent can write.
+type Path string
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (p *Path) UnmarshalText(text []byte) error {
+	path := filepath.Clean(string(text))
+	if !filepath.IsAbs(path) && !strings.HasPrefix(path+"/", "~/") {
+		return errors.New("it is not a full path: start it with / or ~/") // omits the text, which may be a key pasted into key_file
+	}
+	*p = Path(path)
+	return nil
+}
+
+// DefaultMaxCall limits how long a call to a gateway or vault lasts. An approval is
+// valid until its call ends, and a guest might never end it.
+const DefaultMaxCall = Duration(8 * time.Hour)
 
 // Duration is a positive time span, written like "90s", "1h30m" or "7d". It is
 // also a command-line flag.

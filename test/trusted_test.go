@@ -1,0 +1,91 @@
+package test
+
+import (
+	"bytes"
+	"debug/elf"
+	"debug/gosym"
+	"fmt"
+	gobuild "go/build"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+// linked returns the packages that have code in a built program.
+func linked(t *testing.T, program string) []string {
+	f, err := elf.Open(filepath.Join(stage, "bin", program))
+	must(t, err)
+	defer f.Close()
+	lines, err := f.Section(".gopclntab").Data()
+	must(t, err)
+	table, err := gosym.NewTable(nil, gosym.NewLineTable(lines, f.Section(".text").Addr))
+	must(t, err)
+	var packages []string
+	for _, function := range table.Funcs {
+		packages = append(packages, function.PackageName())
+	}
+	return slices.Compact(slices.Sorted(slices.Values(packages)))
+}
+
+func TestTheTrustedProgramsLinkLittle(t *testing.T) {
+	t.Parallel()
+	both := []string{"qubicle/vm-side", "net/http", "crypto/tls", "qubicle/qrexec-services/run", "qubicle/qrexec-services/gateway", "github.com/spf13", "regexp"}
+	for program, forbidden := range map[string][]string{
+		"qubicle-dom0":  slices.Concat(both, []string{"github.com/BurntSushi", "github.com/libp2p", "golang.org/x/crypto", "qubicle/split-ssh"}),
+		"qubicle-vault": slices.Concat(both, []string{"github.com/godbus", "qubicle/policy", "qubicle/dom0"}),
+	} {
+		packages := linked(t, program)
+		equal(t, slices.Contains(packages, "qubicle/internal/audit"), true)
+		for _, name := range packages {
+			if slices.ContainsFunc(forbidden, func(prefix string) bool { return strings.HasPrefix(name, prefix) }) {
+				t.Errorf("%s links %s", program, name)
+			}
+		}
+	}
+}
+
+func TestTheAuditPageListsWhatIsBuilt(t *testing.T) {
+	t.Parallel()
+	sections := strings.Split(manual(t)[source("docs/audit.md")], "\n## ")
+	ceilings := regexp.MustCompile(`at most (\d),(\d{3})`).FindAllStringSubmatch(sections[0], -1)
+	for i, program := range []string{"dom0/qubicle-dom0", "split-ssh/qubicle-vault"} {
+		var listed []string
+		for _, cell := range regexp.MustCompile("(?m)^\\| `([^|]*)` \\|").FindAllStringSubmatch(sections[1]+sections[2+i], -1) {
+			listed = append(listed, strings.Split(cell[1], "`, `")...)
+		}
+		built := map[string]int{}
+		countLines(t, program, built)
+		equal(t, fmt.Sprint(slices.Sorted(slices.Values(listed))), fmt.Sprint(slices.Sorted(maps.Keys(built))))
+		if _, ok := built["internal/config"]; ok {
+			t.Errorf("%s imports internal/config, so every new key would grow it", program)
+		}
+		total := 0
+		for _, lines := range built {
+			total += lines
+		}
+		if ceiling, _ := strconv.Atoi(ceilings[i][1] + ceilings[i][2]); total > ceiling {
+			t.Errorf("%s has %d lines, and the page says %s", program, total, ceilings[i][0])
+		}
+	}
+}
+
+// countLines fills in the size of a package, and of all of ours that it imports.
+func countLines(t *testing.T, name string, lines map[string]int) {
+	pkg, err := gobuild.ImportDir(source(name), 0)
+	must(t, err)
+	for _, file := range pkg.GoFiles {
+		text, err := os.ReadFile(filepath.Join(pkg.Dir, file))
+		must(t, err)
+		lines[name] += bytes.Count(text, []byte("\n"))
+	}
+	for _, path := range pkg.Imports {
+		if imported, ours := strings.CutPrefix(path, "qubicle/"); ours && lines[imported] == 0 {
+			countLines(t, imported, lines)
+		}
+	}
+}
