@@ -20,10 +20,10 @@ type Call struct {
 type Verdict struct {
 	Action Action
 	Rule   *Rule  // the first that matched, if any did
-	Reason string // for a denial, unless the rule simply says so
+	Reason string // for a denial, unless it comes from a deny rule
 
 	Target        string   // for Allow: a qube, or @dispvm:TEMPLATE
-	Targets       []string // for Ask: the person's choices, in order
+	Targets       []string // for Ask: the user's choices, in order
 	DefaultTarget string   // for Ask: the one that is selected, if any
 }
 
@@ -63,7 +63,7 @@ func (p *Policy) narrow(s System, source, service, argument string) caller {
 
 func covers(pattern, s string) bool { return pattern == Any || pattern == s }
 
-// verify returns a target as qrexec takes it: a qube that does not exist is @default.
+// verify returns a target as qrexec interprets it: a qube that does not exist becomes @default.
 func (s System) verify(target Token) (Token, error) {
 	target = s.byName(cmp.Or(target, defaultVM))
 	switch kind, value := target.split(); {
@@ -99,8 +99,8 @@ func (c caller) decide(requested Token) Verdict {
 	return refuse(nil, "no rule matches")
 }
 
-// resolve returns the one spelling of a destination: a name or @dispvm:TEMPLATE.
-// It is empty for @dispvm if the source has no default disposable.
+// resolve returns the canonical form of a destination: a name or @dispvm:TEMPLATE. It is empty for
+// @dispvm if the source has no default disposable.
 func (c caller) resolve(t Token) Token {
 	switch {
 	case t.isDom0():
@@ -170,7 +170,7 @@ func (c caller) findChoices() ([]Token, error) {
 			return nil, fmt.Errorf("%s names %s, which does not exist", r.Position, t)
 		}
 		if t == adminVM {
-			// Qubes keeps the two spellings apart until the end: to deny one leaves the other.
+			// Qubes treats the two forms as different until the end, so denying one leaves the other.
 			open[t] = r.Action != Deny
 			continue
 		}

@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// Warning is about a rule that loads, but cannot do what it seems to.
+// Warning describes a rule that loads, but probably does not do what its author intended.
 type Warning struct {
 	Position
 	Message string `json:"message"`
@@ -64,8 +64,8 @@ func (r *Rule) shadowedBy(earlier *Rule) bool {
 		earlier.Source.includes(r.Source) && earlier.Target.includes(r.Target)
 }
 
-// includes reports whether t matches all that other does, whichever qubes exist.
-// It takes it that dom0 is not meant by a tag.
+// includes reports whether t matches everything that other matches, whichever qubes exist. It
+// assumes that no tag is meant to select dom0.
 func (t Token) includes(other Token) bool {
 	if t == anyVM {
 		return other != Any && other != ofType+"AdminVM" && !other.isDom0()

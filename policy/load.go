@@ -46,7 +46,7 @@ type Error struct {
 func (e *Error) Error() string { return fmt.Sprintf("%s: %v", e.Position, e.Err) }
 func (e *Error) Unwrap() error { return e.Err }
 
-// locate gives err a position, unless it has one.
+// locate adds a position to err, unless it already has one.
 func locate(at Position, err error) error {
 	if _, located := errors.AsType[*Error](err); located || err == nil {
 		return err
@@ -54,7 +54,7 @@ func locate(at Position, err error) error {
 	return &Error{at, err}
 }
 
-// Loader says where policy is.
+// Loader reads policy from the given folders.
 type Loader struct {
 	// Dirs are read as one folder. Of two files with one name the earlier wins.
 	// All but the last may be missing.
@@ -273,7 +273,7 @@ func (r *reader) legacy(s scope) error {
 		if !found {
 			continue
 		}
-		// An argument's file has the last word on that argument.
+		// No later rule applies to an argument that has its own file.
 		for _, target := range []string{anyVM, adminVM} {
 			rule, err := parseRule(Position{File: file}, []string{service, argument, anyVM, target, string(Deny)})
 			if err != nil {

@@ -162,8 +162,7 @@ func TestLint(t *testing.T) {
 	}
 }
 
-// FuzzRoutesMissNoCall holds the proof against the engine: whatever Evaluate
-// lets through, Routes has listed.
+// FuzzRoutesMissNoCall checks that Routes lists every call that Evaluate allows.
 func FuzzRoutesMissNoCall(f *testing.F) {
 	for _, v := range vectors(f) {
 		for _, text := range v.Files {

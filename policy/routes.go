@@ -20,7 +20,7 @@ type Route struct {
 //
 // The list is complete because rules compare services and arguments only for
 // equality, so that one unnamed value stands for all, and because any target
-// that is not tried here is refused, or is another spelling of one that is.
+// that is not tried here is refused, or is another name for one that is.
 func (p *Policy) Routes(s System, source string, services ...string) iter.Seq[Route] {
 	arguments := map[string][]string{Any: {Any}}
 	for _, service := range services {

@@ -25,7 +25,7 @@ var parameters = map[Action][]string{
 	Deny:  {"notify"},
 }
 
-// Position is a place in a policy file. Line is 0 for the file as a whole.
+// Position is a line of a policy file. Line is 0 for the file as a whole.
 type Position struct {
 	File string `json:"file"`
 	Line int    `json:"line"`

@@ -30,7 +30,7 @@ const (
 	dom0UUID = "uuid:00000000-0000-0000-0000-000000000000"
 )
 
-// The kinds of token that each place takes.
+// These are the kinds of token that each field accepts.
 var (
 	sourceKinds   = []string{plain, Any, adminVM, anyVM, tagged, ofType, DispVMOf, dispVMTag}
 	targetKinds   = append([]string{defaultVM, dispVM}, sourceKinds...)
@@ -61,7 +61,7 @@ func (t Token) is(kinds ...string) bool {
 
 func (t Token) isDom0() bool { return t == dom0 || t == adminVM || t == dom0UUID }
 
-// matches reports whether a rule's token takes in other, which holds no UUID.
+// matches reports whether a rule's token matches other, which must not contain a UUID.
 func (t Token) matches(s System, other Token) bool {
 	kind, value := t.split()
 	switch {

@@ -17,7 +17,7 @@ func (c *checker) checkCalls() {
 			for _, profile := range c.profiles(source, policy.TagAgentOf) {
 				for _, service := range []string{gateway, sign} {
 					if source == newDisposable(c.origin[source]) && c.granted(service, policy.TagAgentOf+profile) {
-						c.need(source, service, profile, "@default")
+						c.requireCall(source, service, profile, "@default")
 					}
 				}
 			}
@@ -35,44 +35,44 @@ func (c *checker) checkCalls() {
 					fmt.Sprintf("create the profile, or qvm-tags %s del %s%s", source, policy.TagClientOf, profile))
 				continue
 			}
-			c.need(source, run, profile, targets...)
+			c.requireCall(source, run, profile, targets...)
 			for _, service := range []string{vmShell, vmExec} {
 				if c.granted(service, policy.TagClientOf+profile) {
-					c.need(source, service, "", targets...)
+					c.requireCall(source, service, "", targets...)
 				}
 			}
 		}
 		for _, profile := range c.profiles(source, policy.TagSignerOf) {
-			if vault := c.need(source, sign, profile, "@default"); vault != "" && c.granted(sshAgent, policy.TagSignerOf+profile) {
-				c.need(source, sshAgent, profile, vault)
+			if vault := c.requireCall(source, sign, profile, "@default"); vault != "" && c.granted(sshAgent, policy.TagSignerOf+profile) {
+				c.requireCall(source, sshAgent, profile, vault)
 			}
 		}
 		if c.system[source].Has(policy.TagVault) {
-			c.need(source, approve, "sign", "@adminvm")
+			c.requireCall(source, approve, "sign", "@adminvm")
 		}
 		if c.system[source].Has(policy.TagGateway) {
-			c.need(source, approve, "connect", "@adminvm")
+			c.requireCall(source, approve, "connect", "@adminvm")
 		}
 	}
 }
 
-// granted reports whether any rule means to give the service to the tag. A
-// profile is free to do without a gateway, a vault or a shell.
+// granted reports whether any rule allows the service for the tag, or asks. A profile does not
+// have to have a gateway, a vault or a shell.
 func (c *checker) granted(service, tag string) bool {
 	return slices.ContainsFunc(c.policy.Rules, func(r *policy.Rule) bool {
 		return r.Service == service && string(r.Source) == "@tag:"+tag && r.Action != policy.Deny
 	})
 }
 
-// need returns where the call goes. It is a breach if, with each of targets, it
-// is refused or ends up in the wrong place. The person may choose to be asked.
-func (c *checker) need(source, service, argument string, targets ...string) string {
+// requireCall returns the destination of a call. It records a breach unless one of targets leads
+// to an intended qube. A rule that asks the user counts as allowing the call.
+func (c *checker) requireCall(source, service, argument string, targets ...string) string {
 	var v policy.Verdict
 	call := strings.TrimSuffix(service+"+"+argument, "+")
 	for _, target := range targets {
 		v = c.policy.Evaluate(c.system, policy.Call{Source: source, Target: target, Service: call})
 		for _, destination := range slices.Concat(v.Targets, []string{v.Target}) {
-			if c.meant(source, policy.Route{Service: service, Argument: "+" + argument, Destination: destination}) {
+			if c.intended(source, policy.Route{Service: service, Argument: "+" + argument, Destination: destination}) {
 				return destination
 			}
 		}

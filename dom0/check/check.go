@@ -38,7 +38,7 @@ func (p *Promise) breach(rule *policy.Rule, problem, fix string) {
 	p.Breaches = append(p.Breaches, b)
 }
 
-// Route is a call that Qubicle is meant to make, and that policy allows.
+// Route is a call that Qubicle is intended to make, and that policy allows.
 type Route struct {
 	Source      string          `json:"source"`
 	Service     string          `json:"service"`
@@ -101,9 +101,9 @@ func isDisposableName(name string) bool {
 	return ok && len(number) <= 4 && syntax.Digits.Matches(number)
 }
 
-// findDisposables notes where each disposable came from, and adds those that an
-// agent's template may yet give: one by a name that no rule can hold, and one
-// for each free name of a disposable that a rule does hold.
+// findDisposables records the template of each disposable, and adds the disposables that an
+// agent's template may start later: one with a name that no rule can contain, and one for each
+// unused disposable name that a rule does contain.
 func (c *checker) findDisposables() error {
 	for _, name := range c.live.Names() {
 		if c.live[name].Type != "DispVM" {
@@ -157,7 +157,8 @@ func (c *checker) profiles(name, prefix string) []string {
 	return found
 }
 
-// isAgent goes by more than the tag, so that to lose it is a breach and no escape.
+// isAgent also looks at profile tags and at the template, so that a qube which loses the agent tag
+// is reported instead of skipped.
 func (c *checker) isAgent(name string) bool {
 	marked := func(name string) bool {
 		return c.system[name].Has(policy.TagAgent) || len(c.profiles(name, policy.TagAgentOf)) > 0
@@ -169,11 +170,11 @@ func (c *checker) templates() []string {
 	return slices.DeleteFunc(c.live.Names(), func(name string) bool { return !c.isAgent(name) || !c.live[name].DispVMTemplate })
 }
 
-// fix returns the command that mends a qube. A disposable keeps what its
-// template had when it started, even while preloaded, and is better replaced.
+// fix returns the command that repairs a qube. A disposable keeps the settings that its template
+// had when it started, even while preloaded, so the fix is to kill it.
 func (c *checker) fix(name, format string, args ...any) string {
 	if template := c.origin[name]; template != "" {
-		return fmt.Sprintf("qvm-kill %s, once %s is in order", name, template)
+		return fmt.Sprintf("qvm-kill %s, after you have fixed its template %s", name, template)
 	}
 	return fmt.Sprintf(format, args...)
 }

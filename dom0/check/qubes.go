@@ -68,8 +68,8 @@ func (c *checker) checkAgent(name string) error {
 	return err
 }
 
-// checkNone wants none to be set, and not to be what the default is today.
-// A disposable is let off that, as its template answers for it.
+// checkNone requires that the property is explicitly set to none, because a default can change. A
+// disposable may inherit the value, since its template is checked.
 func (c *checker) checkNone(name, property string) error {
 	p, err := qubesd.Get(name, property)
 	fix := c.fix(name, "qvm-prefs %s %s ''", name, property)

@@ -21,9 +21,9 @@ const (
 	createDisposable = "admin.vm.CreateDisposable"
 )
 
-// meant reports whether a route is part of Qubicle's design. It goes by tags
-// alone, so no rule can make a route acceptable.
-func (c *checker) meant(source string, r policy.Route) bool {
+// intended reports whether a route is part of Qubicle's design. It looks only at tags, so no
+// policy rule can make a route acceptable.
+func (c *checker) intended(source string, r policy.Route) bool {
 	from, to, profile := c.system[source], c.system[r.Destination], strings.TrimPrefix(r.Argument, "+")
 	agent := c.isAgent(source)
 	if template, isNew := strings.CutPrefix(r.Destination, policy.DispVMOf); isNew {
@@ -48,8 +48,9 @@ func (c *checker) meant(source string, r policy.Route) bool {
 	return false
 }
 
-// guarded reports whether a route leads to something of ours that is not for everyone.
-func (c *checker) guarded(r policy.Route) bool {
+// restricted reports whether a route leads to a Qubicle service or disposable that only certain
+// qubes may use.
+func (c *checker) restricted(r policy.Route) bool {
 	if template, isNew := strings.CutPrefix(r.Destination, policy.DispVMOf); isNew {
 		return c.isAgent(template)
 	}
@@ -75,7 +76,7 @@ func (c *checker) asStart(source string, r policy.Route) policy.Route {
 	return r
 }
 
-// leak is all that one rule wrongly lets one source do with one service.
+// leak groups the unintended routes that one rule gives one source for one service.
 type leak struct {
 	promise *Promise
 	rule    *policy.Rule
@@ -92,10 +93,10 @@ func (c *checker) checkRoutes() {
 		destinations := map[leak][]string{}
 		for r := range c.policy.Routes(c.system, source, gateway, sign, sshAgent, approve, createDisposable) {
 			r = c.asStart(source, r)
-			if !confined && !c.guarded(r) {
+			if !confined && !c.restricted(r) {
 				continue
 			}
-			if c.meant(source, r) {
+			if c.intended(source, r) {
 				if route := (Route{source, describe(r), r.Destination, r.Rule.Position}); !slices.Contains(c.report.Routes, route) {
 					c.report.Routes = append(c.report.Routes, route)
 				}

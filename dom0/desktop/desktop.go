@@ -27,8 +27,8 @@ const (
 
 var errNoButtons = errors.New("no notification server offers buttons")
 
-// Show is a prompt.Screen: a notification with buttons, or
-// else a window. It returns prompt.ErrNobody if there is neither.
+// Show is a prompt.Display. It uses a notification with buttons, or else a dialogue window. It
+// returns prompt.ErrNobody if neither is available.
 func Show(ctx context.Context, p prompt.Prompt) (approve.Answer, error) {
 	answer, err := notify(ctx, p)
 	if errors.Is(err, errNoButtons) {
@@ -38,7 +38,7 @@ func Show(ctx context.Context, p prompt.Prompt) (approve.Answer, error) {
 }
 
 func connect(ctx context.Context) (*dbus.Conn, error) {
-	// Naming the address keeps the library from starting a bus that nobody sees.
+	// With an explicit address, the library does not start a new bus that has no desktop.
 	runtimeDir := cmp.Or(os.Getenv("XDG_RUNTIME_DIR"), fmt.Sprintf("/run/user/%d", os.Getuid()))
 	address := cmp.Or(os.Getenv("DBUS_SESSION_BUS_ADDRESS"), "unix:path="+dbus.EscapeBusAddressValue(runtimeDir+"/bus"))
 	conn, err := dbus.Dial(address)

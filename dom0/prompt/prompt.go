@@ -1,6 +1,6 @@
-// Package prompt serves qubicle.Approve, the one place where dom0 parses another
-// qube's bytes. It puts one question at a time to the person. Closing it,
-// silence and every error are a refusal.
+// Package prompt serves qubicle.Approve, the only code in dom0 that parses a request from another
+// qube. It shows the user one question at a time. Closing the prompt, a timeout and any error all
+// deny the request.
 package prompt
 
 import (
@@ -18,24 +18,24 @@ import (
 )
 
 const (
-	// Silence is how long a prompt waits.
-	Silence = 60 * time.Second
-	// FirstMoment is too soon for an answer: that click was meant for something else.
-	FirstMoment = 700 * time.Millisecond
-	// coolDown keeps a source that was refused from asking again at once.
-	coolDown = 5 * time.Second
-	// maxWaiting prompts of one source can be in the queue.
+	// answerTimeout is how long a prompt waits for an answer.
+	answerTimeout = 60 * time.Second
+	// MinAnswerTime is how long a prompt ignores approvals, since so early a click was meant for
+	// another window.
+	MinAnswerTime = 700 * time.Millisecond
+	// retryDelay is how long a source must wait after a denial before it may ask again.
+	retryDelay = 5 * time.Second
+	// maxWaiting is how many prompts one source may have in the queue.
 	maxWaiting = 8
-	// poll is how often the queue is tried.
-	poll = 25 * time.Millisecond
+	// pollInterval is how often a queued prompt checks whether the display is free.
+	pollInterval = 25 * time.Millisecond
 )
 
-// Prompt is what the person reads. Its text is plain, and every character of
-// it is visible.
+// Prompt is what the user reads. It is plain text, and all its characters are visible.
 type Prompt struct {
 	Title string `json:"title"`
 	Body  string `json:"body"`
-	// Lasting offers ForRun.
+	// Lasting adds the answer ForRun to the choices.
 	Lasting bool `json:"lasting"`
 }
 
@@ -47,73 +47,79 @@ func (p Prompt) Answers() []approve.Answer {
 	return []approve.Answer{approve.Once, approve.Deny}
 }
 
-// A Screen shows a prompt until it is answered or ctx ends.
-type Screen func(ctx context.Context, p Prompt) (approve.Answer, error)
+// A Display shows a prompt until it is answered or ctx ends.
+type Display func(ctx context.Context, p Prompt) (approve.Answer, error)
+
+// Screen is the former name of Display.
+type Screen = Display
+
+// FirstMoment is the former name of MinAnswerTime.
+const FirstMoment = MinAnswerTime
 
 // The reasons for a refusal.
 var (
-	ErrDenied      = errors.New("the person said no")
-	ErrSilence     = fmt.Errorf("nobody answered within %s", Silence)
-	ErrNobody      = errors.New("there is nobody to ask")
-	ErrCoolingDown = fmt.Errorf("it was refused less than %s ago", coolDown)
-	ErrTooMany     = errors.New("too many of its questions are waiting")
+	ErrDenied         = errors.New("the person said no")
+	ErrTimeout        = fmt.Errorf("nobody answered within %s", answerTimeout)
+	ErrNobody         = errors.New("there is nobody to ask")
+	ErrRecentlyDenied = fmt.Errorf("it was refused less than %s ago", retryDelay)
+	ErrTooMany        = errors.New("too many of its questions are waiting")
 )
 
 // Ask queues p on behalf of source. It returns Once or ForRun, or else Deny and the reason.
-func Ask(ctx context.Context, screen Screen, source string, p Prompt) (approve.Answer, error) {
+func Ask(ctx context.Context, display Display, source string, p Prompt) (approve.Answer, error) {
 	queue := fmt.Sprintf("prompt-%.8x", sha256.Sum256([]byte(source)))
 	refused := filepath.Join(xdg.Locks(), queue+".refused")
-	// Checked on arrival only, so that each prompt in the queue gets its own answer.
-	if info, err := os.Stat(refused); err == nil && time.Since(info.ModTime()).Abs() < coolDown {
-		return approve.Deny, ErrCoolingDown
+	// This is checked only on arrival, so that a denial does not cancel the prompts already queued.
+	if info, err := os.Stat(refused); err == nil && time.Since(info.ModTime()).Abs() < retryDelay {
+		return approve.Deny, ErrRecentlyDenied
 	}
-	place, err := lock.Slot(queue, maxWaiting)
+	slot, err := lock.Slot(queue, maxWaiting)
 	if errors.Is(err, lock.ErrTaken) {
 		return approve.Deny, ErrTooMany
 	} else if err != nil {
 		return approve.Deny, err
 	}
-	defer place.Close()
-	turn, err := awaitTurn(ctx)
+	defer slot.Close()
+	displayLock, err := lockDisplay(ctx)
 	if err != nil {
 		return approve.Deny, err
 	}
-	defer turn.Close()
+	defer displayLock.Close()
 
-	answer, err := show(ctx, screen, p)
+	answer, err := show(ctx, display, p)
 	if err != nil && !errors.Is(err, ErrNobody) {
-		// A prompt that its asker withdrew counts too, or it could flash them without end.
+		// A withdrawn prompt counts as denied, or a qube could keep opening and closing prompts.
 		err = errors.Join(err, os.WriteFile(refused, nil, 0o600))
 	}
 	return answer, err
 }
 
-func awaitTurn(ctx context.Context) (*os.File, error) {
+func lockDisplay(ctx context.Context) (*os.File, error) {
 	for {
-		if turn, err := lock.Slot("screen", 1); !errors.Is(err, lock.ErrTaken) {
-			return turn, err
+		if displayLock, err := lock.Slot("screen", 1); !errors.Is(err, lock.ErrTaken) {
+			return displayLock, err
 		}
 		select {
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
-		case <-time.After(poll):
+		case <-time.After(pollInterval):
 		}
 	}
 }
 
-func show(ctx context.Context, screen Screen, p Prompt) (approve.Answer, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, Silence, ErrSilence)
+func show(ctx context.Context, display Display, p Prompt) (approve.Answer, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, answerTimeout, ErrTimeout)
 	defer cancel()
 	for {
 		shown := time.Now()
-		switch answer, err := screen(ctx, p); {
+		switch answer, err := display(ctx, p); {
 		case ctx.Err() != nil:
 			return approve.Deny, context.Cause(ctx)
 		case err != nil:
 			return approve.Deny, err
 		case answer != approve.Once && (answer != approve.ForRun || !p.Lasting):
 			return approve.Deny, ErrDenied
-		case time.Since(shown) >= FirstMoment:
+		case time.Since(shown) >= MinAnswerTime:
 			return answer, nil
 		}
 	}

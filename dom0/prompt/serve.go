@@ -16,18 +16,18 @@ import (
 	"qubicle/qrexec-services/qrexec"
 )
 
-// Serve answers one question. The asker keeps its side open while it waits, so
-// the prompt goes away when the asker does.
-func Serve(ctx context.Context, call qrexec.Call, conn io.ReadWriteCloser, screen Screen) error {
+// Serve answers one question. The caller keeps the connection open while it waits, and the prompt
+// closes if the caller disconnects.
+func Serve(ctx context.Context, call qrexec.Call, conn io.ReadWriteCloser, display Display) error {
 	log := audit.Log{}.With("source", call.Source, "kind", call.Argument)
-	late := time.AfterFunc(approve.ArrivalTimeout, func() { conn.Close() })
+	timer := time.AfterFunc(approve.ArrivalTimeout, func() { conn.Close() })
 	p, err := receive(call, conn)
-	late.Stop()
+	timer.Stop()
 	answer := approve.Deny
 	if err == nil {
 		ctx, cancel := qrexec.UntilHangUp(ctx, conn)
 		defer cancel()
-		answer, err = Ask(ctx, screen, call.Source, p)
+		answer, err = Ask(ctx, display, call.Source, p)
 	}
 	if err := log.Decide("approve", err, "title", p.Title, "body", p.Body, "answer", string(answer)); err != nil {
 		return frame.Write(conn, approve.Reply{Answer: approve.Deny, Reason: err.Error()})
@@ -53,8 +53,8 @@ func parse(call qrexec.Call, untrustedBody []byte) (Prompt, error) {
 		return Prompt{}, errNoSuchKind
 	}
 	untrustedQuestion := kinds[i]
-	// Only the one spelling that we would write ourselves: no unknown, repeated or
-	// differently cased field.
+	// Accept only the exact JSON that we would write ourselves, which rules out unknown, repeated and
+	// differently cased fields.
 	err := json.Unmarshal(untrustedBody, untrustedQuestion)
 	if again, _ := json.Marshal(untrustedQuestion); err != nil || !bytes.Equal(again, untrustedBody) {
 		return Prompt{}, errors.New("the question is malformed")

@@ -16,7 +16,7 @@ import (
 
 const (
 	internalSocket = "/var/run/qubesd.internal.sock"
-	patience       = time.Minute // a kill waits for the qube's volumes to go
+	queryTimeout   = time.Minute // a kill waits until the qube's volumes are removed
 )
 
 // Exception is qubesd's refusal of a call.
@@ -24,18 +24,18 @@ type Exception struct{ Type, Message string }
 
 func (e *Exception) Error() string { return e.Type + ": " + e.Message }
 
-func raised(err error, types ...string) bool {
+func isException(err error, types ...string) bool {
 	e, ok := errors.AsType[*Exception](err)
 	return ok && slices.Contains(types, e.Type)
 }
 
-// Gone reports whether err only says that the qube has ended meanwhile, as a
-// disposable may at any time.
-func Gone(err error) bool { return raised(err, "QubesVMNotFoundError", "QubesVMNotStartedError") }
+// Gone reports whether err only means that the qube has ended, which a disposable may do at any
+// time.
+func Gone(err error) bool { return isException(err, "QubesVMNotFoundError", "QubesVMNotStartedError") }
 
 // query runs qubesd-query. Tests replace it, to give the parsers any reply.
 var query = func(args []string, payload string) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), queryTimeout)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, "qubesd-query", args...)
 	cmd.Stdin = strings.NewReader(payload)
@@ -77,7 +77,7 @@ func System() (policy.System, error) {
 // Property is a qube's setting. None is the empty Value.
 type Property struct {
 	Value   string
-	Default bool // it was never set, and follows something else
+	Default bool // it was never set, so Value is inherited
 }
 
 // Get reads a property.
@@ -96,7 +96,7 @@ func Get(qube, name string) (Property, error) {
 // Preloaded reports whether a disposable is still waiting for its first use.
 func Preloaded(qube string) (bool, error) {
 	p, err := Get(qube, "is_preload")
-	if raised(err, "QubesNoSuchPropertyError") { // before Qubes 4.3
+	if isException(err, "QubesNoSuchPropertyError") { // before Qubes 4.3
 		return false, nil
 	}
 	return p.Value == "True", err
@@ -105,7 +105,7 @@ func Preloaded(qube string) (bool, error) {
 // Feature reads a feature. One that is not set is empty.
 func Feature(qube, name string) (string, error) {
 	value, err := call("admin.vm.feature.Get", qube, name, "")
-	if raised(err, "QubesFeatureNotFoundError") {
+	if isException(err, "QubesFeatureNotFoundError") {
 		return "", nil
 	}
 	return value, err
@@ -117,7 +117,7 @@ func SetFeature(qube, name, value string) error {
 	return err
 }
 
-// Kill ends a qube without its consent.
+// Kill stops a qube at once, without a clean shutdown.
 func Kill(qube string) error {
 	_, err := call("admin.vm.Kill", qube, "", "")
 	return err

@@ -35,23 +35,23 @@ func runCheck(args []string) error {
 }
 
 func printReport(report *check.Report) {
-	say("Intended routes:")
+	printLine("Intended routes:")
 	for _, r := range report.Routes {
-		say("  %s -> %s: %s", r.Source, r.Destination, r.Service)
+		printLine("  %s -> %s: %s", r.Source, r.Destination, r.Service)
 	}
-	say("")
+	printLine("")
 	for _, promise := range report.Promises {
 		if len(promise.Breaches) == 0 {
-			say("ok      %s", promise.Text)
+			printLine("ok      %s", promise.Text)
 			continue
 		}
-		say("BROKEN  %s", promise.Text)
+		printLine("BROKEN  %s", promise.Text)
 		for _, b := range promise.Breaches {
-			say("  - %s", b.Problem)
+			printLine("  - %s", b.Problem)
 			if b.Rule != nil {
-				say("    rule: %s", b.Rule)
+				printLine("    rule: %s", b.Rule)
 			}
-			say("    fix: %s", b.Fix)
+			printLine("    fix: %s", b.Fix)
 		}
 	}
 }

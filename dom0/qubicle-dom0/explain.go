@@ -59,15 +59,15 @@ func verdictJSON(v policy.Verdict) map[string]any {
 func printVerdict(v policy.Verdict) {
 	switch {
 	case v.Action == policy.Allow:
-		say("allow: goes to %s", v.Target)
+		printLine("allow: goes to %s", v.Target)
 	case v.Action == policy.Ask:
-		say("ask: offers %s", strings.Join(v.Targets, ", "))
+		printLine("ask: offers %s", strings.Join(v.Targets, ", "))
 	case v.Reason != "":
-		say("deny: %s", v.Reason)
+		printLine("deny: %s", v.Reason)
 	default:
-		say("deny")
+		printLine("deny")
 	}
 	if v.Rule != nil {
-		say("%s: %s", v.Rule.Position, v.Rule.Text)
+		printLine("%s: %s", v.Rule.Position, v.Rule.Text)
 	}
 }

@@ -20,8 +20,8 @@ func lint(args []string) error {
 	}
 	p, err := loadWith(loader(), flags.Args())
 	if err != nil {
-		if fault, ok := errors.AsType[*policy.Error](err); ok && *asJSON {
-			found := policy.Warning{Position: fault.Position, Message: fault.Err.Error()}
+		if loadErr, ok := errors.AsType[*policy.Error](err); ok && *asJSON {
+			found := policy.Warning{Position: loadErr.Position, Message: loadErr.Err.Error()}
 			err = errors.Join(err, untrusted.PrintJSON(os.Stdout, map[string]any{"loads": false, "error": found}))
 		}
 		return err
@@ -39,30 +39,30 @@ func lint(args []string) error {
 		return untrusted.PrintJSON(os.Stdout, map[string]any{"loads": true, "rules": len(p.Rules), "warnings": warnings})
 	}
 	for _, w := range warnings {
-		say("%s", w)
+		printLine("%s", w)
 	}
-	say("the policy loads (rules: %d, warnings: %d)", len(p.Rules), len(warnings))
+	printLine("the policy loads (rules: %d, warnings: %d)", len(p.Rules), len(warnings))
 	return nil
 }
 
 // loadWith loads policy as it would be with each of files installed.
 func loadWith(l policy.Loader, files []string) (*policy.Policy, error) {
-	place := func(file string) string { return filepath.Join(l.Dirs[len(l.Dirs)-1], filepath.Base(file)) }
+	installedPath := func(file string) string { return filepath.Join(l.Dirs[len(l.Dirs)-1], filepath.Base(file)) }
 	l.Overlay = map[string]string{}
 	for _, file := range files {
 		text, err := os.ReadFile(file)
 		if err != nil {
 			return nil, err
 		}
-		if _, taken := l.Overlay[place(file)]; taken {
-			return nil, fmt.Errorf("two files would both be %s", place(file))
+		if _, taken := l.Overlay[installedPath(file)]; taken {
+			return nil, fmt.Errorf("two files would both be %s", installedPath(file))
 		}
-		l.Overlay[place(file)] = string(text)
+		l.Overlay[installedPath(file)] = string(text)
 	}
 	p, err := load(l)
 	for _, file := range files {
-		if err == nil && !slices.Contains(p.Files, place(file)) {
-			return nil, failure.Hint(fmt.Errorf("qrexec would not read %s, so it was not checked", place(file)),
+		if err == nil && !slices.Contains(p.Files, installedPath(file)) {
+			return nil, failure.Hint(fmt.Errorf("qrexec would not read %s, so it was not checked", installedPath(file)),
 				"its name must end in .policy, not begin with a dot, and not be taken in %s", policy.RuntimeDir)
 		}
 	}

@@ -15,8 +15,8 @@ import (
 
 const usage = `Usage:
   qubicle-dom0 check                                 prove the promises, or name what breaks them
-  qubicle-dom0 explain SOURCE TARGET SERVICE[+ARG]   say what policy does with a call, and why
-  qubicle-dom0 lint [FILE...]                        find faults in policy, with each FILE in place
+  qubicle-dom0 explain SOURCE TARGET SERVICE[+ARG]   show what policy does with a call, and why
+  qubicle-dom0 lint [FILE...]                        find mistakes in policy, as if each FILE were installed
   qubicle-dom0 reap [--dry-run]                      kill agents' disposables that are overdue
   qubicle-dom0 log                                   print the audit log
   qubicle-dom0 serve qubicle.Approve                 serve one qrexec call
@@ -25,8 +25,8 @@ All but serve take --json, and list their options with --help.
 `
 
 const (
-	exitNo      = 1
-	exitTrouble = 2 // a mistyped command, or a question that could not be decided
+	exitNo    = 1
+	exitError = 2 // a mistyped command, or a question that could not be decided
 )
 
 var commands = map[string]func(args []string) error{
@@ -49,11 +49,11 @@ var commands = map[string]func(args []string) error{
 func main() {
 	if len(os.Args) < 2 || commands[os.Args[1]] == nil {
 		fmt.Fprint(os.Stderr, usage)
-		os.Exit(exitTrouble)
+		os.Exit(exitError)
 	}
 	if err := commands[os.Args[1]](os.Args[2:]); err != nil {
 		failure.Print(os.Stderr, "qubicle-dom0", err.Error())
-		os.Exit(failure.Status(err, exitTrouble))
+		os.Exit(failure.Status(err, exitError))
 	}
 }
 
@@ -63,8 +63,8 @@ func newFlags(command string) (flags *flag.FlagSet, asJSON *bool) {
 	return flags, flags.Bool("json", false, "print JSON")
 }
 
-// say prints a line. It is escaped, since a device's name comes from another qube.
-func say(format string, args ...any) {
+// printLine prints a line. It is escaped, since a device's name comes from another qube.
+func printLine(format string, args ...any) {
 	fmt.Println(untrusted.Line(fmt.Sprintf(format, args...)))
 }
 

@@ -11,7 +11,7 @@ import (
 
 func runReap(args []string) error {
 	flags, asJSON := newFlags("reap")
-	dry := flags.Bool("dry-run", false, "only say what would be killed")
+	dry := flags.Bool("dry-run", false, "only print what would be killed")
 	if err := flags.Parse(args); err != nil || flags.NArg() > 0 {
 		return errors.New("reap takes no argument")
 	}
@@ -24,7 +24,7 @@ func runReap(args []string) error {
 		verb = "would kill"
 	}
 	for _, r := range reaped {
-		say("%s %s: in use for %s, and its limit is %s", verb, r.Qube, time.Duration(r.Age)*time.Second, time.Duration(r.Limit)*time.Second)
+		printLine("%s %s: in use for %s, and its limit is %s", verb, r.Qube, time.Duration(r.Age)*time.Second, time.Duration(r.Limit)*time.Second)
 	}
 	return err
 }

@@ -11,7 +11,7 @@ import (
 	"qubicle/policy"
 )
 
-// policyFlags adds the flags that say where policy is. Call the result once they are parsed.
+// policyFlags adds the flags that select where policy is. Call the result once they are parsed.
 func policyFlags(flags *flag.FlagSet) func() policy.Loader {
 	var l policy.Loader
 	flags.Func("policy-dir", "read this `folder`, not "+policy.RuntimeDir+" and "+policy.Dir+"; may be repeated", func(dir string) error {
@@ -34,7 +34,7 @@ func policyFlags(flags *flag.FlagSet) func() policy.Loader {
 func load(l policy.Loader) (*policy.Policy, error) {
 	p, err := l.Load()
 	if err != nil {
-		return nil, failure.Hint(err, "mend this first: while its policy does not load, qrexec refuses every call")
+		return nil, failure.Hint(err, "fix this first: while its policy does not load, qrexec refuses every call")
 	}
 	return p, nil
 }

@@ -1,5 +1,5 @@
-// Package reap ends agents' disposables that have outlived their limit. Qubes
-// ends a disposable only when the disposable says that its call is over.
+// Package reap kills agents' disposables that have outlived their limit. Qubes itself ends a
+// disposable only when the disposable ends its call.
 package reap
 
 import (
@@ -31,18 +31,18 @@ type Overdue struct {
 	Limit int64  `json:"limit"`
 }
 
-// Run kills the overdue disposables and returns them. A dry run changes nothing.
-// Trouble with one qube does not spare the others.
+// Run kills the overdue disposables and returns them. A dry run changes nothing. An error with one
+// qube does not stop the others from being checked.
 func Run(now time.Time, dry bool) ([]Overdue, error) {
 	system, err := qubesd.System()
 	if err != nil {
 		return nil, err
 	}
 	reaped := []Overdue{}
-	var trouble []error
-	note := func(err error) bool {
+	var errs []error
+	succeeded := func(err error) bool {
 		if err != nil && !qubesd.Gone(err) {
-			trouble = append(trouble, err)
+			errs = append(errs, err)
 		}
 		return err == nil
 	}
@@ -51,19 +51,19 @@ func Run(now time.Time, dry bool) ([]Overdue, error) {
 			continue
 		}
 		since, err := inUseSince(name, now.Unix(), dry)
-		if !note(err) {
+		if !succeeded(err) {
 			continue
 		}
 		limit, err := maxLife(name)
-		note(err)
+		_ = succeeded(err) // an invalid limit is reported, and the default still applies
 		if limit == 0 {
 			continue
 		}
-		if age := now.Unix() - since; age > limit && (dry || note(qubesd.Kill(name))) {
+		if age := now.Unix() - since; age > limit && (dry || succeeded(qubesd.Kill(name))) {
 			reaped = append(reaped, Overdue{name, age, limit})
 		}
 	}
-	return reaped, errors.Join(trouble...)
+	return reaped, errors.Join(errs...)
 }
 
 // inUseSince returns now for a disposable that is not yet in use.
@@ -96,8 +96,8 @@ func inUseSince(name string, now int64, dry bool) (int64, error) {
 	return int64(seconds), nil
 }
 
-// maxLife returns a disposable's limit, or 0 if qubesd did not tell. A mistyped
-// limit must not mean none: it gives the default as well as an error.
+// maxLife returns a disposable's limit, or 0 if qubesd did not answer. For an invalid limit it
+// returns the default together with an error, so that a typo does not remove the limit.
 func maxLife(name string) (int64, error) {
 	template, err := qubesd.Get(name, "template")
 	if err != nil {

@@ -28,8 +28,10 @@ func Path() string { return filepath.Join(xdg.State(), "audit.log") }
 
 // Log writes records. The zero value is ready.
 type Log struct {
+	// BeforeRecord, if set, is called before each write. It may block to limit the rate.
+	BeforeRecord func()
+
 	fields []any
-	budget *budget
 }
 
 // With returns a Log that puts more keys and values into every record.
@@ -38,21 +40,22 @@ func (l Log) With(fields ...any) Log {
 	return l
 }
 
-// Record appends one line. Whoever is about to allow something records that
-// first, and refuses if this fails.
+// Record appends one line. A caller must record a permission before it acts on it, and must refuse
+// if Record fails.
 func (l Log) Record(event string, fields ...any) error {
-	l.budget.spend()
+	if l.BeforeRecord != nil {
+		l.BeforeRecord()
+	}
 	var line bytes.Buffer
 	logger := zerolog.New(&line)
 	logger.Log().Str("time", time.Now().UTC().Format(time.RFC3339)).Str("event", event).Fields(l.With(fields...).fields).Send()
 	if err := appendLine(line.Bytes()); err != nil {
-		return failure.Hint(fmt.Errorf("cannot write the audit log: %w", err), "make room for %s, or make it writable", Path())
+		return failure.Hint(fmt.Errorf("cannot write the audit log: %w", err), "check that %s is writable and that its disk is not full", Path())
 	}
 	return nil
 }
 
-// Decide records a decision and returns the error to act on: the refusal, or
-// the failure to record a permission.
+// Decide records a decision. It returns refusal, or else the error from writing the log.
 func (l Log) Decide(event string, refusal error, fields ...any) error {
 	if refusal != nil {
 		reason, _, _ := bytes.Cut([]byte(refusal.Error()), []byte("\n"))
@@ -61,8 +64,8 @@ func (l Log) Decide(event string, refusal error, fields ...any) error {
 	return l.With(fields...).Record(event, "decision", Allow)
 }
 
-// appendLine opens the file each time, so that it can be moved away at any time.
-// One write to a file opened for appending does not mix with another's.
+// appendLine opens the file for each line, so that the log can be rotated at any time. A single
+// write in append mode is not interleaved with the writes of other processes.
 func appendLine(line []byte) error {
 	const flags = os.O_WRONLY | os.O_APPEND | os.O_CREATE
 	f, err := os.OpenFile(Path(), flags, 0o600)

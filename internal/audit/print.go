@@ -54,10 +54,10 @@ func Print(w, stderr io.Writer, program, run string, asJSON bool) error {
 }
 
 func describe(record map[string]any) string {
-	var words []string
+	var parts []string
 	for _, key := range []string{"time", "event", "decision"} {
 		if value, ok := record[key]; ok {
-			words = append(words, fmt.Sprint(value))
+			parts = append(parts, fmt.Sprint(value))
 			delete(record, key)
 		}
 	}
@@ -69,8 +69,8 @@ func describe(record map[string]any) string {
 			value = fmt.Sprintf("%q", value)
 		}
 		if value != "" {
-			words = append(words, key+"="+value)
+			parts = append(parts, key+"="+value)
 		}
 	}
-	return untrusted.Line(strings.Join(words, " "))
+	return untrusted.Line(strings.Join(parts, " "))
 }

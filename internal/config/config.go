@@ -74,7 +74,7 @@ func defaults() Profile {
 	return Profile{
 		Layer:  Auto,
 		DispVM: "agent-dvm",
-		// Time for a person to answer a qrexec prompt and for a cold boot.
+		// This leaves time for the user to answer a qrexec prompt and for a cold boot.
 		ConnectTimeout: Duration(2 * time.Minute),
 		Checkpoint:     Duration(30 * time.Second),
 		MaxSize:        4 << 30,
@@ -142,7 +142,7 @@ func (c *Config) Profile(name string) (Profile, error) {
 	return profile, nil
 }
 
-// ErrorAt gives err the file and line of a key of the profile.
+// ErrorAt adds to err the file and line that define a key of the profile.
 func (p Profile) ErrorAt(err error, key ...string) error {
 	if p.source.Text == "" {
 		return err

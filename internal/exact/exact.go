@@ -1,9 +1,7 @@
-// Package exact carries file names and arguments through JSON unharmed. They
-// are bytes, and encoding/json would replace those that are not UTF-8.
-//
-// Such a value is written as a double-quoted string with \x escapes, inside the
-// JSON string. Every other value is written as it is, unless it would be taken
-// for that form.
+// Package exact carries file names and arguments through JSON byte for byte, where encoding/json
+// would replace bytes that are not UTF-8. It writes such a value as a double-quoted string with \x
+// escapes, inside the JSON string. It writes every other value unchanged, unless the value could
+// be mistaken for that quoted form.
 package exact
 
 import (

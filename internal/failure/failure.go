@@ -1,5 +1,5 @@
-// Package failure gives every program one error voice: the program's name,
-// what failed in lower case, then a hint that names the cure.
+// Package failure gives the errors of every program one format: the program's name, what failed in
+// lower case, and then a hint on how to fix it.
 package failure
 
 import (
@@ -11,8 +11,8 @@ import (
 	"qubicle/internal/untrusted"
 )
 
-// Exit statuses that are ours and not the command's. They follow timeout(1)
-// and qrexec.
+// These exit statuses come from Qubicle itself, not from the command that it ran. They follow
+// timeout(1) and qrexec.
 const (
 	Timeout  = 124
 	Internal = 125
@@ -20,7 +20,7 @@ const (
 	NotFound = 127
 )
 
-// Hint adds the cure to an error.
+// Hint adds a line to err that tells the user how to fix the problem.
 func Hint(err error, format string, args ...any) error {
 	return fmt.Errorf("%w\nhint: %s", err, fmt.Sprintf(format, args...))
 }
@@ -59,8 +59,8 @@ func Status(err error, fallback int) int {
 	return fallback
 }
 
-// Print writes a message, escaped as a whole: errors quote file names and
-// other programs' output, and no caller should have to remember that.
+// Print writes a message. It escapes all of it, because errors quote file names and the output of
+// other programs.
 func Print(w io.Writer, program, message string) {
 	if message == "" {
 		return

@@ -10,8 +10,7 @@ import (
 	"io"
 )
 
-// ErrMalformed marks a frame that arrived but is not acceptable, as opposed to
-// a link that broke.
+// ErrMalformed marks a frame that is too large or not valid, as opposed to a broken connection.
 var ErrMalformed = errors.New("malformed message")
 
 // Write sends message in a single call to w.Write.
@@ -29,8 +28,8 @@ func WriteBytes(w io.Writer, body []byte) error {
 	return err
 }
 
-// Read reads one frame of at most limit bytes, and not a byte past it. It
-// returns io.EOF only if r ends between frames.
+// Read reads one frame of at most limit bytes, and nothing after it. It returns io.EOF only if r
+// ends between frames.
 func Read(r io.Reader, limit int, untrustedMessage any) error {
 	untrustedBody, err := ReadBytes(r, limit)
 	if err != nil {

@@ -1,5 +1,5 @@
-// Package lock lets our processes take turns with no daemon. A lock ends when
-// its file is closed or its process dies, so it cannot go stale.
+// Package lock provides file locks between our processes. The kernel releases a lock when its file
+// is closed or its process dies, so a lock cannot go stale.
 package lock
 
 import (
@@ -19,10 +19,10 @@ var ErrTaken = errors.New("locked by another process")
 // Wait takes the lock on an existing file or folder, as soon as it is free.
 func Wait(path string) (*os.File, error) { return take(path, 0, syscall.LOCK_EX) }
 
-// Share is Wait for a lock that other readers may hold too.
+// Share is like Wait, but takes a shared lock, which other readers may hold too.
 func Share(path string) (*os.File, error) { return take(path, 0, syscall.LOCK_SH) }
 
-// Try is Wait without the wait.
+// Try is like Wait, but returns ErrTaken if the lock is not free.
 func Try(path string) (*os.File, error) { return take(path, 0, syscall.LOCK_EX|syscall.LOCK_NB) }
 
 // Held reports whether some process has the lock on path.

@@ -1,4 +1,4 @@
-// Package relay joins two connections faithfully.
+// Package relay copies data between two connections, and passes on half-closes and errors.
 package relay
 
 import (
@@ -14,9 +14,9 @@ type Conn interface {
 	CloseWrite() error
 }
 
-// Join copies both ways until both have ended, closes a and b, and returns the
-// bytes that came from each. The end of one direction is passed on as such. An
-// error aborts both, so that a cut never looks like an end.
+// Join copies both ways until both directions have ended, closes a and b, and returns the number
+// of bytes read from each. EOF on one side becomes a half-close of the other. An error aborts
+// both, so that a broken connection never looks like a complete one.
 func Join(a, b Conn) (fromA, fromB int64) { return JoinUntilIdle(a, b, 0, nil) }
 
 // JoinUntilIdle is like Join, but if no byte moves either way for idle, it calls
@@ -26,23 +26,23 @@ func JoinUntilIdle(a, b Conn, idle time.Duration, onIdle func()) (fromA, fromB i
 		Abort(a)
 		Abort(b)
 	})
-	alive := func() {}
+	resetIdle := func() {}
 	if idle > 0 {
 		timer := time.AfterFunc(idle, func() {
 			onIdle()
 			abort()
 		})
 		defer timer.Stop()
-		alive = func() { timer.Reset(idle) }
+		resetIdle = func() { timer.Reset(idle) }
 	}
-	carry := func(to, from Conn) (total int64) {
+	copyOneWay := func(to, from Conn) (total int64) {
 		for buffer := make([]byte, 120<<10); ; { // one frame of the mux
 			n, err := from.Read(buffer)
-			alive()
+			resetIdle()
 			if n > 0 {
 				if _, err := to.Write(buffer[:n]); err != nil {
-					// What it has sent may still be on its way, such as the reason why it
-					// stopped reading. The other direction will meet the same error.
+					// The peer has stopped reading, but data from it may still be in transit, such as an error
+					// message. Give the other direction time to deliver that.
 					time.AfterFunc(linger, abort)
 					return total
 				}
@@ -58,8 +58,8 @@ func JoinUntilIdle(a, b Conn, idle time.Duration, onIdle func()) (fromA, fromB i
 		}
 	}
 	var other sync.WaitGroup
-	other.Go(func() { fromA = carry(b, a) })
-	fromB = carry(a, b)
+	other.Go(func() { fromA = copyOneWay(b, a) })
+	fromB = copyOneWay(a, b)
 	other.Wait()
 	a.Close()
 	b.Close()

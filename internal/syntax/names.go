@@ -3,7 +3,7 @@ package syntax
 // DefaultProfile needs no configuration.
 const DefaultProfile = "default"
 
-// The uses of a key, as rules and prompts spell them.
+// These are the uses of a key, as they appear in rules and prompts.
 const (
 	UseLogin    = "login"
 	UseCommit   = "commit"

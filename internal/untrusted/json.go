@@ -8,7 +8,7 @@ import (
 	"unicode/utf16"
 )
 
-// PrintJSON writes value as indented JSON, passed through JSON.
+// PrintJSON writes value as indented JSON in which every character is Visible.
 func PrintJSON(w io.Writer, value any) error {
 	var plain strings.Builder
 	encoder := json.NewEncoder(&plain)

@@ -1,6 +1,5 @@
-// Package untrusted makes text from another domain safe to show. What it
-// returns holds only characters that are drawn, so the text cannot steer a
-// terminal, reorder a line or hide a part of itself.
+// Package untrusted makes text from another domain safe to show. Its results hold only visible
+// characters, so the text cannot control a terminal, reorder a line or hide a part of itself.
 package untrusted
 
 import (
@@ -13,8 +12,7 @@ import (
 	"qubicle/internal/syntax"
 )
 
-// Visible reports whether r is drawn as itself. The ASCII space is, and no
-// other space.
+// Visible reports whether r is drawn as itself. Of the spaces, only the ASCII space counts.
 func Visible(r rune) bool {
 	if r < utf8.RuneSelf {
 		return ' ' <= r && r <= '~'
@@ -22,8 +20,8 @@ func Visible(r rune) bool {
 	return unicode.IsPrint(r) && !Invisible(r)
 }
 
-// Invisible reports whether r leaves no trace on the screen: format characters,
-// the bidirectional ones among them, fillers and variation selectors.
+// Invisible reports whether r is drawn as nothing. That covers format characters (including the
+// bidirectional controls), fillers and variation selectors.
 func Invisible(r rune) bool {
 	return unicode.In(r, unicode.Cf, unicode.Zl, unicode.Zp,
 		unicode.Other_Default_Ignorable_Code_Point, unicode.Variation_Selector)
@@ -53,8 +51,8 @@ func escape(s, keep string) string {
 	return b.String()
 }
 
-// Name shows a file name or the like. It is quoted when it needs escapes, so
-// two different names never look the same for that reason.
+// Name formats a file name or the like. It quotes a name that needs escapes, so that the result
+// cannot be confused with a name that contains backslashes.
 func Name(s string) string {
 	if s != "" && Line(s) == s && !strings.ContainsAny(s, `"\`) && strings.TrimSpace(s) == s {
 		return s
@@ -65,18 +63,18 @@ func Name(s string) string {
 // Shell shows arguments as a command line that bash or zsh would split back
 // into the same arguments.
 func Shell(args ...string) string {
-	words := make([]string, len(args))
+	quoted := make([]string, len(args))
 	for i, arg := range args {
 		switch {
 		case (syntax.Alphanumeric + "_-+=.,/:@%").Matches(arg):
-			words[i] = arg
+			quoted[i] = arg
 		case Line(arg) == arg:
-			words[i] = "'" + strings.ReplaceAll(arg, "'", `'\''`) + "'"
+			quoted[i] = "'" + strings.ReplaceAll(arg, "'", `'\''`) + "'"
 		default:
-			words[i] = "$'" + Line(strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(arg)) + "'"
+			quoted[i] = "$'" + Line(strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(arg)) + "'"
 		}
 	}
-	return strings.Join(words, " ")
+	return strings.Join(quoted, " ")
 }
 
 // Clip shortens s to at most limit characters and marks the cut.

@@ -1,5 +1,5 @@
 // Package version names this release.
 package version
 
-// Version is also what the packages are numbered by.
+// Version is the version of the programs and of their packages.
 const Version = "0.1.0"

@@ -1,4 +1,4 @@
-// Package xdg says where a user's files live.
+// Package xdg returns the folders for a user's files, following the XDG specification.
 package xdg
 
 import (
@@ -33,8 +33,7 @@ func ConfigHome() string { return base("XDG_CONFIG_HOME", ".config") }
 // State returns the folder for our runs and logs.
 func State() string { return filepath.Join(base("XDG_STATE_HOME", ".local/state"), "qubicle") }
 
-// base ignores a relative path, as the specification asks: it would name a
-// place in the project.
+// base ignores a relative path, as the specification asks. It would point into the project.
 func base(variable, fallback string) string {
 	if dir := os.Getenv(variable); filepath.IsAbs(dir) {
 		return dir
@@ -42,9 +41,9 @@ func base(variable, fallback string) string {
 	return filepath.Join(Home(), fallback)
 }
 
-// Locks returns the folder in which our processes meet. It is not under
+// Locks returns the folder for the locks and sockets that our processes share. It is not under
 // XDG_RUNTIME_DIR, which services and cron jobs may lack.
 func Locks() string { return filepath.Join(State(), "locks") }
 
-// Cache returns the folder for what can be made again.
+// Cache returns the folder for files that can be recreated.
 func Cache() string { return filepath.Join(base("XDG_CACHE_HOME", ".cache"), "qubicle") }

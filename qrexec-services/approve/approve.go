@@ -1,5 +1,5 @@
-// Package approve is the protocol of qubicle.Approve: a typed question, and the
-// person's answer. Package prompt serves it, and package asker calls it.
+// Package approve defines the protocol of qubicle.Approve: a typed question and the user's answer.
+// Package prompt is the server, and package asker is the client.
 package approve
 
 import (
@@ -17,11 +17,11 @@ const (
 )
 
 const (
-	// MaxMessage is all that dom0 reads from a qube.
+	// MaxMessage is the most bytes that dom0 reads from a qube.
 	MaxMessage = 4 << 10
-	// ArrivalTimeout is how long a question, or the greeting, may take to come.
+	// ArrivalTimeout is how long either side waits for the greeting or the question.
 	ArrivalTimeout = 10 * time.Second
-	// HostCharset spells a host and its port.
+	// HostCharset has the characters of a host and its port.
 	HostCharset = syntax.Alphanumeric + "._-:[]"
 )
 
@@ -34,7 +34,7 @@ type Question interface {
 // MaxClaim is the length, in characters, of a field that the client wrote.
 const MaxClaim = 100
 
-// Claim makes text of the client's fit for a field.
+// Claim escapes and shortens text from the client so that it fits a field of a question.
 func Claim(untrustedText string) string {
 	return untrusted.Clip(untrusted.Line(strings.Join(strings.Fields(untrustedText), " ")), MaxClaim)
 }
@@ -45,13 +45,13 @@ type Sign struct {
 	Profile string `json:"profile"`
 	Use     string `json:"use"`
 	Key     string `json:"key"`
-	// HostKey has signed the session of a login. Host is its name in known_hosts, if any.
+	// HostKey is the key that signed a login's session. Host is its name in known_hosts, if any.
 	HostKey string `json:"host_key,omitempty"`
 	Host    string `json:"host,omitempty"`
 	// Object is a commit's tree, a tag's target, or the hash of unseen data.
 	Object string `json:"object,omitempty"`
 
-	// The client wrote these. They are part of what is signed, and nothing more.
+	// The client wrote these fields. They are part of the signed data, but nothing verifies them.
 	User      string `json:"user,omitempty"`
 	Namespace string `json:"namespace,omitempty"`
 	Tag       string `json:"tag,omitempty"`
@@ -66,14 +66,14 @@ func (*Sign) Kind() string { return "sign" }
 type Connect struct {
 	Client  string `json:"client"`
 	Profile string `json:"profile"`
-	// Host has its port, and is in ASCII, so that no name can pass for another.
+	// Host includes the port. It is ASCII, so that one name cannot imitate another.
 	Host string `json:"host"`
 }
 
 // Kind implements Question.
 func (*Connect) Kind() string { return "connect" }
 
-// Answer is the person's choice.
+// Answer is the user's choice.
 type Answer string
 
 // The answers.
@@ -88,7 +88,7 @@ func (a Answer) Label() string {
 	return map[Answer]string{Once: "Once", ForRun: "For this run", Deny: "Deny"}[a]
 }
 
-// Reply follows a question. A refusal has its reason.
+// Reply is dom0's response to a question. Reason is set if the answer is Deny.
 type Reply struct {
 	Answer Answer `json:"answer"`
 	Reason string `json:"reason,omitempty"`

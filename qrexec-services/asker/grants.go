@@ -8,22 +8,22 @@ import (
 	"qubicle/qrexec-services/approve"
 )
 
-// Grants remembers "For this run". It belongs to one call and ends with it.
-// The zero value is ready.
+// Grants remembers the scopes that the user approved "For this run". Each call has its own Grants.
+// The zero value is ready to use.
 type Grants struct {
 	mu      sync.Mutex
 	granted map[string]bool
-	// open has a channel for each scope that is being asked about, which is closed
-	// with the answer. The next question of that scope may then need no asking.
-	open map[string]chan struct{}
+	// pending has a channel for each scope with an unanswered question, and the answer closes it.
+	// Other questions of that scope wait, because the answer may grant them too.
+	pending map[string]chan struct{}
 }
 
-// Ask asks q, unless the person has granted scope for this run. It returns who
-// decided, for the log, and the reason if the answer is no.
+// Ask asks q, unless the user has granted scope for this run. It returns what decided ("grant" or
+// "prompt") for the log, and the reason if the answer is no.
 func (g *Grants) Ask(ctx context.Context, ask Asker, q approve.Question, scope ...string) (by string, refusal error) {
 	key := strings.Join(scope, "\x00")
 	for {
-		granted, answered := g.claim(key)
+		granted, answered := g.begin(key)
 		if granted {
 			return "grant", nil
 		}
@@ -42,21 +42,22 @@ func (g *Grants) Ask(ctx context.Context, ask Asker, q approve.Question, scope .
 	if refusal == nil && answer == approve.ForRun {
 		g.granted[key] = true
 	}
-	close(g.open[key])
-	delete(g.open, key)
+	close(g.pending[key])
+	delete(g.pending, key)
 	return "prompt", refusal
 }
 
-// claim returns a nil channel if it is now our turn to ask.
-func (g *Grants) claim(key string) (granted bool, answered <-chan struct{}) {
+// begin reports whether the scope is granted, and returns the channel of its pending question. If
+// there is neither, it marks the scope as pending, and the caller must ask.
+func (g *Grants) begin(key string) (granted bool, answered <-chan struct{}) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.open == nil {
-		g.granted, g.open = map[string]bool{}, map[string]chan struct{}{}
+	if g.pending == nil {
+		g.granted, g.pending = map[string]bool{}, map[string]chan struct{}{}
 	}
-	answered = g.open[key]
+	answered = g.pending[key]
 	if answered == nil && !g.granted[key] {
-		g.open[key] = make(chan struct{})
+		g.pending[key] = make(chan struct{})
 	}
 	return g.granted[key], answered
 }

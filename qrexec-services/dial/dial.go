@@ -16,8 +16,11 @@ import (
 	"qubicle/qrexec-services/qrexec"
 )
 
-// exitTimeout is how long a far side gets to end after we hang up.
+// exitTimeout is how long the process may take to exit after we close the call.
 const exitTimeout = 2 * time.Second
+
+// runService is the only service that --layer and connect_timeout apply to.
+const runService = "qubicle.Run"
 
 // pipeSize holds a whole window of the multiplexer.
 const pipeSize = 512 << 10
@@ -35,8 +38,11 @@ type Client struct {
 func Qube(target string, call qrexec.Call) (*Client, error) {
 	program, err := exec.LookPath("qrexec-client-vm")
 	if err != nil {
-		return nil, failure.Hint(errors.New("qrexec-client-vm is not installed, so no other qube can be called"),
-			"outside Qubes OS, use --layer sandbox")
+		hint := call.Service + " is served by another qube, so this works only inside a qube"
+		if call.Service == runService {
+			hint = "outside Qubes OS, use --layer sandbox"
+		}
+		return nil, failure.Hint(errors.New("qrexec-client-vm is not installed, so no other qube can be called"), "%s", hint)
 	}
 	return start(exec.Command(program, target, call.Name()), target, call)
 }
@@ -48,7 +54,7 @@ func Child(cmd *exec.Cmd, call qrexec.Call) (*Client, error) {
 }
 
 func start(cmd *exec.Cmd, target string, call qrexec.Call) (*Client, error) {
-	// The client makes its stdin non-blocking, so it gets pipes of its own.
+	// qrexec-client-vm makes its stdin non-blocking, so it must not share ours.
 	theirIn, ourOut, err := os.Pipe()
 	if err != nil {
 		return nil, err
@@ -75,10 +81,10 @@ func start(cmd *exec.Cmd, target string, call qrexec.Call) (*Client, error) {
 	return c, nil
 }
 
-// Greet is qrexec.Greet with a time limit, since qrexec calls can hang
-// in set-up, and with the reason when the call fails.
-func (c *Client) Greet(ctx context.Context, version int, limit time.Duration) error {
-	limited, cancel := context.WithTimeout(ctx, limit)
+// Greet is qrexec.Greet with a timeout, because a qrexec call can hang while it is set up. If the
+// call fails, the error explains why.
+func (c *Client) Greet(ctx context.Context, version int, timeout time.Duration) error {
+	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	stop := context.AfterFunc(limited, func() { c.Close() })
 	err := qrexec.Greet(c, c.call.Service, version)
@@ -88,44 +94,68 @@ func (c *Client) Greet(ctx context.Context, version int, limit time.Duration) er
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		return failure.Hint(fmt.Errorf("%s did not answer within %s%s", c, limit, c.quote()),
-			"try again, and on Qubes look for a prompt in dom0; connect_timeout sets this limit")
+		return failure.Hint(fmt.Errorf("%s did not answer within %s%s", c, timeout, c.stderrLine()), "%s", c.timeoutHint())
 	case errors.Is(err, qrexec.ErrNoGreeting):
 		return c.Explain()
 	}
 	return err
 }
 
-// Wait hangs up, and kills the process if it has not exited after timeout.
+func (c *Client) timeoutHint() string {
+	hint := "try again"
+	if c.target != "" {
+		hint = "look for a qrexec prompt in dom0, and check that the target starts"
+	}
+	if c.call.Service == runService {
+		hint += "; to wait longer, raise connect_timeout in the profile"
+	}
+	return hint
+}
+
+// installHint names the package that provides the service.
+func (c *Client) installHint() string {
+	switch c.call.Service {
+	case "qubicle.Approve":
+		return "install qubicle-dom0 in dom0"
+	case "qubicle.Sign":
+		return "install qubicle-vault in the target's template"
+	}
+	return "install qubicle in the target's template"
+}
+
+// Wait closes the call, and kills the process if it has not exited after timeout.
 func (c *Client) Wait(timeout time.Duration) *os.ProcessState {
 	c.Close()
 	return c.child.Wait(timeout)
 }
 
-// Explain hangs up and says why the call ended.
+// Explain closes the call and returns the reason why it ended.
 func (c *Client) Explain() error {
 	state := c.Wait(exitTimeout)
-	said := c.quote()
+	stderr := c.stderrLine()
 	switch status := state.ExitCode(); {
 	case c.target != "" && status == failure.Refused:
-		return failure.WithStatus(failure.Refused, failure.Hint(fmt.Errorf("qrexec refused %s%s", c, said),
-			"check that the target exists and can start, and that policy in dom0 has a line like\n  %s +%s THIS-QUBE %s allow",
-			c.call.Service, c.call.Argument, c.target))
+		action := "allow"
+		if c.target == "@default" { // such a rule must choose the qube
+			action += " target=QUBE"
+		}
+		return failure.WithStatus(failure.Refused, failure.Hint(fmt.Errorf("qrexec refused %s%s", c, stderr),
+			"check that the target exists and can start, and that policy in dom0 has a line like\n  %s +%s THIS-QUBE %s %s",
+			c.call.Service, c.call.Argument, c.target, action))
 	case c.target != "" && status == failure.NotFound:
-		return failure.Hint(fmt.Errorf("the target has no such service: %s%s", c, said),
-			"install qubicle in the target's template")
+		return failure.Hint(fmt.Errorf("the target has no such service: %s%s", c, stderr), "%s", c.installHint())
 	}
-	return fmt.Errorf("%s ended (%s)%s", c, state, said)
+	return fmt.Errorf("%s ended (%s)%s", c, state, stderr)
 }
 
-// Stderr returns the end of the far side's stderr, escaped.
+// Stderr returns the end of the process's stderr, escaped.
 func (c *Client) Stderr() string { return c.child.UntrustedStderr.String() }
 
-func (c *Client) quote() string {
+func (c *Client) stderrLine() string {
 	if c.Stderr() == "" {
 		return ""
 	}
-	return "\nit said: " + c.Stderr()
+	return "\nits error output: " + c.Stderr()
 }
 
 func (c *Client) String() string {

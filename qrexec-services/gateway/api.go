@@ -21,7 +21,7 @@ import (
 
 const maxKey = 8 << 10
 
-// Offer tells the guest how programs are to find an API.
+// Offer tells the guest which variables point programs at an API.
 type Offer struct {
 	Name      string `json:"name"`
 	URLEnv    string `json:"url_env"`
@@ -92,7 +92,7 @@ func parseUpstream(text string) (*url.URL, error) {
 	return u, nil
 }
 
-// findKey may find none for an upstream of the user's own, such as a local model.
+// findKey returns the API key. A custom upstream, such as a local model, may have none.
 func findKey(settings config.API, p preset, known bool, getenv func(string) string) (key string, err error) {
 	if settings.KeyFile != "" {
 		key, err = readKey(xdg.Expand(string(settings.KeyFile)))

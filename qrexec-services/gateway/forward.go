@@ -25,12 +25,12 @@ import (
 const (
 	// MaxHeader bounds the head of a request or response.
 	MaxHeader = 64 << 10
-	// maxErrorBody of an error response is kept, and searched for the key.
+	// maxErrorBody is how much of an error response is kept and searched for the key.
 	maxErrorBody = 256 << 10
 )
 
-// A guest with credentials of its own could store our data under its account.
-// The lists also have the names that make a server use another method or path.
+// The gateway removes these headers and parameters. With credentials of its own, a guest could
+// upload the project to another account. The rest make a server use another method or path.
 var (
 	credentialHeaders = []string{
 		"Authorization", "Proxy-Authorization", "Cookie", "X-Api-Key", "Api-Key", "X-Goog-Api-Key", "X-Goog-User-Project",
@@ -42,15 +42,15 @@ var (
 
 var upstreams = sync.OnceValue(func() *http.Transport {
 	return &http.Transport{
-		DialContext:            (&net.Dialer{Timeout: lastDialLimit}).DialContext,
+		DialContext:            (&net.Dialer{Timeout: lastDialTimeout}).DialContext,
 		ForceAttemptHTTP2:      true,
-		TLSHandshakeTimeout:    lastDialLimit,
+		TLSHandshakeTimeout:    lastDialTimeout,
 		IdleConnTimeout:        time.Minute,
 		MaxResponseHeaderBytes: MaxHeader,
 	}
 })
 
-// Quiet is for an HTTP server's log, which would go to stderr and so to the caller.
+// Quiet discards an HTTP server's log, which would otherwise reach the caller through stderr.
 var Quiet = log.New(io.Discard, "", 0)
 
 func (g *Gateway) serveAPI(ctx context.Context, stream *mux.Stream, a *api) {
@@ -117,7 +117,7 @@ func (g *Gateway) forward(w http.ResponseWriter, untrustedRequest *http.Request,
 		},
 		ModifyResponse: func(r *http.Response) error {
 			status, r.Body = r.StatusCode, counted(r.Body, &received)
-			return a.screen(r)
+			return a.filterResponse(r)
 		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
 			if cause := context.Cause(ctx); errors.Is(cause, ErrIdle) {
@@ -129,7 +129,7 @@ func (g *Gateway) forward(w http.ResponseWriter, untrustedRequest *http.Request,
 	}).ServeHTTP(w, untrustedRequest.WithContext(ctx))
 }
 
-// rewrite aims the request at the fixed upstream, with our credentials and no others.
+// rewrite points the request at the fixed upstream, with our credentials and no others.
 func (a *api) rewrite(r *http.Request) {
 	query := r.URL.Query()
 	for name := range query {
@@ -141,11 +141,11 @@ func (a *api) rewrite(r *http.Request) {
 	target.Path, target.RawPath, target.RawQuery = target.Path+r.URL.Path, "", query.Encode()
 	r.URL, r.Host, r.Trailer = &target, "", nil
 	for name := range r.Header { // some servers read _ as -
-		if spelt := http.CanonicalHeaderKey(strings.ReplaceAll(name, "_", "-")); slices.Contains(credentialHeaders, spelt) || strings.EqualFold(spelt, a.header) {
+		if canonical := http.CanonicalHeaderKey(strings.ReplaceAll(name, "_", "-")); slices.Contains(credentialHeaders, canonical) || strings.EqualFold(canonical, a.header) {
 			delete(r.Header, name)
 		}
 	}
-	r.Header.Del("Accept-Encoding") // so that screen reads what the guest will
+	r.Header.Del("Accept-Encoding") // so that filterResponse sees the body uncompressed
 	switch {
 	case a.key == "":
 	case strings.EqualFold(a.header, "Authorization"):
@@ -155,8 +155,8 @@ func (a *api) rewrite(r *http.Request) {
 	}
 }
 
-// screen stops a redirect, and takes the key out of errors that quote it.
-func (a *api) screen(r *http.Response) error {
+// filterResponse refuses a redirect, and removes the key from headers and from error bodies.
+func (a *api) filterResponse(r *http.Response) error {
 	if r.StatusCode/100 == 3 {
 		return errors.New("it answered with a redirect, and the gateway follows none")
 	}

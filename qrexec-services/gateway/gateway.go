@@ -1,5 +1,5 @@
-// Package gateway serves qubicle.Gateway, a guest's only way out. It alone
-// resolves names and decides, and it adds API keys that the guest never sees.
+// Package gateway serves qubicle.Gateway, a guest's only network access. The gateway resolves
+// names, decides which hosts are allowed, and adds API keys that the guest never sees.
 package gateway
 
 import (
@@ -41,19 +41,19 @@ const MaxMessage = 4 << 10
 // Hello is the gateway's offer.
 type Hello struct {
 	APIs []Offer `json:"apis,omitempty"`
-	// Loopback has the gateway's own addresses and ports that rules name. No
-	// program would send those to a proxy, so the guest listens on them.
+	// Loopback lists the loopback addresses and ports that rules allow. Programs do not use a proxy
+	// for loopback, so the guest listens on these itself.
 	Loopback []string `json:"loopback,omitempty"`
 }
 
-// Verdict answers a request for a tunnel. The empty one is a yes.
+// Verdict answers a request for a tunnel. The zero value means that the tunnel is open.
 type Verdict struct {
-	// Denied tells a refusal from a host that could not be reached.
+	// Denied is true for a refusal, and false for a host that could not be reached.
 	Denied  bool   `json:"denied,omitempty"`
 	Problem string `json:"problem,omitempty"`
 }
 
-// Network is the outside world, as far as the rules deal with it.
+// Network has the network operations that the gateway uses. Tests replace them.
 type Network struct {
 	Resolve func(ctx context.Context, host string) ([]netip.Addr, error)
 	Dial    func(ctx context.Context, address netip.AddrPort) (net.Conn, error)
@@ -120,9 +120,9 @@ func (g *Gateway) hello(context.Context) (Hello, error) {
 	return hello, nil
 }
 
-// Serve serves the call until the guest hangs up or max_call is over.
+// Serve serves the call until the guest disconnects or max_call has passed.
 func (g *Gateway) Serve(ctx context.Context, conn io.ReadWriteCloser) error {
-	g.Log = g.Log.With("profile", g.profile.Name).Metered()
+	g.Log = offer.RateLimited(g.Log.With("profile", g.profile.Name))
 	return Service.Serve(ctx, conn, time.Duration(g.profile.Gateway.MaxCall), g.hello, g.serveStream)
 }
 

@@ -14,7 +14,7 @@ import (
 	"qubicle/internal/syntax"
 )
 
-// Destination is a host and port in their one canonical spelling.
+// Destination is a host and port in canonical form.
 type Destination struct {
 	// Host is an address, or a name in lower-case ASCII with no trailing dot.
 	Host string
@@ -36,7 +36,7 @@ func (d Destination) isAddress() bool {
 	return err == nil
 }
 
-// webPorts are those of a rule that names none.
+// webPorts are the ports that a rule allows if it names none.
 var webPorts = []uint16{443, 80}
 
 // ParseDestination checks and normalises "host:port".
@@ -131,8 +131,8 @@ func (rs rules) allow(d Destination) bool {
 	})
 }
 
-// public reports whether an address is on the internet proper, and so no way
-// into this machine or the network that it stands in.
+// public reports whether an address is on the public internet, and so cannot lead into this
+// machine or its local network.
 func public(address netip.Addr) bool {
 	address = address.Unmap().WithZone("")
 	within := func(prefixes ...string) bool {

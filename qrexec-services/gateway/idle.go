@@ -15,8 +15,8 @@ const idleResetCode = 1
 // idleReplyTimeout is how long the gateway may take to send ErrIdle to the guest.
 const idleReplyTimeout = 5 * time.Second
 
-// ErrIdle says that the idle limit ended a connection. It is a single line, cure
-// included, because it also goes into the audit log.
+// ErrIdle means that the idle limit ended a connection. The hint is on the same line, because the
+// text also goes into the audit log.
 var ErrIdle = errors.New("the gateway's idle limit ended the connection; to wait longer, raise idle in the profile's gateway table")
 
 // IsIdleReset reports whether err comes from a tunnel that reached the idle limit.

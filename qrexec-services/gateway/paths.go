@@ -44,7 +44,7 @@ func (r pathRule) matches(untrustedMethod, untrustedPath string) bool {
 	return matched && slices.Contains(r.methods, untrustedMethod)
 }
 
-// plainPath reports whether no server could read untrustedPath as another.
+// plainPath reports whether every server would interpret untrustedPath as the same path.
 func plainPath(untrustedPath string) bool {
 	return strings.HasPrefix(untrustedPath, "/") && path.Clean(untrustedPath) == untrustedPath && (syntax.Alphanumeric + "/._-:@").Matches(untrustedPath)
 }

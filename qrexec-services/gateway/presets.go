@@ -1,6 +1,6 @@
 package gateway
 
-// preset is what a known API's name brings.
+// preset has the built-in settings of a known API.
 type preset struct {
 	upstream, header string
 	// paths are the model calls and the list of models. None of them lists stored

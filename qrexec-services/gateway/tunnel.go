@@ -23,13 +23,13 @@ import (
 
 const (
 	// An address that does not answer must leave time for the next.
-	dialLimit     = 5 * time.Second
-	lastDialLimit = 30 * time.Second
+	dialTimeout     = 5 * time.Second
+	lastDialTimeout = 30 * time.Second
 	// maxHello is far above a TLS ClientHello with post-quantum keys.
 	maxHello = 64 << 10
 )
 
-// errUnreachable marks a failure that is no refusal.
+// errUnreachable marks a host that is allowed but cannot be reached.
 var errUnreachable = errors.New("cannot reach it")
 
 func (g *Gateway) tunnel(ctx context.Context, stream *mux.Stream, untrustedDestination string) {
@@ -60,8 +60,8 @@ func (g *Gateway) tunnel(ctx context.Context, stream *mux.Stream, untrustedDesti
 	_ = g.Log.Decide("close", checked.refusal, fields...)
 }
 
-// connect decides, resolves, and dials an address that it has checked. Deciding
-// comes first: a name can carry data to whoever serves its domain.
+// connect checks the rules, resolves the name, and dials an address that it has checked. The rules
+// come first, because a DNS query can leak data to the owner of the domain.
 func (g *Gateway) connect(ctx context.Context, d Destination) (net.Conn, error) {
 	by, err := g.decide(ctx, d)
 	var addresses []netip.Addr
@@ -75,9 +75,9 @@ func (g *Gateway) connect(ctx context.Context, d Destination) (net.Conn, error) 
 		return nil, err
 	}
 	for i, address := range addresses {
-		limit := dialLimit
+		limit := dialTimeout
 		if i == len(addresses)-1 {
-			limit = lastDialLimit
+			limit = lastDialTimeout
 		}
 		limited, cancel := context.WithTimeout(ctx, limit)
 		var conn net.Conn
@@ -127,7 +127,8 @@ func (g *Gateway) resolve(ctx context.Context, d Destination) ([]netip.Addr, err
 	return usable, nil
 }
 
-// isOwn keeps a public address of this machine from being a way around loopback.
+// isOwn reports whether an address belongs to this machine. Its public addresses would otherwise
+// reach the same services as loopback.
 func (g *Gateway) isOwn(address netip.Addr) bool {
 	own, err := g.Network.Own()
 	return err != nil || slices.ContainsFunc(own, func(a net.Addr) bool {
@@ -136,8 +137,8 @@ func (g *Gateway) isOwn(address netip.Addr) bool {
 	})
 }
 
-// nameChecked holds back the start of a TLS connection until its server name is
-// seen to be the host that was allowed. One address may serve many sites.
+// nameChecked delays the start of a TLS connection until it has checked that the server name is
+// the allowed host. One address may serve many sites.
 type nameChecked struct {
 	*mux.Stream
 	destination Destination
@@ -155,7 +156,7 @@ func (c *nameChecked) Read(p []byte) (int, error) {
 	return c.rest.Read(p)
 }
 
-// checkServerName returns a reader of all that untrustedStream holds.
+// checkServerName returns a reader of the whole stream, including the bytes that it inspected.
 func checkServerName(untrustedStream io.Reader, d Destination) (io.Reader, error) {
 	r := bufio.NewReaderSize(untrustedStream, 16)
 	if !mayBeTLS(r, d.Port) {
@@ -163,10 +164,10 @@ func checkServerName(untrustedStream io.Reader, d Destination) (io.Reader, error
 	}
 	var seen bytes.Buffer
 	var hello *tls.ClientHelloInfo
-	_ = tls.Server(listenOnly{r: io.TeeReader(io.LimitReader(r, maxHello), &seen)}, &tls.Config{
+	_ = tls.Server(readOnlyConn{r: io.TeeReader(io.LimitReader(r, maxHello), &seen)}, &tls.Config{
 		GetConfigForClient: func(untrustedHello *tls.ClientHelloInfo) (*tls.Config, error) {
 			hello = untrustedHello
-			return nil, errors.ErrUnsupported // we have what we came for
+			return nil, errors.ErrUnsupported // stop the handshake, since only the name is needed
 		},
 	}).Handshake()
 	if hello == nil {
@@ -178,8 +179,8 @@ func checkServerName(untrustedStream io.Reader, d Destination) (io.Reader, error
 	return io.MultiReader(&seen, r), nil
 }
 
-// mayBeTLS errs towards yes, since servers forgive odd first records. On TLS's
-// own port only SSH, which some hosts serve there, passes for something else.
+// mayBeTLS returns true when in doubt, because servers accept unusual first records. On port 443,
+// everything counts as TLS except SSH, which some hosts serve there.
 func mayBeTLS(r *bufio.Reader, port uint16) bool {
 	const firstRecordType, lastRecordType, lastMajorVersion = 20, 23, 15
 	start, _ := r.Peek(1)
@@ -197,11 +198,11 @@ func mayBeTLS(r *bufio.Reader, port uint16) bool {
 	return len(start) == 2 && start[1] <= lastMajorVersion
 }
 
-// listenOnly lets package tls read a handshake and say nothing.
-type listenOnly struct {
+// readOnlyConn lets package tls read a handshake without sending a reply.
+type readOnlyConn struct {
 	net.Conn
 	r io.Reader
 }
 
-func (l listenOnly) Read(p []byte) (int, error) { return l.r.Read(p) }
-func (listenOnly) Write([]byte) (int, error)    { return 0, io.ErrClosedPipe }
+func (l readOnlyConn) Read(p []byte) (int, error) { return l.r.Read(p) }
+func (readOnlyConn) Write([]byte) (int, error)    { return 0, io.ErrClosedPipe }

@@ -19,10 +19,10 @@ const (
 	streamWindow = 256 << 10
 )
 
-// forever turns off yamux's timers. Qubes get paused, and that is no failure.
+// forever disables yamux's timers, because a paused qube must not count as a failure.
 const forever = 100 * 365 * 24 * time.Hour
 
-// Session is one call. A cut link is an error on every open stream, never EOF.
+// Session is one call. If its connection breaks, every open stream gets an error, never EOF.
 type Session = yamux.Session
 
 // Stream is one stream of a Session. End it with CloseWrite; abort it with Reset.
@@ -61,7 +61,7 @@ func (netConn) SetDeadline(time.Time) error      { return errors.ErrUnsupported 
 func (netConn) SetReadDeadline(time.Time) error  { return errors.ErrUnsupported }
 func (netConn) SetWriteDeadline(time.Time) error { return nil }
 
-// Open opens a stream and sends the byte that says what it is for.
+// Open opens a stream and sends one byte that identifies its kind.
 func Open(ctx context.Context, session *Session, kind byte) (*Stream, error) {
 	stream, err := session.OpenStream(ctx)
 	if err == nil {
@@ -77,21 +77,21 @@ func Kind(stream *Stream) (untrustedKind byte, err error) {
 	return b[0], err
 }
 
-// Aborted reports whether err comes from a stream that was reset or a link that was cut.
+// Aborted reports whether err comes from a stream that was reset or a connection that broke.
 func Aborted(err error) bool { return errors.Is(err, yamux.ErrStreamReset) }
 
-// Serve calls serve for each stream until the peer hangs up. It then calls
-// cancel, and waits for those calls, so that each can log or withdraw its prompt.
+// Serve calls serve for each stream until the session closes. It then calls cancel and waits for
+// the handlers, so that each can write its log record or withdraw its prompt.
 func Serve(session *Session, cancel func(), serve func(*Stream)) {
 	var serving sync.WaitGroup
 	go func() {
 		<-session.CloseChan()
 		cancel()
 	}()
-	// A session forgets a stream that is reset, while we may still be working on it.
-	places := make(chan struct{}, MaxStreams)
+	// yamux stops counting a stream once it is reset, so we count the running handlers ourselves.
+	slots := make(chan struct{}, MaxStreams)
 	for {
-		places <- struct{}{}
+		slots <- struct{}{}
 		stream, err := session.AcceptStream()
 		if err != nil {
 			session.Close()
@@ -99,7 +99,7 @@ func Serve(session *Session, cancel func(), serve func(*Stream)) {
 			return
 		}
 		serving.Go(func() {
-			defer func() { <-places }()
+			defer func() { <-slots }()
 			serve(stream)
 		})
 	}

@@ -1,6 +1,6 @@
-// Package offer is the shape that the calls of the gateway and of the vault share:
-// a greeting, one frame that says what is on offer or why nothing is, and then
-// streams, for no longer than max_call.
+// Package offer implements the protocol that the gateway and the vault share. A call starts with a
+// greeting. The service then sends one frame with its offer (its APIs or keys) or an error. After
+// that, the call carries streams for at most max_call.
 package offer
 
 import (
@@ -19,7 +19,7 @@ import (
 const (
 	// maxOffer holds a few hundred keys or certificates.
 	maxOffer = 256 << 10
-	// offerTimeout is how long a service that has greeted may take over its offer.
+	// offerTimeout is how long a service may take to send its offer after the greeting.
 	offerTimeout = time.Minute
 )
 
@@ -45,12 +45,12 @@ type Received[T any] struct {
 	Session  *mux.Session
 }
 
-// Limit closes conn when the call's longest life is over, or hangUp is called. A
-// grant lives as long as its call, and the guest might never end that.
-func Limit(ctx context.Context, conn io.Closer, maxCall time.Duration) (_ context.Context, hangUp func()) {
-	ctx, hangUp = context.WithTimeoutCause(ctx, maxCall, errors.New("the call has reached its max_call"))
+// Limit closes conn after maxCall, or when endCall is called. An approval is valid until its call
+// ends, and a guest might never end it.
+func Limit(ctx context.Context, conn io.Closer, maxCall time.Duration) (_ context.Context, endCall func()) {
+	ctx, endCall = context.WithTimeoutCause(ctx, maxCall, errors.New("the call has reached its max_call"))
 	context.AfterFunc(ctx, func() { conn.Close() })
-	return ctx, hangUp
+	return ctx, endCall
 }
 
 // Refuse answers a call that will not be served.
@@ -61,13 +61,12 @@ func (s Service[T]) Refuse(conn io.ReadWriter, reason error) error {
 	return frame.Write(conn, message[T]{Problem: reason.Error()})
 }
 
-// Serve answers a call with what offer returns, and serves each stream until the
-// caller hangs up.
+// Serve sends the result of offer, and then serves each stream until the caller disconnects.
 func (s Service[T]) Serve(ctx context.Context, conn io.ReadWriteCloser, maxCall time.Duration,
 	offer func(context.Context) (T, error), serve func(context.Context, *mux.Stream),
 ) error {
-	ctx, hangUp := Limit(ctx, conn, maxCall)
-	defer hangUp()
+	ctx, endCall := Limit(ctx, conn, maxCall)
+	defer endCall()
 	if err := qrexec.Greet(conn, s.Name, s.Version); err != nil {
 		return err
 	}
@@ -82,19 +81,23 @@ func (s Service[T]) Serve(ctx context.Context, conn io.ReadWriteCloser, maxCall 
 	if err != nil {
 		return err
 	}
-	mux.Serve(link, hangUp, func(stream *mux.Stream) { serve(ctx, stream) })
+	mux.Serve(link, endCall, func(stream *mux.Stream) { serve(ctx, stream) })
 	return nil
 }
 
-// Receive reads the offer from a call that has been greeted, and then owns conn.
+// Receive reads the offer that follows the greeting. It takes ownership of conn.
 func (s Service[T]) Receive(ctx context.Context, conn io.ReadWriteCloser) (Received[T], error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, offerTimeout, fmt.Errorf("%s made no offer within a minute", s.Name))
 	defer cancel()
 	stop := context.AfterFunc(ctx, func() { conn.Close() })
 	var untrustedMessage message[T]
-	switch err := frame.Read(conn, maxOffer, &untrustedMessage); {
+	err := frame.Read(conn, maxOffer, &untrustedMessage)
+	switch {
 	case !stop():
 		return Received[T]{}, context.Cause(ctx)
+	case errors.Is(err, frame.ErrMalformed):
+		conn.Close()
+		return Received[T]{}, fmt.Errorf("cannot read the offer of %s: %w", s.Name, err)
 	case err != nil:
 		conn.Close()
 		return Received[T]{}, fmt.Errorf("%s ended before its offer, perhaps at its max_call: %w", s.Name, err)

@@ -14,15 +14,15 @@ import (
 	"qubicle/internal/syntax"
 )
 
-// Call says who asked for what.
+// Call identifies the caller and the service that it asked for.
 type Call struct {
-	// Source is the calling qube as dom0 named it: the last hop only.
+	// Source is the qube that made this call, as dom0 named it. It may be relaying for another.
 	Source   string
 	Service  string
 	Argument string
 }
 
-// Local is the Source of a call that crossed no qrexec. No qube has this name.
+// Local is the Source of a call that did not go through qrexec. No qube has this name.
 const Local = "@local"
 
 // Name returns SERVICE+ARGUMENT.
@@ -45,7 +45,7 @@ func Incoming(service string) (Call, error) {
 		return Call{}, failure.Hint(fmt.Errorf("%s is a qrexec service, and no qube is calling", service),
 			"qrexec starts it through /etc/qubes-rpc/%s", service)
 	}
-	// qrexec replaces odd bytes but lets ".." and "--help" through.
+	// qrexec replaces unusual bytes, but it lets ".." and "--help" through.
 	untrustedArgument := os.Getenv("QREXEC_SERVICE_ARGUMENT")
 	if untrustedArgument == "" {
 		untrustedArgument = syntax.DefaultProfile
@@ -65,12 +65,12 @@ func InQube() bool {
 	return err == nil
 }
 
-// TakeSlot takes one of the limit places that the call's source has with this
-// service. Closing the result, or exiting, frees it.
+// TakeSlot enforces that the call's source has at most limit calls to this service open. Closing
+// the result, or exiting, frees the slot.
 func (c Call) TakeSlot(limit int) (io.Closer, error) {
-	place, err := lock.Slot(c.Service+"-"+c.Source, limit)
+	slot, err := lock.Slot(c.Service+"-"+c.Source, limit)
 	if errors.Is(err, lock.ErrTaken) {
-		return nil, failure.Hint(fmt.Errorf("%s already has %d calls of %s open", c.Source, limit, c.Service), "end some, or raise max_calls")
+		return nil, failure.Hint(fmt.Errorf("%s already has %d calls of %s open", c.Source, limit, c.Service), "end some runs, or raise max_calls in the configuration of the qube that serves them")
 	}
-	return place, err
+	return slot, err
 }

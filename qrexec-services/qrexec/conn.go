@@ -47,13 +47,13 @@ func (p Pipes) Close() error {
 	return p.Out.Close()
 }
 
-// UntilHangUp is for a peer that has said all that it may, and waits for an
-// answer. The context ends when it goes away, or says more.
+// UntilHangUp returns a context that ends when the peer disconnects or sends more data. Use it
+// once the peer has sent its whole request and should only be waiting.
 func UntilHangUp(ctx context.Context, conn io.Reader) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	go func() {
 		_, _ = conn.Read(make([]byte, 1))
-		cancel(errors.New("the asker went away"))
+		cancel(errors.New("the caller disconnected"))
 	}()
 	return ctx, func() { cancel(nil) }
 }

@@ -9,7 +9,7 @@ import (
 	"qubicle/internal/failure"
 )
 
-// ErrNoGreeting means that a call ended before the service said anything.
+// ErrNoGreeting means that a call ended before the service sent its greeting.
 var ErrNoGreeting = errors.New("the call ended before it was answered")
 
 // maxGreeting is longer than any service name and version.
@@ -19,7 +19,7 @@ const maxGreeting = 64
 // dom0 are updated at different times, so every protocol opens with it.
 func Greet(conn io.ReadWriter, service string, version int) error {
 	ours := fmt.Sprintf("%s %d", service, version)
-	// A peer that has already given up has still said why, so read in any case.
+	// Read even if the write fails: a peer that closed the call may have sent its version first.
 	_, writeErr := io.WriteString(conn, ours+"\n")
 
 	var untrustedLine []byte

@@ -1,5 +1,5 @@
-// Package client is the near side of qubicle.Sign: a socket for SSH_AUTH_SOCK,
-// and the signing programs that git calls.
+// Package client is the calling side of qubicle.Sign. It provides a socket for SSH_AUTH_SOCK, and
+// the signing programs that git calls.
 package client
 
 import (
@@ -17,7 +17,7 @@ import (
 	"qubicle/split-ssh/vault"
 )
 
-// SocketName is the socket's name in whichever folder it is served.
+// SocketName is the file name of the agent socket.
 const SocketName = "agent.sock"
 
 // Link is one call to a vault.
@@ -25,8 +25,8 @@ type Link struct {
 	*mux.Session
 	Keys []vault.Key
 
-	notices *mux.Stream
-	heard   chan struct{}
+	notices     *mux.Stream
+	noticesDone chan struct{}
 }
 
 // Open reads the vault's offer from a call that has been greeted, and then owns
@@ -48,7 +48,7 @@ func Open(ctx context.Context, conn io.ReadWriteCloser, notice func(string)) (*L
 	}
 	l := &Link{session, keys, notices, make(chan struct{})}
 	go func() {
-		defer close(l.heard)
+		defer close(l.noticesDone)
 		for text := ""; frame.Read(notices, vault.MaxMessage, &text) == nil; {
 			notice("the vault refused: " + untrusted.Text(text))
 		}
@@ -56,22 +56,22 @@ func Open(ctx context.Context, conn io.ReadWriteCloser, notice func(string)) (*L
 	return l, nil
 }
 
-// Close ends the call, once the vault has said why it refused what it did.
+// Close waits briefly for the reasons of any refusals, and then ends the call.
 func (l *Link) Close() error {
 	if l.notices.SetDeadline(time.Now().Add(time.Second)) == nil && l.notices.CloseWrite() == nil {
-		<-l.heard
+		<-l.noticesDone
 	}
 	return l.Session.Close()
 }
 
-// Relay carries one connection to the socket over the link, and closes it. The
-// agent protocol starts with a zero byte, and our signing programs do not.
+// Relay forwards one connection from the socket to the vault, and closes it. The first byte
+// selects the kind of stream: it is zero in the agent protocol, but not from our signing programs.
 func (l *Link) Relay(ctx context.Context, conn net.Conn) error {
 	defer conn.Close()
 	from := bufio.NewReader(conn)
 	first, err := from.Peek(1)
 	if err != nil {
-		return nil // it only wanted to see that we are here
+		return nil // the client only tested that the socket accepts connections
 	}
 	kind := byte(vault.StreamAgent)
 	if first[0] == vault.StreamObject {
@@ -81,16 +81,16 @@ func (l *Link) Relay(ctx context.Context, conn net.Conn) error {
 	if err != nil {
 		return errors.New("the call to the vault has ended; max_call sets its longest life")
 	}
-	defer stream.Reset() //nolint:errcheck // whatever is left of it
+	defer stream.Reset() //nolint:errcheck // the stream may have ended already
 	go func() {
 		_, _ = io.Copy(stream, from)
-		// A write of nothing fails once the client has closed both directions.
+		// An empty write fails once the client has closed both directions.
 		if _, err := conn.Write(nil); err != nil {
 			_ = stream.Reset()
 		} else {
 			_ = stream.CloseWrite()
 		}
 	}()
-	_, _ = io.Copy(conn, stream) // the client sees a cut for itself
+	_, _ = io.Copy(conn, stream) // the client notices a broken connection by itself
 	return nil
 }

@@ -11,9 +11,9 @@ import (
 	"qubicle/split-ssh/vault"
 )
 
-// GitSetup returns the git configuration that signs with the first of keys that
-// may sign commits, or else anything of git's, and the matching allowed_signers.
-// Both belong in dir, with the programs.
+// GitSetup returns a git configuration and the matching allowed_signers file. They use the first
+// of keys that may sign commits, or else one with another git use. The caller must write both into
+// dir, beside the signing programs.
 func GitSetup(keys []vault.Key, dir string) (gitconfig, allowedSigners string) {
 	forCommits := slices.DeleteFunc(slices.Clone(keys), func(key vault.Key) bool { return !slices.Contains(key.Uses, syntax.UseCommit) })
 	for _, key := range append(forCommits, keys...) {

@@ -45,8 +45,8 @@ func sign(dial Dialer, request vault.ObjectRequest) (reply vault.ObjectReply, er
 	return reply, nil
 }
 
-// handOver lets the real program do all but signing, such as verifying.
-func handOver(program string, args []string) error {
+// execProgram replaces this process with the real program, for everything other than signing.
+func execProgram(program string, args []string) error {
 	path, err := exec.LookPath(program)
 	if err != nil {
 		return err
@@ -63,7 +63,7 @@ func SSHKeygen(dial Dialer, args []string) error {
 		return ""
 	}
 	if option("-Y") != "sign" || option("-n") != "git" {
-		return handOver("ssh-keygen", args)
+		return execProgram("ssh-keygen", args)
 	}
 	var request vault.ObjectRequest
 	for _, name := range []string{option("-f") + ".pub", option("-f")} { // user.signingKey may name the private half
@@ -92,7 +92,7 @@ func SSHKeygen(dial Dialer, args []string) error {
 // GPG takes "--status-fd=2 -bsau KEY", and signs stdin to stdout.
 func GPG(dial Dialer, args []string) error {
 	if len(args) != 3 || args[0] != "--status-fd=2" || args[1] != "-bsau" {
-		return handOver("gpg", args)
+		return execProgram("gpg", args)
 	}
 	object, err := io.ReadAll(io.LimitReader(os.Stdin, vault.MaxMessage+1))
 	if err != nil {
@@ -100,7 +100,7 @@ func GPG(dial Dialer, args []string) error {
 	}
 	reply, err := sign(dial, vault.ObjectRequest{Signer: args[2], Object: object})
 	if err != nil {
-		// Git 2.39 does not show a signing program's stderr, but its own can be found.
+		// Git 2.39 does not show a signing program's stderr, so write to git's own stderr.
 		if gitStderr, openErr := os.OpenFile(fmt.Sprintf("/proc/%d/fd/2", os.Getppid()), os.O_WRONLY|os.O_APPEND|syscall.O_NOCTTY, 0); openErr == nil {
 			defer gitStderr.Close()
 			failure.Print(gitStderr, GPGProgram, err.Error())

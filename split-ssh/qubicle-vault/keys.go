@@ -37,7 +37,7 @@ func keys(args []string) error {
 	if err := errors.Join(sshErr, pgpErr); len(all) == 0 {
 		return errors.Join(errors.New("there are no keys: add one with ssh-add or gpg"), err)
 	} else if err != nil {
-		say(err.Error())
+		printError(err.Error())
 	}
 	if *asJSON {
 		return untrusted.PrintJSON(os.Stdout, all)

@@ -45,13 +45,13 @@ func main() {
 		os.Exit(2)
 	}
 	if err != nil {
-		say(err.Error())
+		printError(err.Error())
 		os.Exit(failure.Status(err, 1))
 	}
 }
 
-// say writes to stderr, which qrexec hands to the caller.
-func say(message string) { failure.Print(os.Stderr, "qubicle-vault", message) }
+// printError writes to stderr, which qrexec hands to the caller.
+func printError(message string) { failure.Print(os.Stderr, "qubicle-vault", message) }
 
 func serve(service string) error {
 	call, err := qrexec.Incoming(service)
@@ -63,26 +63,26 @@ func serve(service string) error {
 		return err
 	}
 	v := &vault.Vault{Client: call.Source, Ask: asker.InDom0, Log: audit.Log{}.With("source", call.Source)}
-	place, refusal := admit(call, v)
+	slot, refusal := acceptCall(call, v)
 	if err := v.Log.Decide("call", refusal, "service", service, "profile", call.Argument); err != nil {
 		if errors.Is(refusal, errConfig) {
-			err = errConfig // the details are in the log, and are not the caller's to read
+			err = errConfig // the details are in the log, and the caller may not see them
 		}
 		if service == vault.SignService.Name {
-			_ = vault.SignService.Refuse(conn, err) // stderr says it too
+			_ = vault.SignService.Refuse(conn, err) // main also prints it to stderr
 		}
 		return failure.WithStatus(failure.Refused, err)
 	}
-	defer place.Close()
+	defer slot.Close()
 	if service == vault.SignService.Name {
 		return v.ServeSign(context.Background(), conn)
 	}
-	return v.ServeAgent(context.Background(), conn, say)
+	return v.ServeAgent(context.Background(), conn, printError)
 }
 
 var errConfig = errors.New("the vault has no such profile, or its configuration has a mistake: run qubicle-vault keys there")
 
-func admit(call qrexec.Call, v *vault.Vault) (place io.Closer, err error) {
+func acceptCall(call qrexec.Call, v *vault.Vault) (slot io.Closer, err error) {
 	v.Profile, err = vaultconfig.Load(call.Argument)
 	if err != nil {
 		return nil, errors.Join(err, errConfig)

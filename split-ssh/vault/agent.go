@@ -12,7 +12,7 @@ import (
 	"qubicle/internal/frame"
 )
 
-// The messages of the agent protocol that get any answer but failure.
+// These are the agent protocol messages that the vault uses. Any other request fails.
 const (
 	msgFailure   = 5
 	msgSuccess   = 6
@@ -71,13 +71,13 @@ type agentConn struct {
 	session *session
 }
 
-// serveAgent answers each message in turn. What reaches the real agent is
-// rebuilt from checked fields.
+// serveAgent answers the messages in order. Whatever it sends to the real agent is rebuilt from
+// checked fields.
 func (v *Vault) serveAgent(ctx context.Context, conn io.ReadWriter, notice func(string)) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	// Reading ahead shows a client that has gone, whose prompt is then withdrawn.
-	// One that has only ended its direction still gets its answers.
+	// Reading ahead detects a client that has disconnected, so that its prompt can be withdrawn. A
+	// client that has only half-closed still gets its answers.
 	untrustedMessages := make(chan []byte)
 	go func() {
 		defer close(untrustedMessages)
@@ -138,7 +138,7 @@ func (c *agentConn) answer(ctx context.Context, untrustedMessage []byte) (reply 
 
 func (c *agentConn) list() ([]byte, error) {
 	all, err := c.backend.keys()
-	keys := c.named(all)
+	keys := c.usableKeys(all)
 	if err := c.Log.Decide("list", err, "keys", len(keys)); err != nil {
 		return nil, err
 	}
@@ -164,7 +164,7 @@ func (c *agentConn) bind(untrustedBind bindRequest) error {
 	if !bound.Forwarding { // a forwarded agent is bound again, to the session that it is used for
 		c.session = &session{bound.SessionID, hostKey}
 	}
-	_, err = c.backend.call(ssh.Marshal(bound)) // an agent that does not know this may say no
+	_, err = c.backend.call(ssh.Marshal(bound)) // an agent without this extension refuses it, which is harmless
 	return err
 }
 
@@ -173,7 +173,7 @@ func (c *agentConn) sign(ctx context.Context, untrustedMessage []byte) ([]byte, 
 	if ssh.Unmarshal(untrustedMessage, &untrustedRequest) != nil || untrustedRequest.Flags&^(flagRSASHA256|flagRSASHA512) != 0 {
 		return nil, c.Log.Decide("sign", errors.New("the request is malformed"))
 	}
-	r, err := understand(untrustedRequest, c.session)
+	r, err := parseSignRequest(untrustedRequest, c.session)
 	if err != nil {
 		return nil, c.Log.Decide("sign", err, "key", r.Key)
 	}

@@ -16,8 +16,8 @@ import (
 	"qubicle/qrexec-services/approve"
 )
 
-// knownAs returns the names that known_hosts gives a host key. A hashed entry
-// can only confirm a name, so the rules' hosts are tried, and they come first.
+// knownAs returns the names that known_hosts gives a host key. A hashed entry can only confirm a
+// name, so the hosts in the rules are tried as candidates, and are listed first.
 func (v *Vault) knownAs(hostKey ssh.PublicKey) []string {
 	var candidates []string
 	for _, rule := range v.Profile.Vault.Rules {
@@ -29,8 +29,7 @@ func (v *Vault) knownAs(hostKey ssh.PublicKey) []string {
 	return knownAs(file, hostKey, candidates)
 }
 
-// knownAs passes over lines that it cannot read, as ssh does. The library's
-// reader gives up on the whole file.
+// knownAs skips lines that it cannot parse, as ssh does. Package knownhosts would reject the file.
 func knownAs(knownHosts []byte, hostKey ssh.PublicKey, candidates []string) []string {
 	own, certificate := hostKey.Marshal(), (*ssh.Certificate)(nil)
 	if c, ok := hostKey.(*ssh.Certificate); ok {
@@ -40,7 +39,7 @@ func knownAs(knownHosts []byte, hostKey ssh.PublicKey, candidates []string) []st
 	var names []string
 	for line := range bytes.Lines(bytes.TrimPrefix(knownHosts, []byte("\ufeff"))) {
 		fields := bytes.Fields(line)
-		count := 3 // a comment of several words would upset the parser
+		count := 3 // the parser rejects a comment of several words
 		if bytes.HasPrefix(bytes.TrimSpace(line), []byte("@")) {
 			count++
 		}

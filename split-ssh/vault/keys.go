@@ -37,7 +37,7 @@ func dialBackend(ctx context.Context, settings vaultconfig.Table) (backend, erro
 	path := cmp.Or(xdg.Expand(string(settings.Agent)), os.Getenv("SSH_AUTH_SOCK"))
 	conn, err := net.Dial("unix", path)
 	if err != nil {
-		return backend{}, failure.Hint(errors.New("the vault cannot reach its ssh-agent"), "start one there, and set agent in the profile's vault table")
+		return backend{}, failure.Hint(errors.New("the vault cannot reach its ssh-agent"), "start ssh-agent in the vault, and put its socket's path in agent in the profile's vault table")
 	}
 	context.AfterFunc(ctx, func() { conn.Close() })
 	return backend{conn}, nil
@@ -76,7 +76,7 @@ func (b backend) sign(blob, data []byte, flags uint32) ([]byte, error) {
 	var answer signResponse
 	if err != nil || ssh.Unmarshal(reply, &answer) != nil {
 		return nil, failure.Hint(errors.New("the vault's ssh-agent would not sign"),
-			"if that is qubicle ssh-agent, name the real one as agent in the profile's vault table")
+			"check that it has the key and is unlocked, and that agent in the profile's vault table is not the socket of qubicle ssh-agent")
 	}
 	return answer.Signature, nil
 }
@@ -94,11 +94,11 @@ func fingerprint(blob []byte) vaultconfig.Fingerprint {
 
 func gpg(ctx context.Context, input []byte, args ...string) (stdout, stderr string, err error) {
 	var out bytes.Buffer
-	var said process.Tail
+	var errorOutput process.Tail
 	cmd := exec.CommandContext(ctx, "gpg", append([]string{"--batch", "--no-tty"}, args...)...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = bytes.NewReader(input), &out, &said, time.Second
+	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = bytes.NewReader(input), &out, &errorOutput, time.Second
 	err = cmd.Run()
-	return out.String(), said.String(), err
+	return out.String(), errorOutput.String(), err
 }
 
 // OpenPGPKeys lists the keys and subkeys that can sign. A subkey signs for itself.
@@ -146,13 +146,13 @@ func SSHKeys(ctx context.Context, settings vaultconfig.Table) ([]Key, error) {
 	return b.keys()
 }
 
-// listingPatience keeps an agent that hangs from holding up a whole run.
-const listingPatience = 20 * time.Second
+// listTimeout keeps an unresponsive ssh-agent or gpg from blocking a whole run.
+const listTimeout = 20 * time.Second
 
 // offered returns the keys that rules name, in the order of the rules. It fails
 // only if that leaves none.
 func (v *Vault) offered(ctx context.Context) ([]Key, error) {
-	ctx, cancel := context.WithTimeout(ctx, listingPatience)
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	rules := v.Profile.Vault.Rules
 	var sshKeys, pgpKeys []Key
@@ -165,27 +165,27 @@ func (v *Vault) offered(ctx context.Context) ([]Key, error) {
 		pgpKeys, pgpErr = OpenPGPKeys(ctx)
 	}
 	listing.Wait()
-	keys := v.named(slices.Concat(sshKeys, pgpKeys))
+	keys := v.usableKeys(slices.Concat(sshKeys, pgpKeys))
 	switch {
 	case len(keys) > 0:
 		return keys, nil
 	case ctx.Err() != nil:
-		return nil, failure.Hint(fmt.Errorf("the vault's ssh-agent or gpg did not list its keys within %s", listingPatience), "unlock it, or start it again")
+		return nil, failure.Hint(fmt.Errorf("the vault's ssh-agent or gpg did not list its keys within %s", listTimeout), "unlock it, or start it again")
 	}
 	return nil, errors.Join(sshErr, pgpErr)
 }
 
-// offeredOrWhyNot is offered for a client that would otherwise just find no key.
-func (v *Vault) offeredOrWhyNot(ctx context.Context) ([]Key, error) {
+// offeredOrError is like offered, but explains an empty list if the rules expect a key.
+func (v *Vault) offeredOrError(ctx context.Context) ([]Key, error) {
 	keys, err := v.offered(ctx)
 	if len(keys) == 0 && err == nil && slices.ContainsFunc(v.Profile.Vault.Rules, func(r vaultconfig.Rule) bool { return r.Action != configfile.Deny }) {
-		err = failure.Hint(errors.New("the vault has none of the keys that its rules name"), "ssh-add one there; qubicle-vault keys lists what it has")
+		err = failure.Hint(errors.New("the vault has none of the keys that its rules name"), "add a key with ssh-add or gpg in the vault; qubicle-vault keys lists the keys that it has")
 	}
 	return keys, err
 }
 
-// named keeps the keys that some rule does not deny, and fills in their uses.
-func (v *Vault) named(all []Key) []Key {
+// usableKeys returns the keys that have an allow or ask rule, and fills in their uses.
+func (v *Vault) usableKeys(all []Key) []Key {
 	var keys []Key
 	for _, rule := range v.Profile.Vault.Rules {
 		for _, key := range all {

@@ -20,8 +20,8 @@ import (
 	"qubicle/split-ssh/vaultconfig"
 )
 
-// serveObject signs one commit or tag. The vault reads and hashes it itself, so
-// the prompt is about the very bytes that are signed.
+// serveObject signs one commit or tag. The vault parses and hashes the object itself, so the
+// prompt describes exactly the bytes that are signed.
 func (v *Vault) serveObject(ctx context.Context, conn io.ReadWriter) {
 	var untrustedRequest ObjectRequest
 	var reply ObjectReply
@@ -36,7 +36,7 @@ func (v *Vault) serveObject(ctx context.Context, conn io.ReadWriter) {
 	if err != nil {
 		reply = ObjectReply{Refusal: err.Error()}
 	}
-	_ = frame.Write(conn, reply) // there is nobody else to tell
+	_ = frame.Write(conn, reply) // if this fails, the client has disconnected
 }
 
 func (v *Vault) signObject(ctx context.Context, untrustedRequest ObjectRequest) (reply ObjectReply, err error) {
@@ -113,7 +113,7 @@ func (v *Vault) openPGPSigner(ctx context.Context, untrustedSigner string) (requ
 	if start := strings.IndexByte(untrustedSigner, '<'); start >= 0 {
 		untrustedSigner = untrustedSigner[start:]
 	}
-	for _, key := range v.named(all) {
+	for _, key := range v.usableKeys(all) {
 		if strings.Contains(strings.ToLower(key.Comment), strings.ToLower(untrustedSigner)) {
 			return string(key.Fingerprint), key.signingKey, nil
 		}

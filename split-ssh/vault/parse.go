@@ -13,8 +13,8 @@ import (
 	"qubicle/qrexec-services/approve"
 )
 
-// This file says what bytes that are to be signed mean. What it does not
-// understand is not signed.
+// This file parses the data that a client wants signed. The vault signs nothing that it cannot
+// parse.
 
 const (
 	sshsigMagic  = "SSHSIG"
@@ -40,7 +40,7 @@ type userAuth struct {
 
 var errUnknownData = errors.New("the data to sign is neither a login nor a file signature")
 
-func understand(untrustedRequest signRequest, bound *session) (request, error) {
+func parseSignRequest(untrustedRequest signRequest, bound *session) (request, error) {
 	r := request{Sign: approve.Sign{Key: string(fingerprint(untrustedRequest.Blob))}}
 	if untrustedData, ok := bytes.CutPrefix(untrustedRequest.Data, []byte(sshsigMagic)); ok {
 		return r, r.readSignature(untrustedData)
@@ -83,7 +83,7 @@ func (r *request) readLogin(untrustedRequest signRequest, bound *session) error 
 	return nil
 }
 
-// readObject understands a commit or a tag as git hands it to a signing program.
+// readObject parses a commit or a tag in the form that git passes to a signing program.
 func (r *request) readObject(untrustedObject []byte) error {
 	errObject := errors.New("the data to sign is neither a commit nor a tag")
 	untrustedHead, untrustedMessage, whole := strings.Cut(string(untrustedObject), "\n\n")
@@ -114,9 +114,9 @@ func (r *request) readObject(untrustedObject []byte) error {
 	})
 	switch {
 	case slices.Equal(required, []string{"tree", "author", "committer"}) && order[0] == "tree" && isObjectID(values["tree"]):
-		r.Use, r.Object, r.Author = syntax.UseCommit, values["tree"], person(values["author"])
+		r.Use, r.Object, r.Author = syntax.UseCommit, values["tree"], identity(values["author"])
 	case slices.Equal(order, []string{"object", "type", "tag", "tagger"}) && isObjectID(values["object"]):
-		r.Use, r.Object, r.Author, r.Tag = syntax.UseTag, values["object"], person(values["tagger"]), approve.Claim(values["tag"])
+		r.Use, r.Object, r.Author, r.Tag = syntax.UseTag, values["object"], identity(values["tagger"]), approve.Claim(values["tag"])
 	default:
 		return errObject
 	}
@@ -129,8 +129,8 @@ func isObjectID(s string) bool {
 	return (len(s) == 40 || len(s) == 64) && syntax.LowerHex.Matches(s)
 }
 
-// person drops the date from "Name <address> date".
-func person(untrustedIdent string) string {
+// identity drops the date from "Name <address> date".
+func identity(untrustedIdent string) string {
 	if end := strings.LastIndexByte(untrustedIdent, '>'); end >= 0 {
 		untrustedIdent = untrustedIdent[:end+1]
 	}

@@ -11,7 +11,7 @@ import (
 // SignService offers the keys that rules name.
 var SignService = offer.Service[[]Key]{Name: "qubicle.Sign", Version: 1, Features: []string{FeatureExactSubkey}}
 
-// FeatureExactSubkey means that the vault signs with the very OpenPGP subkey that a rule names.
+// FeatureExactSubkey means that the vault signs with exactly the OpenPGP subkey that a rule names.
 const FeatureExactSubkey = "exact-subkey"
 
 // AgentService is the bare agent protocol.
@@ -21,7 +21,7 @@ const AgentService = "qubicle.SshAgent"
 const (
 	StreamAgent   = 'a' // the agent protocol
 	StreamObject  = 'o' // an ObjectRequest, then an ObjectReply
-	StreamNotices = 'n' // a string for each refusal on an agent stream, which cannot say why
+	StreamNotices = 'n' // the reason for each refusal, which the agent protocol cannot carry
 )
 
 // MaxMessage bounds every message, as it does in OpenSSH's agent.
@@ -34,7 +34,7 @@ type Key struct {
 	Blob []byte `json:"blob,omitempty"`
 	// Comment is an SSH key's comment, or an OpenPGP key's first user ID.
 	Comment string `json:"comment"`
-	// Uses are those that some rule does not deny.
+	// Uses lists what the rules allow the key to be used for, with or without asking.
 	Uses []vaultconfig.Use `json:"uses,omitempty"`
 
 	// signingKey is the OpenPGP key that signs when this one is asked for.

@@ -34,15 +34,15 @@ type Vault struct {
 
 // ServeAgent serves qubicle.SshAgent. Refusals are explained through notice.
 func (v *Vault) ServeAgent(ctx context.Context, conn io.ReadWriteCloser, notice func(string)) error {
-	v.Log = v.Log.With("profile", v.Profile.Name).Metered()
-	ctx, hangUp := offer.Limit(ctx, conn, time.Duration(v.Profile.Vault.MaxCall))
-	defer hangUp()
+	v.Log = offer.RateLimited(v.Log.With("profile", v.Profile.Name))
+	ctx, endCall := offer.Limit(ctx, conn, time.Duration(v.Profile.Vault.MaxCall))
+	defer endCall()
 	return v.serveAgent(ctx, conn, notice)
 }
 
-// ServeSign serves qubicle.Sign until the client hangs up.
+// ServeSign serves qubicle.Sign until the client disconnects.
 func (v *Vault) ServeSign(ctx context.Context, conn io.ReadWriteCloser) error {
-	v.Log = v.Log.With("profile", v.Profile.Name).Metered()
+	v.Log = offer.RateLimited(v.Log.With("profile", v.Profile.Name))
 	notices := make(chan string, 16)
 	notice := func(text string) {
 		select {
@@ -50,11 +50,11 @@ func (v *Vault) ServeSign(ctx context.Context, conn io.ReadWriteCloser) error {
 		default: // the client is not listening
 		}
 	}
-	return SignService.Serve(ctx, conn, time.Duration(v.Profile.Vault.MaxCall), v.offeredOrWhyNot, func(ctx context.Context, stream *mux.Stream) {
+	return SignService.Serve(ctx, conn, time.Duration(v.Profile.Vault.MaxCall), v.offeredOrError, func(ctx context.Context, stream *mux.Stream) {
 		defer stream.Close()
 		switch untrustedKind, _ := mux.Kind(stream); untrustedKind {
 		case StreamAgent:
-			_ = v.serveAgent(ctx, stream, notice) // it costs only this stream
+			_ = v.serveAgent(ctx, stream, notice) // an error ends only this stream
 		case StreamObject:
 			v.serveObject(ctx, stream)
 		case StreamNotices:
@@ -65,7 +65,7 @@ func (v *Vault) ServeSign(ctx context.Context, conn io.ReadWriteCloser) error {
 	})
 }
 
-// sendNotices ends when the client ends its direction, once none is waiting.
+// sendNotices writes notices until the client has half-closed the stream and none is left.
 func sendNotices(ctx context.Context, stream io.ReadWriter, notices <-chan string) {
 	ctx, cancel := qrexec.UntilHangUp(ctx, stream)
 	defer cancel()
@@ -80,7 +80,7 @@ func sendNotices(ctx context.Context, stream io.ReadWriter, notices <-chan strin
 	}
 }
 
-// request is a signature that has been asked for and understood.
+// request is a parsed request for a signature.
 type request struct {
 	approve.Sign
 	// hosts are all the names that the login's host is known by.
@@ -90,8 +90,8 @@ type request struct {
 	requestedKey string
 }
 
-// authorize lets the first matching rule decide, and records the decision. Only
-// if it returns nil may anything be signed.
+// authorize applies the first matching rule and records the decision. The caller may sign only if
+// it returns nil.
 func (v *Vault) authorize(ctx context.Context, r request) error {
 	r.Client, r.Profile = v.Client, v.Profile.Name
 	by, refusal := "rule", error(nil)
@@ -114,7 +114,7 @@ func (v *Vault) match(r request) (vaultconfig.Rule, bool) {
 		if string(rule.Key) != r.Key || !slices.Contains(rule.Use, vaultconfig.Use(r.Use)) {
 			continue
 		}
-		// A host that has no known name could be any that a deny rule means.
+		// A deny rule also matches a host with no known name, because it could be one of the denied hosts.
 		if r.Use != syntax.UseLogin || rule.Host == nil || len(r.hosts) == 0 && rule.Action == configfile.Deny || slices.ContainsFunc(rule.Host, func(pattern vaultconfig.SSHHost) bool {
 			return slices.ContainsFunc(r.hosts, func(host string) bool { return matchHost(string(pattern), host) })
 		}) {

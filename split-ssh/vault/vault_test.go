@@ -74,7 +74,7 @@ func file(namespace string) []byte {
 }
 
 func TestWhatIsSigned(t *testing.T) {
-	host, impostor := signer(1), signer(2)
+	host, otherHost := signer(1), signer(2)
 	const plain, hostBound = "publickey", "publickey-hostbound-v00@openssh.com"
 	naming := func(s ssh.Signer) []byte { return ssh.Marshal(struct{ Key []byte }{s.PublicKey().Marshal()}) }
 	for name, c := range map[string]struct {
@@ -83,14 +83,14 @@ func TestWhatIsSigned(t *testing.T) {
 	}{
 		"a bound login":           {true, [][]byte{bind(host, host, "id", false), login("id", plain, nil)}},
 		"a host-bound login":      {true, [][]byte{bind(host, host, "id", false), login("id", hostBound, naming(host))}},
-		"after forwarding":        {true, [][]byte{bind(impostor, impostor, "hop", true), bind(host, host, "id", false), login("id", plain, nil)}},
+		"after forwarding":        {true, [][]byte{bind(otherHost, otherHost, "hop", true), bind(host, host, "id", false), login("id", plain, nil)}},
 		"after another extension": {true, [][]byte{{msgExtension, 0, 0, 0, 1, 'x'}, file("file")}},
 		"an unbound login":        {false, [][]byte{login("id", plain, nil)}},
-		"a forged binding":        {false, [][]byte{bind(host, impostor, "id", false), login("id", plain, nil)}},
+		"a forged binding":        {false, [][]byte{bind(host, otherHost, "id", false), login("id", plain, nil)}},
 		"another session":         {false, [][]byte{bind(host, host, "id", false), login("other", plain, nil)}},
-		"another host's key":      {false, [][]byte{bind(host, host, "id", false), login("id", hostBound, naming(impostor))}},
+		"another host's key":      {false, [][]byte{bind(host, host, "id", false), login("id", hostBound, naming(otherHost))}},
 		"a forwarding binding":    {false, [][]byte{bind(host, host, "id", true), login("id", plain, nil)}},
-		"a second binding":        {false, [][]byte{bind(host, host, "id", false), bind(impostor, impostor, "2", false), login("2", plain, nil)}},
+		"a second binding":        {false, [][]byte{bind(host, host, "id", false), bind(otherHost, otherHost, "2", false), login("2", plain, nil)}},
 		"trailing bytes":          {false, [][]byte{bind(host, host, "id", false), login("id", plain, []byte{0})}},
 		"git, blind":              {false, [][]byte{file("git")}},
 		"git behind a NUL":        {false, [][]byte{file("git\x00")}},

@@ -9,12 +9,12 @@ import (
 	"qubicle/qrexec-services/qrexec"
 )
 
-const sound = `{"client":"disp1","profile":"default","use":"commit","key":"SHA256:abc","object":"12ab","author":"A","subject":"S"}`
+const validQuestion = `{"client":"disp1","profile":"default","use":"commit","key":"SHA256:abc","object":"12ab","author":"A","subject":"S"}`
 
 var fromVault = qrexec.Call{Source: "agent-vault", Argument: "sign"}
 
-func TestTheWording(t *testing.T) {
-	p, err := parse(fromVault, []byte(sound))
+func TestPromptText(t *testing.T) {
+	p, err := parse(fromVault, []byte(validQuestion))
 	const want = `Qubicle: sign a commit? Asked by qube agent-vault
 Verified by qube agent-vault:
   client qube: disp1
@@ -47,13 +47,13 @@ func TestDom0IsStrict(t *testing.T) {
 		{`"use"`, `"USE"`, malformed},
 		{`"S"}`, `"S"} `, malformed},
 	} {
-		_, err := parse(fromVault, []byte(strings.Replace(sound, c.from, c.to, 1)))
+		_, err := parse(fromVault, []byte(strings.Replace(validQuestion, c.from, c.to, 1)))
 		if err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: got %v, want %q", c.to, err, c.want)
 		}
 	}
 	for kind, want := range map[string]string{"connect": malformed, "bypass": "no such kind", "default": "no such kind"} {
-		_, err := parse(qrexec.Call{Source: "agent-gateway", Argument: kind}, []byte(sound))
+		_, err := parse(qrexec.Call{Source: "agent-gateway", Argument: kind}, []byte(validQuestion))
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("a signature asked for as %s: got %v, want %q", kind, err, want)
 		}
@@ -61,7 +61,7 @@ func TestDom0IsStrict(t *testing.T) {
 }
 
 func FuzzQuestion(f *testing.F) {
-	f.Add([]byte(sound), "sign")
+	f.Add([]byte(validQuestion), "sign")
 	f.Add([]byte(`{"client":"disp1","profile":"default","host":"example.com:443"}`), "connect")
 	f.Fuzz(func(t *testing.T, body []byte, kind string) {
 		p, err := parse(qrexec.Call{Source: "agent-vault", Argument: kind}, body)
