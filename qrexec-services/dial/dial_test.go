@@ -1,0 +1,31 @@
+package dial
+
+import (
+	"strings"
+	"testing"
+
+	"qubicle/qrexec-services/qrexec"
+)
+
+func TestHintsFitTheService(t *testing.T) {
+	t.Setenv("PATH", t.TempDir())
+	for service, install := range map[string]string{
+		"qubicle.Run": "install qubicle in", "qubicle.Gateway": "install qubicle in",
+		"qubicle.Sign": "install qubicle-vault in", "qubicle.Approve": "install qubicle-dom0 in",
+	} {
+		call, isRun := qrexec.Call{Service: service}, service == "qubicle.Run"
+		_, err := Qube("@default", call)
+		if err == nil || !strings.HasPrefix(err.Error(), "qrexec-client-vm is not installed") || strings.Contains(err.Error(), "--layer") != isRun {
+			t.Errorf("%s: %v", service, err)
+		}
+		for _, target := range []string{"", "@default"} {
+			c := &Client{call: call, target: target}
+			if hint := c.timeoutHint(); strings.Contains(hint, "connect_timeout") != isRun || strings.Contains(hint, "dom0") != (target != "") {
+				t.Errorf("%s: %s", c, hint)
+			}
+			if hint := c.installHint(); !strings.HasPrefix(hint, install) {
+				t.Errorf("%s: %s", c, hint)
+			}
+		}
+	}
+}
