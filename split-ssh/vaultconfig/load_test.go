@@ -39,7 +39,7 @@ func TestProfilesWithoutAVaultTable(t *testing.T) {
 			t.Errorf("%s: %+v, %v", name, got, err)
 		}
 	}
-	if _, err := parseText(text, "wrok"); err == nil || err.Error() != "there is no profile \"wrok\" in c.toml\nhint: did you mean \"work\"?" {
+	if _, err := parseText(text, "worq"); err == nil || err.Error() != "there is no profile \"worq\" in c.toml\nhint: did you mean \"work\"?" {
 		t.Errorf("an unknown profile: %v", err)
 	}
 }
