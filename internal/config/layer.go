@@ -9,27 +9,6 @@ type Layer string
 // Auto lets the caller choose a layer.
 const Auto Layer = "auto"
 
-// The layers that Layers used to list.
-const (
-	Sandbox   Layer = "sandbox"
-	Container Layer = "container"
-	MicroVM   Layer = "vm"
-	Qubes     Layer = "qubes"
-)
-
-// Layers lists the values of Layer.
-func Layers() []string {
-	return []string{string(Auto), string(Sandbox), string(Container), string(MicroVM), string(Qubes)}
-}
-
-// Set implements pflag.Value.
-func (l *Layer) Set(text string) error { return oneOf(l, text, "a layer", Layers()...) }
-
-// Type implements pflag.Value.
-func (Layer) Type() string { return "layer" }
-
-func (l Layer) String() string { return string(l) }
-
 // Check returns an error unless l is one of known.
 func (l Layer) Check(known []string) error { return oneOf(&l, string(l), "a layer", known...) }
 

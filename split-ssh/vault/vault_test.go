@@ -14,11 +14,12 @@ import (
 	"golang.org/x/crypto/ssh/knownhosts"
 
 	"qubicle/dom0/prompt"
-	"qubicle/internal/config"
+	"qubicle/internal/configfile"
 	"qubicle/internal/frame"
 	"qubicle/internal/syntax"
 	"qubicle/qrexec-services/approve"
 	"qubicle/qrexec-services/qrexec"
+	"qubicle/split-ssh/vaultconfig"
 )
 
 func signer(seed byte) ssh.Signer {
@@ -53,8 +54,8 @@ func connected(t testing.TB) (*agentConn, chan []byte) {
 		}
 	}()
 	v := &Vault{}
-	v.Profile.Vault.KnownHosts = config.Path(filepath.Join(t.TempDir(), "none"))
-	v.Profile.Vault.Rules = []config.Rule{{Key: fingerprint(securityKey), Use: []config.Use{syntax.UseLogin, syntax.UseFile}, Action: config.Allow}}
+	v.Profile.Vault.KnownHosts = configfile.Path(filepath.Join(t.TempDir(), "none"))
+	v.Profile.Vault.Rules = []vaultconfig.Rule{{Key: fingerprint(securityKey), Use: []vaultconfig.Use{syntax.UseLogin, syntax.UseFile}, Action: configfile.Allow}}
 	return &agentConn{Vault: v, backend: backend{ours}}, reached
 }
 
@@ -73,7 +74,7 @@ func file(namespace string) []byte {
 }
 
 func TestWhatIsSigned(t *testing.T) {
-	host, impostor := signer(1), signer(2)
+	host, otherHost := signer(1), signer(2)
 	const plain, hostBound = "publickey", "publickey-hostbound-v00@openssh.com"
 	naming := func(s ssh.Signer) []byte { return ssh.Marshal(struct{ Key []byte }{s.PublicKey().Marshal()}) }
 	for name, c := range map[string]struct {
@@ -82,14 +83,14 @@ func TestWhatIsSigned(t *testing.T) {
 	}{
 		"a bound login":           {true, [][]byte{bind(host, host, "id", false), login("id", plain, nil)}},
 		"a host-bound login":      {true, [][]byte{bind(host, host, "id", false), login("id", hostBound, naming(host))}},
-		"after forwarding":        {true, [][]byte{bind(impostor, impostor, "hop", true), bind(host, host, "id", false), login("id", plain, nil)}},
+		"after forwarding":        {true, [][]byte{bind(otherHost, otherHost, "hop", true), bind(host, host, "id", false), login("id", plain, nil)}},
 		"after another extension": {true, [][]byte{{msgExtension, 0, 0, 0, 1, 'x'}, file("file")}},
 		"an unbound login":        {false, [][]byte{login("id", plain, nil)}},
-		"a forged binding":        {false, [][]byte{bind(host, impostor, "id", false), login("id", plain, nil)}},
+		"a forged binding":        {false, [][]byte{bind(host, otherHost, "id", false), login("id", plain, nil)}},
 		"another session":         {false, [][]byte{bind(host, host, "id", false), login("other", plain, nil)}},
-		"another host's key":      {false, [][]byte{bind(host, host, "id", false), login("id", hostBound, naming(impostor))}},
+		"another host's key":      {false, [][]byte{bind(host, host, "id", false), login("id", hostBound, naming(otherHost))}},
 		"a forwarding binding":    {false, [][]byte{bind(host, host, "id", true), login("id", plain, nil)}},
-		"a second binding":        {false, [][]byte{bind(host, host, "id", false), bind(impostor, impostor, "2", false), login("2", plain, nil)}},
+		"a second binding":        {false, [][]byte{bind(host, host, "id", false), bind(otherHost, otherHost, "2", false), login("2", plain, nil)}},
 		"trailing bytes":          {false, [][]byte{bind(host, host, "id", false), login("id", plain, []byte{0})}},
 		"git, blind":              {false, [][]byte{file("git")}},
 		"git behind a NUL":        {false, [][]byte{file("git\x00")}},
@@ -197,9 +198,9 @@ func TestKnownHosts(t *testing.T) {
 
 func TestADenyRuleCoversHostsWithNoKnownName(t *testing.T) {
 	var v Vault
-	logins := []config.Use{syntax.UseLogin}
-	v.Profile.Vault.Rules = []config.Rule{{Use: logins, Host: []config.SSHHost{"*.prod.example.com"}, Action: config.Deny}, {Use: logins, Action: config.Allow}}
-	for host, want := range map[string]config.Action{"": config.Deny, "a.prod.example.com": config.Deny, "example.com": config.Allow} {
+	logins := []vaultconfig.Use{syntax.UseLogin}
+	v.Profile.Vault.Rules = []vaultconfig.Rule{{Use: logins, Host: []vaultconfig.SSHHost{"*.prod.example.com"}, Action: configfile.Deny}, {Use: logins, Action: configfile.Allow}}
+	for host, want := range map[string]configfile.Action{"": configfile.Deny, "a.prod.example.com": configfile.Deny, "example.com": configfile.Allow} {
 		r := request{Sign: approve.Sign{Use: "login"}, hosts: strings.Fields(host)}
 		if rule, _ := v.match(r); rule.Action != want {
 			t.Errorf("%q: %s", host, rule.Action)

@@ -2,7 +2,6 @@ package sandbox
 
 import (
 	"bytes"
-	"cmp"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -56,7 +55,7 @@ func LookPath(name, searchPath string) string {
 	if !strings.Contains(name, "/") {
 		candidates = nil
 		for _, dir := range filepath.SplitList(searchPath) {
-			candidates = append(candidates, cmp.Or(strings.TrimSuffix(dir, "/"), ".")+"/"+name)
+			candidates = append(candidates, strings.TrimSuffix(filepath.Clean(dir), "/")+"/"+name) // an empty dir becomes "."
 		}
 	}
 	for _, candidate := range candidates {
