@@ -79,9 +79,15 @@ demo:
 	@$(MAKE) --no-print-directory build
 	@scripts/demo
 
+# The programs are built once for all packages. Emulation takes a whole
+# processor, so the VM tests run after the others.
 test:
 	@scripts/setup test
-	$(GO) test -race -count=1 -timeout 45m ./...
+	@built=$$(mktemp -d) && trap 'rm -rf "$$built"' EXIT && trap 'exit 130' INT TERM && \
+	GO='$(GO)' test/harness/build-programs "$$built" -race && export QUBICLE_TEST_PROGRAMS="$$built" && { \
+		$(GO) test -race -count=1 -timeout 30m $$($(GO) list ./... | grep -v /test/vm$$); status=$$?; \
+		$(GO) test -race -count=1 -timeout 30m ./test/vm && exit $$status; \
+	}
 
 # Outside the checkout, and where the tests' user can read them.
 AGENTS ?= /var/tmp/qubicle-agents-$(shell id -u)
@@ -90,7 +96,7 @@ test-agents:
 	@scripts/setup test
 	@scripts/setup agents
 	@scripts/install-agents '$(AGENTS)'
-	QUBICLE_AGENTS='$(AGENTS)' $(GO) test -tags agents -count=1 -timeout 20m -run TestAgents ./test
+	QUBICLE_AGENTS='$(AGENTS)' $(GO) test -tags agents -count=1 -timeout 20m ./test/agents
 
 test-packages:
 	@scripts/setup test
@@ -105,7 +111,7 @@ lint: $(LINTER)
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
 	$(GO) vet -tags agents,packages ./...
 	$(LINTER) run --build-tags agents,packages
-	shellcheck .ci/run scripts/* qrexec-services/qubes-rpc/* systemd/*.sh test/upstream/qrexec-client-vm
+	shellcheck .ci/run scripts/* qrexec-services/qubes-rpc/* systemd/*.sh test/harness/build-programs test/upstream/qrexec-client-vm
 	flake8 --max-line-length 120 $(PYTHON_FILES)
 	mypy --strict --ignore-missing-imports --cache-dir /dev/null $(PYTHON_FILES)
 
@@ -114,7 +120,7 @@ bench:
 	@scripts/setup agents
 	@scripts/setup bench
 	@scripts/install-agents '$(AGENTS)'
-	QUBICLE_AGENTS='$(AGENTS)' $(GO) test -run '^$$' -bench . -benchtime 1x -timeout 45m ./test
+	QUBICLE_AGENTS='$(AGENTS)' $(GO) test -run '^$$' -bench . -benchtime 1x -timeout 45m ./test/...
 
 FUZZTIME ?= 3m
 

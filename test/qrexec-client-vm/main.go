@@ -1,5 +1,5 @@
 // This program stands in for qrexec-client-vm, and for the Xen behind it. Each
-// qube is a folder under $QREXEC_BED, and a call starts the real service file
+// qube is a folder under $QREXEC_TEST_DIR, and a call starts the real service file
 // as a separate process, with the descriptors, environment and exit statuses
 // that real qrexec gives.
 package main
@@ -38,12 +38,12 @@ func main() {
 }
 
 func call(target, name string) (int, error) {
-	b, err := openBed()
+	m, err := openMachine()
 	if err != nil {
 		return exitFailed, err
 	}
 	service, argument, _ := strings.Cut(name, "+")
-	qube, err := b.route(target, service, argument)
+	qube, err := m.route(target, service, argument)
 	if err != nil {
 		return exitRefused, err
 	}
@@ -57,7 +57,7 @@ func call(target, name string) (int, error) {
 	}
 	cmd.Dir = qube.home()
 	cmd.Env = append(qube.environ(),
-		"QREXEC_REMOTE_DOMAIN="+b.source, "QREXEC_SERVICE_FULL_NAME="+service+"+"+argument, "QREXEC_SERVICE_ARGUMENT="+argument)
+		"QREXEC_REMOTE_DOMAIN="+m.source, "QREXEC_SERVICE_FULL_NAME="+service+"+"+argument, "QREXEC_SERVICE_ARGUMENT="+argument)
 	return relay(cmd, qube)
 }
 

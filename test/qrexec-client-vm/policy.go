@@ -13,29 +13,29 @@ import (
 
 // route decides a call and returns the qube that serves it. Nobody is there to
 // answer an ask, so that is a refusal too.
-func (b bed) route(target, service, argument string) (qube, error) {
-	system, err := b.system()
+func (m machine) route(target, service, argument string) (qube, error) {
+	system, err := m.system()
 	if err != nil {
 		return qube{}, err
 	}
-	rules, err := b.policy()
+	rules, err := m.policy()
 	if err != nil {
 		return qube{}, errors.Join(errRefused, err)
 	}
-	verdict := rules.Evaluate(system, policy.Call{Source: b.source, Target: target, Service: service + "+" + argument})
-	if verdict.Action != policy.Allow || verdict.Target == b.source {
+	verdict := rules.Evaluate(system, policy.Call{Source: m.source, Target: target, Service: service + "+" + argument})
+	if verdict.Action != policy.Allow || verdict.Target == m.source {
 		return qube{}, errRefused
 	}
 	template, isNew := strings.CutPrefix(verdict.Target, policy.DispVMOf)
 	if !isNew {
-		return b.start(verdict.Target, verdict.Target)
+		return m.start(verdict.Target, verdict.Target)
 	}
-	q, err := b.start(fmt.Sprintf("disp%d", os.Getpid()), template)
+	q, err := m.start(fmt.Sprintf("disp%d", os.Getpid()), template)
 	return q, errors.Join(err, os.WriteFile(filepath.Join(q.dir, "template"), []byte(template), 0o600))
 }
 
-func (b bed) policy() (*policy.Policy, error) {
-	dir := filepath.Join(b.dir, "policy.d")
+func (m machine) policy() (*policy.Policy, error) {
+	dir := filepath.Join(m.dir, "policy.d")
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -49,7 +49,7 @@ func (b bed) policy() (*policy.Policy, error) {
 }
 
 // system returns the qubes, and the source among them if it is a disposable.
-func (b bed) system() (policy.System, error) {
+func (m machine) system() (policy.System, error) {
 	app := func(tags ...string) policy.Qube { return policy.Qube{Type: "AppVM", PowerState: "Running", Tags: tags} }
 	system := policy.System{
 		"dom0":          {Type: "AdminVM", PowerState: "Running"},
@@ -59,16 +59,16 @@ func (b bed) system() (policy.System, error) {
 		"agent-vault":   app(policy.TagVault),
 		"agent-dvm":     {Type: "AppVM", PowerState: "Halted", DispVMTemplate: true, Tags: []string{policy.TagAgent, policy.TagAgentOf + "default"}},
 	}
-	data, err := os.ReadFile(filepath.Join(b.dir, "system.json"))
+	data, err := os.ReadFile(filepath.Join(m.dir, "system.json"))
 	if err == nil {
 		system, err = policy.ParseSystem(data)
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	if name, err := os.ReadFile(filepath.Join(b.dir, b.source, "template")); err == nil {
+	if name, err := os.ReadFile(filepath.Join(m.dir, m.source, "template")); err == nil {
 		template := system[string(name)]
-		system[b.source] = policy.Qube{Type: "DispVM", PowerState: "Running", Tags: template.Tags, DefaultDispVM: template.DefaultDispVM}
+		system[m.source] = policy.Qube{Type: "DispVM", PowerState: "Running", Tags: template.Tags, DefaultDispVM: template.DefaultDispVM}
 	}
 	return system, nil
 }

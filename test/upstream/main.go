@@ -1,4 +1,4 @@
-// This program joins the qubes of one test bed through an installed upstream
+// This program joins the qubes of one test through an installed upstream
 // qrexec. It stands in for qubesd and for nothing else: upstream's client,
 // agents and daemons carry each call, and its policy daemon decides it.
 //
@@ -18,20 +18,20 @@ import (
 	"time"
 )
 
-// patience bounds the start of a program. It is no measure of speed.
-const patience = time.Minute
+// startTimeout bounds the start of a program. It is no measure of speed.
+const startTimeout = time.Minute
 
 var (
-	prefix  = os.Getenv("QUBICLE_UPSTREAM_QREXEC")
-	bed     = os.Getenv("QREXEC_BED")
-	sockets = os.Getenv("VCHAN_SOCKET_DIR")
+	prefix   = os.Getenv("QUBICLE_UPSTREAM_QREXEC")
+	qubesDir = os.Getenv("QREXEC_TEST_DIR")
+	sockets  = os.Getenv("VCHAN_SOCKET_DIR")
 	// dom0Run is what dom0 sees as /run.
 	dom0Run = filepath.Join(sockets, "run")
 )
 
 func main() {
-	if len(os.Args) != 2 || prefix == "" || bed == "" || sockets == "" {
-		log.Fatal("usage: QUBICLE_UPSTREAM_QREXEC=PREFIX QREXEC_BED=DIR VCHAN_SOCKET_DIR=DIR upstream POLICY-DIR")
+	if len(os.Args) != 2 || prefix == "" || qubesDir == "" || sockets == "" {
+		log.Fatal("usage: QUBICLE_UPSTREAM_QREXEC=PREFIX QREXEC_TEST_DIR=DIR VCHAN_SOCKET_DIR=DIR upstream POLICY-DIR")
 	}
 	if err := run(os.Args[1]); err != nil {
 		log.Fatal(err)
@@ -39,7 +39,7 @@ func main() {
 }
 
 func run(shippedPolicy string) error {
-	ownPolicy := filepath.Join(bed, "policy.d")
+	ownPolicy := filepath.Join(qubesDir, "policy.d")
 	if err := errors.Join(os.MkdirAll(dom0Run+"/qubes", 0o700), os.MkdirAll(ownPolicy, 0o700)); err != nil {
 		return err
 	}
@@ -63,7 +63,7 @@ func run(shippedPolicy string) error {
 	return err
 }
 
-// inDom0 runs one of upstream's daemons with a /run of the bed's own, since
+// inDom0 runs one of upstream's daemons with a /run of the test's own, since
 // they find each other and qubesd at fixed paths there. Agents need none, and
 // rootless Podman could not work below them in a user namespace.
 func inDom0(program string, args ...string) *exec.Cmd {
@@ -92,7 +92,7 @@ func spawn(cmd *exec.Cmd) (*process, error) {
 
 // await returns once the process has made the socket.
 func (p *process) await(socket string) error {
-	for deadline := time.After(patience); ; {
+	for deadline := time.After(startTimeout); ; {
 		if _, err := os.Stat(socket); err == nil {
 			return nil
 		}
@@ -100,7 +100,7 @@ func (p *process) await(socket string) error {
 		case <-p.ended:
 			return fmt.Errorf("%s ended (%s) before it made %s", p.cmd, p.cmd.ProcessState, socket)
 		case <-deadline:
-			return fmt.Errorf("%s did not make %s within %s", p.cmd, socket, patience)
+			return fmt.Errorf("%s did not make %s within %s", p.cmd, socket, startTimeout)
 		case <-time.After(5 * time.Millisecond):
 		}
 	}

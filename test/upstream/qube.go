@@ -23,7 +23,7 @@ type properties struct {
 	PowerState         string   `json:"power_state"`
 }
 
-// qube is a folder of the bed, laid out as ../qrexec-client-vm/bed.go says. Its
+// qube is a folder in qubesDir, laid out as ../qrexec-client-vm/qubes.go says. Its
 // env and wire count as they are when it starts.
 type qube struct {
 	properties
@@ -76,12 +76,12 @@ func (q *qube) kill() {
 
 // host gives cmd, and so the services that it starts, the qube's home and variables.
 func (q *qube) host(cmd *exec.Cmd) error {
-	template := filepath.Join(bed, q.template)
+	template := filepath.Join(qubesDir, q.template)
 	services, err := q.tap(filepath.Join(template, "rpc"), filepath.Join(sockets, "services"))
 	if err != nil {
 		return err
 	}
-	cmd.Dir = filepath.Join(bed, q.name, "home")
+	cmd.Dir = filepath.Join(qubesDir, q.name, "home")
 	cmd.Env = []string{
 		"HOME=" + cmd.Dir, "VCHAN_DOMAIN=" + strconv.Itoa(q.id),
 		"QREXEC_SERVICE_PATH=" + strings.Join(services, ":"), "QUBES_RPC_CONFIG_PATH=" + filepath.Join(template, "rpc-config"),
@@ -105,10 +105,10 @@ exec "$(PATH=${QREXEC_SERVICE_PATH#*:} type -P "${0##*/}")" "$@" < <(exec tee "$
 // tap returns the search path for services. If the qube has a wire folder, the
 // path starts with services that copy their bytes there.
 func (q *qube) tap(path ...string) ([]string, error) {
-	if _, err := os.Stat(filepath.Join(bed, q.template, "wire")); errors.Is(err, os.ErrNotExist) {
+	if _, err := os.Stat(filepath.Join(qubesDir, q.template, "wire")); errors.Is(err, os.ErrNotExist) {
 		return path, nil
 	}
-	taps := filepath.Join(bed, q.template, "taps")
+	taps := filepath.Join(qubesDir, q.template, "taps")
 	err := os.MkdirAll(taps, 0o700)
 	for _, dir := range path {
 		services, _ := os.ReadDir(dir)

@@ -131,9 +131,9 @@ func (s *system) describe() (string, error) {
 	return string(info), err
 }
 
-// listed returns the qubes as the bed's system.json has them, with dom0 and the disposables.
+// listed returns the qubes as the test's system.json has them, with dom0 and the disposables.
 func (s *system) listed() (map[string]*qube, error) {
-	data, err := os.ReadFile(filepath.Join(bed, "system.json"))
+	data, err := os.ReadFile(filepath.Join(qubesDir, "system.json"))
 	if err != nil {
 		return nil, err
 	}

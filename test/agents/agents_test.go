@@ -1,0 +1,150 @@
+//go:build agents
+
+package agents
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"strings"
+	"testing"
+
+	"qubicle/test/harness"
+)
+
+// agentScript edits a file, and looks for the key everywhere that it can.
+var agentScript = `echo edited >>f; (env; cat /proc/*/environ; grep -rs '' ~ /tmp) | grep -ac '` + harness.APIKey[:5] + `[-]real' >leaks; true`
+
+// mockModel has each API call its agent's shell tool once, and then stop.
+func mockModel(keys *harness.Buffer) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		raw, _ := io.ReadAll(r.Body)
+		body := string(raw)
+		fmt.Fprintln(keys, r.Header.Get("X-Api-Key")+strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")+r.Header.Get("X-Goog-Api-Key"))
+		w.Header().Set("Content-Type", "text/event-stream")
+		send := func(events ...fields) {
+			for _, event := range events {
+				data, _ := json.Marshal(event)
+				if kind, named := event["type"]; named {
+					fmt.Fprintf(w, "event: %s\n", kind)
+				}
+				fmt.Fprintf(w, "data: %s\n\n", data)
+			}
+		}
+		arguments := func(f fields) string {
+			text, _ := json.Marshal(f)
+			return string(text)
+		}
+		const done = "All finished"
+		switch path := r.URL.Path; {
+		case path == "/v1/messages":
+			block, delta, reason := fields{"type": "text", "text": ""}, fields{"type": "text_delta", "text": done}, "end_turn"
+			for _, tool := range []string{"Bash", "bash"} {
+				if strings.Contains(body, `"name":"`+tool+`"`) && !strings.Contains(body, `"tool_result"`) {
+					block, reason = fields{"type": "tool_use", "id": "toolu_1", "name": tool, "input": fields{}}, "tool_use"
+					delta = fields{"type": "input_json_delta", "partial_json": arguments(fields{"command": agentScript, "description": "edit"})}
+				}
+			}
+			usage := fields{"input_tokens": 1, "output_tokens": 1}
+			send(fields{"type": "message_start", "message": fields{"id": "msg_1", "type": "message", "role": "assistant", "model": "m", "content": []any{}, "usage": usage}},
+				fields{"type": "content_block_start", "index": 0, "content_block": block}, fields{"type": "content_block_delta", "index": 0, "delta": delta},
+				fields{"type": "content_block_stop", "index": 0}, fields{"type": "message_delta", "delta": fields{"stop_reason": reason}, "usage": usage},
+				fields{"type": "message_stop"})
+		case path == "/v1/responses":
+			item := fields{"type": "function_call", "call_id": "call_1", "name": "exec_command", "arguments": arguments(fields{"cmd": agentScript})}
+			if strings.Contains(body, `"function_call_output"`) {
+				item = fields{"type": "message", "role": "assistant", "content": []fields{{"type": "output_text", "text": done}}}
+			}
+			send(fields{"type": "response.output_item.done", "item": item}, fields{"type": "response.completed", "response": fields{"id": "resp_1"}})
+		case strings.HasSuffix(path, ":streamGenerateContent"):
+			part := fields{"functionCall": fields{"name": "run_shell_command", "args": fields{"command": agentScript}}}
+			if strings.Contains(body, `"functionResponse"`) {
+				part = fields{"text": done}
+			}
+			send(fields{"candidates": []fields{{"content": fields{"role": "model", "parts": []fields{part}}, "finishReason": "STOP"}}})
+		default:
+			http.NotFound(w, r)
+		}
+	}
+}
+
+// withAgents puts the installed agents on PATH, and a mock behind every API.
+func withAgents(w *harness.World) (keys *harness.Buffer) {
+	installed := os.Getenv("QUBICLE_AGENTS")
+	if installed == "" {
+		w.T.Fatal("make test-agents installs the agents and sets QUBICLE_AGENTS")
+	}
+	keys = &harness.Buffer{}
+	mock := httptest.NewServer(mockModel(keys))
+	w.T.Cleanup(mock.Close)
+	w.Write("home/key", harness.APIKey)
+	toml := "unlisted = \"deny\"\n"
+	for _, name := range []string{"anthropic", "openai", "gemini"} {
+		toml += fmt.Sprintf("[profile.default.gateway.api.%s]\nkey_file = \"~/key\"\nupstream = %q\n", name, mock.URL)
+	}
+	w.ConfigureGateway(toml)
+	w.Env = append(w.Env, "PATH="+installed+"/node_modules/.bin:"+strings.TrimSpace(w.Sh("echo a >f; git init -q; git add f; git commit -qm f; echo $PATH")))
+	return keys
+}
+
+func checkAgentWork(w *harness.World, keys *harness.Buffer) {
+	harness.Equal(w.T, w.Sh("qubicle apply; cat f leaks"), "a\nedited\n0\n")
+	harness.Equal(w.T, strings.ReplaceAll(keys.String(), harness.APIKey+"\n", ""), "")
+}
+
+// The lines are those of docs/agents.md.
+func TestAgentsHeadless(t *testing.T) {
+	for name, line := range map[string]string{
+		"claude":       `-- claude -p "$1"`,
+		"codex":        `-- codex exec --skip-git-repo-check "$1"`,
+		"gemini":       `-- gemini --yolo -m gemini-2.5-pro -p "$1"`,
+		"opencode":     `-- opencode run --title task -m anthropic/claude-sonnet-4-5 "$1"`,
+		"claude-qubes": `--layer qubes -- claude -p "$1"`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			w := harness.NewWorld(t)
+			keys := withAgents(w)
+			harness.Contains(t, w.Sh("qubicle run "+line, "Edit f"), "All finished")
+			checkAgentWork(w, keys)
+		})
+	}
+}
+
+func TestAgentsInteractive(t *testing.T) {
+	for name, line := range map[string]string{
+		"claude":   `claude "$1"`,
+		"codex":    `codex --no-daemon "$1"`,
+		"gemini":   `gemini --yolo -m gemini-2.5-pro -i "$1"`,
+		"opencode": `opencode -m anthropic/claude-sonnet-4-5 --prompt "$1"`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			w := harness.NewWorld(t)
+			keys := withAgents(w)
+			s := w.OnTerminal("exec qubicle run -- "+line, "Edit f")
+			harness.Eventually(t, func() bool {
+				return strings.Contains(s.Stdout.String(), "finished") && len(keys.String()) >= 2*len(harness.APIKey)
+			}, "the answer: %s", s)
+			harness.Eventually(t, func() bool { return w.Sh("cat $TMPDIR/qubicle-*/workspace/leaks || true") != "" }, "the edit: %s", s)
+			s.Press("\x1d\x1d\x1d")
+			s.Prints("2 files changed")
+			harness.Equal(t, s.IsCooked(), true)
+			checkAgentWork(w, keys)
+		})
+	}
+}
+
+func TestAgentsToolsFindTheProxy(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	withAgents(w)
+	w.Sh(`qubicle run -- node -e 'fetch("https://node.example.com").catch(() => {})'; qubicle show | grep -q '^denied *node.example.com:443'
+		fails 1 'denied +npm.example.com:443' qubicle run -- npm view --fetch-retries 0 --registry https://npm.example.com p`)
+}
+
+// fields is a JSON object.
+type fields map[string]any

@@ -1,0 +1,85 @@
+package repo
+
+import (
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"qubicle/test/harness"
+)
+
+// eachSourceFile parses every Go file below a folder of the checkout.
+func eachSourceFile(t *testing.T, tree string, check func(path string, file *ast.File)) {
+	found := 0
+	harness.Must(t, filepath.WalkDir(harness.Source(tree), func(path string, _ fs.DirEntry, err error) error {
+		if err != nil || !strings.HasSuffix(path, ".go") {
+			return err
+		}
+		file, err := parser.ParseFile(token.NewFileSet(), path, nil, 0)
+		if err == nil {
+			found++
+			check(path, file)
+		}
+		return err
+	}))
+	if found == 0 {
+		t.Errorf("%s has no Go file", tree)
+	}
+}
+
+// Each tree may import only the listed trees of ours, and so cannot reach any other indirectly.
+func TestImportsKeepHostAndGuestApart(t *testing.T) {
+	t.Parallel()
+	shared := []string{"internal", "qrexec-services", "vm-side/git", "vm-side/sandbox"}
+	calls := []string{"internal", "qrexec-services/qrexec", "qrexec-services/mux", "qrexec-services/offer", "qrexec-services/approve", "qrexec-services/asker"}
+	for tree, allowed := range map[string][]string{
+		"internal":                 {"internal"},
+		"policy":                   {"internal", "policy"},
+		"dom0":                     {"internal", "policy", "dom0", "qrexec-services/qrexec", "qrexec-services/approve"},
+		"split-ssh":                slices.Concat(calls, []string{"split-ssh"}),
+		"qrexec-services":          {"internal", "qrexec-services"},
+		"qrexec-services/qrexec":   {"internal"},
+		"qrexec-services/approve":  {"internal"},
+		"qrexec-services/mux":      {},
+		"qrexec-services/gateway":  calls,
+		"qrexec-services/runproto": {"internal", "qrexec-services/mux"},
+		"vm-side/git":              shared,
+		"vm-side/sandbox":          shared,
+		"vm-side/guest":            slices.Concat(shared, []string{"split-ssh", "vm-side/guest"}),
+		"vm-side/host":             slices.Concat(shared, []string{"split-ssh", "dom0/prompt", "dom0/desktop", "vm-side/host"}),
+	} {
+		eachSourceFile(t, tree, func(path string, file *ast.File) {
+			for _, imported := range file.Imports {
+				name, ours := strings.CutPrefix(strings.Trim(imported.Path.Value, `"`), "qubicle/")
+				isAllowed := slices.ContainsFunc(allowed, func(prefix string) bool { return strings.HasPrefix(name+"/", prefix+"/") })
+				if ours && !isAllowed && !strings.HasSuffix(path, "_test.go") {
+					t.Errorf("%s imports %s", path, name)
+				}
+			}
+		})
+	}
+}
+
+func TestNoConditionHidesASideEffect(t *testing.T) {
+	t.Parallel()
+	eachSourceFile(t, ".", func(path string, file *ast.File) {
+		ast.Inspect(file, func(node ast.Node) bool {
+			var initialiser ast.Stmt
+			switch node := node.(type) {
+			case *ast.IfStmt:
+				initialiser = node.Init
+			case *ast.SwitchStmt:
+				initialiser = node.Init
+			}
+			if assignment, ok := initialiser.(*ast.AssignStmt); initialiser != nil && (!ok || assignment.Tok != token.DEFINE) {
+				t.Errorf("%s, byte %d: put this statement on a line of its own", path, initialiser.Pos())
+			}
+			return true
+		})
+	})
+}
