@@ -1,0 +1,179 @@
+package runproto
+
+import (
+	"bytes"
+	"encoding/json"
+	"flag"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"qubicle/internal/exact"
+)
+
+var update = flag.Bool("update", false, "rewrite the golden files, but not those in testdata/released")
+
+var exampleManifest = Manifest{
+	Format: "sha1", Tree: objectID("1"), Repository: true, Head: objectID("2"), Branch: "refs/heads/caf\xe9",
+	Shallow: []string{objectID("3")}, Sparse: true,
+	Filters:  Filters{Names: []string{"lfs"}, Stored: objectID("4"), Working: objectID("5")},
+	Refs:     []Ref{{Name: "refs/tags/v1", ID: objectID("6")}},
+	Settings: exact.List{"user.name", "Ren\xe9"}, Ignore: "*.\xff\n",
+}
+
+// examples has a value of every message, with every field set. Each field that
+// carries arbitrary bytes has some that are not UTF-8.
+var examples = map[string]any{
+	"request": Request{
+		Manifest: exampleManifest, Subfolder: "src/\xff", Limits: Limits{Size: 4 << 30, Files: 500_000},
+		Plan: Plan{
+			Command: Command{
+				Setup: exact.List{"make", "\xfe"}, Argv: exact.List{"cat", "\xff"}, Env: exact.List{"NAME=\xff"},
+				Terminal: &Terminal{Size: TerminalSize{Rows: 24, Cols: 80}, Stdin: true, Stderr: true},
+				Files:    []File{{Path: "bin/\xff", Content: []byte("#!/bin/sh\n"), Executable: true}},
+			},
+			ReadOnly: exact.List{"/opt/\xff"}, Secrets: exact.List{"/opt/key\xff"}, Resources: Resources{Memory: 1 << 30, Pids: 500},
+			Nested: true, Container: true, Image: "/images/\xff", NoSandbox: true,
+		},
+		Checkpoint: 30 * time.Second, CallerServes: true, Features: Features{"example"},
+	},
+	"control-message": ControlMessage{Resize: &TerminalSize{Rows: 30, Cols: 100}, Stop: syscall.SIGTERM},
+	"event": Event{
+		Kind: EventExited, Status: 127, Message: "not found", Denied: []string{"example.com:443"},
+		Isolation: Isolation{Landlock: 6, Limits: "cgroup"}, Features: Features{"example"},
+	},
+	"work": Work{
+		Tree: objectID("7"), Head: objectID("8"), Branch: "refs/heads/main", Refs: []Ref{{Name: Stash, ID: objectID("9")}},
+		LeftOut: exact.List{"build/\xff"}, Problem: "too large",
+	},
+	"patch-request": PatchRequest{Manifest: exampleManifest, Limits: Limits{Size: 1 << 20, Files: 100}, Store: "/store", Subfolder: "src/\xff"},
+	"vm-account":    VMAccount{UID: 1000, GID: 100, Env: exact.List{"NAME=\xff"}, Disk: true, Podman: true},
+}
+
+func objectID(digit string) string { return strings.Repeat(digit, 40) }
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// decode returns a value of example's type, and fails on a key that has no field.
+func decode(t *testing.T, data []byte, example any) reflect.Value {
+	t.Helper()
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	value := reflect.New(reflect.TypeOf(example))
+	must(t, decoder.Decode(value.Interface()))
+	return value.Elem()
+}
+
+// unsetFields returns the path of every field, at any depth, that is zero or empty.
+func unsetFields(path string, value reflect.Value) (unset []string) {
+	switch kind := value.Kind(); {
+	case kind == reflect.Struct:
+		for i := range value.NumField() {
+			unset = append(unset, unsetFields(path+"."+value.Type().Field(i).Name, value.Field(i))...)
+		}
+	case value.IsZero(), (kind == reflect.Slice || kind == reflect.Map) && value.Len() == 0:
+		return []string{path}
+	case kind == reflect.Pointer:
+		return unsetFields(path, value.Elem())
+	case kind == reflect.Slice || kind == reflect.Map:
+		for _, element := range value.Seq2() {
+			unset = append(unset, unsetFields(path+"[]", element)...)
+		}
+	}
+	return unset
+}
+
+func TestGoldenFiles(t *testing.T) {
+	for name, example := range examples {
+		t.Run(name, func(t *testing.T) {
+			file := filepath.Join("testdata", name+".json")
+			encoded, err := json.MarshalIndent(example, "", "  ")
+			must(t, err)
+			encoded = append(encoded, '\n')
+			if *update {
+				must(t, os.WriteFile(file, encoded, 0o644))
+			}
+			golden, err := os.ReadFile(file)
+			must(t, err)
+			if !bytes.Equal(encoded, golden) {
+				t.Errorf("the encoding differs from %s; if you added a field, run go test -update\n%s", file, encoded)
+			}
+			decoded := decode(t, golden, example)
+			if !reflect.DeepEqual(decoded.Interface(), example) {
+				t.Errorf("%s decodes to\n%+v\nwant\n%+v", file, decoded, example)
+			}
+			for _, field := range unsetFields(decoded.Type().Name(), decoded) {
+				t.Errorf("%s lacks %s; set it in examples and run go test -update", file, field)
+			}
+		})
+	}
+}
+
+func TestUnsetFieldsAreFoundAtAnyDepth(t *testing.T) {
+	value := struct {
+		Size  *TerminalSize
+		Refs  []Ref
+		Names []string
+	}{&TerminalSize{Rows: 1}, []Ref{{Name: "a"}}, []string{}}
+	got, want := unsetFields("", reflect.ValueOf(value)), []string{".Size.Cols", ".Refs[].ID", ".Names"}
+	if !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+// The files in testdata/released hold the examples as the first release encodes them.
+// Each must decode to its example, less the fields that were added later.
+func TestReleasedMessagesDecodeWhole(t *testing.T) {
+	for name, example := range examples {
+		t.Run(name, func(t *testing.T) {
+			data, err := os.ReadFile(filepath.Join("testdata", "released", name+".json"))
+			must(t, err)
+			for _, text := range unusedKeys[name] {
+				data = bytes.Replace(data, []byte(text), nil, 1)
+			}
+			decoded := decode(t, data, example)
+			compareReleasedFields(t, decoded.Type().Name(), decoded, reflect.ValueOf(example))
+		})
+	}
+}
+
+// unusedKeys are keys that the first release encodes only because it sent its internal
+// structs. Its caller never sets dir, and a PatchRequest never passes between two releases.
+var unusedKeys = map[string][]string{
+	"request":       {`"dir":"",`},
+	"patch-request": {`"Workspace":"",`, `"Scratch":"","Final":false,`},
+}
+
+// addedFields are those that the first release does not have.
+var addedFields = []string{"Request.Features", "Event.Features"}
+
+func compareReleasedFields(t *testing.T, path string, got, want reflect.Value) {
+	switch kind := got.Kind(); {
+	case slices.Contains(addedFields, path):
+		if !got.IsZero() {
+			t.Errorf("%s is %v, but the first release does not send it", path, got)
+		}
+	case kind == reflect.Struct:
+		for i := range got.NumField() {
+			compareReleasedFields(t, path+"."+got.Type().Field(i).Name, got.Field(i), want.Field(i))
+		}
+	case kind == reflect.Pointer && !got.IsNil():
+		compareReleasedFields(t, path, got.Elem(), want.Elem())
+	case kind == reflect.Slice && got.Len() == want.Len():
+		for i := range got.Len() {
+			compareReleasedFields(t, path+"[]", got.Index(i), want.Index(i))
+		}
+	case !reflect.DeepEqual(got.Interface(), want.Interface()):
+		t.Errorf("%s is %#v, want %#v; if the field is new, list it in addedFields", path, got, want)
+	}
+}
