@@ -2,7 +2,10 @@ package harness
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 )
 
@@ -31,4 +34,40 @@ func buildRelease(root string) error {
 		return fmt.Errorf("cannot build the released commit %s: %w", ReleasedCommit, err)
 	}
 	return nil
+}
+
+// UseReleaseIn installs the released programs in the named qubes, and the current ones in the
+// others. The qubes are work (the user's own), agent-dvm, agent-gateway, agent-vault and dom0.
+// Call it once, after WithKeys and ConfigureGateway, which replace the environment of a qube.
+func (w *World) UseReleaseIn(qubes ...string) {
+	w.T.Helper()
+	current := strings.TrimSpace(w.Sh("echo $PATH"))
+	for _, qube := range []string{"agent-dvm", "agent-gateway", "agent-vault", "dom0", "work"} {
+		entry := "PATH=" + current
+		if slices.Contains(qubes, qube) {
+			entry = "PATH=" + Released("") + ":" + current
+		}
+		if qube == "work" {
+			w.Env = append(w.Env, entry)
+		} else {
+			w.Sh(`mkdir -p $QREXEC_TEST_DIR/$1; echo "$2" >>$QREXEC_TEST_DIR/$1/env`, qube, entry)
+		}
+	}
+}
+
+// CheckServedBy waits for the process that serves a qrexec service, and checks that it
+// runs the file program. The call must stay open until it returns.
+func (w *World) CheckServedBy(service, program string) {
+	w.T.Helper()
+	CheckExecutable(w.T, w.Service(filepath.Base(program)+" serve "+service), program)
+}
+
+// CheckExecutable asks the kernel whether the process pid runs the file program.
+func CheckExecutable(t testing.TB, pid int, program string) {
+	t.Helper()
+	running, err := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid))
+	Must(t, err)
+	want, err := filepath.EvalSymlinks(program)
+	Must(t, err)
+	Equal(t, running, want)
 }
