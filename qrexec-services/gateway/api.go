@@ -13,6 +13,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"qubicle/internal/config"
+	"qubicle/internal/configfile"
 	"qubicle/internal/failure"
 	"qubicle/internal/syntax"
 	"qubicle/internal/xdg"
@@ -20,7 +21,7 @@ import (
 
 const maxKey = 8 << 10
 
-// Offer tells the guest how programs are to find an API.
+// Offer tells the guest which variables point programs at an API.
 type Offer struct {
 	Name      string `json:"name"`
 	URLEnv    string `json:"url_env"`
@@ -91,7 +92,7 @@ func parseUpstream(text string) (*url.URL, error) {
 	return u, nil
 }
 
-// findKey may find none for an upstream of the user's own, such as a local model.
+// findKey returns the API key. A custom upstream, such as a local model, may have none.
 func findKey(settings config.API, p preset, known bool, getenv func(string) string) (key string, err error) {
 	if settings.KeyFile != "" {
 		key, err = readKey(xdg.Expand(string(settings.KeyFile)))
@@ -121,5 +122,5 @@ func readKey(file string) (string, error) {
 		return "", failure.Hint(fmt.Errorf("others can read %s", file), "chmod 600 %s", file)
 	}
 	text, err := io.ReadAll(io.LimitReader(f, maxKey))
-	return strings.TrimSpace(config.Normalize(text)), err
+	return strings.TrimSpace(configfile.Decode(text)), err
 }
