@@ -111,7 +111,7 @@ lint: $(LINTER)
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
 	$(GO) vet -tags agents,packages ./...
 	$(LINTER) run --build-tags agents,packages
-	shellcheck .ci/run scripts/* qrexec-services/qubes-rpc/* systemd/*.sh test/harness/build-programs test/upstream/qrexec-client-vm
+	shellcheck .ci/run scripts/* qrexec-services/qubes-rpc/* systemd/*.sh test/harness/build-programs test/compat/testdata/generate test/upstream/qrexec-client-vm
 	flake8 --max-line-length 120 $(PYTHON_FILES)
 	mypy --strict --ignore-missing-imports --cache-dir /dev/null $(PYTHON_FILES)
 
