@@ -27,14 +27,17 @@ type Notifier struct {
 
 // Notification is a prompt as the desktop received it.
 type Notification struct {
-	Id            uint32
+	ID            uint32
 	Summary, Body string
 	Actions       []string
 	Urgency       any
 }
 
-// Notifications and NotificationsPath are the D-Bus name and path of a notification server.
-const Notifications, NotificationsPath = "org.freedesktop.Notifications", "/org/freedesktop/Notifications"
+// The D-Bus name and path of a notification server.
+const (
+	Notifications     = "org.freedesktop.Notifications"
+	NotificationsPath = "/org/freedesktop/Notifications"
+)
 
 // ConnectBus connects to the bus that WithBus started.
 func (w *World) ConnectBus() *dbus.Conn {
@@ -76,7 +79,7 @@ func (n *Notifier) Next() Notification {
 
 // Press presses a button of a prompt at once.
 func (n *Notifier) Press(shown Notification, action string) {
-	Must(n.t, n.Conn.Emit(NotificationsPath, Notifications+".ActionInvoked", shown.Id, action))
+	Must(n.t, n.Conn.Emit(NotificationsPath, Notifications+".ActionInvoked", shown.ID, action))
 }
 
 // Answer reads the next prompt, as a person would, and presses a button.
@@ -99,7 +102,7 @@ func (n *Notifier) AllowAll() {
 			select {
 			case shown := <-n.Shown:
 				time.Sleep(prompt.FirstMoment)
-				_ = n.Conn.Emit(NotificationsPath, Notifications+".ActionInvoked", shown.Id, "once") // the test may be over
+				_ = n.Conn.Emit(NotificationsPath, Notifications+".ActionInvoked", shown.ID, "once") // the test may be over
 			case <-n.t.Context().Done():
 				return
 			}

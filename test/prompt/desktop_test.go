@@ -78,10 +78,10 @@ func TestThePrompt(t *testing.T) {
 	for _, name := range names {
 		if strings.HasPrefix(name, ":") {
 			w.Sh(`dbus-send --bus=unix:path=$XDG_RUNTIME_DIR/bus --dest="$1" --type=signal "$2" "$3.ActionInvoked" "uint32:$4" string:once`,
-				name, harness.NotificationsPath, harness.Notifications, fmt.Sprint(shown.Id))
+				name, harness.NotificationsPath, harness.Notifications, fmt.Sprint(shown.ID))
 		}
 	}
-	harness.Must(t, n.Conn.Emit(harness.NotificationsPath, harness.Notifications+".NotificationClosed", shown.Id, uint32(2)))
+	harness.Must(t, n.Conn.Emit(harness.NotificationsPath, harness.Notifications+".NotificationClosed", shown.ID, uint32(2)))
 	p.Exits(126, "said no")
 	w.Start(bypass).Exits(126, "refused less than")
 	w.EndRefusalPause()
