@@ -36,7 +36,7 @@ func TestImportsKeepHostAndGuestApart(t *testing.T) {
 	shared := []string{"internal", "qrexec-services", "vm-side/git", "vm-side/sandbox"}
 	calls := []string{"internal", "qrexec-services/qrexec", "qrexec-services/mux", "qrexec-services/offer", "qrexec-services/approve", "qrexec-services/asker"}
 	for tree, allowed := range map[string][]string{
-		"internal":                 {"internal"},
+		"internal":                 {"internal", "split-ssh/vaultconfig"},
 		"policy":                   {"internal", "policy"},
 		"dom0":                     {"internal", "policy", "dom0", "qrexec-services/qrexec", "qrexec-services/approve"},
 		"split-ssh":                slices.Concat(calls, []string{"split-ssh"}),

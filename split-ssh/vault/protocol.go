@@ -4,14 +4,14 @@
 package vault
 
 import (
-	"qubicle/internal/config"
 	"qubicle/qrexec-services/offer"
+	"qubicle/split-ssh/vaultconfig"
 )
 
 // SignService offers the keys that rules name.
 var SignService = offer.Service[[]Key]{Name: "qubicle.Sign", Version: 1, Features: []string{FeatureExactSubkey}}
 
-// FeatureExactSubkey means that the vault signs with the very OpenPGP subkey that a rule names.
+// FeatureExactSubkey means that the vault signs with exactly the OpenPGP subkey that a rule names.
 const FeatureExactSubkey = "exact-subkey"
 
 // AgentService is the bare agent protocol.
@@ -21,7 +21,7 @@ const AgentService = "qubicle.SshAgent"
 const (
 	StreamAgent   = 'a' // the agent protocol
 	StreamObject  = 'o' // an ObjectRequest, then an ObjectReply
-	StreamNotices = 'n' // a string for each refusal on an agent stream, which cannot say why
+	StreamNotices = 'n' // the reason for each refusal, which the agent protocol cannot carry
 )
 
 // MaxMessage bounds every message, as it does in OpenSSH's agent.
@@ -29,13 +29,13 @@ const MaxMessage = 256 << 10
 
 // Key is the public side of a key.
 type Key struct {
-	Fingerprint config.Fingerprint `json:"fingerprint"`
+	Fingerprint vaultconfig.Fingerprint `json:"fingerprint"`
 	// Blob is an SSH key or certificate in wire format.
 	Blob []byte `json:"blob,omitempty"`
 	// Comment is an SSH key's comment, or an OpenPGP key's first user ID.
 	Comment string `json:"comment"`
-	// Uses are those that some rule does not deny.
-	Uses []config.Use `json:"uses,omitempty"`
+	// Uses lists what the rules allow the key to be used for, with or without asking.
+	Uses []vaultconfig.Use `json:"uses,omitempty"`
 
 	// signingKey is the OpenPGP key that signs when this one is asked for.
 	signingKey string

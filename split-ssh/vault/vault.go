@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"qubicle/internal/audit"
-	"qubicle/internal/config"
+	"qubicle/internal/configfile"
 	"qubicle/internal/frame"
 	"qubicle/internal/syntax"
 	"qubicle/qrexec-services/approve"
@@ -18,11 +18,12 @@ import (
 	"qubicle/qrexec-services/mux"
 	"qubicle/qrexec-services/offer"
 	"qubicle/qrexec-services/qrexec"
+	"qubicle/split-ssh/vaultconfig"
 )
 
 // Vault serves one call.
 type Vault struct {
-	Profile config.Profile
+	Profile vaultconfig.Profile
 	// Client names who is calling, for the prompt.
 	Client string
 	Ask    asker.Asker
@@ -33,15 +34,15 @@ type Vault struct {
 
 // ServeAgent serves qubicle.SshAgent. Refusals are explained through notice.
 func (v *Vault) ServeAgent(ctx context.Context, conn io.ReadWriteCloser, notice func(string)) error {
-	v.Log = v.Log.With("profile", v.Profile.Name).Metered()
-	ctx, hangUp := offer.Limit(ctx, conn, time.Duration(v.Profile.Vault.MaxCall))
-	defer hangUp()
+	v.Log = offer.RateLimited(v.Log.With("profile", v.Profile.Name))
+	ctx, endCall := offer.Limit(ctx, conn, time.Duration(v.Profile.Vault.MaxCall))
+	defer endCall()
 	return v.serveAgent(ctx, conn, notice)
 }
 
-// ServeSign serves qubicle.Sign until the client hangs up.
+// ServeSign serves qubicle.Sign until the client disconnects.
 func (v *Vault) ServeSign(ctx context.Context, conn io.ReadWriteCloser) error {
-	v.Log = v.Log.With("profile", v.Profile.Name).Metered()
+	v.Log = offer.RateLimited(v.Log.With("profile", v.Profile.Name))
 	notices := make(chan string, 16)
 	notice := func(text string) {
 		select {
@@ -49,11 +50,11 @@ func (v *Vault) ServeSign(ctx context.Context, conn io.ReadWriteCloser) error {
 		default: // the client is not listening
 		}
 	}
-	return SignService.Serve(ctx, conn, time.Duration(v.Profile.Vault.MaxCall), v.offeredOrWhyNot, func(ctx context.Context, stream *mux.Stream) {
+	return SignService.Serve(ctx, conn, time.Duration(v.Profile.Vault.MaxCall), v.offeredOrError, func(ctx context.Context, stream *mux.Stream) {
 		defer stream.Close()
 		switch untrustedKind, _ := mux.Kind(stream); untrustedKind {
 		case StreamAgent:
-			_ = v.serveAgent(ctx, stream, notice) // it costs only this stream
+			_ = v.serveAgent(ctx, stream, notice) // an error ends only this stream
 		case StreamObject:
 			v.serveObject(ctx, stream)
 		case StreamNotices:
@@ -64,7 +65,7 @@ func (v *Vault) ServeSign(ctx context.Context, conn io.ReadWriteCloser) error {
 	})
 }
 
-// sendNotices ends when the client ends its direction, once none is waiting.
+// sendNotices writes notices until the client has half-closed the stream and none is left.
 func sendNotices(ctx context.Context, stream io.ReadWriter, notices <-chan string) {
 	ctx, cancel := qrexec.UntilHangUp(ctx, stream)
 	defer cancel()
@@ -79,7 +80,7 @@ func sendNotices(ctx context.Context, stream io.ReadWriter, notices <-chan strin
 	}
 }
 
-// request is a signature that has been asked for and understood.
+// request is a parsed request for a signature.
 type request struct {
 	approve.Sign
 	// hosts are all the names that the login's host is known by.
@@ -89,8 +90,8 @@ type request struct {
 	requestedKey string
 }
 
-// authorize lets the first matching rule decide, and records the decision. Only
-// if it returns nil may anything be signed.
+// authorize applies the first matching rule and records the decision. The caller may sign only if
+// it returns nil.
 func (v *Vault) authorize(ctx context.Context, r request) error {
 	r.Client, r.Profile = v.Client, v.Profile.Name
 	by, refusal := "rule", error(nil)
@@ -99,22 +100,22 @@ func (v *Vault) authorize(ctx context.Context, r request) error {
 		refusal = fmt.Errorf("no rule allows a login with %s at %s", r.Key, cmp.Or(r.Host, "a host that is not in the vault's known_hosts"))
 	case !found:
 		refusal = fmt.Errorf("no rule allows the use %q of %s", r.Use, r.Key)
-	case rule.Action == config.Ask:
+	case rule.Action == configfile.Ask:
 		by, refusal = v.grants.Ask(ctx, v.Ask, &r.Sign, r.Key, r.Use, r.HostKey, r.Namespace)
-	case rule.Action != config.Allow:
+	case rule.Action != configfile.Allow:
 		refusal = errors.New("a rule denies it")
 	}
 	return v.Log.Decide("sign", refusal, "use", r.Use, "key", r.Key, "by", by, "host", r.Host, "host_key", r.HostKey,
 		"user", r.User, "namespace", r.Namespace, "object", r.Object, "author", r.Author, "subject", r.Subject)
 }
 
-func (v *Vault) match(r request) (config.Rule, bool) {
+func (v *Vault) match(r request) (vaultconfig.Rule, bool) {
 	for _, rule := range v.Profile.Vault.Rules {
-		if string(rule.Key) != r.Key || !slices.Contains(rule.Use, config.Use(r.Use)) {
+		if string(rule.Key) != r.Key || !slices.Contains(rule.Use, vaultconfig.Use(r.Use)) {
 			continue
 		}
-		// A host that has no known name could be any that a deny rule means.
-		if r.Use != syntax.UseLogin || rule.Host == nil || len(r.hosts) == 0 && rule.Action == config.Deny || slices.ContainsFunc(rule.Host, func(pattern config.SSHHost) bool {
+		// A deny rule also matches a host with no known name, because it could be one of the denied hosts.
+		if r.Use != syntax.UseLogin || rule.Host == nil || len(r.hosts) == 0 && rule.Action == configfile.Deny || slices.ContainsFunc(rule.Host, func(pattern vaultconfig.SSHHost) bool {
 			return slices.ContainsFunc(r.hosts, func(host string) bool { return matchHost(string(pattern), host) })
 		}) {
 			return rule, true
@@ -124,5 +125,5 @@ func (v *Vault) match(r request) (config.Rule, bool) {
 		r.Key, r.requestedKey = r.requestedKey, ""
 		return v.match(r)
 	}
-	return config.Rule{}, false
+	return vaultconfig.Rule{}, false
 }
