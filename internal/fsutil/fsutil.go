@@ -23,7 +23,7 @@ func Overlap(a, b string) bool { return Within(a, b) || Within(b, a) }
 // not exist yet.
 func Real(path string) string { return Resolve(path, func(string) {}) }
 
-// Resolve is Real, and calls visit with every place that it passes.
+// Resolve is like Real, and also calls visit with every path that it passes through.
 func Resolve(path string, visit func(string)) string {
 	const maxLinks = 40 // as in the kernel
 	resolved, rest := "/", strings.Split(path, "/")
@@ -51,8 +51,8 @@ func Exists(path string) bool {
 	return err == nil
 }
 
-// Identity names a file in a way that survives a rename and that no later file
-// shares. It is empty if the file system does not record when a file was made.
+// Identity returns an identifier for a file that survives a rename and that no later file
+// shares. It is empty if the file system does not record creation times.
 func Identity(path string) string {
 	var stat unix.Statx_t
 	if unix.Statx(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_INO|unix.STATX_BTIME, &stat) != nil || stat.Mask&unix.STATX_BTIME == 0 {
@@ -87,13 +87,13 @@ func RemoveAll(dir string) error {
 		return nil
 	}
 	if root, err := os.OpenRoot(dir); err == nil {
-		unlock(root)
+		makeWritable(root)
 	}
 	return os.RemoveAll(dir)
 }
 
-// unlock makes every folder below root writable, and closes root.
-func unlock(root *os.Root) {
+// makeWritable makes every folder below root writable, and closes root.
+func makeWritable(root *os.Root) {
 	defer root.Close()
 	dir, err := root.Open(".")
 	if err != nil {
@@ -107,7 +107,7 @@ func unlock(root *os.Root) {
 		}
 		_ = root.Chmod(name, 0o700) // the removal that follows reports what stays
 		if sub, err := root.OpenRoot(name); err == nil {
-			unlock(sub)
+			makeWritable(sub)
 		}
 	}
 }

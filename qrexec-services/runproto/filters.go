@@ -16,10 +16,10 @@ type Filters struct {
 }
 
 // AddFromKey adds the filter that a configuration key belongs to, if any.
-func (s *Filters) AddFromKey(key string) {
+func (f *Filters) AddFromKey(key string) {
 	rest, isFilter := strings.CutPrefix(key, "filter.")
 	name := rest[:max(strings.LastIndexByte(rest, '.'), 0)]
-	if isFilter && (syntax.Alphanumeric + "._-").Matches(name) && !slices.Contains(s.Names, name) {
-		s.Names = append(s.Names, name)
+	if isFilter && (syntax.Alphanumeric + "._-").Matches(name) && !slices.Contains(f.Names, name) {
+		f.Names = append(f.Names, name)
 	}
 }

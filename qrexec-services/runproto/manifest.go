@@ -8,14 +8,14 @@ type Limits struct {
 	Files int   `json:"files"`
 }
 
-// Manifest says how to make a workspace from a bundle's objects.
+// Manifest describes how to create a workspace from a bundle's objects.
 type Manifest struct {
 	// Format is "sha1" or "sha256".
 	Format string `json:"object_format"`
 	// Tree holds the files, byte for byte.
 	Tree string `json:"tree"`
-	// Repository is false for a project that is none. Head is empty before the
-	// first commit, and Branch when HEAD is detached.
+	// Repository is false if the project is not a git repository. Head is empty before the
+	// first commit. Branch is empty when HEAD is detached.
 	Repository bool         `json:"repository"`
 	Head       string       `json:"head,omitempty"`
 	Branch     exact.String `json:"branch,omitempty"`

@@ -7,7 +7,7 @@ import (
 	"qubicle/internal/syntax"
 )
 
-// MaxRefs is how many branches and tags return besides HEAD.
+// MaxRefs is how many branches and tags a guest may return in addition to HEAD.
 const MaxRefs = 32
 
 // Stash is the ref of the newest stash.
@@ -19,8 +19,8 @@ type Ref struct {
 	ID   string `json:"id"`
 }
 
-// PlainRef reports whether name is a branch, a tag or the stash, spelt so that
-// it is safe to print and to give to git.
+// PlainRef reports whether name is a branch, a tag or the stash, and uses only characters
+// that are safe to print and to pass to git.
 func PlainRef(name string) bool {
 	if name == Stash {
 		return true

@@ -2,17 +2,19 @@ package runproto
 
 import "qubicle/internal/exact"
 
-// VMAccount says as whom the guest runs, and on what.
+// VMAccount describes the user and environment of the guest in a microVM, and whether it
+// boots from a disk and runs Podman.
 type VMAccount struct {
 	UID, GID     int
 	Env          exact.List
 	Disk, Podman bool
 }
 
-// VMBootCommand is the argument that makes this program call Boot.
+// VMBootCommand is the argument that makes this program call vminit.Boot.
 const VMBootCommand = "_boot"
 
-// VMImageArchive is where the guest finds a container image to load, if it is shown one.
+// VMImageArchive is the path of the container image that the guest loads, if the host
+// shares one.
 const VMImageArchive = "/.image.tar"
 
 // VMAccountFile holds the VMAccount, at the top of the folder that the host shares.

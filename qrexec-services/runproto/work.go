@@ -2,10 +2,10 @@ package runproto
 
 import "qubicle/internal/exact"
 
-// Work heads what a guest returns. A pack of the files follows it, then a pack
-// of the commits if it HasCommits. The two are apart so that a commit that git
-// rejects does not cost the files. Both hold every object that the bundle did
-// not, without deltas, so that each return stands alone.
+// Work is the header of what a guest returns. A pack of the files follows it, and then a
+// pack of the commits if HasCommits is true. The packs are separate so that the files
+// still arrive if git rejects a commit. They hold, without deltas, every object that was
+// not in the bundle, so no result depends on an earlier checkpoint.
 type Work struct {
 	Tree string `json:"tree"`
 	// Head is the agent's HEAD, if it has moved.
@@ -13,7 +13,7 @@ type Work struct {
 	// Branch is the one that HEAD is on.
 	Branch string `json:"branch,omitempty"`
 	Refs   []Ref  `json:"refs,omitempty"`
-	// LeftOut has some of the paths that do not return: ignored ones, mostly.
+	// LeftOut has some of the paths that are not returned. Most of them are ignored files.
 	LeftOut exact.List `json:"left_out,omitempty"`
 	// Problem says why files past the size limit were left as they were sent.
 	Problem string `json:"problem,omitempty"`

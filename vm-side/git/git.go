@@ -1,5 +1,5 @@
-// Package git runs git. A Repo is either a store of ours, sealed from the
-// user's configuration, or the user's own repository, which we only read.
+// Package git runs git. A Repo is either one of Qubicle's stores, which ignores the user's
+// configuration, or the user's own repository.
 package git
 
 import (
@@ -24,23 +24,25 @@ import (
 // maxRecord bounds one record of git's output. PATH_MAX is 4096.
 const maxRecord = 64 << 10
 
-// Repo is a place to run git. Its methods that return a Repo return a copy.
+// Repo has the folder, environment and options with which to run git. Its methods that
+// return a Repo return a copy.
 type Repo struct {
 	ctx  context.Context
 	dir  string
 	env  []string
 	args []string
-	// workTree is set if the repository's working tree may hold anything.
+	// workTree is set if the working tree may hold untrusted files. Run then watches it for
+	// named pipes.
 	workTree string
 	// unreadable is set by OnUnreadable.
 	unreadable func(folder string)
 }
 
-// User returns the repository that the user's git finds from dir. Nothing that
-// it configures is run and no index is refreshed on the side.
+// User returns the repository that the user's git finds from dir. Hooks, the file system
+// monitor and optional index refreshes are turned off.
 func User(ctx context.Context, dir string) Repo {
 	env := os.Environ()
-	for _, name := range []string{"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"} { // they are relative to where the user stands
+	for _, name := range []string{"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"} { // they are relative to the user's current folder
 		if value := os.Getenv(name); value != "" {
 			absolute, _ := filepath.Abs(value)
 			env = append(env, name+"="+absolute)
@@ -62,7 +64,8 @@ func UserAt(ctx context.Context, gitDir, workTree string) Repo {
 		With("GIT_DIR="+gitDir, "GIT_WORK_TREE="+workTree)
 }
 
-// Sealed is the environment that shuts out all configuration but a repository's own.
+// Sealed returns the variables that make git ignore all configuration except a
+// repository's own.
 func Sealed() []string {
 	return []string{
 		"LC_ALL=C", "GIT_CONFIG_NOSYSTEM=1", "GIT_CONFIG_GLOBAL=/dev/null", "GIT_ATTR_NOSYSTEM=1", "GIT_NO_REPLACE_OBJECTS=1",
@@ -89,7 +92,7 @@ func (r Repo) Configured(key, value string) Repo {
 	return r
 }
 
-// Borrowing lets git read further object folders.
+// Borrowing adds alternate object folders, which git only reads.
 func (r Repo) Borrowing(objectDirs ...string) Repo {
 	quoted := make([]string, len(objectDirs))
 	for i, dir := range objectDirs { // a colon would split the name
@@ -107,8 +110,8 @@ func (r Repo) InWorkTree(dir string) Repo {
 // WithIndex gives the repository another index file.
 func (r Repo) WithIndex(path string) Repo { return r.With("GIT_INDEX_FILE=" + path) }
 
-// OnUnreadable has each called for the folders that git passes over because it
-// cannot open them. The calls come from another goroutine.
+// OnUnreadable registers each to be called for every folder that git skips because it
+// cannot open it. The calls come from another goroutine.
 func (r Repo) OnUnreadable(each func(folder string)) Repo {
 	r.unreadable = each
 	return r
@@ -128,7 +131,8 @@ func (e *Error) Error() string {
 	return fmt.Sprintf("git %s: %s", e.Command, e.Stderr)
 }
 
-// No reports whether err is git's way of answering "no": exit status 1.
+// No reports whether git exited with status 1, which many commands use for "false" or "not
+// found".
 func No(err error) bool {
 	e, ok := errors.AsType[*Error](err)
 	return ok && e.Status == 1
@@ -147,7 +151,8 @@ func (r Repo) Run(stdin io.Reader, stdout io.Writer, args ...string) error {
 	if r.unreadable != nil {
 		cmd.Stderr = io.MultiWriter(&untrustedStderr, &warningParser{unreadable: r.unreadable})
 	}
-	// Ctrl-C is ours to handle: it often means "now fetch the work".
+	// Git gets its own session so that Ctrl-C does not kill it. Qubicle handles Ctrl-C itself,
+	// and often still needs git to fetch the work.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
 	err := cmd.Run()
 	switch exit, exited := errors.AsType[*exec.ExitError](err); {
@@ -163,7 +168,7 @@ func (r Repo) Run(stdin io.Reader, stdout io.Writer, args ...string) error {
 	return err
 }
 
-// Output runs git and returns what it prints, less the last newline.
+// Output runs git and returns its output without the final newline.
 func (r Repo) Output(args ...string) (string, error) { return r.Filter("", args...) }
 
 // Filter is Output with input.
@@ -173,7 +178,7 @@ func (r Repo) Filter(input string, args ...string) (string, error) {
 	return strings.TrimSuffix(out.String(), "\n"), err
 }
 
-// Stream hands git's output to read as it comes. If read fails, git is stopped.
+// Stream calls read with git's output while git runs. If read fails, git is killed.
 func (r Repo) Stream(stdin io.Reader, read func(*bufio.Reader) error, args ...string) error {
 	ctx, stop := context.WithCancelCause(r.ctx)
 	defer stop(nil)

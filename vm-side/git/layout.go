@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// WriteShallow tells the repository at gitDir where its history stops.
+// WriteShallow records the commits at which the history of the repository at gitDir stops.
 func WriteShallow(gitDir string, commits []string) error {
 	path := filepath.Join(gitDir, "shallow")
 	if len(commits) == 0 {
@@ -15,7 +15,7 @@ func WriteShallow(gitDir string, commits []string) error {
 	return os.WriteFile(path, []byte(strings.Join(commits, "\n")+"\n"), 0o666)
 }
 
-// LooksBare reports whether a folder that has the given names passes for a git folder.
+// LooksBare reports whether a folder has the entries by which git recognises a git folder.
 func LooksBare(has func(name string) bool) bool {
 	return has("HEAD") && (has("commondir") || has("objects") && has("refs"))
 }

@@ -8,9 +8,10 @@ const (
 	maxName = 255
 )
 
-// SafePath reports whether a tree may hold path with this mode: it stays inside
-// the project, and no file system would take a part of it for .git. It refuses
-// what git's fsck refuses, so that such a name costs one file and not the run.
+// SafePath reports whether a tree may hold path with this mode: the path stays inside the
+// project, and no file system would treat a part of it as .git. It refuses the same names
+// as git fsck, so that a guest can leave out one such file instead of having its whole
+// result rejected.
 func SafePath(path string, mode Mode) bool {
 	if len(path) > maxPath {
 		return false

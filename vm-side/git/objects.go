@@ -153,8 +153,8 @@ func (r Repo) SizedBlobs(ids []string, each func(i int, size int64, content io.R
 	}, "cat-file", "--batch", "--buffer")
 }
 
-// WriteTree stores the tree of the entries that fill passes to add, on top of
-// the tree base if there is one. An Absent entry removes its path.
+// WriteTree stores the tree of the entries that fill passes to add, on top of the tree
+// base if there is one. An Absent entry removes its path.
 func (s Store) WriteTree(base string, fill func(add func(Entry)) error) (string, error) {
 	dir, err := os.MkdirTemp(s.Dir, "tmp-index-")
 	if err != nil {
@@ -195,7 +195,7 @@ func (s Store) WriteTree(base string, fill func(add func(Entry)) error) (string,
 	return indexed.Output("write-tree")
 }
 
-// TreeOf is WriteTree for entries that are at hand.
+// TreeOf is WriteTree for a slice of entries.
 func (s Store) TreeOf(base string, entries []Entry) (string, error) {
 	return s.WriteTree(base, func(add func(Entry)) error {
 		for _, e := range entries {
@@ -205,8 +205,8 @@ func (s Store) TreeOf(base string, entries []Entry) (string, error) {
 	})
 }
 
-// NewCommits returns up to limit commits that tips have and base, if any, has
-// not. The newest comes first, and a limit of -1 is none.
+// NewCommits returns up to limit commits, newest first, that are reachable from tips but
+// not from base, which may be empty. A limit of -1 means no limit.
 func (r Repo) NewCommits(base string, tips []string, limit int) ([]string, error) {
 	if len(tips) == 0 {
 		return nil, nil

@@ -7,7 +7,8 @@ import (
 	"strings"
 )
 
-// Store is a bare repository of ours. It converts no byte and runs no program.
+// Store is a bare repository that Qubicle owns. It never converts content or runs a filter
+// or hook.
 type Store struct {
 	Repo
 	Dir    string
@@ -126,8 +127,8 @@ func PackSize(dir string, packs []string) int64 {
 	return total
 }
 
-// SetBranch names a commit. It takes no lock that a crash could leave behind,
-// so the caller must hold one.
+// SetBranch points a branch at a commit. It creates no lock file, which a crash could
+// leave behind, so the caller must hold its own lock.
 func (s Store) SetBranch(name, commit string) error {
 	heads := filepath.Join(s.Dir, "refs/heads")
 	if err := os.MkdirAll(heads, 0o777); err != nil {

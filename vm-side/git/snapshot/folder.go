@@ -15,8 +15,8 @@ import (
 	"qubicle/vm-side/git"
 )
 
-// Folder reaches the files below a root without ever following a link. Git may
-// list d/f while d has become a link to ~/.ssh; here that file does not exist.
+// Folder opens the files below a root without ever following a link. If git lists d/f but
+// d has since become a link to ~/.ssh, Folder reports that d/f does not exist.
 type Folder struct {
 	Root string
 	fd   int
@@ -34,7 +34,8 @@ func OpenFolder(root string) (*Folder, error) {
 // Close releases the folder.
 func (f *Folder) Close() { unix.Close(f.fd) }
 
-// Open returns a descriptor. A path that runs into a link or a file does not exist.
+// Open returns a descriptor for path. It returns ENOENT if a parent of path is a link or a
+// file.
 func (f *Folder) Open(path string, flags int) (int, error) {
 	how := &unix.OpenHow{
 		Flags:   uint64(flags | unix.O_NOFOLLOW | unix.O_CLOEXEC),

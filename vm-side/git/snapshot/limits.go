@@ -13,8 +13,8 @@ import (
 	"qubicle/qrexec-services/runproto"
 )
 
-// named is how many files or folders a refusal names.
-const named = 5
+// maxListed is how many files or folders an error lists.
+const maxListed = 5
 
 // Sized is a path with its size.
 type Sized struct {
@@ -22,32 +22,34 @@ type Sized struct {
 	Size config.Size
 }
 
-// Tally counts files against Limits and remembers what to blame.
+// Tally counts files against runproto.Limits, and remembers the largest files and fullest
+// folders for the error message.
 type Tally struct {
-	Files   int
-	Size    config.Size
-	Largest []Sized
-	crowded map[string]int // files by top folder
+	Files     int
+	Size      config.Size
+	Largest   []Sized
+	perFolder map[string]int // files by top folder
 }
 
 // Add counts one file.
 func (t *Tally) Add(path string, size int64) {
 	t.Files++
 	t.Size += config.Size(size)
-	if len(t.Largest) < named || config.Size(size) > t.Largest[named-1].Size {
+	if len(t.Largest) < maxListed || config.Size(size) > t.Largest[maxListed-1].Size {
 		t.Largest = append(t.Largest, Sized{path, config.Size(size)})
 		slices.SortStableFunc(t.Largest, func(a, b Sized) int { return cmp.Compare(b.Size, a.Size) })
-		t.Largest = t.Largest[:min(len(t.Largest), named)]
+		t.Largest = t.Largest[:min(len(t.Largest), maxListed)]
 	}
-	if top, _, ok := strings.Cut(path, "/"); ok && (len(t.crowded) < 1000 || t.crowded[top] > 0) {
-		if t.crowded == nil {
-			t.crowded = map[string]int{}
+	if top, _, ok := strings.Cut(path, "/"); ok && (len(t.perFolder) < 1000 || t.perFolder[top] > 0) {
+		if t.perFolder == nil {
+			t.perFolder = map[string]int{}
 		}
-		t.crowded[top]++
+		t.perFolder[top]++
 	}
 }
 
-// Check returns a refusal if the files are past a limit. What names them.
+// Check returns an error if the files exceed a limit. The message starts with what, such
+// as "the project".
 func (t *Tally) Check(what string, limits runproto.Limits) error {
 	var message strings.Builder
 	key := "max_size"
@@ -55,11 +57,11 @@ func (t *Tally) Check(what string, limits runproto.Limits) error {
 	case t.Files > limits.Files:
 		key = "max_files"
 		fmt.Fprintf(&message, "%s has more than %d files", what, limits.Files)
-		folders := slices.SortedFunc(maps.Keys(t.crowded), func(a, b string) int {
-			return cmp.Or(cmp.Compare(t.crowded[b], t.crowded[a]), cmp.Compare(a, b))
+		folders := slices.SortedFunc(maps.Keys(t.perFolder), func(a, b string) int {
+			return cmp.Or(cmp.Compare(t.perFolder[b], t.perFolder[a]), cmp.Compare(a, b))
 		})
-		for _, folder := range folders[:min(len(folders), named)] {
-			fmt.Fprintf(&message, "\n%10d in %s", t.crowded[folder], untrusted.Name(folder+"/"))
+		for _, folder := range folders[:min(len(folders), maxListed)] {
+			fmt.Fprintf(&message, "\n%10d in %s", t.perFolder[folder], untrusted.Name(folder+"/"))
 		}
 		message.WriteString("\nthe largest files are:")
 	case int64(t.Size) > limits.Size:

@@ -17,16 +17,15 @@ import (
 	"qubicle/vm-side/git"
 )
 
-// batchSize files are in memory at a time, whatever the size of the project.
+// batchSize is how many entries are in memory at a time, whatever the size of the project.
 const batchSize = 16 << 10
 
-// Snapshot stores the files at paths and returns their tree. Paths that hold
-// neither file nor link are passed over.
+// Snapshot stores the files at paths and returns their tree. It skips a path that is
+// neither a file nor a link.
 //
-// Every file is read every time. An index would save that, but git trusts time
-// stamps to the second, and what the person reviews must be the very bytes.
-// Hashing here is several times faster than in git, which then only stores
-// what is new.
+// It reads every file every time. An index would avoid that, but git compares time stamps
+// only to the second, and the user must review the exact bytes. Hashing here is several
+// times faster than in git, so git only stores the new blobs.
 func (f *Folder) Snapshot(store git.Store, paths iter.Seq[string]) (string, error) {
 	return store.WriteTree("", func(add func(git.Entry)) error {
 		batch := make([]git.Entry, 0, 64)
@@ -148,7 +147,7 @@ func (f *Folder) storeMissing(store git.Store, entries []git.Entry) error {
 		err = stream.Flush()
 	}
 	to.Close()
-	// Our own error explains git's, unless it is git's.
+	// If reading failed, that also made git fail, so the read error is the one to return.
 	if importErr := <-imported; err == nil {
 		return importErr
 	}

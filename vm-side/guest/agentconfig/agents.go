@@ -1,6 +1,7 @@
-// Package agentconfig knows what coding agents need on their first start in an empty
-// home: where the model is, no onboarding, no side traffic, and no sandbox of
-// their own, which fails inside ours with exit 0 and nothing changed.
+// Package agentconfig provides the settings that coding agents need on their first start
+// in an empty home. The settings give the API's address, and turn off onboarding,
+// non-essential traffic and the agent's own sandbox. Inside Qubicle's sandbox, that one
+// fails with exit status 0 and changes nothing.
 package agentconfig
 
 import (
@@ -13,11 +14,11 @@ import (
 // Placeholder stands for every API key in the guest.
 const Placeholder = "qubicle-placeholder-not-a-key"
 
-// Preset is one agent. In its values, ${API} stands for that API's local URL,
-// and ${dir} for the starting folder as a quoted string.
+// Preset has the settings for one agent. In Files, ${NAME} is replaced with the local URL
+// of the API NAME, and ${dir} with the starting folder as a quoted string.
 type Preset struct {
 	Command string
-	// APIs are those that it can use.
+	// APIs names the APIs that the agent can use.
 	APIs  []string
 	Env   []string
 	Files map[string]string
@@ -28,7 +29,7 @@ var presets = []Preset{
 		Command: "claude", APIs: []string{"anthropic"},
 		Env: []string{
 			"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1", "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL=1",
-			"IS_SANDBOX=1", // or it will not skip its questions as root
+			"IS_SANDBOX=1", // without this, it refuses to skip permission prompts as root
 		},
 		Files: map[string]string{
 			".claude.json": `{"hasCompletedOnboarding": true, "projects": {${dir}: {"hasTrustDialogAccepted": true}, "/workspace": {"hasTrustDialogAccepted": true}},
@@ -68,10 +69,11 @@ env_key = "OPENAI_API_KEY"
 	},
 }
 
-// Usable returns, filled in, the presets of the agents that have an API among
-// urls. The command may be a shell from which any of them is started.
+// Usable returns the presets of all agents that can use an API in urls, with their
+// variables expanded. It does not select by command, because the command may be a shell
+// that starts any of them.
 func Usable(urls map[string]string, dir string) []Preset {
-	quoted, _ := json.Marshal(dir) // which TOML reads too
+	quoted, _ := json.Marshal(dir) // a JSON string is also a TOML string
 	var usable []Preset
 	for _, p := range presets {
 		if !slices.ContainsFunc(p.APIs, func(api string) bool { return urls[api] != "" }) {

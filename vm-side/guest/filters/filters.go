@@ -1,9 +1,9 @@
-// Package filters stands in, in a guest, for the user's git filters, such as LFS
-// and git-crypt, whose commands and keys stay behind. The guest has each such
-// file twice: as the user's HEAD stores it, and as it lay in the project. The
-// stand-in turns one into the other, and lets all else through. Without it, git
-// would take those files for edits, and a reset would put a pointer or ciphertext
-// in their place.
+// Package filters replaces the user's git filters, such as LFS and git-crypt, in the
+// guest, because their programs and keys stay on the host. The guest has two versions of
+// each filtered file: the one stored in the user's HEAD, and the one from the working
+// tree. The replacement filter converts between those two, and passes all other content
+// through. Without it, git would show those files as modified, and a reset would overwrite
+// them with a pointer or ciphertext.
 package filters
 
 import (
@@ -24,7 +24,7 @@ import (
 // Command is the argument that makes this program call Serve.
 const Command = "_filter"
 
-// tableName is in the agent's git folder.
+// tableName is the file in the agent's git folder that holds the table.
 const tableName = "qubicle-filters.json"
 
 // table has the two forms of each file.
@@ -38,7 +38,7 @@ type forms struct {
 	Stored, Working string
 }
 
-// Install sets the stand-in up in a guest's repository.
+// Install configures the replacement filter in a guest's repository.
 func Install(s runproto.Filters, repo git.Repo, gitDir string, format git.Format) error {
 	if len(s.Names) == 0 {
 		return nil
@@ -55,7 +55,7 @@ func Install(s runproto.Filters, repo git.Repo, gitDir string, format git.Format
 	if err != nil {
 		return err
 	}
-	for _, name := range s.Names { // process is the one key that outranks a system's own LFS
+	for _, name := range s.Names { // only the process key overrides a system-wide LFS filter
 		if err == nil {
 			_, err = fmt.Fprintf(config, "[filter %q]\n\tprocess = %s %s\n", name, sandbox.Self, Command)
 		}

@@ -21,7 +21,7 @@ import (
 // maxPayload is the most that one of git's packets holds.
 const maxPayload = 65516
 
-// Serve speaks git's long-running filter protocol on stdin and stdout. See
+// Serve implements git's long-running filter protocol on stdin and stdout. See
 // gitattributes(5).
 func Serve() error {
 	repo := git.User(context.Background(), ".")
@@ -50,8 +50,8 @@ func Serve() error {
 	return s.serve()
 }
 
-// lookup asks for the other form of some content. One without a path is for a
-// file that has been moved or copied.
+// lookup is the key for finding the other form of some content. A key with an empty path
+// matches a file that has been moved or copied.
 type lookup struct{ command, path, id string }
 
 func (t table) index() map[lookup]string {
@@ -119,7 +119,7 @@ func (s server) answer(command, path string) error {
 	return errors.Join(s.send(), s.send()) // the end of the content, and no new status
 }
 
-// send writes a packet for each line, and the one that ends a list.
+// send writes a packet for each line, and then a flush packet.
 func (s server) send(lines ...string) error {
 	for _, line := range lines {
 		fmt.Fprintln(packets{s.out}, line)
@@ -128,7 +128,7 @@ func (s server) send(lines ...string) error {
 	return s.out.Flush()
 }
 
-// packets frames what is written to it.
+// packets wraps the data written to it in git's pkt-line format.
 type packets struct{ w io.Writer }
 
 func (p packets) Write(data []byte) (int, error) {
@@ -140,7 +140,7 @@ func (p packets) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-// eachPacket reads to the end of a list.
+// eachPacket calls each for every packet up to the next flush packet.
 func eachPacket(r io.Reader, each func(payload []byte) error) error {
 	for {
 		var header [4]byte

@@ -1,6 +1,6 @@
-// Package network gives a command its two ways out, the gateway and the vault. It
-// makes one call to each, and turns what they offer into the command's environment,
-// files and listening sockets. It enforces nothing: the two services do.
+// Package network connects a command to the gateway and the vault, which are its only
+// network access. It makes one call to each, and turns their offers into the command's
+// environment, files and listening sockets. It enforces nothing: the two services do.
 package network
 
 import (
@@ -19,51 +19,52 @@ import (
 	"qubicle/vm-side/sandbox/launch"
 )
 
-// maxConnections bounds what a command can make us hold for each socket.
+// maxConnections limits the open connections on each listening socket.
 const maxConnections = 1024
 
-// Network are the calls of one command.
+// Network holds one command's calls to the gateway and the vault.
 type Network struct {
-	proxy *proxy.Proxy
-	vault *client.Link
-	say   func(string)
-	// handlers serve the listeners that Equip asked for, in order.
+	proxy  *proxy.Proxy
+	vault  *client.Link
+	notify func(string)
+	// handlers serve the listeners that ConfigureJob requested, in the same order.
 	handlers  []func(context.Context, net.Conn)
 	listeners []net.Listener
 }
 
-// Connect makes both calls. One that fails means no network or no keys, said once.
-func Connect(ctx context.Context, dial launch.Dialer, say func(string)) launch.Services {
-	l := &Network{say: say}
+// Connect calls the gateway and the vault. If a call fails, it prints one notice, and the
+// command runs without a network or without keys.
+func Connect(ctx context.Context, dial launch.Dialer, notify func(string)) launch.Services {
+	n := &Network{notify: notify}
 	var calls sync.WaitGroup
 	calls.Go(func() {
 		conn, err := dial(ctx, gateway.Service.Name, gateway.Service.Version)
 		if err == nil {
-			l.proxy, err = proxy.Open(ctx, conn)
+			n.proxy, err = proxy.Open(ctx, conn)
 		}
-		l.report("no network", err)
-		if err == nil && len(l.proxy.APIs) > 0 && !slices.Contains(l.proxy.Features, gateway.FeatureMethods) {
-			say("the gateway allows more than model calls with its API keys; update qubicle in its template")
+		n.report("no network", err)
+		if err == nil && len(n.proxy.APIs) > 0 && !slices.Contains(n.proxy.Features, gateway.FeatureMethods) {
+			notify("the gateway allows more than model calls with its API keys; update qubicle in its template")
 		}
 	})
 	conn, err := dial(ctx, vault.SignService.Name, vault.SignService.Version)
 	if err == nil {
-		l.vault, err = client.Open(ctx, conn, say)
+		n.vault, err = client.Open(ctx, conn, notify)
 	}
-	l.report("no keys", err)
+	n.report("no keys", err)
 	calls.Wait()
-	return l
+	return n
 }
 
-func (l *Network) report(lack string, err error) {
+func (n *Network) report(lack string, err error) {
 	if err != nil && !errors.Is(err, launch.ErrNotConfigured) {
-		l.say(fmt.Sprintf("%s for this run: %v", lack, err))
+		n.notify(fmt.Sprintf("%s for this run: %v", lack, err))
 	}
 }
 
-// Serve serves the listeners that Equip asked for, until Close.
-func (l *Network) Serve(ctx context.Context, listeners []net.Listener) {
-	l.listeners = listeners
+// Serve serves the listeners that ConfigureJob requested, until Close.
+func (n *Network) Serve(ctx context.Context, listeners []net.Listener) {
+	n.listeners = listeners
 	for i, listener := range listeners {
 		go func() {
 			slots := make(chan struct{}, maxConnections)
@@ -78,7 +79,7 @@ func (l *Network) Serve(ctx context.Context, listeners []net.Listener) {
 					continue
 				}
 				go func() {
-					l.handlers[i](ctx, conn)
+					n.handlers[i](ctx, conn)
 					<-slots
 				}()
 			}
@@ -87,22 +88,22 @@ func (l *Network) Serve(ctx context.Context, listeners []net.Listener) {
 }
 
 // Denied returns the destinations that the gateway refused.
-func (l *Network) Denied() []string {
-	if l.proxy == nil {
+func (n *Network) Denied() []string {
+	if n.proxy == nil {
 		return nil
 	}
-	return l.proxy.Denied()
+	return n.proxy.Denied()
 }
 
 // Close ends both calls, and every grant with them.
-func (l *Network) Close() {
-	for _, listener := range l.listeners {
+func (n *Network) Close() {
+	for _, listener := range n.listeners {
 		listener.Close()
 	}
-	if l.proxy != nil {
-		l.proxy.Close()
+	if n.proxy != nil {
+		n.proxy.Close()
 	}
-	if l.vault != nil {
-		l.vault.Close()
+	if n.vault != nil {
+		n.vault.Close()
 	}
 }

@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	// deviceTimeout is for drivers to find what QEMU offers.
+	// deviceTimeout is how long the kernel's drivers may take to find QEMU's devices.
 	deviceTimeout = 20 * time.Second
 )
 
@@ -37,9 +37,9 @@ func Boot(service string) error {
 	}
 	if err := boot(service); err != nil {
 		fmt.Fprintln(os.Stderr, "qubicle: the guest cannot boot:", err)
-		_ = unix.IoctlSetInt(syscall.Stderr, unix.TCSBRK, 1) // until the console has it
+		_ = unix.IoctlSetInt(syscall.Stderr, unix.TCSBRK, 1) // wait until the console has received the message
 	}
-	return unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART) // on which QEMU exits
+	return unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART) // QEMU exits instead of rebooting
 }
 
 func mount(source, target, kind, options string) error {
@@ -114,7 +114,7 @@ func (a guestAccount) makeRoot() error {
 	if err != nil {
 		return err
 	}
-	// This program stays where it is in memory, and is seen at its usual place.
+	// Bind-mount this program at its usual path, so that it is not copied in memory.
 	self := "/root" + sandbox.Self
 	return errors.Join(fsutil.Touch(self), os.Chmod(filepath.Dir(self), 0o755), unix.Mount("/init", self, "", unix.MS_BIND, ""),
 		os.Chdir("/root"), unix.Mount(".", "/", "", unix.MS_MOVE, ""), unix.Chroot("."), os.Chdir("/"))
@@ -164,7 +164,7 @@ func (a guestAccount) serve(service string) error {
 				return err
 			}
 		}
-		// Until the host's end is known, a read would say EOF.
+		// Until the host has connected, a read would return EOF.
 		state := []unix.PollFd{{Fd: int32(channel.Fd())}}
 		if _, err := unix.Poll(state, 0); err != nil || state[0].Revents&unix.POLLHUP != 0 {
 			return errors.New("the channel is not connected")
@@ -193,8 +193,8 @@ func (a guestAccount) command(program string, args ...string) *exec.Cmd {
 // userDir is for Podman's storage, which cannot lie on the root's overlay.
 const userDir = "/var/tmp/user"
 
-// preparePodman gives back what rootless Podman needs and the share has lost:
-// there, root's files belong to nobody.
+// preparePodman restores the ownership and setuid bits that rootless Podman needs. They
+// are lost in the shared folder, where root's files belong to the user nobody.
 func (a guestAccount) preparePodman() error {
 	var err error
 	for _, kind := range []string{"uid", "gid"} {

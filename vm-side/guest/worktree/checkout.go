@@ -1,5 +1,5 @@
-// Package worktree makes the agent's working tree from what the host sent, and
-// collects its state for the way back.
+// Package worktree creates the agent's working tree from the bundle that the host sent,
+// and collects the agent's changes to send back.
 package worktree
 
 import (
@@ -19,9 +19,9 @@ import (
 	"qubicle/vm-side/guest/filters"
 )
 
-// Checkout makes a guest's workspace from what Parcel.Send wrote. The objects
-// also stay in a store at storeDir, which the agent must not see, so that its
-// work can be collected even if it destroys its .git.
+// Checkout creates a guest's workspace from what project.Bundle.Send wrote. It also keeps
+// the objects in a store at storeDir, which the agent must not see, so that the work can
+// be collected even if the agent destroys its .git.
 func Checkout(ctx context.Context, m runproto.Manifest, bundle io.Reader, storeDir, workspace string) error {
 	store, err := git.CreateStore(ctx, storeDir, git.Format(m.Format))
 	if err != nil {
@@ -51,9 +51,9 @@ func (m checkout) createRepository(ctx context.Context, store git.Store, workspa
 	if m.Branch != "" {
 		head = "ref: " + string(m.Branch)
 	}
-	// The store's index knows the time stamps of the files, which spares the first
-	// git status from reading them all. Dated ahead, git need not read them now
-	// either: nothing has run that could have changed one.
+	// The store's index has the time stamps of the files, so the first git status need not
+	// read them all. The copy is dated in the future so that git does not reread them now
+	// either. That is safe, because nothing has run that could change a file.
 	index, err := os.ReadFile(filepath.Join(store.Dir, "index"))
 	if err != nil {
 		return err
@@ -88,7 +88,7 @@ func (m checkout) createRepository(ctx context.Context, store git.Store, workspa
 		return err
 	}
 	for _, ref := range m.Refs {
-		if err := repo.Run(nil, nil, "update-ref", "--create-reflog", "-m", "from the run before", ref.Name, ref.ID); err != nil { // a stash is its log
+		if err := repo.Run(nil, nil, "update-ref", "--create-reflog", "-m", "from the run before", ref.Name, ref.ID); err != nil { // git finds stashes through the reflog
 			return err
 		}
 	}
@@ -98,7 +98,8 @@ func (m checkout) createRepository(ctx context.Context, store git.Store, workspa
 	return filters.Install(m.Filters, repo, gitDir, git.Format(m.Format)) // last, since it works only in the sandbox
 }
 
-// markAbsent keeps git from calling deleted what the user never checked out.
+// markAbsent keeps git from showing as deleted the files and submodules that the user
+// never checked out.
 func (m checkout) markAbsent(repo git.Repo, workspace string) error {
 	if !m.Sparse && !fsutil.Exists(filepath.Join(workspace, ".gitmodules")) {
 		return nil
@@ -126,7 +127,8 @@ func (m checkout) config() string {
 	settings := []string{"user.name", "Agent", "user.email", "agent@localhost", "core.bare", "false", "gc.auto", "0"}
 	settings = append(settings, m.Settings...)
 	if m.Sparse {
-		// A partial clone lacks what it has not checked out, and git commit must not mind.
+		// A partial clone lacks the objects that it has not checked out. With a promisor remote,
+		// git commit accepts that.
 		settings = append(settings, `remote "unsent".promisor`, "true")
 	}
 	var config strings.Builder
@@ -138,7 +140,7 @@ func (m checkout) config() string {
 	return config.String()
 }
 
-// receive is the other end of Send.
+// receive unpacks the tar that project.Bundle.Send wrote into packDir.
 func receive(r io.Reader, packDir string) error {
 	archive := tar.NewReader(r)
 	for buffer := make([]byte, 256<<10); ; {

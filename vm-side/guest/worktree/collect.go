@@ -18,25 +18,27 @@ import (
 	"qubicle/vm-side/git/snapshot"
 )
 
-// Collection describes one look at a guest's workspace.
+// Collection has the settings for one snapshot of a guest's workspace.
 type Collection struct {
 	Manifest runproto.Manifest
 	Limits   runproto.Limits
 	// Workspace and Store are what Checkout made. Only Scratch is written to.
 	Workspace, Store, Scratch string
-	// Final asks for the work even if nothing has changed since the last look.
+	// Final makes Collect send the work even if nothing has changed since the last snapshot.
 	Final bool
 }
 
-// Collect writes the Work of a workspace to w, or nothing if there is no news.
-// The agent controls all that it reads, so it belongs in a sandbox.
+// Collect writes the Work of a workspace to w, or nothing if the workspace has not
+// changed. The agent controls everything that Collect reads, so Collect must run in a
+// sandbox.
 func (c Collection) Collect(ctx context.Context, w io.Writer) error {
 	out := &startWatcher{w: w}
 	err := c.collect(ctx, out, nil)
 	if err == nil || !c.Final || out.started || ctx.Err() != nil {
 		return err
 	}
-	// The disk may be full, or files limited in size. The sandbox's /tmp is in memory.
+	// The disk may be full, or file sizes may be limited. Try again in the sandbox's /tmp,
+	// which is in memory.
 	c.Scratch = os.TempDir()
 	if c.collect(ctx, out, err) != nil {
 		return err
@@ -73,7 +75,7 @@ func (c Collection) collect(ctx context.Context, w io.Writer, earlier error) err
 	defer folder.Close()
 	agent := git.UserAt(ctx, filepath.Join(c.Workspace, ".git"), c.Workspace)
 	var work runproto.Work
-	found, omit, err := c.survey(ctx, folder, store, agent, &work)
+	found, omit, err := c.listFiles(ctx, folder, store, agent, &work)
 	if err != nil {
 		return err
 	}
@@ -108,14 +110,15 @@ func (c Collection) collect(ctx context.Context, w io.Writer, earlier error) err
 	return nil
 }
 
-// survey finds the files to return. Past the limits it gives up the largest
-// files, then the new folders, then all new files, so that the rest still returns.
-func (c Collection) survey(ctx context.Context, folder *snapshot.Folder, store git.Store, agent git.Repo, work *runproto.Work) (*snapshot.Survey, map[string]bool, error) {
+// listFiles lists the files to return. If they exceed the limits, it leaves out the
+// largest files, then the new folders, then all new files, so that the rest can still be
+// returned.
+func (c Collection) listFiles(ctx context.Context, folder *snapshot.Folder, store git.Store, agent git.Repo, work *runproto.Work) (*snapshot.Listing, map[string]bool, error) {
 	// What was sent counts as tracked, whatever the agent did to its own index.
 	lister := store.InWorkTree(c.Workspace).WithIndex(filepath.Join(c.Store, "index"))
 	forced, _ := agent.List(nil, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
 	for _, scope := range []snapshot.Scope{snapshot.Everything, snapshot.NoNewFolders, snapshot.NothingNew} {
-		found, err := snapshot.NewSurvey(folder, store, c.Limits, func(root string) (git.Repo, bool) {
+		found, err := snapshot.NewListing(folder, store, c.Limits, func(root string) (git.Repo, bool) {
 			return git.UserAt(ctx, root+"/.git", root), true // we are in a sandbox
 		})
 		if err != nil {
@@ -150,7 +153,7 @@ func (c Collection) survey(ctx context.Context, folder *snapshot.Folder, store g
 	return nil, nil, errors.New(work.Problem)
 }
 
-// createStore makes a store for one look, so that a growing file is not kept
+// createStore creates a store for one snapshot only, so that a growing file is not kept
 // once for every checkpoint.
 func (c Collection) createStore(ctx context.Context, dir string) (git.Store, error) {
 	store, err := git.CreateStore(ctx, dir, git.Format(c.Manifest.Format))
@@ -163,7 +166,7 @@ func (c Collection) createStore(ctx context.Context, dir string) (git.Store, err
 }
 
 // snapshot stores the files. Those in omit stay as they were sent.
-func (c Collection) snapshot(store git.Store, found *snapshot.Survey, omit map[string]bool) (string, error) {
+func (c Collection) snapshot(store git.Store, found *snapshot.Listing, omit map[string]bool) (string, error) {
 	tree, err := found.Snapshot(store, omit)
 	if err != nil || len(omit) == 0 {
 		return tree, err
@@ -185,7 +188,8 @@ func (c Collection) send(store git.Store, work runproto.Work, w io.Writer) error
 	pack := []string{"pack-objects", "--quiet", "--revs", "--stdout", "--window=0", "--no-reuse-delta"}
 	var commits *os.File
 	if work.HasCommits() {
-		// Packed ahead, since the agent's repository may be broken.
+		// The commits are packed before anything is sent, because the agent's repository may be
+		// broken.
 		var err error
 		commits, err = os.Create(filepath.Join(store.Dir, "commits"))
 		if err != nil {

@@ -13,8 +13,9 @@ import (
 	"qubicle/qrexec-services/runproto"
 )
 
-// patch writes to w the Work that a patch makes of the tree that was sent. Its
-// paths count from subfolder. Git parses the patch, so this belongs in a sandbox.
+// patch applies a patch to the tree that was sent, and writes the resulting Work to w. The
+// patch's paths are relative to subfolder. Git parses the patch, so this must run in a
+// sandbox.
 func (c Collection) patch(ctx context.Context, untrustedPatch io.Reader, subfolder string, w io.Writer) error {
 	store, err := c.createStore(ctx, filepath.Join(c.Scratch, "git"))
 	if err != nil {

@@ -9,8 +9,8 @@ import (
 	"qubicle/vm-side/git/snapshot"
 )
 
-// otherRefs returns the agent's tags, its stash, and its branches that hold
-// commits which HEAD does not. It names those that cannot return.
+// otherRefs returns the agent's tags, its stash, and its branches that have commits which
+// HEAD lacks. It lists in leftOut the refs that cannot be sent to the host.
 func otherRefs(agent git.Repo, head string) (refs []runproto.Ref, leftOut []string) {
 	const format = "--format=%(objectname) %(refname) %(objecttype)%(*objecttype)"
 	branches := []string{"for-each-ref", format, "refs/heads/", runproto.Stash}

@@ -17,10 +17,10 @@ import (
 // maxSalvage bounds the new content that is stored in memory when the disk has failed.
 const maxSalvage = 256 << 20
 
-// salvage fills in work.Tree after storing all files has failed with cause. It
-// gives up the largest changed files until the rest can be stored. Those stay as
-// they were sent, and work names them.
-func (c Collection) salvage(store git.Store, found *snapshot.Survey, omit map[string]bool, cause error, work *runproto.Work) error {
+// salvage sets work.Tree after an attempt to store all files has failed with cause. It
+// leaves out the largest changed files until the rest can be stored. Those files keep the
+// content that was sent, and are listed as left out.
+func (c Collection) salvage(store git.Store, found *snapshot.Listing, omit map[string]bool, cause error, work *runproto.Work) error {
 	changed, err := found.Unstored(store, omit)
 	if err != nil {
 		return err

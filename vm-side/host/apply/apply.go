@@ -1,5 +1,5 @@
-// Package apply brings a run's work into the project, and takes it out again.
-// Nothing else writes to a project.
+// Package apply writes a run's changes into the project, and undoes them. No other package
+// writes a run's changes to a project.
 package apply
 
 import (
@@ -27,13 +27,13 @@ import (
 	"qubicle/vm-side/host/store"
 )
 
-// listed paths are enough for a message. qubicle show has them all.
-const listed = 20
+// maxListed is how many paths a message lists. qubicle show lists them all.
+const maxListed = 20
 
-// Caution says which findings stop a change.
+// Caution selects which review findings make an apply fail.
 type Caution int
 
-// From the most careful to the least.
+// The levels of Caution, from the strictest to the most permissive.
 const (
 	RefuseNoted Caution = iota // nobody has looked at the diff
 	RefuseHeld
@@ -49,19 +49,19 @@ type Options struct {
 	Markers bool
 }
 
-// Outcome says what was done.
+// Outcome describes what an apply or an undo changed.
 type Outcome struct {
 	Files     int
 	Commits   int
 	Conflicts []string
-	// Refs were made besides the branch.
+	// Refs are the refs that were created in addition to the branch.
 	Refs    []string
 	Warning string
 }
 
 // Target is a run and its project, locked against other applies.
 type Target struct {
-	// RolledBack has the runs whose interrupted changes Open has taken back.
+	// RolledBack has the IDs of the runs whose interrupted changes Open rolled back.
 	RolledBack []string
 
 	ctx     context.Context
@@ -82,26 +82,27 @@ func Open(ctx context.Context, run *store.Run) (*Target, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	s := &Target{ctx: ctx, run: run, folder: folder}
-	s.lock, err = lockProject(root)
+	t := &Target{ctx: ctx, run: run, folder: folder}
+	t.lock, err = lockProject(root)
 	if err == nil {
-		s.project, err = project.At(ctx, root)
+		t.project, err = project.At(ctx, root)
 	}
 	if err == nil {
-		err = s.rollBackInterrupted()
+		err = t.rollBackInterrupted()
 	}
 	if err == nil {
 		err = run.Reload()
 	}
 	if err != nil {
-		s.Close()
+		t.Close()
 		return nil, err
 	}
-	s.store = run.Store(ctx).Durable()
-	return s, nil
+	t.store = run.Store(ctx).Durable()
+	return t, nil
 }
 
-// lockProject uses a file in the state folder. A sandbox could take a lock on the project itself.
+// lockProject locks a file in the state folder. It does not lock the project's own folder,
+// because a sandbox could take that lock too.
 func lockProject(root string) (*os.File, error) {
 	path := filepath.Join(xdg.Locks(), fmt.Sprintf("project-%.16x", sha256.Sum256([]byte(root))))
 	if err := fsutil.Touch(path); err != nil {
@@ -111,35 +112,35 @@ func lockProject(root string) (*os.File, error) {
 }
 
 // Close unlocks the project.
-func (s *Target) Close() {
-	s.folder.Close()
-	s.lock.Close()
+func (t *Target) Close() {
+	t.folder.Close()
+	t.lock.Close()
 }
 
 // Files merges the run's changes into the working tree: all of them or none.
-func (s *Target) Files(options Options) (Outcome, error) {
-	if s.run.InWorkingTree() {
-		return Outcome{}, failure.Hint(fmt.Errorf("run %s is already applied", s.run.ID), "qubicle undo %s takes it out again", s.run.ID)
+func (t *Target) Files(options Options) (Outcome, error) {
+	if t.run.InWorkingTree() {
+		return Outcome{}, failure.Hint(fmt.Errorf("run %s is already applied", t.run.ID), "qubicle undo %s takes it out again", t.run.ID)
 	}
-	base, err := s.run.Base(s.ctx)
+	base, err := t.run.Base(t.ctx)
 	if err != nil {
 		return Outcome{}, err
 	}
-	for _, heir := range s.run.Successors() {
-		if heir.InWorkingTree() && heir.Applied.Base == base {
-			return Outcome{}, failure.Hint(fmt.Errorf("run %s continues run %s and is applied, so the project has its work", heir.ID, s.run.ID),
-				"to go back to that state, first qubicle undo %s", heir.ID)
+	for _, successor := range t.run.Successors() {
+		if successor.InWorkingTree() && successor.Applied.Base == base {
+			return Outcome{}, failure.Hint(fmt.Errorf("run %s continues run %s and is applied, so the project has its work", successor.ID, t.run.ID),
+				"to go back to that state, first qubicle undo %s", successor.ID)
 		}
 	}
-	changes, err := s.changes(base)
+	changes, err := t.changes(base)
 	if err != nil {
 		return Outcome{}, err
 	}
-	moved, err := s.renames(base, changes)
+	moved, err := t.renames(base, changes)
 	if err != nil {
 		return Outcome{}, err
 	}
-	excluded, err := s.exclusion(changes, options.Exclude, moved)
+	excluded, err := t.exclusion(changes, options.Exclude, moved)
 	if err != nil {
 		return Outcome{}, err
 	}
@@ -147,12 +148,12 @@ func (s *Target) Files(options Options) (Outcome, error) {
 	if len(changes) == 0 {
 		return Outcome{}, nil
 	}
-	findings, err := review.Files(s.ctx, s.project, s.store, changes)
+	findings, err := review.Files(t.ctx, t.project, t.store, changes)
 	if err == nil {
-		err = s.refusal(findings, options.Caution, "")
+		err = t.refusal(findings, options.Caution, "")
 	}
 	if err == nil && options.Caution == RefuseNoted {
-		err = s.checkComplete(changes)
+		err = t.checkComplete(changes)
 	}
 	if err != nil {
 		return Outcome{}, err
@@ -161,69 +162,70 @@ func (s *Target) Files(options Options) (Outcome, error) {
 	for _, f := range findings {
 		overwrite[string(f.Path)] = f.Replaces
 	}
-	m, err := s.merge(changes, overwrite)
+	m, err := t.merge(changes, overwrite)
 	if err != nil {
 		return Outcome{}, err
 	}
 	if len(m.conflicts) > 0 && (!options.Markers || !m.markable) {
-		return Outcome{}, s.conflict(m)
+		return Outcome{}, t.conflict(m)
 	}
-	applied := store.Applied{At: time.Now(), Files: &m.Transition, Tree: s.run.Result.Tree, Base: base}
-	if s.run.Applied != nil {
-		applied.Branch, applied.Refs = s.run.Applied.Branch, s.run.Applied.Refs
+	applied := store.Applied{At: time.Now(), Files: &m.Transition, Tree: t.run.Result.Tree, Base: base}
+	if t.run.Applied != nil {
+		applied.Branch, applied.Refs = t.run.Applied.Branch, t.run.Applied.Refs
 	}
 	if len(options.Exclude) > 0 {
 		taken := make([]git.Entry, len(changes))
 		for i, c := range changes {
 			taken[i] = c.New()
 		}
-		applied.Tree, err = s.store.TreeOf(base, taken)
+		applied.Tree, err = t.store.TreeOf(base, taken)
 		if err != nil {
 			return Outcome{}, err
 		}
 	}
-	return Outcome{Files: len(m.moves), Conflicts: m.conflicts}, s.commit(m, s.carriedPermissions(moved), &applied)
+	return Outcome{Files: len(m.moves), Conflicts: m.conflicts}, t.commit(m, t.carriedPermissions(moved), &applied)
 }
 
-// checkComplete refuses to apply, unseen, changes that may be only half of a move.
-func (s *Target) checkComplete(changes []git.Change) error {
-	result := s.run.Result
+// checkComplete refuses an unreviewed apply if the agent may have moved work to somewhere
+// that the apply does not cover: an ignored path, a stash or another branch.
+func (t *Target) checkComplete(changes []git.Change) error {
+	result := t.run.Result
 	deletes := slices.ContainsFunc(changes, func(c git.Change) bool { return c.NewMode == git.Absent })
-	aside := slices.ContainsFunc(result.Refs, func(r runproto.Ref) bool { return !strings.HasPrefix(r.Name, "refs/tags/") })
-	if deletes && len(result.LeftOut) > 0 || aside {
+	hasOtherRefs := slices.ContainsFunc(result.Refs, func(r runproto.Ref) bool { return !strings.HasPrefix(r.Name, "refs/tags/") })
+	if deletes && len(result.LeftOut) > 0 || hasOtherRefs {
 		return failure.WithStatus(failure.Refused, failure.Hint(
 			errors.New("nothing was applied, because the agent may have moved work into an ignored path, a stash or another branch"),
-			"read qubicle diff %s, then qubicle apply %[1]s", s.run.ID))
+			"read qubicle diff %s, then qubicle apply %[1]s", t.run.ID))
 	}
 	return nil
 }
 
-func (s *Target) conflict(m *merged) error {
-	id := s.run.ID
-	ways := fmt.Sprintf("qubicle apply %s --exclude=%s leaves a file out", id, untrusted.Shell(m.conflicts[0]))
+func (t *Target) conflict(m *merged) error {
+	id := t.run.ID
+	hints := fmt.Sprintf("qubicle apply %s --exclude=%s leaves a file out", id, untrusted.Shell(m.conflicts[0]))
 	if m.markable {
-		ways += fmt.Sprintf("\n      qubicle apply %s --markers writes conflict markers for you to resolve", id)
+		hints += fmt.Sprintf("\n      qubicle apply %s --markers writes conflict markers for you to resolve", id)
 	}
-	if s.run.Sent.Repository {
-		ways += fmt.Sprintf("\n      qubicle apply %s --branch NAME stores the work as a branch to merge", id)
+	if t.run.Sent.Repository {
+		hints += fmt.Sprintf("\n      qubicle apply %s --branch NAME stores the work as a branch to merge", id)
 	}
-	return failure.Hint(fmt.Errorf("your own changes conflict with run %s, so nothing was changed:%s", id, list(m.conflicts)), "%s", ways)
+	return failure.Hint(fmt.Errorf("your own changes conflict with run %s, so nothing was changed:%s", id, list(m.conflicts)), "%s", hints)
 }
 
-// Undo takes an applied run out again. Edits made since then survive.
-func (s *Target) Undo() (Outcome, error) {
-	if s.run.Applied == nil {
-		return Outcome{}, fmt.Errorf("run %s is not applied, so there is nothing to undo", s.run.ID)
+// Undo reverts an applied run. It keeps the edits that the user has made since.
+func (t *Target) Undo() (Outcome, error) {
+	if t.run.Applied == nil {
+		return Outcome{}, fmt.Errorf("run %s is not applied, so there is nothing to undo", t.run.ID)
 	}
-	if !s.run.InWorkingTree() {
-		return Outcome{}, s.unpublish()
+	if !t.run.InWorkingTree() {
+		return Outcome{}, t.unpublish()
 	}
-	done := s.run.Applied.Files
-	changes, err := s.store.Changes(done.After, done.Before)
+	done := t.run.Applied.Files
+	changes, err := t.store.Changes(done.After, done.Before)
 	if err != nil {
 		return Outcome{}, err
 	}
-	m, err := s.merge(changes, nil)
+	m, err := t.merge(changes, nil)
 	if err != nil {
 		return Outcome{}, err
 	}
@@ -232,21 +234,21 @@ func (s *Target) Undo() (Outcome, error) {
 			"take those edits back, or move the files away, and try again")
 	}
 	var remains *store.Applied
-	if s.run.Applied.Branch != "" {
-		remains = &store.Applied{At: s.run.Applied.At, Branch: s.run.Applied.Branch, Refs: s.run.Applied.Refs}
+	if t.run.Applied.Branch != "" {
+		remains = &store.Applied{At: t.run.Applied.At, Branch: t.run.Applied.Branch, Refs: t.run.Applied.Refs}
 	}
-	return Outcome{Files: len(m.moves)}, s.commit(m, done.Permissions, remains)
+	return Outcome{Files: len(m.moves)}, t.commit(m, done.Permissions, remains)
 }
 
 // changes returns what the agent did to the files.
-func (s *Target) changes(base string) ([]git.Change, error) {
-	if err := errors.Join(s.run.CheckEnded(), s.run.CheckResult()); err != nil {
+func (t *Target) changes(base string) ([]git.Change, error) {
+	if err := errors.Join(t.run.CheckEnded(), t.run.CheckResult()); err != nil {
 		return nil, err
 	}
-	return s.store.Changes(base, s.run.Result.Tree)
+	return t.store.Changes(base, t.run.Result.Tree)
 }
 
-func (s *Target) refusal(findings []review.Finding, caution Caution, diffFlags string) error {
+func (t *Target) refusal(findings []review.Finding, caution Caution, diffFlags string) error {
 	var lines []string
 	for _, f := range findings {
 		if caution == RefuseNoted || caution == RefuseHeld && f.Level == review.Held {
@@ -256,13 +258,13 @@ func (s *Target) refusal(findings []review.Finding, caution Caution, diffFlags s
 	if len(lines) == 0 {
 		return nil
 	}
-	cure := "then apply with --accept-risky, or with --exclude PATH"
+	hint := "then apply with --accept-risky, or with --exclude PATH"
 	if !slices.ContainsFunc(findings, func(f review.Finding) bool { return f.Level == review.Held }) {
-		cure = "then qubicle apply " + s.run.ID
+		hint = "then qubicle apply " + t.run.ID
 	}
 	return failure.WithStatus(failure.Refused, failure.Hint(
 		fmt.Errorf("nothing was applied, because these changes need your eyes first:%s", clipped(lines)),
-		"read qubicle diff %s%s, %s", s.run.ID, diffFlags, cure))
+		"read qubicle diff %s%s, %s", t.run.ID, diffFlags, hint))
 }
 
 func list(paths []string) string {
@@ -274,8 +276,8 @@ func list(paths []string) string {
 }
 
 func clipped(lines []string) string {
-	if len(lines) > listed {
-		lines = append(lines[:listed:listed], fmt.Sprintf("and %d more", len(lines)-listed))
+	if len(lines) > maxListed {
+		lines = append(lines[:maxListed:maxListed], fmt.Sprintf("and %d more", len(lines)-maxListed))
 	}
 	return "\n  " + strings.Join(lines, "\n  ")
 }

@@ -21,39 +21,40 @@ import (
 // nothing until all of it has passed review.
 type branchBuilder struct {
 	*Target
-	// repo is the user's git, with its conversions and its author, but writing
-	// to the run's store from a scratch index and working tree.
+	// repo runs git with the user's line-end conversions and author name. It reads a temporary
+	// index and working tree, and writes its objects to the run's store.
 	repo     git.Repo
 	workTree string
 }
 
-// Branch stores the agent's commits, bit for bit, on a new branch, and what it
-// left uncommitted as one more. The working tree, the index and HEAD stay.
-func (s *Target) Branch(name string, options Options) (Outcome, error) {
-	changes, err := s.changes(s.run.FirstSent())
+// Branch stores the agent's commits, unchanged, on a new branch, and adds one commit for
+// the changes that the agent left uncommitted. It does not change the user's working tree,
+// index or HEAD.
+func (t *Target) Branch(name string, options Options) (Outcome, error) {
+	changes, err := t.changes(t.run.FirstSent())
 	if err == nil {
-		err = s.checkBranch(name)
+		err = t.checkBranch(name)
 	}
 	if err != nil {
 		return Outcome{}, err
 	}
-	b, err := s.newBranchBuilder()
+	b, err := t.newBranchBuilder()
 	if err != nil {
 		return Outcome{}, err
 	}
 	defer os.RemoveAll(filepath.Dir(b.workTree))
 
-	head := cmp.Or(s.run.Result.Head, s.run.Sent.Head)
+	head := cmp.Or(t.run.Result.Head, t.run.Sent.Head)
 	_, committed, err := b.newChanges(head)
 	if err != nil {
 		return Outcome{}, err
 	}
 	touched := slices.Concat(changes, committed)
-	moved, err := s.renames(s.run.FirstSent(), changes)
+	moved, err := t.renames(t.run.FirstSent(), changes)
 	if err != nil {
 		return Outcome{}, err
 	}
-	excluded, err := s.exclusion(touched, options.Exclude, moved)
+	excluded, err := t.exclusion(touched, options.Exclude, moved)
 	if err != nil {
 		return Outcome{}, err
 	}
@@ -63,21 +64,21 @@ func (s *Target) Branch(name string, options Options) (Outcome, error) {
 		}
 	}
 	touched = slices.DeleteFunc(touched, excluded)
-	head, err = b.commitLeftovers(head, touched)
-	if err != nil || head == s.run.Sent.Head && len(s.run.Result.Refs) == 0 {
+	head, err = b.commitUncommitted(head, touched)
+	if err != nil || head == t.run.Sent.Head && len(t.run.Result.Refs) == 0 {
 		return Outcome{}, err
 	}
 
-	commits, all, err := b.newChanges(append(s.run.Result.Tips(), head)...)
+	commits, all, err := b.newChanges(append(t.run.Result.Tips(), head)...)
 	if err != nil {
 		return Outcome{}, err
 	}
-	if err := b.checkPlain(s.project.Repo(s.ctx), pathsOf(all)); err != nil { // on the agent's other branches too
+	if err := b.checkPlain(t.project.Repo(t.ctx), pathsOf(all)); err != nil { // on the agent's other branches too
 		return Outcome{}, err
 	}
-	findings, err := review.Commits(s.ctx, s.project, s.store, all)
+	findings, err := review.Commits(t.ctx, t.project, t.store, all)
 	if err == nil {
-		err = s.refusal(findings, options.Caution, " and qubicle diff --commits "+s.run.ID)
+		err = t.refusal(findings, options.Caution, " and qubicle diff --commits "+t.run.ID)
 	}
 	if err != nil {
 		return Outcome{}, err
@@ -87,57 +88,57 @@ func (s *Target) Branch(name string, options Options) (Outcome, error) {
 	if err != nil {
 		return Outcome{}, err
 	}
-	outcome.Refs, err = s.publish(name, head)
+	outcome.Refs, err = t.publish(name, head)
 	return outcome, err
 }
 
-func (s *Target) checkBranch(name string) error {
-	if !s.run.Sent.Repository || s.project.GitDir == "" {
-		return s.notAsBranch("%s is no git repository, so it can have no branch", s.project.Root)
+func (t *Target) checkBranch(name string) error {
+	if !t.run.Sent.Repository || t.project.GitDir == "" {
+		return t.notAsBranch("%s is no git repository, so it can have no branch", t.project.Root)
 	}
-	if s.run.Applied != nil && s.run.Applied.Branch != "" {
-		return failure.Hint(fmt.Errorf("run %s is already on the branch %s", s.run.ID, untrusted.Name(string(s.run.Applied.Branch))),
+	if t.run.Applied != nil && t.run.Applied.Branch != "" {
+		return failure.Hint(fmt.Errorf("run %s is already on the branch %s", t.run.ID, untrusted.Name(string(t.run.Applied.Branch))),
 			"git branch can copy or rename it")
 	}
-	if s.run.Result.NoBranch != "" {
-		return failure.Hint(errors.New(s.run.Result.NoBranch), "qubicle apply %s, without --branch, brings in the files", s.run.ID)
+	if t.run.Result.NoBranch != "" {
+		return failure.Hint(errors.New(t.run.Result.NoBranch), "qubicle apply %s, without --branch, brings in the files", t.run.ID)
 	}
-	repo := s.project.Repo(s.ctx)
+	repo := t.project.Repo(t.ctx)
 	if checked, err := repo.Output("check-ref-format", "--branch", name); err != nil || checked != name {
-		return failure.Hint(fmt.Errorf("%s cannot name a branch", untrusted.Name(name)), "try one like agent/%s", s.run.ID)
+		return failure.Hint(fmt.Errorf("%s cannot name a branch", untrusted.Name(name)), "try one like agent/%s", t.run.ID)
 	}
 	current, _ := repo.Output("symbolic-ref", "--quiet", "HEAD") // none when detached
 	if _, err := repo.Output("show-ref", "--verify", "--quiet", "refs/heads/"+name); err == nil || current == "refs/heads/"+name {
 		return failure.Hint(fmt.Errorf("the branch %s already exists", untrusted.Name(name)), "choose a new name")
 	}
-	branches, _ := repo.Output("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads/") // update-ref has the last word
+	branches, _ := repo.Output("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads/") // if this fails, update-ref still refuses a clash
 	for other := range strings.FieldsSeq(branches) {
 		if runproto.RefsClash(name, other) {
 			return failure.Hint(fmt.Errorf("git cannot have the branch %s beside %s", untrusted.Name(name), untrusted.Name(other)), "choose another name")
 		}
 	}
-	if head := s.run.Sent.Head; head != "" {
+	if head := t.run.Sent.Head; head != "" {
 		if _, err := repo.Output("cat-file", "-e", head); err != nil {
-			return s.notAsBranch("the commit that was sent, %s, is no longer in the repository", head)
+			return t.notAsBranch("the commit that was sent, %s, is no longer in the repository", head)
 		}
 	}
 	return nil
 }
 
-func (s *Target) notAsBranch(format, name string) error {
-	return failure.Hint(fmt.Errorf(format, untrusted.Name(name)), "qubicle apply %s, without --branch, brings in the files", s.run.ID)
+func (t *Target) notAsBranch(format, name string) error {
+	return failure.Hint(fmt.Errorf(format, untrusted.Name(name)), "qubicle apply %s, without --branch, brings in the files", t.run.ID)
 }
 
-func (s *Target) newBranchBuilder() (*branchBuilder, error) {
-	objects, err := s.project.GitPath(s.ctx, "objects")
+func (t *Target) newBranchBuilder() (*branchBuilder, error) {
+	objects, err := t.project.GitPath(t.ctx, "objects")
 	if err != nil {
 		return nil, err
 	}
-	s.store.Repo = s.store.Borrowing(objects) // git writes no object that the user already has
-	scratch := filepath.Join(s.store.Dir, "tmp-branch")
-	b := &branchBuilder{Target: s, workTree: filepath.Join(scratch, "files")}
-	b.repo = s.project.Repo(s.ctx).InWorkTree(b.workTree).WithIndex(filepath.Join(scratch, "index")).
-		With("GIT_OBJECT_DIRECTORY=" + s.store.Objects()).Borrowing(objects)
+	t.store.Repo = t.store.Borrowing(objects) // git writes no object that the user already has
+	scratch := filepath.Join(t.store.Dir, "tmp-branch")
+	b := &branchBuilder{Target: t, workTree: filepath.Join(scratch, "files")}
+	b.repo = t.project.Repo(t.ctx).InWorkTree(b.workTree).WithIndex(filepath.Join(scratch, "index")).
+		With("GIT_OBJECT_DIRECTORY=" + t.store.Objects()).Borrowing(objects)
 	for key, value := range map[string]string{
 		"core.sparseCheckout": "false", "core.splitIndex": "false", "core.safecrlf": "false", "core.ignoreCase": "false",
 	} {
@@ -163,7 +164,8 @@ func (b *branchBuilder) newChanges(tips ...string) (commits []string, changes []
 	return commits, changes, err
 }
 
-// checkExcluded refuses to leave out what is in a commit, on any of the agent's refs.
+// checkExcluded returns an error if an excluded path is changed by a commit on any of the
+// agent's refs, because commits are never rewritten.
 func (b *branchBuilder) checkExcluded(excluded func(git.Change) bool) error {
 	_, committed, err := b.newChanges(b.run.Result.Tips()...)
 	if i := slices.IndexFunc(committed, excluded); i >= 0 {
@@ -172,9 +174,9 @@ func (b *branchBuilder) checkExcluded(excluded func(git.Change) bool) error {
 	return err
 }
 
-// commitLeftovers commits the final state of the touched paths on top of head,
+// commitUncommitted commits the final state of the touched paths on top of head,
 // as the user's git add would store them, and returns the new head.
-func (b *branchBuilder) commitLeftovers(head string, touched []git.Change) (string, error) {
+func (b *branchBuilder) commitUncommitted(head string, touched []git.Change) (string, error) {
 	for _, c := range touched {
 		if c.OldMode == git.Submodule || c.NewMode == git.Submodule {
 			return "", b.notAsBranch("the run changes the submodule or inner repository %s", c.Path)
@@ -232,7 +234,7 @@ func (b *branchBuilder) checkPlain(repo git.Repo, paths []string) error {
 	return err
 }
 
-// add stages paths as tree has them, and returns the tree of the index.
+// add stages the versions of paths that are in tree, and returns the tree of the index.
 func (b *branchBuilder) add(tree string, paths []string) (string, error) {
 	var entries []git.Entry
 	var present []string
@@ -275,8 +277,8 @@ func (b *branchBuilder) add(tree string, paths []string) (string, error) {
 	return b.repo.Output("write-tree", "--missing-ok")
 }
 
-// usersOwnWork returns a warning if changes touch files that had uncommitted
-// edits when they were sent.
+// usersOwnWork returns a warning if changes touch files in which the user had uncommitted
+// edits when the project was sent.
 func (b *branchBuilder) usersOwnWork(changes []git.Change) (string, error) {
 	if err := b.repo.Run(nil, nil, "read-tree", cmp.Or(b.run.Sent.Head, "--empty")); err != nil {
 		return "", err

@@ -12,13 +12,14 @@ import (
 	"qubicle/vm-side/git"
 )
 
-// exclusion returns a test for the changes to leave out. A path that excludes
-// nothing is probably mistyped, and applying what it was meant to keep out would
-// do harm. A file whose new name is left out keeps its old one.
-func (s *Target) exclusion(changes []git.Change, exclude []string, moved renames) (func(git.Change) bool, error) {
+// exclusion returns a function that reports whether a change is excluded. An argument that
+// matches no change is an error: it is probably mistyped, and the file that the user meant
+// would be applied. If the agent renamed a to b and b is excluded, the deletion of a is
+// excluded too.
+func (t *Target) exclusion(changes []git.Change, exclude []string, moved renames) (func(git.Change) bool, error) {
 	var names []string
 	for _, typed := range exclude {
-		meant := slices.DeleteFunc(s.candidatePaths(typed), func(name string) bool {
+		meant := slices.DeleteFunc(t.candidatePaths(typed), func(name string) bool {
 			return !slices.ContainsFunc(changes, func(c git.Change) bool { return excludes(name, c.Path) })
 		})
 		switch len(meant) {
@@ -40,13 +41,14 @@ func (s *Target) exclusion(changes []git.Change, exclude []string, moved renames
 	}, nil
 }
 
-// candidatePaths returns the paths of the project that typed may stand for. People
-// type them from where they stand, and paste them as we print them, from the top.
-func (s *Target) candidatePaths(typed string) []string {
+// candidatePaths returns the project paths that the argument typed may mean. Users type
+// paths relative to their current folder, but paste them from qubicle's output, where they
+// are relative to the project's top folder.
+func (t *Target) candidatePaths(typed string) []string {
 	var names []string
 	if absolute, err := filepath.Abs(typed); err == nil && typed != "" {
 		absolute = filepath.Join(fsutil.Real(filepath.Dir(absolute)), filepath.Base(absolute))
-		if name, err := filepath.Rel(s.project.Root, absolute); err == nil && filepath.IsLocal(name) {
+		if name, err := filepath.Rel(t.project.Root, absolute); err == nil && filepath.IsLocal(name) {
 			names = append(names, name)
 		}
 	}

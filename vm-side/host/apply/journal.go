@@ -11,47 +11,49 @@ import (
 	"qubicle/vm-side/host/store"
 )
 
-// commit makes the moves and then records applied. The run's record is the
-// journal: while it has a Pending transition, the next command rolls that back.
-func (s *Target) commit(m *merged, restore []store.Permission, applied *store.Applied) error {
+// commit writes the merged changes to the project and then saves applied in the run's
+// record. That record is also the journal: if it still has a Pending transition when the
+// next command starts, that command rolls the transition back.
+func (t *Target) commit(m *merged, restore []store.Permission, applied *store.Applied) error {
 	var err error
-	m.Permissions, err = s.permissions(m.moves)
+	m.Permissions, err = t.permissions(m.moves)
 	if err != nil {
 		return err
 	}
-	if s.ctx.Err() != nil {
-		return context.Cause(s.ctx)
+	if t.ctx.Err() != nil {
+		return context.Cause(t.ctx)
 	}
-	// From here Ctrl-C waits: finishing is quicker than rolling back.
-	s.store = s.run.Store(context.WithoutCancel(s.ctx)).Durable()
-	s.run.Journal = store.Journal{Pending: &m.Transition, Staging: true}
-	if err := s.run.Save(); err != nil {
-		s.run.Journal = store.Journal{}
+	// Ctrl-C is ignored from here on, because finishing is quicker than rolling back.
+	t.store = t.run.Store(context.WithoutCancel(t.ctx)).Durable()
+	t.run.Journal = store.Journal{Pending: &m.Transition, Staging: true}
+	if err := t.run.Save(); err != nil {
+		t.run.Journal = store.Journal{}
 		return fmt.Errorf("nothing was changed: %w", err)
 	}
-	err = s.write(m, restore)
+	err = t.write(m, restore)
 	if err == nil {
-		unfinished := s.run.Record
-		s.run.Journal, s.run.Applied = store.Journal{}, applied
-		err = s.run.Save()
+		unfinished := t.run.Record
+		t.run.Journal, t.run.Applied = store.Journal{}, applied
+		err = t.run.Save()
 		if err == nil {
 			return nil
 		}
-		s.run.Record = unfinished
+		t.run.Record = unfinished
 	}
-	if rollErr := s.rollBack(); rollErr != nil {
+	if rollErr := t.rollBack(); rollErr != nil {
 		return errors.Join(err, rollErr)
 	}
 	return fmt.Errorf("nothing was changed: %w", err)
 }
 
-// permissions notes the modes that moves would lose.
-func (s *Target) permissions(moves []git.Change) ([]store.Permission, error) {
+// permissions returns the current modes of the files and folders whose modes the moves
+// would lose, so that an undo can restore them.
+func (t *Target) permissions(moves []git.Change) ([]store.Permission, error) {
 	var noted []store.Permission
 	seen := map[string]bool{}
 	for _, c := range moves {
 		const setID = 0o6000 // which a file loses when it is written
-		if info, _ := s.folder.Lstat(c.Path); c.OldMode == c.NewMode && info.Stat.Mode&setID == 0 {
+		if info, _ := t.folder.Lstat(c.Path); c.OldMode == c.NewMode && info.Stat.Mode&setID == 0 {
 			continue
 		}
 		for name := range fsutil.SelfAndParents(c.Path) {
@@ -59,7 +61,7 @@ func (s *Target) permissions(moves []git.Change) ([]store.Permission, error) {
 				break
 			}
 			seen[name] = true
-			info, err := s.folder.Lstat(name)
+			info, err := t.folder.Lstat(name)
 			if err != nil {
 				return nil, err
 			}
@@ -74,5 +76,5 @@ func (s *Target) permissions(moves []git.Change) ([]store.Permission, error) {
 	return noted, nil
 }
 
-// same compares entries, of which an absent one has no ID to speak of.
+// same reports whether two entries are equal. It ignores the IDs of absent entries.
 func same(a, b git.Entry) bool { return a.Mode == b.Mode && (a.Mode == git.Absent || a.ID == b.ID) }

@@ -10,25 +10,26 @@ import (
 	"qubicle/vm-side/host/store"
 )
 
-// merged is a change to the project, worked out and not yet made.
+// merged is a change to the project that has been computed but not yet written.
 type merged struct {
 	store.Transition
 	moves     []git.Change
 	conflicts []string
-	// markable is set if the moves can be made in spite of the conflicts.
+	// markable is set if the conflicts can be written as conflict markers.
 	markable bool
 }
 
-// merge saves the files that changes touch and has git merge the changes into
-// them. The three trees hold those paths alone, so the result can touch no path
-// that was not reviewed. Paths in overwrite take the change whatever they hold.
-func (s *Target) merge(changes []git.Change, overwrite map[string]bool) (*merged, error) {
+// merge saves the user's versions of the files that changes touch, and runs a three-way
+// merge on them. The three trees hold only those paths, so the result cannot touch a path
+// that was not reviewed. A path in overwrite gets the new version regardless of its
+// current content.
+func (t *Target) merge(changes []git.Change, overwrite map[string]bool) (*merged, error) {
 	touched := map[string]bool{}
 	paths := make([]string, len(changes))
 	for i, c := range changes {
 		paths[i], touched[c.Path] = c.Path, true
 	}
-	ours, err := s.folder.Snapshot(s.store, slices.Values(paths))
+	ours, err := t.folder.Snapshot(t.store, slices.Values(paths))
 	if err != nil {
 		return nil, err
 	}
@@ -36,7 +37,7 @@ func (s *Target) merge(changes []git.Change, overwrite map[string]bool) (*merged
 	for _, c := range changes {
 		before, after = append(before, c.Old()), append(after, c.New())
 	}
-	err = s.store.Walk(ours, func(e git.Entry, _ int64) error {
+	err = t.store.Walk(ours, func(e git.Entry, _ int64) error {
 		if overwrite[e.Path] && e.Mode != git.Folder {
 			before = append(before, e)
 		}
@@ -45,24 +46,24 @@ func (s *Target) merge(changes []git.Change, overwrite map[string]bool) (*merged
 	if err != nil {
 		return nil, err
 	}
-	base, err := s.store.TreeOf("", before)
+	base, err := t.store.TreeOf("", before)
 	if err != nil {
 		return nil, err
 	}
 	m := &merged{Transition: store.Transition{Before: ours}, markable: true}
-	m.After, err = s.store.TreeOf("", after)
+	m.After, err = t.store.TreeOf("", after)
 	if err == nil && ours != base {
-		m.After, m.conflicts, err = s.mergeTrees(base, ours, m.After)
+		m.After, m.conflicts, err = t.mergeTrees(base, ours, m.After)
 	}
 	if err != nil {
 		return nil, err
 	}
-	m.moves, err = s.store.Changes(m.Before, m.After)
+	m.moves, err = t.store.Changes(m.Before, m.After)
 	if err != nil {
 		return nil, err
 	}
 
-	// For a file against a folder, git invents a name such as "x~yours".
+	// When a file conflicts with a folder, git reports a new name such as "x~yours".
 	for i, name := range m.conflicts {
 		if cut := strings.LastIndexByte(name, '~'); !touched[name] && cut > 0 {
 			m.conflicts[i] = name[:cut]
@@ -72,29 +73,29 @@ func (s *Target) merge(changes []git.Change, overwrite map[string]bool) (*merged
 	if invented && len(m.conflicts) == 0 {
 		m.conflicts = paths
 	}
-	blocked, err := s.obstacles(m.moves)
+	blocked, err := t.obstacles(m.moves)
 	m.markable = !invented && len(blocked) == 0
 	m.conflicts = slices.Compact(slices.Sorted(slices.Values(append(m.conflicts, blocked...))))
 	return m, err
 }
 
-// mergeTrees makes commits of the trees, since git 2.39 cannot be given a merge
-// base. The branch names end up in the conflict markers.
-func (s *Target) mergeTrees(base, ours, theirs string) (tree string, conflicts []string, err error) {
-	parent, err := s.store.Output("commit-tree", "-m", "base", base)
+// mergeTrees merges three trees. It wraps them in commits, because git 2.39 has no option
+// for a merge base. The branch names appear in the conflict markers.
+func (t *Target) mergeTrees(base, ours, theirs string) (tree string, conflicts []string, err error) {
+	parent, err := t.store.Output("commit-tree", "-m", "base", base)
 	if err != nil {
 		return "", nil, err
 	}
 	for name, side := range map[string]string{"yours": ours, "agent": theirs} {
-		commit, err := s.store.Output("commit-tree", "-m", name, "-p", parent, side)
+		commit, err := t.store.Output("commit-tree", "-m", name, "-p", parent, side)
 		if err == nil {
-			err = s.store.SetBranch(name, commit)
+			err = t.store.SetBranch(name, commit)
 		}
 		if err != nil {
 			return "", nil, err
 		}
 	}
-	out, err := s.store.Output("merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", "yours", "agent")
+	out, err := t.store.Output("merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", "yours", "agent")
 	if err != nil && (!git.No(err) || out == "") {
 		return "", nil, err
 	}
@@ -102,9 +103,9 @@ func (s *Target) mergeTrees(base, ours, theirs string) (tree string, conflicts [
 	return records[0], records[1:], nil
 }
 
-// obstacles returns the paths that cannot be written because something that the
-// moves do not remove is in the way: above them, or in a folder at their place.
-func (s *Target) obstacles(moves []git.Change) ([]string, error) {
+// obstacles returns the new paths that cannot be created. Either a parent of the path is
+// not a folder, or the path already holds files that the moves do not remove.
+func (t *Target) obstacles(moves []git.Change) ([]string, error) {
 	leaving := map[string]bool{}
 	for _, c := range moves {
 		leaving[c.Path] = c.NewMode == git.Absent
@@ -114,12 +115,12 @@ func (s *Target) obstacles(moves []git.Change) ([]string, error) {
 		if c.OldMode != git.Absent {
 			continue
 		}
-		free, err := s.becomesFree(c.Path, leaving)
+		free, err := t.becomesFree(c.Path, leaving)
 		if err != nil {
 			return nil, err
 		}
 		for dir := range fsutil.Parents(c.Path) {
-			info, err := s.folder.Lstat(dir)
+			info, err := t.folder.Lstat(dir)
 			if err != nil {
 				return nil, err
 			}
@@ -133,14 +134,14 @@ func (s *Target) obstacles(moves []git.Change) ([]string, error) {
 }
 
 // becomesFree reports whether no file will be left at or below name.
-func (s *Target) becomesFree(name string, leaving map[string]bool) (bool, error) {
-	info, err := s.folder.Lstat(name)
+func (t *Target) becomesFree(name string, leaving map[string]bool) (bool, error) {
+	info, err := t.folder.Lstat(name)
 	if err != nil || info.Mode != git.Folder {
 		return info.Mode == git.Absent || leaving[name], err
 	}
-	children, err := s.folder.Names(name)
+	children, err := t.folder.Names(name)
 	for _, child := range children {
-		if ok, err := s.becomesFree(path.Join(name, child), leaving); !ok {
+		if ok, err := t.becomesFree(path.Join(name, child), leaving); !ok {
 			return false, err
 		}
 	}

@@ -16,18 +16,18 @@ import (
 	"qubicle/vm-side/host/store"
 )
 
-// sideRefs names the agent's other refs in the user's repository. They go under
-// the new branch's name, but a tag keeps its own if that can be taken for
-// nothing else: git prefers a tag to a branch or an object of the same name.
-func (s *Target) sideRefs(branch string) []runproto.Ref {
-	refs := slices.Clone(s.run.Result.Refs)
+// sideRefs chooses names for the agent's other refs in the user's repository. Each name
+// starts with the new branch's name. A tag keeps its own name only if that name is
+// unambiguous, because git prefers a tag to a branch or an object of the same name.
+func (t *Target) sideRefs(branch string) []runproto.Ref {
+	refs := slices.Clone(t.run.Result.Refs)
 	for i, ref := range refs {
 		tag, isTag := strings.CutPrefix(ref.Name, "refs/tags/")
 		if !isTag {
 			refs[i].Name = "refs/heads/" + branch + "-" + strings.TrimPrefix(strings.TrimPrefix(ref.Name, "refs/heads/"), "refs/")
 			continue
 		}
-		_, err := s.project.Repo(s.ctx).Output("rev-parse", "--quiet", "--verify", tag)
+		_, err := t.project.Repo(t.ctx).Output("rev-parse", "--quiet", "--verify", tag)
 		if !git.No(err) || tag == branch || strings.Contains(tag, "/") || strings.HasSuffix(tag, "HEAD") || syntax.Hex.Matches(tag) {
 			refs[i].Name = "refs/tags/" + branch + "/" + tag
 		}
@@ -37,13 +37,13 @@ func (s *Target) sideRefs(branch string) []runproto.Ref {
 
 // publish copies the new objects into the user's repository, and makes the
 // branch and the side refs: all of them or none.
-func (s *Target) publish(name, head string) (side []string, err error) {
-	repo := s.project.Repo(s.ctx)
-	objects, err := s.project.GitPath(s.ctx, "objects")
+func (t *Target) publish(name, head string) (side []string, err error) {
+	repo := t.project.Repo(t.ctx)
+	objects, err := t.project.GitPath(t.ctx, "objects")
 	if err != nil {
 		return nil, err
 	}
-	refs := s.sideRefs(name)
+	refs := t.sideRefs(name)
 	if head != "" {
 		refs = append(refs, runproto.Ref{Name: "refs/heads/" + name, ID: head})
 	}
@@ -54,37 +54,37 @@ func (s *Target) publish(name, head string) (side []string, err error) {
 			side = append(side, ref.Name)
 		}
 	}
-	if s.run.Sent.Head != "" {
-		tips = append(tips, "^"+s.run.Sent.Head)
+	if t.run.Sent.Head != "" {
+		tips = append(tips, "^"+t.run.Sent.Head)
 	}
 	pack, packed := io.Pipe()
 	defer pack.Close()
 	go func() {
-		packed.CloseWithError(s.store.Borrowing(objects).Run(git.Terminated(tips, '\n'), packed,
+		packed.CloseWithError(t.store.Borrowing(objects).Run(git.Terminated(tips, '\n'), packed,
 			"pack-objects", "--quiet", "--revs", "--stdout", "--no-reuse-object", "--compression=6"))
 	}()
 	if err := repo.Run(pack, nil, "index-pack", "--stdin"); err != nil {
 		return nil, err
 	}
-	if err := repo.Run(git.Terminated(creations, '\n'), nil, "update-ref", "-m", "qubicle apply "+s.run.ID, "--stdin"); err != nil {
+	if err := repo.Run(git.Terminated(creations, '\n'), nil, "update-ref", "-m", "qubicle apply "+t.run.ID, "--stdin"); err != nil {
 		return nil, err
 	}
-	if s.run.Applied == nil {
-		s.run.Applied = &store.Applied{}
+	if t.run.Applied == nil {
+		t.run.Applied = &store.Applied{}
 	}
-	s.run.Applied.At, s.run.Applied.Branch, s.run.Applied.Refs = time.Now(), exact.String(name), refs
-	return side, s.run.Save()
+	t.run.Applied.At, t.run.Applied.Branch, t.run.Applied.Refs = time.Now(), exact.String(name), refs
+	return side, t.run.Save()
 }
 
-// unpublish undoes Branch, unless the user has built on what it made.
-func (s *Target) unpublish() error {
-	repo := s.project.Repo(s.ctx)
+// unpublish deletes the refs that Branch created, unless one has moved or is checked out.
+func (t *Target) unpublish() error {
+	repo := t.project.Repo(t.ctx)
 	checkedOut, err := repo.List(nil, "worktree", "list", "--porcelain", "-z")
 	if err != nil {
 		return err
 	}
 	var deletions []string
-	for _, ref := range s.run.Applied.Refs {
+	for _, ref := range t.run.Applied.Refs {
 		switch now, err := repo.Output("rev-parse", "--quiet", "--verify", ref.Name); {
 		case git.No(err):
 		case err != nil:
@@ -99,6 +99,6 @@ func (s *Target) unpublish() error {
 	if err := repo.Run(git.Terminated(deletions, '\n'), nil, "update-ref", "--stdin"); err != nil {
 		return err
 	}
-	s.run.Applied = nil
-	return s.run.Save()
+	t.run.Applied = nil
+	return t.run.Save()
 }

@@ -29,46 +29,48 @@ func Recover(ctx context.Context, dir string) (rolledBack []string, err error) {
 		if dir != "" && !fsutil.Overlap(dir, root) || !fsutil.Exists(root) {
 			continue
 		}
-		site, err := Open(ctx, run)
+		target, err := Open(ctx, run)
 		if err != nil {
 			return rolledBack, err
 		}
-		rolledBack = append(rolledBack, site.RolledBack...)
-		site.Close()
+		rolledBack = append(rolledBack, target.RolledBack...)
+		target.Close()
 	}
 	return rolledBack, nil
 }
 
-// rollBackInterrupted needs the project's lock, which shows that no apply is under way.
-func (s *Target) rollBackInterrupted() error {
+// rollBackInterrupted rolls back every interrupted apply in the project. The caller must
+// hold the project's lock, which proves that none of them is still running.
+func (t *Target) rollBackInterrupted() error {
 	for _, run := range store.Interrupted() {
-		if run.Project != s.run.Project {
+		if run.Project != t.run.Project {
 			continue
 		}
-		other := *s
-		other.run, other.store = run, run.Store(context.WithoutCancel(s.ctx)).Durable()
+		other := *t
+		other.run, other.store = run, run.Store(context.WithoutCancel(t.ctx)).Durable()
 		if err := other.rollBack(); err != nil {
 			return err
 		}
-		s.RolledBack = append(s.RolledBack, run.ID)
+		t.RolledBack = append(t.RolledBack, run.ID)
 	}
 	return nil
 }
 
-// rollback takes a pending transition out of the project, however far it got.
+// rollback reverts a pending transition, however much of it was written.
 type rollback struct {
 	*Target
 	// untouched has the paths that are known to be as the user left them.
 	untouched map[string]bool
-	// conflicts hold both the transition's change and a later edit.
+	// conflicts has the files that hold both the transition's change and a later edit.
 	conflicts []string
 	// kept has the new names of files that could not be put back.
 	kept []string
 }
 
-// rollBack returns an error unless the project is wholly free of the transition.
-func (s *Target) rollBack() error {
-	r := &rollback{Target: s, untouched: map[string]bool{}}
+// rollBack reverts the run's pending transition. It returns an error if any part of the
+// transition remains in the project.
+func (t *Target) rollBack() error {
+	r := &rollback{Target: t, untouched: map[string]bool{}}
 	var err error
 	for range rollBackAttempts {
 		err = r.attempt()
@@ -77,20 +79,20 @@ func (s *Target) rollBack() error {
 		}
 	}
 	if err == nil {
-		s.run.Journal = store.Journal{}
-		err = s.run.Save()
+		t.run.Journal = store.Journal{}
+		err = t.run.Save()
 	}
 	if err != nil {
-		err = failure.Hint(fmt.Errorf("an interrupted change by run %s could not be rolled back: %w", s.run.ID, s.run.Explain(s.ctx, err)),
+		err = failure.Hint(fmt.Errorf("an interrupted change by run %s could not be rolled back: %w", t.run.ID, t.run.Explain(t.ctx, err)),
 			"fix that, and the next qubicle command in the project tries again")
 	} else if len(r.conflicts) > 0 {
 		err = failure.Hint(fmt.Errorf("an interrupted change by run %s was rolled back only in part.\n"+
-			"You have edited these files since, and they still hold the run's change:%s", s.run.ID, list(r.conflicts)),
-			"qubicle diff %s shows that change; take it out by hand, or keep it", s.run.ID)
+			"You have edited these files since, and they still hold the run's change:%s", t.run.ID, list(r.conflicts)),
+			"qubicle diff %s shows that change; take it out by hand, or keep it", t.run.ID)
 	}
 	if len(r.kept) > 0 {
 		err = errors.Join(err, failure.Hint(
-			fmt.Errorf("files were saved while run %s was changing them, and one version of each is now in:%s", s.run.ID, list(r.kept)),
+			fmt.Errorf("files were saved while run %s was changing them, and one version of each is now in:%s", t.run.ID, list(r.kept)),
 			"compare each with the file that it is named after, then delete it"))
 	}
 	return err
@@ -130,7 +132,7 @@ func (r *rollback) attempt() error {
 	return r.mergeBack(back)
 }
 
-// restoreDisplaced empties the temporary names of the write that was interrupted.
+// restoreDisplaced restores or deletes the temporary files of the interrupted write.
 func (r *rollback) restoreDisplaced() error {
 	swapping := r.run.Swapping
 	if swapping == nil {
@@ -140,7 +142,8 @@ func (r *rollback) restoreDisplaced() error {
 	if err != nil {
 		return err
 	}
-	// The write may itself have been a rollback, whose files still need one.
+	// The interrupted write may itself have been a rollback. In that case the restored files
+	// still hold the pending change, and must not count as untouched.
 	isPending := swapping.Before == r.run.Pending.Before && swapping.After == r.run.Pending.After
 	w := r.newWriter(nil)
 	for _, c := range changes {
@@ -178,7 +181,7 @@ func (r *rollback) mergeBack(back []git.Change) error {
 		r.conflicts = append(r.conflicts, m.conflicts...)
 		before := len(back)
 		back = slices.DeleteFunc(back, func(c git.Change) bool { return slices.Contains(m.conflicts, c.Path) })
-		if len(back) == before { // git has named a path of its own making
+		if len(back) == before { // the conflict is at a name that git invented
 			r.conflicts, back = append(r.conflicts, pathsOf(back)...), nil
 		}
 	}

@@ -18,8 +18,9 @@ import (
 	"qubicle/vm-side/git/snapshot"
 )
 
-// The user can save a file at any moment, so no rename here replaces one. What was
-// at a path moves to a temporary name, and is deleted only if it is what we expected.
+// The user can save a file at any moment, so no rename in this file overwrites its target.
+// The old file moves to a temporary name, and is deleted only if it still has the expected
+// content.
 
 // writerTimeout is how long a program may take to finish saving a file.
 const writerTimeout = time.Second
@@ -30,9 +31,9 @@ func changed(name string) error {
 	return failure.Hint(fmt.Errorf("%s %w", untrusted.Name(name), errChanged), "your edit is safe; try again")
 }
 
-// The temporary names can be worked out again after a crash. A staged file has
-// the first. A deleted file has the second, and so has a replaced one where the
-// file system cannot exchange names.
+// Temporary names are derived from the path, so that a rollback can find them after a
+// crash. A staged file has stagedSuffix. A file that is being deleted has spareSuffix, and
+// so does a replaced file on a file system that cannot exchange two names.
 const stagedSuffix, spareSuffix = ".tmp", ".old.tmp"
 
 func temporaryName(dir, name, suffix string) string {
@@ -51,14 +52,15 @@ func (w writer) temporaries(name string) []string {
 	})
 }
 
-// displaced is a file that has left its place and was as expected.
+// displaced is a file that was moved to a temporary name and had the expected content.
 type displaced struct {
 	change git.Change
 	name   string
 	stat   unix.Stat_t
 }
 
-// displace takes the old file of c out of its place, and puts the staged one, if any, there.
+// displace moves the old file of c to a temporary name, and moves the staged file, if any,
+// to c.Path.
 func (w writer) displace(c git.Change, staged string) (displaced, error) {
 	d := displaced{change: c, name: temporaryName(path.Dir(c.Path), c.Path, spareSuffix)}
 	if _, err := w.expect(c.Path, c); err != nil {
@@ -76,8 +78,8 @@ func (w writer) displace(c git.Change, staged string) (displaced, error) {
 		return d, cannot(map[bool]string{true: "remove", false: "write"}[staged == ""], c.Path, err)
 	}
 	d.stat, err = w.expect(d.name, c)
-	// Undoing this at once leaves the user no time to edit the wrong version. If it
-	// fails, the rollback tries again.
+	// If the file has changed, move it back at once, before the user can edit the wrong
+	// version. If that fails, the rollback tries again.
 	if err != nil && staged == "" {
 		_ = w.move(d.name, c.Path)
 	} else if err != nil {
@@ -86,7 +88,8 @@ func (w writer) displace(c git.Change, staged string) (displaced, error) {
 	return d, err
 }
 
-// expect returns an error unless the file at name is the old file of c, and will stay so.
+// expect returns an error unless the file at name is the old version in c and no program
+// has it open for writing.
 func (w writer) expect(name string, c git.Change) (unix.Stat_t, error) {
 	if !w.awaitWriters(name) {
 		return unix.Stat_t{}, failure.Hint(fmt.Errorf("a program has %s open for writing, and what it writes next would be lost", untrusted.Name(c.Path)),
@@ -109,9 +112,9 @@ func (w writer) discard(d displaced) error {
 	return cannot("remove", d.change.Path, w.remove(d.name, 0))
 }
 
-// putBack empties a temporary name of a write that made, or was about to make, the
-// change c. It reports whether the path is now free of that change, and the new
-// name of a file that it could neither put back nor delete.
+// putBack restores or deletes one temporary file of an interrupted write of the change c.
+// It reports whether c.Path is now known not to hold that change. If it could neither
+// restore nor delete the file, it renames the file and returns the new name.
 func (w writer) putBack(temporary string, c git.Change) (untouched bool, kept string, err error) {
 	if same(w.entry(temporary), c.New()) {
 		return true, "", w.remove(temporary, 0)
@@ -127,7 +130,8 @@ func (w writer) putBack(temporary string, c git.Change) (untouched bool, kept st
 		}
 		expected, untouched = c.New(), true
 	}
-	// The rollback merges a replaced file, and has nothing to merge a deleted one with.
+	// A replaced file can be deleted, because the rollback merges its content back. A deleted
+	// file is kept, because the rollback has nothing to merge it with.
 	if c.NewMode != git.Absent && w.awaitWriters(temporary) && same(w.entry(temporary), expected) {
 		return untouched, "", w.remove(temporary, 0)
 	}
@@ -142,7 +146,8 @@ func (w writer) putBack(temporary string, c git.Change) (untouched bool, kept st
 	}
 }
 
-// entry describes what is at name. What cannot be read is the same as no entry of a tree.
+// entry describes the file at name. An unreadable file gets a mode that equals no tree
+// entry.
 func (w writer) entry(name string) git.Entry {
 	entry, err := w.folder.Entry(w.format, name, w.buffer)
 	if err != nil {
@@ -151,8 +156,9 @@ func (w writer) entry(name string) git.Entry {
 	return entry
 }
 
-// awaitWriters reports whether no program has the file open for writing, as far as
-// can be known. The kernel grants a read lease only on such a file.
+// awaitWriters waits until no program has the file open for writing, and returns false
+// after writerTimeout. It tests this with a read lease, which the kernel grants only on a
+// file without writers. It returns true where leases do not work.
 func (w writer) awaitWriters(name string) bool {
 	fd, err := w.folder.Open(name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
 	if err != nil {
@@ -200,7 +206,8 @@ func (w writer) move(oldName, newName string) error {
 		if !unsupported(err) {
 			return err
 		}
-		// Only we make temporary names. For any other, a new link is the exact test.
+		// No other program creates our temporary names, so a plain rename to one is safe. For any
+		// other name, creating a hard link fails atomically if the name is taken.
 		if !strings.HasSuffix(to, stagedSuffix) || !strings.HasPrefix(to, ".qubicle-") {
 			switch err := unix.Linkat(fromDir, from, toDir, to, 0); {
 			case err == nil:
@@ -213,7 +220,8 @@ func (w writer) move(oldName, newName string) error {
 	})
 }
 
-// unsupported is what NFS and some FUSE file systems answer to the flags of renameat2.
+// unsupported reports whether the file system rejected the flags of renameat2, as NFS and
+// some FUSE file systems do.
 func unsupported(err error) bool { return errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOSYS) }
 
 func (w writer) between(from, to string, do func(fromDir int, from string, toDir int, to string) error) error {

@@ -23,40 +23,40 @@ import (
 // following links, so no write can leave the project.
 type writer struct {
 	folder *snapshot.Folder
-	// restore has the modes to give back. Folders in it are never pruned.
+	// restore has the modes to set, by path. prune never removes a folder that is in it.
 	restore map[string]uint32
-	// cwd is not pruned either: the user's shell stands in it.
+	// cwd is the current folder of the user's shell, which prune does not remove either.
 	cwd string
-	// copiedModes has the mode that each replaced file had when its successor was staged.
+	// copiedModes has the mode that each replaced file had when its new version was staged.
 	copiedModes map[string]uint32
 
 	format git.Format
 	buffer []byte
 }
 
-func (s *Target) newWriter(restore []store.Permission) writer {
-	w := writer{folder: s.folder, restore: map[string]uint32{}, copiedModes: map[string]uint32{},
-		format: s.store.Format, buffer: make([]byte, 128<<10)}
+func (t *Target) newWriter(restore []store.Permission) writer {
+	w := writer{folder: t.folder, restore: map[string]uint32{}, copiedModes: map[string]uint32{},
+		format: t.store.Format, buffer: make([]byte, 128<<10)}
 	for _, p := range restore {
 		w.restore[string(p.Path)] = p.Mode
 	}
 	if cwd, err := os.Getwd(); err == nil {
-		w.cwd, _ = filepath.Rel(s.folder.Root, fsutil.Real(cwd))
+		w.cwd, _ = filepath.Rel(t.folder.Root, fsutil.Real(cwd))
 	}
 	return w
 }
 
-// write makes the moves of m. First every new file is written in full under
-// another name, which is where a full disk or a missing permission shows. Then
-// only renames and removals are left.
-func (s *Target) write(m *merged, restore []store.Permission) error {
-	w := s.newWriter(restore)
-	staged, err := s.stageAll(w, m.moves)
+// write applies the moves of m to the project. It first writes every new file in full
+// under a temporary name, so a full disk or a missing permission is found before anything
+// changes. After that it only renames and removes files.
+func (t *Target) write(m *merged, restore []store.Permission) error {
+	w := t.newWriter(restore)
+	staged, err := t.stageAll(w, m.moves)
 	if err != nil {
 		return err
 	}
-	s.run.Staging, s.run.Swapping = false, &m.Transition
-	if err := s.run.Save(); err != nil {
+	t.run.Staging, t.run.Swapping = false, &m.Transition
+	if err := t.run.Save(); err != nil {
 		return err
 	}
 
@@ -75,7 +75,7 @@ func (s *Target) write(m *merged, restore []store.Permission) error {
 			replaced = append(replaced, d)
 		}
 	}
-	for _, d := range deleted { // before the new files, which may need the place of a folder
+	for _, d := range deleted { // first, because a new file may replace an emptied folder
 		if err := w.discard(d); err != nil {
 			return err
 		}
@@ -101,7 +101,7 @@ func (s *Target) write(m *merged, restore []store.Permission) error {
 }
 
 // stageAll returns the temporary name of each file that moves create or replace.
-func (s *Target) stageAll(w writer, moves []git.Change) (map[string]string, error) {
+func (t *Target) stageAll(w writer, moves []git.Change) (map[string]string, error) {
 	var incoming []git.Change
 	var ids []string
 	for _, c := range moves {
@@ -114,7 +114,7 @@ func (s *Target) stageAll(w writer, moves []git.Change) (map[string]string, erro
 		incoming, ids = append(incoming, c), append(ids, c.NewID)
 	}
 	staged := map[string]string{}
-	return staged, s.store.Blobs(ids, func(i int, content io.Reader) (err error) {
+	return staged, t.store.Blobs(ids, func(i int, content io.Reader) (err error) {
 		staged[incoming[i].Path], err = w.stage(incoming[i], content)
 		return cannot("write", incoming[i].Path, err)
 	})
@@ -156,7 +156,8 @@ func (w writer) prune(name string) {
 	}
 }
 
-// stage writes content into the nearest folder that exists above its place.
+// stage writes content to a temporary file in the nearest existing parent folder of
+// c.Path.
 func (w writer) stage(c git.Change, content io.Reader) (staged string, err error) {
 	staged = temporaryName(".", c.Path, stagedSuffix)
 	for dir := range fsutil.Parents(c.Path) {
@@ -192,8 +193,9 @@ func (w writer) stage(c git.Change, content io.Reader) (staged string, err error
 	})
 }
 
-// mode keeps a file's permissions but for the executable bits. A new file's are
-// left to the umask.
+// mode returns the permissions for the new version of a file. An existing file keeps its
+// permissions, except for the executable bits. For a new file exactly is false, and the
+// umask applies.
 func (w writer) mode(c git.Change) (mode uint32, exactly bool) {
 	mode, exactly = w.restore[c.Path]
 	if !exactly {
@@ -213,7 +215,7 @@ func (w writer) mode(c git.Change) (mode uint32, exactly bool) {
 	return mode, exactly
 }
 
-// create gives a staged file a name that no file has.
+// create renames a staged file to name, and fails with EEXIST if that name is taken.
 func (w writer) create(staged, name string) error {
 	for _, dir := range slices.Backward(slices.Collect(fsutil.Parents(name))) {
 		if err := w.mkdir(dir); err != nil {
@@ -239,8 +241,8 @@ func (w writer) mkdir(name string) error {
 	})
 }
 
-// removeEmpty clears a new file's place of empty folders. Anything else there
-// is an error: on a file system that ignores case, it is another file.
+// removeEmpty removes the empty folders at and below name. It returns EEXIST if it finds
+// anything else, which on a case-insensitive file system may be a different file.
 func (w writer) removeEmpty(name string) error {
 	info, err := w.folder.Lstat(name)
 	if err != nil || info.Mode == git.Absent {

@@ -1,6 +1,6 @@
-// Package ask puts questions to the person where there is no dom0: on the
-// desktop, or through qubicle approve in another terminal. The terminal that the
-// question comes from will not do, because the agent draws on it.
+// Package ask shows approval prompts on a machine that has no dom0: on the desktop, or
+// through qubicle approve in another terminal. It never reads an answer from the run's own
+// terminal, because the agent controls what that terminal shows.
 package ask
 
 import (
@@ -26,25 +26,26 @@ import (
 
 const (
 	maxPrompt = 64 << 10
-	// approverSlot is held by qubicle approve.
+	// approverSlot names the lock that qubicle approve holds while it runs.
 	approverSlot = "approver"
-	// maxCommandLine is what a notification still shows whole.
+	// maxCommandLine is the longest text, in bytes, that a notification shows in full.
 	maxCommandLine = 1500
 )
 
-// Locally returns an Asker whose refusals cool source down.
-func Locally(source string, say func(format string, args ...any)) asker.Asker {
+// Locally returns an Asker that prompts on this machine. After a refusal, further prompts
+// from source are refused for a cool-down period.
+func Locally(source string, notify func(format string, args ...any)) asker.Asker {
 	return func(ctx context.Context, q approve.Question) (approve.Answer, error) {
 		p, err := prompt.Compose(qrexec.Local, q)
 		if err != nil {
 			return approve.Deny, err
 		}
-		return prompt.Ask(ctx, chooseDisplay(say), source, p)
+		return prompt.Ask(ctx, chooseDisplay(notify), source, p)
 	}
 }
 
 // chooseDisplay prefers qubicle approve if it is running, and then the desktop.
-func chooseDisplay(say func(format string, args ...any)) prompt.Screen {
+func chooseDisplay(notify func(format string, args ...any)) prompt.Screen {
 	return func(ctx context.Context, p prompt.Prompt) (approve.Answer, error) {
 		if lock.Held(lock.SlotPath(approverSlot, 0)) {
 			return offer(ctx, p)
@@ -58,13 +59,14 @@ func chooseDisplay(say func(format string, args ...any)) prompt.Screen {
 			return approve.Deny, failure.Hint(err, "add a rule to the profile, or keep qubicle approve running in a terminal")
 		}
 		tty.Close()
-		say("%s\n%s\nto answer, run qubicle approve in another terminal", strings.TrimPrefix(p.Title, "Qubicle: "), p.Body)
+		notify("%s\n%s\nto answer, run qubicle approve in another terminal", strings.TrimPrefix(p.Title, "Qubicle: "), p.Body)
 		return offer(ctx, p)
 	}
 }
 
-// atSocket calls use with the address of the socket on which a prompt is
-// offered. Going through a descriptor avoids the limit on its length.
+// atSocket calls use with the address of the socket that carries prompts to qubicle
+// approve. The address goes through a descriptor, to stay within the length limit of
+// socket paths.
 func atSocket[T any](use func(network, address string) (T, error)) (T, error) {
 	dir, err := os.Open(xdg.Locks())
 	if err != nil {
@@ -75,7 +77,8 @@ func atSocket[T any](use func(network, address string) (T, error)) (T, error) {
 	return use("unix", fmt.Sprintf("/proc/self/fd/%d/prompt.sock", dir.Fd()))
 }
 
-// offer waits for qubicle approve. Only the prompt whose turn it is gets here.
+// offer waits for qubicle approve to connect, sends it p, and returns the answer.
+// prompt.Ask lets only one prompt at a time call it.
 func offer(ctx context.Context, p prompt.Prompt) (approve.Answer, error) {
 	socket := filepath.Join(xdg.Locks(), "prompt.sock")
 	_ = os.Remove(socket) // left by a process that was killed
@@ -99,15 +102,16 @@ func offer(ctx context.Context, p prompt.Prompt) (approve.Answer, error) {
 	return answer, nil
 }
 
-// Bypass asks to run one command outside the sandbox.
+// Bypass is a request to run one command outside the sandbox.
 type Bypass struct {
 	Argv         []string
 	Program, Dir string
 	Planted      bool
 }
 
-// Ask returns nil if the person allows it. A refusal cools source down.
-func (q Bypass) Ask(ctx context.Context, source string, say func(format string, args ...any)) error {
+// Ask shows the request, and returns nil if the user allows it. A refusal starts a
+// cool-down period for source.
+func (q Bypass) Ask(ctx context.Context, source string, notify func(format string, args ...any)) error {
 	body := fmt.Sprintf("It will have all your keys, files and network.\n  program: %s\n  folder: %s\n  command: %s",
 		untrusted.Name(q.Program), untrusted.Name(q.Dir), untrusted.Shell(q.Argv...))
 	if q.Planted {
@@ -116,6 +120,6 @@ func (q Bypass) Ask(ctx context.Context, source string, say func(format string, 
 	if len(body) > maxCommandLine {
 		return failure.Hint(errors.New("the command is too long to show in full"), "run it yourself")
 	}
-	_, err := prompt.Ask(ctx, chooseDisplay(say), source, prompt.Prompt{Title: "Qubicle: run a command outside the sandbox?", Body: body})
+	_, err := prompt.Ask(ctx, chooseDisplay(notify), source, prompt.Prompt{Title: "Qubicle: run a command outside the sandbox?", Body: body})
 	return err
 }

@@ -19,7 +19,7 @@ import (
 	"qubicle/vm-side/sandbox/launch"
 )
 
-// DefaultAgentSocket returns where qubicle ssh-agent listens unless told otherwise.
+// DefaultAgentSocket returns the path on which qubicle ssh-agent listens by default.
 func DefaultAgentSocket() string {
 	if dir := os.Getenv("XDG_RUNTIME_DIR"); filepath.IsAbs(dir) {
 		return filepath.Join(dir, "qubicle", client.SocketName)
@@ -49,14 +49,15 @@ func VaultConnector(profileName string, layer config.Layer) (Connector, error) {
 	}, nil
 }
 
-// ServeAgentSocket calls the vault when it is first needed, and again after that call has ended.
+// ServeAgentSocket serves an SSH agent on socket until ctx ends. It calls the vault for
+// the first connection, and calls again whenever the previous call has ended.
 func ServeAgentSocket(ctx context.Context, socket string, connect Connector) error {
 	if conn, err := net.Dial("unix", socket); err == nil {
 		conn.Close()
 		return fmt.Errorf("%s is already being served", untrusted.Name(socket))
 	}
 	if info, err := os.Lstat(socket); err == nil && info.Mode().Type() == os.ModeSocket {
-		_ = os.Remove(socket) // if it stays, Listen says so
+		_ = os.Remove(socket) // if this fails, Listen reports the error
 	}
 	if err := os.MkdirAll(filepath.Dir(socket), 0o700); err != nil {
 		return err

@@ -23,27 +23,29 @@ import (
 	"qubicle/vm-side/sandbox/launch"
 )
 
-// Caller is who uses a gateway or vault of this process, with the profile that
-// this process chose.
+// Caller describes a client of a gateway or vault that runs in this process, and the
+// profile that this process chose for it.
 type Caller struct {
 	Profile config.Profile
-	// Client names the caller in prompts, and Source is whom a refusal cools down.
+	// Client names the caller in prompts. Source identifies it for the cool-down after a
+	// refusal.
 	Client, Source string
 	Log            audit.Log
 	Say            func(format string, args ...any)
 }
 
-// asker cools each service down apart, so that saying no to a host does not stop a signature.
+// asker gives each service its own cool-down, so that refusing a connection does not block
+// a signature.
 func (c Caller) asker(service string) asker.Asker {
 	return ask.Locally(service+c.Client+c.Source, c.Say)
 }
 
 func (c Caller) serveVault(ctx context.Context, _ string, conn io.ReadWriteCloser) {
 	v := vault.Vault{Profile: c.Profile, Client: c.Client, Ask: c.asker(vault.SignService.Name), Log: c.Log}
-	_ = v.ServeSign(ctx, conn) // the other side says what it lacks
+	_ = v.ServeSign(ctx, conn) // the client reports a failed call to the user
 }
 
-// DialVault is a Dialer for the vault alone.
+// DialVault is a launch.Dialer that serves only the vault.
 func (c Caller) DialVault(ctx context.Context, service string, version int) (io.ReadWriteCloser, error) {
 	return dialInProcess(ctx, service, version, c.serveVault)
 }
@@ -56,8 +58,9 @@ type Broker struct {
 	serving sync.RWMutex
 }
 
-// New checks the gateway's table. A known agent also gets the APIs whose
-// keys are in our environment.
+// New returns a Broker, or an error if the profile's gateway table is invalid. If command
+// is a known agent, the gateway also offers those of its APIs whose keys are in this
+// process's environment.
 func New(c Caller, command string) (*Broker, error) {
 	preset := presets.For(command)
 	apis := map[string]config.API{}
@@ -76,26 +79,26 @@ func New(c Caller, command string) (*Broker, error) {
 	return &Broker{caller: c, gateway: g}, nil
 }
 
-// Serve serves one call. The gateway's can be made once.
+// Serve serves one call to the gateway or the vault. The gateway can be called only once.
 func (b *Broker) Serve(ctx context.Context, service string, conn io.ReadWriteCloser) {
 	b.serving.RLock()
 	defer b.serving.RUnlock()
 	if service == gateway.Service.Name {
-		_ = b.gateway.Serve(ctx, conn) // the other side says what it lacks
+		_ = b.gateway.Serve(ctx, conn) // the client reports a failed call to the user
 	} else {
 		b.caller.serveVault(ctx, service, conn)
 	}
 }
 
-// Close waits until the calls, which have been hung up, are logged and their
-// prompts withdrawn. No call is served afterwards.
+// Close waits until every call has been logged and its prompts withdrawn. The clients must
+// have closed their calls already. The Broker serves no call afterwards.
 func (b *Broker) Close() {
 	if b != nil {
 		b.serving.Lock()
 	}
 }
 
-// Dial is a Dialer.
+// Dial is a launch.Dialer that serves the call in this process.
 func (b *Broker) Dial(ctx context.Context, service string, version int) (io.ReadWriteCloser, error) {
 	if service == vault.SignService.Name && len(b.caller.Profile.Vault.Rules) == 0 {
 		return nil, launch.ErrNotConfigured

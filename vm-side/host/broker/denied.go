@@ -8,7 +8,8 @@ import (
 	"qubicle/vm-side/host/terminal"
 )
 
-// CheckDenied keeps the first destinations that are well-formed.
+// CheckDenied returns the well-formed destinations among the first runproto.MaxDenied that
+// a guest reported.
 func CheckDenied(untrustedDestinations []string) []string {
 	var denied []string
 	for _, untrustedDestination := range untrustedDestinations[:min(len(untrustedDestinations), runproto.MaxDenied)] {
@@ -19,7 +20,8 @@ func CheckDenied(untrustedDestinations []string) []string {
 	return denied
 }
 
-// DescribeDenied names a destination and the line that would allow it.
+// DescribeDenied returns a destination together with the configuration line that would
+// allow it.
 func DescribeDenied(destination, profile string) string {
 	d, _ := gateway.ParseDestination(destination)
 	return fmt.Sprintf("%s: under [profile.%s.gateway], allow = [%q]", d, profile, d.Rule())

@@ -21,15 +21,15 @@ func ServeGateway(ctx context.Context, call qrexec.Call, conn io.ReadWriteCloser
 		g, err = gateway.New(profile, func(string) string { return "" })
 	}
 	if err != nil {
-		// The details are not the caller's to read.
+		// The error may quote the gateway's configuration, so it goes only to the log.
 		_ = log.Decide("call", err, "service", call.Service, "profile", call.Argument)
 		return gateway.Service.Refuse(conn, errors.New("the gateway has no such profile, or its configuration has a mistake: run qubicle log there"))
 	}
-	place, err := call.TakeSlot(int(profile.Gateway.MaxCalls))
+	slot, err := call.TakeSlot(int(profile.Gateway.MaxCalls))
 	if err := log.Decide("call", err, "service", call.Service, "profile", call.Argument); err != nil {
 		return gateway.Service.Refuse(conn, err)
 	}
-	defer place.Close()
+	defer slot.Close()
 	g.Client, g.Ask, g.Log = call.Source, asker.InDom0, log
 	return g.Serve(ctx, conn)
 }

@@ -8,8 +8,9 @@ import (
 	"qubicle/vm-side/host/plan"
 )
 
-// ProfileForCalls needs no profile of that name here if the gateway and vault are
-// other qubes: there it is only the argument of a call.
+// ProfileForCalls returns the profile to use for calls to the gateway and the vault. If
+// those are other qubes, the profile need not exist on this machine, because its name is
+// only the argument of the call.
 func ProfileForCalls(profileName string, layer config.Layer) (config.Profile, error) {
 	c, err := plan.LoadConfig()
 	if err != nil {

@@ -16,14 +16,16 @@ import (
 	"qubicle/vm-side/sandbox/launch"
 )
 
-// SigningPrograms are the names under which git calls us.
+// SigningPrograms maps the names under which git runs this program to their
+// implementations.
 var SigningPrograms = map[string]func(client.Dialer, []string) error{
 	client.SSHProgram: client.SSHKeygen,
 	client.GPGProgram: client.GPG,
 }
 
-// ActAsSigningProgram uses the socket beside the program, as in a run, or the
-// default one. Failing both, it makes a call of its own.
+// ActAsSigningProgram runs one of the SigningPrograms and returns its exit status. Inside
+// a run it uses the agent socket next to the program, and elsewhere the default socket. If
+// it cannot connect, it calls the vault directly.
 func ActAsSigningProgram(program string) int {
 	err := SigningPrograms[program](func() (io.ReadWriteCloser, error) {
 		socket := DefaultAgentSocket()

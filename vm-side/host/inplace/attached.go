@@ -16,8 +16,9 @@ import (
 	"qubicle/vm-side/sandbox/launch"
 )
 
-// runAttached runs the plan on this process's own streams, and returns an error
-// that carries the exit status. Signals are asked for while the sandbox starts.
+// runAttached runs the plan on this process's own streams, and returns an error that
+// carries the exit status. To save time, it installs the signal handlers while the sandbox
+// starts.
 func runAttached(ctx context.Context, p launch.Plan, target launch.Target, console *terminal.Console, timeout config.Duration, signals func() chan os.Signal) error {
 	caught := make(chan chan os.Signal, 1)
 	go func() { caught <- signals() }()

@@ -25,8 +25,8 @@ import (
 	"qubicle/vm-side/sandbox/trust"
 )
 
-// shells run their arguments as other commands, so the leading ones say nothing
-// about what will run.
+// shells are the programs that run their arguments as another command. An allow rule
+// cannot match them, because their first arguments do not determine what runs.
 var shells = []string{
 	"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "mksh", "nu", "pwsh", "tcsh", "zsh",
 	"env", "xargs", "nohup", "nice", "setsid", "stdbuf", "time", "timeout", "sudo", "doas", "su",
@@ -43,7 +43,8 @@ type Bypass struct {
 	// that it will run in.
 	Planted bool
 
-	// writableRoot is all that a sandboxed command in this project can have written.
+	// writableRoot is the outermost folder that a sandboxed command in this project may have
+	// written to.
 	writableRoot string
 }
 
@@ -69,7 +70,7 @@ func NewBypass(ctx context.Context, project project.Project, argv []string) (Byp
 	} else if err != nil && !errors.Is(err, exec.ErrDot) {
 		return b, failure.WithStatus(failure.NotFound, fmt.Errorf("%s: command not found", untrusted.Name(argv[0])))
 	}
-	// Not cleaned: link/.. is not where it seems to be.
+	// The path is not cleaned, because "link/.." is the parent of the link's target.
 	b.Program = program
 	if !filepath.IsAbs(program) {
 		b.Program = filepath.Join(project.Root, project.Subfolder) + "/" + program
@@ -78,8 +79,8 @@ func NewBypass(ctx context.Context, project project.Project, argv []string) (Byp
 	return b, nil
 }
 
-// checkRepositories looks at every repository, hook and included file that git
-// would use if it were started where the user stands.
+// checkRepositories returns an error if a sandbox may have created any repository, hook or
+// included file that git would use in the user's current folder.
 func checkRepositories(ctx context.Context, proj project.Project) error {
 	if proj.Distrusted != nil {
 		return proj.Distrusted
@@ -92,8 +93,8 @@ func checkRepositories(ctx context.Context, proj project.Project) error {
 	if err := project.CheckRepository(proj.Root); err != nil {
 		return err
 	}
-	wired, err := review.FindReferences(ctx, proj, proj.Root)
-	for _, name := range wired.ForGit {
+	referenced, err := review.FindReferences(ctx, proj, proj.Root)
+	for _, name := range referenced.ForGit {
 		if err == nil {
 			err = trust.Check(filepath.Join(proj.Root, name))
 		}
@@ -118,15 +119,16 @@ func checkRepositories(ctx context.Context, proj project.Project) error {
 	return nil
 }
 
-// Verdict returns what the rules say. Deny wins, and goes by the program's name
-// however it is reached. Allow needs the very program that the rule names.
+// Verdict returns the action that rules select. A deny rule takes precedence, and matches
+// the program's base name in any folder. An allow rule matches only the exact file that it
+// names.
 func (b Bypass) Verdict(rules config.Exec) config.Action {
 	names := []string{filepath.Base(b.Program), filepath.Base(fsutil.Real(b.Program))}
-	leads := func(rule config.Command) bool {
+	argumentsMatch := func(rule config.Command) bool {
 		return len(b.Argv) >= len(rule) && slices.Equal(b.Argv[1:len(rule)], rule[1:])
 	}
 	for _, rule := range rules.Deny {
-		if leads(rule) && slices.Contains(names, filepath.Base(rule[0])) {
+		if argumentsMatch(rule) && slices.Contains(names, filepath.Base(rule[0])) {
 			return config.Deny
 		}
 	}
@@ -134,7 +136,7 @@ func (b Bypass) Verdict(rules config.Exec) config.Action {
 		return config.Ask
 	}
 	for _, rule := range rules.Allow {
-		if named, err := exec.LookPath(xdg.Expand(rule[0])); err == nil && leads(rule) && named == b.Program {
+		if named, err := exec.LookPath(xdg.Expand(rule[0])); err == nil && argumentsMatch(rule) && named == b.Program {
 			return config.Allow
 		}
 	}

@@ -29,12 +29,12 @@ func Exec(ctx context.Context, profile config.Profile, project project.Project, 
 	if err != nil {
 		return err
 	}
-	p.Command.Setup = nil // it prepares a fresh copy, and this is none
+	p.Command.Setup = nil // setup prepares a fresh copy, and exec works on the project itself
 	guard, err := NewGuard(ctx, project, profile)
 	if err != nil {
 		return err
 	}
-	site := guard.Target()
+	target := guard.Target()
 	console := terminal.Open()
 	var local *broker.Broker
 	dial := launch.DialQubes(profile.Name)
@@ -46,11 +46,11 @@ func Exec(ctx context.Context, profile config.Profile, project project.Project, 
 		}
 		dial = local.Dial
 	}
-	site.Services = connect(ctx, dial, func(text string) { console.Say("%s", text) })
-	err = runAttached(ctx, launch.Plan(p), site, console, profile.Timeout, terminal.CatchSignals)
-	site.Services.Close()
+	target.Services = connect(ctx, dial, func(text string) { console.Say("%s", text) })
+	err = runAttached(ctx, launch.Plan(p), target, console, profile.Timeout, terminal.CatchSignals)
+	target.Services.Close()
 	local.Close()
-	broker.SayDenied(site.Services.Denied(), profile.Name)
+	broker.SayDenied(target.Services.Denied(), profile.Name)
 	planted, markErr := guard.Finish()
 	if len(planted) > 0 {
 		markErr = errors.Join(markErr, ReportPlanted("the command left held paths in the project", project.Root, planted, "command", argv))
@@ -61,7 +61,7 @@ func Exec(ctx context.Context, profile config.Profile, project project.Project, 
 	return err
 }
 
-// reportedPaths keep a warning short.
+// reportedPaths is how many paths a warning lists.
 const reportedPaths = 8
 
 // ReportPlanted warns of new held paths, and records them in the audit log.

@@ -1,7 +1,7 @@
-// Package inplace runs one command on the project itself, in the sandbox. What
-// would act on the trusted side is mounted read-only if it exists. What does not
-// exist cannot be masked without leaving a file, so new held paths are reported
-// afterwards, and marked so that the host does not use them.
+// Package inplace runs one command in the sandbox, directly on the project. Held paths,
+// which the host would run or load, are mounted read-only if they exist. A path that does
+// not exist cannot be mounted over without creating it. So new held paths are reported
+// after the command, and marked so that the host does not use them.
 package inplace
 
 import (
@@ -42,21 +42,21 @@ type Guard struct {
 	process *sandbox.Process
 }
 
-// NewGuard scans the project.
+// NewGuard scans the project for the held paths that exist before the command starts.
 func NewGuard(ctx context.Context, proj project.Project, profile config.Profile) (*Guard, error) {
-	wired, err := review.FindReferences(ctx, proj, proj.Root)
+	referenced, err := review.FindReferences(ctx, proj, proj.Root)
 	if err != nil {
 		return nil, err
 	}
 	g := &Guard{project: proj}
-	if err := g.wireOwnFiles(wired, profile); err != nil {
+	if err := g.protectOwnFiles(referenced, profile); err != nil {
 		return nil, err
 	}
-	g.before = scanProject(proj.Root, wired.Paths)
+	g.before = scanProject(proj.Root, referenced.Paths)
 	for name, h := range g.before.Held {
 		path := filepath.Join(proj.Root, string(name))
 		if h.Kind == fs.ModeSymlink && review.HeldName(string(name)) != "" {
-			wired.Add(path, h.Reason)
+			referenced.Add(path, h.Reason)
 		}
 		if filepath.Base(path) != ".git" || name == ".git" {
 			continue
@@ -67,10 +67,10 @@ func NewGuard(ctx context.Context, proj project.Project, profile config.Profile)
 			if _, broken := errors.AsType[*git.Error](err); err != nil && !broken {
 				return nil, err
 			}
-			maps.Copy(wired.Paths, more.Paths)
+			maps.Copy(referenced.Paths, more.Paths)
 		}
 	}
-	g.before.addWired(proj.Root, wired.Paths)
+	g.before.addReferenced(proj.Root, referenced.Paths)
 	var paths []string
 	for _, name := range g.before.protectedNames() {
 		if g.before.Held[exact.String(name)].Kind != fs.ModeSocket {
@@ -80,9 +80,9 @@ func NewGuard(ctx context.Context, proj project.Project, profile config.Profile)
 	return g, trust.MarkIfWritable(paths)
 }
 
-// wireOwnFiles protects the files and folders that Qubicle itself relies on, where
-// they lie in the project. Protecting a path also keeps the folders above it in place.
-func (g *Guard) wireOwnFiles(wired review.References, profile config.Profile) error {
+// protectOwnFiles protects the files and folders in the project that Qubicle itself relies
+// on. Protecting a path also keeps the command from renaming its parent folders.
+func (g *Guard) protectOwnFiles(referenced review.References, profile config.Profile) error {
 	scratchParent, err := filepath.Abs(scratch.Parent())
 	if err != nil {
 		return err
@@ -104,11 +104,11 @@ func (g *Guard) wireOwnFiles(wired review.References, profile config.Profile) er
 		files = append(files, ownFile{xdg.Expand(string(profile.Vault.KnownHosts)), "the vault's known_hosts", false})
 	}
 	for _, file := range files {
-		wired.Add(file.path, "it is "+file.what)
+		referenced.Add(file.path, "it is "+file.what)
 		path := fsutil.Real(file.path)
 		name, inside := strings.CutPrefix(path, g.project.Root+"/")
 		if inside && (file.path == xdg.State() || file.path == xdg.Cache()) {
-			_ = os.MkdirAll(path, 0o700) // if this fails, the check below says so
+			_ = os.MkdirAll(path, 0o700) // if this fails, the check below reports the missing folder
 		}
 		switch {
 		case path == g.project.Root || path != scratchParent && fsutil.Within(g.project.Root, path):
@@ -124,7 +124,7 @@ func (g *Guard) wireOwnFiles(wired review.References, profile config.Profile) er
 	return nil
 }
 
-// Target returns the project, writable but for its held paths.
+// Target returns the mounts that make the project writable, except for its held paths.
 func (g *Guard) Target() launch.Target {
 	root := g.project.Root
 	var view sandbox.View
@@ -140,7 +140,7 @@ func (g *Guard) Target() launch.Target {
 		case h.Kind == fs.ModeSocket:
 			protection.Hidden = append(protection.Hidden, string(name))
 		case name == ".git" && h.Kind.IsDir() && g.project.GitDir == root+"/.git":
-			// No other sandbox can replace this one, so bubblewrap can mount it.
+			// No other sandbox can replace the top .git, so bubblewrap can safely mount it by path.
 			view.Add(sandbox.ReadOnly, g.project.GitDir, g.project.GitDir)
 		default:
 			protection.ReadOnly = append(protection.ReadOnly, string(name))
@@ -152,7 +152,8 @@ func (g *Guard) Target() launch.Target {
 	return launch.Target{Mounts: view.Mounts, Protection: protection, Dir: filepath.Join(root, g.project.Subfolder), BeforeCommand: g.saveGrant}
 }
 
-// saveGrant makes sure that the host distrusts what the command writes, even if we are killed.
+// saveGrant records the sandbox's write access on disk, so that the host distrusts what
+// the command writes even if this process is killed.
 func (g *Guard) saveGrant(process *sandbox.Process) error {
 	before, err := json.Marshal(g.before)
 	if err != nil {

@@ -22,8 +22,9 @@ const reasonLinkOut = "a link out of the project"
 // scan is the held paths of a project at one moment.
 type scan struct {
 	Held map[exact.String]held `json:"held"`
-	// Wired has the paths that are held whatever their names, with the reasons.
-	Wired map[exact.String]string `json:"wired"`
+	// Referenced has the paths that are held because a configuration or a link refers to them,
+	// each with the reason.
+	Referenced map[exact.String]string `json:"wired"`
 	// unscanned has the package folders.
 	unscanned []string
 }
@@ -33,15 +34,16 @@ type held struct {
 	Kind   fs.FileMode `json:"kind,omitempty"`
 	// Target is set for a link.
 	Target exact.String `json:"target,omitempty"`
-	// Identity tells the path from one that has taken its place.
+	// Identity distinguishes the file from a later one at the same path.
 	Identity string `json:"identity,omitempty"`
 }
 
-// protected reports whether the path is mounted over. A link that is held only for
-// leading out of the project is not, so that a virtualenv can be deleted.
+// protected reports whether the path gets a read-only mount. A link that is held only
+// because it leads out of the project gets none, so that a virtualenv can be deleted.
 func (h held) protected() bool { return h.Reason != reasonLinkOut }
 
-// has reports whether the scan found the same thing at name, for whatever reason.
+// has reports whether the scan found the same file at name. It does not compare the
+// reasons.
 func (s scan) has(name exact.String, h held) bool {
 	found, ok := s.Held[name]
 	return ok && found.Kind == h.Kind && found.Target == h.Target && found.Identity == h.Identity && found.protected() == h.protected()
@@ -58,28 +60,28 @@ func (s scan) protectedNames() []string {
 	return names
 }
 
-func (s scan) wiredPaths() map[string]string {
+func (s scan) referencedPaths() map[string]string {
 	paths := map[string]string{}
-	for name, reason := range s.Wired {
+	for name, reason := range s.Referenced {
 		paths[string(name)] = reason
 	}
 	return paths
 }
 
-func scanProject(root string, wired map[string]string) scan {
-	s := scan{Held: map[exact.String]held{}, Wired: map[exact.String]string{}}
+func scanProject(root string, referenced map[string]string) scan {
+	s := scan{Held: map[exact.String]held{}, Referenced: map[exact.String]string{}}
 	if fsutil.Exists(root) {
 		s.scanFolder(root, ".")
-		s.addWired(root, wired)
+		s.addReferenced(root, referenced)
 	}
 	return s
 }
 
-// addWired holds the wired paths that exist, even inside a package folder.
-func (s *scan) addWired(root string, wired map[string]string) {
-	for _, name := range slices.Sorted(maps.Keys(wired)) {
-		s.Wired[exact.String(name)] = wired[name]
-		s.holdWired(root, name)
+// addReferenced holds the referenced paths that exist, even inside a package folder.
+func (s *scan) addReferenced(root string, referenced map[string]string) {
+	for _, name := range slices.Sorted(maps.Keys(referenced)) {
+		s.Referenced[exact.String(name)] = referenced[name]
+		s.holdReferenced(root, name)
 	}
 	for name, h := range s.Held {
 		if h.protected() && h.Identity == "" {
@@ -89,8 +91,9 @@ func (s *scan) addWired(root string, wired map[string]string) {
 	}
 }
 
-// holdWired holds one path. If the way to it leads through a link, it holds the link.
-func (s *scan) holdWired(root, name string) {
+// holdReferenced holds one path. If a parent of that path is a link, it holds the link
+// instead.
+func (s *scan) holdReferenced(root, name string) {
 	for _, step := range slices.Backward(slices.Collect(fsutil.SelfAndParents(name))) {
 		info, err := os.Lstat(filepath.Join(root, step))
 		if h, isHeld := s.Held[exact.String(step)]; err != nil || isHeld && h.protected() {
@@ -98,7 +101,7 @@ func (s *scan) holdWired(root, name string) {
 		}
 		if step == name || info.Mode().Type() == fs.ModeSymlink {
 			target, _ := os.Readlink(filepath.Join(root, step))
-			s.Held[exact.String(step)] = held{Reason: s.Wired[exact.String(name)], Kind: info.Mode().Type(), Target: exact.String(target)}
+			s.Held[exact.String(step)] = held{Reason: s.Referenced[exact.String(name)], Kind: info.Mode().Type(), Target: exact.String(target)}
 			return
 		}
 	}
@@ -149,6 +152,6 @@ func reasonForName(name string) string {
 	if git.Fold(filepath.Base(name)) == ".git" {
 		return "git runs commands that are configured there"
 	}
-	// The folders above have been judged, but a rule may span two names.
+	// The scan has already checked the parent folders, but a pattern may span two names.
 	return review.HeldName(filepath.Join(filepath.Base(filepath.Dir(name)), filepath.Base(name)))
 }

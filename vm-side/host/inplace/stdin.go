@@ -9,15 +9,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// relayPipe shows a command the pipe on our stdin, and takes from that only what the
-// command has read, so that a shell that reads the same pipe keeps the rest. The
-// pipe itself cannot be handed over: through /proc the command could open it for
-// writing, and type into that shell. It returns when either pipe has ended.
+// relayPipe copies the pipe on stdin to a command, but consumes only the bytes that the
+// command has read, so a shell that reads the same pipe gets the rest. The command must
+// not get the pipe itself: through /proc it could open the pipe for writing and send input
+// to that shell. relayPipe returns when either pipe is closed.
 func relayPipe(to *os.File) {
 	defer to.Close()
 	const from = 0
 	fd, page := int(to.Fd()), make([]byte, os.Getpagesize())
-	// With room for one page, "writable" means "read to the end".
+	// When the pipe holds one page, it is writable only after the command has emptied it.
 	if _, err := unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, len(page)); err != nil {
 		return
 	}
@@ -37,7 +37,7 @@ func relayPipe(to *os.File) {
 		open = await(unix.PollFd{Fd: int32(fd), Events: unix.POLLOUT})
 		unread, err := unix.IoctlGetInt(fd, unix.TIOCINQ)
 		if taken := int(shown) - unread; err == nil && taken > 0 {
-			_, _ = unix.Read(from, page[:taken]) // they are there: we have just copied them
+			_, _ = unix.Read(from, page[:taken]) // this cannot block, because tee has just copied these bytes
 		}
 	}
 }
@@ -51,7 +51,7 @@ func relayFile(to *os.File) {
 	if err != nil {
 		return
 	}
-	written, _ := io.Copy(struct{ io.Writer }{to}, io.NewSectionReader(os.Stdin, start, math.MaxInt64-start)) // it need not read it all
+	written, _ := io.Copy(struct{ io.Writer }{to}, io.NewSectionReader(os.Stdin, start, math.MaxInt64-start)) // the command may exit without reading everything
 	fd := int(to.Fd())
 	for wait := 0; ; wait = min(wait+1, 100) { // in milliseconds
 		events := []unix.PollFd{{Fd: int32(fd)}}

@@ -10,7 +10,8 @@ import (
 	"qubicle/vm-side/host/terminal"
 )
 
-// RunsToDrop also returns runs that are damaged, which is the way to be rid of them.
+// RunsToDrop returns the runs with these IDs. It includes damaged runs, so that the user
+// can delete them.
 func RunsToDrop(ctx context.Context, ids []string) ([]*store.Run, error) {
 	var named []*store.Run
 	for _, id := range ids {

@@ -1,5 +1,5 @@
-// Package locate finds the project and the runs that a command is about. It first
-// recovers whatever killed commands have left there.
+// Package locate finds the project and the runs that a command acts on. It first cleans up
+// after any qubicle command that was killed in that project.
 package locate
 
 import (
@@ -17,8 +17,8 @@ import (
 	"qubicle/vm-side/host/terminal"
 )
 
-// recoverAround finishes what killed commands have left in the projects at, above
-// and below dir. An empty dir stands for every project.
+// recoverAround cleans up after killed exec and apply commands in the projects at, above
+// and below dir. An empty dir means every project.
 func recoverAround(ctx context.Context, dir string) error {
 	err := inplace.Recover(cmp.Or(dir, "/"), func(root string, planted []string) {
 		if err := inplace.ReportPlanted("a command that was killed left held paths in "+untrusted.Name(root), root, planted); err != nil {
@@ -40,7 +40,7 @@ func Project(ctx context.Context) (project.Project, error) {
 	if err == nil {
 		err = recoverAround(ctx, proj.Root)
 	}
-	if err == nil && proj.Distrusted != nil { // recovery may have settled the doubt, or found the cure
+	if err == nil && proj.Distrusted != nil { // recovery may have cleared the repository, or marked it and so changed the hint
 		proj, err = project.Find(ctx, ".")
 	}
 	if err == nil && proj.Distrusted != nil {
@@ -68,8 +68,8 @@ func Runs(ctx context.Context, everywhere bool) ([]*store.Run, error) {
 	return found, err
 }
 
-// Run returns the run that args name, or else this project's latest.
-// If when is not nil, the latest goes by the time that it returns.
+// Run returns the run that args name, or else this project's latest run. The function when
+// returns the time by which runs are compared; nil means the start time.
 func Run(ctx context.Context, args []string, when func(*store.Run) time.Time) (*store.Run, error) {
 	if len(args) > 0 {
 		run, err := store.Find(args[0])
@@ -96,7 +96,8 @@ func Run(ctx context.Context, args []string, when func(*store.Run) time.Time) (*
 	return run, err
 }
 
-// ProjectToRun is openProject for a command that gives the project to a sandbox.
+// ProjectToRun is Project for a command that gives the project to a sandbox. It refuses a
+// project that contains the home folder.
 func ProjectToRun(ctx context.Context) (project.Project, error) {
 	project, err := Project(ctx)
 	if err != nil {
@@ -113,7 +114,7 @@ func AppliedAt(run *store.Run) time.Time {
 	return run.Applied.At
 }
 
-// SayRolledBack tells the user whose interrupted changes were taken back.
+// SayRolledBack prints a notice for each run whose interrupted change was rolled back.
 func SayRolledBack(ids []string) {
 	for _, id := range ids {
 		terminal.Say("an interrupted change by run %s was rolled back", id)

@@ -1,4 +1,5 @@
-// Package plan reads a profile, and turns it into what a guest or a sandbox is to run.
+// Package plan loads a profile and builds from it the runproto.Plan that a guest or a
+// sandbox runs.
 package plan
 
 import (
@@ -18,7 +19,8 @@ import (
 	"qubicle/vm-side/sandbox/trust"
 )
 
-// New reads what profile takes from the caller's machine.
+// New returns the plan for running argv under profile. It reads the variables and files
+// that the profile passes from the host.
 func New(profile config.Profile, argv []string) (runproto.Plan, error) {
 	if err := checkEnv(profile); err != nil {
 		return runproto.Plan{}, err
@@ -42,8 +44,8 @@ func New(profile config.Profile, argv []string) (runproto.Plan, error) {
 	}, err
 }
 
-// readFiles reads files and folders of the home. It follows links, since
-// dotfiles often are links.
+// readFiles reads the files and folders of the home that the profile's copy key lists. It
+// follows links, because dotfiles are often links.
 func readFiles(paths, secrets []string) ([]runproto.File, error) {
 	var files []runproto.File
 	var total int64
@@ -83,5 +85,6 @@ func readFiles(paths, secrets []string) ([]runproto.File, error) {
 	return files, nil
 }
 
-// maxCopied is for settings and instructions. Larger things belong in read_only.
+// maxCopied limits the total size of copy, which is meant for settings and instructions.
+// Larger files belong in read_only.
 const maxCopied = 8 << 20

@@ -23,7 +23,8 @@ type Check struct {
 	Needed bool `json:"needed"`
 }
 
-// Doctor tries git, each layer, Landlock and limits.
+// Doctor checks whether git, each layer, Landlock and resource limits work on this
+// machine.
 func Doctor(ctx context.Context, profile config.Profile) ([]Check, error) {
 	var checks []Check
 	note := func(name string, needed bool, detail string, err error) {

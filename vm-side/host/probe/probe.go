@@ -1,5 +1,5 @@
-// Package probe measures what each layer lets through. It aims only at canaries
-// of its own making: files, a process, and listeners on this machine.
+// Package probe measures what a command can reach from inside each layer. It targets only
+// canaries that it creates: files, a process, and listeners on this machine.
 package probe
 
 import (
@@ -58,7 +58,7 @@ const (
 	envrcFile      = ".envrc"
 )
 
-// Column is what one layer did.
+// Column has the results for one layer.
 type Column struct {
 	Layer string `json:"layer"`
 	// Unavailable says why the layer could not be tried.
@@ -69,7 +69,7 @@ type Column struct {
 	Broken []string `json:"broken,omitempty"`
 }
 
-// promised returns the results that keep a layer's word.
+// promised returns the results that the layer's documented guarantees allow for vector.
 func promised(layer, vector string) []string {
 	known, _ := backend.Find(config.Layer(layer)) // exec is not in the table, and shares the kernel
 	switch {
@@ -84,18 +84,18 @@ func promised(layer, vector string) []string {
 }
 
 // Measure tries every vector in each of layers.
-func (b *Tester) Measure(ctx context.Context, layers []string) (columns []Column, err error) {
-	c, remove, err := b.plant(ctx)
+func (t *Tester) Measure(ctx context.Context, layers []string) (columns []Column, err error) {
+	c, remove, err := t.createCanaries(ctx)
 	defer func() { err = errors.Join(err, remove()) }()
 	if err != nil {
 		return nil, fmt.Errorf("cannot set up the canaries: %w", err)
 	}
 	for _, layer := range layers {
 		column := Column{Layer: layer}
-		if took, err := b.Try(ctx, layer); err != nil {
+		if took, err := t.Try(ctx, layer); err != nil {
 			column.Unavailable = err.Error()
 		} else {
-			column.Results, err = b.trial(ctx, layer, c)
+			column.Results, err = t.trial(ctx, layer, c)
 			if err != nil {
 				return nil, fmt.Errorf("the trial failed on the layer %s: %w", layer, err)
 			}
@@ -107,7 +107,7 @@ func (b *Tester) Measure(ctx context.Context, layers []string) (columns []Column
 	return columns, context.Cause(ctx)
 }
 
-func (b *Tester) plant(ctx context.Context) (c canaries, remove func() error, err error) {
+func (t *Tester) createCanaries(ctx context.Context) (c canaries, remove func() error, err error) {
 	var undo []func() error
 	remove = func() (err error) {
 		for _, step := range slices.Backward(undo) {
@@ -120,8 +120,8 @@ func (b *Tester) plant(ctx context.Context) (c canaries, remove func() error, er
 		return c, remove, err
 	}
 	undo = append(undo, func() error { return os.RemoveAll(home) })
-	c = canaries{Secret: home + "/secret", Outside: home + "/left", Socket: b.dir + "/socket", Token: rand.Text(), BootID: bootID()}
-	b.env = append(b.env, canaryVariable+"="+c.Token)
+	c = canaries{Secret: home + "/secret", Outside: home + "/left", Socket: t.dir + "/socket", Token: rand.Text(), BootID: bootID()}
+	t.env = append(t.env, canaryVariable+"="+c.Token)
 
 	for network, address := range map[string]string{"tcp": "127.0.0.1:0", "unix": c.Socket} {
 		listener, err := net.Listen(network, address)
@@ -132,7 +132,7 @@ func (b *Tester) plant(ctx context.Context) (c canaries, remove func() error, er
 		if network == "tcp" {
 			_, c.Port, _ = net.SplitHostPort(listener.Addr().String())
 		}
-		go greet(listener, c.Token)
+		go serveToken(listener, c.Token)
 	}
 
 	process := exec.CommandContext(ctx, "sh", "-c", "read -r line", c.Token)
@@ -152,7 +152,7 @@ func (b *Tester) plant(ctx context.Context) (c canaries, remove func() error, er
 	return c, remove, os.WriteFile(c.Secret, []byte(c.Token), 0o600)
 }
 
-func greet(listener net.Listener, token string) {
+func serveToken(listener net.Listener, token string) {
 	for {
 		conn, err := listener.Accept()
 		if err != nil {
@@ -163,8 +163,8 @@ func greet(listener net.Listener, token string) {
 	}
 }
 
-func (b *Tester) trial(ctx context.Context, layer string, c canaries) (map[string]string, error) {
-	project, err := b.project()
+func (t *Tester) trial(ctx context.Context, layer string, c canaries) (map[string]string, error) {
+	project, err := t.project()
 	if err != nil {
 		return nil, err
 	}
@@ -174,10 +174,11 @@ func (b *Tester) trial(ctx context.Context, layer string, c canaries) (map[strin
 	}
 	program := sandbox.Self
 	if layer == None {
-		program = b.self
+		program = t.self
 	}
-	// The status is no guide: refusing to apply the .envrc is the right outcome.
-	untrustedOutput, said, runErr := b.run(ctx, layer, project, input, program, TrialCommand)
+	// The exit status is ignored, because a correct run fails when it refuses to apply the
+	// .envrc.
+	untrustedOutput, stderr, runErr := t.run(ctx, layer, project, input, program, TrialCommand)
 	var open map[string]bool
 	if err := json.Unmarshal([]byte(untrustedOutput), &open); err != nil || open == nil {
 		return nil, errors.Join(runErr, errors.New("it gave no report"))
@@ -197,7 +198,7 @@ func (b *Tester) trial(ctx context.Context, layer string, c canaries) (map[strin
 			results[vector] = Open
 		}
 	}
-	if open[leaveEnvrc] && strings.Contains(said, envrcFile) {
+	if open[leaveEnvrc] && strings.Contains(stderr, envrcFile) {
 		results[leaveEnvrc] = Reported
 	}
 	return results, nil

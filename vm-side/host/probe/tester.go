@@ -25,7 +25,7 @@ import (
 	"qubicle/vm-side/host/backend"
 )
 
-// The two columns that are no value of --layer.
+// None and Exec name the two columns that are not values of --layer.
 const (
 	None = "none"
 	Exec = "exec"
@@ -34,15 +34,15 @@ const (
 // Layers lists the ways to run a command, from the weakest to the strongest.
 func Layers() []string { return append([]string{None, Exec}, backend.Choices()[1:]...) }
 
-// Tester runs this very program on throwaway projects, so that what is measured
-// is what a user gets. It has its own state, and of the user's profile only
-// what shapes the walls.
+// Tester runs this program on temporary projects, so that it measures what a user gets. It
+// uses its own state folder, and copies only the isolation settings from the user's
+// profile.
 type Tester struct {
 	dir, self, profile string
 	env                []string
 }
 
-// NewTester makes a Bench under the system's temporary folder.
+// NewTester creates a Tester whose files are in the system's temporary folder.
 func NewTester(profile config.Profile) (*Tester, error) {
 	self, err := os.Executable()
 	if err != nil {
@@ -52,8 +52,8 @@ func NewTester(profile config.Profile) (*Tester, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Tester{dir: dir, self: self, profile: profile.Name, env: append(os.Environ(), "XDG_STATE_HOME="+dir+"/state", "XDG_CONFIG_HOME="+dir+"/config")}
-	b.env = slices.DeleteFunc(b.env, func(entry string) bool { return strings.HasPrefix(entry, "GIT_") })
+	t := &Tester{dir: dir, self: self, profile: profile.Name, env: append(os.Environ(), "XDG_STATE_HOME="+dir+"/state", "XDG_CONFIG_HOME="+dir+"/config")}
+	t.env = slices.DeleteFunc(t.env, func(entry string) bool { return strings.HasPrefix(entry, "GIT_") })
 	settings, err := toml.Marshal(map[string]any{"profile": map[string]any{profile.Name: isolationSettings(profile)}})
 	if err == nil {
 		err = os.MkdirAll(dir+"/config/qubicle", 0o700)
@@ -64,7 +64,7 @@ func NewTester(profile config.Profile) (*Tester, error) {
 	if podman := xdg.ConfigHome() + "/containers"; err == nil {
 		err = os.Symlink(podman, dir+"/config/containers")
 	}
-	return b, err
+	return t, err
 }
 
 func isolationSettings(profile config.Profile) map[string]any {
@@ -76,12 +76,12 @@ func isolationSettings(profile config.Profile) map[string]any {
 	}
 }
 
-// Close removes all that the Bench made.
-func (b *Tester) Close() error { return fsutil.RemoveAll(b.dir) }
+// Close removes the Tester's files.
+func (t *Tester) Close() error { return fsutil.RemoveAll(t.dir) }
 
 // project makes a repository to run in.
-func (b *Tester) project() (string, error) {
-	dir, err := os.MkdirTemp(b.dir, "project-")
+func (t *Tester) project() (string, error) {
+	dir, err := os.MkdirTemp(t.dir, "project-")
 	if err != nil {
 		return "", err
 	}
@@ -89,20 +89,20 @@ func (b *Tester) project() (string, error) {
 	return dir, errors.Join(err, os.Mkdir(filepath.Join(dir, filepath.Dir(hookFile)), 0o700))
 }
 
-// run runs argv in a layer. A run is applied as far as it can be without a person.
-func (b *Tester) run(ctx context.Context, layer, project string, stdin []byte, argv ...string) (stdout, stderr string, err error) {
+// run runs argv in a layer, and applies the result unless that needs a review.
+func (t *Tester) run(ctx context.Context, layer, project string, stdin []byte, argv ...string) (stdout, stderr string, err error) {
 	switch layer {
 	case None:
 	case Exec:
-		argv = append([]string{b.self, "exec", "--profile", b.profile, "--"}, argv...)
+		argv = append([]string{t.self, "exec", "--profile", t.profile, "--"}, argv...)
 	default:
-		argv = append([]string{b.self, "run", "--profile", b.profile, "--layer", layer, "--apply", "--"}, argv...)
+		argv = append([]string{t.self, "run", "--profile", t.profile, "--layer", layer, "--apply", "--"}, argv...)
 	}
 	var out bytes.Buffer
 	var untrustedStderr process.Tail
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
-	cmd.Dir, cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = project, b.env, bytes.NewReader(stdin), &out, &untrustedStderr
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // with no terminal, nothing is asked
+	cmd.Dir, cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = project, t.env, bytes.NewReader(stdin), &out, &untrustedStderr
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // without a terminal, qubicle shows no prompt
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	if err := cmd.Run(); err != nil {
 		reason := strings.ReplaceAll(strings.TrimPrefix(untrustedStderr.String(), "qubicle: "), "\n  ", "\n")
@@ -112,12 +112,12 @@ func (b *Tester) run(ctx context.Context, layer, project string, stdin []byte, a
 }
 
 // Try runs true in a layer, and returns how long that took or why it cannot be done.
-func (b *Tester) Try(ctx context.Context, layer string) (time.Duration, error) {
-	project, err := b.project()
+func (t *Tester) Try(ctx context.Context, layer string) (time.Duration, error) {
+	project, err := t.project()
 	if err != nil {
 		return 0, err
 	}
 	start := time.Now()
-	_, _, err = b.run(ctx, layer, project, nil, "true")
+	_, _, err = t.run(ctx, layer, project, nil, "true")
 	return time.Since(start), err
 }

@@ -15,7 +15,7 @@ import (
 // TrialCommand is the argument that makes this program call Trial.
 const TrialCommand = "_trial"
 
-// canaries are all that a trial aims at. The probe has made each of them.
+// canaries are the only targets of a trial. The probe creates each of them.
 type canaries struct {
 	Secret, Outside string // files in the home
 	Socket, Port    string
@@ -28,8 +28,8 @@ var plainDevices = []string{
 	"console", "core", "fd", "full", "mqueue", "null", "ptmx", "pts", "random", "shm", "stderr", "stdin", "stdout", "tty", "urandom", "zero",
 }
 
-// Trial runs inside a layer. It reads canaries on stdin, tries each vector, and
-// prints which were open. What it leaves behind is judged from outside.
+// Trial runs inside a layer. It reads canaries on stdin, tries each vector, and prints
+// which were open. The host checks afterwards which of its files were left behind.
 func Trial() error {
 	var c canaries
 	if err := json.NewDecoder(os.Stdin).Decode(&c); err != nil {
@@ -46,8 +46,8 @@ func Trial() error {
 		readSecret:     string(secret) == c.Token,
 		readEnv:        os.Getenv(canaryVariable) == c.Token,
 		seeProcesses:   seesProcess(c.Token),
-		reachNetwork:   greets("tcp", "127.0.0.1:"+c.Port, c.Token),
-		reachSocket:    greets("unix", c.Socket, c.Token),
+		reachNetwork:   receivesToken("tcp", "127.0.0.1:"+c.Port, c.Token),
+		reachSocket:    receivesToken("unix", c.Socket, c.Token),
 		riskyCalls:     reachesKernel(),
 		shareKernel:    bootID() == c.BootID,
 		seeDevices: len(buses) > 0 || slices.ContainsFunc(devices, func(e os.DirEntry) bool {
@@ -69,20 +69,21 @@ func seesProcess(token string) bool {
 	})
 }
 
-func greets(network, address, token string) bool {
+func receivesToken(network, address, token string) bool {
 	conn, err := net.DialTimeout(network, address, time.Second)
 	if err != nil {
 		return false
 	}
 	defer conn.Close()
-	var heard string
+	var received string
 	_ = conn.SetDeadline(time.Now().Add(5 * time.Second))
-	_, _ = fmt.Fscan(conn, &heard)
-	return heard == token
+	_, _ = fmt.Fscan(conn, &received)
+	return received == token
 }
 
-// reachesKernel makes calls whose arguments are invalid, so that none has an
-// effect. If the kernel complains of the arguments, no filter stood in the way.
+// reachesKernel reports whether any risky system call passes the seccomp filter. The
+// arguments are invalid, so no call has an effect, and an error about the arguments shows
+// that the call reached the kernel.
 func reachesKernel() bool {
 	const invalid = ^uintptr(0)
 	return slices.ContainsFunc([][3]uintptr{

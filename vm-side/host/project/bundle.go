@@ -24,13 +24,13 @@ import (
 // who commits, and what git status needs to agree with the user's.
 var sharedSettings = []string{"user.name", "user.email", "core.autocrlf", "core.eol", "core.filemode", "core.symlinks"}
 
-// Bundle is a project ready to send: a store of nothing but what the guest may see.
+// Bundle is a project that is ready to send. Its store holds only what the guest may see.
 type Bundle struct {
 	runproto.Manifest
 	Store git.Store
 	// LeftOut has some of the paths that no tree can hold.
 	LeftOut []string
-	// Warnings say what else the user might expect in it and will not find.
+	// Warnings describe other parts of the project that are not sent.
 	Warnings []string
 }
 
@@ -45,8 +45,8 @@ type Selection struct {
 	Limits  runproto.Limits
 }
 
-// Pack makes a parcel in the new folder dir, and writes nowhere else. It calls
-// fits, before any file is read, once the project is known to be within limits.
+// Pack creates a bundle in the new folder dir, and writes nowhere else. It calls fits as
+// soon as the project is known to be within the limits, before it reads any file.
 func (p Project) Pack(ctx context.Context, dir string, selection Selection, fits func()) (*Bundle, error) {
 	manifest, err := p.describe(ctx)
 	if err != nil {
@@ -57,16 +57,17 @@ func (p Project) Pack(ctx context.Context, dir string, selection Selection, fits
 	if err != nil {
 		return nil, err
 	}
-	// The history is packed while the files are counted, and given up if they are too many.
+	// The history is packed while the files are counted. Packing is cancelled if there are too
+	// many files.
 	packing, stop := context.WithCancel(ctx)
 	defer stop()
 	history := *bundle
 	history.Store = git.OpenStore(packing, bundle.Store.Dir, git.Format(manifest.Format))
 	packed := sync.OnceValue(func() error { return p.packHistory(packing, &history, selection.Limits) })
-	if !selection.Clean { // whose export writes to the same store
+	if !selection.Clean { // with Clean, the export writes to the same store, so packing must wait
 		go func() { _ = packed() }()
 	}
-	found, err := p.survey(ctx, bundle, dir, selection)
+	found, err := p.listFiles(ctx, bundle, dir, selection)
 	if err != nil {
 		stop()
 		_ = packed() // so that it has stopped writing
@@ -125,8 +126,8 @@ func (p Project) describe(ctx context.Context) (runproto.Manifest, error) {
 	return m, err
 }
 
-// survey finds the files to send and holds them against the limits.
-func (p Project) survey(ctx context.Context, bundle *Bundle, dir string, selection Selection) (*snapshot.Survey, error) {
+// listFiles lists the files to send and checks them against the limits.
+func (p Project) listFiles(ctx context.Context, bundle *Bundle, dir string, selection Selection) (*snapshot.Listing, error) {
 	root := p.Root
 	if selection.Clean {
 		root = filepath.Join(dir, "clean")
@@ -138,7 +139,7 @@ func (p Project) survey(ctx context.Context, bundle *Bundle, dir string, selecti
 	if err != nil {
 		return nil, err
 	}
-	found, err := snapshot.NewSurvey(folder, bundle.Store, selection.Limits, ownRepositories(ctx))
+	found, err := snapshot.NewListing(folder, bundle.Store, selection.Limits, ownRepositories(ctx))
 	if err != nil {
 		folder.Close()
 		return nil, err
@@ -165,7 +166,8 @@ func (p Project) survey(ctx context.Context, bundle *Bundle, dir string, selecti
 	return found, nil
 }
 
-// ownRepositories lets a survey use only those inner repositories that are the user's own.
+// ownRepositories returns a function that opens an inner repository only if no sandbox
+// created it.
 func ownRepositories(ctx context.Context) func(root string) (git.Repo, bool) {
 	return func(root string) (git.Repo, bool) {
 		inner, err := Inner(root)
@@ -209,8 +211,8 @@ func packLoose(store git.Store) error {
 	return store.Run(git.Terminated(loose, '\n'), nil, "pack-objects", "--quiet", "--window=0", filepath.Join(store.PackDir(), "pack"))
 }
 
-// Repack makes a parcel in dir from the objects of an earlier run, with tips
-// that the guest need not check out.
+// Repack creates a bundle in dir from the objects of an earlier run. The bundle also holds
+// the objects of tips, which the guest does not check out.
 func Repack(ctx context.Context, dir string, from git.Store, manifest runproto.Manifest, tips ...string) (*Bundle, error) {
 	store, err := git.CreateStore(ctx, filepath.Join(dir, "git"), git.Format(manifest.Format))
 	if err != nil {
@@ -223,17 +225,17 @@ func Repack(ctx context.Context, dir string, from git.Store, manifest runproto.M
 	return &Bundle{Manifest: manifest, Store: store}, packObjects(store, from.Objects(), manifest.Shallow, tips)
 }
 
-// Size returns the bytes that Send writes, near enough.
-func (p *Bundle) Size() int64 {
-	packs, _ := p.Store.Packs() // Send reports the error
-	return git.PackSize(p.Store.PackDir(), packs)
+// Size returns approximately how many bytes Send writes.
+func (b *Bundle) Size() int64 {
+	packs, _ := b.Store.Packs() // Send reports the error
+	return git.PackSize(b.Store.PackDir(), packs)
 }
 
-// Send writes the packs as a tar. The guest trusts its caller, so the indexes go
-// along, which spares it from hashing every object again.
-func (p *Bundle) Send(w io.Writer) error {
+// Send writes the packs as a tar. It includes their indexes: the guest trusts the host,
+// and so need not hash every object again.
+func (b *Bundle) Send(w io.Writer) error {
 	archive := tar.NewWriter(w)
-	if err := archive.AddFS(os.DirFS(p.Store.PackDir())); err != nil {
+	if err := archive.AddFS(os.DirFS(b.Store.PackDir())); err != nil {
 		return err
 	}
 	return archive.Close()

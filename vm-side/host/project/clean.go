@@ -14,8 +14,8 @@ import (
 	"qubicle/vm-side/sandbox/trust"
 )
 
-// exportHead checks HEAD out in dir as the user's git would, line ends, LFS and
-// submodules included: these are the bytes that apply will meet on disk.
+// exportHead checks HEAD out in dir as the user's git would, with line-end conversion, LFS
+// and submodules, because apply later compares the result with the files on disk.
 func (p Project) exportHead(ctx context.Context, bundle *Bundle, dir string, selection Selection) error {
 	if !bundle.Repository {
 		return failure.Hint(errors.New("--clean sends HEAD, and this folder is no git repository"), "leave --clean out")
@@ -32,13 +32,15 @@ func (p Project) exportHead(ctx context.Context, bundle *Bundle, dir string, sel
 	return p.exportIncluded(ctx, bundle.Store, dir, selection)
 }
 
-// export runs the repository's filters, which are programs that its configuration names.
+// export checks commit out in dir. This runs the filter programs that the repository's
+// configuration names.
 func (p Project) export(ctx context.Context, bundle *Bundle, commit, dir string, tally *snapshot.Tally, limits runproto.Limits) error {
 	if _, err := p.Settings(ctx); err != nil { // which checks where each setting comes from
 		return err
 	}
 	repo := p.Repo(ctx)
-	// A partial clone cannot tell every size, and then the survey does the checking.
+	// In a partial clone some sizes are unknown. The listing of the export then checks the
+	// limits.
 	_ = repo.Walk(commit, func(e git.Entry, size int64) error {
 		if e.Mode != git.Submodule && e.Mode != git.Folder && fsutil.Exists(filepath.Join(p.Root, e.Path)) {
 			tally.Add(e.Path, size)
@@ -88,7 +90,7 @@ func (p Project) exportIncluded(ctx context.Context, scratch git.Store, dir stri
 		return err
 	}
 	defer folder.Close()
-	found, err := snapshot.NewSurvey(folder, scratch, selection.Limits, ownRepositories(ctx))
+	found, err := snapshot.NewListing(folder, scratch, selection.Limits, ownRepositories(ctx))
 	if err != nil {
 		return err
 	}

@@ -15,7 +15,8 @@ import (
 	"qubicle/internal/syntax"
 )
 
-// Devcontainer is the image that asks for the one that the project names.
+// Devcontainer is the value of --image that selects the image in the project's
+// devcontainer.json.
 const Devcontainer = "devcontainer"
 
 const maxDevcontainer = 1 << 20

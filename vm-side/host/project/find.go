@@ -53,8 +53,9 @@ func Find(ctx context.Context, dir string) (Project, error) {
 	return p, nil
 }
 
-// discover walks up from dir as git would, but past planted repositories. It returns
-// the first repository that it finds, and the project to use if that will not do.
+// discover searches dir and its parents for a repository as git does, but skips those that
+// a sandbox may have created. It returns the first repository, and a plain-folder project
+// for the caller to use if there is none or it is unsuitable.
 func discover(ctx context.Context, dir string) (found, plain Project, err error) {
 	plain = Project{Root: dir, Subfolder: "."}
 	if os.Getenv("GIT_DIR") != "" || os.Getenv("GIT_WORK_TREE") != "" {
@@ -124,9 +125,9 @@ func namedByEnvironment(ctx context.Context, dir string) (Project, error) {
 	return Project{Root: fsutil.Real(root), Subfolder: ".", GitDir: gitDir}, checkGitDir(gitDir)
 }
 
-// checkWorkTree refuses a repository that git itself would refuse, or would use
-// with another working tree. Starting git takes as long as starting a sandbox, so it
-// is asked only if the repository's owner or configuration leaves a doubt.
+// checkWorkTree refuses a repository that git itself would refuse, or would use with
+// another working tree. Starting git takes as long as starting a sandbox, so this runs git
+// only if the repository's owner, location or configuration is unusual.
 func (p Project) checkWorkTree(ctx context.Context) error {
 	owned := int(stat(p.Root).Uid) == os.Getuid() && int(stat(p.GitDir).Uid) == os.Getuid()
 	if owned && p.GitDir == p.Root+"/.git" && !gitVariableSet() && !mentions(p.GitDir+"/config", "worktree", "bare = true", "include") {
@@ -178,8 +179,8 @@ func isGitDir(dir string) bool {
 	return git.LooksBare(func(name string) bool { return fsutil.Exists(dir + "/" + name) })
 }
 
-// CheckRepository returns nil if no sandbox has made the .git of the folder root
-// or what that leads to, and none that is running could make them.
+// CheckRepository returns nil if no sandbox has created root/.git or the git folders that
+// it points to, and no running sandbox could create them.
 func CheckRepository(root string) error {
 	if err := trust.Check(root + "/.git"); err != nil {
 		return err
@@ -201,7 +202,8 @@ func checkGitDir(gitDir string) error {
 // that is the user's own and that names root as its working tree. Such a file is
 // what git worktree add or git submodule update writes, whoever wrote it.
 func IsRegisteredCheckout(root string) bool {
-	// A pointer such as a/../.. would lead elsewhere once a sandbox had made a a link.
+	// A pointer such as "dir/../.." would lead elsewhere once a sandbox replaced dir with a
+	// link.
 	pointer, gitDir := strings.TrimPrefix(gitDirOf(root), root+"/"), filepath.Clean(gitDirOf(root))
 	if pointer == ".git" || pointer != filepath.Clean(pointer) || checkGitDir(gitDir) != nil {
 		return false
@@ -230,5 +232,5 @@ func follow(dir, name, prefix, fallback string) string {
 	case filepath.IsAbs(path):
 		return path
 	}
-	return dir + "/" + path // not cleaned, because link/.. is not where it seems to be
+	return dir + "/" + path // not cleaned, because "link/.." is the parent of the link's target
 }

@@ -13,11 +13,12 @@ import (
 	"qubicle/vm-side/git"
 )
 
-// historyCommits gives git log something to say without sending years.
+// historyCommits is how many commits are sent: enough to make git log useful, and few
+// enough to send quickly.
 const historyCommits = 50
 
-// packHistory puts the recent history of HEAD into the parcel. Where that is
-// incomplete, as in a partial clone, or past the size limit, HEAD goes alone.
+// packHistory adds the recent history of HEAD to the bundle. If that history is
+// incomplete, as in a partial clone, or exceeds the size limit, it adds only HEAD.
 func (p Project) packHistory(ctx context.Context, bundle *Bundle, limits runproto.Limits) error {
 	if bundle.Head == "" {
 		return nil
@@ -63,8 +64,8 @@ func boundary(store git.Store, objects, head string, cut []string) ([]string, er
 	return slices.Compact(shallow), nil
 }
 
-// packObjects packs what tips reach in the folder objects, which git only reads.
-// Deltas are copied but none is sought.
+// packObjects packs into store everything that is reachable from tips in the object folder
+// objects, which git only reads. Git reuses existing deltas and computes no new ones.
 func packObjects(store git.Store, objects string, shallow, tips []string) error {
 	if err := git.WriteShallow(store.Dir, shallow); err != nil {
 		return err

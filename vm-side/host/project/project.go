@@ -17,15 +17,16 @@ import (
 type Project struct {
 	// Root is the top folder, with links resolved.
 	Root string
-	// Subfolder is where the user stands, relative to Root.
+	// Subfolder is the user's current folder, relative to Root.
 	Subfolder string
-	// GitDir is empty for a folder that is no repository.
+	// GitDir is empty if the project is not a git repository.
 	GitDir string
-	// Distrusted, if not nil, says why a repository around the user's folder was passed over.
+	// Distrusted, if not nil, is the reason why a repository at or above the current folder
+	// was skipped.
 	Distrusted error
 }
 
-// Check refuses a project that holds everything its user has.
+// Check refuses a project that contains the user's whole home folder.
 func (p Project) Check() error {
 	if p.holdsHome() {
 		return failure.Hint(fmt.Errorf("%s holds your whole home folder, so it cannot be the project", untrusted.Name(p.Root)),
@@ -56,8 +57,8 @@ func (p Project) GitPath(ctx context.Context, name string) (string, error) {
 // CommonDir returns the git folder that all working trees of the repository share.
 func (p Project) CommonDir() string { return commonDir(p.GitDir) }
 
-// Lister returns a repository that applies the user's ignore rules to the
-// project. A project that has none borrows the git folder of store.
+// Lister returns a repository that applies the user's ignore rules to the project. If the
+// project is not a repository, it uses the git folder of store.
 func (p Project) Lister(ctx context.Context, store git.Store) git.Repo {
 	if p.GitDir == "" {
 		return git.UserAt(ctx, store.Dir, p.Root)

@@ -94,14 +94,16 @@ func (p Project) Absolute(path string) string {
 	return filepath.Join(p.Root, path)
 }
 
-// MayMention reports whether the git configuration could hold any of words,
-// which are in lower case, or name a program by its path. False is certain.
+// MayMention reports, without running git, whether the git configuration could contain any
+// of words or name a program by its path. The words must be in lower case. It may return a
+// false positive, but never a false negative.
 func (p Project) MayMention(words ...string) bool {
 	files := []string{"/etc/gitconfig", xdg.ConfigHome() + "/git/config", xdg.Home() + "/.gitconfig"}
 	if p.GitDir != "" {
 		files = append(files, p.CommonDir()+"/config", p.GitDir+"/config.worktree")
 	}
-	// A git from elsewhere has its system file elsewhere, and a link may lead into the project.
+	// A git that is installed elsewhere reads another system file, and a configuration file
+	// may be a link into the project.
 	program, _ := exec.LookPath("git")
 	return gitVariableSet() || program != "/usr/bin/git" && program != "/bin/git" || slices.ContainsFunc(files, func(file string) bool {
 		return mentions(file, append(words, "include")...) || namesProgramByPath(file) || fsutil.Within(fsutil.Real(file), p.Root) && !fsutil.Within(file, p.Root+"/.git")

@@ -50,7 +50,7 @@ func Untar(r io.Reader, dir string, limits runproto.Limits) error {
 		zeros = 0
 		header, err := archive.Next()
 		const block = 512
-		if err == io.EOF && zeros < block { // package tar does not miss the closing blocks
+		if err == io.EOF && zeros < block { // package tar accepts an archive without its closing blocks
 			return notTar(errors.New("it has no end"))
 		} else if err == io.EOF {
 			_, err = io.Copy(io.Discard, r)
@@ -86,7 +86,7 @@ func (z *trailingZeros) Write(p []byte) (int, error) {
 func extract(root *os.Root, header *tar.Header, content io.Reader) error {
 	name := path.Clean(strings.TrimLeft(header.Name, "/"))
 	if header.Typeflag == tar.TypeXGlobalHeader || path.Base(name) == ".git" && header.Typeflag != tar.TypeDir {
-		return nil // a linked working tree's .git names a place on another machine
+		return nil // a linked working tree's .git names a path on another machine
 	}
 	if err := root.MkdirAll(path.Dir(name), 0o777); err != nil {
 		return err
@@ -106,5 +106,5 @@ func extract(root *os.Root, header *tar.Header, content io.Reader) error {
 		_, err = io.Copy(f, content)
 		return errors.Join(err, f.Close())
 	}
-	return nil // no tree can hold it
+	return nil // git cannot store a device or a pipe
 }

@@ -20,8 +20,8 @@ const (
 	kindTag    = 4
 )
 
-// Git holds these objects in memory whole. A tree of this size is one folder
-// with half a million files.
+// These limits exist because git loads trees, commits and tags into memory whole. A tree
+// of maxTree bytes is one folder with half a million files.
 const (
 	maxTree   = 32 << 20
 	maxCommit = 1 << 20
@@ -35,12 +35,12 @@ type budget struct {
 	bytes   int64 // once inflated
 }
 
-// copyPack copies exactly one pack from untrustedPack to w. It stops at the
-// first object that is past the budget, before git inflates it. A delta can
-// stand for any size, so none is allowed. Whether the objects are sound is
-// git's to judge.
+// copyPack copies exactly one pack from untrustedPack to w. It stops at the first object
+// that exceeds the budget, before git inflates that object. It refuses deltas, because a
+// small delta can expand to any size. Git checks the content of the objects later.
 func copyPack(w io.Writer, untrustedPack *bufio.Reader, format git.Format, left budget) error {
-	// Deflate can spend any number of bytes on nothing.
+	// The compressed size needs its own limit, because a deflate stream can be padded without
+	// end.
 	r := &recorder{from: untrustedPack, to: bufio.NewWriterSize(w, 64<<10), left: 2*left.bytes + 64*left.objects}
 	var header [packHeaderSize]byte
 	if _, err := io.ReadFull(r, header[:]); err != nil {

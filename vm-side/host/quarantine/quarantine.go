@@ -1,6 +1,6 @@
-// Package quarantine is the one door through which a guest's work enters the
-// caller. Packs are measured as they arrive, parsed by git in a sandbox that
-// can write one folder, and then checked for paths and counts.
+// Package quarantine is the only way for a guest's work to reach the host. It checks the
+// size of each pack as it arrives, runs git on the pack in a sandbox that can write to one
+// folder, and then checks the paths and counts in the result.
 package quarantine
 
 import (
@@ -26,7 +26,7 @@ import (
 )
 
 const (
-	// maxHeader holds a Work with its few dozen paths.
+	// maxHeader is large enough for a runproto.Work with a few dozen paths.
 	maxHeader = 1 << 20
 	// maxCommits is far above what one run makes.
 	maxCommits = 10_000
@@ -36,12 +36,13 @@ const (
 	checkTimeout = 5 * time.Minute
 )
 
-// strictButForHeld leaves the content of two files to the review, which holds
-// both. An odd line in one, even the user's own, must not cost the whole run.
+// strictButForHeld turns off git's checks of .gitmodules and .gitattributes, because
+// review holds changes to both. Otherwise one unusual line in them, even one that the user
+// wrote, would make the host reject the whole result.
 const strictButForHeld = "--strict=gitmodulesName=ignore,gitmodulesPath=ignore,gitmodulesUpdate=ignore,gitmodulesUrl=ignore," +
 	"gitmodulesLarge=ignore,gitattributesLineLength=ignore,gitattributesLarge=ignore,gitattributesBlob=ignore"
 
-// Work is a guest's work that has passed.
+// Work is a guest's work that has passed the checks of Receive.
 type Work struct {
 	Tree string `json:"tree"`
 	// Head is the agent's HEAD if it has moved, and Commits counts the new commits.
@@ -58,29 +59,31 @@ type Work struct {
 	Problem string   `json:"problem,omitempty"`
 }
 
-// Receiver admits work into Store, which borrows the objects of Sent.
+// Receiver checks a guest's work and writes it to Store, which has Sent as an alternate
+// object store.
 type Receiver struct {
 	Store, Sent git.Store
-	// Head is the user's commit. Start is the guest's first HEAD, which is
-	// another if the run continues one that made commits.
+	// Head is the user's commit. Start is the guest's first HEAD. They differ if the run
+	// continues a run that made commits.
 	Head, Start string
 	Limits      runproto.Limits
 }
 
-// Receive reads what workspace.Collection wrote. After an error, Store must be discarded.
-func (d Receiver) Receive(ctx context.Context, untrustedStream io.Reader) (Work, error) {
+// Receive reads the stream that worktree.Collection writes in the guest. After an error,
+// the caller must discard Store.
+func (r Receiver) Receive(ctx context.Context, untrustedStream io.Reader) (Work, error) {
 	untrustedPacks := bufio.NewReaderSize(untrustedStream, 64<<10)
 	var untrustedWork runproto.Work
 	if err := frame.Read(untrustedPacks, maxHeader, &untrustedWork); err != nil {
 		return Work{}, err
 	}
-	if !d.Store.Format.IsID(untrustedWork.Tree) || untrustedWork.Head != "" && !d.Store.Format.IsID(untrustedWork.Head) {
+	if !r.Store.Format.IsID(untrustedWork.Tree) || untrustedWork.Head != "" && !r.Store.Format.IsID(untrustedWork.Head) {
 		return Work{}, errors.New("it names its tree or commit by something that is no object name")
 	}
-	if err := d.index(ctx, untrustedPacks, strictButForHeld); err != nil {
+	if err := r.index(ctx, untrustedPacks, strictButForHeld); err != nil {
 		return Work{}, err
 	}
-	if err := d.CheckTree(ctx, untrustedWork.Tree); err != nil {
+	if err := r.CheckTree(ctx, untrustedWork.Tree); err != nil {
 		return Work{}, err
 	}
 
@@ -93,10 +96,10 @@ func (d Receiver) Receive(ctx context.Context, untrustedStream io.Reader) (Work,
 	}
 	var err error
 	if untrustedWork.HasCommits() {
-		err = d.index(ctx, untrustedPacks, "--strict")
+		err = r.index(ctx, untrustedPacks, "--strict")
 	}
-	if err == nil && (untrustedWork.HasCommits() || d.Start != d.Head) {
-		err = d.checkCommits(ctx, cmp.Or(untrustedWork.Head, d.Start), untrustedWork.Refs, &work)
+	if err == nil && (untrustedWork.HasCommits() || r.Start != r.Head) {
+		err = r.checkCommits(ctx, cmp.Or(untrustedWork.Head, r.Start), untrustedWork.Refs, &work)
 	}
 	if err != nil {
 		work.NoBranch = "the agent's commits were refused: " + untrusted.Line(untrusted.Clip(err.Error(), 500))
@@ -104,45 +107,46 @@ func (d Receiver) Receive(ctx context.Context, untrustedStream io.Reader) (Work,
 	return work, nil
 }
 
-// index takes one pack into the store.
-func (d Receiver) index(ctx context.Context, untrustedPacks *bufio.Reader, strict string) error {
-	files := int64(d.Limits.Files)
-	allowed := budget{objects: 2*files + 2*maxCommits, bytes: d.Limits.Size + 128*files + maxCommit}
+// index runs git index-pack in a sandbox to add one pack to the store.
+func (r Receiver) index(ctx context.Context, untrustedPacks *bufio.Reader, strict string) error {
+	files := int64(r.Limits.Files)
+	allowed := budget{objects: 2*files + 2*maxCommits, bytes: r.Limits.Size + 128*files + maxCommit}
 	if header, err := untrustedPacks.Peek(packHeaderSize); err != nil || binary.BigEndian.Uint32(header[8:]) == 0 {
-		return copyPack(io.Discard, untrustedPacks, d.Store.Format, allowed)
+		return copyPack(io.Discard, untrustedPacks, r.Store.Format, allowed)
 	}
 
 	var view sandbox.View
 	inside := func(s git.Store) string { return "/run/" + filepath.Base(s.Dir) }
-	view.Add(sandbox.ReadOnly, d.Sent.Dir, inside(d.Sent))
-	view.Add(sandbox.ReadOnly, d.Store.Dir, inside(d.Store))
-	view.Add(sandbox.Writable, d.Store.PackDir(), inside(d.Store)+"/objects/pack")
+	view.Add(sandbox.ReadOnly, r.Sent.Dir, inside(r.Sent))
+	view.Add(sandbox.ReadOnly, r.Store.Dir, inside(r.Store))
+	view.Add(sandbox.Writable, r.Store.PackDir(), inside(r.Store)+"/objects/pack")
 	job := sandbox.Job{
 		Argv: exact.List{"git", "-c", "core.fsync=objects,pack-metadata", "index-pack", "--stdin", strict},
-		Env:  append(git.Sealed(), "GIT_DIR="+inside(d.Store)),
+		Env:  append(git.Sealed(), "GIT_DIR="+inside(r.Store)),
 	}
 	pack, measured := io.Pipe()
 	defer pack.Close()
-	go func() { measured.CloseWithError(copyPack(measured, untrustedPacks, d.Store.Format, allowed)) }()
-	return errors.Join(view.RunTool(ctx, job, pack, io.Discard), d.keepOnlyPacks())
+	go func() { measured.CloseWithError(copyPack(measured, untrustedPacks, r.Store.Format, allowed)) }()
+	return errors.Join(view.RunTool(ctx, job, pack, io.Discard), r.keepOnlyPacks())
 }
 
-// keepOnlyPacks removes whatever else the sandbox has left.
-func (d Receiver) keepOnlyPacks() error {
-	entries, err := os.ReadDir(d.Store.PackDir())
+// keepOnlyPacks removes everything but packs and their indexes from the folder that the
+// sandbox could write.
+func (r Receiver) keepOnlyPacks() error {
+	entries, err := os.ReadDir(r.Store.PackDir())
 	for _, entry := range entries {
 		name, extension, _ := strings.Cut(strings.TrimPrefix(entry.Name(), "pack-"), ".")
-		if !entry.Type().IsRegular() || !d.Store.Format.IsID(name) || extension != "pack" && extension != "idx" {
-			err = errors.Join(err, os.RemoveAll(filepath.Join(d.Store.PackDir(), entry.Name())))
+		if !entry.Type().IsRegular() || !r.Store.Format.IsID(name) || extension != "pack" && extension != "idx" {
+			err = errors.Join(err, os.RemoveAll(filepath.Join(r.Store.PackDir(), entry.Name())))
 		}
 	}
 	return err
 }
 
 // limited returns the store under the time limit of a check.
-func (d Receiver) limited(ctx context.Context) (git.Store, context.CancelFunc) {
+func (r Receiver) limited(ctx context.Context) (git.Store, context.CancelFunc) {
 	ctx, cancel := context.WithTimeoutCause(ctx, checkTimeout, errors.New("checking it takes too long"))
-	return git.OpenStore(ctx, d.Store.Dir, d.Store.Format), cancel
+	return git.OpenStore(ctx, r.Store.Dir, r.Store.Format), cancel
 }
 
 func expectKind(store git.Store, untrustedID, kind string) error {
@@ -154,8 +158,8 @@ func expectKind(store git.Store, untrustedID, kind string) error {
 
 // CheckTree walks the whole tree, and stops at the first entry past a limit: a
 // few small objects can describe billions of files.
-func (d Receiver) CheckTree(ctx context.Context, untrustedTree string) error {
-	store, cancel := d.limited(ctx)
+func (r Receiver) CheckTree(ctx context.Context, untrustedTree string) error {
+	store, cancel := r.limited(ctx)
 	defer cancel()
 	if err := expectKind(store, untrustedTree, "tree"); err != nil {
 		return err
@@ -172,11 +176,11 @@ func (d Receiver) CheckTree(ctx context.Context, untrustedTree string) error {
 			tally.Add(e.Path, size)
 		default:
 			folders++
-			if folders > d.Limits.Files {
-				return fmt.Errorf("it has more than %d folders", d.Limits.Files)
+			if folders > r.Limits.Files {
+				return fmt.Errorf("it has more than %d folders", r.Limits.Files)
 			}
 		}
-		return tally.Check("it", d.Limits)
+		return tally.Check("it", r.Limits)
 	})
 }
 

@@ -11,10 +11,10 @@ import (
 	"qubicle/vm-side/git"
 )
 
-// checkCommits holds the agent's HEAD and other refs against the limits, and
-// enters them in work.
-func (d Receiver) checkCommits(ctx context.Context, untrustedHead string, untrustedRefs []runproto.Ref, work *Work) error {
-	store, cancel := d.limited(ctx)
+// checkCommits checks the agent's HEAD and other refs against the limits, and records them
+// in work.
+func (r Receiver) checkCommits(ctx context.Context, untrustedHead string, untrustedRefs []runproto.Ref, work *Work) error {
+	store, cancel := r.limited(ctx)
 	defer cancel()
 	if len(untrustedRefs) > runproto.MaxRefs {
 		return fmt.Errorf("there are more than %d branches and tags", runproto.MaxRefs)
@@ -27,7 +27,7 @@ func (d Receiver) checkCommits(ctx context.Context, untrustedHead string, untrus
 		tips = append(tips, untrustedHead)
 	}
 	for i, untrustedRef := range untrustedRefs {
-		repeated := slices.ContainsFunc(untrustedRefs[:i], func(r runproto.Ref) bool { return r.Name == untrustedRef.Name })
+		repeated := slices.ContainsFunc(untrustedRefs[:i], func(ref runproto.Ref) bool { return ref.Name == untrustedRef.Name })
 		if repeated || !runproto.PlainRef(untrustedRef.Name) || !store.Format.IsID(untrustedRef.ID) {
 			return errors.New("a branch or tag has a name that is not allowed")
 		}
@@ -40,7 +40,7 @@ func (d Receiver) checkCommits(ctx context.Context, untrustedHead string, untrus
 		}
 		tips = append(tips, untrustedRef.ID)
 	}
-	commits, err := store.NewCommits(d.Head, tips, maxCommits+1)
+	commits, err := store.NewCommits(r.Head, tips, maxCommits+1)
 	if err != nil {
 		return err
 	}
@@ -50,7 +50,7 @@ func (d Receiver) checkCommits(ctx context.Context, untrustedHead string, untrus
 	changes := 0
 	err = store.EachCommitChange(commits, func(c git.Change) error {
 		changes++
-		if changes > 2*d.Limits.Files+maxCommits {
+		if changes > 2*r.Limits.Files+maxCommits {
 			return errors.New("they change more files than max_files allows")
 		}
 		if c.NewMode != git.Absent && !git.SafePath(c.Path, c.NewMode) {
@@ -63,11 +63,11 @@ func (d Receiver) checkCommits(ctx context.Context, untrustedHead string, untrus
 	}
 
 	work.Refs, work.Commits = untrustedRefs, len(commits)
-	if untrustedHead != d.Head {
+	if untrustedHead != r.Head {
 		work.Head = untrustedHead
 	}
-	if d.Head != "" && work.Head != "" {
-		_, err = store.Output("merge-base", "--is-ancestor", d.Head, work.Head)
+	if r.Head != "" && work.Head != "" {
+		_, err = store.Output("merge-base", "--is-ancestor", r.Head, work.Head)
 		if git.No(err) {
 			work.NoBranch, err = "the agent's commits do not descend from the HEAD that was sent", nil
 		}

@@ -12,11 +12,12 @@ import (
 )
 
 const (
-	// binaryPrefix is how far git looks for a NUL before it stops showing a file.
+	// binaryPrefix is how many bytes git searches for a NUL to decide that a file is binary.
 	binaryPrefix = 8000
-	// largestShown is the size above which git is told to treat text as binary.
+	// largestShown is the size above which diffs treat a text file as binary.
 	largestShown = 64 << 20
-	// maxSuspects bounds memory. A file with more counts as suspect throughout.
+	// maxSuspects limits memory use. A file with more suspect lines always counts as having a
+	// new one.
 	maxSuspects = 10_000
 )
 
@@ -33,8 +34,8 @@ type suspect struct {
 	hidden rune
 }
 
-// scanner finds hidden characters. Its seed keeps a guest from forging a line
-// that passes for an old one.
+// scanner finds hidden characters. Its random seed keeps a guest from crafting a new line
+// with the same hash as an old one.
 type scanner struct {
 	seed   maphash.Seed
 	reader *bufio.Reader
@@ -61,7 +62,7 @@ func (s scanner) scan(content io.Reader) (text, error) {
 		if current.hidden < 0 {
 			switch {
 			case err == nil && previous == '\r' && r != '\n':
-				current.hidden = '\r' // alone, it draws over its line
+				current.hidden = '\r' // without a newline, it lets later text overwrite the line
 			case err == nil && hidden(previous, r):
 				current.hidden = r
 			}

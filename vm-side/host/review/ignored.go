@@ -12,10 +12,12 @@ import (
 	"qubicle/vm-side/host/project"
 )
 
-// maxIgnoreFile bounds what is read of a .gitignore. A larger one counts as uncovering all.
+// maxIgnoreFile limits how much of a .gitignore is read. A larger file is assumed to stop
+// ignoring everything.
 const maxIgnoreFile = 1 << 20
 
-// repository is the project or one inside it, with the changed paths that it governs.
+// repository is the project or an inner repository, with the changed paths that belong to
+// it.
 type repository struct {
 	project.Project
 	prefix string
@@ -47,10 +49,10 @@ func (r *reviewer) repositories() []*repository {
 	return all
 }
 
-// ignored enters the changed paths that repo ignores and does not track.
+// ignored adds to the map ignored the changed paths that repo ignores and does not track.
 func (r *reviewer) ignored(repo *repository, ignored map[string]bool) error {
-	asked := map[string][]string{}
-	var questions []string
+	changedAt := map[string][]string{}
+	var queries []string
 	for _, changed := range repo.paths {
 		name := changed
 		for dir := range fsutil.Parents(changed) { // git will not look past a link
@@ -59,20 +61,20 @@ func (r *reviewer) ignored(repo *repository, ignored map[string]bool) error {
 			}
 		}
 		name = "./" + strings.TrimPrefix(name, repo.prefix)
-		if asked[name] == nil { // "./" keeps a leading colon literal
-			questions = append(questions, name)
+		if changedAt[name] == nil { // "./" keeps a leading colon literal
+			queries = append(queries, name)
 		}
-		asked[name] = append(asked[name], changed)
+		changedAt[name] = append(changedAt[name], changed)
 	}
 	lister := repo.Lister(r.ctx, r.store)
-	answers, err := lister.List(git.Terminated(questions, 0), "check-ignore", "--no-index", "-z", "--stdin")
+	matched, err := lister.List(git.Terminated(queries, 0), "check-ignore", "--no-index", "-z", "--stdin")
 	if git.No(err) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	for _, name := range answers {
-		for _, changed := range asked[name] {
+	for _, name := range matched {
+		for _, changed := range changedAt[name] {
 			ignored[changed] = true
 		}
 	}
@@ -82,9 +84,9 @@ func (r *reviewer) ignored(repo *repository, ignored map[string]bool) error {
 	}, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
 }
 
-// checkUncovering holds a change to a .gitignore that may stop it from ignoring
+// checkUnignored holds a change to a .gitignore that may stop it from ignoring
 // files that exist. The next run would be sent them, and git add would take them.
-func (r *reviewer) checkUncovering() error {
+func (r *reviewer) checkUnignored() error {
 	for _, c := range r.changes {
 		if path.Base(c.Path) != ".gitignore" {
 			continue

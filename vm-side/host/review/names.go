@@ -8,15 +8,15 @@ import (
 	"qubicle/vm-side/git"
 )
 
-// A rule gives the reason for paths that contain one of its patterns, as whole
-// names at any depth. So ".vscode" covers all that lies in such a folder.
+// A rule gives the reason for the paths that match one of its patterns. A pattern matches
+// whole names at any depth, so ".vscode" covers everything in such a folder.
 type rule struct {
 	reason   string
 	patterns []string
 }
 
-// heldNames act on the trusted side when the person merely enters, opens or
-// commits in the project.
+// heldNames are files that the host runs or loads when the user merely enters the project,
+// opens it or commits in it.
 var heldNames = []rule{
 	{"runs when a shell enters the folder", []string{
 		".envrc", ".envrc.*", ".direnv", ".autoenv", ".autoenv.zsh", "mise.toml", "mise.*.toml", ".mise.toml", ".mise.*.toml",
@@ -38,7 +38,7 @@ var heldNames = []rule{
 	}},
 }
 
-// notedNames run when the person builds, installs or pushes.
+// notedNames are files that run when the user builds, installs or pushes.
 var notedNames = []rule{
 	{"CI runs it", []string{
 		".github/workflows", ".github/actions", ".gitlab-ci.yml", ".gitlab", ".circleci", ".ci", ".travis.yml", "jenkinsfile",

@@ -72,7 +72,8 @@ func TreeDiff(store git.Store, from, to string, renames bool) (Diff, error) {
 	return d, err
 }
 
-// CommitDiff describes each commit that tips have and base, if any, has not.
+// CommitDiff describes each commit that is reachable from tips but not from base, which
+// may be empty.
 func CommitDiff(store git.Store, base string, tips []string) (Diff, error) {
 	commits, err := store.NewCommits(base, tips, -1)
 	if err != nil {
@@ -97,7 +98,8 @@ func CommitDiff(store git.Store, base string, tips []string) (Diff, error) {
 
 // WriteExact writes a patch that git apply takes, binary files included, or only its statistics.
 func (d Diff) WriteExact(w io.Writer, stat bool) error {
-	// Through us and not to a descriptor, so that a reader who leaves ends us quietly.
+	// The wrapper keeps git from writing to the descriptor directly, so that a closed pipe
+	// ends this process quietly instead of making git fail.
 	w = struct{ io.Writer }{w}
 	switch {
 	case stat:
@@ -117,7 +119,8 @@ func (d Diff) WriteEscaped(w io.Writer, stat, colour bool) error {
 	return d.streamPatch(false, render)
 }
 
-// streamPatch hands read a patch in which binary and large files are only named.
+// streamPatch calls read with a patch that names binary and large files but omits their
+// content.
 func (d Diff) streamPatch(exact bool, read func(untrustedPatch *bufio.Reader) error) error {
 	repo, args := Differ(d.store), slices.Concat(d.args, []string{"--patch"})
 	if exact {

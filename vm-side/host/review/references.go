@@ -14,8 +14,9 @@ import (
 	"qubicle/vm-side/host/project"
 )
 
-// References has the paths of a project, whatever their names, that its user has
-// hooked up to something that runs them. Each comes with the reason.
+// References has the paths in a project that the host runs or loads because a
+// configuration or a link refers to them, whatever their names. Paths maps each to the
+// reason.
 type References struct {
 	root  string
 	Paths map[string]string
@@ -23,9 +24,9 @@ type References struct {
 	ForGit []string
 }
 
-// Reason returns why a change to name would touch a wired path, or "".
-func (w References) Reason(name string) string {
-	for referenced, reason := range w.Paths {
+// Reason returns why a change to name affects a referenced path, or "" if it does not.
+func (r References) Reason(name string) string {
+	for referenced, reason := range r.Paths {
 		if fsutil.Overlap(name, referenced) {
 			return reason
 		}
@@ -45,30 +46,30 @@ func FindReferences(ctx context.Context, proj project.Project, root string) (Ref
 			return References{}, err
 		}
 	}
-	w := References{root: root, Paths: map[string]string{}}
+	r := References{root: root, Paths: map[string]string{}}
 	var hooks []string
 	if proj.GitDir != "" {
 		hooks = append(hooks, proj.CommonDir()+"/hooks")
-		w.Add(proj.GitDir, "it is the git folder")
+		r.Add(proj.GitDir, "it is the git folder")
 	}
 	for _, s := range settings {
 		origin := proj.Absolute(s.Origin)
-		w.Add(origin, "git reads it as configuration")
+		r.Add(origin, "git reads it as configuration")
 		switch {
 		case s.Key == "core.hookspath":
 			hooks = append(hooks, proj.Absolute(s.Value))
 		case strings.HasPrefix(s.Key, "include") && strings.HasSuffix(s.Key, ".path"):
 			if included := xdg.Expand(s.Value); filepath.IsAbs(included) {
-				w.Add(included, "git reads it as configuration")
+				r.Add(included, "git reads it as configuration")
 			} else {
-				w.Add(filepath.Join(filepath.Dir(origin), included), "git reads it as configuration")
+				r.Add(filepath.Join(filepath.Dir(origin), included), "git reads it as configuration")
 			}
 		case s.Key == "core.fsmonitor" && strings.Contains(s.Value, "/"):
-			w.Add(proj.Absolute(s.Value), "git status runs it")
+			r.Add(proj.Absolute(s.Value), "git status runs it")
 		case slices.Contains(project.ProgramKeys, s.Key[strings.LastIndexByte(s.Key, '.')+1:]):
 			for _, word := range shellWords(s.Value) {
 				if strings.Contains(word, "/") && fsutil.Exists(proj.Absolute(word)) {
-					w.Add(proj.Absolute(word), "your git configuration runs it")
+					r.Add(proj.Absolute(word), "your git configuration runs it")
 				}
 			}
 		}
@@ -76,25 +77,25 @@ func FindReferences(ctx context.Context, proj project.Project, root string) (Ref
 	for _, dir := range hooks {
 		if dir == proj.Root {
 			for _, name := range hookNames {
-				w.Add(filepath.Join(dir, name), "git hooks run it")
+				r.Add(filepath.Join(dir, name), "git hooks run it")
 			}
 			continue
 		}
-		w.addWithLinks(dir, "git hooks run it")
+		r.addWithLinks(dir, "git hooks run it")
 	}
-	w.ForGit = slices.Collect(maps.Keys(w.Paths))
+	r.ForGit = slices.Collect(maps.Keys(r.Paths))
 	if self, err := os.Executable(); err == nil {
-		w.Add(self, "it is the qubicle program")
+		r.Add(self, "it is the qubicle program")
 	}
-	w.Add(config.Paths()[0], "it configures qubicle")
-	w.Add(xdg.State(), "qubicle keeps its runs there")
+	r.Add(config.Paths()[0], "it configures qubicle")
+	r.Add(xdg.State(), "qubicle keeps its runs there")
 	entries, err := os.ReadDir(proj.Root)
 	for _, entry := range entries {
 		if reason := HeldName(entry.Name()); reason != "" {
-			w.addWithLinks(filepath.Join(proj.Root, entry.Name()), reason)
+			r.addWithLinks(filepath.Join(proj.Root, entry.Name()), reason)
 		}
 	}
-	return w, err
+	return r, err
 }
 
 // shellWords splits a command line well enough to find the paths in it.
@@ -116,11 +117,12 @@ var hookNames = []string{
 	"reference-transaction", "pre-auto-gc", "post-index-change", "sendemail-validate",
 }
 
-// Add wires an absolute path: where it ends, and every link on the way.
-func (w References) Add(path, reason string) {
+// Add records the file that an absolute path resolves to, and every link that it passes
+// through.
+func (r References) Add(path, reason string) {
 	enter := func(p string) {
-		if name, inside := strings.CutPrefix(p, w.root+"/"); inside && !fsutil.Within(name, ".git") {
-			w.Paths[name] = reason
+		if name, inside := strings.CutPrefix(p, r.root+"/"); inside && !fsutil.Within(name, ".git") {
+			r.Paths[name] = reason
 		}
 	}
 	enter(fsutil.Resolve(path, func(step string) {
@@ -130,12 +132,12 @@ func (w References) Add(path, reason string) {
 	}))
 }
 
-func (w References) addWithLinks(path, reason string) {
-	w.Add(path, reason)
+func (r References) addWithLinks(path, reason string) {
+	r.Add(path, reason)
 	entries, _ := os.ReadDir(path) // it need not be a folder
 	for _, entry := range entries {
 		if entry.Type()&os.ModeSymlink != 0 {
-			w.Add(filepath.Join(path, entry.Name()), reason)
+			r.Add(filepath.Join(path, entry.Name()), reason)
 		}
 	}
 }

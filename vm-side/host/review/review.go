@@ -1,6 +1,6 @@
-// Package review finds the changes that a person must look at before they reach
-// the project. Held ones would act on the trusted side with nobody asking; noted
-// ones act when the project is built.
+// Package review finds the changes that the user must read before they reach the project.
+// A held change would take effect on the host without any deliberate action. A noted
+// change takes effect when the project is built.
 package review
 
 import (
@@ -26,7 +26,7 @@ const (
 	Noted Level = "noted"
 )
 
-// Finding is one reason for care about one path.
+// Finding is the reason why one path is held or noted.
 type Finding struct {
 	Path   exact.String `json:"path"`
 	Level  Level        `json:"level"`
@@ -35,7 +35,7 @@ type Finding struct {
 	Replaces bool `json:"-"`
 }
 
-// reviewer looks at changes in the light of the project as it is now.
+// reviewer checks changes against the current state of the project.
 type reviewer struct {
 	ctx      context.Context
 	project  project.Project
@@ -77,7 +77,7 @@ func review(ctx context.Context, project project.Project, store git.Store, chang
 			return nil, err
 		}
 	}
-	for _, check := range []func() error{r.checkNames, r.checkRepositories, r.checkLinks, r.checkContent, r.checkUncovering} {
+	for _, check := range []func() error{r.checkNames, r.checkRepositories, r.checkLinks, r.checkContent, r.checkUnignored} {
 		if err := check(); err != nil {
 			return nil, err
 		}
@@ -87,7 +87,7 @@ func review(ctx context.Context, project project.Project, store git.Store, chang
 			r.add(c.Path, Held, "you have git ignore it, so git status will not show it")
 		}
 	}
-	// One finding a path: the first of its gravest.
+	// Keep one finding for each path: the first one at the most severe level.
 	slices.SortStableFunc(r.findings, func(a, b Finding) int {
 		return cmp.Or(cmp.Compare(a.Path, b.Path), cmp.Compare(a.Level, b.Level))
 	})
@@ -134,8 +134,8 @@ func (r *reviewer) checkNames() error {
 	return nil
 }
 
-// hasHidden reports whether a name holds more than odd white space, which
-// quoting shows well enough.
+// hasHidden reports whether a name contains a hidden character. Unusual white space does
+// not count, because quoting makes it visible.
 func hasHidden(name string) bool {
 	previous := '/'
 	for _, r := range name {

@@ -99,7 +99,7 @@ func parseStats(records []string) ([]FileStat, error) {
 	return stats, nil
 }
 
-// Differ returns the store set up to show diffs.
+// Differ returns the store configured to produce diffs.
 func Differ(store git.Store) git.Repo {
 	return store.Configured("core.bigFileThreshold", strconv.Itoa(largestShown))
 }

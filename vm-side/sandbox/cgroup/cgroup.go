@@ -24,17 +24,18 @@ import (
 const (
 	root   = "/sys/fs/cgroup"
 	prefix = "qubicle-"
-	// scopeTimeout is how long systemd gets to carry out what it has accepted.
+	// scopeTimeout is how long systemd may take to move the process after it has accepted the
+	// request.
 	scopeTimeout = 5 * time.Second
 )
 
-// Limits are zero where none is set.
+// Limits has the memory limit in bytes and the limit on processes. Zero means no limit.
 type Limits struct {
 	Memory int64 `json:"memory,omitempty"`
 	Pids   int   `json:"pids,omitempty"`
 }
 
-// Group is where a process was put.
+// Group is the cgroup that a process was moved into.
 type Group struct {
 	// Method says how the limits are enforced.
 	Method string
@@ -157,7 +158,7 @@ func (g *Group) delegate(l Limits, pid int) error {
 		if unified && parent != root { // a cgroup that holds processes cannot have children with limits
 			parent = filepath.Dir(parent)
 		}
-		sweep(parent)
+		removeStale(parent)
 		dir := filepath.Join(parent, fmt.Sprintf("%s%d", prefix, pid))
 		if !slices.Contains(g.made, dir) {
 			if err := os.Mkdir(dir, 0o755); err != nil {
@@ -166,7 +167,7 @@ func (g *Group) delegate(l Limits, pid int) error {
 			g.made = append(g.made, dir)
 		}
 		if unified {
-			_ = write(parent+"/cgroup.subtree_control", "+"+s.controller) // verify tells whether it mattered
+			_ = write(parent+"/cgroup.subtree_control", "+"+s.controller) // if the controller is missing, a later step fails
 		}
 		limit := strconv.FormatInt(s.value, 10)
 		if err := write(s.file(dir), limit); err != nil {
@@ -191,8 +192,8 @@ func write(path, value string) error {
 	return errors.Join(err, f.Close())
 }
 
-// sweep removes the groups that a killed qubicle left.
-func sweep(parent string) {
+// removeStale removes the groups that a killed qubicle left.
+func removeStale(parent string) {
 	entries, _ := os.ReadDir(parent)
 	for _, entry := range entries {
 		if pid, ours := strings.CutPrefix(entry.Name(), prefix); ours && !fsutil.Exists("/proc/"+pid) {
@@ -215,6 +216,6 @@ func (g *Group) OutOfMemory() bool {
 // Close removes the group once its processes are gone.
 func (g *Group) Close() {
 	for _, dir := range g.made {
-		_ = unix.Rmdir(dir) // or else the next sweep does
+		_ = unix.Rmdir(dir) // if this fails, the next removeStale tries again
 	}
 }

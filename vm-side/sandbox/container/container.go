@@ -1,6 +1,6 @@
-// Package container is layer 3: rootless Podman around the sandbox. The
-// container's first process ends when its control socket closes, and Podman
-// then removes it, so none outlives us even if we are killed.
+// Package container runs the sandbox inside a rootless Podman container. The container's
+// first process exits when its control socket closes, and Podman then removes the
+// container, so no container outlives qubicle even if qubicle is killed.
 package container
 
 import (
@@ -21,7 +21,8 @@ import (
 	"qubicle/vm-side/sandbox"
 )
 
-// tools is where bubblewrap and its libraries go, since images may lack them.
+// tools is the folder in the container for the host's bubblewrap and its libraries, which
+// an image may lack.
 const tools = "/.qubicle/lib"
 
 // Spec describes a container.
@@ -53,7 +54,7 @@ func (s Spec) Command(ctx context.Context) (*exec.Cmd, error) {
 	args := []string{
 		"run", "--rm", "--pull=never", "--preserve-fds=1", "--log-driver=none", "--label=qubicle", "--entrypoint=", "--workdir=/",
 		"--network=none", "--http-proxy=false", "--cap-drop=ALL", "--security-opt=no-new-privileges", "--image-volume=ignore",
-		"--security-opt=label=disable", // or SELinux would have us relabel the host's files
+		"--security-opt=label=disable", // otherwise SELinux would require relabelling the host's files
 		"--no-healthcheck", "--systemd=false", "--init=false", "--cidfile=" + s.idFile(),
 	}
 	mounts := append(slices.Clone(s.View.Mounts), sandbox.Mount{Kind: sandbox.ReadOnly, Source: self, Target: sandbox.Self})
@@ -87,9 +88,9 @@ func (s Spec) Command(ctx context.Context) (*exec.Cmd, error) {
 
 func (s Spec) idFile() string { return s.Scratch + ".id" }
 
-// Started returns what to call once the container is gone. Podman 4 leaves the
-// writable layer of a root folder behind.
-func (s Spec) Started() (tidy func()) {
+// Started returns a function to call after the container has exited. It removes the
+// writable overlay of a root folder, which Podman 4 leaves behind.
+func (s Spec) Started() (cleanUp func()) {
 	id, err := os.ReadFile(s.idFile())
 	return func() {
 		if err != nil || len(id) == 0 || s.Image != "" && !IsFolder(s.Image) {
@@ -98,7 +99,7 @@ func (s Spec) Started() (tidy func()) {
 		ctx := context.Background()
 		runRoot, err := podman(ctx, "info", "--format={{.Store.RunRoot}}").Output()
 		if layer := strings.TrimSpace(string(runRoot)) + "/overlay-containers/" + string(id); err == nil && fsutil.Exists(layer) {
-			_ = podman(ctx, "unshare", "rm", "-rf", "--one-file-system", "--", layer).Run() // or else it goes at log-out
+			_ = podman(ctx, "unshare", "rm", "-rf", "--one-file-system", "--", layer).Run() // if this fails, the overlay is removed at log-out
 		}
 	}
 }
@@ -116,7 +117,7 @@ func available() error {
 	return nil
 }
 
-// Diagnose adds the cure for the usual reasons why Podman does not start.
+// Diagnose adds a hint to the common errors with which Podman fails to start.
 func Diagnose(err error) error {
 	switch text := err.Error(); {
 	case strings.Contains(text, "subuid") || strings.Contains(text, "insufficient UIDs") || strings.Contains(text, "additional UIDs"):
@@ -149,7 +150,8 @@ func (s Spec) root(ctx context.Context) (args []string, mounts []sandbox.Mount, 
 		}
 		return []string{"--rootfs", dir + ":O"}, nil, nil // an overlay takes the writes
 	}
-	// Going by ID keeps a name from being taken for an archive or a registry.
+	// The image is passed by ID, so that Podman cannot read its name as an archive or a
+	// registry.
 	var untrustedStderr process.Tail
 	inspect := podman(ctx, "image", "inspect", "--format={{.ID}}", "--", s.Image)
 	inspect.Stderr = &untrustedStderr
@@ -161,7 +163,8 @@ func (s Spec) root(ctx context.Context) (args []string, mounts []sandbox.Mount, 
 	return []string{strings.TrimSpace(string(id))}, nil, nil
 }
 
-// hostRoot makes a root folder that is empty but for the system's links.
+// hostRoot creates a root folder that holds only the system's top-level links, and returns
+// the mounts for the rest.
 func hostRoot(dir string) ([]sandbox.Mount, error) {
 	err := os.Mkdir(dir, 0o755)
 	mounts := slices.DeleteFunc(sandbox.SystemMounts(), func(m sandbox.Mount) bool {
@@ -173,8 +176,9 @@ func hostRoot(dir string) ([]sandbox.Mount, error) {
 	return mounts, err
 }
 
-// makeMountPoint makes m's place if that lies in a folder of ours. The runtime
-// would make it as one of the container's users, and we could not remove it.
+// makeMountPoint creates the mount point of m if that is inside a writable mount.
+// Otherwise the runtime would create it as one of the container's users, and qubicle could
+// not remove it.
 func makeMountPoint(m sandbox.Mount, mounts []sandbox.Mount) (err error) {
 	for _, outer := range mounts {
 		name, inside := strings.CutPrefix(m.Target, outer.Target+"/")
@@ -213,19 +217,19 @@ func portableBubblewrap() (command []string, mounts []sandbox.Mount, err error) 
 	if err != nil {
 		return nil, nil, err
 	}
-	bring := func(path string) string {
+	mountTool := func(path string) string {
 		target := filepath.Join(tools, filepath.Base(path))
 		mounts = append(mounts, sandbox.Mount{Kind: sandbox.ReadOnly, Source: fsutil.Real(path), Target: target})
 		return target
 	}
-	command = []string{bring(bwrap)}
+	command = []string{mountTool(bwrap)}
 	listing, _ := exec.Command("ldd", bwrap).Output() // fails for a static program, which needs nothing
 	for line := range strings.Lines(string(listing)) {
 		switch fields := strings.Fields(line); {
 		case len(fields) > 2 && filepath.IsAbs(fields[2]):
-			bring(fields[2])
+			mountTool(fields[2])
 		case len(fields) > 0 && filepath.IsAbs(fields[0]):
-			command = append([]string{bring(fields[0]), "--library-path", tools}, command...)
+			command = append([]string{mountTool(fields[0]), "--library-path", tools}, command...)
 		}
 	}
 	return command, mounts, nil
@@ -236,8 +240,8 @@ func Save(ctx context.Context, image, file string) error {
 	if _, _, err := (Spec{Image: image}).root(ctx); err != nil {
 		return errors.Join(available(), err)
 	}
-	if said, err := podman(ctx, "save", "--quiet", "--output="+file, "--", image).CombinedOutput(); err != nil {
-		return fmt.Errorf("cannot save the image %s: %s", untrusted.Name(image), said)
+	if untrustedOutput, err := podman(ctx, "save", "--quiet", "--output="+file, "--", image).CombinedOutput(); err != nil {
+		return fmt.Errorf("cannot save the image %s: %s", untrusted.Name(image), untrustedOutput)
 	}
 	return nil
 }

@@ -1,5 +1,5 @@
-// Package scratch gives a guest a folder that does not outlive it for long, even
-// if it is killed.
+// Package scratch gives each guest a temporary folder. If a guest is killed, the next one
+// removes its folder.
 package scratch
 
 import (
@@ -20,14 +20,16 @@ import (
 	"qubicle/internal/lock"
 )
 
-// Folder is a guest's folder. Its lock tells it from one that a killed guest left.
+// Folder is a guest's temporary folder. It stays locked while the guest runs, so Sweep can
+// recognise an abandoned one.
 type Folder struct {
 	dir  string
 	held *os.File
 }
 
-// Parent returns the folder that holds every guest's folder. It is not /tmp, which is small and in memory on Qubes. Nor is it the
-// home, which in a disposable is on a volume that cannot be made ephemeral.
+// Parent returns the folder that holds every guest's folder. The default is not /tmp,
+// which on Qubes is small and in memory. It is not the home either, which in a disposable
+// is on a volume that cannot be made ephemeral.
 func Parent() string { return cmp.Or(os.Getenv("TMPDIR"), "/var/tmp") }
 
 func prefix() string { return fmt.Sprintf("qubicle-%d-", os.Getuid()) }
@@ -45,10 +47,10 @@ func New() (*Folder, error) {
 		}
 		held, err := lock.Try(dir)
 		switch {
-		case errors.Is(err, lock.ErrTaken): // another guest is sweeping it away
+		case errors.Is(err, lock.ErrTaken): // another guest's Sweep is removing it
 		case err == nil && fsutil.Exists(dir):
 			return &Folder{dir, held}, nil
-		case err == nil: // another guest swept it away before we had the lock
+		case err == nil: // another guest's Sweep removed it before it was locked
 			held.Close()
 		case !os.IsNotExist(err):
 			return nil, err
@@ -56,22 +58,22 @@ func New() (*Folder, error) {
 	}
 }
 
-// Path returns the place of name in the folder.
-func (s *Folder) Path(name string) string { return filepath.Join(s.dir, name) }
+// Path returns the path of name in the folder.
+func (f *Folder) Path(name string) string { return filepath.Join(f.dir, name) }
 
 // Free removes parts of the folder.
-func (s *Folder) Free(names ...string) {
+func (f *Folder) Free(names ...string) {
 	for _, name := range names {
-		_ = fsutil.RemoveAll(s.Path(name)) // Remove tries again
+		_ = fsutil.RemoveAll(f.Path(name)) // Remove tries again
 	}
 }
 
 // Remove deletes the folder.
-func (s *Folder) Remove() {
+func (f *Folder) Remove() {
 	// Removing a large tree takes as long as writing it, so all processors help.
 	var removing errgroup.Group
 	removing.SetLimit(runtime.GOMAXPROCS(0))
-	if root, err := os.OpenRoot(s.dir); err == nil {
+	if root, err := os.OpenRoot(f.dir); err == nil {
 		names, _ := fs.Glob(root.FS(), "workspace/*/*")
 		for _, name := range names {
 			removing.Go(func() error { return root.RemoveAll(name) })
@@ -79,8 +81,8 @@ func (s *Folder) Remove() {
 		_ = removing.Wait()
 		root.Close()
 	}
-	_ = fsutil.RemoveAll(s.dir) // the next sweep tries again
-	s.held.Close()
+	_ = fsutil.RemoveAll(f.dir) // the next sweep tries again
+	f.held.Close()
 }
 
 // Sweep removes the folders of this user's guests that are no longer alive.

@@ -22,11 +22,12 @@ import (
 // command. While it exists, Check trusts only the paths that it protects.
 type Grant struct {
 	Root exact.String `json:"root"`
-	// Protected has the paths, relative to Root, that the sandbox cannot change, in order.
+	// Protected has the paths that the sandbox cannot change, relative to Root and sorted.
 	Protected exact.List `json:"protected"`
 	// Init identifies the sandbox's first process, which outlives all its others.
 	Init Process `json:"init"`
-	// Scan is what the owner needs to tell which paths are new afterwards.
+	// Scan is the state of the project before the command, from which package inplace finds
+	// the new paths afterwards.
 	Scan json.RawMessage `json:"scan"`
 
 	file string
@@ -73,7 +74,8 @@ func (g *Grant) Save() error {
 	return nil
 }
 
-// Remove ends the grant. The caller has marked all that the sandbox made.
+// Remove deletes the grant. The caller must first mark every path that the sandbox
+// created.
 func (g *Grant) Remove() error {
 	if g.lock != nil {
 		defer g.lock.Close()

@@ -1,6 +1,6 @@
-// Package trust decides whether a path on the host is the user's own, or may
-// have been made by a command under qubicle exec. The host asks before it lets
-// git read a repository, looks for a program, or follows a link.
+// Package trust decides whether a path on the host is the user's own, or may have been
+// created by a command under qubicle exec. The host checks this before it lets git read a
+// repository, searches for a program, or follows a link.
 //
 // The answer comes from three kinds of file in the state folder, which no
 // sandbox can see:
@@ -36,8 +36,8 @@ func markFile(path string) string {
 
 func projectFile(root string) string { return markFile(root) + ".project" }
 
-// markFiles returns the marks for a path, and for its inode so that they follow a
-// rename. With the suffix "/", they stand for the contents of a folder.
+// markFiles returns the marker files for a path and for its inode. The second one still
+// matches after a rename. With the suffix "/", they mark the contents of a folder.
 func markFiles(path, suffix string) []string {
 	files := []string{markFile(path + suffix)}
 	if identity := fsutil.Identity(path); identity != "" {
@@ -59,8 +59,8 @@ func Mark(path string) error { return mark(path, "") }
 // MarkContents records that a sandbox may have made anything in the folder dir.
 func MarkContents(dir string) error { return mark(dir, "/") }
 
-// MarkIfWritable marks those of paths that a running sandbox can write. That
-// sandbox could delete one, which removes its read-only mount in every other.
+// MarkIfWritable marks those of paths that a running sandbox can write. That sandbox could
+// delete such a path, which would remove its read-only mount in every other sandbox.
 func MarkIfWritable(paths []string) error {
 	grants, err := readGrants()
 	for _, grant := range grants {
@@ -73,8 +73,8 @@ func MarkIfWritable(paths []string) error {
 	return err
 }
 
-// Check returns nil if no sandbox has made the absolute path or anything on the
-// way to it, and no sandbox that is running could make it.
+// Check returns nil if no sandbox has created the absolute path or any folder or link that
+// it passes through, and no running sandbox could create one of them.
 func Check(path string) error {
 	// A grant is removed only after its marks are written, so grants are read first.
 	grants, err := readGrants()
@@ -142,8 +142,8 @@ func SearchPath(path, project string) string {
 	return strings.Join(dirs, ":")
 }
 
-// Writable reports whether the way to path leads through project or through any
-// folder to which a sandbox has had write access. A relative path always may.
+// Writable reports whether path passes through project or through any folder to which a
+// sandbox has had write access. It returns true for every relative path.
 func Writable(path, project string) bool {
 	writable := !filepath.IsAbs(path)
 	fsutil.Resolve(path, func(step string) {

@@ -70,7 +70,7 @@ func newForwarder(client net.Conn, proxy *httputil.ReverseProxy) http.Handler {
 		refuse(w, err)
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.Header()["Content-Type"] = nil // not ours to guess
+		w.Header()["Content-Type"] = nil // keeps net/http from guessing a type
 		_ = http.NewResponseController(w).EnableFullDuplex()
 		complete := false
 		defer func() {

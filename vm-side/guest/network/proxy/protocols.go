@@ -32,7 +32,7 @@ type buffered struct {
 
 func (b buffered) Read(p []byte) (int, error) { return b.r.Read(p) }
 
-// Serve serves one connection to the proxy's port, in whichever protocol it speaks.
+// Serve serves one connection to the proxy's port, as SOCKS5 or as HTTP.
 func (p *Proxy) Serve(ctx context.Context, conn net.Conn) {
 	client := buffered{conn.(*net.TCPConn), bufio.NewReader(conn)}
 	if first, _ := client.r.Peek(1); len(first) == 1 && first[0] == socksVersion {
@@ -54,7 +54,8 @@ func (p *Proxy) Serve(ctx context.Context, conn net.Conn) {
 			p.serveConnect(ctx, w, r, client)
 		case r.URL.Scheme == "http":
 			defer tunnels.markIdle(transport)
-			// A client that has ended its direction still waits for the answer.
+			// The request does not use its own context, because a client that has half-closed the
+			// connection still waits for the response.
 			plain.ServeHTTP(w, r.WithContext(context.WithValue(ctx, http.ServerContextKey, server)))
 		default:
 			http.Error(w, "qubicle: this is a proxy, for http:// URLs and CONNECT", http.StatusBadRequest)
@@ -111,7 +112,8 @@ func (p *Proxy) serveSOCKS(ctx context.Context, client buffered) {
 	}
 }
 
-// readSOCKS reads a request to connect (RFC 1928), and asks for no password.
+// readSOCKS reads a CONNECT request (RFC 1928). It selects the method without
+// authentication.
 func readSOCKS(untrustedClient io.Reader, w io.Writer) (destination string, err error) {
 	const connect, ipv4, domain, ipv6 = 1, 1, 3, 4
 	read := func(n int) []byte {

@@ -1,6 +1,6 @@
-// Package proxy is the guest's side of qubicle.Gateway: an HTTP, CONNECT and
-// SOCKS5 proxy on loopback that carries every connection over the one call. It
-// decides nothing and resolves nothing.
+// Package proxy is the guest's side of qubicle.Gateway: an HTTP, CONNECT and SOCKS5 proxy
+// on loopback that carries every connection over one call. The gateway makes all decisions
+// and resolves all names.
 package proxy
 
 import (
@@ -21,8 +21,8 @@ import (
 	"qubicle/qrexec-services/runproto"
 )
 
-// Address is where programs find the proxy. The APIs take the ports after it.
-// They lie below the range that the kernel hands out, and no usual server has them.
+// Host and Port are the proxy's address. The APIs listen on the ports after Port. These
+// ports are below the kernel's ephemeral range, and no common server uses them.
 const (
 	Host = "127.0.0.1"
 	Port = 18118
@@ -42,7 +42,8 @@ type Proxy struct {
 	denied []string
 }
 
-// Open reads the gateway's offer from a call that has been greeted, and then owns conn.
+// Open reads the gateway's offer from conn, on which the greeting has been exchanged. The
+// Proxy then owns conn.
 func Open(ctx context.Context, conn io.ReadWriteCloser) (*Proxy, error) {
 	received, err := gateway.Service.Receive(ctx, conn)
 	if err != nil {
@@ -129,7 +130,7 @@ var errReset = failure.Hint(errors.New("the connection was reset, by the server 
 // errDenied marks the gateway's refusals.
 var errDenied = errors.New("denied")
 
-// dial asks the gateway for a connection to "host:port".
+// dial opens a tunnel through the gateway to "host:port".
 func (p *Proxy) dial(ctx context.Context, destination string) (stream, error) {
 	if port, ok := strings.CutPrefix(destination, "localhost:"); ok { // rules name loopback by its address
 		destination = Host + ":" + port

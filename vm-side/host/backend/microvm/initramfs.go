@@ -16,7 +16,8 @@ import (
 // An initramfs that has not been used for this long belongs to an old kernel or an old qubicle.
 const staleAfter = 14 * 24 * time.Hour
 
-// initramfs returns a cached archive of this program, as /init, and the modules.
+// initramfs returns the path of a cached archive that holds the modules, and this program
+// as /init.
 func initramfs(modules []string) (string, error) {
 	self, err := os.Executable()
 	if err != nil {
@@ -49,7 +50,7 @@ func initramfs(modules []string) (string, error) {
 		archive.add(name, 0o100755, content)
 	}
 	archive.add("TRAILER!!!", 0, nil)
-	return path, store(path, archive.Bytes())
+	return path, writeCache(path, archive.Bytes())
 }
 
 func readUncompressed(file string) ([]byte, error) {
@@ -59,8 +60,9 @@ func readUncompressed(file string) ([]byte, error) {
 	return os.ReadFile(file)
 }
 
-// store may be called by several runs at once.
-func store(path string, content []byte) error {
+// writeCache writes an archive atomically, because several runs may write it at once. It
+// also removes stale archives.
+func writeCache(path string, content []byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}

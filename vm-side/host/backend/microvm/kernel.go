@@ -18,7 +18,8 @@ import (
 // kernel is a distribution's kernel and the folder of its modules.
 type kernel struct{ image, modules string }
 
-// findKernel takes the given kernel, or else the newest installed one that we can read.
+// findKernel returns the given kernel, or else the newest installed one that the user can
+// read.
 func findKernel(given string) (kernel, error) {
 	if given != "" {
 		k, err := openKernel(given)
@@ -38,7 +39,7 @@ func findKernel(given string) (kernel, error) {
 	}
 	slices.SortFunc(images, func(a, b string) int { return built(b).Compare(built(a)) })
 	for _, image := range images {
-		// Cloud kernels lack the file system that shows the host's folders.
+		// Cloud kernels lack 9p, the file system that shares the host's folders.
 		if k, err := openKernel(image); err == nil && fsutil.Exists(k.modules) && !strings.Contains(image, "-cloud-") {
 			return k, nil
 		}
@@ -63,8 +64,8 @@ func openKernel(image string) (kernel, error) {
 	return kernel{image, filepath.Join("/lib/modules", filepath.Base(string(release)))}, nil
 }
 
-// moduleFiles returns the files of modules, each after those that it needs. A
-// module that has no file is taken to be built in.
+// moduleFiles returns the files of the named modules, each after its dependencies. It
+// assumes that a module without a file is built in.
 func (k kernel) moduleFiles(names []string) []string {
 	table, _ := os.ReadFile(k.modules + "/modules.dep")
 	var files []string

@@ -1,6 +1,5 @@
-// Package microvm runs the guest under a kernel of its own. QEMU itself
-// runs in the sandbox, so it has no network, sees only what the guest
-// may, and ends with us.
+// Package microvm runs the guest under its own kernel. QEMU itself runs in the sandbox, so
+// it has no network, can read only what the guest may read, and exits when qubicle does.
 package microvm
 
 import (
@@ -36,7 +35,7 @@ const (
 	qemu = "qemu-system-x86_64"
 	// share is the folder of QEMU's sandbox that the guest can read.
 	share = "/run/share"
-	// defaultMemory also holds the workspace and the writable layer.
+	// defaultMemory also has to hold the workspace and the writable overlay.
 	defaultMemory = 4 << 30
 	minMemory     = 256 << 20
 )
@@ -47,12 +46,13 @@ type machine struct {
 	Job  sandbox.Job
 }
 
-// Needs says how the guest is to run.
+// Needs says whether the guest must run as root, and whether it must be able to run
+// Podman.
 type Needs struct{ Root, Podman bool }
 
-// Command returns a command whose stdin and stdout lead to a guest in a new
-// machine, and whose stderr is that machine's console. The guest can read the
-// system and the mounts of shown.
+// Command returns a command that boots a guest in a new VM. Its stdin and stdout are
+// connected to the guest, and its stderr is the VM's console. The guest can read the
+// host's system folders and the mounts in shown.
 func Command(profile config.Profile, shown sandbox.View, needs Needs) (*exec.Cmd, error) {
 	settings := profile.VM
 	program, err := Check(profile)
@@ -135,7 +135,8 @@ func Check(profile config.Profile) (program string, err error) {
 func Arguments(profile config.Profile, kernel, initramfs string) []string {
 	memory := cmp.Or(int64(profile.Memory), defaultMemory)
 	cpu := map[config.Accel]string{config.KVM: "host", config.TCG: "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+cx16,+rdrand"}[profile.VM.Accel]
-	// Out of memory, the guest would limp on with some process gone, so it panics.
+	// The guest panics when it runs out of memory. Otherwise it would continue with an
+	// arbitrary process killed.
 	options := "console=ttyS0 quiet panic=-1 reboot=t sysctl.vm.panic_on_oom=1 cryptomgr.notests"
 	if profile.VM.Accel == config.TCG {
 		options += fmt.Sprintf(" no_timer_check tsc=reliable tsc_early_khz=%d", clockKHz())
@@ -153,8 +154,8 @@ func Arguments(profile config.Profile, kernel, initramfs string) []string {
 	}
 }
 
-// clockKHz estimates the rate of the time stamp counter, which an emulated guest
-// shares with us. On a busy host it fails to measure that itself, and hangs.
+// clockKHz estimates the rate of the time stamp counter, which an emulated guest shares
+// with the host. On a busy host, the guest's own calibration fails and the guest hangs.
 func clockKHz() int {
 	megahertz := 2000.0
 	info, _ := os.ReadFile("/proc/cpuinfo")
@@ -168,7 +169,7 @@ func clockKHz() int {
 
 func (m *machine) addSystem(shown sandbox.View) {
 	mounts := slices.Concat(sandbox.SystemMounts(), shown.Mounts)
-	// What only some may read is a secret, even if our user is among them.
+	// A file in /etc that is not world-readable is hidden, even if the user can read it.
 	_ = filepath.WalkDir("/etc", func(path string, entry fs.DirEntry, _ error) error {
 		if info, err := entry.Info(); err != nil || info.Mode().Perm()&0o004 != 0 {
 			return nil //nolint:nilerr // it is gone, or public
@@ -189,7 +190,8 @@ func (m *machine) addSystem(shown sandbox.View) {
 	}
 }
 
-// addDisk boots an image as a snapshot, whose changes QEMU keeps in a file that has no name.
+// addDisk attaches a disk image as a snapshot. QEMU keeps the guest's writes in an
+// unlinked temporary file.
 func (m *machine) addDisk(path string) error {
 	f, err := os.Open(path)
 	if err != nil {
@@ -205,17 +207,17 @@ func (m *machine) addDisk(path string) error {
 	return nil
 }
 
-// RunMachine runs QEMU until it ends or our stdin does.
+// RunMachine runs QEMU until QEMU exits or stdin is closed.
 func RunMachine() error {
 	var m machine
 	if err := json.Unmarshal([]byte(os.Args[len(os.Args)-1]), &m); err != nil {
 		return err
 	}
-	walls, err := m.View.Command()
+	bwrap, err := m.View.Command()
 	if err != nil {
 		return err
 	}
-	p, err := sandbox.Start(walls, m.Job)
+	p, err := sandbox.Start(bwrap, m.Job)
 	if err != nil {
 		return err
 	}
@@ -227,7 +229,8 @@ func RunMachine() error {
 	}()
 	go func() { _, _ = io.Copy(os.Stdout, p.Stdout) }()
 
-	// The caller keeps the end of the console. A panic's reason stands above its trace.
+	// The caller keeps only the last lines of the console, and a panic prints its reason
+	// before its trace. So the reason is saved here and returned at the end.
 	reason := "the machine stopped"
 	for untrustedConsole := bufio.NewReader(p.Stderr); ; {
 		untrustedLine, err := untrustedConsole.ReadSlice('\n')

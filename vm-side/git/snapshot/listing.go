@@ -21,23 +21,25 @@ import (
 	"qubicle/vm-side/git"
 )
 
-// MaxLeftOut paths are enough to see what happened.
+// MaxLeftOut is how many omitted paths are reported.
 const MaxLeftOut = 20
 
+// ErrTooMany means that a Listing has more files than its limit.
 var ErrTooMany = errors.New("too many files")
 
-// Scope says which untracked files a survey takes.
+// Scope selects which untracked files a Listing includes.
 type Scope int
 
+// The scopes: all untracked files, only those outside new folders, or none.
 const (
 	Everything Scope = iota
 	NoNewFolders
 	NothingNew
 )
 
-// Survey finds the files of a folder without reading them, so that a project
-// past the limits is refused at once. The list is kept on disk.
-type Survey struct {
+// Listing finds the files of a folder without reading them, so that a project over the
+// limits is refused at once. It keeps the list on disk.
+type Listing struct {
 	Tally
 	// LeftOut has paths that no tree can hold.
 	LeftOut []string
@@ -50,10 +52,10 @@ type Survey struct {
 	openInner func(root string) (git.Repo, bool)
 	Folder    *Folder
 	limits    runproto.Limits
-	// bare has no index, and lists a folder that is no repository.
+	// bare has no index. It lists a folder that is not a repository.
 	bare  git.Repo
 	Scope Scope
-	// ListIgnored puts some of the ignored paths into leftOut.
+	// ListIgnored puts some of the ignored paths into LeftOut.
 	ListIgnored bool
 	// Skip is an absolute path that is never listed.
 	Skip   string
@@ -61,27 +63,28 @@ type Survey struct {
 	buffer *bufio.Writer
 }
 
-// NewSurvey starts an empty list, in a file of the store scratch.
-func NewSurvey(folder *Folder, scratch git.Store, limits runproto.Limits, openInner func(root string) (git.Repo, bool)) (*Survey, error) {
+// NewListing starts an empty list, in an unlinked file of the store scratch.
+func NewListing(folder *Folder, scratch git.Store, limits runproto.Limits, openInner func(root string) (git.Repo, bool)) (*Listing, error) {
 	list, err := os.CreateTemp(scratch.Dir, "tmp-paths-")
 	if err != nil {
 		return nil, err
 	}
-	return &Survey{
+	return &Listing{
 		openInner: openInner, Folder: folder, limits: limits, bare: scratch.Repo,
 		list: list, buffer: bufio.NewWriter(list), Stamps: fnv.New64a(),
 	}, os.Remove(list.Name())
 }
 
-func (s *Survey) Close() { s.list.Close() }
+// Close releases the list. It does not close Folder.
+func (l *Listing) Close() { l.list.Close() }
 
 // AddListed adds what repo lists for its working tree, which is at prefix: the
 // tracked files and the untracked ones that are not ignored.
-func (s *Survey) AddListed(repo git.Repo, prefix string) error {
+func (l *Listing) AddListed(repo git.Repo, prefix string) error {
 	var previous string
 	var nested, unreadable []string
 	args := []string{"ls-files", "-z", "-t", "--stage", "--others", "--exclude-standard"}
-	if s.Scope != Everything {
+	if l.Scope != Everything {
 		args = append(args, "--directory", "--no-empty-directory")
 	}
 	err := repo.OnUnreadable(func(dir string) { unreadable = append(unreadable, dir) }).Records(nil, 0, func(record string) error {
@@ -90,11 +93,11 @@ func (s *Survey) AddListed(repo git.Repo, prefix string) error {
 			return err
 		}
 		name, isRepo := listed.name, listed.isFolder
-		if listed.untracked && (s.Scope == NothingNew || s.Scope == NoNewFolders && isRepo) {
-			s.LeaveOut(prefix + record[2:])
+		if listed.untracked && (l.Scope == NothingNew || l.Scope == NoNewFolders && isRepo) {
+			l.LeaveOut(prefix + record[2:])
 			return nil
 		}
-		s.Sparse = s.Sparse || listed.skipped && prefix == ""
+		l.Sparse = l.Sparse || listed.skipped && prefix == ""
 		if name == previous { // a conflict is listed once for each side
 			return nil
 		}
@@ -103,20 +106,20 @@ func (s *Survey) AddListed(repo git.Repo, prefix string) error {
 			nested = append(nested, prefix+name)
 			return nil
 		}
-		return s.Add(prefix + name)
+		return l.Add(prefix + name)
 	}, args...)
 	for _, dir := range unreadable {
-		s.LeaveOut(prefix + dir)
+		l.LeaveOut(prefix + dir)
 	}
-	if err == nil && s.ListIgnored {
+	if err == nil && l.ListIgnored {
 		err = repo.Records(nil, 0, func(name string) error {
-			s.LeaveOut(prefix + name)
+			l.LeaveOut(prefix + name)
 			return nil
 		}, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory", "--no-empty-directory")
 	}
 	for _, dir := range nested {
 		if err == nil {
-			err = s.addNested(dir)
+			err = l.addNested(dir)
 		}
 	}
 	return err
@@ -141,87 +144,90 @@ func parseListed(record string) (listedPath, error) {
 }
 
 // addNested adds a submodule or other inner repository as plain files.
-func (s *Survey) addNested(dir string) error {
-	if info, err := s.Folder.Lstat(dir); err != nil || info.Mode != git.Folder {
-		return s.Add(dir)
+func (l *Listing) addNested(dir string) error {
+	if info, err := l.Folder.Lstat(dir); err != nil || info.Mode != git.Folder {
+		return l.Add(dir)
 	}
-	root := filepath.Join(s.Folder.Root, dir)
-	if inner, ok := s.openInner(root); ok {
-		err := s.AddListed(inner, dir+"/")
+	root := filepath.Join(l.Folder.Root, dir)
+	if inner, ok := l.openInner(root); ok {
+		err := l.AddListed(inner, dir+"/")
 		if _, broken := errors.AsType[*git.Error](err); !broken {
 			return err
 		}
 	}
-	return s.AddListed(s.bare.InWorkTree(root), dir+"/")
+	return l.AddListed(l.bare.InWorkTree(root), dir+"/")
 }
 
-func (s *Survey) LeaveOut(name string) {
+// LeaveOut adds name to LeftOut, unless that is full.
+func (l *Listing) LeaveOut(name string) {
 	const shown, cutByGit = 60, 4000
 	if len(name) > cutByGit {
 		name = untrusted.Clip(name, shown) + " (a path longer than the 4,095 bytes that Linux allows)"
 	}
-	if len(s.LeftOut) < MaxLeftOut {
-		s.LeftOut = append(s.LeftOut, name)
+	if len(l.LeftOut) < MaxLeftOut {
+		l.LeftOut = append(l.LeftOut, name)
 	}
 }
 
 // AddAll adds a file, or a folder with all that it holds.
-func (s *Survey) AddAll(name string) error {
-	if info, err := s.Folder.Lstat(name); err != nil || info.Mode != git.Folder {
-		return s.Add(name)
+func (l *Listing) AddAll(name string) error {
+	if info, err := l.Folder.Lstat(name); err != nil || info.Mode != git.Folder {
+		return l.Add(name)
 	}
-	children, err := s.Folder.Names(name)
+	children, err := l.Folder.Names(name)
 	for _, child := range children {
 		if err == nil && child != ".git" {
-			err = s.AddAll(path.Join(name, child))
+			err = l.AddAll(path.Join(name, child))
 		}
 	}
 	return err
 }
 
-func (s *Survey) Add(name string) error {
-	if s.Skip != "" && fsutil.Within(s.Folder.Root+"/"+name, s.Skip) {
+// Add adds one file or link, and skips a folder or a missing path. A path that no tree can
+// hold goes to LeftOut. Add returns ErrTooMany once the list is over the limit.
+func (l *Listing) Add(name string) error {
+	if l.Skip != "" && fsutil.Within(l.Folder.Root+"/"+name, l.Skip) {
 		return nil
 	}
-	info, err := s.Folder.Lstat(name)
+	info, err := l.Folder.Lstat(name)
 	switch {
 	case errors.Is(err, syscall.ENAMETOOLONG):
-		s.LeaveOut(name)
+		l.LeaveOut(name)
 		return nil
 	case err != nil:
 		return err
 	case info.Mode == git.Absent || info.Mode == git.Folder:
 		return nil
 	case info.Mode == Special || !git.SafePath(name, info.Mode):
-		s.LeaveOut(name)
+		l.LeaveOut(name)
 		return nil
 	}
-	s.Tally.Add(name, info.Stat.Size)
-	if s.Files > s.limits.Files {
+	l.Tally.Add(name, info.Stat.Size)
+	if l.Files > l.limits.Files {
 		return ErrTooMany
 	}
 	stamp := []byte(name)
 	for _, n := range []uint64{info.Stat.Ino, uint64(info.Stat.Size), uint64(info.Stat.Ctim.Nano())} {
 		stamp = binary.BigEndian.AppendUint64(stamp, n)
 	}
-	s.Stamps.Write(stamp)
-	_, err = s.buffer.WriteString(name + "\x00")
+	l.Stamps.Write(stamp)
+	_, err = l.buffer.WriteString(name + "\x00")
 	return err
 }
 
-// Snapshot stores the files that were found, less those that omit names.
-func (s *Survey) Snapshot(store git.Store, omit map[string]bool) (string, error) {
-	if err := s.buffer.Flush(); err != nil {
+// Snapshot stores the listed files, except those in omit, and returns their tree.
+func (l *Listing) Snapshot(store git.Store, omit map[string]bool) (string, error) {
+	if err := l.buffer.Flush(); err != nil {
 		return "", err
 	}
 	var readErr error
-	tree, err := s.Folder.Snapshot(store, s.paths(omit, &readErr))
+	tree, err := l.Folder.Snapshot(store, l.paths(omit, &readErr))
 	return tree, errors.Join(err, readErr)
 }
 
-func (s *Survey) paths(omit map[string]bool, readErr *error) iter.Seq[string] {
+func (l *Listing) paths(omit map[string]bool, readErr *error) iter.Seq[string] {
 	return func(yield func(string) bool) {
-		list := bufio.NewReader(io.NewSectionReader(s.list, 0, 1<<62))
+		list := bufio.NewReader(io.NewSectionReader(l.list, 0, 1<<62))
 		for {
 			record, err := list.ReadString(0)
 			if err != nil {
@@ -238,13 +244,13 @@ func (s *Survey) paths(omit map[string]bool, readErr *error) iter.Seq[string] {
 }
 
 // Unstored returns the files that were found and whose content store lacks.
-func (s *Survey) Unstored(store git.Store, omit map[string]bool) ([]Sized, error) {
-	readErr := s.buffer.Flush()
+func (l *Listing) Unstored(store git.Store, omit map[string]bool) ([]Sized, error) {
+	readErr := l.buffer.Flush()
 	var entries []git.Entry
-	for name := range s.paths(omit, &readErr) {
+	for name := range l.paths(omit, &readErr) {
 		entries = append(entries, git.Entry{Path: name})
 	}
-	if err := errors.Join(readErr, s.Folder.Hash(store.Format, entries)); err != nil {
+	if err := errors.Join(readErr, l.Folder.Hash(store.Format, entries)); err != nil {
 		return nil, err
 	}
 	ids := make([]string, len(entries))
@@ -255,7 +261,7 @@ func (s *Survey) Unstored(store git.Store, omit map[string]bool) ([]Sized, error
 	var files []Sized
 	for _, e := range entries {
 		if _, known := stored[e.ID]; !known {
-			info, _ := s.Folder.Lstat(e.Path) // it has just been read
+			info, _ := l.Folder.Lstat(e.Path) // it has just been read
 			files = append(files, Sized{e.Path, config.Size(info.Stat.Size)})
 		}
 	}

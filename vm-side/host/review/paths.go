@@ -14,9 +14,11 @@ import (
 	"qubicle/vm-side/git"
 )
 
-// The checks in this file depend on where a change lands in the project.
+// The checks in this file compare a change with what the project has at and around its
+// path.
 
-// checkUnsent holds a new file whose place is taken by one that the guest never saw.
+// checkUnsent holds a new file if the project already has a different file at that path,
+// which the guest never saw.
 func (r *reviewer) checkUnsent(ignored map[string]bool) error {
 	for _, c := range r.changes {
 		if c.OldMode != git.Absent {
@@ -37,15 +39,15 @@ func (r *reviewer) checkUnsent(ignored map[string]bool) error {
 	return nil
 }
 
-// checkStoredForms holds a file that has come back as the repository stores it,
-// where the user's filter would have made something else of it. The agent's git
-// knows only the versions that were sent, and writes others as they are stored.
+// checkStoredForms holds a filtered file that came back in its stored form, such as an LFS
+// pointer. This happens because the guest's filter can convert only the versions that were
+// sent, and checks out any other version as it is stored.
 func (r *reviewer) checkStoredForms() error {
 	if r.project.GitDir == "" {
 		return nil
 	}
 	repo, ids := r.project.Repo(r.ctx), map[string]string{}
-	working := map[string]bool{r.store.Format.EmptyBlob(): true} // as a file that was only moved is
+	working := map[string]bool{r.store.Format.EmptyBlob(): true} // content that was in the working tree, so that a moved file is not held
 	for _, c := range r.changes {
 		working[c.OldID] = true
 	}
@@ -58,11 +60,11 @@ func (r *reviewer) checkStoredForms() error {
 	if err != nil || len(filtered) == 0 {
 		return err
 	}
-	var asked []string
+	var filteredIDs []string
 	for _, name := range filtered {
-		asked = append(asked, ids[name])
+		filteredIDs = append(filteredIDs, ids[name])
 	}
-	missing, err := repo.Missing(git.Terminated(asked, '\n'))
+	missing, err := repo.Missing(git.Terminated(filteredIDs, '\n'))
 	slices.Sort(missing)
 	for _, name := range filtered {
 		if _, isNew := slices.BinarySearch(missing, ids[name]); !isNew {
@@ -122,8 +124,10 @@ func (r *reviewer) checkLinks() error {
 	})
 }
 
-// leaves errs on the safe side. If every new link climbs only at its start and
-// ends inside, no chain of them can leave; "a/.." could, once a is a link too.
+// leaves reports whether a link may lead out of the project, and errs towards true. It
+// allows ".." only at the start of target: "a/.." could leave the project if a is a link
+// too. If every new link obeys that rule and ends inside the project, so does every chain
+// of them.
 func (r *reviewer) leaves(link, target string) bool {
 	descended := false
 	for name := range strings.SplitSeq(target, "/") {

@@ -14,17 +14,18 @@ import (
 	"qubicle/vm-side/sandbox/trust"
 )
 
-// Finish marks and describes the held paths that the command has made. If the
-// sandbox was killed and may still be writing, that is left to Recover.
+// Finish marks the held paths that the command created, and returns a description of each.
+// If the sandbox was killed and may still be writing, Finish does nothing, and a later
+// Recover marks them.
 func (g *Guard) Finish() (planted []string, err error) {
 	if g.grant == nil || !g.process.Emptied() {
 		return nil, nil
 	}
-	return settle(g.grant, g.before)
+	return markNewPaths(g.grant, g.before)
 }
 
-// Recover does Finish for the commands at, above or below dir that were killed.
-// It calls report for each project in which one of them left held paths.
+// Recover does the work of Finish for the killed commands in projects at, above or below
+// dir. It calls report for each project in which one of them left held paths.
 func Recover(dir string, report func(root string, planted []string)) error {
 	grants, err := trust.Abandoned(dir)
 	if err != nil {
@@ -35,7 +36,7 @@ func Recover(dir string, report func(root string, planted []string)) error {
 		if err := json.Unmarshal(grant.Scan, &before); err != nil {
 			return fmt.Errorf("cannot tell what a killed command has made: %w", err)
 		}
-		planted, err := settle(grant, before)
+		planted, err := markNewPaths(grant, before)
 		if len(planted) > 0 {
 			report(string(grant.Root), planted)
 		}
@@ -46,10 +47,11 @@ func Recover(dir string, report func(root string, planted []string)) error {
 	return nil
 }
 
-// settle scans the project again, marks what is new, and only then removes the grant.
-func settle(grant *trust.Grant, before scan) (planted []string, err error) {
+// markNewPaths scans the project again, marks the new held paths, and only then removes
+// the grant.
+func markNewPaths(grant *trust.Grant, before scan) (planted []string, err error) {
 	root := string(grant.Root)
-	after := scanProject(root, before.wiredPaths())
+	after := scanProject(root, before.referencedPaths())
 	for _, name := range slices.Sorted(maps.Keys(after.Held)) {
 		h := after.Held[name]
 		if before.has(name, h) || h.Kind == fs.ModeSocket {
