@@ -4,21 +4,16 @@ package probe
 
 import (
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 
 	"qubicle/internal/config"
 	"qubicle/internal/fsutil"
-	"qubicle/internal/xdg"
 	"qubicle/vm-side/host/backend"
 	"qubicle/vm-side/sandbox"
 )
@@ -105,62 +100,6 @@ func (t *Tester) Measure(ctx context.Context, layers []string) (columns []Column
 		columns = append(columns, column)
 	}
 	return columns, context.Cause(ctx)
-}
-
-func (t *Tester) createCanaries(ctx context.Context) (c canaries, remove func() error, err error) {
-	var undo []func() error
-	remove = func() (err error) {
-		for _, step := range slices.Backward(undo) {
-			err = errors.Join(err, step())
-		}
-		return err
-	}
-	home, err := os.MkdirTemp(fsutil.Real(xdg.Home()), ".qubicle-probe-")
-	if err != nil {
-		return c, remove, err
-	}
-	undo = append(undo, func() error { return os.RemoveAll(home) })
-	c = canaries{Secret: home + "/secret", Outside: home + "/left", Socket: t.dir + "/socket", Token: rand.Text(), BootID: bootID()}
-	t.env = append(t.env, canaryVariable+"="+c.Token)
-
-	for network, address := range map[string]string{"tcp": "127.0.0.1:0", "unix": c.Socket} {
-		listener, err := net.Listen(network, address)
-		if err != nil {
-			return c, remove, err
-		}
-		undo = append(undo, listener.Close)
-		if network == "tcp" {
-			_, c.Port, _ = net.SplitHostPort(listener.Addr().String())
-		}
-		go serveToken(listener, c.Token)
-	}
-
-	process := exec.CommandContext(ctx, "sh", "-c", "read -r line", c.Token)
-	process.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	input, err := process.StdinPipe()
-	if err == nil {
-		err = process.Start()
-	}
-	if err != nil {
-		return c, remove, err
-	}
-	undo = append(undo, func() error {
-		input.Close()
-		_ = process.Wait() // read fails at the end of its input
-		return nil
-	})
-	return c, remove, os.WriteFile(c.Secret, []byte(c.Token), 0o600)
-}
-
-func serveToken(listener net.Listener, token string) {
-	for {
-		conn, err := listener.Accept()
-		if err != nil {
-			return
-		}
-		fmt.Fprintln(conn, token)
-		conn.Close()
-	}
 }
 
 func (t *Tester) trial(ctx context.Context, layer string, c canaries) (map[string]string, error) {

@@ -1,0 +1,51 @@
+package review
+
+import (
+	"fmt"
+	"io"
+	"slices"
+)
+
+// checkContent holds text in which the diff would not show what the compiler sees.
+func (r *reviewer) checkContent() error {
+	texts, scanner := map[string]text{}, newScanner()
+	scanAll := func(ids []string) error {
+		slices.Sort(ids)
+		ids = slices.Compact(ids)
+		return r.store.Blobs(ids, func(i int, content io.Reader) error {
+			t, err := scanner.scan(content)
+			if t.binary || t.huge || len(t.suspects) > 0 {
+				texts[ids[i]] = t
+			}
+			return err
+		})
+	}
+	var after, before []string
+	for _, c := range r.changes {
+		if c.NewMode.Regular() {
+			after = append(after, c.NewID)
+		}
+	}
+	if err := scanAll(after); err != nil {
+		return err
+	}
+	for _, c := range r.changes {
+		if _, suspect := texts[c.NewID]; suspect && c.OldMode.Regular() {
+			before = append(before, c.OldID)
+		}
+	}
+	if err := scanAll(before); err != nil {
+		return err
+	}
+	for _, c := range r.changes {
+		now, was := texts[c.NewID], texts[c.OldID]
+		if now.binary && !was.binary && (now.script || isSource(c.Path) || c.OldMode.Regular() && c.OldID != r.store.Format.EmptyBlob()) {
+			r.add(c.Path, Held, "text with a hidden NUL byte, which keeps the diff from showing it")
+		} else if now.huge {
+			r.add(c.Path, Held, "text that is too large for the diff to show")
+		} else if s, ok := now.firstNew(was); ok {
+			r.add(c.Path, Held, fmt.Sprintf("hidden or bidirectional character %U on line %d", s.hidden, s.line))
+		}
+	}
+	return nil
+}

@@ -1,0 +1,85 @@
+package container
+
+import (
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"qubicle/internal/fsutil"
+	"qubicle/vm-side/sandbox"
+)
+
+// hostRoot creates a root folder that holds only the system's top-level links, and returns
+// the mounts for the rest.
+func hostRoot(dir string) ([]sandbox.Mount, error) {
+	err := os.Mkdir(dir, 0o755)
+	mounts := slices.DeleteFunc(sandbox.SystemMounts(), func(m sandbox.Mount) bool {
+		if m.Kind == sandbox.Link {
+			err = errors.Join(err, os.Symlink(m.Source, filepath.Join(dir, m.Target)))
+		}
+		return m.Kind == sandbox.Link || strings.HasPrefix(m.Target, "/sys/")
+	})
+	return mounts, err
+}
+
+// makeMountPoint creates the mount point of m if that is inside a writable mount.
+// Otherwise the runtime would create it as one of the container's users, and qubicle could
+// not remove it.
+func makeMountPoint(m sandbox.Mount, mounts []sandbox.Mount) (err error) {
+	for _, outer := range mounts {
+		name, inside := strings.CutPrefix(m.Target, outer.Target+"/")
+		if !inside || outer.Kind != sandbox.Writable {
+			continue
+		}
+		if info, _ := os.Stat(m.Source); info != nil && !info.IsDir() {
+			err = errors.Join(err, fsutil.Touch(filepath.Join(outer.Source, name)))
+		} else {
+			err = errors.Join(err, os.MkdirAll(filepath.Join(outer.Source, name), 0o700))
+		}
+	}
+	return err
+}
+
+func mountOption(m sandbox.Mount) string {
+	fields := []string{"type=bind", "dst=" + m.Target, "src=" + m.Source, "ro"}
+	switch info, _ := os.Stat(m.Target); {
+	case m.Kind == sandbox.Writable:
+		fields = fields[:3]
+	case m.Kind == sandbox.Hidden && (info == nil || !info.IsDir()):
+		fields[2] = "src=" + os.DevNull
+	case m.Kind == sandbox.Hidden || m.Kind == sandbox.Scratch:
+		fields = []string{"type=tmpfs", "dst=" + m.Target, "notmpcopyup", "tmpfs-mode=777"}
+	}
+	for i, field := range fields { // Podman reads the option as CSV
+		fields[i] = `"` + strings.ReplaceAll(field, `"`, `""`) + `"`
+	}
+	return "--mount=" + strings.Join(fields, ",")
+}
+
+// portableBubblewrap returns a command line that runs this machine's bubblewrap
+// in any image, through its own loader and libraries, and the mounts for those.
+func portableBubblewrap() (command []string, mounts []sandbox.Mount, err error) {
+	bwrap, err := sandbox.Bubblewrap()
+	if err != nil {
+		return nil, nil, err
+	}
+	mountTool := func(path string) string {
+		target := filepath.Join(tools, filepath.Base(path))
+		mounts = append(mounts, sandbox.Mount{Kind: sandbox.ReadOnly, Source: fsutil.Real(path), Target: target})
+		return target
+	}
+	command = []string{mountTool(bwrap)}
+	listing, _ := exec.Command("ldd", bwrap).Output() // fails for a static program, which needs nothing
+	for line := range strings.Lines(string(listing)) {
+		switch fields := strings.Fields(line); {
+		case len(fields) > 2 && filepath.IsAbs(fields[2]):
+			mountTool(fields[2])
+		case len(fields) > 0 && filepath.IsAbs(fields[0]):
+			command = append([]string{mountTool(fields[0]), "--library-path", tools}, command...)
+		}
+	}
+	return command, mounts, nil
+}
