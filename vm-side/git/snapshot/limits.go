@@ -72,5 +72,5 @@ func (t *Tally) Check(what string, limits runproto.Limits) error {
 	for _, file := range t.Largest {
 		fmt.Fprintf(&message, "\n%10s  %s", file.Size, untrusted.Name(file.Path))
 	}
-	return failure.Hint(fmt.Errorf("%s", &message), "have git ignore what is not needed, or raise %s in the profile", key)
+	return failure.Hint(fmt.Errorf("%s", &message), "remove what is not needed, have git ignore it if it is untracked, or raise %s in the profile", key)
 }

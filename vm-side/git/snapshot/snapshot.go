@@ -90,7 +90,7 @@ func (f *Folder) read(format git.Format, e *git.Entry, fastImport io.Writer, buf
 	content, mode, size, err := f.content(e.Path)
 	if errors.Is(err, fs.ErrPermission) {
 		return failure.Hint(fmt.Errorf("cannot read %s: permission denied", untrusted.Name(e.Path)),
-			"make it readable, or have git ignore it")
+			"make it readable, or have git ignore it if it is untracked")
 	}
 	e.Mode, e.ID = mode, ""
 	if err != nil || mode == git.Absent {
@@ -109,7 +109,7 @@ func (f *Folder) read(format git.Format, e *git.Entry, fastImport io.Writer, buf
 	}
 	if n < size {
 		return failure.Hint(fmt.Errorf("%s changed while it was being read", untrusted.Name(e.Path)),
-			"try again, or have git ignore it")
+			"try again when no program is writing it, or have git ignore it if it is untracked")
 	}
 	e.ID = hex.EncodeToString(hash.Sum(nil))
 	return nil

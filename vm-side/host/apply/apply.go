@@ -78,7 +78,7 @@ func Open(ctx context.Context, run *store.Run) (*Target, error) {
 	folder, err := snapshot.OpenFolder(root)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, failure.Hint(fmt.Errorf("the project of run %s is no longer at %s", run.ID, untrusted.Name(root)),
-			"move it back, or use: qubicle diff %s | git apply", run.ID)
+			"move it back, or run this in its new folder: qubicle diff %s | git apply", run.ID)
 	} else if err != nil {
 		return nil, err
 	}
@@ -263,7 +263,7 @@ func (t *Target) refusal(findings []review.Finding, caution Caution, diffFlags s
 		hint = "then qubicle apply " + t.run.ID
 	}
 	return failure.WithStatus(failure.Refused, failure.Hint(
-		fmt.Errorf("nothing was applied, because these changes need your eyes first:%s", clipped(lines)),
+		fmt.Errorf("nothing was applied, because these changes need your review first:%s", clipped(lines)),
 		"read qubicle diff %s%s, %s", t.run.ID, diffFlags, hint))
 }
 

@@ -25,7 +25,7 @@ func (t *Target) exclusion(changes []git.Change, exclude []string, moved renames
 		switch len(meant) {
 		case 0:
 			return nil, failure.Hint(fmt.Errorf("--exclude: the run changes nothing at %s", untrusted.Name(typed)),
-				"qubicle show lists the changed files; name one, or a folder")
+				"qubicle show %s lists the changed files; name one, or a folder", t.run.ID)
 		case 2:
 			return nil, failure.Hint(fmt.Errorf("--exclude: %s could be %s or %s", untrusted.Name(typed), untrusted.Name(meant[0]), untrusted.Name(meant[1])),
 				"start it with ./ or ../, or give the full path")

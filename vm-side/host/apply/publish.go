@@ -89,9 +89,12 @@ func (t *Target) unpublish() error {
 		case git.No(err):
 		case err != nil:
 			return err
-		case now != ref.ID || slices.Contains(checkedOut, "branch "+ref.Name):
-			return failure.Hint(fmt.Errorf("%s has moved since it was made, or is checked out", untrusted.Name(ref.Name)),
-				"if you are sure, delete it with git and try again")
+		case slices.Contains(checkedOut, "branch "+ref.Name):
+			return failure.Hint(fmt.Errorf("%s is checked out, so it cannot be deleted", untrusted.Name(ref.Name)),
+				"git worktree list shows where; switch to another branch there and try again")
+		case now != ref.ID:
+			return failure.Hint(fmt.Errorf("%s has moved since qubicle created it", untrusted.Name(ref.Name)),
+				"if you do not need its new commits, delete it with git and try again")
 		default:
 			deletions = append(deletions, "delete "+ref.Name+" "+ref.ID)
 		}

@@ -93,7 +93,7 @@ func (w writer) displace(c git.Change, staged string) (displaced, error) {
 func (w writer) expect(name string, c git.Change) (unix.Stat_t, error) {
 	if !w.awaitWriters(name) {
 		return unix.Stat_t{}, failure.Hint(fmt.Errorf("a program has %s open for writing, and what it writes next would be lost", untrusted.Name(c.Path)),
-			"close that program, or leave the file out with --exclude")
+			"close that program and try again; qubicle apply can also leave the file out with --exclude")
 	}
 	info, err := w.folder.Lstat(name)
 	mode, copied := w.copiedModes[c.Path]

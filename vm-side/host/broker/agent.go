@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"qubicle/internal/config"
+	"qubicle/internal/failure"
 	"qubicle/internal/untrusted"
 	"qubicle/internal/xdg"
 	"qubicle/split-ssh/client"
@@ -54,7 +55,8 @@ func VaultConnector(profileName string, layer config.Layer) (Connector, error) {
 func ServeAgentSocket(ctx context.Context, socket string, connect Connector) error {
 	if conn, err := net.Dial("unix", socket); err == nil {
 		conn.Close()
-		return fmt.Errorf("%s is already being served", untrusted.Name(socket))
+		return failure.Hint(fmt.Errorf("%s is already being served", untrusted.Name(socket)),
+			"set SSH_AUTH_SOCK to that path, or stop the agent that listens there")
 	}
 	if info, err := os.Lstat(socket); err == nil && info.Mode().Type() == os.ModeSocket {
 		_ = os.Remove(socket) // if this fails, Listen reports the error

@@ -172,7 +172,7 @@ func Inner(root string) (Project, error) {
 		return Project{}, ErrNoRepository
 	}
 	return Project{}, failure.Hint(fmt.Errorf("%s leads to no git repository", untrusted.Name(root+"/.git")),
-		"if the repository has moved, run git worktree repair; otherwise delete that file")
+		"if the main repository has moved, run git worktree repair %s in it; otherwise delete that file", untrusted.Shell(root))
 }
 
 func isGitDir(dir string) bool {

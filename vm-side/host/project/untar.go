@@ -51,7 +51,7 @@ func Untar(r io.Reader, dir string, limits runproto.Limits) error {
 		header, err := archive.Next()
 		const block = 512
 		if err == io.EOF && zeros < block { // package tar accepts an archive without its closing blocks
-			return notTar(errors.New("it has no end"))
+			return notTar(errors.New("its end-of-archive marker is missing"))
 		} else if err == io.EOF {
 			_, err = io.Copy(io.Discard, r)
 			if err == nil { // the padding, and gzip's checksum

@@ -45,7 +45,7 @@ func (r Receiver) checkCommits(ctx context.Context, untrustedHead string, untrus
 		return err
 	}
 	if len(commits) > maxCommits {
-		return fmt.Errorf("there are more than %d", maxCommits)
+		return fmt.Errorf("there are more than %d new commits", maxCommits)
 	}
 	changes := 0
 	err = store.EachCommitChange(commits, func(c git.Change) error {

@@ -74,7 +74,7 @@ func (l Limits) Enforce(pid int) (*Group, error) {
 		if err := g.delegate(l, pid); err != nil {
 			return g, failure.Hint(fmt.Errorf("nothing here can enforce memory and pids\nsystemd: %w\ncgroup: %w", scopeErr, err),
 				"on a system with cgroup v2, log in through systemd or run: sudo loginctl enable-linger %d\n"+
-					"      elsewhere, start qubicle in a cgroup that you own, or take the limit out", os.Getuid())
+					"      elsewhere, start qubicle in a cgroup that you own, or remove memory and pids from the profile", os.Getuid())
 		}
 	}
 	g.memory, _, _ = locate(pid, "memory")

@@ -143,9 +143,9 @@ func (s Spec) root(ctx context.Context) (args []string, mounts []sandbox.Mount, 
 		mounts, err = hostRoot(s.Scratch)
 		return []string{"--rootfs", s.Scratch + ":O"}, mounts, err
 	case IsFolder(s.Image):
-		if info, err := os.Stat(dir); err != nil || !info.IsDir() {
-			return nil, nil, failure.Hint(fmt.Errorf("the root folder %s does not exist", untrusted.Name(dir)),
-				"it must be on the machine that runs the command")
+		if _, err := os.Stat(dir + "/"); err != nil { // with the slash, a file gives ENOTDIR
+			return nil, nil, failure.Hint(fmt.Errorf("cannot use the root folder %s: %w", untrusted.Name(dir), errors.Unwrap(err)),
+				"it must be an unpacked root file system on the machine that runs the command")
 		}
 		return []string{"--rootfs", dir + ":O"}, nil, nil // an overlay takes the writes
 	}

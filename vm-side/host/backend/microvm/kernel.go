@@ -44,7 +44,7 @@ func findKernel(given string) (kernel, error) {
 			return k, nil
 		}
 	}
-	return kernel{}, failure.Hint(errors.New("there is no kernel here that you can read"),
+	return kernel{}, failure.Hint(errors.New("there is no kernel here that you can read, that has its modules and that is not a cloud kernel"),
 		"sudo apt install linux-image-amd64, or sudo dnf install kernel; on Ubuntu, sudo chmod o+r /boot/vmlinuz-*")
 }
 

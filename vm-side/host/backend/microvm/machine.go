@@ -193,7 +193,7 @@ func (m *machine) addSystem(shown sandbox.View) {
 func (m *machine) addDisk(path string) error {
 	f, err := os.Open(path)
 	if err != nil {
-		return fmt.Errorf("disk: %w", err)
+		return failure.Hint(fmt.Errorf("disk: %w", err), "set disk in the profile's vm table to a raw or qcow2 image that you can read")
 	}
 	defer f.Close()
 	format, magic := "raw", make([]byte, 4)
