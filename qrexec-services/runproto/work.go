@@ -15,7 +15,7 @@ type Work struct {
 	Refs   []Ref  `json:"refs,omitempty"`
 	// LeftOut has some of the paths that are not returned. Most of them are ignored files.
 	LeftOut exact.List `json:"left_out,omitempty"`
-	// Problem says why files past the size limit were left as they were sent.
+	// Problem explains why files past the size limit were left as they were sent.
 	Problem string `json:"problem,omitempty"`
 }
 

@@ -53,7 +53,7 @@ func ParseIndexEntry(record string) (Entry, error) {
 }
 
 // ParseRawChange reads the record that comes before the path of a change in
-// diff-tree's raw format. It also returns the letter that says what was done.
+// diff-tree's raw format. It also returns the status letter, such as M or R.
 func ParseRawChange(record string) (c Change, letter byte, err error) {
 	about, isRaw := strings.CutPrefix(record, ":")
 	fields := strings.Fields(about)

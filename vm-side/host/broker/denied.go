@@ -27,7 +27,7 @@ func DescribeDenied(destination, profile string) string {
 	return fmt.Sprintf("%s: under [profile.%s.gateway], allow = [%q]", d, profile, d.Rule())
 }
 
-// SayDenied tells the user which destinations were refused, and how to allow them.
+// SayDenied prints which destinations were refused, and how to allow them.
 func SayDenied(destinations []string, profile string) {
 	for _, destination := range destinations {
 		terminal.Say("denied %s", DescribeDenied(destination, profile))

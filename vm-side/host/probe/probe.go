@@ -56,7 +56,7 @@ const (
 // Column has the results for one layer.
 type Column struct {
 	Layer string `json:"layer"`
-	// Unavailable says why the layer could not be tried.
+	// Unavailable explains why the layer could not be tried.
 	Unavailable string            `json:"unavailable,omitempty"`
 	StartMillis float64           `json:"start_ms,omitempty"`
 	Results     map[string]string `json:"results,omitempty"`

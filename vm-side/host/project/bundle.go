@@ -34,7 +34,7 @@ type Bundle struct {
 	Warnings []string
 }
 
-// Selection says which files of a project to send.
+// Selection specifies which files of a project to send.
 type Selection struct {
 	// Clean sends HEAD in place of the working tree.
 	Clean bool

@@ -52,7 +52,7 @@ type Work struct {
 	Branch string `json:"branch,omitempty"`
 	// Refs are the agent's other branches, its tags and its stash.
 	Refs []runproto.Ref `json:"refs,omitempty"`
-	// NoBranch says why the agent's commits cannot become a branch.
+	// NoBranch explains why the agent's commits cannot become a branch.
 	NoBranch string `json:"no_branch,omitempty"`
 	// LeftOut and Problem are the guest's own claims, escaped.
 	LeftOut []string `json:"left_out,omitempty"`

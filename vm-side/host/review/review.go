@@ -15,7 +15,7 @@ import (
 	"qubicle/vm-side/host/project"
 )
 
-// Level says how much care a change needs.
+// Level is how closely the user must review a change.
 type Level string
 
 // The levels of a Finding.

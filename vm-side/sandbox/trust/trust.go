@@ -25,7 +25,7 @@ import (
 	"qubicle/internal/xdg"
 )
 
-// ErrPlanted is wrapped by every error that says a path is not the user's own.
+// ErrPlanted is wrapped by every error about a path that is not the user's own.
 var ErrPlanted = errors.New("a command under qubicle exec may have made")
 
 func stateDir() string { return filepath.Join(xdg.State(), "planted") }

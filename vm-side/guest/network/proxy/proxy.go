@@ -71,7 +71,7 @@ type stream struct {
 	release func()
 }
 
-// Read replaces the multiplexer's error for a reset with one that tells the user why.
+// Read replaces the multiplexer's error for a reset with one that gives the cause.
 func (s stream) Read(p []byte) (int, error) {
 	n, err := s.Stream.Read(p)
 	return n, s.explain(err)

@@ -44,7 +44,7 @@ type machine struct {
 	Job  sandbox.Job
 }
 
-// Needs says whether the guest must run as root, and whether it must be able to run
+// Needs specifies whether the guest must run as root, and whether it must be able to run
 // Podman.
 type Needs struct{ Root, Podman bool }
 
