@@ -7,26 +7,20 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
-	"qubicle/internal/untrusted"
 )
 
 const (
 	root   = "/sys/fs/cgroup"
 	prefix = "qubicle-"
-	// scopeTimeout is how long systemd may take to move the process after it has accepted the
-	// request.
-	scopeTimeout = 5 * time.Second
 )
 
 // Limits has the memory limit in bytes and the limit on processes. Zero means no limit.
@@ -37,7 +31,7 @@ type Limits struct {
 
 // Group is the cgroup that a process was moved into.
 type Group struct {
-	// Method says how the limits are enforced.
+	// Method describes how the limits are enforced.
 	Method string
 	made   []string
 	memory string
@@ -111,42 +105,6 @@ func (l Limits) verify(pid int) error {
 		}
 	}
 	return nil
-}
-
-func (l Limits) inScope(pid int) error {
-	if !fsutil.Exists(root + "/cgroup.controllers") {
-		return errors.New("it delegates limits only on cgroup v2")
-	}
-	properties := [][]string{{"PIDs", "au", "1", strconv.Itoa(pid)}, {"CollectMode", "s", "inactive-or-failed"}}
-	if l.Memory > 0 {
-		properties = append(properties, []string{"MemoryMax", "t", strconv.FormatInt(l.Memory, 10)}, []string{"MemorySwapMax", "t", "0"})
-	}
-	if l.Pids > 0 {
-		properties = append(properties, []string{"TasksMax", "t", strconv.Itoa(l.Pids)})
-	}
-	start := func(properties [][]string) error {
-		out, err := exec.Command("busctl", slices.Concat([]string{
-			"--user", "call", "org.freedesktop.systemd1", "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager",
-			"StartTransientUnit", "ssa(sv)a(sa(sv))", fmt.Sprintf("%s%d.scope", prefix, pid), "fail", strconv.Itoa(len(properties)),
-		}, slices.Concat(properties...), []string{"0"})...).CombinedOutput()
-		if err != nil {
-			return fmt.Errorf("%w: %s", err, untrusted.Line(strings.TrimSpace(string(out))))
-		}
-		return nil
-	}
-	// Since version 253 systemd ends a whole scope when one process is out of
-	// memory. Earlier ones reject the property that turns this off.
-	if start(append(slices.Clip(properties), []string{"OOMPolicy", "s", "continue"})) != nil {
-		if err := start(properties); err != nil {
-			return err
-		}
-	}
-	for deadline := time.Now().Add(scopeTimeout); ; time.Sleep(2 * time.Millisecond) {
-		dir, _, _ := locate(pid, "pids")
-		if strings.HasPrefix(filepath.Base(dir), prefix) && l.verify(pid) == nil || time.Now().After(deadline) {
-			return l.verify(pid)
-		}
-	}
 }
 
 func (g *Group) delegate(l Limits, pid int) error {
