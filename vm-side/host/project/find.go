@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"iter"
 	"os"
 	"path/filepath"
@@ -64,8 +65,13 @@ func discover(ctx context.Context, dir string) (found, plain Project, err error)
 	}
 	for folder := range searchedFolders(dir) {
 		found, err = Inner(folder)
-		if errors.Is(err, ErrNoRepository) && isGitDir(folder) {
-			err = cmp.Or(trust.Check(folder+"/HEAD"), insideGitDir(dir))
+		if errors.Is(err, ErrNoRepository) && folder == dir && fsutil.Exists(dir+"/.git/HEAD") && ownedByUser(dir+"/.git") {
+			// The user's damaged repository in the current folder is not skipped, so that
+			// git reports the damage when a command needs the repository.
+			return Project{Root: dir, Subfolder: ".", GitDir: fsutil.Real(dir + "/.git")}, plain, nil
+		}
+		if errors.Is(err, ErrNoRepository) {
+			err = cmp.Or(checkNotGitDir(folder, dir), err)
 		}
 		switch {
 		case err == nil:
@@ -81,12 +87,27 @@ func discover(ctx context.Context, dir string) (found, plain Project, err error)
 	return Project{}, plain, nil
 }
 
+// checkNotGitDir returns an error if folder, which is dir or a parent of it, is
+// itself a git folder. One that a sandbox created counts even with an invalid HEAD.
+func checkNotGitDir(folder, dir string) error {
+	if !hasGitEntries(folder) {
+		return nil
+	}
+	if err := trust.Check(folder + "/HEAD"); err != nil || hasInvalidHead(folder) {
+		return err
+	}
+	return insideGitDir(dir)
+}
+
 // searchedFolders yields dir and the folders above it, as far as git would look.
 func searchedFolders(dir string) iter.Seq[string] {
 	var ceilings []string
+	resolve := fsutil.Real
 	for _, ceiling := range filepath.SplitList(os.Getenv("GIT_CEILING_DIRECTORIES")) {
-		if filepath.IsAbs(ceiling) {
-			ceilings = append(ceilings, fsutil.Real(ceiling))
+		if ceiling == "" { // git resolves no links in the entries after an empty one
+			resolve = filepath.Clean
+		} else if filepath.IsAbs(ceiling) {
+			ceilings = append(ceilings, resolve(ceiling))
 		}
 	}
 	across := slices.Contains([]string{"1", "true", "yes", "on"}, strings.ToLower(os.Getenv("GIT_DISCOVERY_ACROSS_FILESYSTEM")))
@@ -106,6 +127,8 @@ func stat(path string) (info unix.Stat_t) {
 	return info
 }
 
+func ownedByUser(path string) bool { return int(stat(path).Uid) == os.Getuid() }
+
 func insideGitDir(dir string) error {
 	return failure.Hint(fmt.Errorf("%s is inside a git folder, not a working tree", untrusted.Name(dir)),
 		"change to a folder that holds the project's files")
@@ -115,6 +138,9 @@ func insideGitDir(dir string) error {
 func namedByEnvironment(ctx context.Context, dir string) (Project, error) {
 	repo := git.User(ctx, dir)
 	root, err := repo.Output("rev-parse", "--show-toplevel")
+	if err != nil && strings.Contains(err.Error(), "not a git repository (or any") {
+		return Project{}, nil // only GIT_WORK_TREE is set, and git's search found nothing
+	}
 	if err != nil {
 		return Project{}, failure.Hint(err, "correct or unset GIT_DIR and GIT_WORK_TREE")
 	}
@@ -129,8 +155,8 @@ func namedByEnvironment(ctx context.Context, dir string) (Project, error) {
 // another working tree. Starting git takes as long as starting a sandbox, so this runs git
 // only if the repository's owner, location or configuration is unusual.
 func (p Project) checkWorkTree(ctx context.Context) error {
-	owned := int(stat(p.Root).Uid) == os.Getuid() && int(stat(p.GitDir).Uid) == os.Getuid()
-	if owned && p.GitDir == p.Root+"/.git" && !gitVariableSet() && !mentions(p.GitDir+"/config", "worktree", "bare = true", "include") {
+	owned := ownedByUser(p.Root) && ownedByUser(p.GitDir)
+	if owned && p.GitDir == p.Root+"/.git" && !gitVariableSet() && !mayChangeWorkTree(p.GitDir+"/config") {
 		return nil
 	}
 	root, err := git.User(ctx, p.Root).Output("rev-parse", "--show-toplevel")
@@ -142,6 +168,14 @@ func (p Project) checkWorkTree(ctx context.Context) error {
 			"if that is meant, set GIT_WORK_TREE")
 	}
 	return err
+}
+
+// mayChangeWorkTree reports whether a configuration file could make a repository
+// bare or move its working tree. It may return a false positive.
+func mayChangeWorkTree(file string) bool {
+	content, _ := os.ReadFile(file)
+	text := strings.ReplaceAll(strings.ToLower(string(content)), "bare = false", "")
+	return strings.Contains(text, "bare") || strings.Contains(text, "worktree") || strings.Contains(text, "include")
 }
 
 // At returns the project whose top folder is root.
@@ -175,8 +209,34 @@ func Inner(root string) (Project, error) {
 		"if the main repository has moved, run git worktree repair %s in it; otherwise delete that file", untrusted.Shell(root))
 }
 
-func isGitDir(dir string) bool {
+func isGitDir(dir string) bool { return hasGitEntries(dir) && !hasInvalidHead(dir) }
+
+func hasGitEntries(dir string) bool {
 	return git.LooksBare(func(name string) bool { return fsutil.Exists(dir + "/" + name) })
+}
+
+// hasInvalidHead reports whether git would certainly reject dir because of its HEAD,
+// which must name a ref or a commit. It reads only a regular file, since reading a
+// named pipe would block.
+func hasInvalidHead(dir string) bool {
+	const idLength, headLength = 40, 255 // git reads no more of the file than this
+	info, err := os.Lstat(dir + "/HEAD")
+	if err != nil || !info.Mode().IsRegular() {
+		return err == nil && info.IsDir()
+	}
+	f, err := os.OpenFile(dir+"/HEAD", os.O_RDONLY|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	head := make([]byte, headLength)
+	if _, err := f.ReadAt(head, 0); err != nil && err != io.EOF {
+		return false
+	}
+	if ref, isRef := strings.CutPrefix(string(head), "ref:"); isRef {
+		return !strings.HasPrefix(strings.TrimSpace(ref), "refs/")
+	}
+	return !git.SHA1.IsID(strings.ToLower(string(head[:idLength])))
 }
 
 // CheckRepository returns nil if no sandbox has created root/.git or the git folders that
