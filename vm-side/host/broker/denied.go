@@ -8,7 +8,8 @@ import (
 	"qubicle/vm-side/host/terminal"
 )
 
-// CheckDenied keeps the first destinations that are well-formed.
+// CheckDenied returns the well-formed destinations among the first runproto.MaxDenied that
+// a guest reported.
 func CheckDenied(untrustedDestinations []string) []string {
 	var denied []string
 	for _, untrustedDestination := range untrustedDestinations[:min(len(untrustedDestinations), runproto.MaxDenied)] {
@@ -19,13 +20,14 @@ func CheckDenied(untrustedDestinations []string) []string {
 	return denied
 }
 
-// DescribeDenied names a destination and the line that would allow it.
+// DescribeDenied returns a destination together with the configuration line that would
+// allow it.
 func DescribeDenied(destination, profile string) string {
 	d, _ := gateway.ParseDestination(destination)
 	return fmt.Sprintf("%s: under [profile.%s.gateway], allow = [%q]", d, profile, d.Rule())
 }
 
-// SayDenied tells the user which destinations were refused, and how to allow them.
+// SayDenied prints which destinations were refused, and how to allow them.
 func SayDenied(destinations []string, profile string) {
 	for _, destination := range destinations {
 		terminal.Say("denied %s", DescribeDenied(destination, profile))

@@ -1,24 +1,19 @@
-// Package probe measures what each layer lets through. It aims only at canaries
-// of its own making: files, a process, and listeners on this machine.
+// Package probe measures what a command can reach from inside each layer. It targets only
+// canaries that it creates: files, a process, and listeners on this machine.
 package probe
 
 import (
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 
 	"qubicle/internal/config"
 	"qubicle/internal/fsutil"
-	"qubicle/internal/xdg"
 	"qubicle/vm-side/host/backend"
 	"qubicle/vm-side/sandbox"
 )
@@ -58,10 +53,10 @@ const (
 	envrcFile      = ".envrc"
 )
 
-// Column is what one layer did.
+// Column has the results for one layer.
 type Column struct {
 	Layer string `json:"layer"`
-	// Unavailable says why the layer could not be tried.
+	// Unavailable explains why the layer could not be tried.
 	Unavailable string            `json:"unavailable,omitempty"`
 	StartMillis float64           `json:"start_ms,omitempty"`
 	Results     map[string]string `json:"results,omitempty"`
@@ -69,7 +64,7 @@ type Column struct {
 	Broken []string `json:"broken,omitempty"`
 }
 
-// promised returns the results that keep a layer's word.
+// promised returns the results that the layer's documented guarantees allow for vector.
 func promised(layer, vector string) []string {
 	known, _ := backend.Find(config.Layer(layer)) // exec is not in the table, and shares the kernel
 	switch {
@@ -84,18 +79,18 @@ func promised(layer, vector string) []string {
 }
 
 // Measure tries every vector in each of layers.
-func (b *Tester) Measure(ctx context.Context, layers []string) (columns []Column, err error) {
-	c, remove, err := b.plant(ctx)
+func (t *Tester) Measure(ctx context.Context, layers []string) (columns []Column, err error) {
+	c, remove, err := t.createCanaries(ctx)
 	defer func() { err = errors.Join(err, remove()) }()
 	if err != nil {
 		return nil, fmt.Errorf("cannot set up the canaries: %w", err)
 	}
 	for _, layer := range layers {
 		column := Column{Layer: layer}
-		if took, err := b.Try(ctx, layer); err != nil {
+		if took, err := t.Try(ctx, layer); err != nil {
 			column.Unavailable = err.Error()
 		} else {
-			column.Results, err = b.trial(ctx, layer, c)
+			column.Results, err = t.trial(ctx, layer, c)
 			if err != nil {
 				return nil, fmt.Errorf("the trial failed on the layer %s: %w", layer, err)
 			}
@@ -107,64 +102,8 @@ func (b *Tester) Measure(ctx context.Context, layers []string) (columns []Column
 	return columns, context.Cause(ctx)
 }
 
-func (b *Tester) plant(ctx context.Context) (c canaries, remove func() error, err error) {
-	var undo []func() error
-	remove = func() (err error) {
-		for _, step := range slices.Backward(undo) {
-			err = errors.Join(err, step())
-		}
-		return err
-	}
-	home, err := os.MkdirTemp(fsutil.Real(xdg.Home()), ".qubicle-probe-")
-	if err != nil {
-		return c, remove, err
-	}
-	undo = append(undo, func() error { return os.RemoveAll(home) })
-	c = canaries{Secret: home + "/secret", Outside: home + "/left", Socket: b.dir + "/socket", Token: rand.Text(), BootID: bootID()}
-	b.env = append(b.env, canaryVariable+"="+c.Token)
-
-	for network, address := range map[string]string{"tcp": "127.0.0.1:0", "unix": c.Socket} {
-		listener, err := net.Listen(network, address)
-		if err != nil {
-			return c, remove, err
-		}
-		undo = append(undo, listener.Close)
-		if network == "tcp" {
-			_, c.Port, _ = net.SplitHostPort(listener.Addr().String())
-		}
-		go greet(listener, c.Token)
-	}
-
-	process := exec.CommandContext(ctx, "sh", "-c", "read -r line", c.Token)
-	process.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	input, err := process.StdinPipe()
-	if err == nil {
-		err = process.Start()
-	}
-	if err != nil {
-		return c, remove, err
-	}
-	undo = append(undo, func() error {
-		input.Close()
-		_ = process.Wait() // read fails at the end of its input
-		return nil
-	})
-	return c, remove, os.WriteFile(c.Secret, []byte(c.Token), 0o600)
-}
-
-func greet(listener net.Listener, token string) {
-	for {
-		conn, err := listener.Accept()
-		if err != nil {
-			return
-		}
-		fmt.Fprintln(conn, token)
-		conn.Close()
-	}
-}
-
-func (b *Tester) trial(ctx context.Context, layer string, c canaries) (map[string]string, error) {
-	project, err := b.project()
+func (t *Tester) trial(ctx context.Context, layer string, c canaries) (map[string]string, error) {
+	project, err := t.project()
 	if err != nil {
 		return nil, err
 	}
@@ -174,10 +113,11 @@ func (b *Tester) trial(ctx context.Context, layer string, c canaries) (map[strin
 	}
 	program := sandbox.Self
 	if layer == None {
-		program = b.self
+		program = t.self
 	}
-	// The status is no guide: refusing to apply the .envrc is the right outcome.
-	untrustedOutput, said, runErr := b.run(ctx, layer, project, input, program, TrialCommand)
+	// The exit status is ignored, because a correct run fails when it refuses to apply the
+	// .envrc.
+	untrustedOutput, stderr, runErr := t.run(ctx, layer, project, input, program, TrialCommand)
 	var open map[string]bool
 	if err := json.Unmarshal([]byte(untrustedOutput), &open); err != nil || open == nil {
 		return nil, errors.Join(runErr, errors.New("it gave no report"))
@@ -197,7 +137,7 @@ func (b *Tester) trial(ctx context.Context, layer string, c canaries) (map[strin
 			results[vector] = Open
 		}
 	}
-	if open[leaveEnvrc] && strings.Contains(said, envrcFile) {
+	if open[leaveEnvrc] && strings.Contains(stderr, envrcFile) {
 		results[leaveEnvrc] = Reported
 	}
 	return results, nil

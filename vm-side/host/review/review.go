@@ -1,14 +1,12 @@
-// Package review finds the changes that a person must look at before they reach
-// the project. Held ones would act on the trusted side with nobody asking; noted
-// ones act when the project is built.
+// Package review finds the changes that the user must read before they reach the project.
+// A held change would take effect on the host without any deliberate action. A noted
+// change takes effect when the project is built.
 package review
 
 import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"io"
 	"slices"
 
 	"qubicle/internal/exact"
@@ -17,7 +15,7 @@ import (
 	"qubicle/vm-side/host/project"
 )
 
-// Level says how much care a change needs.
+// Level is how closely the user must review a change.
 type Level string
 
 // The levels of a Finding.
@@ -26,7 +24,7 @@ const (
 	Noted Level = "noted"
 )
 
-// Finding is one reason for care about one path.
+// Finding is the reason why one path is held or noted.
 type Finding struct {
 	Path   exact.String `json:"path"`
 	Level  Level        `json:"level"`
@@ -35,7 +33,7 @@ type Finding struct {
 	Replaces bool `json:"-"`
 }
 
-// reviewer looks at changes in the light of the project as it is now.
+// reviewer checks changes against the current state of the project.
 type reviewer struct {
 	ctx      context.Context
 	project  project.Project
@@ -77,7 +75,7 @@ func review(ctx context.Context, project project.Project, store git.Store, chang
 			return nil, err
 		}
 	}
-	for _, check := range []func() error{r.checkNames, r.checkRepositories, r.checkLinks, r.checkContent, r.checkUncovering} {
+	for _, check := range []func() error{r.checkNames, r.checkRepositories, r.checkLinks, r.checkContent, r.checkUnignored} {
 		if err := check(); err != nil {
 			return nil, err
 		}
@@ -87,7 +85,7 @@ func review(ctx context.Context, project project.Project, store git.Store, chang
 			r.add(c.Path, Held, "you have git ignore it, so git status will not show it")
 		}
 	}
-	// One finding a path: the first of its gravest.
+	// Keep one finding for each path: the first one at the most severe level.
 	slices.SortStableFunc(r.findings, func(a, b Finding) int {
 		return cmp.Or(cmp.Compare(a.Path, b.Path), cmp.Compare(a.Level, b.Level))
 	})
@@ -134,8 +132,8 @@ func (r *reviewer) checkNames() error {
 	return nil
 }
 
-// hasHidden reports whether a name holds more than odd white space, which
-// quoting shows well enough.
+// hasHidden reports whether a name contains a hidden character. Unusual white space does
+// not count, because quoting makes it visible.
 func hasHidden(name string) bool {
 	previous := '/'
 	for _, r := range name {
@@ -145,48 +143,4 @@ func hasHidden(name string) bool {
 		previous = r
 	}
 	return false
-}
-
-// checkContent holds text in which the diff would not show what the compiler sees.
-func (r *reviewer) checkContent() error {
-	texts, scanner := map[string]text{}, newScanner()
-	scanAll := func(ids []string) error {
-		slices.Sort(ids)
-		ids = slices.Compact(ids)
-		return r.store.Blobs(ids, func(i int, content io.Reader) error {
-			t, err := scanner.scan(content)
-			if t.binary || t.huge || len(t.suspects) > 0 {
-				texts[ids[i]] = t
-			}
-			return err
-		})
-	}
-	var after, before []string
-	for _, c := range r.changes {
-		if c.NewMode.Regular() {
-			after = append(after, c.NewID)
-		}
-	}
-	if err := scanAll(after); err != nil {
-		return err
-	}
-	for _, c := range r.changes {
-		if _, suspect := texts[c.NewID]; suspect && c.OldMode.Regular() {
-			before = append(before, c.OldID)
-		}
-	}
-	if err := scanAll(before); err != nil {
-		return err
-	}
-	for _, c := range r.changes {
-		now, was := texts[c.NewID], texts[c.OldID]
-		if now.binary && !was.binary && (now.script || isSource(c.Path) || c.OldMode.Regular() && c.OldID != r.store.Format.EmptyBlob()) {
-			r.add(c.Path, Held, "text with a hidden NUL byte, which keeps the diff from showing it")
-		} else if now.huge {
-			r.add(c.Path, Held, "text that is too large for the diff to show")
-		} else if s, ok := now.firstNew(was); ok {
-			r.add(c.Path, Held, fmt.Sprintf("hidden or bidirectional character %U on line %d", s.hidden, s.line))
-		}
-	}
-	return nil
 }

@@ -7,36 +7,31 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
-	"qubicle/internal/untrusted"
 )
 
 const (
 	root   = "/sys/fs/cgroup"
 	prefix = "qubicle-"
-	// scopeTimeout is how long systemd gets to carry out what it has accepted.
-	scopeTimeout = 5 * time.Second
 )
 
-// Limits are zero where none is set.
+// Limits has the memory limit in bytes and the limit on processes. Zero means no limit.
 type Limits struct {
 	Memory int64 `json:"memory,omitempty"`
 	Pids   int   `json:"pids,omitempty"`
 }
 
-// Group is where a process was put.
+// Group is the cgroup that a process was moved into.
 type Group struct {
-	// Method says how the limits are enforced.
+	// Method describes how the limits are enforced.
 	Method string
 	made   []string
 	memory string
@@ -73,7 +68,7 @@ func (l Limits) Enforce(pid int) (*Group, error) {
 		if err := g.delegate(l, pid); err != nil {
 			return g, failure.Hint(fmt.Errorf("nothing here can enforce memory and pids\nsystemd: %w\ncgroup: %w", scopeErr, err),
 				"on a system with cgroup v2, log in through systemd or run: sudo loginctl enable-linger %d\n"+
-					"      elsewhere, start qubicle in a cgroup that you own, or take the limit out", os.Getuid())
+					"      elsewhere, start qubicle in a cgroup that you own, or remove memory and pids from the profile", os.Getuid())
 		}
 	}
 	g.memory, _, _ = locate(pid, "memory")
@@ -112,42 +107,6 @@ func (l Limits) verify(pid int) error {
 	return nil
 }
 
-func (l Limits) inScope(pid int) error {
-	if !fsutil.Exists(root + "/cgroup.controllers") {
-		return errors.New("it delegates limits only on cgroup v2")
-	}
-	properties := [][]string{{"PIDs", "au", "1", strconv.Itoa(pid)}, {"CollectMode", "s", "inactive-or-failed"}}
-	if l.Memory > 0 {
-		properties = append(properties, []string{"MemoryMax", "t", strconv.FormatInt(l.Memory, 10)}, []string{"MemorySwapMax", "t", "0"})
-	}
-	if l.Pids > 0 {
-		properties = append(properties, []string{"TasksMax", "t", strconv.Itoa(l.Pids)})
-	}
-	start := func(properties [][]string) error {
-		out, err := exec.Command("busctl", slices.Concat([]string{
-			"--user", "call", "org.freedesktop.systemd1", "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager",
-			"StartTransientUnit", "ssa(sv)a(sa(sv))", fmt.Sprintf("%s%d.scope", prefix, pid), "fail", strconv.Itoa(len(properties)),
-		}, slices.Concat(properties...), []string{"0"})...).CombinedOutput()
-		if err != nil {
-			return fmt.Errorf("%w: %s", err, untrusted.Line(strings.TrimSpace(string(out))))
-		}
-		return nil
-	}
-	// Since version 253 systemd ends a whole scope when one process is out of
-	// memory. Earlier ones reject the property that turns this off.
-	if start(append(slices.Clip(properties), []string{"OOMPolicy", "s", "continue"})) != nil {
-		if err := start(properties); err != nil {
-			return err
-		}
-	}
-	for deadline := time.Now().Add(scopeTimeout); ; time.Sleep(2 * time.Millisecond) {
-		dir, _, _ := locate(pid, "pids")
-		if strings.HasPrefix(filepath.Base(dir), prefix) && l.verify(pid) == nil || time.Now().After(deadline) {
-			return l.verify(pid)
-		}
-	}
-}
-
 func (g *Group) delegate(l Limits, pid int) error {
 	for _, s := range l.settings() {
 		parent, unified, err := locate(os.Getpid(), s.controller)
@@ -157,7 +116,7 @@ func (g *Group) delegate(l Limits, pid int) error {
 		if unified && parent != root { // a cgroup that holds processes cannot have children with limits
 			parent = filepath.Dir(parent)
 		}
-		sweep(parent)
+		removeStale(parent)
 		dir := filepath.Join(parent, fmt.Sprintf("%s%d", prefix, pid))
 		if !slices.Contains(g.made, dir) {
 			if err := os.Mkdir(dir, 0o755); err != nil {
@@ -166,7 +125,7 @@ func (g *Group) delegate(l Limits, pid int) error {
 			g.made = append(g.made, dir)
 		}
 		if unified {
-			_ = write(parent+"/cgroup.subtree_control", "+"+s.controller) // verify tells whether it mattered
+			_ = write(parent+"/cgroup.subtree_control", "+"+s.controller) // if the controller is missing, a later step fails
 		}
 		limit := strconv.FormatInt(s.value, 10)
 		if err := write(s.file(dir), limit); err != nil {
@@ -191,8 +150,8 @@ func write(path, value string) error {
 	return errors.Join(err, f.Close())
 }
 
-// sweep removes the groups that a killed qubicle left.
-func sweep(parent string) {
+// removeStale removes the groups that a killed qubicle left.
+func removeStale(parent string) {
 	entries, _ := os.ReadDir(parent)
 	for _, entry := range entries {
 		if pid, ours := strings.CutPrefix(entry.Name(), prefix); ours && !fsutil.Exists("/proc/"+pid) {
@@ -215,6 +174,6 @@ func (g *Group) OutOfMemory() bool {
 // Close removes the group once its processes are gone.
 func (g *Group) Close() {
 	for _, dir := range g.made {
-		_ = unix.Rmdir(dir) // or else the next sweep does
+		_ = unix.Rmdir(dir) // if this fails, the next removeStale tries again
 	}
 }

@@ -1,6 +1,6 @@
-// Package container is layer 3: rootless Podman around the sandbox. The
-// container's first process ends when its control socket closes, and Podman
-// then removes it, so none outlives us even if we are killed.
+// Package container runs the sandbox inside a rootless Podman container. The container's
+// first process exits when its control socket closes, and Podman then removes the
+// container, so no container outlives qubicle even if qubicle is killed.
 package container
 
 import (
@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -21,7 +20,8 @@ import (
 	"qubicle/vm-side/sandbox"
 )
 
-// tools is where bubblewrap and its libraries go, since images may lack them.
+// tools is the folder in the container for the host's bubblewrap and its libraries, which
+// an image may lack.
 const tools = "/.qubicle/lib"
 
 // Spec describes a container.
@@ -53,7 +53,7 @@ func (s Spec) Command(ctx context.Context) (*exec.Cmd, error) {
 	args := []string{
 		"run", "--rm", "--pull=never", "--preserve-fds=1", "--log-driver=none", "--label=qubicle", "--entrypoint=", "--workdir=/",
 		"--network=none", "--http-proxy=false", "--cap-drop=ALL", "--security-opt=no-new-privileges", "--image-volume=ignore",
-		"--security-opt=label=disable", // or SELinux would have us relabel the host's files
+		"--security-opt=label=disable", // otherwise SELinux would require relabelling the host's files
 		"--no-healthcheck", "--systemd=false", "--init=false", "--cidfile=" + s.idFile(),
 	}
 	mounts := append(slices.Clone(s.View.Mounts), sandbox.Mount{Kind: sandbox.ReadOnly, Source: self, Target: sandbox.Self})
@@ -87,9 +87,9 @@ func (s Spec) Command(ctx context.Context) (*exec.Cmd, error) {
 
 func (s Spec) idFile() string { return s.Scratch + ".id" }
 
-// Started returns what to call once the container is gone. Podman 4 leaves the
-// writable layer of a root folder behind.
-func (s Spec) Started() (tidy func()) {
+// Started returns a function to call after the container has exited. It removes the
+// writable overlay of a root folder, which Podman 4 leaves behind.
+func (s Spec) Started() (cleanUp func()) {
 	id, err := os.ReadFile(s.idFile())
 	return func() {
 		if err != nil || len(id) == 0 || s.Image != "" && !IsFolder(s.Image) {
@@ -98,7 +98,7 @@ func (s Spec) Started() (tidy func()) {
 		ctx := context.Background()
 		runRoot, err := podman(ctx, "info", "--format={{.Store.RunRoot}}").Output()
 		if layer := strings.TrimSpace(string(runRoot)) + "/overlay-containers/" + string(id); err == nil && fsutil.Exists(layer) {
-			_ = podman(ctx, "unshare", "rm", "-rf", "--one-file-system", "--", layer).Run() // or else it goes at log-out
+			_ = podman(ctx, "unshare", "rm", "-rf", "--one-file-system", "--", layer).Run() // if this fails, the overlay is removed at log-out
 		}
 	}
 }
@@ -116,7 +116,7 @@ func available() error {
 	return nil
 }
 
-// Diagnose adds the cure for the usual reasons why Podman does not start.
+// Diagnose adds a hint to the common errors with which Podman fails to start.
 func Diagnose(err error) error {
 	switch text := err.Error(); {
 	case strings.Contains(text, "subuid") || strings.Contains(text, "insufficient UIDs") || strings.Contains(text, "additional UIDs"):
@@ -143,13 +143,14 @@ func (s Spec) root(ctx context.Context) (args []string, mounts []sandbox.Mount, 
 		mounts, err = hostRoot(s.Scratch)
 		return []string{"--rootfs", s.Scratch + ":O"}, mounts, err
 	case IsFolder(s.Image):
-		if info, err := os.Stat(dir); err != nil || !info.IsDir() {
-			return nil, nil, failure.Hint(fmt.Errorf("the root folder %s does not exist", untrusted.Name(dir)),
-				"it must be on the machine that runs the command")
+		if _, err := os.Stat(dir + "/"); err != nil { // with the slash, a file gives ENOTDIR
+			return nil, nil, failure.Hint(fmt.Errorf("cannot use the root folder %s: %w", untrusted.Name(dir), errors.Unwrap(err)),
+				"it must be an unpacked root file system on the machine that runs the command")
 		}
 		return []string{"--rootfs", dir + ":O"}, nil, nil // an overlay takes the writes
 	}
-	// Going by ID keeps a name from being taken for an archive or a registry.
+	// The image is passed by ID, so that Podman cannot read its name as an archive or a
+	// registry.
 	var untrustedStderr process.Tail
 	inspect := podman(ctx, "image", "inspect", "--format={{.ID}}", "--", s.Image)
 	inspect.Stderr = &untrustedStderr
@@ -161,83 +162,13 @@ func (s Spec) root(ctx context.Context) (args []string, mounts []sandbox.Mount, 
 	return []string{strings.TrimSpace(string(id))}, nil, nil
 }
 
-// hostRoot makes a root folder that is empty but for the system's links.
-func hostRoot(dir string) ([]sandbox.Mount, error) {
-	err := os.Mkdir(dir, 0o755)
-	mounts := slices.DeleteFunc(sandbox.SystemMounts(), func(m sandbox.Mount) bool {
-		if m.Kind == sandbox.Link {
-			err = errors.Join(err, os.Symlink(m.Source, filepath.Join(dir, m.Target)))
-		}
-		return m.Kind == sandbox.Link || strings.HasPrefix(m.Target, "/sys/")
-	})
-	return mounts, err
-}
-
-// makeMountPoint makes m's place if that lies in a folder of ours. The runtime
-// would make it as one of the container's users, and we could not remove it.
-func makeMountPoint(m sandbox.Mount, mounts []sandbox.Mount) (err error) {
-	for _, outer := range mounts {
-		name, inside := strings.CutPrefix(m.Target, outer.Target+"/")
-		if !inside || outer.Kind != sandbox.Writable {
-			continue
-		}
-		if info, _ := os.Stat(m.Source); info != nil && !info.IsDir() {
-			err = errors.Join(err, fsutil.Touch(filepath.Join(outer.Source, name)))
-		} else {
-			err = errors.Join(err, os.MkdirAll(filepath.Join(outer.Source, name), 0o700))
-		}
-	}
-	return err
-}
-
-func mountOption(m sandbox.Mount) string {
-	fields := []string{"type=bind", "dst=" + m.Target, "src=" + m.Source, "ro"}
-	switch info, _ := os.Stat(m.Target); {
-	case m.Kind == sandbox.Writable:
-		fields = fields[:3]
-	case m.Kind == sandbox.Hidden && (info == nil || !info.IsDir()):
-		fields[2] = "src=" + os.DevNull
-	case m.Kind == sandbox.Hidden || m.Kind == sandbox.Scratch:
-		fields = []string{"type=tmpfs", "dst=" + m.Target, "notmpcopyup", "tmpfs-mode=777"}
-	}
-	for i, field := range fields { // Podman reads the option as CSV
-		fields[i] = `"` + strings.ReplaceAll(field, `"`, `""`) + `"`
-	}
-	return "--mount=" + strings.Join(fields, ",")
-}
-
-// portableBubblewrap returns a command line that runs this machine's bubblewrap
-// in any image, through its own loader and libraries, and the mounts for those.
-func portableBubblewrap() (command []string, mounts []sandbox.Mount, err error) {
-	bwrap, err := sandbox.Bubblewrap()
-	if err != nil {
-		return nil, nil, err
-	}
-	bring := func(path string) string {
-		target := filepath.Join(tools, filepath.Base(path))
-		mounts = append(mounts, sandbox.Mount{Kind: sandbox.ReadOnly, Source: fsutil.Real(path), Target: target})
-		return target
-	}
-	command = []string{bring(bwrap)}
-	listing, _ := exec.Command("ldd", bwrap).Output() // fails for a static program, which needs nothing
-	for line := range strings.Lines(string(listing)) {
-		switch fields := strings.Fields(line); {
-		case len(fields) > 2 && filepath.IsAbs(fields[2]):
-			bring(fields[2])
-		case len(fields) > 0 && filepath.IsAbs(fields[0]):
-			command = append([]string{bring(fields[0]), "--library-path", tools}, command...)
-		}
-	}
-	return command, mounts, nil
-}
-
 // Save writes a local image to a file, for another machine's Podman to load.
 func Save(ctx context.Context, image, file string) error {
 	if _, _, err := (Spec{Image: image}).root(ctx); err != nil {
 		return errors.Join(available(), err)
 	}
-	if said, err := podman(ctx, "save", "--quiet", "--output="+file, "--", image).CombinedOutput(); err != nil {
-		return fmt.Errorf("cannot save the image %s: %s", untrusted.Name(image), said)
+	if untrustedOutput, err := podman(ctx, "save", "--quiet", "--output="+file, "--", image).CombinedOutput(); err != nil {
+		return fmt.Errorf("cannot save the image %s: %s", untrusted.Name(image), untrustedOutput)
 	}
 	return nil
 }

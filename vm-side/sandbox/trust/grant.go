@@ -22,11 +22,12 @@ import (
 // command. While it exists, Check trusts only the paths that it protects.
 type Grant struct {
 	Root exact.String `json:"root"`
-	// Protected has the paths, relative to Root, that the sandbox cannot change, in order.
+	// Protected has the paths that the sandbox cannot change, relative to Root and sorted.
 	Protected exact.List `json:"protected"`
 	// Init identifies the sandbox's first process, which outlives all its others.
 	Init Process `json:"init"`
-	// Scan is what the owner needs to tell which paths are new afterwards.
+	// Scan is the state of the project before the command, from which package inplace finds
+	// the new paths afterwards.
 	Scan json.RawMessage `json:"scan"`
 
 	file string
@@ -73,7 +74,8 @@ func (g *Grant) Save() error {
 	return nil
 }
 
-// Remove ends the grant. The caller has marked all that the sandbox made.
+// Remove deletes the grant. The caller must first mark every path that the sandbox
+// created.
 func (g *Grant) Remove() error {
 	if g.lock != nil {
 		defer g.lock.Close()
@@ -113,29 +115,3 @@ func readGrants() ([]*Grant, error) {
 	}
 	return grants, nil
 }
-
-// Process identifies a process even after its ID has been used again.
-type Process struct {
-	ID int `json:"id"`
-	// Started is the start time that the kernel gives, in ticks since boot.
-	Started string `json:"started"`
-}
-
-// FindProcess identifies the process with this ID. Started is empty if it has ended.
-func FindProcess(id int) Process {
-	const stateField, startField = 0, 19 // counted from the end of the program's name
-	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", id))
-	fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
-	if len(fields) <= startField {
-		return Process{ID: id}
-	}
-	// The first thread of an exiting process is a zombie while the others still work.
-	threads, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", id))
-	if fields[stateField] == "Z" && len(threads) <= 1 {
-		return Process{ID: id}
-	}
-	return Process{id, fields[startField]}
-}
-
-// Alive reports whether the process is still running.
-func (p Process) Alive() bool { return p.Started != "" && FindProcess(p.ID) == p }
