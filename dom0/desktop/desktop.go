@@ -37,7 +37,8 @@ func Show(ctx context.Context, p prompt.Prompt) (approve.Answer, error) {
 	return answer, err
 }
 
-func connect(ctx context.Context) (*dbus.Conn, error) {
+// Connect connects to the session bus.
+func Connect(ctx context.Context) (*dbus.Conn, error) {
 	// With an explicit address, the library does not start a new bus that has no desktop.
 	runtimeDir := cmp.Or(os.Getenv("XDG_RUNTIME_DIR"), fmt.Sprintf("/run/user/%d", os.Getuid()))
 	address := cmp.Or(os.Getenv("DBUS_SESSION_BUS_ADDRESS"), "unix:path="+dbus.EscapeBusAddressValue(runtimeDir+"/bus"))
@@ -54,7 +55,7 @@ func connect(ctx context.Context) (*dbus.Conn, error) {
 }
 
 func notify(ctx context.Context, p prompt.Prompt) (approve.Answer, error) {
-	conn, err := connect(ctx)
+	conn, err := Connect(ctx)
 	if err != nil {
 		return approve.Deny, errNoButtons
 	}

@@ -50,12 +50,6 @@ func (p Prompt) Answers() []approve.Answer {
 // A Display shows a prompt until it is answered or ctx ends.
 type Display func(ctx context.Context, p Prompt) (approve.Answer, error)
 
-// Screen is the former name of Display.
-type Screen = Display
-
-// FirstMoment is the former name of MinAnswerTime.
-const FirstMoment = MinAnswerTime
-
 // The reasons for a refusal.
 var (
 	ErrDenied         = errors.New("the person said no")

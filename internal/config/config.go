@@ -37,6 +37,7 @@ type Profile struct {
 	ReadOnly       []Path        `toml:"read_only"`
 	Env            []Variable    `toml:"env"`
 	Copy           []HomePath    `toml:"copy"`
+	Keep           []HomePath    `toml:"keep"`
 	Setup          []string      `toml:"setup"`
 	Timeout        Duration      `toml:"timeout"`
 	ConnectTimeout Duration      `toml:"connect_timeout"`

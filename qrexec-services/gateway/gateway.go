@@ -105,6 +105,11 @@ func New(profile config.Profile, getenv func(string) string) (*Gateway, error) {
 	return g, nil
 }
 
+// ForAnotherCall returns a Gateway with the same settings and keys, and with no grant.
+func (g *Gateway) ForAnotherCall() *Gateway {
+	return &Gateway{Client: g.Client, Ask: g.Ask, Log: g.Log, Network: g.Network, profile: g.profile, rules: g.rules, apis: g.apis}
+}
+
 func (g *Gateway) hello(context.Context) (Hello, error) {
 	var hello Hello
 	for _, name := range slices.Sorted(maps.Keys(g.apis)) {

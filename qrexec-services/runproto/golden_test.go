@@ -26,6 +26,11 @@ var exampleManifest = Manifest{
 	Settings: exact.List{"user.name", "Ren\xe9"}, Ignore: "*.\xff\n",
 }
 
+var exampleTerminal = &Terminal{
+	Size: TerminalSize{Rows: 24, Cols: 80}, Stdin: true, Stderr: true,
+	Foreground: "rgb:0000/0000/0000", Background: "rgb:ffff/ffff/ffff", Row: 7, KittyKeyboard: true,
+}
+
 // examples has a value of every message, with every field set. Each field that
 // carries arbitrary bytes has some that are not UTF-8.
 var examples = map[string]any{
@@ -34,23 +39,29 @@ var examples = map[string]any{
 		Plan: Plan{
 			Command: Command{
 				Setup: exact.List{"make", "\xfe"}, Argv: exact.List{"cat", "\xff"}, Env: exact.List{"NAME=\xff"},
-				Terminal: &Terminal{Size: TerminalSize{Rows: 24, Cols: 80}, Stdin: true, Stderr: true},
+				Terminal: exampleTerminal,
 				Files:    []File{{Path: "bin/\xff", Content: []byte("#!/bin/sh\n"), Executable: true}},
 			},
 			ReadOnly: exact.List{"/opt/\xff"}, Secrets: exact.List{"/opt/key\xff"}, Resources: Resources{Memory: 1 << 30, Pids: 500},
 			Nested: true, Container: true, Image: "/images/\xff", NoSandbox: true,
 		},
-		Checkpoint: 30 * time.Second, CallerServes: true, Features: Features{"example"},
+		Checkpoint: 30 * time.Second, CallerServes: true, Keep: exact.List{"notes/\xff"}, Restore: 512, Features: Features{"example"},
 	},
 	"control-message": ControlMessage{Resize: &TerminalSize{Rows: 30, Cols: 100}, Stop: syscall.SIGTERM},
 	"event": Event{
 		Kind: EventExited, Status: 127, Message: "not found", Denied: []string{"example.com:443"},
-		Isolation: Isolation{Landlock: 6, Limits: "cgroup"}, Features: Features{"example"},
+		Isolation: Isolation{Landlock: 6, Limits: "cgroup"}, Features: Features{"example"}, Lifetime: 28800,
 	},
 	"work": Work{
-		Tree: objectID("7"), Head: objectID("8"), Branch: "refs/heads/main", Refs: []Ref{{Name: Stash, ID: objectID("9")}},
+		Tree: objectID("7"), Base: objectID("a"), Head: objectID("8"), Branch: "refs/heads/main", Refs: []Ref{{Name: Stash, ID: objectID("9")}},
 		LeftOut: exact.List{"build/\xff"}, Problem: "too large",
 	},
+	"operation": Operation{
+		Kind: OperationShell, Argv: exact.List{"ls", "\xff"}, Terminal: exampleTerminal, Port: 3000, Path: "out/\xff", Quick: true, Force: true,
+		Sync: &Sync{Base: objectID("a"), Changes: []FileChange{{Path: "\xff", OldMode: "100644", OldID: objectID("b"), NewMode: "100755", NewID: objectID("c")}}},
+	},
+	"reply":         Reply{Problem: "no such file", Unchanged: true, Offset: 4096, Stale: exact.List{"\xff"}},
+	"exit":          Exit{Status: 127, Problem: "not found"},
 	"patch-request": PatchRequest{Manifest: exampleManifest, Limits: Limits{Size: 1 << 20, Files: 100}, Store: "/store", Subfolder: "src/\xff"},
 	"vm-account":    VMAccount{UID: 1000, GID: 100, Env: exact.List{"NAME=\xff"}, Disk: true, Podman: true},
 }
@@ -135,6 +146,9 @@ func TestUnsetFieldsAreFoundAtAnyDepth(t *testing.T) {
 // Each must decode to its example, less the fields that were added later.
 func TestReleasedMessagesDecodeWhole(t *testing.T) {
 	for name, example := range examples {
+		if slices.Contains(addedMessages, name) {
+			continue
+		}
 		t.Run(name, func(t *testing.T) {
 			data, err := os.ReadFile(filepath.Join("testdata", "released", name+".json"))
 			must(t, err)
@@ -154,8 +168,15 @@ var unusedKeys = map[string][]string{
 	"patch-request": {`"Workspace":"",`, `"Scratch":"","Final":false,`},
 }
 
-// addedFields are those that the first release does not have.
-var addedFields = []string{"Request.Features", "Event.Features"}
+// The first release does not have these messages and fields.
+var (
+	addedMessages = []string{"operation", "reply", "exit"}
+	addedFields   = []string{
+		"Request.Features", "Request.Keep", "Request.Restore", "Event.Features", "Event.Lifetime", "Work.Base",
+		"Request.Plan.Command.Terminal.Foreground", "Request.Plan.Command.Terminal.Background",
+		"Request.Plan.Command.Terminal.Row", "Request.Plan.Command.Terminal.KittyKeyboard",
+	}
+)
 
 func compareReleasedFields(t *testing.T, path string, got, want reflect.Value) {
 	switch kind := got.Kind(); {

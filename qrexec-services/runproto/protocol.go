@@ -33,12 +33,15 @@ const (
 	StreamStdout  = '1'
 	StreamStderr  = '2'
 
+	// The caller opens this while the command runs, once for each Operation.
+	StreamOperation = 'o'
+
 	// The guest opens these one at a time, and sends a Work and its packs. The
 	// caller closes the stream when it has stored them.
 	StreamCheckpoint = 'k'
 	StreamResult     = 'r'
 
-	// If CallerServes is set, the guest opens each of these once, and the caller
+	// If CallerServes is set, the guest opens each of these for one call, and the caller
 	// serves the gateway or the vault on it.
 	StreamGateway = 'g'
 	StreamVault   = 's'
@@ -69,6 +72,10 @@ type Request struct {
 	Checkpoint time.Duration `json:"checkpoint"`
 	// CallerServes is set if the guest is to reach the gateway and the vault through the caller.
 	CallerServes bool `json:"serves,omitempty"`
+	// Keep has the paths below the home folder that OperationKept returns.
+	Keep exact.List `json:"keep,omitempty"`
+	// Restore is the length of an earlier run's kept state, which then comes first on StreamBundle.
+	Restore int64 `json:"restore,omitempty"`
 	// Features are the caller's. The guest sends no event and opens no stream that needs another.
 	Features Features `json:"features,omitempty"`
 }
@@ -88,12 +95,15 @@ type Event struct {
 	Denied    []string  `json:"denied,omitempty"`
 	Isolation Isolation `json:"walls,omitzero"`
 	Features  Features  `json:"features,omitempty"`
+	// Lifetime is how many seconds the guest's machine may run before it is killed.
+	Lifetime int64 `json:"lifetime,omitempty"`
 }
 
 // The kinds of Event, with the fields that each has.
 const (
 	EventAlive   = "alive"   // the first one has the guest's Features
-	EventStarted = "started" // Isolation
+	EventStarted = "started" // Isolation, and Lifetime if there is one
+	EventRunning = "running" // FeatureLive: the set-up is done, and the command itself has started
 	EventNotice  = "notice"  // Message
 	EventExited  = "exited"  // Status, Denied, and a Message if the command could not be run
 	EventFailed  = "failed"  // Message; nothing follows

@@ -8,6 +8,8 @@ import "qubicle/internal/exact"
 // not in the bundle, so no result depends on an earlier checkpoint.
 type Work struct {
 	Tree string `json:"tree"`
+	// Base is the tree of the newest OperationSync that the files include, if any.
+	Base string `json:"base,omitempty"`
 	// Head is the agent's HEAD, if it has moved.
 	Head string `json:"head,omitempty"`
 	// Branch is the one that HEAD is on.

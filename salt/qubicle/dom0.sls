@@ -169,6 +169,8 @@ qubicle-life-{{ qube }}:
     - name: {{ qube | tojson }}
     - set:
       - qubicle-max-life: '{{ profile.max_life }}'
+      # A disposable can read this copy, and returns its work before it is killed.
+      - vm-config.qubicle-max-life: '{{ profile.max_life }}'
     - failhard: true
 
 # Qubes does not renew a preloaded disposable when its template's tags or features change.

@@ -131,6 +131,29 @@ func (s Store) TreeOf(base string, entries []Entry) (string, error) {
 	})
 }
 
+// EditTree is like TreeOf, but reads only the folders of base that the entries change.
+func (s Store) EditTree(base string, entries []Entry) (string, error) {
+	if len(entries) == 0 {
+		return base, nil
+	}
+	quote := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
+	var commands strings.Builder
+	fmt.Fprintf(&commands, "commit refs/edit\ncommitter - <-> 0 +0000\ndata 0\nM %s %s \"\"\n", Folder, base)
+	for _, e := range entries {
+		if e.Mode == Absent {
+			fmt.Fprintf(&commands, "D \"%s\"\n", quote.Replace(e.Path))
+		} else {
+			fmt.Fprintf(&commands, "M %s %s \"%s\"\n", e.Mode, e.ID, quote.Replace(e.Path))
+		}
+	}
+	commands.WriteString("ls \"\"\n")
+	listed, err := s.Filter(commands.String(), "fast-import", "--quiet", "--depth=0", "--force")
+	if fields := strings.Fields(listed); err != nil || len(fields) == 3 {
+		return append(fields, "", "", "")[2], err
+	}
+	return s.TreeOf("", nil) // git calls an empty tree missing
+}
+
 // NewCommits returns up to limit commits, newest first, that are reachable from tips but
 // not from base, which may be empty. A limit of -1 means no limit.
 func (r Repo) NewCommits(base string, tips []string, limit int) ([]string, error) {

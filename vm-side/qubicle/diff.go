@@ -19,7 +19,8 @@ func diffCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "diff [RUN]",
 		Short: "Print a run's changes as a git patch",
-		Long: `Print a run's changes as a git patch.
+		Long: `Print a run's changes as a git patch. Of a live run it takes a fresh snapshot.
+RUN@N names an earlier checkpoint.
 
 On a terminal the patch is coloured and paged, and characters that would not
 show are escaped. Into a pipe or file it is exact, binary files included.`,
@@ -28,12 +29,16 @@ show are escaped. Into a pipe or file it is exact, binary files included.`,
 	cmd.Flags().BoolVar(&stat, "stat", false, "print only the files, with counts of lines")
 	cmd.Flags().BoolVar(&commits, "commits", false, "print each of the agent's commits, which is what apply --branch stores")
 	cmd.Flags().BoolVar(&noPager, "no-pager", false, "do not start $PAGER")
-	return onRun(cmd, nil, func(ctx context.Context, run *store.Run) error {
+	return onSnapshot(cmd, func(ctx context.Context, run *store.Run, _ bool) error {
 		if err := run.CheckResult(); err != nil {
 			return err
 		}
-		if run.Result.Checkpoint {
-			terminal.Say("this is the last checkpoint of run %s, not its final state", run.ID)
+		report.SayIfCheckpoint(run, terminal.Say)
+		// A person is reading, and apply must not silently go beyond this.
+		if (run.State == store.Running || run.Shown() != 0) && terminal.Is(os.Stderr) {
+			if err := run.SetShown(run.Result.Number); err != nil {
+				return err
+			}
 		}
 		diff, err := report.Diff(ctx, run, commits)
 		if err != nil {

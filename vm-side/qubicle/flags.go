@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -9,9 +11,11 @@ import (
 	"qubicle/internal/config"
 	"qubicle/internal/untrusted"
 	"qubicle/vm-side/host/backend"
+	"qubicle/vm-side/host/live"
 	"qubicle/vm-side/host/locate"
 	"qubicle/vm-side/host/project"
 	"qubicle/vm-side/host/store"
+	"qubicle/vm-side/host/terminal"
 )
 
 // onRun makes cmd a command that takes an optional RUN.
@@ -22,14 +26,71 @@ func onRun(cmd *cobra.Command, when func(*store.Run) time.Time, do func(context.
 		if err != nil {
 			return err
 		}
-		release, err := run.Hold()
+		return holding(cmd.Context(), run, func() error { return do(cmd.Context(), run) })
+	}
+	return cmd
+}
+
+// onSnapshot is like onRun, but takes a snapshot of a live run first. It tells do whether it has.
+func onSnapshot(cmd *cobra.Command, do func(_ context.Context, _ *store.Run, fresh bool) error) *cobra.Command {
+	cmd.Args, cmd.ValidArgsFunction = cobra.MaximumNArgs(1), completeRuns
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		run, err := locate.Run(cmd.Context(), args, nil)
 		if err != nil {
 			return err
 		}
-		defer release()
-		return run.Explain(cmd.Context(), do(cmd.Context(), run))
+		fresh := live.Client{Run: run}.Snapshot(terminal.Say)
+		return holding(cmd.Context(), run, func() error {
+			if fresh && run.Result != nil { // so that a later checkpoint does not take its place
+				run.Selected = run.Result.Number
+			}
+			return do(cmd.Context(), run, fresh)
+		})
 	}
 	return cmd
+}
+
+// holding calls do while the run's result cannot be deleted.
+func holding(ctx context.Context, run *store.Run, do func() error) error {
+	release, err := run.Hold()
+	if err != nil {
+		return err
+	}
+	defer release()
+	return run.Explain(ctx, do())
+}
+
+// onLiveRun makes cmd a command that takes an optional RUN, and talks to its holder.
+func onLiveRun(cmd *cobra.Command, do func(context.Context, live.Client) error) *cobra.Command {
+	cmd.Args, cmd.ValidArgsFunction = cobra.MaximumNArgs(1), completeRuns
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		run, err := locate.LiveRun(cmd.Context(), args)
+		if err != nil {
+			return err
+		}
+		return do(cmd.Context(), live.Client{Run: run})
+	}
+	return cmd
+}
+
+// splitAtDash splits the arguments of "[RUN] [-- CMD]".
+func splitAtDash(cmd *cobra.Command, args []string) (run, argv []string) {
+	if dash := cmd.ArgsLenAtDash(); dash >= 0 {
+		return args[:dash], args[dash:]
+	}
+	return args, nil
+}
+
+// runThenCommand checks the arguments of "[RUN] [-- CMD]".
+func runThenCommand(cmd *cobra.Command, args []string) error {
+	run, argv := splitAtDash(cmd, args)
+	if len(run) > 1 {
+		return fmt.Errorf("the command must follow --: %s %s -- %s", cmd.CommandPath(), untrusted.Shell(run[0]), untrusted.Shell(run[1:]...))
+	}
+	if cmd.ArgsLenAtDash() >= 0 {
+		return needsCommand(cmd, argv)
+	}
+	return nil
 }
 
 func completeRuns(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
@@ -40,7 +101,7 @@ func completeRuns(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.She
 	found, _, _ := store.List(project.Root)
 	var choices []string
 	for _, run := range found {
-		choices = append(choices, run.ID+"\t"+untrusted.Clip(untrusted.Shell(run.Command...), 60))
+		choices = append(choices, run.Label()+"\t"+untrusted.Clip(untrusted.Shell(run.Command...), 60))
 	}
 	return choices, cobra.ShellCompDirectiveNoFileComp | cobra.ShellCompDirectiveKeepOrder
 }
@@ -73,3 +134,23 @@ func (f layerFlag) Set(text string) error {
 func (layerFlag) Type() string { return "layer" }
 
 func (f layerFlag) String() string { return string(*f.layer) }
+
+// publishFlag is the value of --publish.
+type publishFlag struct{ forwards *[]live.Forward }
+
+func (f publishFlag) Set(text string) error {
+	forward, err := live.ParseForward(text)
+	if err == nil && !slices.Contains(*f.forwards, forward) {
+		*f.forwards = append(*f.forwards, forward)
+	}
+	return err
+}
+
+func (publishFlag) Type() string { return "port" }
+
+func (f publishFlag) String() string {
+	if len(*f.forwards) == 0 {
+		return ""
+	}
+	return fmt.Sprint(*f.forwards)
+}

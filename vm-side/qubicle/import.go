@@ -10,6 +10,7 @@ import (
 	"qubicle/internal/failure"
 	"qubicle/vm-side/host/locate"
 	"qubicle/vm-side/host/plan"
+	"qubicle/vm-side/host/report"
 	"qubicle/vm-side/host/runner"
 	"qubicle/vm-side/host/terminal"
 )
@@ -46,7 +47,7 @@ quarantine and review as any run. Its paths count from the current folder.`,
 			}
 			run, err := r.Import(ctx, untrustedPatch)
 			if err == nil {
-				_, err = summarize(ctx, run, false)
+				_, err = report.Summarize(ctx, run, false, terminal.Say)
 			}
 			return err
 		},

@@ -1,9 +1,7 @@
 package main
 
 import (
-	"fmt"
 	"os"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
@@ -46,17 +44,5 @@ func printRuns(found []*store.Run, withProject, asJSON bool) error {
 		terminal.Say("no runs yet; qubicle run -- CMD makes one")
 		return nil
 	}
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	row := func(id, started, status, changes, project, command string) {
-		if withProject {
-			changes += "\t" + project
-		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", id, started, status, changes, command)
-	}
-	row("RUN", "STARTED", "STATE", "WORK", "PROJECT", "COMMAND")
-	for _, l := range listings {
-		row(l.ID, l.Started.Local().Format(report.TimeLayout), l.Status(), l.Summary(),
-			untrusted.Name(string(l.Project)), untrusted.Clip(untrusted.Shell(l.Command...), 50))
-	}
-	return table.Flush()
+	return report.WriteTable(os.Stdout, listings, withProject)
 }

@@ -21,6 +21,7 @@ import (
 	"qubicle/vm-side/guest/worktree"
 	"qubicle/vm-side/host/backend/microvm"
 	"qubicle/vm-side/host/broker"
+	"qubicle/vm-side/host/live"
 	"qubicle/vm-side/host/probe"
 	"qubicle/vm-side/host/terminal"
 	"qubicle/vm-side/sandbox"
@@ -33,26 +34,26 @@ const exitUsage = 2
 
 // helpers are the parts of this program that it starts inside its sandboxes.
 var helpers = map[string]func() error{
-	sandbox.InitCommand:       sandbox.Init,
-	probe.TrialCommand:        probe.Trial,
-	proxy.ConnectCommand:      proxy.Connect,
-	filters.Command:           filters.Serve,
-	runproto.PatchCommand:     worktree.ServePatch,
-	microvm.MachineCommand:    microvm.RunMachine,
-	runproto.VMBootCommand:    func() error { return vminit.Boot(runproto.Service) },
-	supervisor.CollectCommand: supervisor.Collect,
+	sandbox.LeaderCommand:    sandbox.Leader,
+	sandbox.InitCommand:      sandbox.Init,
+	probe.TrialCommand:       probe.Trial,
+	proxy.ConnectCommand:     proxy.Connect,
+	filters.Command:          filters.Serve,
+	runproto.PatchCommand:    worktree.ServePatch,
+	microvm.MachineCommand:   microvm.RunMachine,
+	runproto.VMBootCommand:   func() error { return vminit.Boot(runproto.Service) },
+	supervisor.HelperCommand: supervisor.Helper,
 }
 
 func main() {
 	if len(os.Args) > 1 && helpers[os.Args[1]] != nil {
-		if err := helpers[os.Args[1]](); err != nil {
-			fmt.Fprintln(os.Stderr, err) // whoever started us escapes it
-			os.Exit(failure.Internal)
-		}
-		syscall.Exit(0) // os.Exit lingers for a second under the race detector
+		runHelper(helpers[os.Args[1]])
 	}
 	// Neither we nor the programs that we start may find a git or a pager that a sandbox wrote.
 	os.Setenv("PATH", trust.SearchPath(sandbox.UserPath, ""))
+	if len(os.Args) > 1 && os.Args[1] == live.HolderCommand {
+		runHelper(live.Hold)
+	}
 	if program := filepath.Base(os.Args[0]); broker.SigningPrograms[program] != nil {
 		syscall.Exit(broker.ActAsSigningProgram(program))
 	}
@@ -79,6 +80,15 @@ func main() {
 	os.Exit(failure.Status(err, status))
 }
 
+// runHelper does not return.
+func runHelper(helper func() error) {
+	if err := helper(); err != nil {
+		fmt.Fprintln(os.Stderr, err) // whoever started us escapes it
+		os.Exit(failure.Internal)
+	}
+	syscall.Exit(0) // os.Exit lingers for a second under the race detector
+}
+
 // passesStatus marks a command that exits with another program's status.
 const passesStatus = "passes-status"
 
@@ -95,6 +105,7 @@ func rootCommand() *cobra.Command {
 	}
 	root.AddCommand(
 		runCommand(), listCommand(), showCommand(), diffCommand(), applyCommand(), undoCommand(), dropCommand(),
+		attachCommand(), shellCommand(), outputCommand(), waitCommand(), stopCommand(), forwardCommand(), cpCommand(), syncCommand(), resumeCommand(),
 		execCommand(), pipeCommand(), importCommand(), approveCommand(), sshAgentCommand(), logCommand(), probeCommand(), doctorCommand(), serveCommand(),
 	)
 	// Cobra's own two commands would answer a mistake with help and status 0.
@@ -117,8 +128,11 @@ func rootCommand() *cobra.Command {
 // checkFlagsHaveValues keeps an unset shell variable from meaning "no such flag".
 func checkFlagsHaveValues(cmd *cobra.Command) (err error) {
 	cmd.Flags().Visit(func(flag *pflag.Flag) {
-		if flag.Value.String() == "" {
+		switch flag.Value.String() {
+		case "":
 			err = fmt.Errorf("--%s needs a value, and got an empty one", flag.Name)
+		case "--":
+			err = fmt.Errorf("--%s needs a value before --", flag.Name)
 		}
 	})
 	return err

@@ -19,7 +19,7 @@ func showCommand() *cobra.Command {
 		Example: "  qubicle show\n  qubicle show 3fa9 --json",
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	return onRun(cmd, nil, func(ctx context.Context, run *store.Run) error {
+	return onSnapshot(cmd, func(ctx context.Context, run *store.Run, _ bool) error {
 		r, err := report.Of(ctx, run)
 		if err != nil {
 			return err

@@ -24,17 +24,19 @@ RUN defaults to the one that was applied last.`,
 	}, locate.AppliedAt, func(_ context.Context, run *store.Run) error {
 		ctx, release := terminal.UntilSignal(terminal.CatchSignals())
 		defer release()
-		site, err := apply.Open(ctx, run)
+		target, err := apply.Open(ctx, run)
 		if err != nil {
 			return err
 		}
-		defer site.Close()
-		locate.SayRolledBack(site.RolledBack)
+		defer target.Close()
+		locate.SayRolledBack(target.RolledBack, terminal.Say)
 		was := report.ListingOf(run)
-		outcome, err := site.Undo()
+		outcome, err := target.Undo()
 		switch {
 		case err != nil:
 			return err
+		case was.Applied && run.InWorkingTree():
+			terminal.Say("undid the last apply of run %s: %s restored; another undo takes back the one before", run.ID, report.Count(outcome.Files, "file"))
 		case was.Applied:
 			terminal.Say("undid run %s: %s restored", run.ID, report.Count(outcome.Files, "file"))
 		default:

@@ -8,34 +8,34 @@ import (
 	"qubicle/internal/failure"
 )
 
-// diagnose turns what the walls said as they failed into a cause and a cure.
-func diagnose(said string) error {
-	return diagnoseWith(said, func(name string) string {
+// diagnose turns the error output of bubblewrap or Podman into a cause and a cure.
+func diagnose(stderr string) error {
+	return diagnoseWith(stderr, func(name string) string {
 		value, _ := os.ReadFile("/proc/sys/" + strings.ReplaceAll(name, ".", "/"))
 		return strings.TrimSpace(string(value))
 	})
 }
 
-func diagnoseWith(said string, sysctl func(name string) string) error {
+func diagnoseWith(stderr string, sysctl func(name string) string) error {
 	mentions := func(words ...string) bool {
 		for _, word := range words {
-			if strings.Contains(said, word) {
+			if strings.Contains(stderr, word) {
 				return true
 			}
 		}
 		return false
 	}
 	if mentions("mount proc") {
-		return failure.Hint(fmt.Errorf("cannot start the sandbox: %s", said),
+		return failure.Hint(fmt.Errorf("cannot start the sandbox: %s", stderr),
 			"a container around qubicle masks parts of /proc; start it with --security-opt 'unmask=/proc/*', or systempaths=unconfined in Docker")
 	}
 	if mentions(cannotProtect) && sysctl("kernel.apparmor_restrict_unprivileged_userns") == "1" {
-		return failure.Hint(fmt.Errorf("cannot start the sandbox: %s", said), "%s", appArmorCure)
+		return failure.Hint(fmt.Errorf("cannot start the sandbox: %s", stderr), "%s", appArmorCure)
 	}
 	if mentions(cannotProtect, "cannot protect") || !mentions("namespace", "uid map", "gid map", "loopback") {
-		return fmt.Errorf("cannot start the sandbox: %s", said)
+		return fmt.Errorf("cannot start the sandbox: %s", stderr)
 	}
-	blocked := fmt.Errorf("cannot start the sandbox, because user namespaces are blocked\n%s", said)
+	blocked := fmt.Errorf("cannot start the sandbox, because user namespaces are blocked\n%s", stderr)
 	switch {
 	case sysctl("kernel.apparmor_restrict_unprivileged_userns") == "1":
 		return failure.Hint(blocked, "%s", appArmorCure)

@@ -24,7 +24,7 @@ import (
 const (
 	// maxReport holds a status and a message that names a program.
 	maxReport = 16 << 10
-	// killTimeout is how long the walls get to come down in order.
+	// killTimeout is how long the sandbox may take to exit before it gets SIGKILL.
 	killTimeout = 10 * time.Second
 )
 
@@ -44,10 +44,19 @@ type Job struct {
 	Listen []string `json:"listen,omitempty"`
 }
 
-// report is Init's last word.
+// report is how Init says that a program has ended, or that a request has failed.
 type report struct {
+	// Running is set in a report that comes before the last, when the job's command has started.
+	Running bool   `json:"running,omitempty"`
 	Status  int    `json:"status"`
 	Problem string `json:"problem,omitempty"`
+}
+
+func newReport(status int, err error) report {
+	if err != nil {
+		return report{Status: status, Problem: err.Error()}
+	}
+	return report{Status: status}
 }
 
 // Process is a running job. Its owner closes the streams and listeners.
@@ -55,18 +64,22 @@ type Process struct {
 	Stdin          *os.File
 	Stdout, Stderr io.ReadCloser
 	Listeners      []net.Listener
-	// Init is the ID, out here, of the process that all the job's descend from.
+	// Init is the ID, outside the sandbox, of the ancestor of all the job's processes.
 	Init int
+	// OnRunning, if set, is called by Wait when the set-up is done and the command has started.
+	OnRunning func()
 
 	stdout  *os.File // the terminal's master, if there is one
 	control *os.File
+	// requests and child are nil for a program that Exec started.
+	requests *os.File
 	// child is bubblewrap or Podman. Its stderr is also Init's, but not the job's.
 	child   *process.Child
 	reap    sync.Once
 	emptied bool
 }
 
-// Start gives job to the Init that walls starts. The job waits for Go.
+// Start gives job to the Init that cmd starts. The job waits for Resume.
 func Start(cmd *exec.Cmd, job Job) (*Process, error) {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
@@ -88,14 +101,15 @@ func Start(cmd *exec.Cmd, job Job) (*Process, error) {
 	var files []*os.File
 	err = frame.Write(p.control, job)
 	if err == nil {
-		files, err = p.receiveFiles(3 + len(job.Listen))
+		files, p.Init, err = receiveFiles(p.control, 4+len(job.Listen))
 	}
 	if err != nil {
 		p.Close()
 		return nil, diagnose(p.child.UntrustedStderr.String())
 	}
-	p.Stdin, p.Stdout, p.Stderr, p.stdout = files[0], output{files[1]}, files[2], files[1]
-	for _, file := range files[3:] {
+	p.setStreams(files)
+	p.requests = files[3]
+	for _, file := range files[4:] {
 		listener, err := net.FileListener(file)
 		file.Close()
 		if err != nil {
@@ -110,48 +124,8 @@ func Start(cmd *exec.Cmd, job Job) (*Process, error) {
 // Resume lets the job run.
 func (p *Process) Resume() { p.Signal(0) }
 
-// receiveFiles reads Init's first word: the descriptors that it made for us,
-// with its process ID as the kernel gives it.
-func (p *Process) receiveFiles(count int) ([]*os.File, error) {
-	ancillary := make([]byte, unix.CmsgSpace(unix.SizeofUcred)+unix.CmsgSpace(4*count))
-	_, n, _, _, err := unix.Recvmsg(int(p.control.Fd()), make([]byte, 1), ancillary, unix.MSG_CMSG_CLOEXEC)
-	if err != nil {
-		return nil, err
-	}
-	messages, err := unix.ParseSocketControlMessage(ancillary[:n])
-	if err != nil || len(messages) != 2 {
-		return nil, io.ErrUnexpectedEOF
-	}
-	sender, err := unix.ParseUnixCredentials(&messages[0])
-	if err != nil {
-		return nil, err
-	}
-	p.Init = int(sender.Pid)
-	fds, err := unix.ParseUnixRights(&messages[1])
-	if err != nil || len(fds) != count {
-		return nil, io.ErrUnexpectedEOF
-	}
-	files := make([]*os.File, count)
-	for i, fd := range fds {
-		if err := unix.SetNonblock(fd, true); err != nil { // so that Close interrupts a read
-			return nil, err
-		}
-		files[i] = os.NewFile(uintptr(fd), "job")
-	}
-	return files, nil
-}
-
-// output turns a terminal's way of ending into the usual one.
-type output struct{ file *os.File }
-
-func (o output) Close() error { return o.file.Close() }
-
-func (o output) Read(p []byte) (int, error) {
-	n, err := o.file.Read(p)
-	if errors.Is(err, syscall.EIO) {
-		err = io.EOF
-	}
-	return n, err
+func (p *Process) setStreams(files []*os.File) {
+	p.Stdin, p.Stdout, p.Stderr, p.stdout = files[0], &output{file: files[1]}, &output{file: files[2]}, files[1]
 }
 
 // Resize sets the size of the job's terminal, if it has one.
@@ -172,7 +146,16 @@ func (p *Process) Wait() (int, error) {
 	var untrustedReport report
 	if err := frame.Read(p.control, maxReport, &untrustedReport); err != nil {
 		p.Close()
+		if p.child == nil {
+			return failure.Internal, errors.New("the run ended before this command did")
+		}
 		return failure.Internal, fmt.Errorf("the sandbox ended before its command did (%s) %s", p.child.Wait(killTimeout), &p.child.UntrustedStderr)
+	}
+	if untrustedReport.Running {
+		if p.OnRunning != nil {
+			p.OnRunning()
+		}
+		return p.Wait()
 	}
 	p.emptied = true
 	status := untrustedReport.Status & 0xff
@@ -185,11 +168,14 @@ func (p *Process) Wait() (int, error) {
 // Emptied reports whether Wait has learnt that none of the job's processes is left.
 func (p *Process) Emptied() bool { return p.emptied }
 
-// Close ends whatever still runs and waits until the walls are gone.
+// Close ends whatever still runs and waits until the sandbox is gone.
 func (p *Process) Close() {
 	p.reap.Do(func() {
-		_ = unix.Shutdown(int(p.control.Fd()), unix.SHUT_RDWR) // Init exits at EOF
-		p.child.Wait(killTimeout)                              // the status that counts is the job's
+		if p.child != nil {
+			_ = unix.Shutdown(int(p.control.Fd()), unix.SHUT_RDWR) // Init exits at EOF
+			p.child.Wait(killTimeout)                              // the status that counts is the job's
+			p.requests.Close()
+		}
 		p.control.Close()
 	})
 }

@@ -18,9 +18,13 @@ import (
 // stdout is returned in preference to the failure that it causes.
 func (v View) RunTool(ctx context.Context, job Job, stdin io.Reader, stdout io.Writer) error {
 	v.Mounts = slices.Clone(v.Mounts)
-	v.Add(Scratch, "", "/tmp")
-	if err := v.ExposeProgram("git", os.Getenv("PATH")); err != nil {
-		return err
+	if !slices.ContainsFunc(v.Mounts, func(m Mount) bool { return m.Target == "/tmp" }) {
+		v.Add(Scratch, "", "/tmp")
+	}
+	if !v.NoGit {
+		if err := v.ExposeProgram("git", os.Getenv("PATH")); err != nil {
+			return err
+		}
 	}
 	job.Env = append(job.Env, "PATH="+os.Getenv("PATH"))
 	job.Dir, job.Confinement = "/", v.Confinement(false)
@@ -36,17 +40,17 @@ func (v View) RunTool(ctx context.Context, job Job, stdin io.Reader, stdout io.W
 	defer p.Close()
 	defer context.AfterFunc(ctx, p.Close)()
 
-	fed, said := make(chan error, 1), make(chan string, 1)
+	inputErr, stderr := make(chan error, 1), make(chan string, 1)
 	go func() {
 		defer p.Stdin.Close()
 		_, err := io.Copy(ignoreWriteErrors{p.Stdin}, stdin)
-		fed <- err
+		inputErr <- err
 	}()
 	go func() {
 		defer p.Stderr.Close()
 		var untrustedStderr process.Tail
 		_, _ = io.Copy(&untrustedStderr, p.Stderr)
-		said <- untrustedStderr.String()
+		stderr <- untrustedStderr.String()
 	}()
 	_, writeErr := io.Copy(stdout, p.Stdout)
 	p.Stdout.Close()
@@ -54,15 +58,15 @@ func (v View) RunTool(ctx context.Context, job Job, stdin io.Reader, stdout io.W
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	for _, err := range []error{<-fed, writeErr, err} {
+	for _, err := range []error{<-inputErr, writeErr, err} {
 		if err != nil {
 			return err
 		}
 	}
-	switch message := <-said; {
+	switch message := <-stderr; {
 	case status == 0:
 		return nil
-	case status == failure.Internal && message != "": // ours, which has said all
+	case status == failure.Internal && message != "": // a helper of ours, whose message is complete
 		return errors.New(message)
 	case status > 128:
 		return process.Killed(job.Argv[0], syscall.Signal(status-128))

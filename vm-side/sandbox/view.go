@@ -1,5 +1,5 @@
-// Package sandbox is layer 2: bubblewrap's namespaces around a small init of
-// ours, which confines itself further and then runs one job.
+// Package sandbox puts bubblewrap's namespaces around a small init of ours, which
+// confines itself further and then runs one job. Both the host and the guest use it.
 package sandbox
 
 import (
@@ -46,6 +46,9 @@ type View struct {
 	Mounts []Mount
 	// ReadsAll lets the job read its user's own files whatever their mode.
 	ReadsAll bool
+	// NoGit keeps RunTool from showing git. Its mount could fall into a folder that
+	// an agent writes, where a link would redirect it.
+	NoGit bool
 	// Protection, if any, must also be given to the Job.
 	Protection *Protection
 }
@@ -128,7 +131,7 @@ func (v View) Command() (*exec.Cmd, error) {
 	return command(args, append(SystemMounts(), v.Mounts...), "--remount-ro", "/")
 }
 
-// OpenCommand is Command with no walls, for root in a machine that is itself
+// OpenCommand is Command with no isolation, for root in a machine that is itself
 // thrown away. The command can change all of that machine.
 func (v View) OpenCommand() (*exec.Cmd, error) {
 	return command(slices.Concat(lifetime, []string{"--dev-bind", "/", "/", "--proc", "/proc"}), v.Mounts)

@@ -57,6 +57,8 @@ type Listing struct {
 	Scope Scope
 	// ListIgnored puts some of the ignored paths into LeftOut.
 	ListIgnored bool
+	// OnlyUntracked leaves out the files that the top repository tracks.
+	OnlyUntracked bool
 	// Skip is an absolute path that is never listed.
 	Skip   string
 	list   *os.File
@@ -83,7 +85,10 @@ func (l *Listing) Close() { l.list.Close() }
 func (l *Listing) AddListed(repo git.Repo, prefix string) error {
 	var previous string
 	var nested, unreadable []string
-	args := []string{"ls-files", "-z", "-t", "--stage", "--others", "--exclude-standard"}
+	args := []string{"ls-files", "-z", "-t", "--others", "--exclude-standard"}
+	if !l.OnlyUntracked || prefix != "" {
+		args = append(args, "--stage")
+	}
 	if l.Scope != Everything {
 		args = append(args, "--directory", "--no-empty-directory")
 	}
@@ -223,6 +228,21 @@ func (l *Listing) Snapshot(store git.Store, omit map[string]bool) (string, error
 	var readErr error
 	tree, err := l.Folder.Snapshot(store, l.paths(omit, &readErr))
 	return tree, errors.Join(err, readErr)
+}
+
+// SnapshotOnto stores the listed files, and returns the tree base with those files in it
+// and without the paths in removed. Its cost does not depend on the size of base.
+func (l *Listing) SnapshotOnto(store git.Store, base string, removed []string) (string, error) {
+	readErr := l.buffer.Flush()
+	var entries []git.Entry
+	for _, name := range removed {
+		entries = append(entries, git.Entry{Path: name, Mode: git.Absent})
+	}
+	err := l.Folder.storeFiles(store, l.paths(nil, &readErr))(func(e git.Entry) { entries = append(entries, e) })
+	if err := errors.Join(err, readErr); err != nil {
+		return "", err
+	}
+	return store.EditTree(base, entries)
 }
 
 func (l *Listing) paths(omit map[string]bool, readErr *error) iter.Seq[string] {

@@ -27,7 +27,12 @@ const batchSize = 16 << 10
 // only to the second, and the user must review the exact bytes. Hashing here is several
 // times faster than in git, so git only stores the new blobs.
 func (f *Folder) Snapshot(store git.Store, paths iter.Seq[string]) (string, error) {
-	return store.WriteTree("", func(add func(git.Entry)) error {
+	return store.WriteTree("", f.storeFiles(store, paths))
+}
+
+// storeFiles returns a function that stores the files at paths, and passes their entries to add.
+func (f *Folder) storeFiles(store git.Store, paths iter.Seq[string]) func(add func(git.Entry)) error {
+	return func(add func(git.Entry)) error {
 		batch := make([]git.Entry, 0, 64)
 		flush := func() error {
 			if err := f.Hash(store.Format, batch); err != nil {
@@ -53,7 +58,7 @@ func (f *Folder) Snapshot(store git.Store, paths iter.Seq[string]) (string, erro
 			}
 		}
 		return flush()
-	})
+	}
 }
 
 // Hash fills in the mode and ID of entries from the files at their paths.

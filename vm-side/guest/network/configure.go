@@ -25,7 +25,7 @@ func (n *Network) ConfigureJob(job *sandbox.Job, dir string) {
 	if n.proxy != nil {
 		c.addProxy(dir)
 	}
-	if n.vault != nil && len(n.vault.Keys) > 0 {
+	if len(n.keys) > 0 {
 		c.addVault()
 	}
 	c.file(sandbox.SSHConfig, c.ssh)
@@ -86,19 +86,24 @@ func (c *jobConfig) addProxy(dir string) {
 
 func (c *jobConfig) addVault() {
 	socket := launch.ServiceDir + "/" + client.SocketName
-	ended := sync.OnceFunc(func() {
-		c.notify("no more keys for this run: the call to the vault has ended, perhaps at its max_call")
-	})
+	var reported sync.Once
 	c.listen(socket, func(ctx context.Context, conn net.Conn) {
-		if c.vault.Relay(ctx, conn) != nil {
-			ended()
+		defer conn.Close()
+		link, err := c.vault.Get()
+		if err == nil {
+			err = link.Relay(ctx, conn)
+		}
+		if err != nil {
+			reported.Do(func() {
+				c.notify(fmt.Sprintf("the call to the vault has ended, perhaps at its max_call, and a new call failed: %v", err))
+			})
 		}
 	})
 	c.env("SSH_AUTH_SOCK=" + socket)
 	for _, program := range []string{client.SSHProgram, client.GPGProgram} {
 		c.job.Files = append(c.job.Files, sandbox.File{Path: exact.String(launch.ServiceDir + "/" + program), Link: sandbox.Self})
 	}
-	gitconfig, signers := client.GitSetup(c.vault.Keys, launch.ServiceDir)
+	gitconfig, signers := client.GitSetup(c.keys, launch.ServiceDir)
 	c.file(".config/git/config", gitconfig)
 	c.file(launch.ServiceDir+"/allowed_signers", signers)
 }

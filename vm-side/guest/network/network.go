@@ -1,5 +1,5 @@
 // Package network connects a command to the gateway and the vault, which are its only
-// network access. It makes one call to each, and turns their offers into the command's
+// network access. It keeps one call to each open, and turns their offers into the command's
 // environment, files and listening sockets. It enforces nothing: the two services do.
 package network
 
@@ -7,12 +7,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"slices"
 	"sync"
 	"time"
 
 	"qubicle/qrexec-services/gateway"
+	"qubicle/qrexec-services/redial"
 	"qubicle/split-ssh/client"
 	"qubicle/split-ssh/vault"
 	"qubicle/vm-side/guest/network/proxy"
@@ -24,8 +26,12 @@ const maxConnections = 1024
 
 // Network holds one command's calls to the gateway and the vault.
 type Network struct {
-	proxy  *proxy.Proxy
-	vault  *client.Link
+	proxy *proxy.Proxy
+	vault *redial.Redialer[*client.Link]
+	// keys are those that the vault offered first.
+	keys []vault.Key
+	// cancel ends a call that is still being made.
+	cancel context.CancelFunc
 	notify func(string)
 	// handlers serve the listeners that ConfigureJob requested, in the same order.
 	handlers  []func(context.Context, net.Conn)
@@ -35,21 +41,26 @@ type Network struct {
 // Connect calls the gateway and the vault. If a call fails, it prints one notice, and the
 // command runs without a network or without keys.
 func Connect(ctx context.Context, dial launch.Dialer, notify func(string)) launch.Services {
-	n := &Network{notify: notify}
+	ctx, cancel := context.WithCancel(ctx)
+	n := &Network{notify: notify, cancel: cancel}
 	var calls sync.WaitGroup
 	calls.Go(func() {
-		conn, err := dial(ctx, gateway.Service.Name, gateway.Service.Version)
-		if err == nil {
-			n.proxy, err = proxy.Open(ctx, conn)
-		}
+		var err error
+		n.proxy, err = proxy.Open(ctx, func() (io.ReadWriteCloser, error) { return dial(ctx, gateway.Service.Name, gateway.Service.Version) })
 		n.report("no network", err)
 		if err == nil && len(n.proxy.APIs) > 0 && !slices.Contains(n.proxy.Features, gateway.FeatureMethods) {
 			notify("the gateway allows more than model calls with its API keys; update qubicle in its template")
 		}
 	})
-	conn, err := dial(ctx, vault.SignService.Name, vault.SignService.Version)
+	signing, first, err := redial.New(func() (*client.Link, error) {
+		conn, err := dial(ctx, vault.SignService.Name, vault.SignService.Version)
+		if err != nil {
+			return nil, err
+		}
+		return client.Open(ctx, conn, notify)
+	})
 	if err == nil {
-		n.vault, err = client.Open(ctx, conn, notify)
+		n.vault, n.keys = signing, first.Keys
 	}
 	n.report("no keys", err)
 	calls.Wait()
@@ -97,6 +108,7 @@ func (n *Network) Denied() []string {
 
 // Close ends both calls, and every grant with them.
 func (n *Network) Close() {
+	n.cancel()
 	for _, listener := range n.listeners {
 		listener.Close()
 	}

@@ -1,88 +1,85 @@
 package supervisor
 
 import (
-	"bytes"
 	"context"
 	"io"
-	"os"
+	"time"
 
-	"qubicle/internal/exact"
-	"qubicle/internal/frame"
 	"qubicle/qrexec-services/mux"
 	"qubicle/qrexec-services/runproto"
-	"qubicle/vm-side/git"
 	"qubicle/vm-side/guest/worktree"
 	"qubicle/vm-side/sandbox"
 )
 
-// CollectCommand is the argument that makes this program call Collect.
-const CollectCommand = "_collect"
-
-// Collect runs in a sandbox of its own. It reads a workspace.Collection on
-// stdin and writes the work to stdout.
-func Collect() error {
-	var c worktree.Collection
-	if err := frame.Read(os.Stdin, runproto.MaxRequest, &c); err != nil {
-		return err
-	}
-	return c.Collect(context.Background(), os.Stdout)
+// collect writes the state of the workspace to w, or nothing if it has not changed.
+func (s *supervisor) collect(ctx context.Context, w io.Writer, configure func(*worktree.Collection)) error {
+	s.collecting.Lock()
+	defer s.collecting.Unlock()
+	c, view := s.collection(sandbox.ReadOnly)
+	configure(c)
+	return runHelper(ctx, view, task{Collect: c}, nil, w)
 }
 
-// collect sends the workspace's state on a stream of the given kind. The agent
-// could have planted anything for git to trip over, so the reading is done in a
-// sandbox, and we only pass the bytes on.
-func (s *supervisor) collect(ctx context.Context, kind byte) error {
-	c := worktree.Collection{
-		Manifest: s.Manifest, Limits: s.Limits, Final: kind == runproto.StreamResult,
-		Workspace: runproto.Workspace, Store: "/run/store", Scratch: "/run/collect",
-	}
-	view := sandbox.View{ReadsAll: true}
-	view.Add(sandbox.ReadOnly, s.scratch.Path("workspace"), c.Workspace)
-	// Git writes an object anew if it cannot touch the pack that already has it.
-	view.Add(sandbox.Writable, s.scratch.Path("store"), c.Store)
-	view.Add(sandbox.Writable, s.scratch.Path("collect"), c.Scratch)
-	var input bytes.Buffer
-	if err := frame.Write(&input, c); err != nil {
-		return err
-	}
-	if c.Final {
-		// The command may have filled the disk, and is done with these.
-		s.scratch.Free("command/home", "command/tmp")
-	}
-
-	out := &lazyStream{ctx: ctx, link: s.link, kind: kind}
-	job := sandbox.Job{Argv: exact.List{sandbox.Self, CollectCommand}, Env: git.Sealed()}
-	err := view.RunTool(ctx, job, &input, out)
-	if out.stream == nil {
+// sendWork sends a checkpoint or the result, on a stream that it opens.
+func (s *supervisor) sendWork(ctx context.Context, kind byte) error {
+	var stream *mux.Stream
+	out := &lazyWriter{open: func() (_ io.Writer, err error) {
+		stream, err = mux.Open(ctx, s.link, kind)
+		if err == nil {
+			context.AfterFunc(ctx, func() { _ = stream.Reset() })
+		}
+		return stream, err
+	}}
+	final := kind == runproto.StreamResult
+	err := s.collect(ctx, out, func(c *worktree.Collection) { c.Final = final })
+	if stream == nil {
 		return err
 	}
 	if err != nil {
-		_ = out.stream.Reset()
+		_ = stream.Reset()
 		return err
 	}
-	if err := out.stream.CloseWrite(); err != nil || c.Final {
+	if err := stream.CloseWrite(); err != nil || final {
 		return err
 	}
-	_, err = io.Copy(io.Discard, out.stream) // until the caller has stored it
+	_, err = io.Copy(io.Discard, stream) // until the caller has stored it
 	return err
 }
 
-// lazyStream opens its stream at the first write, since there may be no news.
-type lazyStream struct {
-	ctx    context.Context
-	link   *mux.Session
-	kind   byte
-	stream *mux.Stream
+// sendCheckpoints is for a caller that does not ask for them.
+func (s *supervisor) sendCheckpoints(ctx context.Context) {
+	for failures := 0; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(s.Checkpoint):
+		}
+		err := s.sendWork(ctx, runproto.StreamCheckpoint)
+		if err == nil || ctx.Err() != nil {
+			failures = 0
+			continue
+		}
+		// One failure means little: the command may have been truncating a file.
+		failures++
+		if failures == 2 {
+			s.notice("checkpoints are failing: " + err.Error())
+		}
+	}
 }
 
-func (l *lazyStream) Write(p []byte) (int, error) {
-	if l.stream == nil {
-		stream, err := mux.Open(l.ctx, l.link, l.kind)
+// lazyWriter calls open at the first write, because a helper may have nothing to say.
+type lazyWriter struct {
+	open func() (io.Writer, error)
+	w    io.Writer
+}
+
+func (l *lazyWriter) Write(p []byte) (int, error) {
+	if l.w == nil {
+		w, err := l.open()
 		if err != nil {
 			return 0, err
 		}
-		l.stream = stream
-		context.AfterFunc(l.ctx, func() { _ = stream.Reset() })
+		l.w = w
 	}
-	return l.stream.Write(p)
+	return l.w.Write(p)
 }

@@ -8,25 +8,29 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"path"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"sync"
 	"time"
 
+	"qubicle/internal/failure"
 	"qubicle/internal/frame"
 	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/mux"
 	"qubicle/qrexec-services/qrexec"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/guest/network"
+	"qubicle/vm-side/guest/screen"
 	"qubicle/vm-side/guest/worktree"
 	"qubicle/vm-side/sandbox"
 	"qubicle/vm-side/sandbox/launch"
 	"qubicle/vm-side/sandbox/scratch"
 )
 
-// supervisor supervises one run. Off Qubes it has the user's own rights, so once the
-// command has started it reads nothing in the workspace: see collect.
+// supervisor serves one run.
 type supervisor struct {
 	runproto.Streams
 	runproto.Request
@@ -34,10 +38,22 @@ type supervisor struct {
 	link         *mux.Session
 	scratch      *scratch.Folder
 	sendingEvent sync.Mutex
+	// called has the kinds of stream on which the caller has served a call.
+	called sync.Map
+
+	// process and screen are set before any operation is served. A command that has
+	// no terminal has no screen.
+	process *launch.Process
+	screen  *screen.Screen
+
+	// collecting lets one helper at a time use the store, and guards base.
+	collecting sync.Mutex
+	// base is the tree of the last sync, if any.
+	base string
 }
 
-// Serve is the guest's end of a run. It ends when the caller hangs up or dies,
-// and takes the command and all its files with it.
+// Serve is the guest's end of a run. When the caller closes the call or dies,
+// it ends the command and deletes all its files.
 func Serve(ctx context.Context, call qrexec.Call, conn io.ReadWriteCloser) error {
 	if err := qrexec.Greet(conn, runproto.Service, runproto.Version); err != nil {
 		return err
@@ -76,7 +92,7 @@ func Serve(ctx context.Context, call qrexec.Call, conn io.ReadWriteCloser) error
 	if err := s.run(ctx); err != nil {
 		_ = s.sendEvent(runproto.Event{Kind: runproto.EventFailed, Message: err.Error()}) // there is nobody else to tell
 	}
-	<-ctx.Done() // hanging up first would discard what the caller has not read
+	<-ctx.Done() // closing the call first would discard what the caller has not read
 	return nil
 }
 
@@ -110,6 +126,9 @@ func (s *supervisor) dial(ctx context.Context, service string, version int) (io.
 	if service != runproto.ServiceStreams[kind] {
 		kind = runproto.StreamVault
 	}
+	if _, again := s.called.LoadOrStore(kind, true); again && !s.Features.Has(runproto.FeatureRedial) {
+		return nil, errors.New("the qubicle that started this run serves one call only")
+	}
 	stream, err := mux.Open(ctx, s.link, kind)
 	if err != nil {
 		return nil, err
@@ -131,50 +150,81 @@ func (s *supervisor) run(ctx context.Context) (err error) {
 	if err != nil {
 		return fmt.Errorf("cannot set up the workspace: %w", err)
 	}
-	process, err := launch.Plan(s.Plan).Start(ctx, target)
+	s.process, err = launch.Plan(s.Plan).Start(ctx, target)
 	if err != nil {
 		return err
 	}
-	defer process.Close()
-	defer context.AfterFunc(ctx, process.Close)()
-	if err := s.sendEvent(runproto.Event{Kind: runproto.EventStarted, Isolation: process.Isolation}); err != nil {
+	defer s.process.Close()
+	defer context.AfterFunc(ctx, s.process.Close)()
+	if err := s.sendEvent(runproto.Event{Kind: runproto.EventStarted, Isolation: s.process.Isolation, Lifetime: s.lifetime(ctx)}); err != nil {
 		return err
 	}
-	s.relay(process)
-	go s.handleControl(process)
+	if err := s.supervise(ctx, target.Services); err != nil {
+		return err
+	}
+	// The command may have filled the disk, and is done with these folders.
+	s.scratch.Free("command/tmp")
+	if len(s.Keep) == 0 {
+		s.scratch.Free("command/home")
+		return s.sendWork(ctx, runproto.StreamResult)
+	}
+	if err := s.sendWork(ctx, runproto.StreamResult); err != nil {
+		return err
+	}
+	<-ctx.Done() // the caller will ask for the kept state
+	return nil
+}
 
+// supervise serves the running command, and reports its end.
+func (s *supervisor) supervise(ctx context.Context, services launch.Services) (err error) {
 	running, stop := context.WithCancel(ctx)
+	defer stop()
 	var checkpoints sync.WaitGroup
-	checkpoints.Go(func() { s.sendCheckpoints(running) })
+	if s.Features.Has(runproto.FeatureLive) {
+		s.screen = newScreen(s.Plan.Command.Terminal, s.process.Process)
+		s.process.OnRunning = func() { _ = s.sendEvent(runproto.Event{Kind: runproto.EventRunning}) }
+		go s.serveOperations(ctx, running)
+	} else {
+		checkpoints.Go(func() { s.sendCheckpoints(running) })
+	}
+	s.relayStreams()
+	go s.handleControl()
+
 	exited := runproto.Event{Kind: runproto.EventExited}
-	exited.Status, err = process.Wait()
+	exited.Status, err = s.process.Wait()
 	if err != nil {
 		exited.Message = err.Error()
 	}
-	exited.Denied = target.Services.Denied()
-	target.Services.Close()
+	exited.Denied = services.Denied()
+	services.Close()
 	stop()
 	checkpoints.Wait()
-	if err := s.sendEvent(exited); err != nil {
-		return err
-	}
-	return s.collect(ctx, runproto.StreamResult)
+	return s.sendEvent(exited)
 }
+
+// dir returns the folder in which the command starts.
+func (s *supervisor) dir() string { return path.Join(runproto.Workspace, string(s.Subfolder)) }
 
 func (s *supervisor) prepare(ctx context.Context) (launch.Target, error) {
 	dir := s.scratch.Path
 	target := launch.Target{
 		Mounts:  []sandbox.Mount{{Kind: sandbox.Writable, Source: dir("workspace"), Target: runproto.Workspace}},
-		Dir:     path.Join(runproto.Workspace, string(s.Subfolder)),
+		Dir:     s.dir(),
 		Scratch: dir("command"),
 	}
-	if err := os.Mkdir(dir("collect"), 0o700); err != nil {
+	if err := errors.Join(os.Mkdir(dir("collect"), 0o700), os.MkdirAll(dir("command/home"), 0o700)); err != nil {
 		return target, err
+	}
+	if s.Restore > 0 {
+		k, view := s.kept(sandbox.Writable)
+		if err := runHelper(ctx, view, task{Restore: k}, io.LimitReader(s.Bundle, s.Restore), io.Discard); err != nil {
+			return target, failure.Hint(fmt.Errorf("cannot restore the kept state: %w", err), "qubicle run --continue starts from the files and commits alone")
+		}
 	}
 	if err := worktree.Checkout(ctx, s.Manifest, s.Bundle, dir("store"), dir("workspace")); err != nil {
 		return target, err
 	}
-	// The user may stand in a folder that holds no file.
+	// The user may be in a folder that holds no file.
 	root, err := os.OpenRoot(dir("workspace"))
 	if err != nil {
 		return target, err
@@ -183,53 +233,49 @@ func (s *supervisor) prepare(ctx context.Context) (launch.Target, error) {
 	return target, root.MkdirAll(filepath.Clean(string(s.Subfolder)), 0o777)
 }
 
-func (s *supervisor) relay(process *launch.Process) {
+func (s *supervisor) relayStreams() {
 	go func() {
-		_, _ = io.Copy(process.Stdin, s.Stdin) // a command need not read it all
-		process.Stdin.Close()
+		_, _ = io.Copy(s.process.Stdin, s.Stdin) // a command need not read it all
+		s.process.Stdin.Close()
 		_ = s.Stdin.Reset()
 	}()
-	for stream, output := range map[*mux.Stream]io.ReadCloser{s.Stdout: process.Stdout, s.Stderr: process.Stderr} {
+	for stream, output := range map[*mux.Stream]io.ReadCloser{s.Stdout: s.process.Stdout, s.Stderr: s.process.Stderr} {
+		var to io.Writer = stream
+		if stream == s.Stdout && s.screen != nil {
+			to = io.MultiWriter(s.screen, stream)
+		}
 		go func() {
 			// If the caller has stopped reading, closing tells the command so.
 			defer output.Close()
-			_, _ = io.Copy(stream, output)
+			_, _ = io.Copy(to, output)
 			_ = stream.CloseWrite()
 		}()
 	}
 }
 
-func (s *supervisor) handleControl(process *launch.Process) {
+func (s *supervisor) handleControl() {
 	for {
-		var o runproto.ControlMessage
-		if frame.Read(s.Control, runproto.MaxEvent, &o) != nil {
+		var message runproto.ControlMessage
+		if frame.Read(s.Control, runproto.MaxEvent, &message) != nil {
 			return
 		}
-		if o.Resize != nil {
-			process.Resize(*o.Resize)
+		if message.Resize != nil {
+			resize(s.process.Process, s.screen, *message.Resize)
 		}
-		if o.Stop != 0 {
-			process.Stop(o.Stop)
+		if message.Stop != 0 {
+			s.process.Stop(message.Stop)
 		}
 	}
 }
 
-func (s *supervisor) sendCheckpoints(ctx context.Context) {
-	for failures := 0; ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(s.Checkpoint):
-		}
-		// One failure is no news: the command may have been cutting a file short.
-		err := s.collect(ctx, runproto.StreamCheckpoint)
-		if err == nil || ctx.Err() != nil {
-			failures = 0
-			continue
-		}
-		failures++
-		if failures == 2 {
-			s.notice("checkpoints are failing: " + err.Error())
-		}
+// lifetime returns how many seconds dom0 lets this disposable live, or 0 if that is not known.
+func (s *supervisor) lifetime(ctx context.Context) int64 {
+	if s.call.Source == qrexec.Local {
+		return 0
 	}
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	text, _ := exec.CommandContext(ctx, "qubesdb-read", "/vm-config/qubicle-max-life").Output() // the key need not exist
+	seconds, _ := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 32)
+	return seconds
 }

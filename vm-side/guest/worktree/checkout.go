@@ -154,6 +154,7 @@ func receive(r io.Reader, packDir string) error {
 		if !strings.HasPrefix(header.Name, "pack-") || strings.Contains(header.Name, "/") {
 			return fmt.Errorf("%q is not a pack", header.Name)
 		}
+		_ = os.Remove(filepath.Join(packDir, header.Name)) // a sync that is tried again sends it again
 		f, err := os.OpenFile(filepath.Join(packDir, header.Name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o444)
 		if err != nil {
 			return err

@@ -8,11 +8,9 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
+	"sync"
 
 	"qubicle/internal/frame"
-	"qubicle/internal/fsutil"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/git/snapshot"
@@ -21,12 +19,19 @@ import (
 // Collection has the settings for one snapshot of a guest's workspace.
 type Collection struct {
 	Manifest runproto.Manifest
-	Limits   runproto.Limits
-	// Workspace and Store are what Checkout made. Only Scratch is written to.
+	// Base is the tree of the last sync, if any. Store and its index then have that tree.
+	Base   string
+	Limits runproto.Limits
+	// Workspace and Store are what Checkout made.
 	Workspace, Store, Scratch string
-	// Final makes Collect send the work even if nothing has changed since the last snapshot.
-	Final bool
+	// Final and Force make Collect send the work even if nothing has changed since the last snapshot.
+	Final, Force bool
+	// Quick lets Collect skip the files whose time stamps are still those of the checkout.
+	Quick bool
 }
+
+// base returns the tree that the host has, and that the work is measured against.
+func (c Collection) base() string { return cmp.Or(c.Base, c.Manifest.Tree) }
 
 // Collect writes the Work of a workspace to w, or nothing if the workspace has not
 // changed. The agent controls everything that Collect reads, so Collect must run in a
@@ -75,29 +80,27 @@ func (c Collection) collect(ctx context.Context, w io.Writer, earlier error) err
 	defer folder.Close()
 	agent := git.UserAt(ctx, filepath.Join(c.Workspace, ".git"), c.Workspace)
 	var work runproto.Work
-	found, omit, err := c.listFiles(ctx, folder, store, agent, &work)
+	var refsRead sync.WaitGroup
+	refsRead.Go(func() { work = c.readRefs(agent) })
+	found, err := c.list(ctx, folder, store, agent)
+	refsRead.Wait()
 	if err != nil {
 		return err
 	}
 	defer found.Close()
-	if c.Manifest.Repository {
-		head, _ := agent.Output("rev-parse", "--quiet", "--verify", "HEAD^{commit}") // it may have no repository
-		if head != c.Manifest.Head {
-			work.Head = head
-		}
-		if branch, _ := agent.Output("symbolic-ref", "--quiet", "HEAD"); runproto.PlainRef(branch) {
-			work.Branch = branch
-		}
-		work.Refs, work.LeftOut = otherRefs(agent, head)
-	}
-	stamp, stampFile := fmt.Sprint(work.Head, work.Branch, work.Refs, found.Stamps.Sum64()), filepath.Join(c.Scratch, "stamp")
-	if last, _ := os.ReadFile(stampFile); !c.Final && string(last) == stamp {
+	work.Base, work.Problem = c.Base, found.problem
+	stamp := fmt.Sprint(work.Base, work.Head, work.Branch, work.Refs, found.Stamps.Sum64(), found.quick, found.touched)
+	stampFile := filepath.Join(c.Scratch, "stamp")
+	if last, _ := os.ReadFile(stampFile); !c.Final && !c.Force && string(last) == stamp {
 		return nil
 	}
-	if earlier == nil {
-		work.Tree, err = c.snapshot(store, found, omit)
-	} else {
-		err = c.salvage(store, found, omit, earlier, &work)
+	switch {
+	case found.quick:
+		work.Tree, err = found.SnapshotOnto(store, c.base(), found.touched)
+	case earlier == nil:
+		work.Tree, err = c.snapshot(store, found.Listing, found.omit)
+	default:
+		err = c.salvage(store, found.Listing, found.omit, earlier, &work)
 	}
 	if err != nil {
 		return err
@@ -108,49 +111,6 @@ func (c Collection) collect(ctx context.Context, w io.Writer, earlier error) err
 	}
 	_ = os.WriteFile(stampFile, []byte(stamp), 0o600) // without it, the next checkpoint is sent again
 	return nil
-}
-
-// listFiles lists the files to return. If they exceed the limits, it leaves out the
-// largest files, then the new folders, then all new files, so that the rest can still be
-// returned.
-func (c Collection) listFiles(ctx context.Context, folder *snapshot.Folder, store git.Store, agent git.Repo, work *runproto.Work) (*snapshot.Listing, map[string]bool, error) {
-	// What was sent counts as tracked, whatever the agent did to its own index.
-	lister := store.InWorkTree(c.Workspace).WithIndex(filepath.Join(c.Store, "index"))
-	forced, _ := agent.List(nil, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
-	for _, scope := range []snapshot.Scope{snapshot.Everything, snapshot.NoNewFolders, snapshot.NothingNew} {
-		found, err := snapshot.NewListing(folder, store, c.Limits, func(root string) (git.Repo, bool) {
-			return git.UserAt(ctx, root+"/.git", root), true // we are in a sandbox
-		})
-		if err != nil {
-			return nil, nil, err
-		}
-		found.Scope, found.ListIgnored = scope, c.Final
-		err = found.AddListed(lister, "")
-		for _, name := range forced {
-			if err == nil && scope == snapshot.Everything {
-				found.LeftOut = slices.DeleteFunc(found.LeftOut, func(left string) bool { return fsutil.Within(name, strings.TrimSuffix(left, "/")) })
-				err = found.Add(name)
-			}
-		}
-		if err != nil && !errors.Is(err, snapshot.ErrTooMany) {
-			found.Close()
-			return nil, nil, err
-		}
-		if refusal := found.Check("the result", c.Limits); refusal != nil && work.Problem == "" {
-			work.Problem = refusal.Error()
-		}
-		omit, size := map[string]bool{}, int64(found.Size)
-		for _, file := range found.Largest {
-			if size > c.Limits.Size {
-				omit[file.Path], size = true, size-int64(file.Size)
-			}
-		}
-		if err == nil && size <= c.Limits.Size {
-			return found, omit, nil
-		}
-		found.Close()
-	}
-	return nil, nil, errors.New(work.Problem)
 }
 
 // createStore creates a store for one snapshot only, so that a growing file is not kept
@@ -172,7 +132,7 @@ func (c Collection) snapshot(store git.Store, found *snapshot.Listing, omit map[
 		return tree, err
 	}
 	var kept []git.Entry
-	err = store.Walk(c.Manifest.Tree, func(e git.Entry, _ int64) error {
+	err = store.Walk(c.base(), func(e git.Entry, _ int64) error {
 		if omit[e.Path] && e.Mode != git.Folder {
 			kept = append(kept, e)
 		}
@@ -211,7 +171,7 @@ func (c Collection) send(store git.Store, work runproto.Work, w io.Writer) error
 	if err := frame.Write(w, work); err != nil {
 		return err
 	}
-	if err := store.Run(git.Terminated([]string{work.Tree, "^" + c.Manifest.Tree}, '\n'), w, pack...); err != nil || commits == nil {
+	if err := store.Run(git.Terminated([]string{work.Tree, "^" + c.base()}, '\n'), w, pack...); err != nil || commits == nil {
 		return err
 	}
 	_, err := io.Copy(w, io.NewSectionReader(commits, 0, 1<<62))

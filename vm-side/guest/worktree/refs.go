@@ -9,6 +9,22 @@ import (
 	"qubicle/vm-side/git/snapshot"
 )
 
+// readRefs returns a Work that describes the agent's HEAD and other refs.
+func (c Collection) readRefs(agent git.Repo) (work runproto.Work) {
+	if !c.Manifest.Repository {
+		return work
+	}
+	head, _ := agent.Output("rev-parse", "--quiet", "--verify", "HEAD^{commit}") // it may have no repository
+	if head != c.Manifest.Head {
+		work.Head = head
+	}
+	if branch, _ := agent.Output("symbolic-ref", "--quiet", "HEAD"); runproto.PlainRef(branch) {
+		work.Branch = branch
+	}
+	work.Refs, work.LeftOut = otherRefs(agent, head)
+	return work
+}
+
 // otherRefs returns the agent's tags, its stash, and its branches that have commits which
 // HEAD lacks. It lists in leftOut the refs that cannot be sent to the host.
 func otherRefs(agent git.Repo, head string) (refs []runproto.Ref, leftOut []string) {

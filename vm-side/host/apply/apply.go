@@ -3,6 +3,7 @@
 package apply
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -78,7 +79,7 @@ func Open(ctx context.Context, run *store.Run) (*Target, error) {
 	folder, err := snapshot.OpenFolder(root)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, failure.Hint(fmt.Errorf("the project of run %s is no longer at %s", run.ID, untrusted.Name(root)),
-			"move it back, or run this in its new folder: qubicle diff %s | git apply", run.ID)
+			"move it back, or review it anew in its new folder: qubicle diff %s | qubicle import", run.ID)
 	} else if err != nil {
 		return nil, err
 	}
@@ -119,7 +120,7 @@ func (t *Target) Close() {
 
 // Files merges the run's changes into the working tree: all of them or none.
 func (t *Target) Files(options Options) (Outcome, error) {
-	if t.run.InWorkingTree() {
+	if t.run.InWorkingTree() && !t.run.Applied.Partial {
 		return Outcome{}, failure.Hint(fmt.Errorf("run %s is already applied", t.run.ID), "qubicle undo %s takes it out again", t.run.ID)
 	}
 	base, err := t.run.Base(t.ctx)
@@ -133,9 +134,13 @@ func (t *Target) Files(options Options) (Outcome, error) {
 		}
 	}
 	changes, err := t.changes(base)
+	if err == nil {
+		err = t.run.KeepResult(t.ctx)
+	}
 	if err != nil {
 		return Outcome{}, err
 	}
+	t.store = t.run.LastingStore(t.ctx).Durable()
 	moved, err := t.renames(base, changes)
 	if err != nil {
 		return Outcome{}, err
@@ -169,10 +174,7 @@ func (t *Target) Files(options Options) (Outcome, error) {
 	if len(m.conflicts) > 0 && (!options.Markers || !m.markable) {
 		return Outcome{}, t.conflict(m)
 	}
-	applied := store.Applied{At: time.Now(), Files: &m.Transition, Tree: t.run.Result.Tree, Base: base}
-	if t.run.Applied != nil {
-		applied.Branch, applied.Refs = t.run.Applied.Branch, t.run.Applied.Refs
-	}
+	applied := t.newApplied(m, base)
 	if len(options.Exclude) > 0 {
 		taken := make([]git.Entry, len(changes))
 		for i, c := range changes {
@@ -184,6 +186,23 @@ func (t *Target) Files(options Options) (Outcome, error) {
 		}
 	}
 	return Outcome{Files: len(m.moves), Conflicts: m.conflicts}, t.commit(m, t.carriedPermissions(moved), &applied)
+}
+
+// newApplied returns the record of an apply. A checkpoint that is not the run's last word
+// is applied in part, and a later apply adds to it.
+func (t *Target) newApplied(m *merged, base string) store.Applied {
+	run := t.run
+	applied := store.Applied{
+		At: time.Now(), Files: &m.Transition, Tree: run.Result.Tree, Base: base, Sent: run.FirstSent(),
+		Partial: run.Result.Checkpoint && (run.State == store.Running || run.Selected != 0),
+	}
+	if run.Applied != nil {
+		applied.Branch, applied.Refs = run.Applied.Branch, run.Applied.Refs
+	}
+	if run.InWorkingTree() {
+		applied.Previous = run.Applied
+	}
+	return applied
 }
 
 // checkComplete refuses an unreviewed apply if the agent may have moved work to somewhere
@@ -220,6 +239,7 @@ func (t *Target) Undo() (Outcome, error) {
 	if !t.run.InWorkingTree() {
 		return Outcome{}, t.unpublish()
 	}
+	t.store = t.run.LastingStore(t.ctx).Durable()
 	done := t.run.Applied.Files
 	changes, err := t.store.Changes(done.After, done.Before)
 	if err != nil {
@@ -234,15 +254,16 @@ func (t *Target) Undo() (Outcome, error) {
 			"take those edits back, or move the files away, and try again")
 	}
 	var remains *store.Applied
-	if t.run.Applied.Branch != "" {
-		remains = &store.Applied{At: t.run.Applied.At, Branch: t.run.Applied.Branch, Refs: t.run.Applied.Refs}
+	if last := t.run.Applied; last.Previous != nil || last.Branch != "" {
+		remains = new(*cmp.Or(last.Previous, &store.Applied{At: last.At}))
+		remains.Branch, remains.Refs = last.Branch, last.Refs
 	}
 	return Outcome{Files: len(m.moves)}, t.commit(m, done.Permissions, remains)
 }
 
 // changes returns what the agent did to the files.
 func (t *Target) changes(base string) ([]git.Change, error) {
-	if err := errors.Join(t.run.CheckEnded(), t.run.CheckResult()); err != nil {
+	if err := t.run.CheckResult(); err != nil {
 		return nil, err
 	}
 	return t.store.Changes(base, t.run.Result.Tree)

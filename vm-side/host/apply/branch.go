@@ -31,6 +31,9 @@ type branchBuilder struct {
 // the changes that the agent left uncommitted. It does not change the user's working tree,
 // index or HEAD.
 func (t *Target) Branch(name string, options Options) (Outcome, error) {
+	if err := t.run.CheckEnded(); err != nil { // a branch is made once, and later commits could not be added to it
+		return Outcome{}, err
+	}
 	changes, err := t.changes(t.run.FirstSent())
 	if err == nil {
 		err = t.checkBranch(name)

@@ -24,7 +24,7 @@ func (t *Target) commit(m *merged, restore []store.Permission, applied *store.Ap
 		return context.Cause(t.ctx)
 	}
 	// Ctrl-C is ignored from here on, because finishing is quicker than rolling back.
-	t.store = t.run.Store(context.WithoutCancel(t.ctx)).Durable()
+	t.store = t.run.LastingStore(context.WithoutCancel(t.ctx)).Durable()
 	t.run.Journal = store.Journal{Pending: &m.Transition, Staging: true}
 	if err := t.run.Save(); err != nil {
 		t.run.Journal = store.Journal{}

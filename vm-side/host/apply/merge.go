@@ -1,11 +1,9 @@
 package apply
 
 import (
-	"path"
 	"slices"
 	"strings"
 
-	"qubicle/internal/fsutil"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/host/store"
 )
@@ -73,7 +71,7 @@ func (t *Target) merge(changes []git.Change, overwrite map[string]bool) (*merged
 	if invented && len(m.conflicts) == 0 {
 		m.conflicts = paths
 	}
-	blocked, err := t.obstacles(m.moves)
+	blocked, err := t.folder.Obstacles(m.moves)
 	m.markable = !invented && len(blocked) == 0
 	m.conflicts = slices.Compact(slices.Sorted(slices.Values(append(m.conflicts, blocked...))))
 	return m, err
@@ -101,49 +99,4 @@ func (t *Target) mergeTrees(base, ours, theirs string) (tree string, conflicts [
 	}
 	records := strings.Split(strings.TrimSuffix(out, "\x00"), "\x00")
 	return records[0], records[1:], nil
-}
-
-// obstacles returns the new paths that cannot be created. Either a parent of the path is
-// not a folder, or the path already holds files that the moves do not remove.
-func (t *Target) obstacles(moves []git.Change) ([]string, error) {
-	leaving := map[string]bool{}
-	for _, c := range moves {
-		leaving[c.Path] = c.NewMode == git.Absent
-	}
-	var blocked []string
-	for _, c := range moves {
-		if c.OldMode != git.Absent {
-			continue
-		}
-		free, err := t.becomesFree(c.Path, leaving)
-		if err != nil {
-			return nil, err
-		}
-		for dir := range fsutil.Parents(c.Path) {
-			info, err := t.folder.Lstat(dir)
-			if err != nil {
-				return nil, err
-			}
-			free = free && (info.Mode == git.Folder || info.Mode == git.Absent || leaving[dir])
-		}
-		if !free {
-			blocked = append(blocked, c.Path)
-		}
-	}
-	return blocked, nil
-}
-
-// becomesFree reports whether no file will be left at or below name.
-func (t *Target) becomesFree(name string, leaving map[string]bool) (bool, error) {
-	info, err := t.folder.Lstat(name)
-	if err != nil || info.Mode != git.Folder {
-		return info.Mode == git.Absent || leaving[name], err
-	}
-	children, err := t.folder.Names(name)
-	for _, child := range children {
-		if ok, err := t.becomesFree(path.Join(name, child), leaving); !ok {
-			return false, err
-		}
-	}
-	return err == nil, err
 }

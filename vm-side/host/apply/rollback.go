@@ -47,7 +47,7 @@ func (t *Target) rollBackInterrupted() error {
 			continue
 		}
 		other := *t
-		other.run, other.store = run, run.Store(context.WithoutCancel(t.ctx)).Durable()
+		other.run, other.store = run, run.LastingStore(context.WithoutCancel(t.ctx)).Durable()
 		if err := other.rollBack(); err != nil {
 			return err
 		}

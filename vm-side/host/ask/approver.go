@@ -68,7 +68,7 @@ func answer(ctx context.Context, conn net.Conn, lines <-chan string) {
 	open, cancel := qrexec.UntilHangUp(ctx, conn)
 	defer cancel()
 	fmt.Printf("\a\n%s\n%s\n", untrusted.Line(p.Title), untrusted.Text(p.Body))
-	time.Sleep(prompt.FirstMoment)
+	time.Sleep(prompt.MinAnswerTime)
 	_ = unix.IoctlSetInt(int(os.Stdin.Fd()), unix.TCFLSH, unix.TCIFLUSH) // half a line typed ahead
 	choices := "[o]nce or [D]eny"
 	if p.Lasting {

@@ -44,7 +44,7 @@ func Locally(source string, notify func(format string, args ...any)) asker.Asker
 }
 
 // chooseDisplay prefers qubicle approve if it is running, and then the desktop.
-func chooseDisplay(notify func(format string, args ...any)) prompt.Screen {
+func chooseDisplay(notify func(format string, args ...any)) prompt.Display {
 	return func(ctx context.Context, p prompt.Prompt) (approve.Answer, error) {
 		if lock.Held(lock.SlotPath(approverSlot, 0)) {
 			return offer(ctx, p)
@@ -53,11 +53,9 @@ func chooseDisplay(notify func(format string, args ...any)) prompt.Screen {
 		if !errors.Is(err, prompt.ErrNobody) {
 			return answer, err
 		}
-		tty, noTerminal := os.Open("/dev/tty")
-		if noTerminal != nil {
+		if !Announce(strings.TrimPrefix(p.Title, "Qubicle: ")) {
 			return approve.Deny, failure.Hint(err, "add a rule to the profile, or keep qubicle approve running in a terminal")
 		}
-		tty.Close()
 		notify("%s\n%s\nto answer, run qubicle approve in another terminal", strings.TrimPrefix(p.Title, "Qubicle: "), p.Body)
 		return offer(ctx, p)
 	}

@@ -79,12 +79,12 @@ func New(c Caller, command string) (*Broker, error) {
 	return &Broker{caller: c, gateway: g}, nil
 }
 
-// Serve serves one call to the gateway or the vault. The gateway can be called only once.
+// Serve serves one call to the gateway or the vault.
 func (b *Broker) Serve(ctx context.Context, service string, conn io.ReadWriteCloser) {
 	b.serving.RLock()
 	defer b.serving.RUnlock()
 	if service == gateway.Service.Name {
-		_ = b.gateway.Serve(ctx, conn) // the client reports a failed call to the user
+		_ = b.gateway.ForAnotherCall().Serve(ctx, conn) // the client reports a failed call to the user
 	} else {
 		b.caller.serveVault(ctx, service, conn)
 	}

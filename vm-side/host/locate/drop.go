@@ -1,6 +1,7 @@
 package locate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -28,7 +29,7 @@ func RunsToDrop(ctx context.Context, ids []string) ([]*store.Run, error) {
 				terminal.Say("warning: an interrupted change by run %s cannot be rolled back. %s", run.ID, store.HalfApplied(string(run.Project)))
 			}
 		}
-		if err := run.CheckEnded(); err != nil {
+		if err := cmp.Or(checkWhole(run), run.CheckEnded()); err != nil {
 			return nil, err
 		}
 		named = append(named, run)

@@ -5,6 +5,7 @@ package locate
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -29,7 +30,7 @@ func recoverAround(ctx context.Context, dir string) error {
 		return err
 	}
 	rolledBack, err := apply.Recover(ctx, dir)
-	SayRolledBack(rolledBack)
+	SayRolledBack(rolledBack, terminal.Say)
 	return err
 }
 
@@ -106,6 +107,32 @@ func ProjectToRun(ctx context.Context) (project.Project, error) {
 	return project, project.Check()
 }
 
+// LiveRun is Run for a command that talks to a live run and leaves the project alone.
+// Without a name, it prefers the project's latest live run to a later one that has ended.
+func LiveRun(ctx context.Context, args []string) (run *store.Run, err error) {
+	if len(args) > 0 {
+		run, err = store.Find(args[0])
+	} else {
+		run, err = Run(ctx, nil, func(run *store.Run) time.Time {
+			if run.State == store.Running {
+				return run.Started.AddDate(100, 0, 0)
+			}
+			return run.Started
+		})
+	}
+	if err != nil {
+		return nil, err
+	}
+	return run, checkWhole(run)
+}
+
+func checkWhole(run *store.Run) error {
+	if run.Selected != 0 {
+		return failure.Hint(errors.New("this command takes a whole run, not one of its checkpoints"), "leave out @%d", run.Selected)
+	}
+	return nil
+}
+
 // AppliedAt returns when a run was applied, or the zero time.
 func AppliedAt(run *store.Run) time.Time {
 	if run.Applied == nil {
@@ -115,8 +142,8 @@ func AppliedAt(run *store.Run) time.Time {
 }
 
 // SayRolledBack prints a notice for each run whose interrupted change was rolled back.
-func SayRolledBack(ids []string) {
+func SayRolledBack(ids []string, say func(format string, args ...any)) {
 	for _, id := range ids {
-		terminal.Say("an interrupted change by run %s was rolled back", id)
+		say("an interrupted change by run %s was rolled back", id)
 	}
 }

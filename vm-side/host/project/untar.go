@@ -44,13 +44,12 @@ func Untar(r io.Reader, dir string, limits runproto.Limits) error {
 		}
 	}
 	var tally snapshot.Tally
-	var zeros trailingZeros
+	var zeros TrailingZeros
 	for archive := tar.NewReader(io.TeeReader(r, &zeros)); ; {
 		_, _ = io.Copy(io.Discard, archive) // what was not extracted; Next reports an error
 		zeros = 0
 		header, err := archive.Next()
-		const block = 512
-		if err == io.EOF && zeros < block { // package tar accepts an archive without its closing blocks
+		if err == io.EOF && !zeros.EndsTar() {
 			return notTar(errors.New("its end-of-archive marker is missing"))
 		} else if err == io.EOF {
 			_, err = io.Copy(io.Discard, r)
@@ -71,17 +70,21 @@ func Untar(r io.Reader, dir string, limits runproto.Limits) error {
 	}
 }
 
-// trailingZeros counts the zero bytes at the end of what is written to it.
-type trailingZeros int
+// TrailingZeros counts the zero bytes at the end of what is written to it.
+type TrailingZeros int
 
-func (z *trailingZeros) Write(p []byte) (int, error) {
+func (z *TrailingZeros) Write(p []byte) (int, error) {
 	rest := len(bytes.TrimRight(p, "\x00"))
 	if rest > 0 {
 		*z = 0
 	}
-	*z += trailingZeros(len(p) - rest)
+	*z += TrailingZeros(len(p) - rest)
 	return len(p), nil
 }
+
+// EndsTar reports whether the zeros fill a block. Package tar accepts an archive that
+// lacks its closing blocks, and so cannot tell one that was cut between two entries.
+func (z *TrailingZeros) EndsTar() bool { return *z >= 512 }
 
 func extract(root *os.Root, header *tar.Header, content io.Reader) error {
 	name := path.Clean(strings.TrimLeft(header.Name, "/"))

@@ -45,6 +45,8 @@ const strictButForHeld = "--strict=gitmodulesName=ignore,gitmodulesPath=ignore,g
 // Work is a guest's work that has passed the checks of Receive.
 type Work struct {
 	Tree string `json:"tree"`
+	// Base is the tree of the last sync, if any. The caller checks that it sent that tree.
+	Base string `json:"base,omitempty"`
 	// Head is the agent's HEAD if it has moved, and Commits counts the new commits.
 	Head    string `json:"head,omitempty"`
 	Commits int    `json:"commits,omitempty"`
@@ -77,7 +79,8 @@ func (r Receiver) Receive(ctx context.Context, untrustedStream io.Reader) (Work,
 	if err := frame.Read(untrustedPacks, maxHeader, &untrustedWork); err != nil {
 		return Work{}, err
 	}
-	if !r.Store.Format.IsID(untrustedWork.Tree) || untrustedWork.Head != "" && !r.Store.Format.IsID(untrustedWork.Head) {
+	isID := r.Store.Format.IsID
+	if !isID(untrustedWork.Tree) || !isID(cmp.Or(untrustedWork.Head, untrustedWork.Tree)) || !isID(cmp.Or(untrustedWork.Base, untrustedWork.Tree)) {
 		return Work{}, errors.New("it names its tree or commit by something that is no object name")
 	}
 	if err := r.index(ctx, untrustedPacks, strictButForHeld); err != nil {
@@ -87,7 +90,7 @@ func (r Receiver) Receive(ctx context.Context, untrustedStream io.Reader) (Work,
 		return Work{}, err
 	}
 
-	work := Work{Tree: untrustedWork.Tree, Problem: untrusted.Text(untrusted.Clip(untrustedWork.Problem, 2000))}
+	work := Work{Tree: untrustedWork.Tree, Base: untrustedWork.Base, Problem: untrusted.Text(untrusted.Clip(untrustedWork.Problem, 2000))}
 	for _, untrustedName := range untrustedWork.LeftOut[:min(len(untrustedWork.LeftOut), maxLeftOut)] {
 		work.LeftOut = append(work.LeftOut, untrusted.Name(untrusted.Clip(untrustedName, 200)))
 	}

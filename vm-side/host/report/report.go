@@ -20,9 +20,10 @@ import (
 // SummaryLines of each kind keep a summary short. qubicle show has the rest.
 const SummaryLines = 8
 
-// Listing is a run as list --json prints it. It is public, unlike runs.Record.
+// Listing is a run as list --json prints it. It is public, unlike store.Record.
 type Listing struct {
 	ID        string       `json:"id"`
+	Name      string       `json:"name,omitempty"`
 	Project   exact.String `json:"project"`
 	Command   exact.List   `json:"command"`
 	Profile   string       `json:"profile"`
@@ -40,6 +41,11 @@ type Listing struct {
 	Branch     exact.String `json:"branch,omitempty"`
 	Commits    int          `json:"commits"`
 	review.Totals
+	// Partial is set if the project has only an earlier state of the run's files.
+	Partial    bool         `json:"partial,omitempty"`
+	Problem    string       `json:"problem,omitempty"`
+	LastOutput time.Time    `json:"last_output,omitzero"`
+	Published  []store.Port `json:"published,omitempty"`
 }
 
 // ListingOf describes a run without reading its files.
@@ -48,12 +54,17 @@ func ListingOf(run *store.Run) Listing {
 		ID: run.ID, Project: run.Project, Command: run.Command, Profile: run.Profile, Layer: run.Layer,
 		Continues: run.Continues, Started: run.Started, Ended: run.Ended, State: run.State, ExitCode: run.ExitCode,
 		Applied: run.InWorkingTree(), Image: run.Image, NoSandbox: run.NoSandbox, Isolation: run.Isolation,
+		Name: run.Name, Problem: run.Problem, LastOutput: run.LastOutput(), Published: run.Published,
+	}
+	if run.State == store.Lost && run.ExitCode == nil {
+		l.Problem = "the process that held the run was killed, or the machine went down"
 	}
 	if run.Applied != nil {
 		l.Branch = run.Applied.Branch
 	}
 	if run.Result != nil {
 		l.Checkpoint, l.Commits, l.Totals = run.Result.Checkpoint, run.Result.Commits, run.Result.Totals
+		l.Partial = l.Applied && run.Applied.Partial && run.Applied.Tree != run.Result.Tree
 	}
 	return l
 }
@@ -67,7 +78,9 @@ func (l Listing) Status() string {
 	if l.Checkpoint {
 		words = append(words, "checkpoint")
 	}
-	if l.Applied {
+	if l.Partial {
+		words = append(words, "applied in part")
+	} else if l.Applied {
 		words = append(words, "applied")
 	}
 	if l.Branch != "" {
@@ -105,6 +118,18 @@ type Report struct {
 	Refs     []runproto.Ref    `json:"refs,omitempty"`
 	Denied   []string          `json:"denied,omitempty"`
 	NoBranch string            `json:"no_branch,omitempty"`
+	// Checkpoints has what RUN@N can name, oldest first, if the run has any checkpoint.
+	Checkpoints []Checkpoint `json:"checkpoints,omitempty"`
+}
+
+// Checkpoint is one stored state of a run.
+type Checkpoint struct {
+	Number int       `json:"number"`
+	Time   time.Time `json:"time"`
+	// Final is set for the state in which the command ended.
+	Final   bool `json:"final,omitempty"`
+	Commits int  `json:"commits"`
+	review.Totals
 }
 
 // Of reviews the run against the project as it is now.
@@ -115,6 +140,11 @@ func Of(ctx context.Context, run *store.Run) (Report, error) {
 	}
 	r.LeftOut, r.NoBranch = append(r.LeftOut, run.Result.LeftOut...), run.Result.NoBranch
 	r.Refs = run.Result.Refs
+	if all := run.Results(); all[0].Checkpoint {
+		for _, result := range all {
+			r.Checkpoints = append(r.Checkpoints, Checkpoint{max(result.Number, 1), result.Received, !result.Checkpoint, result.Commits, result.Totals})
+		}
+	}
 	base, err := run.Base(ctx)
 	if err != nil || run.Result.Tree == base {
 		return r, err

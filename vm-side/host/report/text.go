@@ -1,9 +1,11 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"strings"
+	"time"
 
 	"qubicle/internal/untrusted"
 	"qubicle/vm-side/host/review"
@@ -12,19 +14,30 @@ import (
 func (r Report) String() string {
 	var out strings.Builder
 	for _, row := range [][2]string{
-		{"run", r.ID}, {"after", r.Continues}, {"project", untrusted.Name(string(r.Project))},
+		{"run", r.ID}, {"name", r.Name}, {"after", r.Continues}, {"project", untrusted.Name(string(r.Project))},
 		{"command", untrusted.Shell(r.Command...)}, {"started", r.Started.Local().Format(TimeLayout)},
-		{"profile", r.Profile}, {"layer", r.isolation()}, {"state", r.Status()}, {"work", r.Summary()},
+		{"profile", r.Profile}, {"layer", r.isolation()}, {"state", r.Status()},
+		{"problem", untrusted.Line(r.Problem)}, {"work", r.Summary()},
 	} {
 		if row[1] != "" {
 			fmt.Fprintf(&out, "%-7s %s\n", row[0], row[1])
 		}
 	}
-	var files []string
+	for _, port := range r.Published {
+		fmt.Fprintf(&out, "%-7s %d at http://%s/\n", "port", port.Guest, port.Address)
+	}
+	var files, checkpoints []string
+	for _, c := range r.Checkpoints {
+		line := fmt.Sprintf("%s@%-4d %s  %s", cmp.Or(r.Name, r.ID), c.Number, c.Time.Local().Format(time.DateTime), Listing{Totals: c.Totals, Commits: c.Commits}.Summary())
+		if c.Final {
+			line += " (final)"
+		}
+		checkpoints = append(checkpoints, line)
+	}
 	for _, c := range r.Changes {
 		files = append(files, describeChange(c))
 	}
-	for _, section := range [][]string{files, r.Remarks(math.MaxInt)} {
+	for _, section := range [][]string{files, r.Remarks(math.MaxInt), checkpoints} {
 		if len(section) > 0 {
 			out.WriteString("\n" + strings.Join(section, "\n") + "\n")
 		}

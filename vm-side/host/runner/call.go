@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"os"
-	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -15,7 +13,6 @@ import (
 	"qubicle/internal/exact"
 	"qubicle/internal/failure"
 	"qubicle/internal/frame"
-	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/mux"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/host/project"
@@ -38,7 +35,7 @@ var errLinkCut = errors.New("the link to the guest was cut")
 // errSilent means that the guest is there and says nothing.
 var errSilent = errors.New("the guest stopped answering")
 
-// callSettings is the caller's end of a run.
+// callSettings describes the caller's end of a run.
 type callSettings struct {
 	Project   *project.Bundle
 	Subfolder string
@@ -55,28 +52,39 @@ type callSettings struct {
 	// GuestPlace says where the guest's program is installed.
 	GuestPlace string
 
-	Console *terminal.Console
+	// Keep has the paths of kept state, and Restore is the archive to start from, if any.
+	Keep    []string
+	Restore *os.File
+
+	Console Console
+	// Started is called when the guest has started, and Running when the command itself has.
+	Started func(runproto.Isolation)
+	Running func()
 	// Signals are passed on to the command. Once it is killed, one more gives up on its work.
 	Signals chan os.Signal
 	// Serve serves the guest's call to the gateway or the vault. On Qubes it is nil.
 	Serve func(ctx context.Context, service string, conn io.ReadWriteCloser)
 	// Receive checks and stores one return. It is never called twice at once, nor after Run.
 	Receive func(ctx context.Context, untrustedWork io.Reader, checkpoint bool) error
+	// ReceiveKept stores kept state, and is called as Receive is.
+	ReceiveKept func(untrustedArchive io.Reader) error
 }
 
 // outcome says how the command ended, as far as is known.
 type outcome struct {
 	Started, TimedOut bool
 	Status            int
+	// EndOfLife is set if the run was stopped because its disposable was about to be killed.
+	EndOfLife bool
 	// Problem says why the command could not be run.
 	Problem string
-	// Walls and UntrustedDenied are the guest's own claims.
+	// Isolation and UntrustedDenied are the guest's own claims.
 	UntrustedDenied []string
 	Isolation       runproto.Isolation
 }
 
-// call is a Session under way. Only the goroutine of Run touches its fields,
-// but for the channels and the lock.
+// call is a call to a guest that is under way. Only the goroutine of run touches its
+// fields, except for the channels, the link and what the comments name.
 type call struct {
 	callSettings
 	runproto.Streams
@@ -93,31 +101,49 @@ type call struct {
 	// returning is closed when the final result begins.
 	returning chan struct{}
 
-	exited, began     bool
-	stops, notices    int
-	silentBeats       int // in heartbeats, so that our own suspension does not count
-	timeout, deadline <-chan time.Time
-	outputs           []*output
-	receiving         sync.Mutex
+	running, exited, began bool
+	stops, notices         int
+	silentBeats            int // in heartbeats, so that our own suspension does not count
+	timeout, deadline      <-chan time.Time
+	outputs                []*output
+	lifeWarning, lifeEnd   <-chan time.Time
+
+	// started is closed when operations can be sent. live ends when the command does.
+	started chan struct{}
+	live    context.Context
+	endLive context.CancelCauseFunc
+
+	// receiving lets one goroutine at a time change the stored run, and guards the fields below.
+	receiving sync.Mutex
+	// snapshotStored and keptStored are set while we have what the guest sent last.
+	snapshotStored, keptStored bool
+	// closed is set when nothing more may be stored.
+	closed bool
 }
 
-// Run talks to a guest that has been greeted, and closes conn. A nil error
-// means that the final result is stored.
-func (s callSettings) Run(ctx context.Context, conn io.ReadWriteCloser) (outcome, error) {
+// newCall takes over conn, on which the guest has been greeted.
+func newCall(settings callSettings, conn io.ReadWriteCloser) (*call, error) {
 	link, err := mux.Caller(conn)
-	if err != nil {
-		return outcome{}, err
-	}
 	c := &call{
-		callSettings: s, link: link, deadline: time.After(transferTimeout),
-		events: make(chan runproto.Event), ended: make(chan error, 1), controlMessages: make(chan runproto.ControlMessage, 64), returning: make(chan struct{}),
-		negotiated: make(chan struct{}),
+		callSettings: settings, link: link, deadline: time.After(transferTimeout),
+		events: make(chan runproto.Event), ended: make(chan error, 1), controlMessages: make(chan runproto.ControlMessage, 64),
+		returning: make(chan struct{}), negotiated: make(chan struct{}), started: make(chan struct{}),
 	}
+	c.live, c.endLive = context.WithCancelCause(context.Background())
+	return c, err
+}
+
+// run talks to the guest, and closes the call. A nil error means that the final result is stored.
+func (c *call) run(ctx context.Context) (outcome, error) {
+	link := c.link
 	ctx, cancel := context.WithCancel(ctx)
 	defer func() {
 		cancel()
+		c.endLive(ErrEnded)
 		link.Close()
-		c.receiving.Lock() // for good
+		c.receiving.Lock()
+		c.closed = true
+		c.receiving.Unlock()
 		c.Console.Close()
 	}()
 	if err := c.Each(func(kind byte) (*mux.Stream, error) { return mux.Open(ctx, link, kind) }); err != nil {
@@ -127,8 +153,10 @@ func (s callSettings) Run(ctx context.Context, conn io.ReadWriteCloser) (outcome
 	go c.listen(ctx)
 	go c.acceptStreams(ctx)
 
-	err = c.loop()
-	if err != nil {
+	err := c.loop()
+	if err == nil {
+		c.fetchFinalKept(ctx)
+	} else {
 		link.Close()
 	}
 	c.drain()
@@ -145,10 +173,12 @@ func (c *call) end(reason error) {
 // send writes all that the guest is to get but stdin. A guest that reads
 // nothing blocks this goroutine alone.
 func (c *call) send(ctx context.Context) {
-	c.Plan.Command.Terminal = c.Console.Mode
 	request := runproto.Request{
 		Manifest: c.Project.Manifest, Subfolder: exact.String(c.Subfolder), Limits: c.Limits, Plan: c.Plan,
-		Checkpoint: c.Checkpoint, CallerServes: c.Serve != nil, Features: runproto.Supported,
+		Checkpoint: c.Checkpoint, CallerServes: c.Serve != nil, Features: runproto.Supported, Keep: c.Keep,
+	}
+	if c.Restore != nil {
+		request.Restore, _ = c.Restore.Seek(0, io.SeekEnd)
 	}
 	if frame.Write(c.Control, request) != nil {
 		return // listen reports a cut link
@@ -160,8 +190,14 @@ func (c *call) send(ctx context.Context) {
 	case <-ctx.Done():
 		return
 	}
-	meter := c.Console.Meter("sending the project", c.Project.Size())
-	err := c.Project.Send(io.MultiWriter(c.Bundle, meter))
+	meter := terminal.StartMeter(c.Console.Progress, "sending the project", c.Project.Size())
+	var err error
+	if request.Restore > 0 {
+		_, err = io.Copy(c.Bundle, io.NewSectionReader(c.Restore, 0, request.Restore))
+	}
+	if err == nil {
+		err = c.Project.Send(io.MultiWriter(c.Bundle, meter))
+	}
 	meter.Stop()
 	if err != nil && !mux.Aborted(err) && !c.link.IsClosed() {
 		c.end(fmt.Errorf("cannot send the project: %w", err))
@@ -229,6 +265,11 @@ func (c *call) loop() error {
 		case <-c.timeout:
 			c.outcome.TimedOut = !c.exited
 			c.stop(syscall.SIGTERM)
+		case <-c.lifeWarning:
+			c.Console.Say("dom0 will soon kill this disposable for its age, and the run will be stopped before that; qubicle resume continues it")
+		case <-c.lifeEnd:
+			c.outcome.EndOfLife = !c.exited
+			c.stop(syscall.SIGTERM)
 		case <-c.deadline:
 			err = errors.New("the guest took too long")
 		case <-tick.C:
@@ -242,77 +283,6 @@ func (c *call) loop() error {
 		}
 	}
 	return nil
-}
-
-// negotiate takes the guest's features from its first event of life, and refuses a
-// guest that lacks one which the run requires.
-func (c *call) negotiate(untrustedFeatures runproto.Features) error {
-	select {
-	case <-c.negotiated:
-		return nil
-	default:
-	}
-	c.features = slices.DeleteFunc(slices.Clone(runproto.Supported), func(f runproto.Feature) bool { return !untrustedFeatures.Has(f) })
-	for _, feature := range slices.Sorted(maps.Keys(c.Required)) {
-		if !c.features.Has(feature) {
-			return tooOld(c.Required[feature], c.GuestPlace)
-		}
-	}
-	close(c.negotiated)
-	return nil
-}
-
-func tooOld(need, guestPlace string) error {
-	return failure.Hint(fmt.Errorf("the guest's qubicle is too old for %s", need), "update qubicle in %s", guestPlace)
-}
-
-func (c *call) handle(untrustedEvent runproto.Event) error {
-	if untrustedEvent.Kind == runproto.EventAlive || untrustedEvent.Kind == runproto.EventStarted {
-		if err := c.negotiate(untrustedEvent.Features); err != nil {
-			return err
-		}
-	}
-	message := untrusted.Text(untrusted.Clip(untrustedEvent.Message, 4000))
-	switch kind := untrustedEvent.Kind; {
-	case kind == runproto.EventAlive:
-	case kind == runproto.EventFailed:
-		return errors.New("the guest failed: " + message)
-	case kind == runproto.EventNotice:
-		c.notices++
-		if c.notices <= maxNotices {
-			c.Console.Say("guest: %s", message)
-		}
-	case kind == runproto.EventStarted && !c.outcome.Started:
-		c.outcome.Started, c.deadline = true, nil
-		c.outcome.Isolation = runproto.Isolation{Landlock: untrustedEvent.Isolation.Landlock, Limits: untrusted.Line(untrusted.Clip(untrustedEvent.Isolation.Limits, 40))}
-		if c.Timeout > 0 {
-			c.timeout = time.After(c.Timeout)
-		}
-		return c.attach()
-	case kind == runproto.EventExited && c.outcome.Started && !c.exited && untrustedEvent.Status == untrustedEvent.Status&0xff:
-		c.exited, c.outcome.Status, c.outcome.Problem = true, untrustedEvent.Status, message
-		c.outcome.UntrustedDenied = untrustedEvent.Denied
-		c.awaitWork()
-		for _, o := range c.outputs {
-			o.limit()
-		}
-		go func() { // hand the terminal back, with Ctrl-C, while the work returns
-			_ = c.Console.Drain()
-			c.Console.Close()
-		}()
-	default:
-		return violation("it sent %.40q out of turn", kind)
-	}
-	return nil
-}
-
-func (c *call) attach() error {
-	c.outputs = []*output{{stream: c.Stdout}, {stream: c.Stderr}}
-	return c.Console.Attach(terminal.Peer{
-		Stdin: input{c.Stdin}, Stdout: c.outputs[0], Stderr: c.outputs[1],
-		Resize: func(size runproto.TerminalSize) { c.sendControl(runproto.ControlMessage{Resize: &size}) },
-		Escape: func() { c.Signals <- syscall.SIGTERM },
-	})
 }
 
 func (c *call) interrupt(signal syscall.Signal) error {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
+	"time"
 
 	"qubicle/internal/config"
 	"qubicle/internal/untrusted"
@@ -15,7 +16,7 @@ import (
 type Choices struct {
 	Profile, Image string
 	Layer          config.Layer
-	Timeout        config.Duration
+	Timeout        time.Duration
 }
 
 // Configure loads the profile and applies the choices. A run that continues
@@ -23,7 +24,7 @@ type Choices struct {
 func (r *Runner) Configure(named Choices) error {
 	var earlier Choices
 	if from := r.From; from != nil {
-		earlier = Choices{from.Profile, string(from.Image), config.Layer(from.Layer), config.Duration(from.Timeout)}
+		earlier = Choices{from.Profile, string(from.Image), config.Layer(from.Layer), from.Timeout}
 	}
 	profile, err := plan.LoadProfile(cmp.Or(named.Profile, earlier.Profile, config.DefaultProfile))
 	if err != nil && named.Profile == "" && r.From != nil {
@@ -31,12 +32,12 @@ func (r *Runner) Configure(named Choices) error {
 	} else if err != nil {
 		return err
 	}
-	if r.From != nil && r.From.Layer != importLayer {
+	if r.From != nil && r.From.Layer != ImportLayer {
 		profile.Layer, profile.Image = inheritIsolation(earlier, named, profile)
 	}
 	r.timeoutFlag = cmp.Or(named.Timeout, earlier.Timeout)
 	profile.Layer, profile.Image = cmp.Or(named.Layer, profile.Layer), cmp.Or(named.Image, profile.Image)
-	profile.Timeout = cmp.Or(r.timeoutFlag, profile.Timeout)
+	profile.Timeout = cmp.Or(config.Duration(r.timeoutFlag), profile.Timeout)
 	r.Profile = profile
 	return nil
 }

@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	// importLayer is recorded as the layer of a run that was made from a patch.
-	importLayer = "import"
+	// ImportLayer is recorded as the layer of a run that was made from a patch.
+	ImportLayer = "import"
 	// patchTimeout ends a patch that never ends, or that was made to keep git busy.
 	patchTimeout = 30 * time.Minute
 )
@@ -28,7 +28,7 @@ const (
 // applied in a sandbox, and the outcome passes the quarantine like any other.
 func (r *Runner) Import(ctx context.Context, untrustedPatch io.Reader) (_ *store.Run, err error) {
 	r.run, err = store.Create(store.Record{
-		Project: exact.String(r.Project.Root), Command: r.Argv, Profile: r.Profile.Name, Layer: importLayer,
+		Project: exact.String(r.Project.Root), Command: r.Argv, Profile: r.Profile.Name, Layer: ImportLayer,
 	})
 	if err != nil {
 		return nil, err

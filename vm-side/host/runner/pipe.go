@@ -40,7 +40,8 @@ func Pipe(profile config.Profile, argv []string) error {
 		return err
 	}
 	defer folder.Remove()
-	r := Runner{Profile: profile, Argv: argv, IncludeIgnored: true, CallsQubes: broker.InOtherQubes(profile), Console: terminal.Open()}
+	console := terminal.Open()
+	r := Runner{Profile: profile, Argv: argv, IncludeIgnored: true, CallsQubes: broker.InOtherQubes(profile), Console: console, Terminal: console.Mode}
 	if r.CallsQubes { // this qube is the disposable, so the guest starts here
 		r.Profile.Layer = backend.Local(profile)
 	}

@@ -6,11 +6,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"qubicle/internal/audit"
@@ -23,12 +22,27 @@ import (
 	"qubicle/vm-side/host/backend"
 	"qubicle/vm-side/host/broker"
 	"qubicle/vm-side/host/plan"
+	"qubicle/vm-side/host/presets"
 	"qubicle/vm-side/host/project"
 	"qubicle/vm-side/host/store"
 	"qubicle/vm-side/host/terminal"
 )
 
-// Runner is a run that is about to be made.
+// Console is where a run's streams and our messages go: a terminal.Console, or the
+// holder of a live run.
+type Console interface {
+	Say(format string, args ...any)
+	// Progress shows a line that the next one replaces. The empty line clears it.
+	Progress(line string)
+	// Attach starts relaying the command's streams.
+	Attach(peer terminal.Peer) error
+	// Drain waits for the end of the command's output.
+	Drain() error
+	// Close ends the relaying. It may be called more than once.
+	Close()
+}
+
+// Runner makes one run.
 type Runner struct {
 	Project          project.Project
 	Profile          config.Profile
@@ -38,18 +52,37 @@ type Runner struct {
 	IncludeIgnored bool
 	// CallsQubes has a local guest call the gateway and vault through qrexec.
 	CallsQubes bool
-	// From is the run to continue, if any.
-	From    *store.Run
-	Console *terminal.Console
+	// From is the run to continue, if any. With Resume, its kept state is restored too.
+	From   *store.Run
+	Resume bool
+	// Name is the user's name for the run, if any.
+	Name string
+	// Terminal describes the terminal that the command is to get, if any.
+	Terminal *runproto.Terminal
+	// Live names what the user has asked for that needs runproto.FeatureLive, if anything.
+	Live string
+	// OnCreated, if set, is called once the run has a folder. An error ends the run.
+	OnCreated func(*store.Run) error
+	// OnRunning, if set, is called when the set-up is done and the command has started.
+	OnRunning func()
+	// KeepEmpty, if set, reports whether to keep the record of a run from which no work came back.
+	KeepEmpty func() bool
+
+	Console Console
 	Signals chan os.Signal
 
 	// timeoutFlag is kept with the run, for one that continues it.
-	timeoutFlag config.Duration
+	timeoutFlag time.Duration
 	plan        runproto.Plan
 	run         *store.Run
 	bundle      *project.Bundle
 	layer       backend.Layer
-	guest       backend.Guest
+	call        *call
+	// storeSent stores the bundle with the run, once.
+	storeSent func() error
+	// restore is the archive of kept state to start from, if any.
+	restore *os.File
+	guest   backend.Guest
 	// finished is set when the guest has sent its final result.
 	finished bool
 	// broker is nil on Qubes, where the caller serves nothing.
@@ -79,10 +112,8 @@ func (r *Runner) Prepare(ctx context.Context) (err error) {
 	if r.From != nil {
 		r.Console.Say("%s", r.describeInherited())
 	}
-	r.run, err = store.Create(store.Record{
-		Project: exact.String(r.Project.Root), Command: r.Argv, Profile: r.Profile.Name,
-		Layer: string(r.layer.Name), Image: r.plan.Image, NoSandbox: r.NoSandbox, Timeout: time.Duration(r.timeoutFlag),
-	})
+	r.plan.Command.Terminal = r.Terminal
+	r.run, err = store.Create(r.newRecord())
 	if err != nil {
 		return err
 	}
@@ -93,6 +124,11 @@ func (r *Runner) Prepare(ctx context.Context) (err error) {
 		}
 	}()
 
+	if r.OnCreated != nil {
+		if err := r.OnCreated(r.run); err != nil {
+			return err
+		}
+	}
 	if !r.layer.OtherQubes && !r.CallsQubes {
 		caller := broker.Caller{Profile: r.Profile, Client: "run " + r.run.ID, Log: audit.Log{}.With("run", r.run.ID), Say: r.Console.Say}
 		r.broker, err = broker.New(caller, r.Argv[0])
@@ -113,12 +149,41 @@ func (r *Runner) Prepare(ctx context.Context) (err error) {
 	for _, warning := range r.bundle.Warnings {
 		r.Console.Say("%s", warning)
 	}
-	meter := r.Console.Meter("waiting for the guest", 0)
+	meter := terminal.StartMeter(r.Console.Progress, "waiting for the guest", 0)
 	defer meter.Stop()
 	if err := r.guest.Greet(ctx, runproto.Version, time.Duration(r.Profile.ConnectTimeout)); err != nil {
 		return err
 	}
+	r.call, err = newCall(r.callSettings(), r.guest)
+	if err != nil {
+		return err
+	}
 	return r.run.Save()
+}
+
+func (r *Runner) newRecord() store.Record {
+	record := store.Record{
+		Name: r.Name, Project: exact.String(r.Project.Root), Subfolder: exact.String(r.Project.Subfolder),
+		Command: r.Argv, Resume: presets.ResumeCommand(r.Argv), Profile: r.Profile.Name,
+		Layer: string(r.layer.Name), Image: r.plan.Image, NoSandbox: r.NoSandbox, Timeout: r.timeoutFlag,
+	}
+	keep := slices.Clone(presets.For(r.Argv[0]).Keep)
+	for _, path := range r.Profile.Keep {
+		keep = append(keep, strings.TrimPrefix(string(path), "~/"))
+	}
+	if r.Resume {
+		keep = append(keep, r.From.Keep...)
+		if record.Resume == nil {
+			record.Resume = r.From.Resume
+		}
+	}
+	slices.Sort(keep)
+	for _, path := range slices.Compact(keep) {
+		if !slices.ContainsFunc(record.Keep, func(outer string) bool { return fsutil.Within(path, outer) }) {
+			record.Keep = append(record.Keep, path)
+		}
+	}
+	return record
 }
 
 // chooseLayer completes the plan, and checks that the layer can carry it out.
@@ -152,95 +217,40 @@ func (r *Runner) guestArgv() []string {
 }
 
 func (r *Runner) pack(ctx context.Context, fits func()) (err error) {
-	meter := r.Console.Meter("reading the project", 0)
+	meter := terminal.StartMeter(r.Console.Progress, "reading the project", 0)
 	defer meter.Stop()
 	if r.From != nil {
-		r.bundle, err = r.run.Continue(ctx, r.From)
+		err = r.packContinued(ctx)
 		if err == nil {
 			fits()
 		}
 		return r.From.Explain(ctx, err)
 	}
-	selection := project.Selection{Clean: r.Clean, IncludeIgnored: r.IncludeIgnored, Include: config.Strings(r.Profile.Include), Limits: r.Limits()}
-	r.bundle, err = r.Project.Pack(ctx, r.run.Scratch(), selection, fits)
+	r.bundle, err = r.Project.Pack(ctx, r.run.Scratch(), r.selection(), fits)
 	if err == nil {
 		r.run.Sent = r.bundle.Manifest
 	}
 	return err
 }
 
-// Run runs the command. It returns the run, unless no work came back, and an
-// error that carries the exit status.
-func (r *Runner) Run(ctx context.Context) (*store.Run, error) {
-	keep := sync.OnceValue(func() error { return r.run.StoreSent(ctx, r.bundle) })
-	go func() { _ = keep() }() // while the guest unpacks
-	session := callSettings{
-		Project: r.bundle, Subfolder: r.Project.Subfolder, Plan: r.plan, Limits: r.Limits(),
-		Timeout:        time.Duration(r.Profile.Timeout),
-		Checkpoint:     time.Duration(r.Profile.Checkpoint),
-		ConnectTimeout: time.Duration(r.Profile.ConnectTimeout),
-		GuestPlace:     r.layer.Describe(r.Profile),
-		Console:        r.Console, Signals: r.Signals,
-		Receive: func(ctx context.Context, untrustedWork io.Reader, checkpoint bool) error {
-			if err := keep(); err != nil {
-				return fmt.Errorf("cannot store what was sent: %w", err)
-			}
-			return r.run.Receive(ctx, untrustedWork, r.bundle.Head, r.Limits(), checkpoint)
-		},
-	}
-	if r.broker != nil {
-		session.Serve = r.broker.Serve
-	}
-	outcome, err := session.Run(ctx, r.guest)
-	r.broker.Close()
-	if errors.Is(err, errLinkCut) {
-		err = fmt.Errorf("the guest died: %v", r.guest.Explain()) //nolint:errorlint // its status is the guest's to choose
-	}
-	if errors.Is(err, errSilent) && r.guest.Stderr() != "" {
-		err = fmt.Errorf("%w\nit last said: %s", err, r.guest.Stderr())
-	}
-	_ = keep()
-	r.finished = err == nil
-
-	state, ended := r.finalState(outcome, err)
-	r.run.Isolation, r.run.Denied = outcome.Isolation, broker.CheckDenied(outcome.UntrustedDenied)
-	if err := (audit.Log{}).Record("run", "run", r.run.ID, "project", r.Project.Root, "command", r.Argv,
-		"profile", r.Profile.Name, "layer", r.run.Layer, "state", string(state), "status", failure.Status(ended, failure.Internal)); err != nil {
-		r.Console.Say("%v", err)
-	}
-	if r.run.Result == nil {
-		return nil, errors.Join(ended, r.run.Drop())
-	}
-	if err := r.run.Finish(state, failure.Status(ended, failure.Internal)); err != nil {
-		return r.run, errors.Join(failure.WithStatus(failure.Internal, err), ended)
-	}
-	return r.run, ended
+func (r *Runner) selection() project.Selection {
+	return project.Selection{Clean: r.Clean, IncludeIgnored: r.IncludeIgnored, Include: config.Strings(r.Profile.Include), Limits: r.Limits()}
 }
 
-// Close waits for the guest, which cleans up while the caller reviews its work.
-func (r *Runner) Close() {
-	switch {
-	case r.guest == nil:
-	case r.finished:
-		r.guest.Wait()
-	default:
-		r.guest.Kill()
+func (r *Runner) packContinued(ctx context.Context) error {
+	release, err := r.From.Hold()
+	if err != nil {
+		return err
 	}
-}
-
-func (r *Runner) finalState(outcome outcome, err error) (store.State, error) {
-	timedOut := fmt.Errorf("the command timed out after %s", r.Profile.Timeout)
-	switch {
-	case err != nil && outcome.TimedOut:
-		return store.Lost, failure.WithStatus(failure.Timeout, errors.Join(timedOut, err))
-	case err != nil:
-		return store.Lost, err
-	case outcome.TimedOut:
-		return store.TimedOut, failure.WithStatus(failure.Timeout, timedOut)
-	case r.run.Result.Problem != "":
-		return store.Finished, errors.New("not all files came back, because " + r.run.Result.Problem)
-	case outcome.Problem != "":
-		return store.Finished, failure.WithStatus(outcome.Status, errors.New(outcome.Problem))
+	defer release()
+	r.bundle, err = r.run.Continue(ctx, r.From)
+	if err != nil || !r.Resume || r.From.KeptFile() == "" {
+		return err
 	}
-	return store.Finished, failure.WithStatus(outcome.Status, nil)
+	r.run.InitialKept = filepath.Join(r.run.Scratch(), "kept")
+	if err := os.Link(r.From.KeptFile(), r.run.InitialKept); err != nil {
+		return err
+	}
+	r.restore, err = os.Open(r.run.InitialKept)
+	return err
 }

@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"qubicle/qrexec-services/mux"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/host/terminal"
 )
 
 // Once the command has exited, its output is what a pipe and a stream can hold,
@@ -23,7 +25,7 @@ const (
 func (c *call) acceptStreams(ctx context.Context) {
 	start := time.Now()
 	var checkpoints, results, refusals atomic.Int64
-	called := map[byte]*atomic.Bool{runproto.StreamGateway: {}, runproto.StreamVault: {}}
+	calls := map[byte]*serviceCalls{runproto.StreamGateway: {}, runproto.StreamVault: {}}
 	for {
 		stream, err := c.link.AcceptStream()
 		if err != nil {
@@ -33,7 +35,7 @@ func (c *call) acceptStreams(ctx context.Context) {
 			switch untrustedKind, err := mux.Kind(stream); {
 			case err != nil:
 				_ = stream.Reset()
-			case untrustedKind == runproto.StreamCheckpoint:
+			case untrustedKind == runproto.StreamCheckpoint && !c.has(runproto.FeatureLive):
 				if checkpoints.Add(1) > 2+int64(time.Since(start)/c.Checkpoint) {
 					c.end(violation("it sends checkpoints faster than it was asked to"))
 				} else if err := c.receive(ctx, stream, true, &results); err != nil && refusals.Add(1) == 1 {
@@ -42,12 +44,40 @@ func (c *call) acceptStreams(ctx context.Context) {
 			case untrustedKind == runproto.StreamResult && results.Add(1) == 1:
 				close(c.returning)
 				_ = c.receive(ctx, stream, false, &results) // it ends the run itself
-			case c.Serve != nil && called[untrustedKind] != nil && !called[untrustedKind].Swap(true):
-				c.Serve(ctx, runproto.ServiceStreams[untrustedKind], stream)
+			case c.Serve != nil && calls[untrustedKind] != nil && calls[untrustedKind].admit(c.has(runproto.FeatureRedial)):
+				calls[untrustedKind].serve(ctx, func() { c.Serve(ctx, runproto.ServiceStreams[untrustedKind], stream) })
 			default:
 				c.end(violation("it opened a stream that it may not (%q)", untrustedKind))
 			}
 		}()
+	}
+}
+
+// redialInterval keeps a guest from calling in a loop, which would fill the audit log.
+const redialInterval = time.Second
+
+// serviceCalls are a guest's calls to one service. They are served one at a time.
+type serviceCalls struct {
+	made, open atomic.Int64
+
+	serving sync.Mutex
+	last    time.Time
+}
+
+// admit allows for one call that waits while the one before it is ending.
+func (s *serviceCalls) admit(redial bool) bool {
+	return (s.made.Add(1) == 1 || redial) && s.open.Add(1) <= 2
+}
+
+func (s *serviceCalls) serve(ctx context.Context, serve func()) {
+	defer s.open.Add(-1)
+	s.serving.Lock()
+	defer s.serving.Unlock()
+	select {
+	case <-time.After(time.Until(s.last.Add(redialInterval))):
+		s.last = time.Now()
+		serve()
+	case <-ctx.Done():
 	}
 }
 
@@ -61,7 +91,7 @@ func (c *call) receive(ctx context.Context, stream *mux.Stream, checkpoint bool,
 	}
 	var untrustedWork io.Reader = stream
 	if !checkpoint {
-		meter := c.Console.Meter("bringing the work back", 0)
+		meter := terminal.StartMeter(c.Console.Progress, "bringing the work back", 0)
 		defer meter.Stop()
 		untrustedWork = io.TeeReader(stream, meter)
 	}

@@ -1,12 +1,14 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"qubicle/qrexec-services/runproto"
@@ -98,10 +100,10 @@ func flush(dir string) error {
 }
 
 // Receive takes work through the quarantine into a new store, and makes that the
-// run's result. Until it has passed, the previous checkpoint stays as it is.
+// run's result. Until it has passed, the previous checkpoint stays the newest.
 // The guest started from the commit start.
 func (r *Run) Receive(ctx context.Context, untrustedWork io.Reader, start string, limits runproto.Limits, checkpoint bool) error {
-	previous := r.Result
+	previous, history := r.Result, r.Checkpoints
 	name := fmt.Sprintf("%s%d", resultPrefix, time.Now().UnixMicro())
 	store, err := r.createStore(ctx, name)
 	if err == nil {
@@ -115,20 +117,29 @@ func (r *Run) Receive(ctx context.Context, untrustedWork io.Reader, start string
 		sent := git.OpenStore(ctx, filepath.Join(r.dir, sentName), r.objectFormat())
 		work, err = quarantine.Receiver{Store: store, Sent: sent, Head: r.Sent.Head, Start: start, Limits: limits}.Receive(ctx, untrustedWork)
 	}
-	var stats []review.FileStat
-	if err == nil && work.Tree != r.Sent.Tree {
-		stats, err = review.Stat(store, r.Sent.Tree, work.Tree)
+	if err == nil && work.Base != "" && !slices.Contains(r.Bases, work.Base) {
+		err = errors.New("it is based on a tree that was never sent")
 	}
+	var stats []review.FileStat
+	if base := cmp.Or(work.Base, r.Sent.Tree); err == nil && work.Tree != base {
+		stats, err = review.Stat(store, base, work.Tree)
+	}
+	var dropped []*Result
 	if err == nil {
-		r.Result = &Result{Work: work, Totals: review.Sum(stats), Store: name, Received: time.Now(), Checkpoint: checkpoint}
+		result := &Result{Work: work, Totals: review.Sum(stats), Store: name, Received: time.Now(), Checkpoint: checkpoint}
+		// Until newer kept state arrives, the last one goes with the result.
+		if kept := cmp.Or(r.KeptFile(), r.InitialKept); kept != "" {
+			result.Kept = os.Link(kept, filepath.Join(store.Dir, keptName)) == nil
+		}
+		dropped = r.add(result, limits.Size)
 		err = r.Save()
 	}
 	if err != nil {
-		r.Result = previous
+		r.Result, r.Checkpoints = previous, history
 		return errors.Join(err, os.RemoveAll(store.Dir))
 	}
-	if previous != nil {
-		r.removeUnlessHeld(previous.Store)
+	for _, result := range dropped {
+		r.removeUnlessHeld(result.Store)
 	}
 	return nil
 }

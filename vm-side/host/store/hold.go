@@ -8,7 +8,7 @@ import (
 	"qubicle/internal/lock"
 )
 
-// A live run replaces its result's store at each checkpoint. A reader keeps the
+// A live run deletes the stores of older checkpoints. A reader keeps the
 // store in place with a shared lock on its folder.
 
 // Hold reads the record again, and keeps its result's store from being deleted
@@ -27,7 +27,7 @@ func (r *Run) Hold() (release func(), err error) {
 		if err == nil && fsutil.Exists(filepath.Join(r.dir, name)) {
 			return func() {
 				held.Close()
-				if now, err := open(r.ID); err == nil && now.Result != nil && now.Result.Store != name {
+				if now, err := open(r.ID); err == nil && !now.hasStore(name) {
 					r.removeUnlessHeld(name)
 				}
 			}, nil

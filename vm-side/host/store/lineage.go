@@ -23,10 +23,18 @@ type Ancestor struct {
 	Applied string `json:"applied,omitempty"`
 }
 
-// Base returns the tree that the run's changes are measured against: what the
-// project has now of the newest ancestor that is applied, or else what the first
-// was sent.
+// Base returns the tree that Result's changes are measured against. That is what the
+// project has now of this run or of its newest ancestor that is applied, or else the
+// user's files as the guest got them.
 func (r *Run) Base(ctx context.Context) (string, error) {
+	for applied := r.Applied; applied != nil; applied = applied.Previous {
+		if applied.Partial && applied.Sent == r.FirstSent() {
+			return applied.Tree, nil
+		}
+	}
+	if r.isSynced() { // the sync brought whatever was applied of the ancestors
+		return r.FirstSent(), nil
+	}
 	for _, a := range slices.Backward(r.Lineage) {
 		if a.Applied != "" {
 			return a.Applied, nil
@@ -35,34 +43,53 @@ func (r *Run) Base(ctx context.Context) (string, error) {
 		if _, unreadable := errors.AsType[*Unreadable](err); unreadable {
 			return "", fmt.Errorf("cannot tell whether run %s, which run %s continues, is applied: %w", a.ID, r.ID, err)
 		}
-		if err == nil && ancestor.InWorkingTree() {
-			return ancestor.Applied.Tree, r.copyApplied(ctx, ancestor)
+		if err == nil && ancestor.appliedOn(r.Origin) {
+			return ancestor.Applied.Tree, r.copyTree(ctx, ancestor, ancestor.Applied.Tree, r.Origin)
 		}
 	}
 	return r.FirstSent(), nil
 }
 
-// FirstSent returns the project's files as the first run of the lineage got them.
-func (r *Record) FirstSent() string { return cmp.Or(r.Origin, r.Sent.Tree) }
+func (r *Record) isSynced() bool { return r.Result != nil && r.Result.Base != "" }
 
-// copyApplied brings what the project has of an ancestor into the run's own store.
-func (r *Run) copyApplied(ctx context.Context, ancestor *Run) error {
-	sent, tree := git.OpenStore(ctx, filepath.Join(r.dir, sentName), r.objectFormat()), ancestor.Applied.Tree
+// appliedOn reports whether the project has work of this run that was based on the tree sent.
+func (r *Record) appliedOn(sent string) bool {
+	return r.InWorkingTree() && (r.Applied.Sent == "" || r.Applied.Sent == sent)
+}
+
+// FirstSent returns the user's files that Result is based on: those of its last sync,
+// or those that the first run of the lineage got.
+func (r *Record) FirstSent() string {
+	if r.isSynced() {
+		return r.Result.Base
+	}
+	return cmp.Or(r.Origin, r.Sent.Tree)
+}
+
+// copyTree brings a tree from a run's result into r's sent store, which has the tree known.
+func (r *Run) copyTree(ctx context.Context, from *Run, tree, known string) error {
+	sent := r.SentStore(ctx)
 	if _, err := sent.Output("cat-file", "-e", tree); !git.No(err) {
 		return err
 	}
-	return ancestor.Store(ctx).Durable().Run(git.Terminated([]string{tree, "^" + r.Origin}, '\n'), nil,
+	return from.Store(ctx).Durable().Run(git.Terminated([]string{tree, "^" + known}, '\n'), nil,
 		"pack-objects", "--quiet", "--revs", "--window=0", filepath.Join(sent.PackDir(), "pack"))
 }
 
-// Continue makes the parcel for a run that starts where from stopped.
+// Continue makes the bundle for a run that starts where from stopped.
 func (r *Run) Continue(ctx context.Context, from *Run) (_ *project.Bundle, err error) {
-	if err := errors.Join(from.CheckEnded(), from.CheckResult()); err != nil {
+	if from.Selected == 0 {
+		err = from.CheckEnded()
+	}
+	if err := errors.Join(err, from.CheckResult()); err != nil {
 		return nil, err
 	}
 	r.Continues, r.Sent, r.Origin = from.ID, from.Sent, from.FirstSent()
 	r.Lineage = append(slices.Clip(from.Lineage), Ancestor{ID: from.ID})
-	if from.InWorkingTree() {
+	if from.isSynced() {
+		r.Lineage = []Ancestor{{ID: from.ID}}
+	}
+	if from.appliedOn(r.Origin) {
 		r.Sent.Tree = from.Applied.Tree
 	} else {
 		r.Sent.Tree, err = from.Base(ctx)
@@ -109,7 +136,7 @@ func (r *Run) indexOfAncestor(ancestor *Run) int {
 	return slices.IndexFunc(r.Lineage, func(a Ancestor) bool { return a.ID == ancestor.ID })
 }
 
-// updateSuccessors tells r's heirs what the project has of it, since they will not be able to ask.
+// updateSuccessors records in r's successors what the project has of r, before r is dropped.
 func (r *Run) updateSuccessors() error {
 	if !r.InWorkingTree() {
 		return nil
@@ -118,10 +145,10 @@ func (r *Run) updateSuccessors() error {
 		if successor.State == Running {
 			return failure.Hint(fmt.Errorf("run %s continues run %s, and is still running", successor.ID, r.ID), "drop it afterwards")
 		}
-		if successor.Result == nil {
+		if successor.Result == nil || !r.appliedOn(successor.Origin) {
 			continue
 		}
-		if err := successor.copyApplied(context.Background(), r); err != nil {
+		if err := successor.copyTree(context.Background(), r, r.Applied.Tree, successor.Origin); err != nil {
 			return err
 		}
 		successor.Lineage[successor.indexOfAncestor(r)].Applied = r.Applied.Tree

@@ -1,9 +1,11 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,8 +17,9 @@ import (
 	"qubicle/vm-side/host/review"
 )
 
-// Format is the version of a run's folder. Adding a field needs no new one.
-const Format = 1
+// Format is the newest version of a run's folder. Adding a field needs no new one.
+// Format 2 has files that a reader of format 1 would delete, or would get wrong.
+const Format = 2
 
 // State says how a run stands.
 type State string
@@ -32,8 +35,10 @@ const (
 
 // Record is run.json.
 type Record struct {
-	Format    int          `json:"format"`
-	ID        string       `json:"id"`
+	Format int    `json:"format"`
+	ID     string `json:"id"`
+	// Name is the user's name for the run, which a resume takes over.
+	Name      string       `json:"name,omitempty"`
 	Project   exact.String `json:"project"`
 	Command   exact.List   `json:"command"`
 	Profile   string       `json:"profile"`
@@ -47,6 +52,16 @@ type Record struct {
 	Started   time.Time          `json:"started"`
 	Ended     time.Time          `json:"ended,omitzero"`
 	State     State              `json:"state"`
+	// Problem says why the run did not end as it should have.
+	Problem string `json:"problem,omitempty"`
+	// Subfolder is where the command started, relative to Project.
+	Subfolder exact.String `json:"subfolder,omitempty"`
+	// Keep has the paths of the guest's home that are saved with each checkpoint.
+	Keep exact.List `json:"keep,omitempty"`
+	// Resume is the known agent's command that continues its conversation, if there is one.
+	Resume exact.List `json:"resume,omitempty"`
+	// Published has the ports that are forwarded while the run is live.
+	Published []Port `json:"published,omitempty"`
 	// Denied has the destinations that the guest says the gateway refused.
 	Denied   []string `json:"denied,omitempty"`
 	ExitCode *int     `json:"exit_code,omitempty"`
@@ -57,7 +72,11 @@ type Record struct {
 	Origin string `json:"origin,omitempty"`
 	// Lineage has the runs of that chain, oldest first.
 	Lineage []Ancestor `json:"lineage,omitempty"`
-	Result  *Result    `json:"result,omitempty"`
+	// Bases has the trees of the user's files that qubicle sync has sent since.
+	Bases  []string `json:"bases,omitempty"`
+	Result *Result  `json:"result,omitempty"`
+	// Checkpoints has some of the results that came before Result, oldest first.
+	Checkpoints []*Result `json:"checkpoints,omitempty"`
 
 	Applied *Applied `json:"applied,omitempty"`
 	Journal
@@ -73,7 +92,13 @@ type Journal struct {
 	Swapping *Transition `json:"swapping,omitempty"`
 }
 
-// Result is the newest work that came back.
+// Port is a port of the guest that is forwarded to an address of this machine.
+type Port struct {
+	Address string `json:"address"`
+	Guest   uint16 `json:"guest"`
+}
+
+// Result is work that came back.
 type Result struct {
 	quarantine.Work
 	review.Totals
@@ -81,6 +106,10 @@ type Result struct {
 	Received time.Time `json:"received"`
 	// Checkpoint is set if the command was still running.
 	Checkpoint bool `json:"checkpoint,omitempty"`
+	// Number is the N of RUN@N. It counts from 1, and the first release did not store it.
+	Number int `json:"number,omitempty"`
+	// Kept is set if Store has an archive of kept state.
+	Kept bool `json:"kept,omitempty"`
 }
 
 // Applied says what apply did: it changed files, or made a branch, or both in turn.
@@ -91,6 +120,12 @@ type Applied struct {
 	Tree string `json:"tree,omitempty"`
 	// Base is what the changes were then measured against.
 	Base string `json:"base,omitempty"`
+	// Sent is the result's FirstSent. The first release did not store it.
+	Sent string `json:"sent,omitempty"`
+	// Partial is set if a checkpoint was applied, so that more can be applied on top.
+	Partial bool `json:"partial,omitempty"`
+	// Previous is the partial apply before this one, which undo goes back to.
+	Previous *Applied `json:"previous,omitempty"`
 
 	Branch exact.String   `json:"branch,omitempty"`
 	Refs   []runproto.Ref `json:"refs,omitempty"`
@@ -115,9 +150,23 @@ func (r *Record) plausible(id string) bool {
 	if r.Format < 1 || r.ID != id || !filepath.IsAbs(string(r.Project)) || r.Started.IsZero() || r.State == "" {
 		return false
 	}
-	return r.Result == nil ||
-		r.objectFormat().IsID(r.Sent.Tree) && r.objectFormat().IsID(r.Result.Tree) && strings.HasPrefix(r.Result.Store, resultPrefix)
+	return !slices.ContainsFunc(r.Results(), func(result *Result) bool {
+		format := r.objectFormat()
+		return result == nil || !format.IsID(r.Sent.Tree) || !format.IsID(result.Tree) || !strings.HasPrefix(result.Store, resultPrefix)
+	})
 }
+
+// lowestFormat returns the oldest format whose readers understand the record.
+func (r *Record) lowestFormat() int {
+	if len(r.Bases)+len(r.Checkpoints) > 0 || r.Result != nil && r.Result.Kept || r.Applied != nil && r.Applied.Partial ||
+		r.Applied != nil && r.Applied.Previous != nil {
+		return 2
+	}
+	return 1
+}
+
+// Label returns what the user calls the run: its name, or else its ID.
+func (r *Record) Label() string { return cmp.Or(r.Name, r.ID) }
 
 // InWorkingTree reports whether apply has put the run's files into the project.
 func (r *Record) InWorkingTree() bool { return r.Applied != nil && r.Applied.Files != nil }
@@ -136,7 +185,7 @@ func (r *Record) CheckResult() error {
 // CheckEnded returns an error while the run is live.
 func (r *Record) CheckEnded() error {
 	if r.State == Running {
-		return failure.Hint(errors.New("run "+r.ID+" is still running"), "wait for it, or stop it with Ctrl-C, which keeps its work")
+		return failure.Hint(errors.New("run "+r.ID+" is still running"), "qubicle wait %s waits for it, and qubicle stop %[1]s ends it and keeps its work", r.ID)
 	}
 	return nil
 }

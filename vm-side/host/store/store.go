@@ -1,10 +1,12 @@
-// Package runs stores runs under $XDG_STATE_HOME/qubicle/runs, one folder each:
+// Package store keeps runs under $XDG_STATE_HOME/qubicle/runs, one folder each:
 //
-//	run.json   the Record
-//	sent/      a git store of what the guest was given
-//	result-N/  a git store of what came back, which borrows from sent/
+//	run.json      the Record
+//	sent/         a git store of what the guest was given
+//	result-N/     a git store for each checkpoint and for the result, which borrows from sent/
+//	output/       the end of what the command printed
+//	control.sock  the socket of a live run
 //
-// A run is live while its caller holds the lock on the folder.
+// A run is live while its holder has the lock on the folder.
 package store
 
 import (
@@ -45,8 +47,13 @@ const (
 // Run is a stored run.
 type Run struct {
 	Record
-	dir  string
+	dir string
+	// lock is set in the process that holds the live run.
 	lock *os.File
+	// Selected is the N of RUN@N, or 0. Result is then that checkpoint, and not the newest.
+	Selected int
+	// InitialKept is the file of kept state that a resumed run started with, if any.
+	InitialKept string
 }
 
 func root() string { return filepath.Join(xdg.State(), "runs") }
@@ -67,12 +74,30 @@ func Create(record Record) (*Run, error) {
 	if err != nil {
 		return nil, failure.Hint(fmt.Errorf("cannot store the run: %w", err), "make room there, or set XDG_STATE_HOME to a folder that you can write")
 	}
+	if err := r.claimName(); err != nil {
+		return nil, errors.Join(err, r.Drop())
+	}
 	return r, nil
 }
 
-// Save writes the record, wholly or not at all.
+// Save writes the record, wholly or not at all. A live run has two writers: its
+// holder, and an apply. Each saves its own fields and keeps the other's.
 func (r *Run) Save() error {
-	data, err := json.MarshalIndent(r.Record, "", "  ")
+	record := r.Record
+	if held, err := lock.Wait(filepath.Join(r.dir, sentName)); err == nil { // nothing can be applied before that exists
+		defer held.Close()
+	}
+	if stored, err := r.read(); err == nil && r.lock != nil {
+		r.Applied, r.Journal = stored.Applied, stored.Journal
+		record = r.Record
+	} else if err == nil {
+		record = stored
+		record.Applied, record.Journal, record.Lineage = r.Applied, r.Journal, r.Lineage
+	} else if r.lock == nil {
+		return fmt.Errorf("cannot update run %s: %w", r.ID, err)
+	}
+	record.Format = record.lowestFormat()
+	data, err := json.MarshalIndent(record, "", "  ")
 	if err != nil {
 		return err
 	}
@@ -90,10 +115,21 @@ func (r *Run) Save() error {
 	return nil
 }
 
+func (r *Run) read() (stored Record, err error) {
+	data, err := os.ReadFile(filepath.Join(r.dir, recordName))
+	if err == nil {
+		err = json.Unmarshal(data, &stored)
+	}
+	return stored, err
+}
+
 // Finish records how a live run ended and lets go of it.
 func (r *Run) Finish(state State, exitCode int) error {
-	defer r.lock.Close()
-	r.State, r.ExitCode, r.Ended = state, &exitCode, time.Now()
+	defer func() {
+		r.lock.Close()
+		r.lock = nil
+	}()
+	r.State, r.ExitCode, r.Ended, r.Published = state, &exitCode, time.Now(), nil
 	r.removeTemporaries() // first, in case the disk is full
 	return r.Save()
 }
@@ -105,7 +141,9 @@ func (r *Run) Scratch() string { return filepath.Join(r.dir, "scratch") }
 func (r *Run) removeTemporaries() {
 	entries, _ := os.ReadDir(r.dir)
 	for _, entry := range entries {
-		if name := entry.Name(); name != recordName && name != sentName && (r.Result == nil || name != r.Result.Store) {
+		// An apply may be saving the record, under a name that starts like it.
+		name := entry.Name()
+		if !strings.HasPrefix(name, recordName) && !slices.Contains([]string{sentName, outputName, shownName}, name) && !r.hasStore(name) {
 			r.removeUnlessHeld(name)
 		}
 	}
@@ -117,6 +155,7 @@ func (r *Run) Drop() error {
 		return err
 	}
 	_ = os.Remove(pendingFile(filepath.Base(r.dir)))
+	r.releaseName()
 	// The run disappears in one step, so that a kill cannot leave half of it. A full
 	// disk may have no room for the new name.
 	if os.Rename(r.dir, r.dir+droppedSuffix) != nil {
@@ -137,10 +176,11 @@ func (r *Run) Store(ctx context.Context) git.Store {
 // Reload reads the record again, for a caller that has just taken a lock.
 func (r *Run) Reload() error {
 	fresh, err := open(filepath.Base(r.dir))
-	if err == nil {
-		r.Record = fresh.Record
+	if err != nil {
+		return err
 	}
-	return err
+	r.Record = fresh.Record
+	return r.Select(r.Selected)
 }
 
 // open returns fs.ErrNotExist for a run that is gone or has no record yet, and
@@ -169,7 +209,7 @@ func open(id string) (*Run, error) {
 		return r, r.unreadable(failure.Hint(fmt.Errorf("%s is damaged", path), "qubicle drop %s removes the run", id))
 	}
 	if r.State == Running && !live {
-		r.State = Lost
+		r.State, r.Published = Lost, nil
 		r.removeTemporaries()
 	}
 	return r, nil
@@ -207,23 +247,4 @@ func List(projectRoot string) (found []*Run, unreadable []*Unreadable, err error
 	}
 	slices.SortFunc(found, func(a, b *Run) int { return cmp.Or(b.Started.Compare(a.Started), cmp.Compare(a.ID, b.ID)) })
 	return found, unreadable, err
-}
-
-// Find returns the run whose name starts with prefix. A run that exists but
-// cannot be read comes with the error, and can still be dropped.
-func Find(prefix string) (*Run, error) {
-	names, err := ids()
-	if err != nil {
-		return nil, err
-	}
-	names = slices.DeleteFunc(names, func(id string) bool { return prefix == "" || !strings.HasPrefix(id, prefix) })
-	if len(names) > 1 {
-		return nil, failure.Hint(fmt.Errorf("%q could mean any of %s", prefix, strings.Join(names, ", ")), "type more of the name")
-	}
-	if len(names) == 1 {
-		if r, err := open(names[0]); !errors.Is(err, fs.ErrNotExist) {
-			return r, err
-		}
-	}
-	return nil, failure.Hint(fmt.Errorf("there is no run %q", prefix), "qubicle list --all shows the runs")
 }

@@ -4,7 +4,6 @@
 package terminal
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -13,20 +12,12 @@ import (
 	"strings"
 	"sync"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
 	"qubicle/internal/failure"
 	"qubicle/qrexec-services/runproto"
-)
-
-// In raw mode Ctrl-C belongs to the guest, which may ignore it. Ctrl-] three
-// times within escapeWindow is heard on this side.
-const (
-	escapeKey    = 0x1d
-	escapeWindow = 2 * time.Second
 )
 
 // Peer is the far end of a Console. Closing one of its outputs tells the
@@ -37,6 +28,13 @@ type Peer struct {
 	Resize         func(runproto.TerminalSize)
 	// Escape is called when the person presses the escape keys.
 	Escape func()
+	// Detach, if set, is called when the person presses the detach keys.
+	Detach func()
+	// AnswersQueries is set if the guest answers the command's questions to its terminal.
+	AnswersQueries bool
+	// NoTerminal is set if the command has none, although we do. Its lines then end
+	// in a bare newline, and Ctrl-C stays a signal for us.
+	NoTerminal bool
 }
 
 // Console is this process's standard streams.
@@ -45,6 +43,8 @@ type Console struct {
 	Mode *runproto.Terminal
 
 	outputs sync.WaitGroup
+	// typedAhead is what the user typed while Describe was reading.
+	typedAhead []byte
 
 	mu       sync.Mutex // guards the fields below
 	filters  []*Filter
@@ -78,11 +78,12 @@ func foreground() bool {
 }
 
 func size() runproto.TerminalSize {
-	cols, rows, err := term.GetSize(syscall.Stdout)
-	if err != nil || rows == 0 || cols == 0 {
-		return runproto.TerminalSize{Rows: 24, Cols: 80}
+	for _, fd := range []int{syscall.Stdout, syscall.Stderr, syscall.Stdin} {
+		if cols, rows, err := term.GetSize(fd); err == nil && rows > 0 && cols > 0 {
+			return runproto.TerminalSize{Rows: uint16(rows), Cols: uint16(cols)}
+		}
 	}
-	return runproto.TerminalSize{Rows: uint16(rows), Cols: uint16(cols)}
+	return runproto.TerminalSize{Rows: 24, Cols: 80}
 }
 
 // Attach starts relaying. The caller must call Close on every path.
@@ -97,7 +98,14 @@ func (c *Console) Attach(peer Peer) error {
 		if err != nil {
 			return fmt.Errorf("cannot set up the terminal: %w", err)
 		}
-		c.cooked, answer = cooked, answerer(peer.Stdin)
+		c.cooked = cooked
+		if modes, err := unix.IoctlGetTermios(syscall.Stdin, unix.TCGETS); err == nil && peer.NoTerminal {
+			modes.Oflag, modes.Lflag = modes.Oflag|unix.OPOST, modes.Lflag|unix.ISIG
+			_ = unix.IoctlSetTermios(syscall.Stdin, unix.TCSETS, modes) // only the look of the output depends on it
+		}
+	}
+	if interactive && !peer.AnswersQueries {
+		answer = answerer(peer.Stdin)
 	}
 	if c.Mode != nil {
 		resized := make(chan os.Signal, 1)
@@ -110,7 +118,7 @@ func (c *Console) Attach(peer Peer) error {
 	}
 	switch {
 	case interactive:
-		go relayKeys(peer)
+		go relayKeys(peer, c.typedAhead)
 	case peer.Stdin != nil:
 		go func() {
 			if foreground() {
@@ -128,6 +136,7 @@ func (c *Console) relayOutput(to *os.File, from io.ReadCloser, answer func(Query
 	var w io.Writer = to
 	if Is(to) {
 		filter := NewFilter(to, answer)
+		filter.Keyboard = to == os.Stdout && c.cooked != nil
 		c.filters, w = append(c.filters, filter), filter
 	}
 	c.outputs.Go(func() {
@@ -156,7 +165,7 @@ func (c *Console) lostOutput(err error) {
 	}
 }
 
-// answerer replies to questions in the terminal's place. We do not track the
+// answerer replies to questions in the terminal's place, where no guest does. We do not track the
 // cursor, so we say that it is where it usually is: at the start of the last line.
 func answerer(stdin io.Writer) func(Query) {
 	queries := make(chan Query, 16)
@@ -174,40 +183,6 @@ func answerer(stdin io.Writer) func(Query) {
 		case queries <- query:
 		default: // a guest that asks and does not read must not stall its output
 		}
-	}
-}
-
-func relayKeys(peer Peer) {
-	// The queue keeps the escape keys working when the guest has stopped reading.
-	typed := make(chan []byte, 1024)
-	defer close(typed)
-	go func() {
-		for keys := range typed {
-			_, _ = peer.Stdin.Write(keys)
-		}
-	}()
-	var presses int
-	var first time.Time
-	for buffer := make([]byte, 4096); ; {
-		n, err := os.Stdin.Read(buffer)
-		if err != nil {
-			return
-		}
-		for _, key := range buffer[:n] {
-			if key != escapeKey {
-				presses = 0
-				continue
-			}
-			if presses == 0 || time.Since(first) > escapeWindow {
-				presses, first = 0, time.Now()
-			}
-			presses++
-			if presses == 3 {
-				presses = 0
-				peer.Escape()
-			}
-		}
-		typed <- bytes.Clone(buffer[:n])
 	}
 }
 

@@ -20,6 +20,7 @@ var privateModes = map[string]bool{
 	"1": false, "7": true, "12": false, "25": true, // cursor keys, wrap, blink, cursor
 	"47": false, "1047": false, "1049": false, // alternate screen
 	"1000": false, "1002": false, "1003": false, "1006": false, "1007": false, // mouse
+	"1004": false,                // focus reports
 	"2004": false, "2026": false, // bracketed paste, synchronised drawing
 }
 
@@ -37,6 +38,10 @@ const (
 // a terminal answers by typing. It writes only whole sequences, so that two
 // writers cannot assemble a forbidden one between them.
 type Filter struct {
+	// Keyboard lets the command switch the keyboard protocols and focus reports. It is
+	// for a terminal whose keys go to that command. NoMouse drops the mouse modes.
+	Keyboard, NoMouse bool
+
 	mu       sync.Mutex
 	terminal io.Writer
 	answer   func(query Query)
@@ -45,6 +50,7 @@ type Filter struct {
 	undo     map[string]string // what the guest changed, and how to change it back
 	midLine  bool
 	closed   bool
+	keyboard keyboardModes
 }
 
 // Query is a question that programs wait to have answered.
@@ -87,9 +93,11 @@ func (f *Filter) Close() error {
 	}
 	f.closed = true
 	var out strings.Builder
+	out.WriteString(f.keyboard.resetAlternate())
 	for _, name := range slices.Sorted(maps.Keys(f.undo)) {
 		out.WriteString(f.undo[name])
 	}
+	out.WriteString(f.keyboard.resetMain())
 	if f.midLine {
 		out.WriteString("\r\n")
 	}
@@ -175,6 +183,8 @@ func (f *Filter) controlSequence(parameters string, final byte) string {
 		return ""
 	case strings.HasPrefix(parameters, "?") && (final == 'h' || final == 'l'):
 		return f.switchModes(strings.Split(parameters[1:], ";"), final)
+	case f.Keyboard && strings.ContainsAny(whole[:1], "<=>"):
+		return f.keyboard.filter(parameters, final)
 	case final == 'm' && strings.Trim(parameters, "0123456789;:") == "":
 		f.undo["style"] = "\x1b[0m"
 	case final == 'r' && numeric:
@@ -197,8 +207,11 @@ func (f *Filter) switchModes(modes []string, final byte) string {
 	var out strings.Builder
 	for _, mode := range modes {
 		normallyOn, allowed := privateModes[mode]
-		if !allowed {
+		if !allowed || mode == "1004" && !f.Keyboard || strings.HasPrefix(mode, "100") && f.NoMouse {
 			continue
+		}
+		if mode == "47" || mode == "1047" || mode == "1049" {
+			f.keyboard.onAlternate = final == 'h'
 		}
 		normal := byte('l')
 		if normallyOn {

@@ -19,25 +19,25 @@ type Meter struct {
 	stop, done chan struct{}
 }
 
-// Meter starts a Meter. Total is zero if it is not known.
-func (c *Console) Meter(step string, total int64) *Meter {
+// StartMeter starts a Meter that shows its line through progress. Total is zero if it is not known.
+func StartMeter(progress func(line string), step string, total int64) *Meter {
 	m := &Meter{stop: make(chan struct{}), done: make(chan struct{})}
 	go func() {
 		defer close(m.done)
 		for wait := meterDelay; ; wait = meterInterval {
 			select {
 			case <-m.stop:
-				c.Progress("")
+				progress("")
 				return
 			case <-time.After(wait):
 			}
 			switch moved := config.Size(m.bytes.Load()); {
 			case total > 0:
-				c.Progress(step + ": " + min(moved, config.Size(total)).String() + " of " + config.Size(total).String())
+				progress(step + ": " + min(moved, config.Size(total)).String() + " of " + config.Size(total).String())
 			case moved > 0:
-				c.Progress(step + ": " + moved.String())
+				progress(step + ": " + moved.String())
 			default:
-				c.Progress(step)
+				progress(step)
 			}
 		}
 	}()

@@ -35,7 +35,7 @@ func UntilSignal(signals <-chan os.Signal) (ctx context.Context, release func())
 		defer close(done)
 		select {
 		case s := <-signals:
-			cancel(failure.WithStatus(128+int(s.(syscall.Signal)), errInterrupted))
+			cancel(Interrupted(s))
 		case <-released:
 		}
 	}()
@@ -45,4 +45,7 @@ func UntilSignal(signals <-chan os.Signal) (ctx context.Context, release func())
 	}
 }
 
-var errInterrupted = errors.New("interrupted")
+// Interrupted returns the error, and the exit status, for work that a signal has ended.
+func Interrupted(signal os.Signal) error {
+	return failure.WithStatus(128+int(signal.(syscall.Signal)), errors.New("interrupted"))
+}

@@ -39,7 +39,7 @@ type Target struct {
 	Services Services
 }
 
-// Process is a command behind its walls.
+// Process is a command in its sandbox or container.
 type Process struct {
 	*sandbox.Process
 	Isolation runproto.Isolation
@@ -68,7 +68,7 @@ func (p Plan) Start(ctx context.Context, target Target) (*Process, error) {
 	if p.Image == "" { // an image brings its own PATH
 		job.Env = slices.Concat(sandbox.LocalEnv(), job.Env)
 	}
-	job.Dir, job.Env = exact.String(target.Dir), append(slices.Clip(job.Env), "HOME="+home())
+	job.Dir, job.Env = exact.String(target.Dir), append(slices.Clip(job.Env), "HOME="+Home())
 	process.Process, err = sandbox.Start(cmd, job)
 	if err != nil {
 		return nil, container.Diagnose(err)
@@ -123,7 +123,7 @@ func (p *Process) Wait() (int, error) {
 	return status, err
 }
 
-// Close ends what still runs and waits until nothing is left of the walls.
+// Close ends what still runs and waits until nothing is left of its isolation.
 func (p *Process) Close() {
 	p.Process.Close()
 	p.group.Close()

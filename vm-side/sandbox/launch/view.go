@@ -14,8 +14,8 @@ import (
 	"qubicle/vm-side/sandbox/trust"
 )
 
-// home is the path of the real home, so that toolchains find themselves.
-func home() string {
+// Home is the command's home folder. It has the path of the real home, so that toolchains find themselves.
+func Home() string {
 	if dir := fsutil.Real(xdg.Home()); dir != "/" {
 		return dir
 	}
@@ -24,7 +24,7 @@ func home() string {
 
 func (p Plan) view(target Target) (sandbox.View, error) {
 	view := sandbox.View{Protection: target.Protection}
-	for name, inside := range map[string]string{"tmp": "/tmp", "home": home()} {
+	for name, inside := range map[string]string{"tmp": "/tmp", "home": Home()} {
 		if target.Scratch == "" {
 			view.Add(sandbox.Scratch, "", inside)
 			continue
@@ -46,7 +46,7 @@ func (p Plan) WithPrograms(view sandbox.View) (sandbox.View, error) {
 		if _, err := os.Stat(path); err != nil {
 			return view, failure.Hint(fmt.Errorf("read_only: %w", err), "it must exist on the machine that runs the command")
 		}
-		if fsutil.Within(home(), fsutil.Real(path)) {
+		if fsutil.Within(Home(), fsutil.Real(path)) {
 			return view, failure.Hint(fmt.Errorf("read_only: %s holds the whole home folder", name), "name the folders that are needed")
 		}
 		if err := trust.CheckLinks(path); err != nil {

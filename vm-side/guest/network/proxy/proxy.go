@@ -18,6 +18,7 @@ import (
 	"qubicle/internal/relay"
 	"qubicle/qrexec-services/gateway"
 	"qubicle/qrexec-services/mux"
+	"qubicle/qrexec-services/redial"
 	"qubicle/qrexec-services/runproto"
 )
 
@@ -28,12 +29,12 @@ const (
 	Port = 18118
 )
 
-// Proxy is one call to a gateway.
+// Proxy is a command's connection to the gateway.
 type Proxy struct {
 	gateway.Hello
 	// Features are the gateway's.
 	Features []string
-	link     *mux.Session
+	calls    *redial.Redialer[*mux.Session]
 	// slots has the limit for each kind of stream. The APIs have their own, so that
 	// open tunnels cannot block calls to the model.
 	slots map[byte]*slots
@@ -42,21 +43,33 @@ type Proxy struct {
 	denied []string
 }
 
-// Open reads the gateway's offer from conn, on which the greeting has been exchanged. The
-// Proxy then owns conn.
-func Open(ctx context.Context, conn io.ReadWriteCloser) (*Proxy, error) {
-	received, err := gateway.Service.Receive(ctx, conn)
+// Open calls the gateway. The Proxy calls it again whenever a call has ended, and keeps
+// the first offer, from which the command's environment is made.
+func Open(ctx context.Context, dial func() (io.ReadWriteCloser, error)) (*Proxy, error) {
+	p := &Proxy{slots: map[byte]*slots{
+		gateway.StreamTunnel: newSlots(maxTunnels, "open connections"),
+		gateway.StreamAPI:    newSlots(maxAPIRequests, "API requests in progress"),
+	}}
+	var err error
+	p.calls, _, err = redial.New(func() (*mux.Session, error) {
+		conn, err := dial()
+		if err != nil {
+			return nil, err
+		}
+		received, err := gateway.Service.Receive(ctx, conn)
+		if p.calls == nil {
+			p.Hello, p.Features = received.Offer, received.Features
+		}
+		return received.Session, err
+	})
 	if err != nil {
 		return nil, err
 	}
-	return &Proxy{Hello: received.Offer, Features: received.Features, link: received.Session, slots: map[byte]*slots{
-		gateway.StreamTunnel: newSlots(maxTunnels, "open connections"),
-		gateway.StreamAPI:    newSlots(maxAPIRequests, "API requests in progress"),
-	}}, nil
+	return p, nil
 }
 
 // Close ends the call.
-func (p *Proxy) Close() error { return p.link.Close() }
+func (p *Proxy) Close() error { return p.calls.Close() }
 
 // Denied returns the first destinations that the gateway refused.
 func (p *Proxy) Denied() []string {
@@ -109,8 +122,12 @@ func (p *Proxy) open(ctx context.Context, kind byte, name string) (stream, error
 		return stream{}, err
 	}
 	s := stream{release: sync.OnceFunc(p.slots[kind].release)}
-	var err error
-	s.Stream, err = mux.Open(ctx, p.link, kind)
+	link, err := p.calls.Get()
+	if err != nil {
+		s.release()
+		return s, fmt.Errorf("%w; a new call failed: %w", errEnded, err)
+	}
+	s.Stream, err = mux.Open(ctx, link, kind)
 	if err == nil {
 		err = frame.Write(s, name)
 	}
@@ -146,7 +163,7 @@ func (p *Proxy) dial(ctx context.Context, destination string) (stream, error) {
 	}
 	relay.Abort(s)
 	switch {
-	case err != nil && p.link.IsClosed():
+	case err != nil && s.Session().IsClosed():
 		return s, errEnded
 	case err != nil:
 		return s, fmt.Errorf("the gateway gave no verdict on %s: %w", destination, err)

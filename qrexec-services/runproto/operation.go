@@ -1,0 +1,62 @@
+package runproto
+
+import "qubicle/internal/exact"
+
+// Operation is the first frame on a StreamOperation. The guest answers with a Reply.
+type Operation struct {
+	Kind string `json:"kind"`
+
+	Argv     exact.List   `json:"argv,omitempty"`
+	Terminal *Terminal    `json:"terminal,omitempty"`
+	Port     uint16       `json:"port,omitempty"`
+	Path     exact.String `json:"path,omitempty"`
+	// Quick lets a snapshot trust time stamps.
+	Quick bool `json:"quick,omitempty"`
+	// Force asks for a snapshot or the kept state even if the last one is still current.
+	Force bool  `json:"force,omitempty"`
+	Sync  *Sync `json:"sync,omitempty"`
+}
+
+// The kinds of Operation. Each comment gives the fields that the kind uses, and
+// what is on the stream besides the Reply.
+const (
+	OperationShell    = "shell"    // Argv, Terminal; then packets both ways
+	OperationDial     = "dial"     // Port; then the bytes of a connection to that port
+	OperationRedraw   = "redraw"   // Terminal; then what draws the command's screen
+	OperationSnapshot = "snapshot" // Quick, Force; then a Work and its packs
+	OperationKept     = "kept"     // Force; then an archive that only a guest reads
+	OperationCopyOut  = "copy-out" // Path; then a tar whose top entry is "."
+	OperationCopyIn   = "copy-in"  // Path; the caller sends a tar of one entry before the Reply
+	OperationSync     = "sync"     // Sync; the caller sends a tar of packs before the Reply
+)
+
+// Reply answers an Operation. Nothing follows one that has Problem or Unchanged.
+type Reply struct {
+	Problem string `json:"problem,omitempty"`
+	// Unchanged means that the last snapshot or kept state is still current.
+	Unchanged bool `json:"unchanged,omitempty"`
+	// Offset is how many bytes of the command's stdout a redraw stands for.
+	Offset int64 `json:"offset,omitempty"`
+	// Stale has some of the paths that kept a sync from changing anything, because
+	// they are no longer as the caller saw them.
+	Stale exact.List `json:"stale,omitempty"`
+}
+
+// Sync brings the user's newer edits into the workspace. The caller has merged them.
+type Sync struct {
+	// Base is the tree of the user's files, which later Work is measured against.
+	Base    string       `json:"base"`
+	Changes []FileChange `json:"changes"`
+}
+
+// FileChange replaces one file. The modes are git's, and "000000" stands for no file.
+type FileChange struct {
+	Path    exact.String `json:"path"`
+	OldMode string       `json:"old_mode"`
+	OldID   string       `json:"old_id"`
+	NewMode string       `json:"new_mode"`
+	NewID   string       `json:"new_id"`
+}
+
+// MaxKept bounds the archive of kept state, and what it unpacks to.
+const MaxKept = 256 << 20

@@ -1,0 +1,229 @@
+package supervisor
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"qubicle/internal/exact"
+	"qubicle/internal/frame"
+	"qubicle/internal/relay"
+	"qubicle/internal/untrusted"
+	"qubicle/qrexec-services/mux"
+	"qubicle/qrexec-services/runproto"
+	"qubicle/qrexec-services/session"
+	"qubicle/vm-side/guest/screen"
+	"qubicle/vm-side/guest/worktree"
+	"qubicle/vm-side/sandbox"
+	"qubicle/vm-side/sandbox/launch"
+)
+
+// serveOperations serves the streams that the caller opens, until the call ends.
+// Only the kept state can be asked for once running has ended.
+func (s *supervisor) serveOperations(ctx, running context.Context) {
+	for {
+		stream, err := s.link.AcceptStream()
+		if err != nil {
+			return
+		}
+		go func() {
+			var op runproto.Operation
+			kind, err := mux.Kind(stream)
+			if err != nil || kind != runproto.StreamOperation || frame.Read(stream, runproto.MaxRequest, &op) != nil {
+				_ = stream.Reset()
+				return
+			}
+			lifetime := running
+			if op.Kind == runproto.OperationKept || op.Kind == runproto.OperationShell {
+				lifetime = ctx
+			}
+			r := &replier{Stream: stream}
+			defer context.AfterFunc(lifetime, func() { _ = stream.Reset() })()
+			r.finish(s.serveOperation(lifetime, op, r))
+		}()
+	}
+}
+
+// replier is the stream of an operation.
+type replier struct {
+	*mux.Stream
+	replied bool
+}
+
+func (r *replier) reply(reply runproto.Reply) error {
+	r.replied = true
+	return frame.Write(r.Stream, reply)
+}
+
+// body returns a writer for what follows the reply. It replies at the first write.
+func (r *replier) body() io.Writer {
+	return &lazyWriter{open: func() (io.Writer, error) { return r.Stream, r.reply(runproto.Reply{}) }}
+}
+
+func (r *replier) finish(err error) {
+	switch {
+	case err != nil && r.replied:
+		_ = r.Reset()
+		return
+	case err != nil:
+		_ = r.reply(runproto.Reply{Problem: untrusted.Clip(err.Error(), runproto.MaxEvent/8)})
+	case !r.replied:
+		_ = r.reply(runproto.Reply{Unchanged: true})
+	}
+	_ = r.CloseWrite()
+	_, _ = io.Copy(io.Discard, r) // closing now could discard the reply while the caller is still sending
+	_ = r.Close()
+}
+
+func (s *supervisor) serveOperation(ctx context.Context, op runproto.Operation, r *replier) error {
+	switch op.Kind {
+	case runproto.OperationShell:
+		return s.shell(op, r)
+	case runproto.OperationDial:
+		conn, err := s.process.Dial(op.Port)
+		if err == nil {
+			_ = r.reply(runproto.Reply{}) // a broken stream ends the relay too
+			relay.Join(r.Stream, conn.(relay.Conn))
+		}
+		return err
+	case runproto.OperationRedraw:
+		if s.screen == nil || op.Terminal == nil {
+			return errors.New("the command has no terminal")
+		}
+		output, offset := s.screen.Redraw(*op.Terminal)
+		s.process.Resize(op.Terminal.Size)
+		err := r.reply(runproto.Reply{Offset: offset})
+		if err == nil {
+			_, err = r.Write(output)
+		}
+		return err
+	case runproto.OperationSnapshot:
+		return s.collect(ctx, r.body(), func(c *worktree.Collection) { c.Quick, c.Force = op.Quick, op.Force })
+	case runproto.OperationKept:
+		k, view := s.kept(sandbox.ReadOnly)
+		k.Force = op.Force
+		return runHelper(ctx, view, task{Save: k}, nil, r.body())
+	case runproto.OperationCopyOut:
+		view, _ := s.commandFolders(sandbox.ReadOnly)
+		return runHelper(ctx, view, task{CopyOut: s.resolve(op.Path)}, nil, r.body())
+	case runproto.OperationCopyIn:
+		view, folders := s.commandFolders(sandbox.Writable)
+		return runHelper(ctx, view, task{CopyIn: s.resolve(op.Path), Writable: folders}, r, io.Discard)
+	case runproto.OperationSync:
+		return s.sync(ctx, op, r)
+	}
+	return fmt.Errorf("the guest does not know the operation %q", op.Kind)
+}
+
+// resolve makes a path absolute as the command's shell would. It keeps a final slash.
+func (s *supervisor) resolve(typed exact.String) exact.String {
+	switch path := string(typed); {
+	case path == "~" || strings.HasPrefix(path, "~/"):
+		return exact.String(launch.Home() + path[1:])
+	case !filepath.IsAbs(path):
+		return exact.String(s.dir() + "/" + path)
+	}
+	return typed
+}
+
+func (s *supervisor) sync(ctx context.Context, op runproto.Operation, r *replier) error {
+	if op.Sync == nil {
+		return errors.New("a sync came with no changes")
+	}
+	s.collecting.Lock()
+	defer s.collecting.Unlock()
+	c, view := s.collection(sandbox.Writable)
+	var output bytes.Buffer
+	var reply runproto.Reply
+	// Stopping half-way would leave files that belong to neither base.
+	if err := runHelper(context.WithoutCancel(ctx), view, task{Collect: c, Sync: op.Sync}, r, &output); err != nil {
+		return err
+	}
+	if err := frame.Read(&output, runproto.MaxEvent, &reply); err != nil {
+		return err
+	}
+	if len(reply.Stale) == 0 {
+		s.base = op.Sync.Base
+	}
+	return r.reply(reply)
+}
+
+// shell runs another program in the command's sandbox.
+func (s *supervisor) shell(op runproto.Operation, r *replier) error {
+	argv := op.Argv
+	if len(argv) == 0 {
+		argv = []string{"/bin/sh", "-c", `exec "$(command -v "$SHELL" || command -v bash || echo sh)"`}
+	}
+	p, err := s.process.Exec(argv, op.Terminal)
+	if err != nil {
+		return err
+	}
+	outputs := map[byte]io.ReadCloser{runproto.PacketStdout: p.Stdout, runproto.PacketStderr: p.Stderr}
+	hangUp := func() {
+		p.Close()
+		p.Stdin.Close()
+		p.Stdout.Close()
+		p.Stderr.Close()
+	}
+	defer hangUp()
+	if err := r.reply(runproto.Reply{}); err != nil {
+		return err
+	}
+	conn, model := &session.Conn{ReadWriteCloser: r.Stream}, newScreen(op.Terminal, p)
+	var relaying sync.WaitGroup
+	for kind, output := range outputs {
+		to := conn.Writer(kind)
+		if kind == runproto.PacketStdout && model != nil {
+			defer model.Close()
+			to = io.MultiWriter(model, to)
+		}
+		relaying.Go(func() { _, _ = io.Copy(to, output) })
+	}
+	inputEnded := make(chan struct{})
+	go func() {
+		defer close(inputEnded)
+		defer hangUp()
+		_ = conn.ServeInput(session.Input{
+			Stdin: p.Stdin, Signal: p.Signal,
+			Resize: func(size runproto.TerminalSize) { resize(p, model, size) },
+			CloseOutput: func(kind byte) {
+				if output, ok := outputs[kind]; ok {
+					output.Close()
+				}
+			},
+		})
+	}()
+	var exit runproto.Exit
+	exit.Status, err = p.Wait()
+	if err != nil {
+		exit.Problem = err.Error()
+	}
+	p.EndOutput()
+	relaying.Wait()
+	err = conn.SendJSON(runproto.PacketExit, exit)
+	<-inputEnded
+	return err
+}
+
+// newScreen returns nil for a program that has no terminal.
+func newScreen(terminal *runproto.Terminal, p *sandbox.Process) *screen.Screen {
+	switch {
+	case terminal == nil:
+		return nil
+	case !terminal.Stdin: // answers must not mix with input from a pipe
+		return screen.New(*terminal, io.Discard)
+	}
+	return screen.New(*terminal, p.Stdin)
+}
+
+func resize(p *sandbox.Process, model *screen.Screen, size runproto.TerminalSize) {
+	if model != nil {
+		model.Resize(size)
+	}
+	p.Resize(size)
+}

@@ -1,0 +1,117 @@
+package worktree
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"qubicle/internal/fsutil"
+	"qubicle/vm-side/git"
+	"qubicle/vm-side/git/snapshot"
+)
+
+// files are those that a snapshot is to read.
+type files struct {
+	*snapshot.Listing
+	// omit has the files that stay as they were sent, and problem says why.
+	omit    map[string]bool
+	problem string
+	// quick is set if the Listing lacks the files that are as they were sent. Then touched
+	// has the other sent files, which may have been deleted.
+	quick   bool
+	touched []string
+}
+
+// list lists the files to return. If they exceed the limits, it leaves out the largest
+// files, then the new folders, then all new files, so that the rest can still be returned.
+func (c Collection) list(ctx context.Context, folder *snapshot.Folder, store git.Store, agent git.Repo) (files, error) {
+	// What was sent counts as tracked, whatever the agent did to its own index.
+	lister := store.InWorkTree(c.Workspace).WithIndex(filepath.Join(c.Store, "index"))
+	forced := sync.OnceValue(func() []string {
+		names, _ := agent.List(nil, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard") // it may have no repository
+		return names
+	})
+	go forced()
+	f := files{quick: c.Quick}
+	for scope := snapshot.Everything; scope <= snapshot.NothingNew; {
+		var err error
+		f.Listing, err = snapshot.NewListing(folder, store, c.Limits, func(root string) (git.Repo, bool) {
+			return git.UserAt(ctx, root+"/.git", root), true // we are in a sandbox
+		})
+		if err != nil {
+			return f, err
+		}
+		f.Scope, f.ListIgnored, f.OnlyUntracked = scope, c.Final, f.quick
+		err = c.fill(&f, lister, forced)
+		if err != nil && !errors.Is(err, snapshot.ErrTooMany) {
+			f.Close()
+			return f, err
+		}
+		refusal := f.Check("the result", c.Limits)
+		if refusal != nil && f.quick {
+			f.Close()
+			f = files{}
+			continue
+		}
+		if refusal != nil && f.problem == "" {
+			f.problem = refusal.Error()
+		}
+		size := int64(f.Size)
+		f.omit = map[string]bool{}
+		for _, file := range f.Largest {
+			if size > c.Limits.Size {
+				f.omit[file.Path], size = true, size-int64(file.Size)
+			}
+		}
+		if err == nil && size <= c.Limits.Size {
+			return f, nil
+		}
+		f.Close()
+		scope++
+	}
+	return f, errors.New(f.problem)
+}
+
+// fill adds what lister lists, and the ignored files that the agent has added to its index.
+func (c Collection) fill(f *files, lister git.Repo, forced func() []string) error {
+	var group errgroup.Group
+	if f.quick {
+		group.Go(func() (err error) {
+			c.refreshIndex(lister)
+			f.touched, err = lister.List(nil, "diff-files", "-z", "--name-only")
+			return err
+		})
+	}
+	if err := errors.Join(f.AddListed(lister, ""), group.Wait()); err != nil || f.Scope != snapshot.Everything {
+		return err
+	}
+	for _, name := range slices.Concat(f.touched, forced()) {
+		f.LeftOut = slices.DeleteFunc(f.LeftOut, func(left string) bool { return fsutil.Within(name, strings.TrimSuffix(left, "/")) })
+		if err := f.Add(name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// refreshedMark exists once the store's index has been refreshed.
+func (c Collection) refreshedMark() string { return filepath.Join(c.Scratch, "refreshed") }
+
+// refreshIndex writes the store's index again, once. Until then git reads every file that
+// was written in the same second as the index, because their time stamps prove nothing.
+func (c Collection) refreshIndex(lister git.Repo) {
+	info, err := os.Stat(filepath.Join(c.Store, "index"))
+	if err != nil || time.Since(info.ModTime()) < time.Second || fsutil.Exists(c.refreshedMark()) {
+		return
+	}
+	if lister.Run(nil, nil, "update-index", "-q", "--refresh", "--force-write-index") == nil {
+		_ = fsutil.Touch(c.refreshedMark()) // without it, the next snapshot refreshes again
+	}
+}

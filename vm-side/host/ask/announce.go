@@ -1,0 +1,42 @@
+package ask
+
+import (
+	"context"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/godbus/dbus/v5"
+
+	"qubicle/dom0/desktop"
+)
+
+// notifyTimeout keeps a desktop that hangs from holding up the end of a run.
+const notifyTimeout = 3 * time.Second
+
+// Announce reports whether a person will learn of a question that the desktop cannot ask.
+// The holder of a run has no terminal of its own, and replaces it.
+var Announce = func(string) bool { return HasTerminal() }
+
+// HasTerminal reports whether this process has a controlling terminal.
+func HasTerminal() bool {
+	tty, err := os.Open("/dev/tty")
+	tty.Close()
+	return err == nil
+}
+
+// Notify shows a desktop notification that needs no answer, and reports whether it could.
+func Notify(title, body string) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), notifyTimeout)
+	defer cancel()
+	conn, err := desktop.Connect(ctx)
+	if err != nil {
+		return false
+	}
+	defer conn.Close()
+	const name, defaultExpiry = "org.freedesktop.Notifications", int32(-1)
+	// Most servers read the body as markup.
+	body = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;", `\`, "&#92;").Replace(body)
+	return conn.Object(name, "/org/freedesktop/Notifications").CallWithContext(ctx, name+".Notify", 0,
+		"Qubicle", uint32(0), "dialog-information", title, body, []string{}, map[string]dbus.Variant{}, defaultExpiry).Err == nil
+}

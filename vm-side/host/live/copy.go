@@ -1,0 +1,130 @@
+package live
+
+import (
+	"archive/tar"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"qubicle/internal/exact"
+	"qubicle/internal/untrusted"
+	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/git/snapshot"
+	"qubicle/vm-side/host/runner"
+)
+
+// CopyIn copies a file or folder of this machine into the run, as cp would.
+func (c Client) CopyIn(ctx context.Context, source, destination string) error {
+	resolved, err := filepath.EvalSymlinks(source)
+	if err != nil {
+		return err
+	}
+	absolute, err := filepath.Abs(source)
+	if err != nil {
+		return err
+	}
+	return c.transfer(ctx, runproto.OperationCopyIn, destination, func(stream runner.Watched, limits runproto.Limits) error {
+		if err := writeArchive(stream, resolved, filepath.Base(absolute), limits); err != nil {
+			return err
+		}
+		if err := stream.Conn.(*net.UnixConn).CloseWrite(); err != nil {
+			return err
+		}
+		_, err := stream.ReadReply()
+		return err
+	})
+}
+
+// writeArchive writes a tar of source under the name top. Links inside it stay links.
+func writeArchive(w io.Writer, source, top string, limits runproto.Limits) error {
+	var files []string
+	var tally snapshot.Tally
+	err := filepath.WalkDir(source, func(file string, entry fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		info, err := entry.Info()
+		if err == nil && info.Mode().Type()&^(fs.ModeDir|fs.ModeSymlink) != 0 {
+			err = fmt.Errorf("%s is not a file, a folder or a link", untrusted.Name(file))
+		}
+		if err != nil {
+			return err
+		}
+		files = append(files, file)
+		tally.Add(file, info.Size())
+		return tally.Check("the copy", limits)
+	})
+	if err != nil {
+		return err
+	}
+	archive := tar.NewWriter(w)
+	for _, file := range files {
+		if err := addToArchive(archive, file, top+file[len(source):]); err != nil {
+			return err
+		}
+	}
+	return archive.Close()
+}
+
+func addToArchive(archive *tar.Writer, file, name string) error {
+	info, err := os.Lstat(file)
+	if err != nil {
+		return err
+	}
+	header := &tar.Header{Name: name, Typeflag: tar.TypeDir, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime()}
+	if target, err := os.Readlink(file); err == nil {
+		header.Typeflag, header.Linkname = tar.TypeSymlink, target
+	}
+	if !info.Mode().IsRegular() {
+		return archive.WriteHeader(header)
+	}
+	f, err := os.OpenFile(file, os.O_RDONLY|syscall.O_NOFOLLOW, 0)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	header.Typeflag, header.Size = tar.TypeReg, info.Size()
+	if err := archive.WriteHeader(header); err != nil {
+		return err
+	}
+	_, err = io.CopyN(archive, f, info.Size())
+	return err
+}
+
+// CopyOut copies a file or folder of the run to destination, which must not exist.
+func (c Client) CopyOut(ctx context.Context, source, destination string) error {
+	if err := checkDestination(destination); err != nil {
+		return err
+	}
+	return c.transfer(ctx, runproto.OperationCopyOut, source, func(stream runner.Watched, limits runproto.Limits) error {
+		if _, err := stream.ReadReply(); err != nil {
+			return err
+		}
+		return extract(stream, destination, limits)
+	})
+}
+
+// transferTimeout ends a copy that the guest keeps going with a trickle.
+const transferTimeout = 30 * time.Minute
+
+func (c Client) transfer(ctx context.Context, kind, path string, use func(runner.Watched, runproto.Limits) error) error {
+	conn, answer, err := c.call(request{Kind: requestOperation, Operation: runproto.Operation{Kind: kind, Path: exact.String(path)}})
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, transferTimeout, errors.New("the copy took too long"))
+	defer cancel()
+	context.AfterFunc(ctx, func() { conn.Close() })
+	if err := use(runner.Watched{Conn: conn, Timeout: answer.Timeout}, answer.Limits); err != nil {
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	return nil
+}

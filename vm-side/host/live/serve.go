@@ -1,0 +1,88 @@
+package live
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"qubicle/internal/failure"
+	"qubicle/internal/frame"
+	"qubicle/internal/relay"
+	"qubicle/qrexec-services/mux"
+	"qubicle/qrexec-services/runproto"
+)
+
+// serveClients serves the control socket until it is closed.
+func (h *holder) serveClients() {
+	acceptEach(h.listener, func(conn net.Conn) {
+		go func() {
+			defer conn.Close()
+			var r request
+			if isOwnUser(conn.(*net.UnixConn)) && frame.Read(conn, runproto.MaxRequest, &r) == nil {
+				h.serveClient(conn.(*net.UnixConn), r)
+			}
+		}()
+	})
+}
+
+func acceptEach(listener net.Listener, serve func(net.Conn)) {
+	for {
+		conn, err := listener.Accept()
+		switch {
+		case errors.Is(err, net.ErrClosed):
+			return
+		case err != nil: // most likely we are out of descriptors
+			time.Sleep(100 * time.Millisecond)
+		default:
+			serve(conn)
+		}
+	}
+}
+
+// isOwnUser backs up the permissions of the run's folder.
+func isOwnUser(conn *net.UnixConn) (own bool) {
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
+			own = err == nil && int(peer.Uid) == os.Getuid()
+		})
+	}
+	return own
+}
+
+func (h *holder) serveClient(conn *net.UnixConn, r request) {
+	answer := response{Timeout: time.Duration(h.runner.Profile.ConnectTimeout), Limits: h.runner.Limits()}
+	var stream *mux.Stream
+	var err error
+	switch r.Kind {
+	case requestAttach:
+	case requestOperation:
+		stream, err = h.runner.Open(r.Operation)
+	case requestSnapshot:
+		err = h.runner.Snapshot()
+	case requestSync:
+		answer.Files, err = h.runner.Sync()
+	case requestForward:
+		answer.Address, err = h.forward(r.Forward)
+	case requestStop:
+		// A second signal would kill the command, and a third give up its work.
+		h.stop.Do(func() { h.console.signal(syscall.SIGTERM) })
+	default:
+		err = failure.Hint(fmt.Errorf("the qubicle that started this run does not know the request %q", r.Kind), "stop the run, and resume it")
+	}
+	if err != nil {
+		answer.Problem = err.Error()
+	}
+	_ = frame.Write(conn, answer) // what follows notices a client that has gone
+	switch {
+	case stream != nil:
+		relay.Join(conn, stream)
+	case r.Kind == requestAttach:
+		h.console.serveAttach(conn, r.Terminal, h.runner.Redraw)
+	}
+}

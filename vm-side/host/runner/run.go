@@ -1,0 +1,121 @@
+package runner
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"qubicle/internal/audit"
+	"qubicle/internal/failure"
+	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/host/broker"
+	"qubicle/vm-side/host/store"
+)
+
+func (r *Runner) callSettings() callSettings {
+	r.storeSent = sync.OnceValue(func() error { return r.run.StoreSent(context.Background(), r.bundle) })
+	settings := callSettings{
+		Project: r.bundle, Subfolder: r.Project.Subfolder, Plan: r.plan, Limits: r.Limits(),
+		Timeout:        time.Duration(r.Profile.Timeout),
+		Checkpoint:     time.Duration(r.Profile.Checkpoint),
+		ConnectTimeout: time.Duration(r.Profile.ConnectTimeout),
+		Required:       map[runproto.Feature]string{}, GuestPlace: r.layer.Describe(r.Profile),
+		Keep: r.run.Keep, Restore: r.restore,
+		Console: r.Console, Signals: r.Signals, Running: func() {},
+		Started: func(isolation runproto.Isolation) {
+			go func() { _ = r.Update(func(run *store.Run) { run.Isolation = isolation }) }() // Run records it too
+		},
+		Receive: func(ctx context.Context, untrustedWork io.Reader, checkpoint bool) error {
+			if err := r.storeSent(); err != nil {
+				return fmt.Errorf("cannot store what was sent: %w", err)
+			}
+			return r.run.Receive(ctx, untrustedWork, r.bundle.Head, r.Limits(), checkpoint)
+		},
+		ReceiveKept: r.run.ReceiveKept,
+	}
+	if r.OnRunning != nil {
+		settings.Running = r.OnRunning
+	}
+	if r.Live != "" {
+		settings.Required[runproto.FeatureLive] = r.Live
+	}
+	if r.restore != nil {
+		settings.Required[runproto.FeatureKeep] = "restoring the agent's conversation"
+	}
+	if r.broker != nil {
+		settings.Serve = r.broker.Serve
+	}
+	return settings
+}
+
+// Run runs the command. It returns the run, unless that was dropped because no work
+// came back, and an error that carries the exit status.
+func (r *Runner) Run(ctx context.Context) (*store.Run, error) {
+	go func() { // while the guest unpacks
+		_ = r.storeSent()
+		debug.FreeOSMemory() // a run may now be idle for hours
+	}()
+	outcome, err := r.call.run(ctx)
+	r.broker.Close()
+	if errors.Is(err, errLinkCut) {
+		err = fmt.Errorf("the guest died: %v", r.guest.Explain()) //nolint:errorlint // its status is the guest's to choose
+	}
+	if errors.Is(err, errSilent) && r.guest.Stderr() != "" {
+		err = fmt.Errorf("%w\nits last error output: %s", err, r.guest.Stderr())
+	}
+	_ = r.storeSent()
+	r.finished = err == nil
+
+	state, ended := r.finalState(outcome, err)
+	r.run.Isolation, r.run.Denied = outcome.Isolation, broker.CheckDenied(outcome.UntrustedDenied)
+	if err := (audit.Log{}).Record("run", "run", r.run.ID, "project", r.Project.Root, "command", r.Argv,
+		"profile", r.Profile.Name, "layer", r.run.Layer, "state", string(state), "status", failure.Status(ended, failure.Internal)); err != nil {
+		r.Console.Say("%v", err)
+	}
+	if ended != nil {
+		r.run.Problem = ended.Error()
+	}
+	if r.run.Result == nil && (r.KeepEmpty == nil || !r.KeepEmpty()) {
+		return nil, errors.Join(ended, r.run.Drop())
+	}
+	if err := r.run.Finish(state, failure.Status(ended, failure.Internal)); err != nil {
+		return r.run, errors.Join(failure.WithStatus(failure.Internal, err), ended)
+	}
+	return r.run, ended
+}
+
+// Close waits for the guest, which cleans up while the caller reviews its work.
+func (r *Runner) Close() {
+	switch {
+	case r.guest == nil:
+	case r.finished:
+		r.guest.Wait()
+	default:
+		r.guest.Kill()
+	}
+}
+
+func (r *Runner) finalState(outcome outcome, err error) (store.State, error) {
+	timedOut := fmt.Errorf("the command timed out after %s", r.Profile.Timeout)
+	switch {
+	case err != nil && outcome.TimedOut:
+		return store.Lost, failure.WithStatus(failure.Timeout, errors.Join(timedOut, err))
+	case err != nil:
+		return store.Lost, err
+	case outcome.EndOfLife:
+		return store.TimedOut, failure.WithStatus(failure.Timeout, failure.Hint(
+			errors.New("the command was stopped, because dom0 was about to kill its disposable"),
+			"qubicle resume %s continues it; max_life in the pillar sets the limit", r.run.Label()))
+	case outcome.TimedOut:
+		return store.TimedOut, failure.WithStatus(failure.Timeout, timedOut)
+	case r.run.Result.Problem != "":
+		return store.Finished, errors.New("not all files came back, because " + r.run.Result.Problem)
+	case outcome.Problem != "":
+		return store.Finished, failure.WithStatus(outcome.Status, errors.New(outcome.Problem))
+	}
+	return store.Finished, failure.WithStatus(outcome.Status, nil)
+}

@@ -1,0 +1,201 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strconv"
+	"time"
+
+	"qubicle/internal/config"
+	"qubicle/internal/failure"
+	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/git"
+	"qubicle/vm-side/host/project"
+)
+
+// maxCheckpoints are kept besides the newest result.
+const maxCheckpoints = 32
+
+// keptName is the archive of kept state, in the folder of a result's store.
+const keptName = "kept"
+
+// shownName is the file that holds the number of the checkpoint that a person saw last.
+const shownName = "shown"
+
+// Results returns the checkpoints and then Result, if there is one.
+func (r *Record) Results() []*Result {
+	if r.Result == nil || slices.Contains(r.Checkpoints, r.Result) {
+		return r.Checkpoints
+	}
+	return append(slices.Clip(r.Checkpoints), r.Result)
+}
+
+func (r *Record) hasStore(name string) bool {
+	return slices.ContainsFunc(r.Results(), func(result *Result) bool { return result.Store == name })
+}
+
+// Select makes checkpoint number the run's Result. Zero changes nothing.
+func (r *Run) Select(number int) error {
+	if number == 0 {
+		return nil
+	}
+	all := r.Results()
+	i := slices.IndexFunc(all, func(result *Result) bool { return max(result.Number, 1) == number })
+	if i < 0 {
+		return failure.Hint(fmt.Errorf("run %s has no checkpoint %d", r.ID, number),
+			"qubicle show %s lists those that it has; older ones are thinned out", r.ID)
+	}
+	r.Selected, r.Result, r.Checkpoints = number, all[i], all
+	return nil
+}
+
+// add makes result the newest, and returns the results that are no longer kept.
+func (r *Run) add(result *Result, maxSize int64) (dropped []*Result) {
+	previous := r.Result
+	r.Result, result.Number = result, 1
+	switch {
+	case previous == nil:
+		return nil
+	case reflect.DeepEqual(previous.Work, result.Work) || !result.Checkpoint && sameState(previous, result):
+		result.Number = previous.Number
+		return []*Result{previous}
+	}
+	result.Number = previous.Number + 1
+	r.Checkpoints = append(slices.Clone(r.Checkpoints), previous)
+	for len(r.Checkpoints) > maxCheckpoints || len(r.Checkpoints) > 0 && r.checkpointBytes() > maxSize {
+		i := leastNeeded(r.Started, r.Checkpoints, result.Received, r.Shown())
+		if i < 0 {
+			break
+		}
+		dropped = append(dropped, r.Checkpoints[i])
+		r.Checkpoints = slices.Delete(r.Checkpoints, i, i+1)
+	}
+	return dropped
+}
+
+func sameState(a, b *Result) bool {
+	return a.Tree == b.Tree && a.Head == b.Head && a.Base == b.Base && slices.Equal(a.Refs, b.Refs)
+}
+
+// leastNeeded returns the checkpoint whose removal leaves the smallest gap for its
+// age. Gaps then grow with the square root of their age, so that a run of eight
+// hours keeps a checkpoint for about every half hour of its beginning. The checkpoint
+// that a person has read stays, so that they can apply it. If there is no other, it returns -1.
+func leastNeeded(started time.Time, checkpoints []*Result, now time.Time, shown int) int {
+	times := []time.Time{started}
+	for _, checkpoint := range checkpoints {
+		times = append(times, checkpoint.Received)
+	}
+	times = append(times, now)
+	cost := func(i int) float64 {
+		return times[i+2].Sub(times[i]).Seconds() / math.Sqrt(1+max(now.Sub(times[i+1]).Seconds(), 0))
+	}
+	least := -1
+	for i, checkpoint := range checkpoints {
+		if checkpoint.Number != shown && (least < 0 || cost(i) < cost(least)) {
+			least = i
+		}
+	}
+	return least
+}
+
+func (r *Run) checkpointBytes() (total int64) {
+	for _, checkpoint := range r.Checkpoints {
+		files, _ := filepath.Glob(filepath.Join(r.dir, checkpoint.Store, "objects/pack/*"))
+		for _, file := range append(files, filepath.Join(r.dir, checkpoint.Store, keptName)) {
+			if info, err := os.Stat(file); err == nil {
+				total += info.Size()
+			}
+		}
+	}
+	return total
+}
+
+// KeptFile returns the archive of kept state that belongs to Result, or "".
+func (r *Run) KeptFile() string {
+	if r.Result == nil || !r.Result.Kept {
+		return ""
+	}
+	return filepath.Join(r.dir, r.Result.Store, keptName)
+}
+
+// ReceiveKept stores the guest's kept state with Result. The host never unpacks it.
+func (r *Run) ReceiveKept(untrustedArchive io.Reader) error {
+	if r.Result == nil {
+		return errors.New("there is no checkpoint to store it with")
+	}
+	temporary := filepath.Join(r.dir, keptName+".new")
+	f, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	defer os.Remove(temporary)
+	n, err := io.Copy(f, io.LimitReader(untrustedArchive, runproto.MaxKept+1))
+	if n > runproto.MaxKept {
+		f.Close()
+		return fmt.Errorf("it is larger than %s", config.Size(runproto.MaxKept))
+	}
+	if err := cmp.Or(err, f.Sync(), f.Close()); err != nil {
+		return err
+	}
+	if err := os.Rename(temporary, filepath.Join(r.dir, r.Result.Store, keptName)); err != nil || r.Result.Kept {
+		return err
+	}
+	r.Result.Kept = true
+	return r.Save()
+}
+
+// AddBase stores a newer snapshot of the user's files, on which the guest may base its work.
+func (r *Run) AddBase(ctx context.Context, bundle *project.Bundle) error {
+	if slices.Contains(r.Bases, bundle.Tree) {
+		return nil
+	}
+	sent := r.SentStore(ctx)
+	if err := cmp.Or(addMissing(sent, bundle.Store), flush(sent.PackDir())); err != nil {
+		return err
+	}
+	r.Bases = append(r.Bases, bundle.Tree)
+	return r.Save()
+}
+
+// SentStore returns the store of what the guest was given, which lasts as long as the run.
+func (r *Run) SentStore(ctx context.Context) git.Store {
+	return git.OpenStore(ctx, filepath.Join(r.dir, sentName), r.objectFormat())
+}
+
+// LastingStore returns the store for objects that must outlive the thinning of
+// checkpoints, such as those that undo needs.
+func (r *Run) LastingStore(ctx context.Context) git.Store {
+	if r.State != Running && len(r.Results()) < 2 {
+		return r.Store(ctx)
+	}
+	return r.SentStore(ctx)
+}
+
+// KeepResult adds Result's files to LastingStore.
+func (r *Run) KeepResult(ctx context.Context) error {
+	if r.LastingStore(ctx).Dir == r.Store(ctx).Dir {
+		return nil
+	}
+	return r.copyTree(ctx, r, r.Result.Tree, r.FirstSent())
+}
+
+// SetShown records that a person has seen the diff of checkpoint number. Zero forgets it.
+func (r *Run) SetShown(number int) error {
+	return os.WriteFile(filepath.Join(r.dir, shownName), []byte(strconv.Itoa(number)), 0o600)
+}
+
+// Shown returns what SetShown has recorded, or 0.
+func (r *Run) Shown() int {
+	text, _ := os.ReadFile(filepath.Join(r.dir, shownName))
+	number, _ := strconv.Atoi(string(text))
+	return number
+}

@@ -1,0 +1,23 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"qubicle/vm-side/host/live"
+)
+
+func attachCommand() *cobra.Command {
+	return onLiveRun(&cobra.Command{
+		Use:   "attach [RUN]",
+		Short: "Return to the terminal of a live run",
+		Long: `Return to the terminal of a live run, and draw its screen again. Any other
+terminal that is attached to the run is detached.
+
+Ctrl-] and then d detaches. Closing this terminal leaves the run going too.
+If the run ends while you are attached, the exit status is the run's.`,
+		Example:     "  qubicle attach\n  qubicle attach login",
+		Annotations: map[string]string{passesStatus: "yes"},
+	}, func(_ context.Context, client live.Client) error { return client.Attach() })
+}

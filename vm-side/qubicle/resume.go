@@ -1,0 +1,40 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"qubicle/vm-side/host/live"
+	"qubicle/vm-side/host/locate"
+)
+
+func resumeCommand() *cobra.Command {
+	var spec live.Spec
+	cmd := &cobra.Command{
+		Use:   "resume [flags] [RUN] [-- CMD...]",
+		Short: "Continue a run in a new guest, with its files, commits and conversation",
+		Long: `Start a new run from the files, commits, settings and kept paths of RUN, or of
+its checkpoint RUN@N. The new run takes over the name.
+
+Without CMD, a known agent continues its last conversation, and any other
+command starts again. --publish, --apply and --no-sandbox must be given again.
+The exit statuses are those of qubicle run.`,
+		Example:           "  qubicle resume\n  qubicle resume -d login@12\n  qubicle resume login -- claude --continue -p 'now the tests'",
+		Args:              runThenCommand,
+		ValidArgsFunction: completeRuns,
+		Annotations:       map[string]string{passesStatus: "yes"},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			named, argv := splitAtDash(cmd, args)
+			from, err := locate.Run(cmd.Context(), named, nil)
+			if err != nil {
+				return err
+			}
+			spec.Argv = argv
+			if err := spec.ResumeFrom(from); err != nil {
+				return err
+			}
+			return startRun(cmd, spec)
+		},
+	}
+	addRunFlags(cmd, &spec)
+	return cmd
+}

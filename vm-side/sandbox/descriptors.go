@@ -1,0 +1,77 @@
+package sandbox
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// socketPair returns two connected sockets. Closing either interrupts a read of it.
+func socketPair(kind int) (a, b *os.File, err error) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, kind|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	return os.NewFile(uintptr(pair[0]), "socket"), os.NewFile(uintptr(pair[1]), "socket"), nil
+}
+
+func closeAll(files []*os.File) {
+	for _, f := range files {
+		f.Close()
+	}
+}
+
+// sendFiles passes files over a socket, and closes them.
+func sendFiles(socket *os.File, files []*os.File) error {
+	defer closeAll(files)
+	fds := make([]int, len(files))
+	for i, f := range files {
+		fds[i] = int(f.Fd())
+	}
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return err
+	}
+	waitErr := raw.Write(func(fd uintptr) bool {
+		err = unix.Sendmsg(int(fd), []byte{0}, unix.UnixRights(fds...), nil, unix.MSG_NOSIGNAL)
+		return !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EINTR)
+	})
+	return cmp.Or(waitErr, err)
+}
+
+// receiveFiles takes exactly count descriptors from a socket. If the socket has
+// SO_PASSCRED, it also returns the sender's process ID as the kernel gives it.
+func receiveFiles(socket *os.File, count int) (files []*os.File, sender int, err error) {
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return nil, 0, err
+	}
+	ancillary := make([]byte, unix.CmsgSpace(unix.SizeofUcred)+unix.CmsgSpace(4*count))
+	var length int
+	waitErr := raw.Read(func(fd uintptr) bool {
+		_, length, _, _, err = unix.Recvmsg(int(fd), make([]byte, 1), ancillary, unix.MSG_CMSG_CLOEXEC)
+		return !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EINTR)
+	})
+	if err := cmp.Or(waitErr, err); err != nil {
+		return nil, 0, err
+	}
+	messages, _ := unix.ParseSocketControlMessage(ancillary[:length]) // the count below catches a bad one
+	for _, message := range messages {
+		if credentials, err := unix.ParseUnixCredentials(&message); err == nil {
+			sender = int(credentials.Pid)
+		}
+		fds, _ := unix.ParseUnixRights(&message)
+		for _, fd := range fds {
+			_ = unix.SetNonblock(fd, true) // so that Close interrupts a read
+			files = append(files, os.NewFile(uintptr(fd), "job"))
+		}
+	}
+	if len(files) != count {
+		closeAll(files)
+		return nil, 0, io.ErrUnexpectedEOF
+	}
+	return files, sender, nil
+}

@@ -1,0 +1,137 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strconv"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"qubicle/internal/exact"
+	"qubicle/internal/failure"
+	"qubicle/internal/frame"
+	"qubicle/internal/untrusted"
+	"qubicle/qrexec-services/runproto"
+)
+
+// While the job runs, the process outside can ask Init for another program or for a
+// connection. It sends one end of a new socket pair, and then a request on the other.
+
+// request asks for a program if it has Argv, and for a connection to Port otherwise.
+type request struct {
+	Argv     exact.List         `json:"argv,omitempty"`
+	Terminal *runproto.Terminal `json:"terminal,omitempty"`
+	Port     uint16             `json:"port,omitempty"`
+}
+
+const dialTimeout = 10 * time.Second
+
+// Exec starts another program in the sandbox, with the job's confinement,
+// environment and folder. If its Process is closed first, it gets SIGHUP.
+func (p *Process) Exec(argv []string, terminal *runproto.Terminal) (*Process, error) {
+	control, files, err := p.ask(request{Argv: argv, Terminal: terminal}, 3)
+	if err != nil {
+		return nil, err
+	}
+	other := &Process{control: control}
+	other.setStreams(files)
+	return other, nil
+}
+
+// Dial connects to a port on the sandbox's loopback.
+func (p *Process) Dial(port uint16) (net.Conn, error) {
+	control, files, err := p.ask(request{Port: port}, 1)
+	if err != nil {
+		return nil, err
+	}
+	control.Close()
+	defer files[0].Close()
+	return net.FileConn(files[0])
+}
+
+// ask returns the request's own control socket, and the descriptors of Init's answer.
+func (p *Process) ask(r request, count int) (control *os.File, files []*os.File, err error) {
+	control, theirs, err := socketPair(unix.SOCK_STREAM)
+	if err != nil {
+		return nil, nil, err
+	}
+	var untrustedReport report
+	if sendFiles(p.requests, []*os.File{theirs}) != nil || frame.Write(control, r) != nil || frame.Read(control, maxReport, &untrustedReport) != nil {
+		err = errors.New("the sandbox has ended")
+	} else if untrustedReport.Problem != "" {
+		err = errors.New(untrusted.Text(untrustedReport.Problem))
+	} else {
+		files, _, err = receiveFiles(control, count)
+	}
+	if err != nil {
+		control.Close()
+		return nil, nil, err
+	}
+	return control, files, nil
+}
+
+// serveRequests is Init's side.
+func (s *spawner) serveRequests(requests *os.File) {
+	<-s.inWorkspace
+	for {
+		files, _, err := receiveFiles(requests, 1)
+		if err != nil {
+			return
+		}
+		go func() {
+			control := files[0]
+			defer control.Close()
+			var r request
+			if frame.Read(control, maxJob, &r) != nil {
+				return
+			}
+			serve := s.serveExec
+			if len(r.Argv) == 0 {
+				serve = serveDial
+			}
+			if err := serve(control, r); err != nil {
+				_ = frame.Write(control, newReport(failure.Internal, err))
+			}
+		}()
+	}
+}
+
+func (s *spawner) serveExec(control *os.File, r request) error {
+	streams, outer, err := Job{Terminal: r.Terminal}.streams()
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(frame.Write(control, report{}), sendFiles(control, outer)); err != nil {
+		closeAll(streams)
+		return err
+	}
+	p := &processGroup{}
+	go func() {
+		p.relaySignals(control)
+		p.signal(syscall.SIGHUP)
+	}()
+	last := newReport(s.run(p, r.Argv, streams, r.Terminal != nil))
+	closeAll(streams)
+	return frame.Write(control, last)
+}
+
+func serveDial(control *os.File, r request) error {
+	port := strconv.Itoa(int(r.Port))
+	conn, err := net.DialTimeout("tcp", net.JoinHostPort("127.0.0.1", port), dialTimeout)
+	if err != nil { // a server that was told "localhost" may listen on IPv6 alone
+		conn, err = net.DialTimeout("tcp", net.JoinHostPort("::1", port), dialTimeout)
+	}
+	if err != nil {
+		return fmt.Errorf("nothing in the run accepts connections on port %s", port)
+	}
+	defer conn.Close()
+	file, err := conn.(*net.TCPConn).File()
+	if err != nil {
+		return err
+	}
+	return errors.Join(frame.Write(control, report{}), sendFiles(control, []*os.File{file}))
+}
