@@ -18,12 +18,16 @@ import (
 // agentScript edits a file, and looks for the key everywhere that it can.
 var agentScript = `echo edited >>f; (env; cat /proc/*/environ; grep -rs '' ~ /tmp) | grep -ac '` + harness.APIKey[:5] + `[-]real' >leaks; true`
 
+// requests has a line in each buffer for every request that the mock has got.
+type requests struct{ keys, bodies harness.Buffer }
+
 // mockModel has each API call its agent's shell tool once, and then stop.
-func mockModel(keys *harness.Buffer) http.HandlerFunc {
+func mockModel(seen *requests) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		raw, _ := io.ReadAll(r.Body)
 		body := string(raw)
-		fmt.Fprintln(keys, r.Header.Get("X-Api-Key")+strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")+r.Header.Get("X-Goog-Api-Key"))
+		fmt.Fprintln(&seen.bodies, strings.ReplaceAll(body, "\n", ""))
+		fmt.Fprintln(&seen.keys, r.Header.Get("X-Api-Key")+strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")+r.Header.Get("X-Goog-Api-Key"))
 		w.Header().Set("Content-Type", "text/event-stream")
 		send := func(events ...fields) {
 			for _, event := range events {
@@ -72,13 +76,13 @@ func mockModel(keys *harness.Buffer) http.HandlerFunc {
 }
 
 // withAgents puts the installed agents on PATH, and a mock behind every API.
-func withAgents(w *harness.World) (keys *harness.Buffer) {
+func withAgents(w *harness.World) (seen *requests) {
 	installed := os.Getenv("QUBICLE_AGENTS")
 	if installed == "" {
 		w.T.Fatal("make test-agents installs the agents and sets QUBICLE_AGENTS")
 	}
-	keys = &harness.Buffer{}
-	mock := httptest.NewServer(mockModel(keys))
+	seen = &requests{}
+	mock := httptest.NewServer(mockModel(seen))
 	w.T.Cleanup(mock.Close)
 	w.Write("home/key", harness.APIKey)
 	toml := "unlisted = \"deny\"\n"
@@ -87,12 +91,12 @@ func withAgents(w *harness.World) (keys *harness.Buffer) {
 	}
 	w.ConfigureGateway(toml)
 	w.Env = append(w.Env, "PATH="+installed+"/node_modules/.bin:"+strings.TrimSpace(w.Sh("echo a >f; git init -q; git add f; git commit -qm f; echo $PATH")))
-	return keys
+	return seen
 }
 
-func checkAgentWork(w *harness.World, keys *harness.Buffer) {
+func checkAgentWork(w *harness.World, seen *requests) {
 	harness.Equal(w.T, w.Sh("qubicle apply; cat f leaks"), "a\nedited\n0\n")
-	harness.Equal(w.T, strings.ReplaceAll(keys.String(), harness.APIKey+"\n", ""), "")
+	harness.Equal(w.T, strings.ReplaceAll(seen.keys.String(), harness.APIKey+"\n", ""), "")
 }
 
 // The lines are those of docs/agents.md.
@@ -107,9 +111,9 @@ func TestAgentsHeadless(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			w := harness.NewWorld(t)
-			keys := withAgents(w)
+			seen := withAgents(w)
 			harness.Contains(t, w.Sh("qubicle run "+line, "Edit f"), "All finished")
-			checkAgentWork(w, keys)
+			checkAgentWork(w, seen)
 		})
 	}
 }
@@ -124,16 +128,16 @@ func TestAgentsInteractive(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			w := harness.NewWorld(t)
-			keys := withAgents(w)
+			seen := withAgents(w)
 			s := w.OnTerminal("exec qubicle run -- "+line, "Edit f")
 			harness.Eventually(t, func() bool {
-				return strings.Contains(s.Stdout.String(), "finished") && len(keys.String()) >= 2*len(harness.APIKey)
+				return strings.Contains(s.Stdout.String(), "finished") && len(seen.keys.String()) >= 2*len(harness.APIKey)
 			}, "the answer: %s", s)
 			harness.Eventually(t, func() bool { return w.Sh("cat $TMPDIR/qubicle-*/workspace/leaks || true") != "" }, "the edit: %s", s)
 			s.Press("\x1d\x1d\x1d")
 			s.Prints("2 files changed")
 			harness.Equal(t, s.IsCooked(), true)
-			checkAgentWork(w, keys)
+			checkAgentWork(w, seen)
 		})
 	}
 }

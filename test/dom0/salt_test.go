@@ -68,7 +68,7 @@ func TestSaltDefaults(t *testing.T) {
 	harness.Equal(t, w.tags("work"), "qubicle-client-default")
 	w.has("agent-dvm", map[string]any{
 		"template": "agent-template", "netvm": "", "default_dispvm": "", "template_for_dispvms": true,
-		"maxmem": 4000, "qubicle-max-life": 28800, "preload-dispvm-max": 1,
+		"maxmem": 4000, "qubicle-max-life": 28800, "vm-config.qubicle-max-life": 28800, "preload-dispvm-max": 1,
 	})
 	w.has("agent-gateway", map[string]any{"template": "agent-trusted-template", "netvm": "*default*", "default_dispvm": ""})
 	w.has("agent-vault", map[string]any{"template": "agent-trusted-template", "netvm": "", "default_dispvm": "", "qubicle-vault-agent": 1})
@@ -127,7 +127,7 @@ func TestSaltKeepsProfilesApart(t *testing.T) {
 	t.Parallel()
 	w := newWorkstation(t)
 	w.apply("qubicle", twoProfiles)
-	w.has("agent-dvm-web", map[string]any{"netvm": "", "memory": 2000, "maxmem": 16000, "qubicle-max-life": 600, "preload-dispvm-max": nil})
+	w.has("agent-dvm-web", map[string]any{"netvm": "", "memory": 2000, "maxmem": 16000, "qubicle-max-life": 600, "vm-config.qubicle-max-life": 600, "preload-dispvm-max": nil})
 	w.has("egress", map[string]any{"netvm": "sys-vpn"})
 	w.has("work", map[string]any{"qubicle-ssh-agent": 1})
 	w.dispose("disp1", "agent-dvm")

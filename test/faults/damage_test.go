@@ -74,8 +74,8 @@ open("f", "w")'`
 
 func TestReadingALiveRun(t *testing.T) {
 	harness.EachLayer(t, func(t *testing.T, w *harness.World) {
-		w.Configure(quickCheckpoints)
-		w.Start(`exec qubicle run $L -- sh -c 'while :; do date +%N >>f; sleep 0.02; done'`)
+		w.Configure(quickCheckpoints + "max_size = \"1KiB\"\n") // which leaves no room for older checkpoints
+		w.Start(`exec qubicle run $L -- sh -c 'while :; do date +%N 1<>f; sleep 0.02; done'`)
 		w.AwaitCheckpoint()
 		// This git waits until the checkpoint that its caller chose has been replaced twice.
 		w.Write("slow/git", `#!/bin/sh

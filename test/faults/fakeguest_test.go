@@ -28,31 +28,42 @@ type fakeGuest struct {
 
 func init() {
 	harness.Helpers["fake-guest"] = func(args []string) error {
-		conn, err := qrexec.Stdio()
+		d, err := acceptCall(func(_ *fakeGuest, stream *mux.Stream, _ byte) { _, _ = io.Copy(io.Discard, stream) })
 		if err != nil {
 			return err
-		}
-		if err := qrexec.Greet(conn, "qubicle.Run", 1); err != nil {
-			return err
-		}
-		d := &fakeGuest{conn: &cuttableConn{ReadWriteCloser: conn}, streams: map[byte]*mux.Stream{}}
-		d.link, err = mux.Service(d.conn)
-		if err != nil {
-			return err
-		}
-		for range 5 {
-			stream, err := d.link.AcceptStream()
-			if err != nil {
-				return err
-			}
-			kind, _ := mux.Kind(stream)
-			d.streams[kind] = stream
-			go func() { _, _ = io.Copy(io.Discard, stream) }()
 		}
 		go attacks[args[0]].do(d)
 		<-d.link.CloseChan()
 		return nil
 	}
+}
+
+// acceptCall greets the caller, and has read consume each of the first streams.
+func acceptCall(read func(d *fakeGuest, stream *mux.Stream, kind byte)) (*fakeGuest, error) {
+	conn, err := qrexec.Stdio()
+	if err != nil {
+		return nil, err
+	}
+	if err := qrexec.Greet(conn, "qubicle.Run", 1); err != nil {
+		return nil, err
+	}
+	d := &fakeGuest{conn: &cuttableConn{ReadWriteCloser: conn}, streams: map[byte]*mux.Stream{}}
+	d.link, err = mux.Service(d.conn)
+	if err != nil {
+		return nil, err
+	}
+	for range 5 {
+		stream, err := d.link.AcceptStream()
+		if err != nil {
+			return nil, err
+		}
+		kind, _ := mux.Kind(stream)
+		d.streams[kind] = stream
+	}
+	for kind, stream := range d.streams {
+		go read(d, stream, kind)
+	}
+	return d, nil
 }
 
 // cuttableConn is a connection that can end with bytes that nothing else follows.

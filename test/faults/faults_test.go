@@ -34,7 +34,7 @@ func TestADeadGuestLeavesItsCheckpoint(t *testing.T) {
 		w.Configure(quickCheckpoints)
 		p := startWorking(w, "")
 		w.AwaitCheckpoint()
-		w.Start("qubicle apply").Exits(1, "still running")
+		w.Start("qubicle drop $(ls $RUNS)").Exits(1, "still running")
 		all := harness.Descendants(p.Cmd.Process.Pid)
 		harness.Must(t, syscall.Kill(p.Descendant("serve qubicle.Run"), syscall.SIGKILL))
 		p.Exits(125, "the guest died", "last checkpoint")
@@ -54,7 +54,7 @@ func TestAGuestEndsWithItsCaller(t *testing.T) {
 		harness.Must(t, p.Cmd.Process.Kill())
 		harness.AllGone(t, all)
 		harness.Equal(t, len(harness.Leftovers(w.Dir)), 0)
-		harness.Equal(t, w.Sh(`qubicle show | grep ^state; qubicle apply; cat f; ls $RUNS/* | wc -l`), "state   lost, checkpoint\nwork\n3\n")
+		harness.Equal(t, w.Sh(`qubicle show | grep ^state; qubicle apply; cat f; ls $RUNS/* | wc -l`), "state   exit 137\nwork\n4\n")
 	})
 }
 

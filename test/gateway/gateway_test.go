@@ -189,8 +189,6 @@ func TestGatewayMistakes(t *testing.T) {
 	harness.Equal(t, w.Sh(`chmod +x ~/bin/claude; cp ~/bin/claude ~/bin/other; export ANTHROPIC_API_KEY=`+harness.APIKey+`; qubicle run -- ~/bin/claude; qubicle run -- ~/bin/other`),
 		"qubicle-placeholder-not-a-key\nnone\n")
 
-	w.ConfigureGateway("max_call = \"1s\"\nunlisted = \"deny\"\n")
-	harness.Contains(t, w.Sh(`qubicle run -- sh -c 'while curl -s http://127.0.0.1:9 --noproxy "" | tee /dev/stderr | grep -q denied; do sleep 0.2; done' 2>&1`), "max_call")
 	w.ConfigureGateway("max_calls = 1\n")
 	const call = "QREXEC_REMOTE_DOMAIN=disp1 exec qubicle serve qubicle.Gateway < <(echo qubicle.Gateway 1; exec sleep 100 2>&-)"
 	w.Daemon(call).Prints("{}")

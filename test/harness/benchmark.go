@@ -12,6 +12,12 @@ import (
 // ratios. A busy or slow machine then affects both alike.
 func Compare(b *testing.B, rounds int, ours, theirs func()) {
 	b.Helper()
+	CompareAfter(b, rounds, func() {}, ours, theirs)
+}
+
+// CompareAfter is like Compare, and calls prepare, untimed, before each round.
+func CompareAfter(b *testing.B, rounds int, prepare, ours, theirs func()) {
+	b.Helper()
 	timed := func(work func()) float64 {
 		start := time.Now()
 		work()
@@ -19,6 +25,7 @@ func Compare(b *testing.B, rounds int, ours, theirs func()) {
 	}
 	var first, second, ratios []float64
 	for range rounds {
+		prepare()
 		x, y := timed(ours), timed(theirs)
 		first, second, ratios = append(first, x), append(second, y), append(ratios, x/y)
 	}

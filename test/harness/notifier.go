@@ -86,7 +86,7 @@ func (n *Notifier) Press(shown Notification, action string) {
 func (n *Notifier) Answer(action string) Notification {
 	n.t.Helper()
 	shown := n.Next()
-	time.Sleep(prompt.FirstMoment)
+	time.Sleep(prompt.MinAnswerTime)
 	Equal(n.t, len(n.Shown), 0) // one at a time
 	n.Press(shown, action)
 	return shown
@@ -101,7 +101,7 @@ func (n *Notifier) AllowAll() {
 		for {
 			select {
 			case shown := <-n.Shown:
-				time.Sleep(prompt.FirstMoment)
+				time.Sleep(prompt.MinAnswerTime)
 				_ = n.Conn.Emit(NotificationsPath, Notifications+".ActionInvoked", shown.ID, "once") // the test may be over
 			case <-n.t.Context().Done():
 				return

@@ -127,7 +127,13 @@ func Descendants(pid int) map[int]string {
 // Descendant returns the oldest process under p whose command line holds text.
 func (p *Process) Descendant(text string) int {
 	p.t.Helper()
-	return oldestBelow(p.t, p.Cmd.Process.Pid, fmt.Sprintf("%q under %s", text, p), func(_ int, line string) bool {
+	return OldestBelow(p.t, p.Cmd.Process.Pid, text)
+}
+
+// OldestBelow returns the oldest process under root whose command line holds text.
+func OldestBelow(t testing.TB, root int, text string) int {
+	t.Helper()
+	return oldestBelow(t, root, strconv.Quote(text), func(_ int, line string) bool {
 		return strings.Contains(line, text) && !strings.HasPrefix(line, "bash")
 	})
 }

@@ -59,6 +59,7 @@ func NewWorld(t testing.TB) *World {
 	Must(t, err)
 	t.Cleanup(func() { Must(t, fsutil.RemoveAll(dir)) })
 	w.Env = withQrexec(t, t.Cleanup, w.Env)
+	t.Cleanup(func() { killHolders(t, dir) })
 	return w
 }
 

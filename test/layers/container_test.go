@@ -73,3 +73,17 @@ func TestContainers(t *testing.T) {
 		noContainerIsLeft(w)
 	}
 }
+
+func TestLiveCommandsInAContainer(t *testing.T) {
+	t.Parallel()
+	for _, flags := range []string{"--image tiny", "--image tiny --no-sandbox"} {
+		t.Run(flags, func(t *testing.T) {
+			t.Parallel()
+			w := harness.NewWorld(t)
+			w.WithPodman()
+			w.Configure("[profile.default]\nkeep = [\"~/notes\"]\n")
+			w.TourLiveCommands(flags)
+			noContainerIsLeft(w)
+		})
+	}
+}

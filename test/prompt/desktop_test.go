@@ -48,7 +48,7 @@ func countDisplayed(w *harness.World) string {
 func click(w *harness.World, button string) {
 	harness.Eventually(w.T, func() bool { return countDisplayed(w) == "1" }, "a notification")
 	w.Write("run/button", button)
-	time.Sleep(prompt.FirstMoment + 300*time.Millisecond)
+	time.Sleep(prompt.MinAnswerTime + 300*time.Millisecond)
 	if file := os.Getenv("QUBICLE_SCREENSHOT"); file != "" {
 		w.Sh(`import -window root -trim "$1"`, file)
 	}
@@ -71,7 +71,7 @@ func TestThePrompt(t *testing.T) {
 	p = w.Start(bypass)
 	n.Press(n.Next(), "once")
 	shown = n.Next()
-	time.Sleep(prompt.FirstMoment)
+	time.Sleep(prompt.MinAnswerTime)
 	forger := w.ConnectBus()
 	var names []string
 	harness.Must(t, forger.BusObject().Call("org.freedesktop.DBus.ListNames", 0).Store(&names))
@@ -94,7 +94,7 @@ func TestThePrompt(t *testing.T) {
 	harness.Eventually(t, func() bool { return w.Sh("ls ~/.local/state/qubicle/locks | grep -c '^prompt.*[0-9]$'") == "3\n" }, "a queue")
 	for range queue {
 		shown := n.Next()
-		time.Sleep(prompt.FirstMoment)
+		time.Sleep(prompt.MinAnswerTime)
 		harness.Equal(t, len(n.Shown), 0)
 		n.Press(shown, shown.Body[strings.LastIndexByte(shown.Body, ' ')+1:])
 	}

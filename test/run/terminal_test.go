@@ -64,8 +64,10 @@ func TestAGuestCannotControlTheTerminal(t *testing.T) {
 	s.Prints("end")
 	s.Prints("told 30;1")
 	s.Prints("\x1b[32m+\x1b[7m\\x1b\x1b[27m]52")
-	for _, forbidden := range []string{"\x1b]", "\x1bP", "\x1b[21t", "\x1b[6n", "\x9b", "\a"} {
-		if strings.Contains(s.Stdout.String(), forbidden) {
+	_, afterOurQueries, _ := strings.Cut(s.Stdout.String(), "\x1b[c")
+	harness.Contains(t, afterOurQueries, "told")
+	for _, forbidden := range []string{"\x1b[c", "\x1b]", "\x1bP", "\x1b[21t", "\x1b[6n", "\x9b", "\a"} {
+		if strings.Contains(afterOurQueries, forbidden) {
 			t.Errorf("%q reached the terminal: %s", forbidden, s)
 		}
 	}

@@ -155,7 +155,10 @@ func TestTheVaultsOwnLimits(t *testing.T) {
 
 	w.Configure("[profile.default.vault]\nmax_call = \"1s\"\n" + rule)
 	w.Start(raw).Exits(125, "max_call")
-	w.Start("qubicle run --layer qubes -- sh -c 'while ssh-add -l; do sleep 0.2; done; git commit -qS --allow-empty -m late'").Exits(128, "max_call")
+	w.Configure("[profile.default.vault]\nmax_call = \"3s\"\n" + rule)
+	for _, layer := range harness.Layers { // a run calls again
+		w.Start("qubicle run --layer $1 -- sh -c 'sleep 4; ssh-add -l && git commit -qS --allow-empty -m late'", layer).Exits(0, "1 commit")
+	}
 
 	w.Daemon("exec socat UNIX-LISTEN:../stuck,fork EXEC:'sleep 600'")
 	harness.Eventually(t, func() bool { return fsutil.Exists(w.Path("stuck")) }, "socat")

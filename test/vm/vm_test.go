@@ -73,6 +73,12 @@ func TestAContainerInAVM(t *testing.T) {
 	harness.Equal(t, w.Sh(`qubicle run --image tiny --apply -- sh -c 'tool >f'; cat f; qubicle run --image ~/root --no-sandbox -- sh -c 'cat /etc/name; id -u'`), "tool\ntiny\n0\n")
 }
 
+func TestLiveCommandsInAVM(t *testing.T) {
+	w := harness.NewWorld(t)
+	w.Configure(fmt.Sprintf(emulated, `keep = ["~/notes"]`))
+	w.TourLiveCommands("")
+}
+
 func TestAVMThatDoesNotStart(t *testing.T) {
 	t.Parallel()
 	w := harness.NewWorld(t)
