@@ -191,7 +191,7 @@ func TestGatewayMistakes(t *testing.T) {
 
 	w.ConfigureGateway("max_calls = 1\n")
 	const call = "QREXEC_REMOTE_DOMAIN=disp1 exec qubicle serve qubicle.Gateway < <(echo qubicle.Gateway 1; exec sleep 100 2>&-)"
-	w.Daemon(call).Prints("{}")
+	w.Daemon(call).Prints("features")
 	w.Start(call).Prints("already has 1 calls")
 }
 
