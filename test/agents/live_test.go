@@ -58,6 +58,7 @@ func TestAgentsAllDay(t *testing.T) {
 			harness.Contains(t, w.Sh("qubicle diff day"), "+edited")
 			w.Sh("sleep 2; qubicle stop day")
 			m.Shows("2 files changed")
+			m.ShowsPrompt()
 
 			m.Enter("clear; qubicle resume day")
 			m.Shows("second prompt")
@@ -67,6 +68,7 @@ func TestAgentsAllDay(t *testing.T) {
 			w.Until("zcat $RUNS/*/result*/kept | grep -qa 'third prompt'")
 			harness.Must(t, syscall.Kill(harness.OldestBelow(t, w.Holder(), "serve qubicle.Run"), syscall.SIGKILL))
 			m.Shows("the guest died")
+			m.ShowsPrompt()
 			m.Enter("clear; qubicle resume day")
 			m.Shows("second prompt")
 			ask(t, m, seen, "fourth prompt", "first prompt", "second prompt", "third prompt")

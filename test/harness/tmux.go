@@ -48,5 +48,12 @@ func (m *Tmux) Shows(text string) {
 	Eventually(m.w.T, func() bool { return strings.Contains(m.String(), text) }, "%q on the screen:\n%s", text, m)
 }
 
+// ShowsPrompt waits until the shell is ready for the next line. A command that is still
+// ending would take the keys.
+func (m *Tmux) ShowsPrompt() {
+	m.w.T.Helper()
+	Eventually(m.w.T, func() bool { return strings.HasSuffix(strings.TrimSpace(m.String()), "prompt>") }, "the prompt:\n%s", m)
+}
+
 // Close closes the terminal, as a person would close its window.
 func (m *Tmux) Close() { m.Do("kill-server") }
