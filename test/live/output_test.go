@@ -7,7 +7,7 @@ import (
 )
 
 func TestOutputIsExactAndKeepsItsStreamsApart(t *testing.T) {
-	harness.EachLayer(t, func(t *testing.T, w *harness.World) {
+	harness.EachLayer(t, func(_ *testing.T, w *harness.World) {
 		w.Sh("head -c 3000000 /dev/urandom >data; qubicle run $L -- sh -c 'cat data; echo aside >&2' >/dev/null")
 		w.Start("qubicle output | cmp - data").Exits(0, "aside\n")
 	})

@@ -70,7 +70,7 @@ func TestAnInteractiveShellHasJobControl(t *testing.T) {
 	m.Shows("20 90\nsleeping")
 	m.Do("send-keys", "C-z")
 	m.Shows("Stopped")
-	m.Enter("kill -9 %1; wait; exit 5")
+	m.Enter("kill -9 %1; disown; exit 5")
 	m.Shows("status 5")
 }
 

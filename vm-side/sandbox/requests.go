@@ -60,11 +60,13 @@ func (p *Process) ask(r request, count int) (control *os.File, files []*os.File,
 		return nil, nil, err
 	}
 	var untrustedReport report
-	if sendFiles(p.requests, []*os.File{theirs}) != nil || frame.Write(control, r) != nil || frame.Read(control, maxReport, &untrustedReport) != nil {
+	answered := sendFiles(p.requests, []*os.File{theirs}) == nil && frame.Write(control, r) == nil && frame.Read(control, maxReport, &untrustedReport) == nil
+	switch {
+	case !answered:
 		err = errors.New("the sandbox has ended")
-	} else if untrustedReport.Problem != "" {
+	case untrustedReport.Problem != "":
 		err = errors.New(untrusted.Text(untrustedReport.Problem))
-	} else {
+	default:
 		files, _, err = receiveFiles(control, count)
 	}
 	if err != nil {
