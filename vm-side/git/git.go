@@ -36,6 +36,8 @@ type Repo struct {
 	workTree string
 	// unreadable is set by OnUnreadable.
 	unreadable func(folder string)
+	// alternates has the quoted folders that Borrowing has added.
+	alternates []string
 }
 
 // User returns the repository that the user's git finds from dir. Hooks, the file system
@@ -94,11 +96,10 @@ func (r Repo) Configured(key, value string) Repo {
 
 // Borrowing adds alternate object folders, which git only reads.
 func (r Repo) Borrowing(objectDirs ...string) Repo {
-	quoted := make([]string, len(objectDirs))
-	for i, dir := range objectDirs { // a colon would split the name
-		quoted[i] = `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(dir) + `"`
+	for _, dir := range objectDirs { // a colon would split the name
+		r.alternates = append(slices.Clip(r.alternates), `"`+strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(dir)+`"`)
 	}
-	return r.With("GIT_ALTERNATE_OBJECT_DIRECTORIES=" + strings.Join(quoted, ":"))
+	return r.With("GIT_ALTERNATE_OBJECT_DIRECTORIES=" + strings.Join(r.alternates, ":"))
 }
 
 // InWorkTree gives the repository another working tree.

@@ -1,7 +1,8 @@
 package main
 
 import (
-	"context"
+	"errors"
+	"os"
 
 	"github.com/spf13/cobra"
 
@@ -13,38 +14,67 @@ import (
 
 func applyCommand() *cobra.Command {
 	var branch string
-	var risky bool
+	var risky, byHunk bool
 	options := apply.Options{Caution: apply.RefuseHeld}
 	cmd := &cobra.Command{
-		Use:   "apply [RUN]",
+		Use:   "apply [RUN] [-- PATH...]",
 		Short: "Merge a run's changes into the project",
 		Long: `Merge a run's changes into the working tree: all of them or none. Your own
 edits since the run began survive. The index and HEAD stay as they are.
 
-A live run, or a checkpoint RUN@N, is applied in part: a later apply adds the rest.
+With paths or -p, and for a live run or a checkpoint RUN@N, the run is applied in
+part. A later apply brings the rest, and undo takes back one step at a time.
 
 The exit status is 126 if a held change stops it, and 1 for a conflict.`,
-		Example: "  qubicle apply\n  qubicle apply --exclude build/ --exclude .envrc\n  qubicle apply 3fa9 --branch agent/fix-login",
+		Example: `  qubicle apply
+  qubicle apply --dry-run
+  qubicle apply -p 3fa9 -- src/
+  qubicle apply --exclude build/ --exclude .envrc
+  qubicle apply 3fa9 --branch agent/fix-login`,
+		Args: cobra.MatchAll(runsThenPaths(1), func(cmd *cobra.Command, args []string) error {
+			if _, paths := splitPaths(cmd, args); len(paths) > 0 && branch != "" {
+				return errors.New("--branch stores whole commits, and takes no paths; --exclude leaves a path out")
+			}
+			return nil
+		}),
+		ValidArgsFunction: completeRunsThenPaths,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			var runs []string
+			runs, options.Paths = splitPaths(cmd, args)
+			if risky {
+				options.Caution = apply.AcceptRisky
+			}
+			if byHunk {
+				options.Chooser = &apply.Chooser{Out: os.Stdout, Colour: terminal.HasColour(), Ask: terminal.Ask}
+			}
+			return withSnapshot(cmd.Context(), runs, func(run *store.Run, fresh bool) error { return applyRun(run, fresh, branch, options) })
+		},
 	}
 	f := cmd.Flags()
 	f.BoolVar(&risky, "accept-risky", false, "apply held changes too")
 	f.StringVar(&branch, "branch", "", "store the agent's commits on the new branch `NAME` instead")
 	f.StringArrayVar(&options.Exclude, "exclude", nil, "leave out the file or folder `PATH`; may be repeated")
 	f.BoolVar(&options.Markers, "markers", false, "write conflict markers instead of refusing a conflict")
-	cmd.MarkFlagsMutuallyExclusive("branch", "markers")
-	return onSnapshot(cmd, func(_ context.Context, run *store.Run, fresh bool) error {
+	f.BoolVarP(&byHunk, "patch", "p", false, "show each hunk, and ask whether to apply it")
+	f.BoolVar(&options.DryRun, "dry-run", false, "list the files that would change, and change nothing")
+	for _, flag := range []string{"markers", "patch", "dry-run"} {
+		cmd.MarkFlagsMutuallyExclusive("branch", flag)
+	}
+	return cmd
+}
+
+func applyRun(run *store.Run, fresh bool, branch string, options apply.Options) error {
+	if options.Chooser == nil { // which shows all that it applies
 		if err := report.CheckShown(run, fresh, terminal.Say); err != nil {
 			return err
 		}
-		if risky {
-			options.Caution = apply.AcceptRisky
-		}
-		ctx, release := terminal.UntilSignal(terminal.CatchSignals())
-		defer release()
-		err := report.Apply(ctx, run, branch, options, terminal.Say)
-		if err == nil && run.Shown() != 0 {
-			err = run.SetShown(0)
-		}
-		return err
-	})
+	}
+	ctx, release := terminal.UntilSignal(terminal.CatchSignals())
+	defer release()
+	err := report.Apply(ctx, run, branch, options, terminal.Say)
+	// While some of what the person read is not applied, a later apply is still checked against it.
+	if err == nil && run.Shown() != 0 && !options.DryRun && len(options.Paths) == 0 && options.Chooser == nil {
+		err = run.SetShown(0)
+	}
+	return err
 }

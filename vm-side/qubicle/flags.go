@@ -3,12 +3,15 @@ package main
 import (
 	"context"
 	"fmt"
+	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"qubicle/internal/config"
+	"qubicle/internal/fsutil"
 	"qubicle/internal/untrusted"
 	"qubicle/vm-side/host/backend"
 	"qubicle/vm-side/host/live"
@@ -31,23 +34,50 @@ func onRun(cmd *cobra.Command, when func(*store.Run) time.Time, do func(context.
 	return cmd
 }
 
-// onSnapshot is like onRun, but takes a snapshot of a live run first. It tells do whether it has.
-func onSnapshot(cmd *cobra.Command, do func(_ context.Context, _ *store.Run, fresh bool) error) *cobra.Command {
-	cmd.Args, cmd.ValidArgsFunction = cobra.MaximumNArgs(1), completeRuns
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		run, err := locate.Run(cmd.Context(), args, nil)
-		if err != nil {
-			return err
-		}
-		fresh := live.Client{Run: run}.Snapshot(terminal.Say)
-		return holding(cmd.Context(), run, func() error {
-			if fresh && run.Result != nil { // so that a later checkpoint does not take its place
-				run.Selected = run.Result.Number
-			}
-			return do(cmd.Context(), run, fresh)
-		})
+// withSnapshot calls do with the run that args name, or the latest. It takes a snapshot
+// of a live run first, and tells do whether it has.
+func withSnapshot(ctx context.Context, args []string, do func(_ *store.Run, fresh bool) error) error {
+	run, err := locate.Run(ctx, args, nil)
+	if err != nil {
+		return err
 	}
-	return cmd
+	fresh := live.Client{Run: run}.Snapshot(terminal.Say)
+	return holding(ctx, run, func() error {
+		if fresh && run.Result != nil { // so that a later checkpoint does not take its place
+			run.Selected = run.Result.Number
+		}
+		return do(run, fresh)
+	})
+}
+
+// splitPaths splits the arguments of "[RUN...] [-- PATH...]". The first release took
+// "-- RUN" for a run, so a lone word that starts a run's ID and names no file still is one.
+func splitPaths(cmd *cobra.Command, args []string) (runs, paths []string) {
+	runs, paths = splitAtDash(cmd, args)
+	if len(args) == 1 && len(paths) == 1 && !fsutil.Exists(paths[0]) {
+		if run, _ := store.Find(paths[0]); run != nil && strings.HasPrefix(run.ID, paths[0]) {
+			return paths, nil
+		}
+	}
+	return runs, paths
+}
+
+// runsThenPaths checks the arguments of "[RUN...] [-- PATH...]".
+func runsThenPaths(maxRuns int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if runs, _ := splitAtDash(cmd, args); len(runs) > maxRuns {
+			return fmt.Errorf("paths must follow --: %s %s -- %s", cmd.CommandPath(), untrusted.Shell(runs[0]), untrusted.Shell(runs[1:]...))
+		}
+		return nil
+	}
+}
+
+// completeRunsThenPaths completes "[RUN...] [-- PATH...]".
+func completeRunsThenPaths(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	if slices.Contains(os.Args, "--") { // while completing, cobra adds a dash of its own
+		return nil, cobra.ShellCompDirectiveDefault
+	}
+	return completeRuns(cmd, args, typed)
 }
 
 // holding calls do while the run's result cannot be deleted.

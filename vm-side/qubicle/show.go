@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -14,20 +13,25 @@ import (
 func showCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
-		Use:     "show [RUN]",
-		Short:   "Show a run: how it ended, what it changed, and what is held or noted",
-		Example: "  qubicle show\n  qubicle show 3fa9 --json",
+		Use:               "show [RUN]",
+		Short:             "Show a run: how it ended, what it changed, and what is held or noted",
+		Example:           "  qubicle show\n  qubicle show 3fa9 --json",
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: completeRuns,
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	return onSnapshot(cmd, func(ctx context.Context, run *store.Run, _ bool) error {
-		r, err := report.Of(ctx, run)
-		if err != nil {
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		return withSnapshot(cmd.Context(), args, func(run *store.Run, _ bool) error {
+			r, err := report.Of(cmd.Context(), run)
+			if err != nil {
+				return err
+			}
+			if asJSON {
+				return untrusted.PrintJSON(os.Stdout, r)
+			}
+			_, err = os.Stdout.WriteString(r.String())
 			return err
-		}
-		if asJSON {
-			return untrusted.PrintJSON(os.Stdout, r)
-		}
-		_, err = os.Stdout.WriteString(r.String())
-		return err
-	})
+		})
+	}
+	return cmd
 }

@@ -36,9 +36,9 @@ RUN defaults to the one that was applied last.`,
 		case err != nil:
 			return err
 		case was.Applied && run.InWorkingTree():
-			terminal.Say("undid the last apply of run %s: %s restored; another undo takes back the one before", run.ID, report.Count(outcome.Files, "file"))
+			terminal.Say("undid the last apply of run %s: %s restored; another undo takes back the one before", run.ID, report.Count(len(outcome.Files), "file"))
 		case was.Applied:
-			terminal.Say("undid run %s: %s restored", run.ID, report.Count(outcome.Files, "file"))
+			terminal.Say("undid run %s: %s restored", run.ID, report.Count(len(outcome.Files), "file"))
 		default:
 			terminal.Say("undid run %s: the branch %s is deleted", run.ID, untrusted.Name(string(was.Branch)))
 		}

@@ -48,11 +48,20 @@ type Options struct {
 	Exclude []string
 	// Markers writes conflicts into the files instead of refusing.
 	Markers bool
+	// Paths, if any, has the only files and folders to apply now, as the user typed them.
+	Paths []string
+	// Chooser, if set, is asked about each hunk.
+	Chooser *Chooser
+	// DryRun does everything but change the project and record the apply.
+	DryRun bool
 }
 
 // Outcome describes what an apply or an undo changed.
 type Outcome struct {
-	Files     int
+	// Files are the changes to the working tree.
+	Files []git.Change
+	// HasRest is set if a later apply has more to bring.
+	HasRest   bool
 	Commits   int
 	Conflicts []string
 	// Refs are the refs that were created in addition to the branch.
@@ -145,13 +154,12 @@ func (t *Target) Files(options Options) (Outcome, error) {
 	if err != nil {
 		return Outcome{}, err
 	}
-	excluded, err := t.exclusion(changes, options.Exclude, moved)
-	if err != nil {
-		return Outcome{}, err
+	changes, err = t.selectChanges(changes, options, moved)
+	if err == nil && options.Chooser != nil {
+		changes, err = t.choose(options, base, changes, moved)
 	}
-	changes = slices.DeleteFunc(changes, excluded)
-	if len(changes) == 0 {
-		return Outcome{}, nil
+	if err != nil || len(changes) == 0 {
+		return Outcome{}, err
 	}
 	findings, err := review.Files(t.ctx, t.project, t.store, changes)
 	if err == nil {
@@ -175,7 +183,8 @@ func (t *Target) Files(options Options) (Outcome, error) {
 		return Outcome{}, t.conflict(m)
 	}
 	applied := t.newApplied(m, base)
-	if len(options.Exclude) > 0 {
+	inSteps := len(options.Paths) > 0 || options.Chooser != nil
+	if len(options.Exclude) > 0 || inSteps {
 		taken := make([]git.Entry, len(changes))
 		for i, c := range changes {
 			taken[i] = c.New()
@@ -185,7 +194,12 @@ func (t *Target) Files(options Options) (Outcome, error) {
 			return Outcome{}, err
 		}
 	}
-	return Outcome{Files: len(m.moves), Conflicts: m.conflicts}, t.commit(m, t.carriedPermissions(moved), &applied)
+	outcome := Outcome{Files: m.moves, Conflicts: m.conflicts, HasRest: inSteps && applied.Tree != t.run.Result.Tree}
+	if options.DryRun {
+		return outcome, nil
+	}
+	applied.Partial = applied.Partial || outcome.HasRest
+	return outcome, t.commit(m, t.carriedPermissions(moved), &applied)
 }
 
 // newApplied returns the record of an apply. A checkpoint that is not the run's last word
@@ -258,7 +272,7 @@ func (t *Target) Undo() (Outcome, error) {
 		remains = new(*cmp.Or(last.Previous, &store.Applied{At: last.At}))
 		remains.Branch, remains.Refs = last.Branch, last.Refs
 	}
-	return Outcome{Files: len(m.moves)}, t.commit(m, done.Permissions, remains)
+	return Outcome{Files: m.moves}, t.commit(m, done.Permissions, remains)
 }
 
 // changes returns what the agent did to the files.

@@ -14,6 +14,15 @@ import (
 // renames maps the old names of files to their new ones, as qubicle show lists them.
 type renames map[string]string
 
+// otherSides maps each name of a renamed file to its other name.
+func (r renames) otherSides() map[string]string {
+	both := map[string]string{}
+	for from, to := range r {
+		both[from], both[to] = to, from
+	}
+	return both
+}
+
 func (t *Target) renames(base string, changes []git.Change) (renames, error) {
 	if !slices.ContainsFunc(changes, func(c git.Change) bool { return c.NewMode == git.Absent }) {
 		return nil, nil

@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"qubicle/internal/failure"
 	"qubicle/internal/untrusted"
+	"qubicle/vm-side/git"
 	"qubicle/vm-side/host/apply"
 	"qubicle/vm-side/host/locate"
 	"qubicle/vm-side/host/store"
@@ -31,7 +33,10 @@ func Apply(ctx context.Context, run *store.Run, branch string, options apply.Opt
 		return err
 	}
 	SayIfCheckpoint(run, say)
+	files := Count(len(outcome.Files), "file")
 	switch {
+	case options.DryRun:
+		return printDryRun(run, outcome, say)
 	case len(outcome.Conflicts) > 0:
 		names := make([]string, len(outcome.Conflicts))
 		for i, name := range outcome.Conflicts {
@@ -44,13 +49,38 @@ func Apply(ctx context.Context, run *store.Run, branch string, options apply.Opt
 		for _, ref := range outcome.Refs {
 			say("also made %s", untrusted.Name(ref))
 		}
-	case outcome.Files > 0:
-		say("applied run %s: %s changed; qubicle undo %[1]s takes it back", run.ID, Count(outcome.Files, "file"))
+	case outcome.HasRest:
+		say("applied part of run %s: %s changed; qubicle apply %[1]s brings the rest, and qubicle undo %[1]s takes this part back", run.ID, files)
+	case len(outcome.Files) > 0:
+		say("applied run %s: %s changed; qubicle undo %[1]s takes it back", run.ID, files)
+	case options.Chooser != nil:
+		say("nothing of run %s was applied", run.ID)
 	default:
 		say("run %s has no changes to apply", run.ID)
 	}
 	if outcome.Warning != "" {
 		say("warning: %s", outcome.Warning)
+	}
+	return nil
+}
+
+// printDryRun lists the files that an apply would change, and fails if that apply would.
+func printDryRun(run *store.Run, outcome apply.Outcome, say Say) error {
+	for _, c := range outcome.Files {
+		action := "modify"
+		switch _, conflicts := slices.BinarySearch(outcome.Conflicts, c.Path); {
+		case conflicts:
+			action = "conflict"
+		case c.OldMode == git.Absent:
+			action = "add"
+		case c.NewMode == git.Absent:
+			action = "delete"
+		}
+		fmt.Printf("%-8s %s\n", action, untrusted.Name(c.Path))
+	}
+	say("applying run %s would change %s; nothing was changed", run.ID, Count(len(outcome.Files), "file"))
+	if len(outcome.Conflicts) > 0 {
+		return fmt.Errorf("it would leave conflicts in %s", Count(len(outcome.Conflicts), "file"))
 	}
 	return nil
 }

@@ -211,18 +211,3 @@ func (r Report) Remarks(limit int) []string {
 	}
 	return lines
 }
-
-// Diff returns the changes to the files, or each of the commits.
-func Diff(ctx context.Context, run *store.Run, commits bool) (review.Diff, error) {
-	if commits && run.Result.Commits == 0 {
-		return review.Diff{}, fmt.Errorf("run %s has no commits", run.ID)
-	}
-	if commits {
-		return review.CommitDiff(run.Store(ctx), run.Sent.Head, run.Result.Tips())
-	}
-	base, err := run.Base(ctx)
-	if err != nil {
-		return review.Diff{}, err
-	}
-	return review.TreeDiff(run.Store(ctx), base, run.Result.Tree, true)
-}

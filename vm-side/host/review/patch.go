@@ -51,10 +51,30 @@ func (l largeFiles) renameOption() string {
 
 // Diff is a git command that prints changes.
 type Diff struct {
-	store git.Store
-	args  []string
-	large largeFiles
+	store   git.Store
+	changes []git.Change
+	args    []string
+	large   largeFiles
+	// paths, if any, limit the diff to those files and folders.
+	paths []string
 }
+
+// Only returns the diff of just these files and folders.
+func (d Diff) Only(paths ...string) Diff {
+	d.paths = paths
+	return d
+}
+
+func (d Diff) command(options ...string) []string {
+	args := slices.Concat(d.args, options, []string{"--"})
+	for _, path := range d.paths {
+		args = append(args, ":(literal)"+path)
+	}
+	return args
+}
+
+// Changes returns the files that the whole diff changes.
+func (d Diff) Changes() []git.Change { return d.changes }
 
 // TreeDiff describes the changes between two trees. With renames, it shows a moved file as such.
 func TreeDiff(store git.Store, from, to string, renames bool) (Diff, error) {
@@ -62,7 +82,7 @@ func TreeDiff(store git.Store, from, to string, renames bool) (Diff, error) {
 	if err != nil {
 		return Diff{}, err
 	}
-	d := Diff{store: store, args: []string{"diff-tree", "-r", from, to}}
+	d := Diff{store: store, changes: changes, args: []string{"diff-tree", "-r", from, to}}
 	d.large, err = findLarge(store, changes)
 	if renames {
 		d.args = append(d.args, d.large.renameOption())
@@ -87,7 +107,7 @@ func CommitDiff(store git.Store, base string, tips []string) (Diff, error) {
 	if err != nil {
 		return Diff{}, err
 	}
-	d := Diff{store: store, args: append([]string{"log", "--reverse", "--root", "-m", "--format=fuller", "--no-expand-tabs"}, tips...)}
+	d := Diff{store: store, changes: changes, args: append([]string{"log", "--reverse", "--root", "-m", "--format=fuller", "--no-expand-tabs"}, tips...)}
 	if base != "" {
 		d.args = append(d.args, "^"+base)
 	}
@@ -103,9 +123,9 @@ func (d Diff) WriteExact(w io.Writer, stat bool) error {
 	w = struct{ io.Writer }{w}
 	switch {
 	case stat:
-		return Differ(d.store).Run(nil, w, append(d.args, "--stat")...)
+		return Differ(d.store).Run(nil, w, d.command("--stat")...)
 	case len(d.large.ids) == 0:
-		return Differ(d.store).Run(nil, w, append(d.args, "--patch", "--binary")...)
+		return Differ(d.store).Run(nil, w, d.command("--patch", "--binary")...)
 	}
 	return d.streamPatch(true, func(untrustedPatch *bufio.Reader) error { return addBinaryHunks(w, untrustedPatch, d.writeLiteral) })
 }
@@ -114,7 +134,7 @@ func (d Diff) WriteExact(w io.Writer, stat bool) error {
 func (d Diff) WriteEscaped(w io.Writer, stat, colour bool) error {
 	render := func(untrustedPatch *bufio.Reader) error { return Render(w, untrustedPatch, colour && !stat) }
 	if stat {
-		return Differ(d.store).Configured("core.quotePath", "false").Stream(nil, render, append(d.args, "--stat")...)
+		return Differ(d.store).Configured("core.quotePath", "false").Stream(nil, render, d.command("--stat")...)
 	}
 	return d.streamPatch(false, render)
 }
@@ -122,7 +142,7 @@ func (d Diff) WriteEscaped(w io.Writer, stat, colour bool) error {
 // streamPatch calls read with a patch that names binary and large files but omits their
 // content.
 func (d Diff) streamPatch(exact bool, read func(untrustedPatch *bufio.Reader) error) error {
-	repo, args := Differ(d.store), slices.Concat(d.args, []string{"--patch"})
+	repo, args := Differ(d.store), []string{"--patch"}
 	if exact {
 		args = append(args, "--full-index")
 	} else {
@@ -139,7 +159,7 @@ func (d Diff) streamPatch(exact bool, read func(untrustedPatch *bufio.Reader) er
 			return err
 		}
 	}
-	return repo.Stream(nil, read, args...)
+	return repo.Stream(nil, read, d.command(args...)...)
 }
 
 // withPlaceholders returns a view of store in which git reads a few binary bytes in

@@ -27,8 +27,9 @@ type Ancestor struct {
 // project has now of this run or of its newest ancestor that is applied, or else the
 // user's files as the guest got them.
 func (r *Run) Base(ctx context.Context) (string, error) {
-	for applied := r.Applied; applied != nil; applied = applied.Previous {
-		if applied.Partial && applied.Sent == r.FirstSent() {
+	// A run that is wholly applied shows all its changes, however many steps that took.
+	for applied := r.Applied; applied != nil && r.Applied.Partial; applied = applied.Previous {
+		if applied.Sent == r.FirstSent() {
 			return applied.Tree, nil
 		}
 	}

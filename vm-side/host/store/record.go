@@ -122,7 +122,7 @@ type Applied struct {
 	Base string `json:"base,omitempty"`
 	// Sent is the result's FirstSent. The first release did not store it.
 	Sent string `json:"sent,omitempty"`
-	// Partial is set if a checkpoint was applied, so that more can be applied on top.
+	// Partial is set if a checkpoint or some of the changes were applied, so that more can be applied on top.
 	Partial bool `json:"partial,omitempty"`
 	// Previous is the partial apply before this one, which undo goes back to.
 	Previous *Applied `json:"previous,omitempty"`
