@@ -3,12 +3,15 @@
 package config
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
 	"github.com/BurntSushi/toml"
 
 	"qubicle/internal/configfile"
+	"qubicle/internal/failure"
 	"qubicle/internal/syntax"
 	"qubicle/split-ssh/vaultconfig"
 )
@@ -19,10 +22,14 @@ const DefaultProfile = syntax.DefaultProfile
 // Config is the whole file.
 type Config struct {
 	// Path is the file that was read, or where to create one.
-	Path     string             `toml:"-"`
+	Path string `toml:"-"`
+	// Profiles and Agents have the tables as they were written, before they inherit anything.
 	Profiles map[string]Profile `toml:"profile"`
+	Projects map[string]Project `toml:"project"`
+	Agents   map[string]Agent   `toml:"agent"`
 
 	source configfile.File
+	meta   toml.MetaData
 }
 
 // Profile is one [profile.NAME] table. docs/configuration.md describes each key.
@@ -31,30 +38,35 @@ type Profile struct {
 	// Secrets has the key files and agent sockets of every profile.
 	Secrets []Path `toml:"-"`
 
-	Layer          Layer         `toml:"layer"`
-	DispVM         Qube          `toml:"dispvm"`
-	Include        []ProjectPath `toml:"include"`
-	ReadOnly       []Path        `toml:"read_only"`
-	Env            []Variable    `toml:"env"`
-	Copy           []HomePath    `toml:"copy"`
-	Keep           []HomePath    `toml:"keep"`
-	Setup          []string      `toml:"setup"`
-	Timeout        Duration      `toml:"timeout"`
-	ConnectTimeout Duration      `toml:"connect_timeout"`
-	Checkpoint     Duration      `toml:"checkpoint"`
-	MaxSize        Size          `toml:"max_size"`
-	MaxFiles       Count         `toml:"max_files"`
-	Memory         Size          `toml:"memory"`
-	Pids           Count         `toml:"pids"`
-	Nested         bool          `toml:"nested"`
-	Image          string        `toml:"image"`
+	Extends string            `toml:"extends"`
+	Layer   Layer             `toml:"layer"`
+	DispVM  Qube              `toml:"dispvm"`
+	Include List[ProjectPath] `toml:"include"`
+	// Borrow holds Inherited in place of the default folders.
+	Borrow         List[Borrowed]    `toml:"borrow"`
+	ReadOnly       List[Path]        `toml:"read_only"`
+	Env            List[Assignment]  `toml:"env"`
+	Copy           List[HomePath]    `toml:"copy"`
+	Keep           List[HomePath]    `toml:"keep"`
+	Setup          []string          `toml:"setup"`
+	SetupInputs    List[ProjectPath] `toml:"setup_inputs"`
+	Timeout        Duration          `toml:"timeout"`
+	ConnectTimeout Duration          `toml:"connect_timeout"`
+	Checkpoint     Duration          `toml:"checkpoint"`
+	MaxSize        Size              `toml:"max_size"`
+	MaxFiles       Count             `toml:"max_files"`
+	Memory         Size              `toml:"memory"`
+	Pids           Count             `toml:"pids"`
+	Nested         bool              `toml:"nested"`
+	Image          string            `toml:"image"`
 
 	Exec    Exec              `toml:"exec"`
 	VM      VM                `toml:"vm"`
 	Gateway Gateway           `toml:"gateway"`
 	Vault   vaultconfig.Table `toml:"vault"`
 
-	source configfile.File
+	// file is where the profile comes from.
+	file *Config
 }
 
 // VM is [profile.NAME.vm].
@@ -75,6 +87,7 @@ func defaults() Profile {
 	return Profile{
 		Layer:  Auto,
 		DispVM: "agent-dvm",
+		Borrow: List[Borrowed]{Inherited},
 		// This leaves time for the user to answer a qrexec prompt and for a cold boot.
 		ConnectTimeout: Duration(2 * time.Minute),
 		Checkpoint:     Duration(30 * time.Second),
@@ -104,17 +117,37 @@ func Parse(path string, data []byte) (*Config, error) {
 	return parse(configfile.File{Path: path, Text: configfile.Decode(data)})
 }
 
-func parse(file configfile.File) (*Config, error) {
-	profiles, err := configfile.Profiles(file, defaults(), func(toml.Key) bool { return false })
+func parse(file configfile.File) (_ *Config, err error) {
+	c := &Config{Path: file.Path, source: file}
+	profiles, err := configfile.Profiles[Config](file, defaults(), func(toml.Key) bool { return false })
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range configfile.Names(profiles) {
-		if err := profiles[name].Vault.Check(file, name); err != nil {
+	c.meta, err = toml.Decode(file.Text, c)
+	if err != nil {
+		return nil, file.ValueError(err)
+	}
+	c.Profiles = profiles
+	for _, name := range c.Names() {
+		if err := cmp.Or(profiles[name].Vault.Check(file, name), c.checkProfile(name)); err != nil {
 			return nil, err
 		}
 	}
-	return &Config{Path: file.Path, Profiles: profiles, source: file}, nil
+	if err := cmp.Or(c.checkProjects(), c.checkAgents()); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *Config) checkProfile(name string) error {
+	if _, err := c.lineage(name); err != nil {
+		return err
+	}
+	if profile, _ := c.Profile(name); len(profile.SetupInputs) > 0 && len(profile.Setup) == 0 && c.meta.IsDefined("profile", name, "setup_inputs") {
+		return profile.ErrorAt(failure.Hint(fmt.Errorf("profile.%s has setup_inputs and no setup", name),
+			`add the command, like setup = ["npm", "ci"]`), "setup_inputs")
+	}
+	return nil
 }
 
 // LoadProfile returns one profile of the configuration.
@@ -126,13 +159,17 @@ func LoadProfile(name string) (Profile, error) {
 	return c.Profile(name)
 }
 
-// Profile returns the named profile. Profiles inherit nothing from each other.
+// Profile returns the named profile, with all that it inherits.
 func (c *Config) Profile(name string) (Profile, error) {
-	profile, err := configfile.Select(c.source, c.Profiles, name, defaults())
+	lineage, err := c.lineage(name)
 	if err != nil {
 		return Profile{}, err
 	}
-	profile.Name, profile.source = name, c.source
+	profile := defaults()
+	for _, ancestor := range slices.Backward(lineage) {
+		profile = c.extend(profile, ancestor)
+	}
+	profile.Name, profile.file = name, c
 	for _, other := range c.Profiles {
 		profile.Secrets = append(profile.Secrets, other.Vault.Agent)
 		for _, api := range other.Gateway.API {
@@ -145,10 +182,11 @@ func (c *Config) Profile(name string) (Profile, error) {
 
 // ErrorAt adds to err the file and line that define a key of the profile.
 func (p Profile) ErrorAt(err error, key ...string) error {
-	if p.source.Text == "" {
+	origins := p.origins(key)
+	if len(origins) == 0 {
 		return err
 	}
-	return p.source.ErrorAt(append([]string{"profile", p.Name}, key...), 1, err)
+	return p.file.source.ErrorAt(append([]string{"profile", origins[0]}, key...), 1, err)
 }
 
 // ForVault returns the part of the profile that a vault reads.

@@ -52,6 +52,10 @@ type Command []string
 
 // UnmarshalTOML implements toml.Unmarshaler.
 func (c *Command) UnmarshalTOML(value any) error {
+	if value == Inherited {
+		*c = Command{Inherited}
+		return nil
+	}
 	args, _ := value.([]any)
 	for _, arg := range args {
 		if text, ok := arg.(string); ok {
@@ -88,6 +92,25 @@ func (v *Variable) UnmarshalText(text []byte) error {
 	}
 	*v = Variable(text)
 	return nil
+}
+
+// Assignment is NAME=value, or a bare NAME that stands for the user's own value.
+type Assignment string
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (a *Assignment) UnmarshalText(text []byte) error {
+	*a = Assignment(text)
+	if new(Variable).UnmarshalText([]byte(a.Name())) != nil || strings.ContainsRune(string(text), 0) {
+		// What follows the name may be a secret.
+		return fmt.Errorf(`the entry for %q cannot set a variable: write it like "CI" or "NODE_ENV=test", with no $ and no space in the name`, a.Name())
+	}
+	return nil
+}
+
+// Name returns the variable's name.
+func (a Assignment) Name() string {
+	name, _, _ := strings.Cut(string(a), "=")
+	return name
 }
 
 // Strings converts a list of any of the string types above.

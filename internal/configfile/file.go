@@ -50,10 +50,7 @@ func Load() (File, error) {
 // indentation, which may be no-break spaces from a web page, and it empties comment
 // lines, which may be in another encoding. Line numbers do not change.
 func Decode(data []byte) string {
-	text, _, _ := transform.String(unicode.BOMOverride(transform.Nop), string(data)) // these decoders accept any bytes
-	// A file may end in DOS's end-of-file mark, or in half a UTF-16 unit.
-	text = strings.TrimRight(text, "\x1a\ufffd")
-	lines := strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), "\n")
+	lines := strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(AsUTF8(data)), "\n")
 	for i, line := range lines {
 		lines[i] = strings.Trim(line, " \t\u00a0\u200b\ufeff")
 		if strings.HasPrefix(lines[i], "#") {
@@ -61,4 +58,11 @@ func Decode(data []byte) string {
 		}
 	}
 	return strings.Join(lines, "\n")
+}
+
+// AsUTF8 is the part of Decode that loses nothing that the user has written.
+func AsUTF8(data []byte) string {
+	text, _, _ := transform.String(unicode.BOMOverride(transform.Nop), string(data)) // these decoders accept any bytes
+	// A file may end in DOS's end-of-file mark, or in half a UTF-16 unit.
+	return strings.TrimRight(text, "\x1a\ufffd")
 }

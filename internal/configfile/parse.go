@@ -15,23 +15,23 @@ import (
 	"qubicle/internal/syntax"
 )
 
-// Profiles decodes each [profile.NAME] table of f into a copy of defaults. It checks
-// every key against the toml tags of P, except those for which skip returns true.
-func Profiles[P any](f File, defaults P, skip func(toml.Key) bool) (map[string]P, error) {
+// Profiles decodes each [profile.NAME] table of f into a copy of defaults. It checks every
+// key against the toml tags of the whole file's type F, except those for which skip returns true.
+func Profiles[F, P any](f File, defaults P, skip func(toml.Key) bool) (map[string]P, error) {
 	var top map[string]toml.Primitive
 	meta, err := toml.Decode(f.Text, &top)
 	if err != nil {
 		return nil, f.syntaxError(err)
 	}
 	for _, key := range slices.DeleteFunc(slices.Clone(meta.Keys()), skip) {
-		if err := checkKey[P](key, meta.Type(key...)); err != nil {
+		if err := checkKey[F, P](key, meta.Type(key...)); err != nil {
 			return nil, f.ErrorAt(key, 1, err)
 		}
 	}
 	var tables map[string]toml.Primitive
 	if table, ok := top["profile"]; ok {
 		if err := meta.PrimitiveDecode(table, &tables); err != nil {
-			return nil, f.valueError(err)
+			return nil, f.ValueError(err)
 		}
 	}
 	profiles := map[string]P{}
@@ -43,7 +43,7 @@ func Profiles[P any](f File, defaults P, skip func(toml.Key) bool) (map[string]P
 		}
 		profile := defaults
 		if err := meta.PrimitiveDecode(tables[name], &profile); err != nil {
-			return nil, f.valueError(err)
+			return nil, f.ValueError(err)
 		}
 		profiles[name] = profile
 	}
@@ -65,7 +65,7 @@ func Select[P any](f File, profiles map[string]P, name string, defaults P) (P, e
 	if name == syntax.DefaultProfile {
 		return defaults, nil
 	}
-	return *new(P), failure.Hint(fmt.Errorf("there is no profile %q in %s", name, f.Path), "%s", suggest(name, Names(profiles)))
+	return *new(P), failure.Hint(fmt.Errorf("there is no profile %q in %s", name, f.Path), "%s", Suggest(name, Names(profiles)))
 }
 
 // ErrorAt adds to err the file and the line that defines key for the nth time. The decoder
@@ -115,7 +115,8 @@ func (f File) syntaxError(err error) error {
 	return failure.Hint(fmt.Errorf("%s:%d: %s", f.Path, number, parse.Message), "%s", hint)
 }
 
-func (f File) valueError(err error) error {
+// ValueError adds the file and the line to an error from decoding a value.
+func (f File) ValueError(err error) error {
 	if parse, ok := errors.AsType[toml.ParseError](err); ok {
 		return fmt.Errorf("%s:%d: %s: %s", f.Path, parse.Position.Line, parse.LastKey, parse.Message)
 	}
@@ -129,16 +130,16 @@ func (f File) valueError(err error) error {
 	return fmt.Errorf("%s: %w", f.Path, err)
 }
 
-// checkKey returns an error unless a file of P profiles may have key, with a value of the TOML type got.
-func checkKey[P any](key toml.Key, got string) error {
-	t := reflect.TypeFor[struct {
-		Profiles map[string]P `toml:"profile"`
-	}]()
+// checkKey returns an error unless a file of type F may have key, with a value of the TOML type got.
+func checkKey[F, P any](key toml.Key, got string) error {
+	t := reflect.TypeFor[F]()
 	for i, name := range key {
 		for t.Kind() == reflect.Slice || t.Kind() == reflect.Pointer {
 			t = t.Elem()
 		}
-		if t.Kind() == reflect.Map {
+		if t.Kind() == reflect.Interface { // it takes anything
+			return nil
+		} else if t.Kind() == reflect.Map {
 			t = t.Elem()
 			continue
 		}
@@ -155,6 +156,7 @@ func checkKey[P any](key toml.Key, got string) error {
 	name, isList, isTable := key[len(key)-1], strings.HasPrefix(got, "Array"), got == "Hash"
 	var want string
 	switch kind := t.Kind(); {
+	case kind == reflect.Interface:
 	case kind == reflect.Slice && t.Elem().Kind() == reflect.Struct:
 		if !isList {
 			want = fmt.Sprintf("a list of tables: [[%s]]", key)
@@ -203,5 +205,5 @@ func unknownKeyHint(profile map[string]reflect.Type, name string, known []string
 			return fmt.Sprintf("%s belongs under [profile.NAME.%s]", name, table)
 		}
 	}
-	return suggest(name, known)
+	return Suggest(name, known)
 }

@@ -5,8 +5,8 @@ import (
 	"strings"
 )
 
-// suggest names the choice that typed is probably a misspelling of, or else lists all choices.
-func suggest(typed string, choices []string) string {
+// Suggest names the choice that typed is probably a misspelling of, or else lists all choices.
+func Suggest(typed string, choices []string) string {
 	best, limit := "", 2+len(typed)/6
 	for _, choice := range choices {
 		if d := Distance(strings.ToLower(typed), strings.ToLower(choice)); d <= limit && d < len(choice) {

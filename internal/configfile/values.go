@@ -16,7 +16,7 @@ import (
 // OneOf stores text in value if it is one of choices. The error calls the value what.
 func OneOf[T ~string](value *T, text, what string, choices ...string) error {
 	if !slices.Contains(choices, text) {
-		return fmt.Errorf("%q is not %s: %s", text, what, suggest(text, choices))
+		return fmt.Errorf("%q is not %s: %s", text, what, Suggest(text, choices))
 	}
 	*value = T(text)
 	return nil

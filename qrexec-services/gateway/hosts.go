@@ -91,6 +91,12 @@ type rule struct {
 	ports []uint16
 }
 
+// CheckRule returns an error unless entry can be in allow.
+func CheckRule(entry string) error {
+	_, err := parseRule(entry)
+	return err
+}
+
 func parseRule(entry string) (rule, error) {
 	text, below := strings.CutPrefix(strings.TrimSpace(entry), "*.")
 	r := rule{below: below, ports: webPorts}

@@ -18,10 +18,17 @@ const (
 	// FeatureRedial means that the guest may open StreamGateway and StreamVault again
 	// when a call has ended.
 	FeatureRedial Feature = "redial"
+	// FeatureEnvironment means that the guest honours Request.Root, Command.Agent, and the
+	// shared refs and signing of a Manifest.
+	FeatureEnvironment Feature = "environment"
+	// FeatureBorrow means that the guest honours Request.Borrow and Plan.Borrowed.
+	FeatureBorrow Feature = "borrow"
+	// FeatureSetupCache means that the guest honours Request.CachedSetup.
+	FeatureSetupCache Feature = "setup-cache"
 )
 
 // Supported are the features of this release, as a caller and as a guest.
-var Supported = Features{FeatureLive, FeatureKeep, FeatureRedial}
+var Supported = Features{FeatureLive, FeatureKeep, FeatureRedial, FeatureEnvironment, FeatureBorrow, FeatureSetupCache}
 
 // Has reports whether the list holds feature.
 func (f Features) Has(feature Feature) bool { return slices.Contains(f, feature) }

@@ -21,8 +21,9 @@ var update = flag.Bool("update", false, "rewrite the golden files, but not those
 var exampleManifest = Manifest{
 	Format: "sha1", Tree: objectID("1"), Repository: true, Head: objectID("2"), Branch: "refs/heads/caf\xe9",
 	Shallow: []string{objectID("3")}, Sparse: true,
-	Filters:  Filters{Names: []string{"lfs"}, Stored: objectID("4"), Working: objectID("5")},
-	Refs:     []Ref{{Name: "refs/tags/v1", ID: objectID("6")}},
+	Filters: Filters{Names: []string{"lfs"}, Stored: objectID("4"), Working: objectID("5")},
+	Refs:    []Ref{{Name: "refs/tags/v1", ID: objectID("6")}},
+	Shared:  []Ref{{Name: "refs/remotes/origin/main", ID: objectID("d")}}, OriginHead: "refs/remotes/origin/main", SignCommits: true, SignTags: true,
 	Settings: exact.List{"user.name", "Ren\xe9"}, Ignore: "*.\xff\n",
 }
 
@@ -39,13 +40,15 @@ var examples = map[string]any{
 		Plan: Plan{
 			Command: Command{
 				Setup: exact.List{"make", "\xfe"}, Argv: exact.List{"cat", "\xff"}, Env: exact.List{"NAME=\xff"},
-				Terminal: exampleTerminal,
-				Files:    []File{{Path: "bin/\xff", Content: []byte("#!/bin/sh\n"), Executable: true}},
+				Terminal:     exampleTerminal,
+				Files:        []File{{Path: "bin/\xff", Content: []byte("#!/bin/sh\n"), Executable: true}},
+				AgentProgram: "bin/\xff", Agent: &Agent{Name: "helper", APIs: []string{"openai"}, Env: exact.List{"NAME=\xff"}, Settings: "['~/a.json']\n"},
 			},
 			ReadOnly: exact.List{"/opt/\xff"}, Secrets: exact.List{"/opt/key\xff"}, Resources: Resources{Memory: 1 << 30, Pids: 500},
-			Nested: true, Container: true, Image: "/images/\xff", NoSandbox: true,
+			Borrowed: exact.List{"~/\xff"}, Nested: true, Container: true, Image: "/images/\xff", NoSandbox: true,
 		},
 		Checkpoint: 30 * time.Second, CallerServes: true, Keep: exact.List{"notes/\xff"}, Restore: 512, Features: Features{"example"},
+		Root: "/src/\xff", Borrow: Borrow{Named: exact.List{"\xfe"}, Default: exact.List{"\xff/venv"}, Sent: true}, CachedSetup: SetupNeeded,
 	},
 	"control-message": ControlMessage{Resize: &TerminalSize{Rows: 30, Cols: 100}, Stop: syscall.SIGTERM},
 	"event": Event{
@@ -58,10 +61,11 @@ var examples = map[string]any{
 	},
 	"operation": Operation{
 		Kind: OperationShell, Argv: exact.List{"ls", "\xff"}, Terminal: exampleTerminal, Port: 3000, Path: "out/\xff", Quick: true, Force: true,
+		Tree: objectID("e"), Env: exact.List{"NAME=\xff"},
 		Sync: &Sync{Base: objectID("a"), Changes: []FileChange{{Path: "\xff", OldMode: "100644", OldID: objectID("b"), NewMode: "100755", NewID: objectID("c")}}},
 	},
 	"reply":         Reply{Problem: "no such file", Unchanged: true, Offset: 4096, Stale: exact.List{"\xff"}},
-	"exit":          Exit{Status: 127, Problem: "not found"},
+	"exit":          Exit{Status: 127, Problem: "not found", Denied: []string{"example.com:443"}},
 	"patch-request": PatchRequest{Manifest: exampleManifest, Limits: Limits{Size: 1 << 20, Files: 100}, Store: "/store", Subfolder: "src/\xff"},
 	"vm-account":    VMAccount{UID: 1000, GID: 100, Env: exact.List{"NAME=\xff"}, Disk: true, Podman: true},
 }
@@ -175,6 +179,9 @@ var (
 		"Request.Features", "Request.Keep", "Request.Restore", "Event.Features", "Event.Lifetime", "Work.Base",
 		"Request.Plan.Command.Terminal.Foreground", "Request.Plan.Command.Terminal.Background",
 		"Request.Plan.Command.Terminal.Row", "Request.Plan.Command.Terminal.KittyKeyboard",
+		"Request.Root", "Request.Borrow", "Request.CachedSetup", "Request.Plan.Borrowed", "Request.Plan.Command.AgentProgram", "Request.Plan.Command.Agent",
+		"Request.Manifest.Shared", "Request.Manifest.OriginHead", "Request.Manifest.SignCommits", "Request.Manifest.SignTags",
+		"PatchRequest.Manifest.Shared", "PatchRequest.Manifest.OriginHead", "PatchRequest.Manifest.SignCommits", "PatchRequest.Manifest.SignTags",
 	}
 )
 

@@ -25,6 +25,13 @@ type Manifest struct {
 	Filters Filters  `json:"filters,omitzero"`
 	// Refs are the other branches, tags and stash of a run that is continued.
 	Refs []Ref `json:"refs,omitempty"`
+	// Shared are the user's default branch and tags. They come back only if they have changed.
+	Shared []Ref `json:"shared_refs,omitempty"`
+	// OriginHead is the one of them that refs/remotes/origin/HEAD names, if any.
+	OriginHead string `json:"origin_head,omitempty"`
+	// SignCommits and SignTags are set if the user's git signs those by default.
+	SignCommits bool `json:"sign_commits,omitempty"`
+	SignTags    bool `json:"sign_tags,omitempty"`
 	// Settings alternates keys and values.
 	Settings exact.List   `json:"settings,omitempty"`
 	Ignore   exact.String `json:"ignore,omitempty"`

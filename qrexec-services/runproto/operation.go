@@ -15,6 +15,9 @@ type Operation struct {
 	// Force asks for a snapshot or the kept state even if the last one is still current.
 	Force bool  `json:"force,omitempty"`
 	Sync  *Sync `json:"sync,omitempty"`
+	// Tree has the only files that a setup sees, and Env its variables.
+	Tree string     `json:"tree,omitempty"`
+	Env  exact.List `json:"env,omitempty"`
 }
 
 // The kinds of Operation. Each comment gives the fields that the kind uses, and
@@ -28,6 +31,7 @@ const (
 	OperationCopyOut  = "copy-out" // Path; then a tar whose top entry is "."
 	OperationCopyIn   = "copy-in"  // Path; the caller sends a tar of one entry before the Reply
 	OperationSync     = "sync"     // Sync; the caller sends a tar of packs before the Reply
+	OperationSetup    = "setup"    // Tree, Env; the caller sends a tar of packs before the Reply; then packets, and an archive after an Exit of 0
 )
 
 // Reply answers an Operation. Nothing follows one that has Problem or Unchanged.

@@ -35,6 +35,8 @@ const (
 type Exit struct {
 	Status  int    `json:"status"`
 	Problem string `json:"problem,omitempty"`
+	// Denied has the destinations that the gateway refused to a setup.
+	Denied []string `json:"denied,omitempty"`
 }
 
 // WritePacket sends a packet in a single call to w.Write.

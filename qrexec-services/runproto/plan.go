@@ -7,6 +7,8 @@ type Plan struct {
 	Command Command `json:"job"`
 	// ReadOnly has paths of the machine that runs the command, which the command may read.
 	ReadOnly exact.List `json:"read_only,omitempty"`
+	// Borrowed has folders below ~/ on that machine. The command's changes do not reach them.
+	Borrowed exact.List `json:"borrowed,omitempty"`
 	// Secrets stay hidden, in whatever folder they lie.
 	Secrets   exact.List `json:"secrets,omitempty"`
 	Resources Resources  `json:"limits"`
@@ -29,6 +31,19 @@ type Command struct {
 	Env      exact.List `json:"env"`
 	Terminal *Terminal  `json:"terminal,omitempty"`
 	Files    []File     `json:"files,omitempty"`
+	// AgentProgram is the agent that Argv starts, perhaps through another program.
+	AgentProgram exact.String `json:"agent_program,omitempty"`
+	// Agent is set if the user has defined that agent. The guest knows the built-in ones.
+	Agent *Agent `json:"agent,omitempty"`
+}
+
+// Agent is what an agent needs on its first start in an empty home.
+type Agent struct {
+	Name string     `json:"name"`
+	APIs []string   `json:"apis,omitempty"`
+	Env  exact.List `json:"env,omitempty"`
+	// Settings is a TOML document with a table for each settings file, named by its path from ~/.
+	Settings string `json:"settings,omitempty"`
 }
 
 // File is a file to place in the command's home.

@@ -8,6 +8,7 @@
 package runproto
 
 import (
+	"slices"
 	"syscall"
 	"time"
 
@@ -21,14 +22,14 @@ const (
 	Version = 1
 )
 
-// Workspace is where the command finds the project.
+// Workspace is a path at which the command always finds the project.
 const Workspace = "/workspace"
 
 // Every stream starts with one byte that gives its kind.
 const (
 	// The caller opens these at the start, in this order.
 	StreamControl = 'c' // a Request, then ControlMessages; Events come back
-	StreamBundle  = 'p' // a tar of packs and their indexes
+	StreamBundle  = 'p' // any kept state; a tar of packs and their indexes; any borrowed folders; any result of the setup
 	StreamStdin   = '0'
 	StreamStdout  = '1'
 	StreamStderr  = '2'
@@ -64,6 +65,8 @@ const (
 // Request is the first message on the control stream.
 type Request struct {
 	Manifest Manifest `json:"manifest"`
+	// Root is the project's path on the host, which the guest gives it too if it can.
+	Root exact.String `json:"root,omitempty"`
 	// Subfolder is where the command starts, relative to the project's top folder.
 	Subfolder exact.String `json:"subfolder"`
 	Limits    Limits       `json:"limits"`
@@ -75,10 +78,40 @@ type Request struct {
 	// Keep has the paths below the home folder that OperationKept returns.
 	Keep exact.List `json:"keep,omitempty"`
 	// Restore is the length of an earlier run's kept state, which then comes first on StreamBundle.
-	Restore int64 `json:"restore,omitempty"`
+	Restore int64  `json:"restore,omitempty"`
+	Borrow  Borrow `json:"borrow,omitzero"`
+	// CachedSetup, if set, means that the setup does not run with the command. Its result
+	// comes last on StreamBundle, as an archive.
+	CachedSetup string `json:"cached_setup,omitempty"`
 	// Features are the caller's. The guest sends no event and opens no stream that needs another.
 	Features Features `json:"features,omitempty"`
 }
+
+// The values of Request.CachedSetup.
+const (
+	SetupStored = "stored" // the caller has the result
+	SetupNeeded = "needed" // the caller opens an OperationSetup before it sends anything else
+)
+
+// Borrow has the ignored folders that the guest gets and never returns.
+type Borrow struct {
+	// Named and Default are relative to the project's top folder. A default folder is
+	// skipped if it is too large.
+	Named   exact.List `json:"named,omitempty"`
+	Default exact.List `json:"default,omitempty"`
+	// Sent is set if an archive of them, and of caches from the home folder, follows the packs
+	// on StreamBundle. Otherwise the guest is on the caller's machine, and reads them below Root.
+	Sent bool `json:"sent,omitempty"`
+}
+
+// Folders returns both kinds of folder.
+func (b Borrow) Folders() []string { return slices.Concat(b.Named, b.Default) }
+
+// An archive of borrowed folders, or of a setup's result, is a tar whose names start with one of these.
+const (
+	ArchiveWorkspace = "workspace/"
+	ArchiveHome      = "home/"
+)
 
 // ControlMessage is what the caller sends on the control stream after the Request.
 type ControlMessage struct {

@@ -31,7 +31,10 @@ func Load(name string) (Profile, error) {
 
 func parse(f configfile.File, name string) (Profile, error) {
 	defaults := Profile{Vault: Defaults()}
-	profiles, err := configfile.Profiles(f, defaults, func(key toml.Key) bool {
+	type file struct {
+		Profiles map[string]Profile `toml:"profile"`
+	}
+	profiles, err := configfile.Profiles[file](f, defaults, func(key toml.Key) bool {
 		return key[0] != "profile" || len(key) > 2 && key[2] != "vault"
 	})
 	if err != nil {
@@ -56,7 +59,7 @@ func parse(f configfile.File, name string) (Profile, error) {
 // findMisplaced returns a key, at or below key, that is outside every vault table but
 // seems meant for one. Ignoring such a key could drop a deny rule and so allow too much.
 func findMisplaced(key toml.Key, value any) toml.Key {
-	if len(key) == 3 && key[0] == "profile" && key[2] == "vault" {
+	if len(key) == 3 && (key[0] == "profile" && key[2] == "vault" || key[0] == "agent" && key[2] == "settings") {
 		return nil
 	}
 	var items []any
@@ -90,9 +93,9 @@ func findMisplaced(key toml.Key, value any) toml.Key {
 }
 
 // resemblesVault reports whether a table is named "vault", give or take two letters.
-// Users choose the names of profiles and of APIs, so those may be anything.
+// Users choose the names of profiles, APIs, projects and agents, so those may be anything.
 func resemblesVault(table toml.Key) bool {
-	userChosen := table[0] == "profile" && (len(table) == 2 || len(table) > 4)
+	userChosen := table[0] == "profile" && (len(table) == 2 || len(table) > 4) || len(table) == 2 && (table[0] == "project" || table[0] == "agent")
 	return !userChosen && configfile.Distance(strings.ToLower(table[len(table)-1]), "vault") <= 2
 }
 

@@ -106,6 +106,7 @@ func TestAgentsHeadless(t *testing.T) {
 		"codex":        `-- codex exec --skip-git-repo-check "$1"`,
 		"gemini":       `-- gemini --yolo -m gemini-2.5-pro -p "$1"`,
 		"opencode":     `-- opencode run --title task -m anthropic/claude-sonnet-4-5 "$1"`,
+		"pi":           `-- pi --provider anthropic -p "$1"`,
 		"claude-qubes": `--layer qubes -- claude -p "$1"`,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -113,6 +114,24 @@ func TestAgentsHeadless(t *testing.T) {
 			w := harness.NewWorld(t)
 			seen := withAgents(w)
 			harness.Contains(t, w.Sh("qubicle run "+line, "Edit f"), "All finished")
+			checkAgentWork(w, seen)
+		})
+	}
+}
+
+func TestAgentsWithTheUsersOwnSettings(t *testing.T) {
+	for name, c := range map[string]struct{ file, content, line string }{
+		"claude": {".claude/settings.json", `{"model": "my-model", "sandbox": {"enabled": true}, "permissions": {"allow": ["Read"]}}`, `env A=1 claude -p "$1"`},
+		"codex":  {".codex/config.toml", "model = \"my-model\"\nsandbox_mode = \"read-only\"\n", `$(command -v codex) exec --skip-git-repo-check "$1"`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			w := harness.NewWorld(t)
+			seen := withAgents(w)
+			w.Write("home/"+c.file, c.content)
+			w.Sh(`sed -i "1i [profile.default]\ncopy = ['~/$1']" $CONFIG`, c.file)
+			w.Start("qubicle run -- "+c.line, "Edit f").Exits(0, "the agent needs another value in ~/"+c.file+" for sandbox")
+			harness.Contains(t, seen.bodies.String(), `"model":"my-model"`)
 			checkAgentWork(w, seen)
 		})
 	}

@@ -57,7 +57,7 @@ func (w pair) checkNotice(p *harness.Process, qube, notice string) {
 	w.T.Helper()
 	var got, want string
 	for line := range strings.Lines(p.Stderr.String()) {
-		if strings.Contains(line, "update qubicle") {
+		if strings.Contains(line, "; update qubicle") {
 			got += line
 		}
 	}
@@ -133,7 +133,7 @@ func TestATunnel(t *testing.T) {
 		w.resume()
 		p.Exits(0, "denied  example.com:80")
 		harness.Equal(t, p.Stdout.String(), "waiting\n403\n")
-		harness.Equal(t, strings.Contains(p.Stderr.String(), "update qubicle"), false) // this gateway offers no API
+		harness.Equal(t, strings.Contains(p.Stderr.String(), "; update qubicle"), false) // this gateway offers no API
 	})
 }
 
@@ -175,7 +175,7 @@ func TestAnSSHSignature(t *testing.T) {
 		w.Configure(w.VaultRule("key", "use = [\"commit\"]\naction = \"allow\""))
 		p := w.signCommit()
 		harness.Contains(t, w.Sh("git cat-file commit b"), "BEGIN SSH SIGNATURE")
-		harness.Equal(t, strings.Contains(p.Stderr.String(), "update qubicle"), false) // this vault offers no OpenPGP key
+		harness.Equal(t, strings.Contains(p.Stderr.String(), "; update qubicle"), false) // this vault offers no OpenPGP key
 	})
 }
 

@@ -107,6 +107,10 @@ func TestTheProbeReportsEachMissingProtection(t *testing.T) {
 			if how == "git" && layer == "sandbox" {
 				continue // a run's .git is not the project's
 			}
+			want := want
+			if how == "tmp" && layer == "sandbox" { // the probe's own project is there, and covers the copy
+				want += " leave-git-hook leave-envrc"
+			}
 			t.Run(how+"/"+layer, func(t *testing.T) {
 				t.Parallel()
 				w := harness.NewWorld(t)

@@ -20,7 +20,7 @@ func TestResumeBringsBackFilesCommitsSettingsAndKeptPaths(t *testing.T) {
 		w.Sh("git init -q; git add .; git commit -qm one; cd sub; qubicle run $L --name r --timeout 1h -- sh agent")
 		p := w.Start("cd /; qubicle resume r")
 		p.Exits(0, "with profile default, layer "+strings.TrimSpace(w.Sh("echo ${L#*=}"))+", timeout 1h", "2 commits")
-		harness.Equal(t, p.Stdout.String(), "/workspace/sub\nturn turn turn turn turn\n3\n")
+		harness.Equal(t, p.Stdout.String(), w.Path("project/sub")+"\nturn turn turn turn turn\n3\n")
 
 		// Only a resume of that run gets them.
 		for _, flags := range []string{"", "--continue r"} {

@@ -18,7 +18,7 @@ func TestAShellHasTheAgentsConfinement(t *testing.T) {
 		w.Until("qubicle output | grep -q ^end")
 		got := w.Sh("qubicle shell -- sh describe ~/secret")
 		harness.Equal(t, got, w.Sh("qubicle output"))
-		harness.Contains(t, got, "/workspace/sub\n", "Seccomp:\t2", "secret: No such file")
+		harness.Contains(t, got, "/project/sub\n", "Seccomp:\t2", "secret: No such file")
 	})
 }
 

@@ -76,7 +76,8 @@ func TestTheDetachKeysInEveryEncoding(t *testing.T) {
 				s.Prints(c.enable)
 				s.Press("\x1b[13;2u" + c.keys) // Shift+Enter comes first
 				s.Exits(0)
-				s.Prints(c.reset + "\r\nqubicle: detached from run")
+				s.Prints(c.reset + "\r\n")
+				s.Prints("qubicle: detached from run")
 				harness.Equal(t, s.IsCooked(), true)
 			}
 			w.Until(`test "$(qubicle shell -- cat /tmp/keys | sed 's/.\[57442;5u//g')" = "$1$1"`, "\x1b[13;2u")

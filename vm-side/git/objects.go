@@ -22,6 +22,17 @@ func (r Repo) Walk(tree string, each func(e Entry, size int64) error) error {
 	}, "ls-tree", "--full-tree", "-r", "-t", "-l", "-z", tree)
 }
 
+// EachEntry is Walk without the sizes, which take a look-up for each file.
+func (r Repo) EachEntry(tree string, each func(Entry)) error {
+	return r.Records(nil, 0, func(record string) error {
+		e, _, err := parseTreeEntry(strings.Replace(record, "\t", " 0\t", 1))
+		if err == nil {
+			each(e)
+		}
+		return err
+	}, "ls-tree", "--full-tree", "-r", "-t", "-z", tree)
+}
+
 // Changes returns the files that differ between two trees, sorted by path.
 func (r Repo) Changes(from, to string) ([]Change, error) {
 	var changes []Change

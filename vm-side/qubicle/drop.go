@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"time"
 
@@ -8,26 +9,34 @@ import (
 
 	"qubicle/internal/config"
 	"qubicle/vm-side/host/locate"
+	"qubicle/vm-side/host/project"
 	"qubicle/vm-side/host/report"
+	"qubicle/vm-side/host/setupcache"
 	"qubicle/vm-side/host/terminal"
+	"qubicle/vm-side/sandbox/scratch"
 )
 
 func dropCommand() *cobra.Command {
 	var age config.Duration
-	var all bool
+	var all, caches bool
 	cmd := &cobra.Command{
-		Use:               "drop RUN... | drop --older-than AGE [--all]",
-		Short:             "Delete stored runs",
+		Use:               "drop RUN... | drop --older-than AGE [--all] | drop --caches [--all]",
+		Short:             "Delete stored runs, or what makes runs start quickly",
 		Long:              "Delete stored runs. The project is not touched, and a dropped run cannot be undone.",
-		Example:           "  qubicle drop 3fa9\n  qubicle drop --older-than 30d --all",
+		Example:           "  qubicle drop 3fa9\n  qubicle drop --older-than 30d --all\n  qubicle drop --caches",
 		ValidArgsFunction: completeRuns,
 		Args: func(_ *cobra.Command, ids []string) error {
-			if (len(ids) > 0) == (age > 0) || all && age == 0 {
-				return errors.New("name the runs to drop, or give --older-than")
+			if (len(ids) > 0) == (age > 0 || caches) || all && len(ids) > 0 {
+				return errors.New("name the runs to drop, or give --older-than or --caches")
 			}
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, ids []string) error {
+			if caches {
+				if err := dropCaches(cmd.Context(), all); err != nil || age == 0 {
+					return err
+				}
+			}
 			doomed, err := locate.RunsToDrop(cmd.Context(), ids)
 			if age > 0 {
 				doomed, err = locate.OldRuns(cmd.Context(), time.Duration(age), all)
@@ -45,6 +54,24 @@ func dropCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().Var(&age, "older-than", "drop this project's runs that ended longer ago than this")
-	cmd.Flags().BoolVar(&all, "all", false, "with --older-than, those of every project")
+	cmd.Flags().BoolVar(&caches, "caches", false, "drop this project's stored setup results and reusable workspaces")
+	cmd.Flags().BoolVar(&all, "all", false, "with --older-than or --caches, those of every project")
 	return cmd
+}
+
+func dropCaches(ctx context.Context, everywhere bool) (err error) {
+	var here project.Project
+	if !everywhere {
+		here, err = locate.Project(ctx)
+		if err != nil {
+			return err
+		}
+	}
+	results, resultsErr := setupcache.Drop(here.Root)
+	workspaces, err := scratch.DropLeft(here.Root)
+	if err := errors.Join(resultsErr, err); err != nil {
+		return err
+	}
+	terminal.Say("dropped %s and %s", report.Count(results, "setup result"), report.Count(workspaces, "reusable workspace"))
+	return nil
 }

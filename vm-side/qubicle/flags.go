@@ -137,14 +137,18 @@ func completeRuns(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.She
 }
 
 func addProfileFlag(cmd *cobra.Command, profile *string) {
-	cmd.Flags().StringVar(profile, "profile", config.DefaultProfile, "the `NAME` of a profile in the configuration")
-	completeFlag(cmd, "profile", func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
+	cmd.Flags().StringVar(profile, "profile", "", "the `NAME` of a profile in the configuration; qubicle config shows the one that is used without this")
+	completeFlag(cmd, "profile", completeFromConfig((*config.Config).Names))
+}
+
+func completeFromConfig(names func(*config.Config) []string) cobra.CompletionFunc {
+	return func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
 		c, err := config.Load()
 		if err != nil {
 			return nil, cobra.ShellCompDirectiveError
 		}
-		return c.Names(), cobra.ShellCompDirectiveNoFileComp
-	})
+		return names(c), cobra.ShellCompDirectiveNoFileComp
+	}
 }
 
 func completeFlag(cmd *cobra.Command, flag string, complete cobra.CompletionFunc) {

@@ -16,7 +16,8 @@ func resumeCommand() *cobra.Command {
 its checkpoint RUN@N. The new run takes over the name.
 
 Without CMD, a known agent continues its last conversation, and any other
-command starts again. --publish, --apply and --no-sandbox must be given again.
+command starts again. Flags that widen or apply, such as --publish, --allow and
+--apply, must be given again.
 The exit statuses are those of qubicle run.`,
 		Example:           "  qubicle resume\n  qubicle resume -d login@12\n  qubicle resume login -- claude --continue -p 'now the tests'",
 		Args:              runThenCommand,

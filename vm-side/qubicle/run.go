@@ -10,6 +10,7 @@ import (
 	"qubicle/vm-side/host/backend"
 	"qubicle/vm-side/host/live"
 	"qubicle/vm-side/host/locate"
+	"qubicle/vm-side/host/plan"
 )
 
 func runCommand() *cobra.Command {
@@ -29,20 +30,39 @@ The exit status is the command's own, or: 124 time-out, 125 qubicle failed,
 		Example: `  qubicle run -- sh -c 'gofmt -w . && go test ./...'
   qubicle run -d --name login --publish 3000 -- claude
   qubicle run --timeout 30m --apply -- make generate
+  qubicle run --env CI=1 --borrow ~/go/pkg/mod -- go test ./...
   qubicle run --continue 3fa9 -- bash`,
-		Args:        needsCommand,
+		Args: func(cmd *cobra.Command, argv []string) error {
+			if len(argv) == 0 && spec.Choices.Agent != "" {
+				return nil
+			}
+			return needsCommand(cmd, argv)
+		},
 		Annotations: map[string]string{passesStatus: "yes"},
 		RunE: func(cmd *cobra.Command, argv []string) error {
 			spec.Argv = argv
+			if len(argv) == 0 {
+				c, err := plan.LoadConfig()
+				if err != nil {
+					return err
+				}
+				agent, err := c.Agent(spec.Choices.Agent)
+				if err != nil {
+					return err
+				}
+				spec.Argv = agent.Command
+			}
 			return startRun(cmd, spec)
 		},
 	}
 	addRunFlags(cmd, &spec)
 	f := cmd.Flags()
 	f.SetInterspersed(false)
-	f.BoolVar(&spec.Clean, "clean", false, "send HEAD, without uncommitted changes")
+	f.BoolVar(&spec.Clean, "clean", false, "send HEAD, without uncommitted changes, and borrow only what --borrow names")
+	f.StringArrayVar((*[]string)(&spec.Choices.Include), "include", nil, "also send the ignored file, folder or pattern `PATH`; may be repeated")
 	f.StringVar(&spec.From, "continue", "", "start from the files and commits of `RUN`, with its profile, layer, image and time-out")
 	cmd.MarkFlagsMutuallyExclusive("clean", "continue")
+	cmd.MarkFlagsMutuallyExclusive("include", "continue")
 	completeFlag(cmd, "continue", completeRuns)
 	return cmd
 }
@@ -59,6 +79,11 @@ func addRunFlags(cmd *cobra.Command, spec *live.Spec) {
 	f.BoolVar(&spec.NoSandbox, "no-sandbox", false, "give the command root in its container or VM")
 	f.Var((*config.Duration)(&spec.Choices.Timeout), "timeout", "stop the command after this long, and keep its work")
 	f.BoolVar(&spec.Apply, "apply", false, "apply the work if the command succeeds and nothing is held or noted")
+	f.StringVar(&spec.Choices.Agent, "agent", "", "treat the command as the agent `NAME`; with no command, start that agent")
+	f.StringArrayVar((*[]string)(&spec.Choices.Env), "env", nil, "pass the variable `NAME[=VALUE]` in; may be repeated")
+	f.StringArrayVar((*[]string)(&spec.Choices.Allow), "allow", nil, "let this run connect to `HOST`, except on Qubes OS; may be repeated")
+	f.StringArrayVar((*[]string)(&spec.Choices.Borrow), "borrow", nil, "also borrow the ignored folder or the cache `PATH`; may be repeated")
+	completeFlag(cmd, "agent", completeFromConfig((*config.Config).AgentNames))
 	completeFlag(cmd, "layer", cobra.FixedCompletions(backend.Choices(), cobra.ShellCompDirectiveNoFileComp))
 }
 
@@ -70,9 +95,6 @@ func needsCommand(cmd *cobra.Command, argv []string) error {
 }
 
 func startRun(cmd *cobra.Command, spec live.Spec) error {
-	if !cmd.Flags().Changed("profile") {
-		spec.Choices.Profile = ""
-	}
 	if _, err := locate.ProjectToRun(cmd.Context()); err != nil {
 		return err
 	}

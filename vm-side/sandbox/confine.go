@@ -26,6 +26,9 @@ func (v View) Confinement(nested bool) *Confinement {
 			c.Writable = append(c.Writable, m.Target)
 		}
 	}
+	for _, overlay := range v.Overlays {
+		c.Writable = append(c.Writable, string(overlay.Target))
+	}
 	return c
 }
 

@@ -32,7 +32,7 @@ func diagnoseWith(stderr string, sysctl func(name string) string) error {
 	if mentions(cannotProtect) && sysctl("kernel.apparmor_restrict_unprivileged_userns") == "1" {
 		return failure.Hint(fmt.Errorf("cannot start the sandbox: %s", stderr), "%s", appArmorCure)
 	}
-	if mentions(cannotProtect, "cannot protect") || !mentions("namespace", "uid map", "gid map", "loopback") {
+	if mentions(cannotProtect, "cannot protect", cannotOverlay) || !mentions("namespace", "uid map", "gid map", "loopback") {
 		return fmt.Errorf("cannot start the sandbox: %s", stderr)
 	}
 	blocked := fmt.Errorf("cannot start the sandbox, because user namespaces are blocked\n%s", stderr)

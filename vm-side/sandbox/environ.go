@@ -2,7 +2,6 @@ package sandbox
 
 import (
 	"os"
-	"slices"
 
 	"qubicle/internal/process"
 )
@@ -20,10 +19,8 @@ var harmless = []string{
 	"LC_ALL", "LC_COLLATE", "LC_CTYPE", "LC_MESSAGES", "LC_MONETARY", "LC_NUMERIC", "LC_TIME",
 }
 
-// PassedEnv returns the harmless variables of this process and the named ones.
-func PassedEnv(names []string) []string {
-	return process.EnvOnly(os.Environ(), slices.Concat(harmless, names)...)
-}
+// PassedEnv returns the harmless variables of this process.
+func PassedEnv() []string { return process.EnvOnly(os.Environ(), harmless...) }
 
 // LocalEnv returns the variables that describe this machine's account and programs.
 func LocalEnv() []string {
@@ -39,5 +36,5 @@ func LocalEnv() []string {
 			env = append(env, name+"="+value)
 		}
 	}
-	return env
+	return append(env, toolchainEnv()...)
 }

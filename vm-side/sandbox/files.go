@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -16,12 +17,18 @@ import (
 // by ssh, because files of root's appear to belong to nobody.
 const SSHConfig = "/etc/ssh/ssh_config"
 
+// JobPath stands for the job's PATH, between a shell's single quotes, in a File that is
+// prepended. Only Init knows the PATH of an image.
+const JobPath = "\x00PATH\x00"
+
 // File is a file or link to make for a job. A relative path is in its home.
 type File struct {
 	Path       exact.String `json:"path"`
 	Content    []byte       `json:"content,omitempty"`
 	Executable bool         `json:"executable,omitempty"`
 	Link       string       `json:"link,omitempty"`
+	// Prepend puts Content before what the file holds already, such as the user's own copy.
+	Prepend bool `json:"prepend,omitempty"`
 }
 
 // writeEnvAndFiles sets the environment and writes the files.
@@ -52,6 +59,12 @@ func (f File) write() error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
+	if f.Prepend {
+		existing, _ := os.ReadFile(path) // it need not exist
+		quoted := strings.ReplaceAll(os.Getenv("PATH"), "'", `'\''`)
+		f.Content = append(bytes.ReplaceAll(f.Content, []byte(JobPath), []byte(quoted)), existing...)
+	}
+	_ = os.Remove(path) // a cached setup may have left a link or a read-only file
 	if f.Link != "" {
 		return os.Symlink(f.Link, path)
 	}

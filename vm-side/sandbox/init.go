@@ -70,10 +70,8 @@ func Init() error {
 // prepare sets the sandbox up, hands out its descriptors and confines the calling
 // thread. It returns the job's streams, and the socket on which requests arrive.
 func (job Job) prepare(control *os.File) (streams []*os.File, requests *os.File, err error) {
-	if job.Protection != nil {
-		if err := job.Protection.apply(); err != nil {
-			return nil, nil, err
-		}
+	if err := job.mount(); err != nil {
+		return nil, nil, err
 	}
 	if err := job.writeEnvAndFiles(); err != nil {
 		return nil, nil, err

@@ -39,6 +39,7 @@ type Job struct {
 	// Confinement is nil only where the user has asked for no sandbox.
 	Confinement *Confinement `json:"confinement,omitempty"`
 	Protection  *Protection  `json:"protection,omitempty"`
+	Overlays    []Overlay    `json:"overlays,omitempty"`
 	Files       []File       `json:"files,omitempty"`
 	// Listen has paths, and addresses of the job's loopback, for Process.Listeners.
 	Listen []string `json:"listen,omitempty"`

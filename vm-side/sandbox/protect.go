@@ -25,17 +25,37 @@ type Protection struct {
 	Hidden   exact.List `json:"hidden,omitempty"`
 }
 
-// mountCapabilities let Init mount, and then give up every capability.
-var mountCapabilities = []string{"--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_SETPCAP"}
+// mountCapabilities let Init mount, and then give up every capability. An overlay needs
+// CAP_DAC_OVERRIDE for its work folder.
+var mountCapabilities = []string{"--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_DAC_OVERRIDE", "--cap-add", "CAP_SETPCAP"}
 
 const cannotProtect = "cannot make held paths read-only"
 
-// apply mounts the paths for the calling thread and all that it starts.
-func (p *Protection) apply() error {
-	// Bubblewrap's mount namespace belongs to a user namespace above ours.
-	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
-		return fmt.Errorf("%s: unshare: %w", cannotProtect, err)
+// mount makes the job's own mounts for the calling thread and all that it starts.
+func (job Job) mount() error {
+	if job.Protection == nil && len(job.Overlays) == 0 {
+		return nil
 	}
+	// Bubblewrap's mount namespace belongs to a user namespace above ours.
+	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil && job.Protection != nil {
+		return fmt.Errorf("%s: unshare: %w", cannotProtect, err)
+	} else if err != nil {
+		return fmt.Errorf("%s: unshare: %w", cannotOverlay, err)
+	}
+	if job.Protection != nil {
+		if err := job.Protection.apply(); err != nil {
+			return err
+		}
+	}
+	if len(job.Overlays) > 0 {
+		if err := mountOverlays(job.Overlays); err != nil {
+			return err
+		}
+	}
+	return dropCapabilities()
+}
+
+func (p *Protection) apply() error {
 	// The mounts go on a copy of the folder's mount, and are cloned from the
 	// original. Cloning takes time for every mount that the source already holds.
 	original, err := unix.Open(string(p.Root), unix.O_PATH|unix.O_CLOEXEC, 0)
@@ -59,7 +79,7 @@ func (p *Protection) apply() error {
 			return fmt.Errorf("cannot protect %q: %w", name, err)
 		}
 	}
-	return dropCapabilities()
+	return nil
 }
 
 // kinds adds the folders above each path. A mount point cannot be renamed.

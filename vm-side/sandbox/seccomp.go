@@ -18,6 +18,15 @@ var denied = []uint32{
 	unix.SYS_SYSLOG, unix.SYS_ACCT, unix.SYS_SWAPON, unix.SYS_SWAPOFF, unix.SYS_REBOOT, unix.SYS_QUOTACTL, unix.SYS_QUOTACTL_FD,
 }
 
+// deniedIoctls type into a terminal, or swap the content of two files and leave their change
+// times as they are. The reuse of a workspace relies on those times.
+var deniedIoctls = []uint32{unix.TIOCSTI, unix.TIOCLINUX, ext4MoveExtents, xfsSwapExtents}
+
+const (
+	ext4MoveExtents = 0xc028660f // EXT4_IOC_MOVE_EXT
+	xfsSwapExtents  = 0xc0c0586d // XFS_IOC_SWAPEXT
+)
+
 // missing calls answer ENOSYS, on which libraries fall back to older ones.
 var missing = []uint32{unix.SYS_IO_URING_SETUP, unix.SYS_IO_URING_ENTER, unix.SYS_IO_URING_REGISTER}
 
@@ -79,7 +88,7 @@ func filter(arch uint32, nested bool) program {
 		when(is, missing, verdict(noSuchCall)),
 		when(is, denied, verdict(notPermitted)),
 		when(is, []uint32{unix.SYS_IOCTL}, load(offsetArg1),
-			when(is, []uint32{unix.TIOCSTI, unix.TIOCLINUX}, verdict(notPermitted)), verdict(allow)),
+			when(is, deniedIoctls, verdict(notPermitted)), verdict(allow)),
 		// A lease on a file of the project would make every open on the host wait.
 		when(is, []uint32{unix.SYS_FCNTL}, load(offsetArg1),
 			when(is, []uint32{unix.F_SETLEASE}, verdict(notPermitted)), verdict(allow)),

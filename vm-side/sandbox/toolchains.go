@@ -1,184 +1,166 @@
 package sandbox
 
 import (
-	"bytes"
+	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"qubicle/internal/fsutil"
 	"qubicle/internal/xdg"
-	"qubicle/vm-side/sandbox/trust"
 )
 
-// toolchains are the parts of the home folder that version and package managers
-// install programs in. Each is named as narrowly as works, because credentials
-// live next door: ~/.cargo/bin and never ~/.cargo.
-var toolchains = []string{
-	".local/bin", ".local/lib", "bin",
-	".nvm/versions", ".nvm/alias", ".nvm/nvm.sh", ".volta/bin", ".volta/tools", ".bun/bin", ".bun/install/global", ".deno/bin",
-	".local/share/fnm/node-versions", ".npm-global/bin", ".npm-global/lib",
-	".pyenv/bin", ".pyenv/libexec", ".pyenv/shims", ".pyenv/versions", ".pyenv/version", ".pyenv/pyenv.d", ".pyenv/plugins",
-	".local/pipx/venvs", ".local/share/pipx/venvs", ".local/share/uv/python", ".local/share/uv/tools",
-	".rustup/toolchains", ".rustup/settings.toml", ".cargo/bin",
-	"go/bin", "sdk",
-	".rbenv/bin", ".rbenv/libexec", ".rbenv/shims", ".rbenv/versions", ".rbenv/version",
-	".asdf/bin", ".asdf/lib", ".asdf/shims", ".asdf/installs", ".asdf/plugins", ".tool-versions",
-	".local/share/mise/installs", ".local/share/mise/shims", ".sdkman/candidates",
+// toolchain is a folder that a version or package manager installs programs in.
+type toolchain struct {
+	// variable, if set, moves the folder from its default below the home folder.
+	variable, home string
+	// parts are named as narrowly as works, because credentials lie beside them: ~/.cargo/bin
+	// and never ~/.cargo.
+	parts []string
+	// prefixes is a pattern for the installations in those parts, which may hold prefixSecrets.
+	prefixes string
 }
 
-// installParts are the folders that an installation keeps beside its bin. The
-// rest of its prefix, etc above all, may hold credentials.
-var installParts = []string{"bin", "lib", "lib64", "libexec", "include"}
-
-// ExposeToolchains shows the toolchains of the home folder, read-only and in
-// their usual places.
-func (v *View) ExposeToolchains() {
-	home := xdg.Home()
-	for _, name := range toolchains {
-		v.Expose(filepath.Join(home, name))
+var (
+	rbenvParts = []string{"bin", "libexec", "shims", "versions", "version", "plugins", "completions"}
+	toolchains = []toolchain{
+		{"", "", []string{".local/bin", ".local/lib", "bin", "sdk", ".jdks", ".npm-global/bin", ".npm-global/lib", ".tool-versions"}, ""},
+		{"", ".local/pipx", []string{"venvs", "shared"}, "venvs/*"},
+		{"NVM_DIR", ".nvm", []string{"versions", "alias", "nvm.sh", "nvm-exec"}, "versions/*/*"},
+		{"VOLTA_HOME", ".volta", []string{"bin", "tools"}, "tools/image/*/*"},
+		{"FNM_DIR", ".local/share/fnm", []string{"node-versions", "aliases", "fnm"}, "node-versions/*/installation"},
+		{"PNPM_HOME", ".local/share/pnpm", []string{"pnpm", "pnpx", "bin", "global", ".tools", "nodejs"}, "nodejs/*"},
+		{"COREPACK_HOME", ".cache/node/corepack", []string{"v1", "lastKnownGood.json"}, ""},
+		{"BUN_INSTALL", ".bun", []string{"bin", "install/global"}, ""},
+		{"DENO_INSTALL", ".deno", []string{"bin"}, ""},
+		{"PYENV_ROOT", ".pyenv", append([]string{"pyenv.d"}, rbenvParts...), "versions/*"},
+		{"RBENV_ROOT", ".rbenv", append([]string{"rbenv.d"}, rbenvParts...), "versions/*"},
+		{"NODENV_ROOT", ".nodenv", rbenvParts, "versions/*"},
+		{"PIPX_HOME", ".local/share/pipx", []string{"venvs", "shared"}, "venvs/*"},
+		{"UV_PYTHON_INSTALL_DIR", ".local/share/uv/python", []string{"."}, "*"},
+		{"UV_TOOL_DIR", ".local/share/uv/tools", []string{"."}, "*"},
+		{"RUSTUP_HOME", ".rustup", []string{"toolchains", "settings.toml"}, ""},
+		{"CARGO_HOME", ".cargo", []string{"bin", "env"}, ""},
+		{"GOPATH", "go", []string{"bin"}, ""},
+		{"ASDF_DATA_DIR", ".asdf", []string{"bin", "lib", "shims", "installs", "plugins", "asdf.sh", "version.txt"}, "installs/*/*"},
+		{"MISE_DATA_DIR", ".local/share/mise", []string{"installs", "shims", "plugins", "migrations"}, "installs/*/*"},
+		{"SDKMAN_DIR", ".sdkman", []string{"candidates", "bin", "src", "libexec", "var", "ext", "contrib", "etc/config"}, "candidates/*/*"},
 	}
-	// Go unpacked by hand, in a place of the user's choice.
-	if program := LookPath("go", UserPath); filepath.IsAbs(program) && trust.CheckLinks(program) == nil {
-		if root := filepath.Dir(filepath.Dir(fsutil.Real(program))); fsutil.Exists(root + "/pkg/tool") {
-			v.expose(root)
+)
+
+// prefixSecrets are the files in which an installation keeps its global registry passwords.
+var prefixSecrets = []string{"etc/npmrc", "etc/gemrc", "pip.conf", ".condarc", "conf/settings.xml", "gradle.properties"}
+
+// versionVariables choose among the versions that are installed.
+var versionVariables = []string{"JAVA_HOME", "GOTOOLCHAIN", "VIRTUAL_ENV", "PYENV_VERSION", "RBENV_VERSION", "NODENV_VERSION", "RUSTUP_TOOLCHAIN"}
+
+// commonPrograms are shown wherever PATH finds them, because builds start them indirectly.
+var commonPrograms = []string{"go", "node", "python3", "ruby", "java", "mvn", "gradle", "pnpm", "yarn", "uv", "mise", "asdf"}
+
+// root returns the toolchain's folder on this machine.
+func (t toolchain) root() string {
+	if dir, _, _ := strings.Cut(os.Getenv(t.variable), ":"); filepath.IsAbs(dir) {
+		return filepath.Clean(dir)
+	}
+	for prefix, variable := range map[string]string{".local/share/": "XDG_DATA_HOME", ".cache/": "XDG_CACHE_HOME"} {
+		if name, found := strings.CutPrefix(t.home, prefix); found && filepath.IsAbs(os.Getenv(variable)) {
+			return filepath.Join(os.Getenv(variable), name)
 		}
 	}
+	return filepath.Join(xdg.Home(), t.home)
 }
 
-// LookPath returns the first program with this name in searchPath, or "". The
-// result is relative if the name or the folder is.
-func LookPath(name, searchPath string) string {
-	candidates := []string{name}
-	if !strings.Contains(name, "/") {
-		candidates = nil
-		for _, dir := range filepath.SplitList(searchPath) {
-			candidates = append(candidates, strings.TrimSuffix(filepath.Clean(dir), "/")+"/"+name) // an empty dir becomes "."
+// toolchainEnv returns the variables through which toolchains find their folders and versions.
+func toolchainEnv() (env []string) {
+	for _, t := range toolchains {
+		root := t.root()
+		moved := t.variable != "" && (os.Getenv(t.variable) != "" || root != filepath.Join(xdg.Home(), t.home))
+		// These keep their download caches in the folder, and only the home folder can take those.
+		needsHome := slices.Contains([]string{"GOPATH", "CARGO_HOME", "COREPACK_HOME", "PNPM_HOME", "BUN_INSTALL"}, t.variable)
+		if moved && fsutil.Exists(root) && (!needsHome || fsutil.Within(root, xdg.Home())) {
+			env = append(env, t.variable+"="+root)
 		}
 	}
-	for _, candidate := range candidates {
-		if _, err := exec.LookPath(candidate); err == nil {
-			return candidate
+	for _, entry := range os.Environ() {
+		name, _, _ := strings.Cut(entry, "=")
+		isManagers := (strings.HasPrefix(name, "ASDF_") || strings.HasPrefix(name, "MISE_")) && strings.HasSuffix(name, "_VERSION")
+		if isManagers || slices.Contains(versionVariables, name) {
+			env = append(env, entry)
 		}
 	}
-	return ""
+	return env
 }
 
-// ExposeProgram shows the program that name stands for in searchPath, with its
-// installation and its interpreter's. It shows no folder merely for holding it.
-func (v *View) ExposeProgram(name, searchPath string) error {
-	for range 4 { // a script, its interpreter, and a shim or two between
-		program := LookPath(name, searchPath)
-		if !filepath.IsAbs(program) {
-			return nil
+// MaxToolchainFile is the size up to which a toolchain's file is copied and not mounted.
+const MaxToolchainFile = 1 << 20
+
+// ExposeToolchains shows this machine's toolchains in their usual places, each folder as an
+// overlay. It returns the small files of the home folder, which the caller must copy so
+// that they too can be changed.
+func (v *View) ExposeToolchains() (files []string) {
+	for _, t := range toolchains {
+		root := t.root()
+		if !fsutil.Exists(root) || v.inProject(root) {
+			continue
 		}
-		resolved := fsutil.Real(program)
-		if slices.ContainsFunc(v.Mounts, func(m Mount) bool { return m.Kind == Writable && fsutil.Within(program, m.Source) }) {
-			return nil // the agent may have written it
-		}
-		if err := v.checkLinks(program); err != nil {
-			return err
-		}
-		if !inSystem(resolved) {
-			for _, part := range installation(resolved) {
-				if fsutil.Real(part) == part || filepath.Base(part) == "lib64" && filepath.Dir(fsutil.Real(part)) == filepath.Dir(part) {
-					v.Expose(part) // and no link to some other place
-				}
+		for _, name := range t.parts {
+			path := filepath.Join(root, name)
+			switch info, err := os.Stat(path); {
+			case err != nil || v.shows(path):
+			case info.Mode().IsRegular() && info.Size() <= MaxToolchainFile && fsutil.Within(path, xdg.Home()):
+				files = append(files, path)
+			default:
+				v.ExposeAsOverlay(path)
 			}
 		}
-		v.Expose(program)
-		name = interpreter(resolved)
-		if name == "" {
-			break
+		for _, secret := range t.secrets(root) {
+			if !slices.ContainsFunc(v.named, func(dir string) bool { return fsutil.Within(secret, dir) }) {
+				v.Hide(secret)
+			}
 		}
 	}
-	return nil
+	v.exposeSearchPath()
+	return files
 }
 
-// checkLinks refuses a link that a sandbox could have made, unless its target is
-// in view anyway. A virtualenv's python is such a link.
-func (v *View) checkLinks(path string) error {
-	if v.shows(fsutil.Real(path)) {
+func (t toolchain) secrets(root string) (found []string) {
+	if t.prefixes == "" {
 		return nil
 	}
-	return trust.CheckLinks(path)
-}
-
-func installation(program string) []string {
-	if before, _, ok := strings.Cut(program, "/node_modules/"); ok {
-		return []string{before + "/node_modules"}
-	}
-	prefix := filepath.Dir(filepath.Dir(program))
-	home := fsutil.Real(xdg.Home())
-	if filepath.Base(filepath.Dir(program)) != "bin" || fsutil.Within(home, prefix) {
-		return nil
-	}
-	parts := []string{prefix + "/pyvenv.cfg", prefix + "/share/" + filepath.Base(program), prefix + "/share/git-core"}
-	for _, name := range installParts {
-		parts = append(parts, filepath.Join(prefix, name))
-	}
-	return parts
-}
-
-// interpreter returns the program that a script's first line names.
-func interpreter(script string) string {
-	f, err := os.Open(script)
-	if err != nil {
-		return ""
-	}
-	defer f.Close()
-	start := make([]byte, 256)
-	n, _ := f.Read(start)
-	line, _, _ := bytes.Cut(start[:n], []byte("\n"))
-	rest, isScript := strings.CutPrefix(string(line), "#!")
-	for _, word := range strings.Fields(rest) {
-		if isScript && filepath.Base(word) != "env" && word[0] != '-' && !strings.Contains(word, "=") {
-			return word
+	prefixes, _ := fs.Glob(os.DirFS(root), t.prefixes) // the patterns are valid
+	for _, prefix := range prefixes {
+		for _, name := range prefixSecrets {
+			if path := filepath.Join(root, prefix, name); fsutil.Exists(path) {
+				found = append(found, fsutil.Real(path))
+			}
 		}
 	}
-	return ""
+	slices.Sort(found)
+	return slices.Compact(found)
 }
 
-// Expose shows path read-only, if it exists, under its own name and its real one.
-// It follows no link that a sandbox could have made.
-func (v *View) Expose(path string) {
-	if !fsutil.Exists(path) || v.checkLinks(path) != nil {
-		return
+// exposeSearchPath shows the common programs that were unpacked by hand, and the links by
+// which PATH names a toolchain.
+func (v *View) exposeSearchPath() {
+	var dirs []string
+	for _, dir := range filepath.SplitList(UserPath) {
+		if dir := filepath.Clean(dir); filepath.IsAbs(dir) && !v.inProject(dir) {
+			dirs = append(dirs, dir)
+		}
 	}
-	resolved := fsutil.Real(path)
-	if v.expose(resolved) && resolved != path && !v.shows(path) {
-		v.Add(Link, resolved, path)
+	programs := commonPrograms
+	if java := os.Getenv("JAVA_HOME"); filepath.IsAbs(java) {
+		programs = append(slices.Clip(programs), filepath.Join(java, "bin/java"))
 	}
-}
-
-// expose refuses a folder that holds the whole home, and so does not show it
-// for a link that happens to lead there.
-func (v *View) expose(resolved string) bool {
-	if _, err := os.Stat(resolved); err != nil || fsutil.Within(fsutil.Real(xdg.Home()), resolved) {
-		return false
+	for _, dir := range dirs {
+		if !v.shows(dir) && v.shows(fsutil.Real(dir)) {
+			v.Expose(dir)
+		}
 	}
-	if !v.shows(resolved) {
-		v.Mounts = slices.DeleteFunc(v.Mounts, func(m Mount) bool { // links cannot be made in a read-only folder
-			return m.Kind == Link && fsutil.Within(m.Target, resolved)
-		})
-		v.Add(ReadOnly, resolved, resolved)
-	}
-	return true
-}
-
-// shows reports whether the view already has the host's path at path.
-func (v *View) shows(path string) bool {
-	return inSystem(path) && !fsutil.Within(path, xdg.Home()) || slices.ContainsFunc(v.Mounts, func(m Mount) bool {
-		return (m.Source == m.Target && m.Kind != Hidden || m.Kind == Link) && fsutil.Within(path, m.Target)
-	})
-}
-
-// Hide masks a file if the view would show it.
-func (v *View) Hide(path string) {
-	hides := func(m Mount) bool { return m.Kind == Hidden && fsutil.Within(path, m.Target) }
-	if v.shows(path) && fsutil.Exists(path) && !slices.ContainsFunc(SystemMounts(), hides) {
-		v.Add(Hidden, path, path)
+	for _, name := range programs {
+		if program := LookPath(name, strings.Join(dirs, ":")); program != "" && !(v.shows(program) && inSystem(fsutil.Real(program))) {
+			_ = v.ExposeProgram(program, UserPath) // nobody has asked for it
+		}
 	}
 }

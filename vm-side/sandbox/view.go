@@ -49,8 +49,15 @@ type View struct {
 	// NoGit keeps RunTool from showing git. Its mount could fall into a folder that
 	// an agent writes, where a link would redirect it.
 	NoGit bool
-	// Protection, if any, must also be given to the Job.
+	// Project, if set, is where the job has the project. Nothing there is taken for a
+	// program or a toolchain of the user's.
+	Project string
+	// Protection and Overlays, if any, must also be given to the Job.
 	Protection *Protection
+	Overlays   []Overlay
+
+	// overlaid and named have the paths that ExposeAsOverlay and ExposeNamed have added.
+	overlaid, named []string
 }
 
 // Add appends a mount.
@@ -125,7 +132,7 @@ func (v View) Command() (*exec.Cmd, error) {
 	if v.ReadsAll {
 		args = append(args, "--uid", "0", "--cap-add", "CAP_DAC_READ_SEARCH")
 	}
-	if v.Protection != nil {
+	if v.Protection != nil || len(v.Overlays) > 0 {
 		args = append(args, mountCapabilities...)
 	}
 	return command(args, append(SystemMounts(), v.Mounts...), "--remount-ro", "/")
@@ -161,7 +168,11 @@ func (v View) ArgumentsInContainer() []string {
 			mounts = append(mounts, Mount{Writable, m.Target, m.Target})
 		}
 	}
-	return slices.Concat(lifetime, namespaces, []string{"--ro-bind", "/", "/"}, kernel, arguments(mounts), start)
+	args := slices.Concat(lifetime, namespaces)
+	if len(v.Overlays) > 0 {
+		args = append(args, mountCapabilities...)
+	}
+	return slices.Concat(args, []string{"--ro-bind", "/", "/"}, kernel, arguments(mounts), start)
 }
 
 func arguments(mounts []Mount) []string {

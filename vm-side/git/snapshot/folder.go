@@ -20,6 +20,8 @@ import (
 type Folder struct {
 	Root string
 	fd   int
+	// memory is nil unless Remember has been called.
+	memory *memory
 }
 
 // OpenFolder opens root.
@@ -28,7 +30,7 @@ func OpenFolder(root string) (*Folder, error) {
 	if err != nil {
 		return nil, &fs.PathError{Op: "open", Path: root, Err: err}
 	}
-	return &Folder{root, fd}, nil
+	return &Folder{Root: root, fd: fd}, nil
 }
 
 // Close releases the folder.
@@ -78,10 +80,15 @@ func (f *Folder) Lstat(path string) (Info, error) {
 }
 
 func describe(fd int) (Info, error) {
-	info := Info{Mode: Special}
-	if err := unix.Fstat(fd, &info.Stat); err != nil {
+	var stat unix.Stat_t
+	if err := unix.Fstat(fd, &stat); err != nil {
 		return Info{}, err
 	}
+	return infoOf(stat), nil
+}
+
+func infoOf(stat unix.Stat_t) Info {
+	info := Info{Special, stat}
 	switch kind := info.Stat.Mode & unix.S_IFMT; {
 	case kind == unix.S_IFDIR:
 		info.Mode = git.Folder
@@ -92,7 +99,7 @@ func describe(fd int) (Info, error) {
 	case kind == unix.S_IFREG:
 		info.Mode = git.File
 	}
-	return info, nil
+	return info
 }
 
 // Readlink returns the target of the link at path.
@@ -123,23 +130,23 @@ func (f *Folder) Names(path string) ([]string, error) {
 
 // content opens what git would store for path: a file's bytes or a link's
 // target. The mode is git.Absent for anything else.
-func (f *Folder) content(path string) (r io.ReadCloser, mode git.Mode, size int64, err error) {
+func (f *Folder) content(path string) (io.ReadCloser, Info, error) {
 	fd, err := f.Open(path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENXIO) {
 		if target, err := f.Readlink(path); err == nil {
-			return io.NopCloser(strings.NewReader(target)), git.Symlink, int64(len(target)), nil
+			return io.NopCloser(strings.NewReader(target)), Info{git.Symlink, unix.Stat_t{Size: int64(len(target))}}, nil
 		}
-		return nil, git.Absent, 0, nil
+		return nil, Info{Mode: git.Absent}, nil
 	}
 	if err != nil {
-		return nil, git.Absent, 0, err
+		return nil, Info{Mode: git.Absent}, err
 	}
 	info, err := describe(fd)
 	if err != nil || !info.Mode.Regular() {
 		unix.Close(fd)
-		return nil, git.Absent, 0, err
+		return nil, Info{Mode: git.Absent}, err
 	}
-	return descriptor(fd), info.Mode, info.Stat.Size, nil
+	return descriptor(fd), info, nil
 }
 
 // descriptor reads a file without the cost of an os.File.

@@ -11,8 +11,11 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 
 	"qubicle/internal/config"
 	"qubicle/internal/fsutil"
@@ -59,10 +62,17 @@ type Listing struct {
 	ListIgnored bool
 	// OnlyUntracked leaves out the files that the top repository tracks.
 	OnlyUntracked bool
+	// SkipUntracked, if set, names the paths that are neither listed nor reported, unless the
+	// top repository tracks them.
+	SkipUntracked func(name string) bool
 	// Skip is an absolute path that is never listed.
 	Skip   string
 	list   *os.File
 	buffer *bufio.Writer
+	format git.Format
+	// lastDir, unless it is empty, is open as lastDirFD.
+	lastDir   string
+	lastDirFD int
 }
 
 // NewListing starts an empty list, in an unlinked file of the store scratch.
@@ -72,13 +82,16 @@ func NewListing(folder *Folder, scratch git.Store, limits runproto.Limits, openI
 		return nil, err
 	}
 	return &Listing{
-		openInner: openInner, Folder: folder, limits: limits, bare: scratch.Repo,
+		openInner: openInner, Folder: folder, limits: limits, bare: scratch.Repo, format: scratch.Format,
 		list: list, buffer: bufio.NewWriter(list), Stamps: fnv.New64a(),
 	}, os.Remove(list.Name())
 }
 
 // Close releases the list. It does not close Folder.
-func (l *Listing) Close() { l.list.Close() }
+func (l *Listing) Close() {
+	l.list.Close()
+	l.closeLastDir()
+}
 
 // AddListed adds what repo lists for its working tree, which is at prefix: the
 // tracked files and the untracked ones that are not ignored.
@@ -98,6 +111,9 @@ func (l *Listing) AddListed(repo git.Repo, prefix string) error {
 			return err
 		}
 		name, isRepo := listed.name, listed.isFolder
+		if (listed.untracked || prefix != "") && l.skips(prefix+name) {
+			return nil
+		}
 		if listed.untracked && (l.Scope == NothingNew || l.Scope == NoNewFolders && isRepo) {
 			l.LeaveOut(prefix + record[2:])
 			return nil
@@ -118,7 +134,9 @@ func (l *Listing) AddListed(repo git.Repo, prefix string) error {
 	}
 	if err == nil && l.ListIgnored {
 		err = repo.Records(nil, 0, func(name string) error {
-			l.LeaveOut(prefix + name)
+			if !l.skips(prefix + strings.TrimSuffix(name, "/")) {
+				l.LeaveOut(prefix + name)
+			}
 			return nil
 		}, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory", "--no-empty-directory")
 	}
@@ -129,6 +147,8 @@ func (l *Listing) AddListed(repo git.Repo, prefix string) error {
 	}
 	return err
 }
+
+func (l *Listing) skips(name string) bool { return l.SkipUntracked != nil && l.SkipUntracked(name) }
 
 // listedPath is one record of git ls-files -t --stage --others.
 type listedPath struct {
@@ -194,7 +214,7 @@ func (l *Listing) Add(name string) error {
 	if l.Skip != "" && fsutil.Within(l.Folder.Root+"/"+name, l.Skip) {
 		return nil
 	}
-	info, err := l.Folder.Lstat(name)
+	info, err := l.lstat(name)
 	switch {
 	case errors.Is(err, syscall.ENAMETOOLONG):
 		l.LeaveOut(name)
@@ -216,8 +236,36 @@ func (l *Listing) Add(name string) error {
 		stamp = binary.BigEndian.AppendUint64(stamp, n)
 	}
 	l.Stamps.Write(stamp)
-	_, err = l.buffer.WriteString(name + "\x00")
+	_, err = l.buffer.WriteString(string(info.Mode) + " " + l.Folder.memory.find(&info.Stat, l.format) + " " + name + "\x00")
 	return err
+}
+
+// lstat is Folder.Lstat, and faster for a name in the same folder as the one before.
+func (l *Listing) lstat(name string) (Info, error) {
+	dir, base := path.Split(name)
+	if dir == "" || len(name) >= unix.PathMax {
+		return l.Folder.Lstat(name)
+	}
+	if dir != l.lastDir {
+		fd, err := l.Folder.Open(dir[:len(dir)-1], unix.O_PATH|unix.O_DIRECTORY)
+		if err != nil {
+			return l.Folder.Lstat(name)
+		}
+		l.closeLastDir()
+		l.lastDir, l.lastDirFD = dir, fd
+	}
+	var stat unix.Stat_t
+	if base == ".." || unix.Fstatat(l.lastDirFD, base, &stat, unix.AT_SYMLINK_NOFOLLOW) != nil {
+		return l.Folder.Lstat(name)
+	}
+	return infoOf(stat), nil
+}
+
+func (l *Listing) closeLastDir() {
+	if l.lastDir != "" {
+		unix.Close(l.lastDirFD)
+		l.lastDir = ""
+	}
 }
 
 // Snapshot stores the listed files, except those in omit, and returns their tree.
@@ -226,7 +274,7 @@ func (l *Listing) Snapshot(store git.Store, omit map[string]bool) (string, error
 		return "", err
 	}
 	var readErr error
-	tree, err := l.Folder.Snapshot(store, l.paths(omit, &readErr))
+	tree, err := store.WriteTree("", l.Folder.storeFiles(store, l.entries(omit, &readErr)))
 	return tree, errors.Join(err, readErr)
 }
 
@@ -238,15 +286,16 @@ func (l *Listing) SnapshotOnto(store git.Store, base string, removed []string) (
 	for _, name := range removed {
 		entries = append(entries, git.Entry{Path: name, Mode: git.Absent})
 	}
-	err := l.Folder.storeFiles(store, l.paths(nil, &readErr))(func(e git.Entry) { entries = append(entries, e) })
+	err := l.Folder.storeFiles(store, l.entries(nil, &readErr))(func(e git.Entry) { entries = append(entries, e) })
 	if err := errors.Join(err, readErr); err != nil {
 		return "", err
 	}
 	return store.EditTree(base, entries)
 }
 
-func (l *Listing) paths(omit map[string]bool, readErr *error) iter.Seq[string] {
-	return func(yield func(string) bool) {
+// entries returns the listed files. Only those whose hashes are remembered have an ID.
+func (l *Listing) entries(omit map[string]bool, readErr *error) iter.Seq[git.Entry] {
+	return func(yield func(git.Entry) bool) {
 		list := bufio.NewReader(io.NewSectionReader(l.list, 0, 1<<62))
 		for {
 			record, err := list.ReadString(0)
@@ -256,7 +305,8 @@ func (l *Listing) paths(omit map[string]bool, readErr *error) iter.Seq[string] {
 				}
 				return
 			}
-			if name := record[:len(record)-1]; !omit[name] && !yield(name) {
+			fields := strings.SplitN(record[:len(record)-1], " ", 3)
+			if !omit[fields[2]] && !yield(git.Entry{Mode: git.Mode(fields[0]), ID: fields[1], Path: fields[2]}) {
 				return
 			}
 		}
@@ -266,10 +316,7 @@ func (l *Listing) paths(omit map[string]bool, readErr *error) iter.Seq[string] {
 // Unstored returns the files that were found and whose content store lacks.
 func (l *Listing) Unstored(store git.Store, omit map[string]bool) ([]Sized, error) {
 	readErr := l.buffer.Flush()
-	var entries []git.Entry
-	for name := range l.paths(omit, &readErr) {
-		entries = append(entries, git.Entry{Path: name})
-	}
+	entries := slices.Collect(l.entries(omit, &readErr))
 	if err := errors.Join(readErr, l.Folder.Hash(store.Format, entries)); err != nil {
 		return nil, err
 	}

@@ -23,15 +23,17 @@ const batchSize = 16 << 10
 // Snapshot stores the files at paths and returns their tree. It skips a path that is
 // neither a file nor a link.
 //
-// It reads every file every time. An index would avoid that, but git compares time stamps
-// only to the second, and the user must review the exact bytes. Hashing here is several
-// times faster than in git, so git only stores the new blobs.
+// It does not use an index, because git compares time stamps only to the second, and the user
+// must review the exact bytes. Hashing here is several times faster than in git, so git only
+// stores the new blobs.
 func (f *Folder) Snapshot(store git.Store, paths iter.Seq[string]) (string, error) {
-	return store.WriteTree("", f.storeFiles(store, paths))
+	return store.WriteTree("", f.storeFiles(store, func(yield func(git.Entry) bool) {
+		paths(func(path string) bool { return yield(git.Entry{Path: path}) })
+	}))
 }
 
-// storeFiles returns a function that stores the files at paths, and passes their entries to add.
-func (f *Folder) storeFiles(store git.Store, paths iter.Seq[string]) func(add func(git.Entry)) error {
+// storeFiles returns a function that stores files, and passes their complete entries to add.
+func (f *Folder) storeFiles(store git.Store, files iter.Seq[git.Entry]) func(add func(git.Entry)) error {
 	return func(add func(git.Entry)) error {
 		batch := make([]git.Entry, 0, 64)
 		flush := func() error {
@@ -49,8 +51,8 @@ func (f *Folder) storeFiles(store git.Store, paths iter.Seq[string]) func(add fu
 			batch = batch[:0]
 			return nil
 		}
-		for path := range paths {
-			batch = append(batch, git.Entry{Path: path})
+		for e := range files {
+			batch = append(batch, e)
 			if len(batch) == batchSize {
 				if err := flush(); err != nil {
 					return err
@@ -61,7 +63,7 @@ func (f *Folder) storeFiles(store git.Store, paths iter.Seq[string]) func(add fu
 	}
 }
 
-// Hash fills in the mode and ID of entries from the files at their paths.
+// Hash fills in the mode and ID of the entries that have no ID, from the files at their paths.
 func (f *Folder) Hash(format git.Format, entries []git.Entry) error {
 	var group errgroup.Group
 	workers := min(runtime.GOMAXPROCS(0), 8, len(entries))
@@ -69,6 +71,9 @@ func (f *Folder) Hash(format git.Format, entries []git.Entry) error {
 		group.Go(func() error {
 			buffer := make([]byte, 128<<10)
 			for i := worker; i < len(entries); i += workers {
+				if entries[i].ID != "" {
+					continue
+				}
 				if err := f.read(format, &entries[i], nil, buffer); err != nil {
 					return err
 				}
@@ -92,16 +97,17 @@ func (f *Folder) Entry(format git.Format, path string, buffer []byte) (git.Entry
 
 // read hashes one file, and writes it to fastImport if that is not nil.
 func (f *Folder) read(format git.Format, e *git.Entry, fastImport io.Writer, buffer []byte) error {
-	content, mode, size, err := f.content(e.Path)
+	content, info, err := f.content(e.Path)
 	if errors.Is(err, fs.ErrPermission) {
 		return failure.Hint(fmt.Errorf("cannot read %s: permission denied", untrusted.Name(e.Path)),
 			"make it readable, or have git ignore it if it is untracked")
 	}
-	e.Mode, e.ID = mode, ""
-	if err != nil || mode == git.Absent {
+	e.Mode, e.ID = info.Mode, ""
+	if err != nil || e.Mode == git.Absent {
 		return err
 	}
 	defer content.Close()
+	size := info.Stat.Size
 	hash := format.NewBlobHash(size)
 	var to io.Writer = hash
 	if fastImport != nil {
@@ -117,6 +123,7 @@ func (f *Folder) read(format git.Format, e *git.Entry, fastImport io.Writer, buf
 			"try again when no program is writing it, or have git ignore it if it is untracked")
 	}
 	e.ID = hex.EncodeToString(hash.Sum(nil))
+	f.memory.add(&info.Stat, e.ID)
 	return nil
 }
 

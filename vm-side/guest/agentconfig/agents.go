@@ -1,94 +1,109 @@
-// Package agentconfig provides the settings that coding agents need on their first start
-// in an empty home. The settings give the API's address, and turn off onboarding,
-// non-essential traffic and the agent's own sandbox. Inside Qubicle's sandbox, that one
-// fails with exit status 0 and changes nothing.
+// Package agentconfig gives coding agents the variables and settings files that they need
+// on their first start in an empty home.
 package agentconfig
 
 import (
 	"cmp"
-	"encoding/json"
+	"fmt"
+	"maps"
+	"path"
 	"slices"
 	"strings"
+
+	"github.com/BurntSushi/toml"
+
+	"qubicle/internal/config"
+	"qubicle/internal/exact"
+	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/sandbox"
 )
 
 // Placeholder stands for every API key in the guest.
 const Placeholder = "qubicle-placeholder-not-a-key"
 
-// Preset has the settings for one agent. In Files, ${NAME} is replaced with the local URL
-// of the API NAME, and ${dir} with the starting folder as a quoted string.
-type Preset struct {
-	Command string
-	// APIs names the APIs that the agent can use.
-	APIs  []string
-	Env   []string
-	Files map[string]string
+// noAPI is the URL of an API that the gateway does not offer. Nothing listens there.
+const noAPI = "http://127.0.0.1:1"
+
+// Guest has what an agent's settings can refer to.
+type Guest struct {
+	// URLs has the local URL of each API that the gateway offers.
+	URLs map[string]string
+	// Project is the project's top folder, and Dir is where the command starts.
+	Project, Dir string
+	Say          func(string)
 }
 
-var presets = []Preset{
-	{
-		Command: "claude", APIs: []string{"anthropic"},
-		Env: []string{
-			"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1", "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL=1",
-			"IS_SANDBOX=1", // without this, it refuses to skip permission prompts as root
-		},
-		Files: map[string]string{
-			".claude.json": `{"hasCompletedOnboarding": true, "projects": {${dir}: {"hasTrustDialogAccepted": true}, "/workspace": {"hasTrustDialogAccepted": true}},
- "customApiKeyResponses": {"approved": ["` + Placeholder[len(Placeholder)-20:] + `"], "rejected": []}}`,
-			".claude/settings.json": `{"permissions": {"defaultMode": "bypassPermissions"}, "skipDangerousModePermissionPrompt": true, "sandbox": {"enabled": false}}`,
-		},
-	},
-	{
-		Command: "codex", APIs: []string{"openai"},
-		Files: map[string]string{".codex/config.toml": `model_provider = "qubicle"
-sandbox_mode = "danger-full-access"
-approval_policy = "never"
-check_for_update_on_startup = false
-features.plugins = false
-analytics.enabled = false
-projects.${dir}.trust_level = "trusted"
-[model_providers.qubicle]
-name = "qubicle"
-base_url = "${openai}/v1"
-env_key = "OPENAI_API_KEY"
-`},
-	},
-	{
-		Command: "gemini", APIs: []string{"gemini"},
-		Files: map[string]string{".gemini/settings.json": `{
- "security": {"auth": {"selectedType": "gemini-api-key"}, "folderTrust": {"enabled": false}, "toolSandboxing": false},
- "privacy": {"usageStatisticsEnabled": false},
- "general": {"enableAutoUpdate": false, "enableAutoUpdateNotification": false}}`},
-	},
-	{
-		Command: "opencode", APIs: []string{"anthropic", "openai", "gemini"},
-		Env: []string{"OPENCODE_DISABLE_MODELS_FETCH=1", "OPENCODE_DISABLE_AUTOUPDATE=1", "OPENCODE_DISABLE_LSP_DOWNLOAD=1"},
-		Files: map[string]string{".config/opencode/opencode.json": `{"permission": "allow", "provider": {
- "anthropic": {"options": {"baseURL": "${anthropic}/v1"}},
- "openai": {"options": {"baseURL": "${openai}/v1"}},
- "google": {"options": {"baseURL": "${gemini}/v1beta", "apiKey": "` + Placeholder + `"}}}}`},
-	},
-}
-
-// Usable returns the presets of all agents that can use an API in urls, with their
-// variables expanded. It does not select by command, because the command may be a shell
-// that starts any of them.
-func Usable(urls map[string]string, dir string) []Preset {
-	quoted, _ := json.Marshal(dir) // a JSON string is also a TOML string
-	var usable []Preset
-	for _, p := range presets {
-		if !slices.ContainsFunc(p.APIs, func(api string) bool { return urls[api] != "" }) {
-			continue
-		}
-		pairs := []string{"${dir}", string(quoted)}
-		for _, api := range p.APIs {
-			pairs = append(pairs, "${"+api+"}", cmp.Or(urls[api], "http://127.0.0.1:1"))
-		}
-		filled := map[string]string{}
-		for name, content := range p.Files {
-			filled[name] = strings.NewReplacer(pairs...).Replace(content)
-		}
-		p.Files = filled
-		usable = append(usable, p)
+// Configure adds to job the settings of custom, which may be nil, and of every built-in
+// agent that can use one of the APIs. It does not select those by the command, which may
+// be a shell that starts any of them.
+func (g Guest) Configure(job *sandbox.Job, custom *runproto.Agent) error {
+	agents, err := g.agents(custom)
+	if err != nil {
+		return err
 	}
-	return usable
+	var env []string
+	for _, agent := range agents {
+		pairs := []string{"${dir}", g.Dir, "${project}", g.Project, "${key}", Placeholder}
+		for _, api := range agent.APIs {
+			pairs = append(pairs, "${"+api+"}", cmp.Or(g.URLs[api], noAPI))
+		}
+		fill := strings.NewReplacer(pairs...).Replace
+		for _, entry := range agent.Env {
+			env = append(env, fill(string(entry)))
+		}
+		for _, name := range slices.Sorted(maps.Keys(agent.Settings)) {
+			if err := g.addSettings(job, path.Clean(name), expand(agent.Settings[name], fill).(table)); err != nil {
+				return err
+			}
+		}
+	}
+	job.Env = append(env, job.Env...)
+	return nil
+}
+
+func (g Guest) agents(custom *runproto.Agent) (agents []config.Agent, err error) {
+	usable := func(apis []string) bool {
+		return slices.ContainsFunc(apis, func(api string) bool { return g.URLs[api] != "" })
+	}
+	if len(g.URLs) > 0 {
+		builtin := config.BuiltinAgents()
+		for _, name := range slices.Sorted(maps.Keys(builtin)) {
+			if usable(builtin[name].APIs) && (custom == nil || custom.Name != name) {
+				agents = append(agents, builtin[name])
+			}
+		}
+	}
+	if custom == nil {
+		return agents, nil
+	}
+	if len(custom.APIs) > 0 && !usable(custom.APIs) {
+		g.Say(fmt.Sprintf("the gateway offers no API that the agent %s uses: %s", custom.Name, strings.Join(custom.APIs, ", ")))
+	}
+	agent := config.Agent{APIs: custom.APIs}
+	for _, entry := range custom.Env {
+		agent.Env = append(agent.Env, config.Assignment(entry))
+	}
+	_, err = toml.Decode(custom.Settings, &agent.Settings)
+	return append(agents, agent), err
+}
+
+// addSettings adds a file to job, or merges it into the one that job has by that name.
+func (g Guest) addSettings(job *sandbox.Job, name string, needed table) (err error) {
+	inHome := exact.String(strings.TrimPrefix(name, "~/"))
+	file := sandbox.File{Path: inHome}
+	for _, other := range job.Files {
+		if other.Path == inHome {
+			file = other
+		}
+	}
+	settings, err := decode(name, file.Content)
+	if err != nil {
+		return err
+	}
+	if replaced := merge(settings, needed, nil); len(replaced) > 0 {
+		g.Say(fmt.Sprintf("the agent needs another value in %s for %s", name, strings.Join(replaced, ", ")))
+	}
+	file.Content, err = encode(name, settings)
+	job.Files = append(slices.DeleteFunc(job.Files, func(f sandbox.File) bool { return f.Path == inHome }), file)
+	return err
 }

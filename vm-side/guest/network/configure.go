@@ -10,6 +10,7 @@ import (
 
 	"qubicle/internal/exact"
 	"qubicle/qrexec-services/gateway"
+	"qubicle/qrexec-services/runproto"
 	"qubicle/split-ssh/client"
 	"qubicle/vm-side/guest/agentconfig"
 	"qubicle/vm-side/guest/network/proxy"
@@ -18,24 +19,28 @@ import (
 )
 
 // ConfigureJob adds the variables, files and listening addresses through which programs
-// reach the gateway and the vault. Variables and files that job already has take
-// precedence.
-func (n *Network) ConfigureJob(job *sandbox.Job, dir string) {
-	c := jobConfig{Network: n, ssh: "Host *\nStrictHostKeyChecking accept-new\nUserKnownHostsFile " + launch.ServiceDir + "/known_hosts ~/.ssh/known_hosts\n"}
+// reach the gateway and the vault. Variables that job already has take precedence.
+func (n *Network) ConfigureJob(job *sandbox.Job, target launch.Target, agent *runproto.Agent) error {
+	n.handlers = nil
+	c := jobConfig{Network: n, urls: map[string]string{}, ssh: "Host *\nStrictHostKeyChecking accept-new\nUserKnownHostsFile " + launch.ServiceDir + "/known_hosts ~/.ssh/known_hosts\n"}
 	if n.proxy != nil {
-		c.addProxy(dir)
+		c.addProxy()
 	}
 	if len(n.keys) > 0 {
 		c.addVault()
 	}
 	c.file(sandbox.SSHConfig, c.ssh)
-	job.Env, job.Files, job.Listen = slices.Concat(c.job.Env, job.Env), slices.Concat(c.job.Files, job.Files), c.job.Listen
+	err := agentconfig.Guest{URLs: c.urls, Project: target.Project, Dir: target.Dir, Say: n.notify}.Configure(job, agent)
+	job.Env, job.Files, job.Listen = slices.Concat(c.job.Env, job.Env), slices.Concat(job.Files, c.job.Files), c.job.Listen
+	return err
 }
 
 type jobConfig struct {
 	*Network
 	job sandbox.Job
 	ssh string
+	// urls has the local URL of each API.
+	urls map[string]string
 }
 
 func (c *jobConfig) env(entries ...string) { c.job.Env = append(c.job.Env, entries...) }
@@ -50,7 +55,7 @@ func (c *jobConfig) listen(address string, handler func(context.Context, net.Con
 	}
 }
 
-func (c *jobConfig) addProxy(dir string) {
+func (c *jobConfig) addProxy() {
 	at := func(port int) string { return net.JoinHostPort(proxy.Host, strconv.Itoa(port)) }
 	c.listen(at(proxy.Port), c.proxy.Serve)
 	const local = "localhost,127.0.0.1,::1"
@@ -63,23 +68,16 @@ func (c *jobConfig) addProxy(dir string) {
 		fmt.Sprintf("JAVA_TOOL_OPTIONS=-Dhttp.proxyHost=%s -Dhttp.proxyPort=%d -Dhttps.proxyHost=%[1]s -Dhttps.proxyPort=%[2]d", proxy.Host, proxy.Port))
 	c.ssh += fmt.Sprintf("Host * !localhost !127.* !::1\nProxyCommand %s %s '%%h' '%%p'\n", sandbox.Self, proxy.ConnectCommand)
 
-	urls := map[string]string{}
 	for i, api := range c.proxy.APIs {
 		address := at(proxy.Port + 1 + i)
 		c.listen(address, func(ctx context.Context, conn net.Conn) { c.proxy.ForwardAPI(ctx, conn, api.Name) })
-		urls[api.Name] = "http://" + address
-		c.env(api.URLEnv+"="+urls[api.Name]+api.URLSuffix, api.KeyEnv+"="+agentconfig.Placeholder)
+		c.urls[api.Name] = "http://" + address
+		c.env(api.URLEnv+"="+c.urls[api.Name]+api.URLSuffix, api.KeyEnv+"="+agentconfig.Placeholder)
 	}
 	for _, address := range c.proxy.Loopback {
 		const firstUnprivileged = 1024
 		if d, err := gateway.ParseDestination(address); err == nil && d.Port >= firstUnprivileged {
 			c.listen(d.String(), func(ctx context.Context, conn net.Conn) { c.proxy.Forward(ctx, conn, address) })
-		}
-	}
-	for _, preset := range agentconfig.Usable(urls, dir) {
-		c.env(preset.Env...)
-		for path, content := range preset.Files {
-			c.file(path, content)
 		}
 	}
 }
@@ -104,6 +102,6 @@ func (c *jobConfig) addVault() {
 		c.job.Files = append(c.job.Files, sandbox.File{Path: exact.String(launch.ServiceDir + "/" + program), Link: sandbox.Self})
 	}
 	gitconfig, signers := client.GitSetup(c.keys, launch.ServiceDir)
-	c.file(".config/git/config", gitconfig)
+	c.job.Files = append(c.job.Files, sandbox.File{Path: launch.GitConfig, Content: []byte(gitconfig), Prepend: true})
 	c.file(launch.ServiceDir+"/allowed_signers", signers)
 }

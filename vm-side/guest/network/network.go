@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"qubicle/internal/syntax"
 	"qubicle/qrexec-services/gateway"
 	"qubicle/qrexec-services/redial"
 	"qubicle/split-ssh/client"
@@ -36,6 +37,8 @@ type Network struct {
 	// handlers serve the listeners that ConfigureJob requested, in the same order.
 	handlers  []func(context.Context, net.Conn)
 	listeners []net.Listener
+	// sharesProxy is set if another Network owns the call to the gateway.
+	sharesProxy bool
 }
 
 // Connect calls the gateway and the vault. If a call fails, it prints one notice, and the
@@ -98,6 +101,19 @@ func (n *Network) Serve(ctx context.Context, listeners []net.Listener) {
 	}
 }
 
+// WithoutVault returns services for another command, which share the call to the gateway.
+func (n *Network) WithoutVault() launch.Services {
+	return &Network{proxy: n.proxy, sharesProxy: true, notify: n.notify, cancel: func() {}}
+}
+
+// Signs reports whether the key that git is given may sign commits, and tags.
+func (n *Network) Signs() (commits, tags bool) {
+	uses := client.GitKey(n.keys).Uses
+	commits, tags = slices.Contains(uses, syntax.UseCommit), slices.Contains(uses, syntax.UseTag)
+	blind := !commits && !tags && slices.Contains(uses, syntax.UseGitBlind)
+	return commits || blind, tags || blind
+}
+
 // Denied returns the destinations that the gateway refused.
 func (n *Network) Denied() []string {
 	if n.proxy == nil {
@@ -112,7 +128,7 @@ func (n *Network) Close() {
 	for _, listener := range n.listeners {
 		listener.Close()
 	}
-	if n.proxy != nil {
+	if n.proxy != nil && !n.sharesProxy {
 		n.proxy.Close()
 	}
 	if n.vault != nil {

@@ -25,7 +25,10 @@ const HelperCommand = "_helper"
 
 // task is what a helper is to do. One of its pointers, or one of its paths, is set.
 type task struct {
-	Collect *worktree.Collection
+	Prepare   *worktree.Preparation
+	PackSetup *setupResult
+	Tidy      string
+	Collect   *worktree.Collection
 	// Sync comes with Collect, which describes the workspace.
 	Sync          *runproto.Sync
 	Save, Restore *transfer.Kept
@@ -43,6 +46,16 @@ func Helper() error {
 	}
 	ctx := context.Background()
 	switch {
+	case t.Prepare != nil:
+		prepared, err := t.Prepare.Run(ctx, os.Stdin)
+		if err != nil {
+			return err
+		}
+		return frame.Write(os.Stdout, prepared)
+	case t.PackSetup != nil:
+		return worktree.PackSetupResult(os.Stdout, t.PackSetup.Dir, t.PackSetup.Placed, t.PackSetup.Limits)
+	case t.Tidy != "":
+		return worktree.Tidy(t.Tidy)
 	case t.Sync != nil:
 		stale, err := t.Collect.Sync(ctx, *t.Sync, os.Stdin)
 		if err != nil {
@@ -77,13 +90,13 @@ func runHelper(ctx context.Context, view sandbox.View, t task, input io.Reader, 
 // collection describes the workspace to a helper, which gets it mounted as workspace says.
 func (s *supervisor) collection(workspace sandbox.Kind) (*worktree.Collection, sandbox.View) {
 	c := &worktree.Collection{
-		Manifest: s.Manifest, Base: s.base, Limits: s.Limits,
+		Manifest: s.Manifest, Base: s.base, Limits: s.Limits, Borrowed: s.borrowed,
 		Workspace: runproto.Workspace, Store: "/run/store", Scratch: "/run/collect",
 	}
 	view := sandbox.View{ReadsAll: true}
-	view.Add(workspace, s.scratch.Path("workspace"), c.Workspace)
+	view.Add(workspace, s.scratch.Path(worktree.WorkspaceDir), c.Workspace)
 	// Git writes an object anew if it cannot touch the pack that already has it.
-	view.Add(sandbox.Writable, s.scratch.Path("store"), c.Store)
+	view.Add(sandbox.Writable, s.scratch.Path(worktree.StoreDir), c.Store)
 	view.Add(sandbox.Writable, s.scratch.Path("collect"), c.Scratch)
 	return c, view
 }
@@ -92,16 +105,18 @@ func (s *supervisor) collection(workspace sandbox.Kind) (*worktree.Collection, s
 func (s *supervisor) kept(home sandbox.Kind) (*transfer.Kept, sandbox.View) {
 	k := &transfer.Kept{Home: "/run/home", Paths: s.Keep, StampFile: "/run/collect/kept-stamp"}
 	view := sandbox.View{ReadsAll: true}
-	view.Add(home, s.scratch.Path("command/home"), k.Home)
+	view.Add(home, s.scratch.Path(worktree.HomeDir), k.Home)
 	view.Add(sandbox.Writable, s.scratch.Path("collect"), "/run/collect")
 	return k, view
 }
 
 // commandFolders shows a helper the folders that the command can write, at the same paths.
+// The workspace is only at runproto.Workspace: its other path may lead through the home,
+// where a link would redirect the mount.
 func (s *supervisor) commandFolders(kind sandbox.Kind) (view sandbox.View, folders []string) {
 	view.NoGit = true
 	folders = []string{runproto.Workspace, launch.Home(), "/tmp"}
-	for i, name := range []string{"workspace", "command/home", "command/tmp"} {
+	for i, name := range []string{worktree.WorkspaceDir, worktree.HomeDir, "command/tmp"} {
 		view.Add(kind, s.scratch.Path(name), folders[i])
 	}
 	return view, folders

@@ -12,6 +12,7 @@ import (
 
 	"qubicle/internal/exact"
 	"qubicle/internal/frame"
+	"qubicle/internal/fsutil"
 	"qubicle/internal/relay"
 	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/mux"
@@ -120,15 +121,23 @@ func (s *supervisor) serveOperation(ctx context.Context, op runproto.Operation, 
 	return fmt.Errorf("the guest does not know the operation %q", op.Kind)
 }
 
-// resolve makes a path absolute as the command's shell would. It keeps a final slash.
+// resolve returns where a helper finds a path that the command's shell was given. It keeps a final slash.
 func (s *supervisor) resolve(typed exact.String) exact.String {
-	switch path := string(typed); {
+	path := string(typed)
+	switch {
 	case path == "~" || strings.HasPrefix(path, "~/"):
-		return exact.String(launch.Home() + path[1:])
+		path = launch.Home() + path[1:]
 	case !filepath.IsAbs(path):
-		return exact.String(s.dir() + "/" + path)
+		path = filepath.Join(s.project, string(s.Subfolder)) + "/" + path
 	}
-	return typed
+	path = filepath.Clean(path)
+	if fsutil.Within(path, s.project) {
+		path = runproto.Workspace + path[len(s.project):]
+	}
+	if strings.HasSuffix(string(typed), "/") {
+		path += "/"
+	}
+	return exact.String(path)
 }
 
 func (s *supervisor) sync(ctx context.Context, op runproto.Operation, r *replier) error {

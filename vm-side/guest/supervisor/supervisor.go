@@ -7,16 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"os/exec"
-	"path"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
 	"time"
 
-	"qubicle/internal/failure"
 	"qubicle/internal/frame"
 	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/mux"
@@ -25,7 +21,6 @@ import (
 	"qubicle/vm-side/guest/network"
 	"qubicle/vm-side/guest/screen"
 	"qubicle/vm-side/guest/worktree"
-	"qubicle/vm-side/sandbox"
 	"qubicle/vm-side/sandbox/launch"
 	"qubicle/vm-side/sandbox/scratch"
 )
@@ -45,6 +40,10 @@ type supervisor struct {
 	// no terminal has no screen.
 	process *launch.Process
 	screen  *screen.Screen
+	// project is where the command has the workspace, and borrowed has the folders there that
+	// are never returned. They are set with process.
+	project  string
+	borrowed []string
 
 	// collecting lets one helper at a time use the store, and guards base.
 	collecting sync.Mutex
@@ -142,15 +141,26 @@ func (s *supervisor) run(ctx context.Context) (err error) {
 		return err
 	}
 	defer s.scratch.Remove()
-	connected := make(chan launch.Services, 1)
-	go func() { connected <- network.Connect(ctx, s.dial, s.notice) }() // while the project arrives
+	services := sync.OnceValue(func() launch.Services { return network.Connect(ctx, s.dial, s.notice) })
+	go services() // while the project arrives
+	defer func() { services().Close() }()
+	plan := launch.Plan(s.Plan)
+	if s.CachedSetup != "" {
+		plan.Command.Setup = nil
+	}
+	if s.CachedSetup == runproto.SetupNeeded {
+		if err := s.serveSetup(ctx, services().WithoutVault()); err != nil {
+			return err
+		}
+	}
 	target, err := s.prepare(ctx)
-	target.Services = <-connected
-	defer target.Services.Close()
+	if err == nil {
+		target.Services, err = services(), s.configureSigning(services())
+	}
 	if err != nil {
 		return fmt.Errorf("cannot set up the workspace: %w", err)
 	}
-	s.process, err = launch.Plan(s.Plan).Start(ctx, target)
+	s.process, err = plan.Start(ctx, target)
 	if err != nil {
 		return err
 	}
@@ -162,10 +172,13 @@ func (s *supervisor) run(ctx context.Context) (err error) {
 	if err := s.supervise(ctx, target.Services); err != nil {
 		return err
 	}
+	if s.process.Emptied() {
+		defer s.leaveWorkspace(ctx)
+	}
 	// The command may have filled the disk, and is done with these folders.
 	s.scratch.Free("command/tmp")
 	if len(s.Keep) == 0 {
-		s.scratch.Free("command/home")
+		s.scratch.Free(worktree.HomeDir)
 		return s.sendWork(ctx, runproto.StreamResult)
 	}
 	if err := s.sendWork(ctx, runproto.StreamResult); err != nil {
@@ -200,37 +213,6 @@ func (s *supervisor) supervise(ctx context.Context, services launch.Services) (e
 	stop()
 	checkpoints.Wait()
 	return s.sendEvent(exited)
-}
-
-// dir returns the folder in which the command starts.
-func (s *supervisor) dir() string { return path.Join(runproto.Workspace, string(s.Subfolder)) }
-
-func (s *supervisor) prepare(ctx context.Context) (launch.Target, error) {
-	dir := s.scratch.Path
-	target := launch.Target{
-		Mounts:  []sandbox.Mount{{Kind: sandbox.Writable, Source: dir("workspace"), Target: runproto.Workspace}},
-		Dir:     s.dir(),
-		Scratch: dir("command"),
-	}
-	if err := errors.Join(os.Mkdir(dir("collect"), 0o700), os.MkdirAll(dir("command/home"), 0o700)); err != nil {
-		return target, err
-	}
-	if s.Restore > 0 {
-		k, view := s.kept(sandbox.Writable)
-		if err := runHelper(ctx, view, task{Restore: k}, io.LimitReader(s.Bundle, s.Restore), io.Discard); err != nil {
-			return target, failure.Hint(fmt.Errorf("cannot restore the kept state: %w", err), "qubicle run --continue starts from the files and commits alone")
-		}
-	}
-	if err := worktree.Checkout(ctx, s.Manifest, s.Bundle, dir("store"), dir("workspace")); err != nil {
-		return target, err
-	}
-	// The user may be in a folder that holds no file.
-	root, err := os.OpenRoot(dir("workspace"))
-	if err != nil {
-		return target, err
-	}
-	defer root.Close()
-	return target, root.MkdirAll(filepath.Clean(string(s.Subfolder)), 0o777)
 }
 
 func (s *supervisor) relayStreams() {

@@ -4,12 +4,14 @@ package worktree
 
 import (
 	"archive/tar"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -18,29 +20,6 @@ import (
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/guest/filters"
 )
-
-// Checkout creates a guest's workspace from what project.Bundle.Send wrote. It also keeps
-// the objects in a store at storeDir, which the agent must not see, so that the work can
-// be collected even if the agent destroys its .git.
-func Checkout(ctx context.Context, m runproto.Manifest, bundle io.Reader, storeDir, workspace string) error {
-	store, err := git.CreateStore(ctx, storeDir, git.Format(m.Format))
-	if err != nil {
-		return err
-	}
-	if err := receive(bundle, store.PackDir()); err != nil {
-		return err
-	}
-	if err := os.MkdirAll(workspace, 0o777); err != nil {
-		return err
-	}
-	if err := store.InWorkTree(workspace).Run(nil, nil, "read-tree", "--reset", "-u", m.Tree); err != nil {
-		return err
-	}
-	if !m.Repository {
-		return nil
-	}
-	return checkout(m).createRepository(ctx, store, workspace)
-}
 
 // checkout makes the agent's repository from a manifest.
 type checkout runproto.Manifest
@@ -92,10 +71,32 @@ func (m checkout) createRepository(ctx context.Context, store git.Store, workspa
 			return err
 		}
 	}
+	if err := m.createShared(repo); err != nil {
+		return err
+	}
 	if err := m.markAbsent(repo, workspace); err != nil {
 		return err
 	}
 	return filters.Install(m.Filters, repo, gitDir, git.Format(m.Format)) // last, since it works only in the sandbox
+}
+
+// createShared creates the user's default branch and tags, except where a run that is
+// continued has its own.
+func (m checkout) createShared(repo git.Repo) error {
+	var commands []string
+	for _, ref := range m.Shared {
+		clashes := func(other runproto.Ref) bool { return runproto.RefsClash(ref.Name, other.Name) }
+		if !clashes(runproto.Ref{Name: cmp.Or(string(m.Branch), "HEAD")}) && !slices.ContainsFunc(m.Refs, clashes) {
+			commands = append(commands, "create "+ref.Name, ref.ID)
+		}
+	}
+	if len(commands) == 0 {
+		return nil
+	}
+	if err := repo.Run(git.Terminated(commands, 0), nil, "update-ref", "-z", "--stdin"); err != nil || m.OriginHead == "" {
+		return err
+	}
+	return repo.Run(nil, nil, "symbolic-ref", "refs/remotes/origin/HEAD", m.OriginHead)
 }
 
 // markAbsent keeps git from showing as deleted the files and submodules that the user
@@ -124,20 +125,13 @@ func (m checkout) markAbsent(repo git.Repo, workspace string) error {
 
 // config returns the agent's .git/config. Later entries win.
 func (m checkout) config() string {
-	settings := []string{"user.name", "Agent", "user.email", "agent@localhost", "core.bare", "false", "gc.auto", "0"}
-	settings = append(settings, m.Settings...)
+	settings := slices.Concat(git.FallbackIdentity, []string{"core.bare", "false", "gc.auto", "0"}, m.Settings)
 	if m.Sparse {
 		// A partial clone lacks the objects that it has not checked out. With a promisor remote,
 		// git commit accepts that.
 		settings = append(settings, `remote "unsent".promisor`, "true")
 	}
-	var config strings.Builder
-	escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
-	for i := 0; i+1 < len(settings); i += 2 {
-		dot := strings.LastIndexByte(settings[i], '.')
-		fmt.Fprintf(&config, "[%s]\n\t%s = \"%s\"\n", settings[i][:max(dot, 0)], settings[i][dot+1:], escape.Replace(settings[i+1]))
-	}
-	return config.String()
+	return git.ConfigText(settings)
 }
 
 // receive unpacks the tar that project.Bundle.Send wrote into packDir.

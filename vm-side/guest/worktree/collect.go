@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"sync"
 
+	"qubicle/internal/exact"
 	"qubicle/internal/frame"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/git"
@@ -22,7 +23,9 @@ type Collection struct {
 	// Base is the tree of the last sync, if any. Store and its index then have that tree.
 	Base   string
 	Limits runproto.Limits
-	// Workspace and Store are what Checkout made.
+	// Borrowed has the folders whose untracked files are never returned.
+	Borrowed exact.List
+	// Workspace and Store are what a Preparation made.
 	Workspace, Store, Scratch string
 	// Final and Force make Collect send the work even if nothing has changed since the last snapshot.
 	Final, Force bool
@@ -78,6 +81,9 @@ func (c Collection) collect(ctx context.Context, w io.Writer, earlier error) err
 		return err
 	}
 	defer folder.Close()
+	if !c.Quick {
+		folder.Remember(filepath.Join(c.Store, hashesName))
+	}
 	agent := git.UserAt(ctx, filepath.Join(c.Workspace, ".git"), c.Workspace)
 	var work runproto.Work
 	var refsRead sync.WaitGroup
@@ -163,7 +169,10 @@ func (c Collection) send(store git.Store, work runproto.Work, w io.Writer) error
 		if c.Manifest.Head != "" {
 			tips = append(tips, "^"+c.Manifest.Head)
 		}
-		both := store.Borrowing(filepath.Join(c.Store, "objects"), filepath.Join(c.Workspace, ".git/objects"))
+		for _, ref := range c.Manifest.Shared {
+			tips = append(tips, "^"+ref.ID)
+		}
+		both := store.Borrowing(filepath.Join(c.Workspace, ".git/objects"))
 		if both.Run(git.Terminated(tips, '\n'), commits, pack...) != nil {
 			commits = nil // the caller reports the pack as missing
 		}

@@ -34,9 +34,10 @@ type files struct {
 func (c Collection) list(ctx context.Context, folder *snapshot.Folder, store git.Store, agent git.Repo) (files, error) {
 	// What was sent counts as tracked, whatever the agent did to its own index.
 	lister := store.InWorkTree(c.Workspace).WithIndex(filepath.Join(c.Store, "index"))
+	borrowed := newFolderSet(c.Borrowed)
 	forced := sync.OnceValue(func() []string {
 		names, _ := agent.List(nil, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard") // it may have no repository
-		return names
+		return slices.DeleteFunc(names, borrowed.holds)
 	})
 	go forced()
 	f := files{quick: c.Quick}
@@ -48,7 +49,7 @@ func (c Collection) list(ctx context.Context, folder *snapshot.Folder, store git
 		if err != nil {
 			return f, err
 		}
-		f.Scope, f.ListIgnored, f.OnlyUntracked = scope, c.Final, f.quick
+		f.Scope, f.ListIgnored, f.OnlyUntracked, f.SkipUntracked = scope, c.Final, f.quick, borrowed.holds
 		err = c.fill(&f, lister, forced)
 		if err != nil && !errors.Is(err, snapshot.ErrTooMany) {
 			f.Close()

@@ -21,13 +21,13 @@ func (c Collection) readRefs(agent git.Repo) (work runproto.Work) {
 	if branch, _ := agent.Output("symbolic-ref", "--quiet", "HEAD"); runproto.PlainRef(branch) {
 		work.Branch = branch
 	}
-	work.Refs, work.LeftOut = otherRefs(agent, head)
+	work.Refs, work.LeftOut = otherRefs(agent, head, c.Manifest.Shared)
 	return work
 }
 
 // otherRefs returns the agent's tags, its stash, and its branches that have commits which
-// HEAD lacks. It lists in leftOut the refs that cannot be sent to the host.
-func otherRefs(agent git.Repo, head string) (refs []runproto.Ref, leftOut []string) {
+// HEAD lacks, less the shared refs that are unchanged. It lists in leftOut the refs that cannot be sent to the host.
+func otherRefs(agent git.Repo, head string, shared []runproto.Ref) (refs []runproto.Ref, leftOut []string) {
 	const format = "--format=%(objectname) %(refname) %(objecttype)%(*objecttype)"
 	branches := []string{"for-each-ref", format, "refs/heads/", runproto.Stash}
 	if head != "" {
@@ -37,7 +37,7 @@ func otherRefs(agent git.Repo, head string) (refs []runproto.Ref, leftOut []stri
 		listing, _ := agent.Output(args...) // it may have no repository
 		for line := range strings.Lines(listing) {
 			switch fields := strings.Fields(line); {
-			case len(fields) != 3:
+			case len(fields) != 3 || slices.Contains(shared, runproto.Ref{Name: fields[1], ID: fields[0]}):
 			case runproto.PlainRef(fields[1]) && strings.HasSuffix(fields[2], "commit") && len(refs) < runproto.MaxRefs:
 				refs = append(refs, runproto.Ref{Name: fields[1], ID: fields[0]})
 			case len(leftOut) < snapshot.MaxLeftOut:

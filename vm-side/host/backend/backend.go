@@ -27,6 +27,8 @@ type Request struct {
 	Profile config.Profile
 	// Plan is what the guest will be told. Start takes out what the layer itself enforces.
 	Plan *runproto.Plan
+	// Project is the top folder of the project on this machine.
+	Project string
 	// Scratch is a folder for Start's files, which is removed when the run ends.
 	Scratch string
 }

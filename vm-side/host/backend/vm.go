@@ -22,9 +22,12 @@ func (vmBackend) Check(r Request) error {
 }
 
 func (vmBackend) Start(ctx context.Context, r Request) (Guest, error) {
-	shown, err := launch.Plan(*r.Plan).WithPrograms(sandbox.View{})
+	shown, toolchainFiles, err := launch.Plan(*r.Plan).WithPrograms(sandbox.View{Project: r.Project})
 	if err != nil {
 		return nil, err
+	}
+	if r.Profile.VM.Disk == "" {
+		r.Plan.Command.Files = append(toolchainFiles, r.Plan.Command.Files...)
 	}
 	switch image := string(r.Plan.Image); {
 	case image == "" || r.Profile.VM.Disk != "": // a disk brings its own images

@@ -19,7 +19,6 @@ import (
 	"qubicle/split-ssh/vault"
 	"qubicle/vm-side/host/ask"
 	"qubicle/vm-side/host/backend"
-	"qubicle/vm-side/host/presets"
 	"qubicle/vm-side/sandbox/launch"
 )
 
@@ -58,14 +57,12 @@ type Broker struct {
 	serving sync.RWMutex
 }
 
-// New returns a Broker, or an error if the profile's gateway table is invalid. If command
-// is a known agent, the gateway also offers those of its APIs whose keys are in this
-// process's environment.
-func New(c Caller, command string) (*Broker, error) {
-	preset := presets.For(command)
+// New returns a Broker, or an error if the profile's gateway table is invalid. The gateway
+// also offers those of the agent's APIs whose keys are in this process's environment.
+func New(c Caller, agent config.Agent) (*Broker, error) {
 	apis := map[string]config.API{}
-	for _, name := range preset.APIs {
-		if slices.ContainsFunc(gateway.KeyVariables(name), func(variable string) bool { return os.Getenv(variable) != "" }) {
+	for _, name := range agent.APIs {
+		if name != "" && slices.ContainsFunc(gateway.KeyVariables(name), func(variable string) bool { return os.Getenv(variable) != "" }) {
 			apis[name] = config.API{}
 		}
 	}

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"cmp"
+	"os"
 
 	"qubicle/internal/config"
 	"qubicle/internal/syntax"
@@ -16,6 +17,7 @@ func ProfileForCalls(profileName string, layer config.Layer) (config.Profile, er
 	if err != nil {
 		return config.Profile{}, err
 	}
+	profileName = cmp.Or(profileName, os.Getenv(plan.ProfileVariable), config.DefaultProfile)
 	profile, missing := c.Profile(profileName)
 	if missing != nil {
 		profile, _ = c.Profile(config.DefaultProfile)

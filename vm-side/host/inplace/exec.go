@@ -15,6 +15,7 @@ import (
 	"qubicle/vm-side/host/ask"
 	"qubicle/vm-side/host/broker"
 	"qubicle/vm-side/host/plan"
+	"qubicle/vm-side/host/presets"
 	"qubicle/vm-side/host/project"
 	"qubicle/vm-side/host/terminal"
 	"qubicle/vm-side/sandbox/launch"
@@ -25,7 +26,11 @@ import (
 func Exec(ctx context.Context, profile config.Profile, project project.Project, argv []string, connect launch.Connector) error {
 	// From here on, the project's folders can hold programs that the command wrote.
 	os.Setenv("PATH", trust.SearchPath(os.Getenv("PATH"), project.Root))
-	p, err := plan.New(profile, argv)
+	agent, err := presets.Find(profile.File(), "", argv)
+	if err != nil {
+		return err
+	}
+	p, err := plan.New(profile, project.Root, argv, agent)
 	if err != nil {
 		return err
 	}
@@ -40,7 +45,7 @@ func Exec(ctx context.Context, profile config.Profile, project project.Project, 
 	dial := launch.DialQubes(profile.Name)
 	// A qube that has rules of its own is its own gateway and vault.
 	if !broker.InOtherQubes(profile) || len(profile.Gateway.Allow)+len(profile.Gateway.API)+len(profile.Vault.Rules) > 0 {
-		local, err = broker.New(broker.Caller{Profile: profile, Client: "exec", Source: project.Root, Say: console.Say}, argv[0])
+		local, err = broker.New(broker.Caller{Profile: profile, Client: "exec", Source: project.Root, Say: console.Say}, agent.Agent)
 		if err != nil {
 			return err
 		}

@@ -149,7 +149,7 @@ func (g *Guard) Target() launch.Target {
 	if len(protection.ReadOnly)+len(protection.Hidden) == 0 {
 		protection = nil
 	}
-	return launch.Target{Mounts: view.Mounts, Protection: protection, Dir: filepath.Join(root, g.project.Subfolder), BeforeCommand: g.saveGrant}
+	return launch.Target{Mounts: view.Mounts, Protection: protection, Project: root, Dir: filepath.Join(root, g.project.Subfolder), BeforeCommand: g.saveGrant}
 }
 
 // saveGrant records the sandbox's write access on disk, so that the host distrusts what

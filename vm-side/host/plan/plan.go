@@ -15,29 +15,41 @@ import (
 	"qubicle/internal/fsutil"
 	"qubicle/internal/xdg"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/host/presets"
 	"qubicle/vm-side/sandbox"
 	"qubicle/vm-side/sandbox/trust"
 )
 
-// New returns the plan for running argv under profile. It reads the variables and files
-// that the profile passes from the host.
-func New(profile config.Profile, argv []string) (runproto.Plan, error) {
-	if err := checkEnv(profile); err != nil {
+// New returns the plan for running argv, which may start an agent, under profile in the
+// project at root. It reads the variables and files that the profile passes from the host.
+func New(profile config.Profile, root string, argv []string, agent presets.Match) (runproto.Plan, error) {
+	if err := CheckEnv(profile.Env); err != nil {
+		return runproto.Plan{}, profile.ErrorAt(err, "env")
+	}
+	custom, err := customAgent(agent.Agent)
+	if err != nil {
 		return runproto.Plan{}, err
 	}
 	var secrets []string
 	for _, path := range profile.Secrets {
 		secrets = append(secrets, fsutil.Real(xdg.Expand(string(path))))
 	}
+	caches, err := borrowedCaches(profile, root, secrets)
+	if err != nil {
+		return runproto.Plan{}, err
+	}
 	files, err := readFiles(config.Strings(profile.Copy), secrets)
 	return runproto.Plan{
 		Command: runproto.Command{
-			Argv:  argv,
-			Setup: profile.Setup,
-			Env:   sandbox.PassedEnv(config.Strings(profile.Env)),
-			Files: files,
+			Argv:         argv,
+			Setup:        profile.Setup,
+			Env:          append(sandbox.PassedEnv(), resolveEnv(profile.Env)...),
+			Files:        files,
+			Agent:        custom,
+			AgentProgram: exact.String(agent.Program()),
 		},
 		Secrets:   secrets,
+		Borrowed:  caches,
 		ReadOnly:  config.Strings(profile.ReadOnly),
 		Resources: runproto.Resources{Memory: int64(profile.Memory), Pids: int(profile.Pids)},
 		Nested:    profile.Nested,

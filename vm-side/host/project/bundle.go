@@ -22,7 +22,7 @@ import (
 
 // sharedSettings is all that a guest learns of the user's git configuration:
 // who commits, and what git status needs to agree with the user's.
-var sharedSettings = []string{"user.name", "user.email", "core.autocrlf", "core.eol", "core.filemode", "core.symlinks"}
+var sharedSettings = []string{"user.name", "user.email", "init.defaultbranch", "core.autocrlf", "core.eol", "core.filemode", "core.symlinks"}
 
 // Bundle is a project that is ready to send. Its store holds only what the guest may see.
 type Bundle struct {
@@ -32,6 +32,8 @@ type Bundle struct {
 	LeftOut []string
 	// Warnings describe other parts of the project that are not sent.
 	Warnings []string
+
+	hashes snapshot.Hashes
 }
 
 // Selection specifies which files of a project to send.
@@ -45,7 +47,7 @@ type Selection struct {
 	Limits  runproto.Limits
 }
 
-// Pack creates a bundle in the new folder dir, and writes nowhere else. It calls fits as
+// Pack creates a bundle in the new folder dir, and writes nothing to the project. It calls fits as
 // soon as the project is known to be within the limits, before it reads any file.
 func (p Project) Pack(ctx context.Context, dir string, selection Selection, fits func()) (*Bundle, error) {
 	manifest, err := p.describe(ctx)
@@ -80,12 +82,15 @@ func (p Project) Pack(ctx context.Context, dir string, selection Selection, fits
 	if err := packed(); err != nil {
 		return nil, err
 	}
-	bundle.Shallow = history.Shallow
+	bundle.Shallow, bundle.Shared, bundle.OriginHead, bundle.Settings = history.Shallow, history.Shared, history.OriginHead, history.Settings
+	bundle.Warnings = append(bundle.Warnings, slices.Compact(history.Warnings)...)
 	bundle.LeftOut, bundle.Sparse = found.LeftOut, bundle.Sparse || found.Sparse
 	bundle.Tree, err = found.Snapshot(bundle.Store, nil)
 	if err != nil {
 		return nil, err
 	}
+	p.saveHashes(bundle.hashes)
+	bundle.hashes = nil
 	bundle.Filters.Stored, bundle.Filters.Working = cmp.Or(bundle.Head, bundle.Tree), bundle.Tree
 	// Trees that the history lacks were written loose.
 	return bundle, packLoose(bundle.Store)
@@ -104,6 +109,10 @@ func (p Project) describe(ctx context.Context) (runproto.Manifest, error) {
 			m.Format = s.Value
 		case s.Key == "core.sparsecheckout":
 			m.Sparse = s.Value == "true"
+		case s.Key == "commit.gpgsign":
+			m.SignCommits = IsTrue(s.Value)
+		case s.Key == "tag.gpgsign":
+			m.SignTags = IsTrue(s.Value)
 		case slices.Contains(sharedSettings, s.Key):
 			m.Settings = append(m.Settings, s.Key, s.Value)
 		}
@@ -138,6 +147,9 @@ func (p Project) listFiles(ctx context.Context, bundle *Bundle, dir string, sele
 	folder, err := snapshot.OpenFolder(root)
 	if err != nil {
 		return nil, err
+	}
+	if !selection.Clean {
+		bundle.hashes = folder.Remember(p.hashesPath())
 	}
 	found, err := snapshot.NewListing(folder, bundle.Store, selection.Limits, ownRepositories(ctx))
 	if err != nil {
@@ -218,9 +230,7 @@ func Repack(ctx context.Context, dir string, from git.Store, manifest runproto.M
 	if err != nil {
 		return nil, err
 	}
-	for _, ref := range manifest.Refs {
-		tips = append(tips, ref.ID)
-	}
+	tips = slices.Concat(tips, refIDs(manifest.Refs), refIDs(manifest.Shared))
 	tips = slices.DeleteFunc(append(tips, manifest.Tree, manifest.Head), func(id string) bool { return id == "" })
 	return &Bundle{Manifest: manifest, Store: store}, packObjects(store, from.Objects(), manifest.Shallow, tips)
 }

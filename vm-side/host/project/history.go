@@ -4,21 +4,35 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
+	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/git"
 )
 
-// historyCommits is how many commits are sent: enough to make git log useful, and few
-// enough to send quickly.
-const historyCommits = 50
+const (
+	// historyCommits is how many commits are always sent: enough to make git log useful, and
+	// few enough to send quickly.
+	historyCommits = 50
+	// maxDistance is how many more are sent to connect HEAD with the default branch or a tag.
+	maxDistance = 1000
+)
 
-// packHistory adds the recent history of HEAD to the bundle. If that history is
-// incomplete, as in a partial clone, or exceeds the size limit, it adds only HEAD.
+// history is the commits that are sent, each with its parents.
+type history struct {
+	repo    git.Repo
+	parents map[string][]string
+}
+
+// packHistory adds the recent history of HEAD to the bundle, with the default branch and the
+// tags. If that exceeds the size limit or is incomplete, as in a partial clone, it leaves
+// those refs out, and then all commits but HEAD.
 func (p Project) packHistory(ctx context.Context, bundle *Bundle, limits runproto.Limits) error {
 	if bundle.Head == "" {
 		return nil
@@ -27,41 +41,128 @@ func (p Project) packHistory(ctx context.Context, bundle *Bundle, limits runprot
 	if err != nil {
 		return err
 	}
-	cut, err := os.ReadFile(filepath.Join(filepath.Dir(objects), "shallow"))
+	shallowFile, err := os.ReadFile(filepath.Join(filepath.Dir(objects), "shallow"))
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
-	bundle.Shallow, err = boundary(bundle.Store, objects, bundle.Head, strings.Fields(string(cut)))
-	if err == nil {
-		err = packObjects(bundle.Store, objects, bundle.Shallow, []string{bundle.Head})
+	cut := strings.Fields(string(shallowFile))
+	refs, originHead := p.sharedRefs(ctx, bundle.Head)
+	for _, refs := range slices.CompactFunc([][]sharedRef{refs, nil}, slices.Equal) {
+		h := history{bundle.Store.Borrowing(objects), map[string][]string{}}
+		err := git.WriteShallow(bundle.Store.Dir, cut)
+		if err == nil {
+			err = h.choose(bundle, refs, cut)
+		}
+		if err == nil {
+			err = packObjects(bundle.Store, objects, bundle.Shallow, append(refIDs(bundle.Shared), bundle.Head))
+		}
+		if err == nil && bundle.Size() <= limits.Size {
+			p.describeShared(ctx, bundle, originHead)
+			return nil
+		}
+		if err := errors.Join(ctx.Err(), os.RemoveAll(bundle.Store.PackDir()), os.Mkdir(bundle.Store.PackDir(), 0o777)); err != nil {
+			return err
+		}
 	}
-	if err == nil && bundle.Size() <= limits.Size {
-		return nil
-	}
-	if err := errors.Join(ctx.Err(), os.RemoveAll(bundle.Store.PackDir()), os.Mkdir(bundle.Store.PackDir(), 0o777)); err != nil {
-		return err
-	}
-	bundle.Shallow = []string{bundle.Head}
+	bundle.Shallow, bundle.Shared = []string{bundle.Head}, nil
 	return packObjects(bundle.Store, objects, bundle.Shallow, []string{bundle.Head})
 }
 
-// boundary returns the commits at which the history that we send stops: the
-// parents of the newest commits, and those where the user's own history stops.
-func boundary(store git.Store, objects, head string, cut []string) ([]string, error) {
-	if err := git.WriteShallow(store.Dir, cut); err != nil {
-		return nil, err
+// describeShared adds what makes git name the shared refs and their commits as it does for the user.
+func (p Project) describeShared(ctx context.Context, bundle *Bundle, originHead string) {
+	if slices.ContainsFunc(bundle.Shared, func(ref runproto.Ref) bool { return ref.Name == originHead }) {
+		bundle.OriginHead = originHead
 	}
-	listing, err := store.Borrowing(objects).Output("rev-list", "--parents", fmt.Sprintf("--max-count=%d", historyCommits), head)
+	if slices.ContainsFunc(bundle.Shared, func(ref runproto.Ref) bool { return strings.HasPrefix(ref.Name, "refs/tags/") }) {
+		// Git abbreviates by the number of objects, and the guest has fewer.
+		if short, err := p.Repo(ctx).Output("rev-parse", "--short", bundle.Head); err == nil {
+			bundle.Settings = append(slices.Clip(bundle.Settings), "core.abbrev", strconv.Itoa(len(short)))
+		}
+	}
+}
+
+func refIDs(refs []runproto.Ref) (ids []string) {
+	for _, ref := range refs {
+		ids = append(ids, ref.ID)
+	}
+	return ids
+}
+
+// choose sets the bundle's shared refs, and the commits at which its history stops: the
+// parents of those that are chosen, and those in cut, where the user's own history stops.
+func (h history) choose(bundle *Bundle, refs []sharedRef, cut []string) error {
+	newest, err := h.list(historyCommits, bundle.Head)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	newest := map[string]bool{}
-	for line := range strings.Lines(listing) {
-		newest[strings.Fields(line)[0]] = true
+	maps.Copy(h.parents, newest)
+	tooFar := map[string]bool{bundle.Head: false}
+	for _, ref := range refs {
+		if _, done := tooFar[ref.commit]; ref.needed && !done {
+			tooFar[ref.commit] = !h.connect(bundle.Head, ref.commit)
+		}
 	}
-	shallow := slices.DeleteFunc(strings.Fields(listing), func(id string) bool { return newest[id] && !slices.Contains(cut, id) })
-	slices.Sort(shallow)
-	return slices.Compact(shallow), nil
+	sent := map[string]bool{}
+	for id, parents := range h.parents {
+		for _, commit := range append(parents, id) {
+			sent[commit] = true
+		}
+	}
+	bundle.Shallow, bundle.Shared = nil, nil
+	for _, id := range slices.Sorted(maps.Keys(sent)) {
+		if _, chosen := h.parents[id]; !chosen || slices.Contains(cut, id) {
+			bundle.Shallow = append(bundle.Shallow, id)
+		}
+	}
+	for _, ref := range refs {
+		switch {
+		case sent[ref.commit] && (ref.needed || len(bundle.Shared) < maxSharedTags):
+			bundle.Shared = append(bundle.Shared, ref.Ref)
+		case ref.needed:
+			bundle.Warnings = append(bundle.Warnings, fmt.Sprintf("%s is not sent, because it is more than %d commits from HEAD", untrusted.Name(ref.Name), maxDistance))
+		}
+	}
+	return nil
+}
+
+// connect adds the commits that git needs to compare head with other, and reports whether
+// they were few enough. Those reach back to one commit from which both descend on every
+// path. With fewer, git would take some of their common history for that of one side.
+func (h history) connect(head, other string) bool {
+	listing, err := h.repo.Output("rev-list", "--boundary", fmt.Sprintf("--max-count=%d", maxDistance+1), head+"..."+other)
+	var boundary []string
+	for _, line := range strings.Fields(listing) {
+		if id, isBoundary := strings.CutPrefix(line, "-"); isBoundary {
+			boundary = append(boundary, id)
+		}
+	}
+	if err != nil || len(strings.Fields(listing))-len(boundary) > maxDistance {
+		return false
+	}
+	// If that commit is too far away, the merge bases still give the right diff.
+	stops := [][]string{boundary}
+	if len(boundary) > 1 {
+		base, _ := h.repo.Output(append([]string{"merge-base", "--octopus"}, boundary...)...) // there may be none
+		stops = [][]string{strings.Fields(base), boundary}
+	}
+	for _, stop := range stops {
+		commits, err := h.list(maxDistance+1, slices.Concat([]string{head, other, "--not"}, stop)...)
+		if err == nil && len(commits) <= maxDistance {
+			maps.Copy(h.parents, commits)
+			return true
+		}
+	}
+	return false
+}
+
+// list returns up to limit commits of a range, with their parents.
+func (h history) list(limit int, revisions ...string) (map[string][]string, error) {
+	commits := map[string][]string{}
+	return commits, h.repo.Records(nil, '\n', func(line string) error {
+		id, parents, _ := strings.Cut(line, " ")
+		commits[id] = strings.Fields(parents)
+		return nil
+	}, append([]string{"rev-list", "--parents", fmt.Sprintf("--max-count=%d", limit)}, revisions...)...)
 }
 
 // packObjects packs into store everything that is reachable from tips in the object folder

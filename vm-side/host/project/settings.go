@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"qubicle/internal/fsutil"
@@ -16,6 +17,12 @@ import (
 
 // Setting is one entry of the user's git configuration.
 type Setting struct{ Key, Value, Origin string }
+
+// IsTrue reports whether git takes a setting's value for true.
+func IsTrue(value string) bool {
+	number, _ := strconv.Atoi(value)
+	return number != 0 || slices.Contains([]string{"true", "yes", "on"}, strings.ToLower(value))
+}
 
 // Settings returns the git configuration that applies to the project, in the order
 // read. It refuses a configuration that includes a file which a sandbox made.

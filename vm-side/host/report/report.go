@@ -117,6 +117,7 @@ type Report struct {
 	LeftOut  []string          `json:"left_out"`
 	Refs     []runproto.Ref    `json:"refs,omitempty"`
 	Denied   []string          `json:"denied,omitempty"`
+	Borrowed exact.List        `json:"borrowed,omitempty"`
 	NoBranch string            `json:"no_branch,omitempty"`
 	// Checkpoints has what RUN@N can name, oldest first, if the run has any checkpoint.
 	Checkpoints []Checkpoint `json:"checkpoints,omitempty"`
@@ -134,7 +135,7 @@ type Checkpoint struct {
 
 // Of reviews the run against the project as it is now.
 func Of(ctx context.Context, run *store.Run) (Report, error) {
-	r := Report{Listing: ListingOf(run), Changes: []review.FileStat{}, Findings: []review.Finding{}, LeftOut: []string{}, Denied: run.Denied}
+	r := Report{Listing: ListingOf(run), Changes: []review.FileStat{}, Findings: []review.Finding{}, LeftOut: []string{}, Denied: run.Denied, Borrowed: run.Borrowed}
 	if run.Result == nil {
 		return r, nil
 	}

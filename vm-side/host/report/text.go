@@ -9,6 +9,7 @@ import (
 
 	"qubicle/internal/untrusted"
 	"qubicle/vm-side/host/review"
+	"qubicle/vm-side/host/store"
 )
 
 func (r Report) String() string {
@@ -16,7 +17,7 @@ func (r Report) String() string {
 	for _, row := range [][2]string{
 		{"run", r.ID}, {"name", r.Name}, {"after", r.Continues}, {"project", untrusted.Name(string(r.Project))},
 		{"command", untrusted.Shell(r.Command...)}, {"started", r.Started.Local().Format(TimeLayout)},
-		{"profile", r.Profile}, {"layer", r.isolation()}, {"state", r.Status()},
+		{"profile", r.Profile}, {"layer", r.isolation()}, {"borrow", store.DescribeBorrowed(r.Borrowed, math.MaxInt)}, {"state", r.Status()},
 		{"problem", untrusted.Line(r.Problem)}, {"work", r.Summary()},
 	} {
 		if row[1] != "" {

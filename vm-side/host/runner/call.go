@@ -10,13 +10,12 @@ import (
 	"syscall"
 	"time"
 
-	"qubicle/internal/exact"
 	"qubicle/internal/failure"
 	"qubicle/internal/frame"
 	"qubicle/qrexec-services/mux"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/folders"
 	"qubicle/vm-side/host/project"
-	"qubicle/vm-side/host/terminal"
 )
 
 const (
@@ -37,10 +36,17 @@ var errSilent = errors.New("the guest stopped answering")
 
 // callSettings describes the caller's end of a run.
 type callSettings struct {
-	Project   *project.Bundle
+	Project *project.Bundle
+	// Root is the path that the project is to have in the guest, if any.
+	Root      string
 	Subfolder string
-	Plan      runproto.Plan
-	Limits    runproto.Limits
+	// Borrowed is the content of Borrow and of the home's caches, if that is sent.
+	Borrow   runproto.Borrow
+	Borrowed []folders.Part
+	// Setup is nil unless the setup is cached.
+	Setup  *cachedSetup
+	Plan   runproto.Plan
+	Limits runproto.Limits
 	// Timeout is counted from the command's start. Zero means none.
 	Timeout    time.Duration
 	Checkpoint time.Duration
@@ -49,6 +55,8 @@ type callSettings struct {
 
 	// Required names, for each feature that the run cannot do without, what needs it.
 	Required map[runproto.Feature]string
+	// Wanted names, for each feature that the run can do without, what would use it.
+	Wanted map[runproto.Feature]string
 	// GuestPlace says where the guest's program is installed.
 	GuestPlace string
 
@@ -100,6 +108,11 @@ type call struct {
 	negotiated chan struct{}
 	// returning is closed when the final result begins.
 	returning chan struct{}
+	// inSetup gets true when a cached setup begins, and false when it has succeeded.
+	inSetup chan bool
+	// setupBegan and setupTook describe that setup, which counts towards the time-out.
+	setupBegan time.Time
+	setupTook  time.Duration
 
 	running, exited, began bool
 	stops, notices         int
@@ -127,7 +140,7 @@ func newCall(settings callSettings, conn io.ReadWriteCloser) (*call, error) {
 	c := &call{
 		callSettings: settings, link: link, deadline: time.After(transferTimeout),
 		events: make(chan runproto.Event), ended: make(chan error, 1), controlMessages: make(chan runproto.ControlMessage, 64),
-		returning: make(chan struct{}), negotiated: make(chan struct{}), started: make(chan struct{}),
+		returning: make(chan struct{}), negotiated: make(chan struct{}), started: make(chan struct{}), inSetup: make(chan bool, 2),
 	}
 	c.live, c.endLive = context.WithCancelCause(context.Background())
 	return c, err
@@ -167,56 +180,6 @@ func (c *call) end(reason error) {
 	select {
 	case c.ended <- reason:
 	default:
-	}
-}
-
-// send writes all that the guest is to get but stdin. A guest that reads
-// nothing blocks this goroutine alone.
-func (c *call) send(ctx context.Context) {
-	request := runproto.Request{
-		Manifest: c.Project.Manifest, Subfolder: exact.String(c.Subfolder), Limits: c.Limits, Plan: c.Plan,
-		Checkpoint: c.Checkpoint, CallerServes: c.Serve != nil, Features: runproto.Supported, Keep: c.Keep,
-	}
-	if c.Restore != nil {
-		request.Restore, _ = c.Restore.Seek(0, io.SeekEnd)
-	}
-	if frame.Write(c.Control, request) != nil {
-		return // listen reports a cut link
-	}
-	// No guest starts the command without the project. So one that would ignore a
-	// restriction is refused before it has run anything.
-	select {
-	case <-c.negotiated:
-	case <-ctx.Done():
-		return
-	}
-	meter := terminal.StartMeter(c.Console.Progress, "sending the project", c.Project.Size())
-	var err error
-	if request.Restore > 0 {
-		_, err = io.Copy(c.Bundle, io.NewSectionReader(c.Restore, 0, request.Restore))
-	}
-	if err == nil {
-		err = c.Project.Send(io.MultiWriter(c.Bundle, meter))
-	}
-	meter.Stop()
-	if err != nil && !mux.Aborted(err) && !c.link.IsClosed() {
-		c.end(fmt.Errorf("cannot send the project: %w", err))
-	}
-	_ = c.Bundle.CloseWrite()
-	for {
-		select {
-		case o := <-c.controlMessages:
-			_ = frame.Write(c.Control, o)
-		case <-ctx.Done():
-			return
-		}
-	}
-}
-
-func (c *call) sendControl(o runproto.ControlMessage) {
-	select {
-	case c.controlMessages <- o:
-	default: // the guest has stopped reading, and the silence will end it
 	}
 }
 
@@ -260,6 +223,12 @@ func (c *call) loop() error {
 			}
 		case <-returning:
 			returning, c.began, c.deadline = nil, true, time.After(transferTimeout)
+		case inSetup := <-c.inSetup:
+			if inSetup {
+				c.setupBegan, c.deadline = time.Now(), nil
+			} else if !c.outcome.Started {
+				c.setupTook, c.deadline = time.Since(c.setupBegan), time.After(transferTimeout)
+			}
 		case signal := <-c.Signals:
 			err = c.interrupt(signal.(syscall.Signal))
 		case <-c.timeout:

@@ -2,12 +2,19 @@ package runner
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
 	"qubicle/internal/config"
+	"qubicle/internal/exact"
+	"qubicle/internal/failure"
+	"qubicle/internal/fsutil"
 	"qubicle/internal/untrusted"
+	"qubicle/qrexec-services/gateway"
 	"qubicle/vm-side/host/backend"
 	"qubicle/vm-side/host/plan"
 )
@@ -17,6 +24,9 @@ type Choices struct {
 	Profile, Image string
 	Layer          config.Layer
 	Timeout        time.Duration
+	Agent          string
+	// These add to the profile's lists, for this run only.
+	Env, Allow, Include, Borrow exact.List
 }
 
 // Configure loads the profile and applies the choices. A run that continues
@@ -24,9 +34,9 @@ type Choices struct {
 func (r *Runner) Configure(named Choices) error {
 	var earlier Choices
 	if from := r.From; from != nil {
-		earlier = Choices{from.Profile, string(from.Image), config.Layer(from.Layer), from.Timeout}
+		earlier = Choices{Profile: from.Profile, Image: string(from.Image), Layer: config.Layer(from.Layer), Timeout: from.Timeout, Agent: from.Agent}
 	}
-	profile, err := plan.LoadProfile(cmp.Or(named.Profile, earlier.Profile, config.DefaultProfile))
+	profile, err := plan.LoadProfile(cmp.Or(named.Profile, earlier.Profile))
 	if err != nil && named.Profile == "" && r.From != nil {
 		return fmt.Errorf("run %s used the profile %s, and --profile names no other: %w", r.From.ID, earlier.Profile, err)
 	} else if err != nil {
@@ -38,8 +48,55 @@ func (r *Runner) Configure(named Choices) error {
 	r.timeoutFlag = cmp.Or(named.Timeout, earlier.Timeout)
 	profile.Layer, profile.Image = cmp.Or(named.Layer, profile.Layer), cmp.Or(named.Image, profile.Image)
 	profile.Timeout = cmp.Or(config.Duration(r.timeoutFlag), profile.Timeout)
+	r.agentFlag = named.Agent
+	if r.Resume {
+		r.agentFlag = cmp.Or(named.Agent, earlier.Agent)
+	}
+	if r.isClean() {
+		profile.Borrow = nil
+	}
 	r.Profile = profile
-	return nil
+	return r.widen(named)
+}
+
+// isClean reports whether this run, or one that it continues, was to borrow nothing.
+func (r *Runner) isClean() bool { return r.Clean || r.From != nil && r.From.Clean }
+
+// widen adds the flags' entries to the profile's lists.
+func (r *Runner) widen(named Choices) error {
+	p := &r.Profile
+	if len(named.Allow) > 0 && backend.Choose(*p).OtherQubes {
+		return failure.Hint(errors.New("--allow cannot widen the network on Qubes OS, where only the gateway qube decides"),
+			"in the gateway qube's configuration, under [profile.%s.gateway], add %s to allow", p.Name, untrusted.Name(strings.Join(named.Allow, ", ")))
+	}
+	for _, entry := range named.Allow {
+		if err := gateway.CheckRule(entry); err != nil {
+			return fmt.Errorf("--allow: %w", err)
+		}
+	}
+	p.Gateway.Allow = slices.Concat(p.Gateway.Allow, named.Allow)
+	inProfile := len(p.Env)
+	if err := cmp.Or(p.Env.Add("--env", named.Env), p.Include.Add("--include", r.fromRoot(named.Include)), p.Borrow.Add("--borrow", r.fromRoot(named.Borrow))); err != nil {
+		return err
+	}
+	return plan.CheckEnv(p.Env[inProfile:])
+}
+
+// fromRoot rewrites the paths that the user typed relative to the current folder, or in
+// full, as paths from the project's top folder, which is how a profile has them.
+func (r *Runner) fromRoot(typed []string) []string {
+	paths := slices.Clone(typed)
+	for i, path := range paths {
+		if !filepath.IsAbs(path) {
+			path = filepath.Join(r.Project.Root, r.Project.Subfolder, path)
+		}
+		matches, _ := filepath.Glob(path) // the profile checks the pattern
+		name, inside := strings.CutPrefix(filepath.Join(fsutil.Real(filepath.Dir(path)), filepath.Base(path)), r.Project.Root+"/")
+		if inside && (len(matches) > 0 || fsutil.Exists(path) || filepath.IsAbs(typed[i])) {
+			paths[i] = name
+		}
+	}
+	return paths
 }
 
 // inheritIsolation returns the layer and image of the earlier run, unless another

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -28,8 +29,14 @@ func (c *call) negotiate(untrustedFeatures runproto.Features) error {
 			return tooOld(c.Required[feature], c.GuestPlace)
 		}
 	}
-	if len(c.Keep) > 0 && !c.features.Has(runproto.FeatureKeep) {
-		c.Console.Say("%v", tooOld("saving the agent's conversation", c.GuestPlace))
+	var lacks []string
+	for _, feature := range runproto.Supported {
+		if c.Wanted[feature] != "" && !c.features.Has(feature) {
+			lacks = append(lacks, c.Wanted[feature])
+		}
+	}
+	if len(lacks) > 0 {
+		c.Console.Say("%v", tooOld(strings.Join(lacks, ", and for "), c.GuestPlace))
 	}
 	close(c.negotiated)
 	return nil
@@ -59,7 +66,7 @@ func (c *call) handle(untrustedEvent runproto.Event) error {
 		c.outcome.Started, c.deadline = true, nil
 		c.outcome.Isolation = runproto.Isolation{Landlock: untrustedEvent.Isolation.Landlock, Limits: untrusted.Line(untrusted.Clip(untrustedEvent.Isolation.Limits, 40))}
 		if c.Timeout > 0 {
-			c.timeout = time.After(c.Timeout)
+			c.timeout = time.After(c.Timeout - c.setupTook)
 		}
 		c.watchLifetime(untrustedEvent.Lifetime)
 		c.Started(c.outcome.Isolation)

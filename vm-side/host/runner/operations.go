@@ -50,6 +50,10 @@ func (c *call) open(ctx context.Context, op runproto.Operation) (*mux.Stream, er
 	if err := c.checkLive(ctx); err != nil {
 		return nil, err
 	}
+	return c.openStream(ctx, op)
+}
+
+func (c *call) openStream(ctx context.Context, op runproto.Operation) (*mux.Stream, error) {
 	// A guest that accepts no streams makes this wait.
 	opening, cancel := context.WithTimeoutCause(ctx, c.ConnectTimeout, stalled(c.ConnectTimeout))
 	defer cancel()

@@ -16,15 +16,16 @@ import (
 	"qubicle/vm-side/host/store"
 )
 
-func (r *Runner) callSettings() callSettings {
+func (r *Runner) callSettings(e environment, setup *cachedSetup) callSettings {
 	r.storeSent = sync.OnceValue(func() error { return r.run.StoreSent(context.Background(), r.bundle) })
 	settings := callSettings{
 		Project: r.bundle, Subfolder: r.Project.Subfolder, Plan: r.plan, Limits: r.Limits(),
 		Timeout:        time.Duration(r.Profile.Timeout),
 		Checkpoint:     time.Duration(r.Profile.Checkpoint),
 		ConnectTimeout: time.Duration(r.Profile.ConnectTimeout),
-		Required:       map[runproto.Feature]string{}, GuestPlace: r.layer.Describe(r.Profile),
-		Keep: r.run.Keep, Restore: r.restore,
+		Borrow:         e.borrow, Borrowed: e.archive, Setup: setup,
+		GuestPlace: r.layer.Describe(r.Profile),
+		Keep:       r.run.Keep, Restore: r.restore,
 		Console: r.Console, Signals: r.Signals, Running: func() {},
 		Started: func(isolation runproto.Isolation) {
 			go func() { _ = r.Update(func(run *store.Run) { run.Isolation = isolation }) }() // Run records it too
@@ -40,16 +41,42 @@ func (r *Runner) callSettings() callSettings {
 	if r.OnRunning != nil {
 		settings.Running = r.OnRunning
 	}
-	if r.Live != "" {
-		settings.Required[runproto.FeatureLive] = r.Live
+	if !r.IncludeIgnored { // the folder that pipe unpacks into has no path that matters
+		settings.Root = r.Project.Root
 	}
-	if r.restore != nil {
-		settings.Required[runproto.FeatureKeep] = "restoring the agent's conversation"
-	}
+	settings.Required, settings.Wanted = r.features(e, setup)
 	if r.broker != nil {
 		settings.Serve = r.broker.Serve
 	}
 	return settings
+}
+
+// features names what needs each feature of the guest, and what would only use it.
+func (r *Runner) features(e environment, setup *cachedSetup) (required, wanted map[runproto.Feature]string) {
+	required = map[runproto.Feature]string{}
+	wanted = map[runproto.Feature]string{runproto.FeatureEnvironment: "the project's own path, merged agent settings and your default branch"}
+	if r.Live != "" {
+		required[runproto.FeatureLive] = r.Live
+	}
+	if len(r.run.Keep) > 0 {
+		wanted[runproto.FeatureKeep] = "saving the agent's conversation"
+	}
+	if r.restore != nil {
+		required[runproto.FeatureKeep] = "restoring the agent's conversation"
+	}
+	if r.agent.Custom && len(r.agent.Settings)+len(r.agent.Env) > 0 {
+		required[runproto.FeatureEnvironment] = "the settings in [agent." + r.agent.Name + "]"
+	}
+	if len(e.borrow.Default) > 0 {
+		wanted[runproto.FeatureBorrow] = "borrowing"
+	}
+	if len(e.borrow.Named)+len(e.caches) > 0 {
+		required[runproto.FeatureBorrow] = "borrow"
+	}
+	if setup != nil {
+		required[runproto.FeatureSetupCache] = "setup_inputs"
+	}
+	return required, wanted
 }
 
 // Run runs the command. It returns the run, unless that was dropped because no work

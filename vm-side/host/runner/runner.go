@@ -3,6 +3,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"qubicle/internal/audit"
@@ -73,11 +75,14 @@ type Runner struct {
 
 	// timeoutFlag is kept with the run, for one that continues it.
 	timeoutFlag time.Duration
-	plan        runproto.Plan
-	run         *store.Run
-	bundle      *project.Bundle
-	layer       backend.Layer
-	call        *call
+	// agentFlag is kept in the same way, and agent is the one that Argv starts, if any.
+	agentFlag string
+	agent     presets.Match
+	plan      runproto.Plan
+	run       *store.Run
+	bundle    *project.Bundle
+	layer     backend.Layer
+	call      *call
 	// storeSent stores the bundle with the run, once.
 	storeSent func() error
 	// restore is the archive of kept state to start from, if any.
@@ -97,7 +102,11 @@ func (r *Runner) Limits() runproto.Limits {
 // Prepare packs the project and greets a guest. After an error nothing is left
 // of either; otherwise Run and Close must follow.
 func (r *Runner) Prepare(ctx context.Context) (err error) {
-	r.plan, err = plan.New(r.Profile, r.guestArgv())
+	r.agent, err = presets.Find(r.Profile.File(), r.agentFlag, r.Argv)
+	if err != nil {
+		return err
+	}
+	r.plan, err = plan.New(r.Profile, r.Project.Root, r.guestArgv(), r.agent)
 	if err != nil {
 		return err
 	}
@@ -131,17 +140,14 @@ func (r *Runner) Prepare(ctx context.Context) (err error) {
 	}
 	if !r.layer.OtherQubes && !r.CallsQubes {
 		caller := broker.Caller{Profile: r.Profile, Client: "run " + r.run.ID, Log: audit.Log{}.With("run", r.run.ID), Say: r.Console.Say}
-		r.broker, err = broker.New(caller, r.Argv[0])
+		r.broker, err = broker.New(caller, r.agent.Agent)
 		if err != nil {
 			return err
 		}
 	}
-	// The guest boots while we pack, but not for a project that will be refused.
-	var dialErr error
-	if err := r.pack(ctx, func() {
-		r.guest, dialErr = r.layer.Start(ctx, backend.Request{Profile: r.Profile, Plan: &r.plan, Scratch: r.run.Scratch()})
-	}); err != nil || dialErr != nil {
-		return errors.Join(dialErr, err)
+	e, err := r.packAndStart(ctx)
+	if err != nil {
+		return err
 	}
 	for _, name := range r.bundle.LeftOut {
 		r.Console.Say("not sent, since git cannot read or hold it: %s", untrusted.Name(name))
@@ -149,26 +155,48 @@ func (r *Runner) Prepare(ctx context.Context) (err error) {
 	for _, warning := range r.bundle.Warnings {
 		r.Console.Say("%s", warning)
 	}
+	setup, err := r.findSetup(ctx)
+	if err != nil {
+		return err
+	}
+	r.useEnvironment(e)
 	meter := terminal.StartMeter(r.Console.Progress, "waiting for the guest", 0)
 	defer meter.Stop()
 	if err := r.guest.Greet(ctx, runproto.Version, time.Duration(r.Profile.ConnectTimeout)); err != nil {
 		return err
 	}
-	r.call, err = newCall(r.callSettings(), r.guest)
+	r.call, err = newCall(r.callSettings(e, setup), r.guest)
 	if err != nil {
 		return err
 	}
 	return r.run.Save()
 }
 
+// packAndStart boots the guest while it packs, but not for a project that will be refused.
+func (r *Runner) packAndStart(ctx context.Context) (e environment, err error) {
+	caches := r.plan.Borrowed
+	if r.layer.OwnKernel { // which is sent a copy of them
+		r.plan.Borrowed = nil
+	}
+	var startErr, findErr error
+	var finding sync.WaitGroup
+	err = r.pack(ctx, func() {
+		r.guest, startErr = r.layer.Start(ctx, backend.Request{Profile: r.Profile, Plan: &r.plan, Project: r.Project.Root, Scratch: r.run.Scratch()})
+		finding.Go(func() { e, findErr = r.findEnvironment(ctx, caches) })
+	})
+	finding.Wait()
+	return e, cmp.Or(errors.Join(startErr, err), findErr)
+}
+
 func (r *Runner) newRecord() store.Record {
 	record := store.Record{
 		Name: r.Name, Project: exact.String(r.Project.Root), Subfolder: exact.String(r.Project.Subfolder),
-		Command: r.Argv, Resume: presets.ResumeCommand(r.Argv), Profile: r.Profile.Name,
+		Command: r.Argv, Agent: r.agentFlag, Resume: r.agent.ResumeCommand(), Profile: r.Profile.Name,
 		Layer: string(r.layer.Name), Image: r.plan.Image, NoSandbox: r.NoSandbox, Timeout: r.timeoutFlag,
+		Clean: r.isClean(),
 	}
-	keep := slices.Clone(presets.For(r.Argv[0]).Keep)
-	for _, path := range r.Profile.Keep {
+	var keep []string
+	for _, path := range slices.Concat(r.agent.Keep, r.Profile.Keep) {
 		keep = append(keep, strings.TrimPrefix(string(path), "~/"))
 	}
 	if r.Resume {
@@ -204,7 +232,7 @@ func (r *Runner) chooseLayer() (err error) {
 	return r.layer.Check(backend.Request{Profile: r.Profile, Plan: &r.plan})
 }
 
-// guestArgv finds a program that is named by its place in the project.
+// guestArgv finds a program that is named by its place in the project, in every guest.
 func (r *Runner) guestArgv() []string {
 	if !filepath.IsAbs(r.Argv[0]) {
 		return r.Argv

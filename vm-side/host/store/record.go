@@ -11,6 +11,7 @@ import (
 
 	"qubicle/internal/exact"
 	"qubicle/internal/failure"
+	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/host/quarantine"
@@ -58,6 +59,12 @@ type Record struct {
 	Subfolder exact.String `json:"subfolder,omitempty"`
 	// Keep has the paths of the guest's home that are saved with each checkpoint.
 	Keep exact.List `json:"keep,omitempty"`
+	// Agent is what --agent said, in this run or in the one that it resumes.
+	Agent string `json:"agent,omitempty"`
+	// Clean is set if this run, or one that it continues, had --clean.
+	Clean bool `json:"clean,omitempty"`
+	// Borrowed has the ignored folders of the project, and the caches below ~/, that the guest could read.
+	Borrowed exact.List `json:"borrowed,omitempty"`
 	// Resume is the known agent's command that continues its conversation, if there is one.
 	Resume exact.List `json:"resume,omitempty"`
 	// Published has the ports that are forwarded while the run is live.
@@ -167,6 +174,18 @@ func (r *Record) lowestFormat() int {
 
 // Label returns what the user calls the run: its name, or else its ID.
 func (r *Record) Label() string { return cmp.Or(r.Name, r.ID) }
+
+// DescribeBorrowed lists up to limit of a run's borrowed folders.
+func DescribeBorrowed(borrowed []string, limit int) string {
+	var names []string
+	for _, name := range borrowed[:min(len(borrowed), limit)] {
+		names = append(names, untrusted.Name(name))
+	}
+	if len(borrowed) > limit {
+		names = append(names, fmt.Sprintf("and %d more", len(borrowed)-limit))
+	}
+	return strings.Join(names, ", ")
+}
 
 // InWorkingTree reports whether apply has put the run's files into the project.
 func (r *Record) InWorkingTree() bool { return r.Applied != nil && r.Applied.Files != nil }

@@ -49,6 +49,8 @@ type Filter struct {
 	pending  []byte            // the sequence or character so far
 	undo     map[string]string // what the guest changed, and how to change it back
 	midLine  bool
+	// movedUp is set if the guest may have left text below the cursor.
+	movedUp  bool
 	closed   bool
 	keyboard keyboardModes
 }
@@ -84,7 +86,7 @@ func (f *Filter) Write(untrustedOutput []byte) (int, error) {
 	return len(untrustedOutput), nil
 }
 
-// Close undoes what the guest changed and ends its last line.
+// Close undoes what the guest changed, ends its last line, and erases what it drew below that.
 func (f *Filter) Close() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -100,6 +102,9 @@ func (f *Filter) Close() error {
 	out.WriteString(f.keyboard.resetMain())
 	if f.midLine {
 		out.WriteString("\r\n")
+	}
+	if f.movedUp {
+		out.WriteString("\x1b[J")
 	}
 	_, err := io.WriteString(f.terminal, out.String())
 	return err
@@ -191,6 +196,7 @@ func (f *Filter) controlSequence(parameters string, final byte) string {
 		f.undo["margins"] = "\x1b7\x1b[r\x1b8"
 	case final == 'J' && slices.Contains([]string{"", "0", "1", "2"}, parameters): // 3 would erase the scrollback
 	case numeric && strings.IndexByte("@ABCDEFGHIKLMPSXZ`abdef", final) >= 0:
+		f.movedUp = f.movedUp || strings.IndexByte("AFHdf", final) >= 0
 	case final == 'T' && numeric && !strings.Contains(parameters, ";"): // with more, it is mouse tracking
 	case whole == "s" || whole == "u" || whole == "4l":
 	case whole == "4h":

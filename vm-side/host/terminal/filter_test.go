@@ -44,7 +44,8 @@ func TestDrawingPassesAndSteeringDoesNot(t *testing.T) {
 
 func TestCloseUndoesOnlyWhatIsLeft(t *testing.T) {
 	for input, want := range map[string]string{
-		"line\n": "", "prompt": "\r\n", "\x1b[?25l\x1b[?25h": "", "\x1b[?1000;1004;7h": "\x1b[?1000l", "\x1b[8m\x1b(0": "\x1b(B\x1b[0m",
+		"a\nb\n\x1b[2A>": "\r\n\x1b[J",
+		"line\n":         "", "prompt": "\r\n", "\x1b[?25l\x1b[?25h": "", "\x1b[?1000;1004;7h": "\x1b[?1000l", "\x1b[8m\x1b(0": "\x1b(B\x1b[0m",
 	} {
 		if _, closing := filter(input); closing != want {
 			t.Errorf("after %q: %q, want %q", input, closing, want)

@@ -47,6 +47,9 @@ func (s Spec) Command(ctx context.Context) (*exec.Cmd, error) {
 		return nil, err
 	}
 	self, err := os.Executable()
+	if err == nil { // an earlier try may have left these
+		err = errors.Join(os.RemoveAll(s.Scratch), os.RemoveAll(s.idFile()))
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -160,6 +163,12 @@ func (s Spec) root(ctx context.Context) (args []string, mounts []sandbox.Mount, 
 			"qubicle downloads nothing; podman pull or podman load it on the machine that runs the command")
 	}
 	return []string{strings.TrimSpace(string(id))}, nil, nil
+}
+
+// Identify returns the ID of a local image, or names a root folder.
+func Identify(ctx context.Context, image string) (string, error) {
+	args, _, err := Spec{Image: image}.root(ctx)
+	return strings.Join(args, " "), err
 }
 
 // Save writes a local image to a file, for another machine's Podman to load.

@@ -3,6 +3,9 @@
 package launch
 
 import (
+	"slices"
+
+	"qubicle/internal/exact"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/sandbox"
 )
@@ -11,11 +14,26 @@ import (
 type Plan runproto.Plan
 
 // job returns the command as the sandbox's init takes it.
-func (p Plan) job() sandbox.Job {
+func (p Plan) job(view sandbox.View, target Target, toolchainFiles []runproto.File) (sandbox.Job, error) {
 	c := p.Command
-	job := sandbox.Job{Setup: c.Setup, Argv: c.Argv, Env: c.Env, Terminal: c.Terminal}
-	for _, file := range c.Files {
+	job := sandbox.Job{
+		Setup: c.Setup, Argv: c.Argv, Env: c.Env, Terminal: c.Terminal, Dir: exact.String(target.Dir),
+		Protection: view.Protection, Overlays: view.Overlays,
+	}
+	if !p.NoSandbox {
+		job.Confinement = view.Confinement(p.Nested)
+	}
+	for _, file := range slices.Concat(toolchainFiles, c.Files) {
 		job.Files = append(job.Files, sandbox.File{Path: file.Path, Content: file.Content, Executable: file.Executable})
 	}
-	return job
+	if err := target.Services.ConfigureJob(&job, target, c.Agent); err != nil {
+		return job, err
+	}
+	if p.Image == "" { // an image brings its own PATH
+		job.Env = slices.Concat(sandbox.LocalEnv(), job.Env)
+	}
+	// mise would ask whether to trust the project, and in here there is nothing to protect from it.
+	job.Env = slices.Concat([]string{"MISE_TRUSTED_CONFIG_PATHS=/"}, job.Env, []string{"HOME=" + Home()})
+	job.Files = append(job.Files, p.startupFiles(view, job.Files, target)...)
+	return job, nil
 }

@@ -9,13 +9,18 @@ import (
 
 	"qubicle/qrexec-services/dial"
 	"qubicle/qrexec-services/qrexec"
+	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/sandbox"
 )
 
 // Services are a command's calls to the gateway and the vault.
 type Services interface {
 	// ConfigureJob adds the variables, files and sockets through which programs find the services.
-	ConfigureJob(job *sandbox.Job, dir string)
+	ConfigureJob(job *sandbox.Job, target Target, agent *runproto.Agent) error
+	// WithoutVault returns services for another command, which share the call to the gateway.
+	WithoutVault() Services
+	// Signs reports whether git can have the vault sign commits, and tags.
+	Signs() (commits, tags bool)
 	// Serve serves the sockets that ConfigureJob asked for, until Close.
 	Serve(ctx context.Context, listeners []net.Listener)
 	// Denied returns the destinations that the gateway refused.

@@ -6,13 +6,12 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
 
 	"qubicle/internal/config"
-	"qubicle/internal/exact"
 	"qubicle/internal/failure"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/sandbox"
@@ -31,8 +30,12 @@ type Target struct {
 	Protection *sandbox.Protection
 	// BeforeCommand, if set, is called when the sandbox exists and the command has not started.
 	BeforeCommand func(*sandbox.Process) error
-	// Dir is where the command starts.
-	Dir string
+	// Project is the workspace's top folder, and Dir is where the command starts.
+	Project, Dir string
+	// GitSettings alternates the keys and values of git's global configuration.
+	GitSettings []string
+	// Say, if set, reports what the command will lack.
+	Say func(string)
 	// Scratch holds the command's home and /tmp. Without it they are in memory,
 	// and there can be no container.
 	Scratch  string
@@ -43,15 +46,29 @@ type Target struct {
 type Process struct {
 	*sandbox.Process
 	Isolation runproto.Isolation
+	// Placed has the files that were written into the command's home.
+	Placed []string
 
 	limits  cgroup.Limits
 	group   *cgroup.Group
 	cleanUp func()
 }
 
-// Start runs the plan at site.
+// Start runs the plan at target. Where overlays cannot be mounted, toolchains are read-only
+// and borrowed folders are copied.
 func (p Plan) Start(ctx context.Context, target Target) (*Process, error) {
-	view, err := p.view(target)
+	process, err := p.start(ctx, target, !p.NoSandbox) // without our sandbox, Init has no right to mount
+	if !sandbox.IsOverlayError(err) || target.Scratch == "" && len(p.Borrowed) > 0 {
+		return process, err
+	}
+	if target.Say != nil {
+		target.Say("toolchains are read-only in this run, and borrowed caches are copied: " + strings.TrimPrefix(err.Error(), "cannot start the sandbox: "))
+	}
+	return p.start(ctx, target, false)
+}
+
+func (p Plan) start(ctx context.Context, target Target, overlays bool) (*Process, error) {
+	view, toolchainFiles, err := p.view(target, overlays)
 	if err != nil {
 		return nil, err
 	}
@@ -59,22 +76,24 @@ func (p Plan) Start(ctx context.Context, target Target) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	process, job := &Process{limits: cgroup.Limits(p.Resources), group: &cgroup.Group{}, cleanUp: func() {}}, p.job()
-	if !p.NoSandbox {
-		job.Confinement, process.Isolation.Landlock = view.Confinement(p.Nested), sandbox.Landlock()
-	}
-	job.Protection = view.Protection
-	target.Services.ConfigureJob(&job, target.Dir)
-	if p.Image == "" { // an image brings its own PATH
-		job.Env = slices.Concat(sandbox.LocalEnv(), job.Env)
-	}
-	job.Dir, job.Env = exact.String(target.Dir), append(slices.Clip(job.Env), "HOME="+Home())
-	process.Process, err = sandbox.Start(cmd, job)
+	job, err := p.job(view, target, toolchainFiles)
 	if err != nil {
-		return nil, container.Diagnose(err)
+		return nil, err
 	}
+	process := &Process{limits: cgroup.Limits(p.Resources), group: &cgroup.Group{}, cleanUp: func() {}}
+	if !p.NoSandbox {
+		process.Isolation.Landlock = sandbox.Landlock()
+	}
+	for _, file := range job.Files {
+		process.Placed = append(process.Placed, string(file.Path))
+	}
+	process.Process, err = sandbox.Start(cmd, job)
 	if p.Container {
 		process.cleanUp = sync.OnceFunc(p.container(view, target).Started())
+	}
+	if err != nil {
+		process.cleanUp()
+		return nil, container.Diagnose(err)
 	}
 	process.group, err = process.limits.Enforce(process.Init)
 	if err == nil && target.BeforeCommand != nil {

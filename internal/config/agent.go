@@ -1,0 +1,110 @@
+package config
+
+import (
+	"cmp"
+	_ "embed"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"reflect"
+	"slices"
+	"sync"
+
+	"github.com/BurntSushi/toml"
+
+	"qubicle/internal/configfile"
+	"qubicle/internal/failure"
+	"qubicle/internal/syntax"
+)
+
+// Agent is one [agent.NAME] table. docs/configuration.md describes each key.
+type Agent struct {
+	Name string `toml:"-"`
+	// Custom is set if the user's file has a table for this agent.
+	Custom bool `toml:"-"`
+
+	Command       []string         `toml:"command"`
+	Packages      []string         `toml:"packages"`
+	APIs          []string         `toml:"api"`
+	Env           List[Assignment] `toml:"env"`
+	Keep          List[HomePath]   `toml:"keep"`
+	Resume        []string         `toml:"resume"`
+	ResumeFlags   []string         `toml:"resume_flags"`
+	ResumeOptions []string         `toml:"resume_options"`
+	// Settings has the content of each settings file, by its path from ~/.
+	Settings map[string]map[string]any `toml:"settings"`
+}
+
+//go:embed agents.toml
+var builtinText string
+
+// BuiltinAgents returns the agents that need no configuration, by name. The caller must not change them.
+var BuiltinAgents = sync.OnceValue(func() map[string]Agent {
+	var c Config
+	if _, err := toml.Decode(builtinText, &c); err != nil {
+		panic(err) // a mistake in agents.toml
+	}
+	return c.Agents
+})
+
+// AgentNames lists the user's agents, and then the other built-in ones.
+func (c *Config) AgentNames() []string {
+	names := slices.Sorted(maps.Keys(c.Agents))
+	for _, name := range slices.Sorted(maps.Keys(BuiltinAgents())) {
+		if !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// Agent returns the named agent. The user's table extends a built-in one of the same name.
+func (c *Config) Agent(name string) (Agent, error) {
+	agent, builtin := BuiltinAgents()[name]
+	own, custom := c.Agents[name]
+	switch {
+	case custom:
+		agent = c.merge(reflect.ValueOf(agent), reflect.ValueOf(own), "agent", name).Interface().(Agent)
+	case !builtin:
+		return Agent{}, failure.Hint(fmt.Errorf("there is no agent %q: it is not built in, and %s has no [%s]", name, c.Path, toml.Key{"agent", name}),
+			"add that table, or name another agent; %s", configfile.Suggest(name, c.AgentNames()))
+	}
+	agent.Name, agent.Custom = name, custom
+	return agent, nil
+}
+
+// File returns the configuration that the profile is part of.
+func (p Profile) File() *Config { return cmp.Or(p.file, &Config{}) }
+
+func (c *Config) checkAgents() error {
+	for _, name := range slices.Sorted(maps.Keys(c.Agents)) {
+		agent, _ := c.Agent(name) // it exists
+		if key, err := agent.check(); err != nil {
+			key = append(toml.Key{"agent", name}, key...)
+			return c.source.ErrorAt(key, 1, fmt.Errorf("%s: %w", key, err))
+		}
+	}
+	return nil
+}
+
+// check returns the first mistake, and the key that has it.
+func (a Agent) check() (toml.Key, error) {
+	switch {
+	case !syntax.IsProfile(a.Name):
+		return nil, failure.Hint(errors.New("this cannot name an agent"), "use up to 32 letters, digits, _ and -")
+	case len(a.Command) == 0 || a.Command[0] == "":
+		return nil, failure.Hint(errors.New("this is an unknown agent, and has no command"),
+			"add command = [%q], or name a built-in agent; %s", a.Name, configfile.Suggest(a.Name, slices.Sorted(maps.Keys(BuiltinAgents()))))
+	}
+	for _, file := range slices.Sorted(maps.Keys(a.Settings)) {
+		err := new(HomePath).UnmarshalText([]byte(file))
+		if err == nil && !slices.Contains([]string{".json", ".jsonc", ".toml", ".yaml", ".yml"}, path.Ext(file)) {
+			err = failure.Hint(errors.New("settings can be written only as JSON, TOML or YAML"), "end the name in .json, .toml or .yaml, or put the file in copy")
+		}
+		if err != nil {
+			return toml.Key{"settings", file}, err
+		}
+	}
+	return nil, nil
+}

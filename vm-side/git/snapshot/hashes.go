@@ -1,0 +1,108 @@
+package snapshot
+
+import (
+	"encoding/gob"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"qubicle/vm-side/git"
+)
+
+// Stamp differs after any change to a file, once the file system's clock has advanced. No
+// process without privileges can set a change time.
+type Stamp struct {
+	Inode   uint64
+	Changed int64
+}
+
+// StampOf returns the stamp of what stat describes.
+func StampOf(stat *unix.Stat_t) Stamp { return Stamp{stat.Ino, stat.Ctim.Nano()} }
+
+// Settled returns the change time before which a stamp can be relied on. A newer file could
+// be changed again within one tick of the file system's clock.
+func Settled() int64 { return time.Now().Add(-2 * time.Second).UnixNano() }
+
+// KeepsChangeTimes reports whether the file system of fd is known to update a file's change
+// time at every write. tmpfs, for one, misses writes through a mapping.
+func KeepsChangeTimes(fd int) bool {
+	var stat unix.Statfs_t
+	return unix.Fstatfs(fd, &stat) == nil &&
+		slices.Contains([]uint32{unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC}, uint32(stat.Type))
+}
+
+// maxRemembered bounds the memory that Hashes take.
+const maxRemembered = 100_000
+
+// Hashes has the blob IDs of the files of one file system, so that they need not be read again.
+type Hashes map[Stamp]string
+
+// Save writes the hashes to a file.
+func (h Hashes) Save(path string) error {
+	f, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(f.Name())
+	if err := errors.Join(gob.NewEncoder(f).Encode(h), f.Close()); err != nil {
+		return err
+	}
+	return os.Rename(f.Name(), path)
+}
+
+// memory is what a Folder knows of its files' hashes.
+type memory struct {
+	device  uint64
+	settled int64
+	earlier Hashes
+
+	mu      sync.Mutex
+	current Hashes
+}
+
+// Remember makes a Listing of f skip reading the files whose hashes are saved at path. It returns the hashes that f
+// then uses or computes, or nil if the file system's change times cannot be relied on.
+func (f *Folder) Remember(path string) Hashes {
+	var root unix.Stat_t
+	if unix.Fstat(f.fd, &root) != nil || !KeepsChangeTimes(f.fd) {
+		return nil
+	}
+	f.memory = &memory{device: root.Dev, settled: Settled(), current: Hashes{}}
+	if saved, err := os.Open(path); err == nil {
+		defer saved.Close()
+		if gob.NewDecoder(saved).Decode(&f.memory.earlier) != nil {
+			f.memory.earlier = nil
+		}
+	}
+	return f.memory.current
+}
+
+func (m *memory) covers(stat *unix.Stat_t) bool {
+	return m != nil && stat.Dev == m.device
+}
+
+// find returns "" for a file that has to be read.
+func (m *memory) find(stat *unix.Stat_t, format git.Format) string {
+	if !m.covers(stat) || !format.IsID(m.earlier[StampOf(stat)]) {
+		return ""
+	}
+	id := m.earlier[StampOf(stat)]
+	m.add(stat, id)
+	return id
+}
+
+func (m *memory) add(stat *unix.Stat_t, id string) {
+	if !m.covers(stat) || stat.Ctim.Nano() >= m.settled {
+		return
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if len(m.current) < maxRemembered {
+		m.current[StampOf(stat)] = id
+	}
+}

@@ -1,0 +1,296 @@
+// Package propose makes a profile for a project, from the kinds of files that the project
+// has and from the settings of the user's own tools. An agent can write the project, so no
+// text from it enters a profile, except a host that the user has accepted.
+package propose
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"net"
+	"net/url"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"qubicle/internal/config"
+	"qubicle/internal/configfile"
+	"qubicle/internal/failure"
+	"qubicle/internal/fsutil"
+	"qubicle/internal/process"
+	"qubicle/internal/syntax"
+	"qubicle/internal/untrusted"
+	"qubicle/internal/xdg"
+	"qubicle/qrexec-services/gateway"
+	"qubicle/vm-side/git/snapshot"
+	"qubicle/vm-side/host/backend"
+)
+
+// Proposal is a profile that has not been written yet.
+type Proposal struct {
+	Name string
+	// Root is the project's top folder.
+	Root string
+	// Found names the files that the proposal is based on.
+	Found []string
+
+	Borrow, Env, Allow []string
+	Setup, SetupInputs []string
+	// Installed names the folders that the setup would make and that the project has already.
+	// A run borrows those, so the setup is only suggested.
+	Installed []string
+	// ProjectHosts are the hosts that only the project names.
+	ProjectHosts []ProjectHost
+	// Notes are for the user to read before they agree.
+	Notes []string
+
+	// DispVM is set if the profile's other parts belong in other qubes.
+	DispVM string
+}
+
+// ProjectHost is an entry for allow, and the file that suggests it.
+type ProjectHost struct{ Entry, File string }
+
+const (
+	maxProjectHosts = 20
+	// maxRead is how much of a file is searched for hosts.
+	maxRead = 32 << 20
+)
+
+// New looks at the project at root.
+func New(ctx context.Context, c *config.Config, root, name string) (*Proposal, error) {
+	if err := checkNew(c, root, name); err != nil {
+		return nil, err
+	}
+	folder, err := snapshot.OpenFolder(root)
+	if err != nil {
+		return nil, err
+	}
+	defer folder.Close()
+	p := &Proposal{Name: cmp.Or(name, freeName(c, root)), Root: root}
+	var used []tool
+	for _, t := range tools {
+		marks := present(root, t.marks)
+		if len(marks) > 0 && !slices.ContainsFunc(used, func(other tool) bool { return t.installed != "" && other.installed == t.installed }) {
+			used, p.Found = append(used, t), append(p.Found, marks[0])
+			p.addUserSettings(ctx, t)
+		}
+	}
+	p.addSetup(used)
+	parent, err := c.Profile(config.DefaultProfile)
+	if err != nil {
+		return nil, err
+	}
+	p.Allow = slices.DeleteFunc(p.Allow, func(entry string) bool { return slices.Contains(parent.Gateway.Allow, entry) })
+	for _, t := range used {
+		p.addProjectHosts(folder, t, parent.Gateway.Allow)
+	}
+	if len(parent.Vault.Rules) > 0 {
+		p.note("the vault's rules are never inherited; to sign and log in from this project, copy them to [profile.%s.vault]", p.Name)
+	}
+	if backend.Choose(parent).OtherQubes {
+		p.DispVM = "agent-dvm-" + p.Name
+	}
+	return p, nil
+}
+
+func checkNew(c *config.Config, root, name string) error {
+	for typed, project := range c.Projects {
+		if fsutil.Real(xdg.Expand(typed)) == root {
+			return failure.Hint(fmt.Errorf("this project has the profile %s already", project.Profile),
+				"qubicle config shows it; to start again, take [project.%q] and that profile out of %s", typed, c.Path)
+		}
+	}
+	switch {
+	case name == "":
+	case !syntax.IsProfile(name):
+		return failure.Hint(fmt.Errorf("%q cannot name a profile", name), "use up to 32 letters, digits, _ and -")
+	case slices.Contains(c.Names(), name):
+		return failure.Hint(fmt.Errorf("there is a profile %s already", name), "give --profile another name, or edit %s", c.Path)
+	}
+	return nil
+}
+
+// freeName makes a name from the project's folder. It is short enough to be part of a qube's name.
+func freeName(c *config.Config, root string) string {
+	words := regexp.MustCompile(`[A-Za-z0-9]+`).FindAllString(filepath.Base(root), -1)
+	base := strings.TrimRight(fmt.Sprintf("%.18s", cmp.Or(strings.Join(words, "-"), "project")), "-")
+	name := base
+	for n := 2; slices.Contains(c.Names(), name); n++ {
+		name = fmt.Sprintf("%s-%d", base, n)
+	}
+	return name
+}
+
+// present returns the paths below root that the patterns match.
+func present(root string, patterns []string) (names []string) {
+	for _, pattern := range patterns {
+		matches, _ := fs.Glob(os.DirFS(root), pattern) // the patterns are valid
+		names = append(names, matches...)
+	}
+	return names
+}
+
+func (p *Proposal) note(format string, args ...any) { add(&p.Notes, fmt.Sprintf(format, args...)) }
+
+func add(list *[]string, items ...string) {
+	for _, item := range items {
+		if !slices.Contains(*list, item) {
+			*list = append(*list, item)
+		}
+	}
+}
+
+// addUserSettings adds the tool's caches and hosts, and the settings that the user has changed.
+func (p *Proposal) addUserSettings(ctx context.Context, t tool) {
+	for _, name := range t.caches {
+		p.addCache(filepath.Join(xdg.Home(), name))
+	}
+	settings := t.ask(ctx, p.Root, os.Environ())
+	plain := t.ask(ctx, p.Root, append(process.EnvOnly(os.Environ(), "HOME"), t.plainEnv...))
+	for _, name := range slices.Sorted(maps.Keys(settings)) {
+		value := settings[name]
+		switch {
+		case filepath.IsAbs(value) && !p.addCache(value):
+			continue
+		case name == "GOSUMDB" && value != "off": // NAME[+KEY] [URL]
+			host, _, _ := strings.Cut(value, "+")
+			p.addHosts("https://" + cmp.Or(strings.TrimPrefix(anyURL.FindString(value), "https://"), host))
+		default:
+			p.addHosts(anyURL.FindAllString(value, -1)...)
+			value = anyURL.ReplaceAllStringFunc(value, withoutCredentials)
+		}
+		if value != settings[name] {
+			p.note("your %s has a password in it, which is left out because the agent could read it", name)
+		}
+		if settings[name] != plain[name] {
+			add(&p.Env, name+"="+value)
+		}
+	}
+	for _, name := range t.userFiles {
+		content, _ := os.ReadFile(filepath.Join(xdg.Home(), name)) // most users have none
+		p.addHosts(t.addresses(content)...)
+	}
+}
+
+var anyURL = regexp.MustCompile(`https?://[^\s,|]+`)
+
+func withoutCredentials(address string) string {
+	u, err := url.Parse(address)
+	if err != nil {
+		return ""
+	}
+	u.User, u.RawQuery = nil, ""
+	return u.String()
+}
+
+// addCache reports whether the folder can be borrowed.
+func (p *Proposal) addCache(dir string) bool {
+	var entry config.Borrowed
+	if !fsutil.Within(dir, xdg.Home()) || entry.UnmarshalText([]byte(dir)) != nil || fsutil.Overlap(fsutil.Real(dir), p.Root) {
+		return false
+	}
+	if fsutil.Exists(dir) {
+		add(&p.Borrow, string(entry))
+	}
+	return true
+}
+
+func (p *Proposal) addHosts(addresses ...string) {
+	for _, address := range addresses {
+		if entry := allowEntry(address); entry != "" {
+			add(&p.Allow, entry)
+		}
+	}
+}
+
+// allowEntry returns the entry of allow for a URL, or "" if there is none.
+func allowEntry(untrustedURL string) string {
+	u, err := url.Parse(strings.Replace(untrustedURL, `\:`, ":", 1)) // as Java's properties files have it
+	if err != nil {
+		return ""
+	}
+	port := cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme])
+	destination, err := gateway.ParseDestination(net.JoinHostPort(u.Hostname(), port))
+	if err != nil {
+		return ""
+	}
+	return destination.Rule()
+}
+
+func (t tool) addresses(content []byte) (found []string) {
+	if t.address == nil {
+		return nil
+	}
+	for _, match := range t.address.FindAllStringSubmatch(configfile.Decode(content), -1) {
+		found = append(found, match[1])
+	}
+	return found
+}
+
+func (p *Proposal) addProjectHosts(project *snapshot.Folder, t tool, allowed []string) {
+	for _, name := range present(p.Root, t.projectFiles) {
+		for _, untrustedURL := range t.addresses(readFile(project, name)) {
+			switch entry := allowEntry(untrustedURL); {
+			case entry == "" || slices.Contains(p.Allow, entry) || slices.Contains(allowed, entry):
+			case slices.ContainsFunc(p.ProjectHosts, func(h ProjectHost) bool { return h.Entry == entry }):
+			case len(p.ProjectHosts) == maxProjectHosts:
+				p.note("the project names more than %d hosts, and the rest are left out", maxProjectHosts)
+				return
+			default:
+				p.ProjectHosts = append(p.ProjectHosts, ProjectHost{entry, name})
+			}
+		}
+	}
+}
+
+// readFile follows no link. What cannot be read proposes nothing.
+func readFile(project *snapshot.Folder, name string) (untrustedContent []byte) {
+	fd, err := project.Open(name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
+	if err != nil {
+		return nil
+	}
+	f := os.NewFile(uintptr(fd), name)
+	defer f.Close()
+	if info, err := f.Stat(); err == nil && info.Mode().IsRegular() {
+		untrustedContent, _ = io.ReadAll(io.LimitReader(f, maxRead))
+	}
+	return untrustedContent
+}
+
+// addSetup joins the setups of the tools.
+func (p *Proposal) addSetup(used []tool) {
+	var lines []string
+	for _, t := range used {
+		if t.setup == nil {
+			continue
+		}
+		line := untrusted.Shell(t.setup...)
+		if t.setup[0] == "sh" {
+			line = t.setup[2]
+		}
+		p.Setup, lines = t.setup, append(lines, line)
+		for _, pattern := range t.inputs {
+			if slices.ContainsFunc(present(p.Root, []string{pattern}), func(name string) bool { return !fsutil.Within(name, t.installed) }) {
+				add(&p.SetupInputs, pattern)
+			}
+		}
+		p.Installed = append(p.Installed, present(p.Root, []string{t.installed})...)
+	}
+	if len(lines) > 1 {
+		p.Setup = []string{"sh", "-c", strings.Join(lines, " && ")}
+	}
+}
+
+// Accept allows a host, which need not be one of ProjectHosts.
+func (p *Proposal) Accept(entry string) {
+	add(&p.Allow, entry)
+	p.ProjectHosts = slices.DeleteFunc(slices.Clone(p.ProjectHosts), func(h ProjectHost) bool { return h.Entry == entry })
+}

@@ -1,0 +1,124 @@
+package propose
+
+import (
+	"context"
+	"encoding/json"
+	"os/exec"
+	"regexp"
+	"strings"
+	"time"
+
+	"qubicle/vm-side/sandbox"
+	"qubicle/vm-side/sandbox/trust"
+)
+
+// tool is a package manager or build tool. No host is written down here: the user's own
+// tools say where they download from.
+type tool struct {
+	// marks are patterns for the files, at the project's top, that show that the tool is used.
+	marks []string
+	// caches are below the home folder.
+	caches []string
+	// setup makes the folder installed from the files in inputs.
+	installed     string
+	setup, inputs []string
+
+	// query prints the tool's settings, and with plainEnv those of a user who has changed none.
+	query    []string
+	plainEnv []string
+	// parse returns the settings, by the name of the variable that sets each.
+	parse func(output []byte) map[string]string
+
+	// address finds the URLs that the tool downloads from, in its first group. It is
+	// applied to userFiles, which are below the home folder, and to projectFiles.
+	address                 *regexp.Regexp
+	userFiles, projectFiles []string
+}
+
+const urlGroup = `(https?\\?://[^\s"'<>,)}]+)`
+
+func node(lockFile string, setup, caches, inputs []string) tool {
+	return tool{
+		marks: []string{lockFile}, caches: caches, installed: "node_modules", setup: setup,
+		inputs: append([]string{"package.json", "*/*/package.json", "*/package.json", lockFile, ".npmrc", "patches"}, inputs...),
+		query:  []string{"npm", "config", "get", "registry"}, plainEnv: []string{"npm_config_userconfig=/dev/null", "npm_config_globalconfig=/dev/null/none"},
+		parse: func(output []byte) map[string]string {
+			return map[string]string{"npm_config_registry": strings.TrimSpace(string(output))}
+		},
+		address:   regexp.MustCompile(`(?:registry|npmRegistryServer|resolved|tarball)["\s:=]+` + urlGroup),
+		userFiles: []string{".npmrc", ".yarnrc", ".yarnrc.yml"}, projectFiles: []string{".npmrc", ".yarnrc", ".yarnrc.yml", lockFile},
+	}
+}
+
+var pythonAddress = regexp.MustCompile(`(?m)(?:index[-_]url|find-links|(?:^|\s)-[if]|registry|\{ url|^url)["\s=]+` + urlGroup)
+
+// pipDefault finds the index in pip's help, where it stands even if the user has set none.
+var pipDefault = regexp.MustCompile(`--index-url <url>[^(]*\(default\s+([^)]+)\)`)
+
+func python(marks []string, cache string, setup, inputs []string) tool {
+	return tool{
+		marks: marks, caches: []string{cache}, installed: ".venv", setup: setup, inputs: inputs,
+		query: []string{"python3", "-m", "pip", "install", "--help"}, plainEnv: []string{"PIP_CONFIG_FILE=/dev/null"},
+		parse: func(output []byte) map[string]string {
+			match := pipDefault.FindSubmatch(output)
+			if match == nil {
+				return nil
+			}
+			return map[string]string{"PIP_INDEX_URL": strings.Join(strings.Fields(string(match[1])), "")} // the help wraps its lines
+		},
+		address:   pythonAddress,
+		userFiles: []string{".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml"}, projectFiles: []string{"requirements*.txt", "uv.lock", "uv.toml", "pyproject.toml"},
+	}
+}
+
+// tools is in order of preference among those that install the same folder.
+var tools = []tool{
+	{
+		marks: []string{"go.mod", "go.work"},
+		query: []string{"go", "env", "-json", "GOMODCACHE", "GOCACHE", "GOPROXY", "GOSUMDB", "GONOSUMDB", "GONOPROXY"}, plainEnv: []string{"GOENV=off"},
+		parse: func(output []byte) (settings map[string]string) {
+			_ = json.Unmarshal(output, &settings) // a tool that cannot answer proposes nothing
+			return settings
+		},
+	},
+	node("pnpm-lock.yaml", []string{"pnpm", "install", "--frozen-lockfile"}, []string{".local/share/pnpm/store"}, []string{"pnpm-workspace.yaml"}),
+	node("yarn.lock", []string{"yarn", "install", "--frozen-lockfile"}, []string{".cache/yarn", ".yarn/berry/cache"}, []string{".yarnrc", ".yarnrc.yml", ".yarn/releases"}),
+	node("package-lock.json", []string{"npm", "ci"}, []string{".npm/_cacache"}, nil),
+	node("package.json", []string{"npm", "install", "--no-package-lock"}, []string{".npm/_cacache"}, nil),
+	python([]string{"uv.lock"}, ".cache/uv", []string{"uv", "sync", "--frozen", "--no-install-workspace"}, []string{"pyproject.toml", "uv.lock", "uv.toml", ".python-version"}),
+	python([]string{"requirements.txt"}, ".cache/pip", []string{"sh", "-c", "python3 -m venv .venv && .venv/bin/pip install -r requirements.txt"}, []string{"requirements*.txt", ".python-version"}),
+	python([]string{"pyproject.toml", "setup.py"}, ".cache/pip", nil, nil),
+	{
+		marks: []string{"pom.xml"}, caches: []string{".m2/repository", ".m2/wrapper"},
+		address:   regexp.MustCompile(`(?s)(?:<(?:mirror|repository|pluginRepository)>.{0,1000}?<url>\s*|distributionUrl=)` + urlGroup),
+		userFiles: []string{".m2/settings.xml"}, projectFiles: []string{"pom.xml", ".mvn/wrapper/maven-wrapper.properties"},
+	},
+	{
+		marks: []string{"build.gradle*", "settings.gradle*"}, caches: []string{".gradle/caches", ".gradle/wrapper"},
+		address:   regexp.MustCompile(`(?:\b(?:url|uri|maven)[\s=("']+|distributionUrl=)` + urlGroup),
+		userFiles: []string{".gradle/init.gradle", ".gradle/init.gradle.kts"}, projectFiles: []string{"build.gradle*", "settings.gradle*", "gradle/wrapper/gradle-wrapper.properties"},
+	},
+	{
+		marks: []string{"Cargo.toml"}, caches: []string{".cargo/registry", ".cargo/git"},
+		address:   regexp.MustCompile(`(?:index|registry)\s*=\s*"(?:sparse\+)?` + urlGroup),
+		userFiles: []string{".cargo/config.toml"}, projectFiles: []string{".cargo/config.toml"},
+	},
+}
+
+// ask returns the tool's settings. It runs the tool outside the project, whose files could
+// change the answer or run code, and finds it by a PATH that no sandbox has written to.
+func (t tool) ask(ctx context.Context, project string, env []string) map[string]string {
+	if t.query == nil {
+		return nil
+	}
+	searchPath := trust.SearchPath(sandbox.UserPath, project)
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, sandbox.LookPath(t.query[0], searchPath), t.query[1:]...)
+	cmd.Dir, cmd.Env, cmd.WaitDelay = "/", append(env, "PATH="+searchPath), time.Second
+	output, err := cmd.Output()
+	if err != nil {
+		return nil
+	}
+	return t.parse(output)
+}

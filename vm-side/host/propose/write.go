@@ -1,0 +1,110 @@
+package propose
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"qubicle/internal/config"
+	"qubicle/internal/configfile"
+	"qubicle/internal/failure"
+	"qubicle/internal/fsutil"
+	"qubicle/internal/xdg"
+)
+
+// Text returns the tables for the user's file. A host that the user has not accepted is a comment.
+func (p *Proposal) Text() string {
+	var b strings.Builder
+	list := func(key string, items []string) {
+		if len(items) > 0 {
+			fmt.Fprintf(&b, "%s = %s\n", key, config.Inline(items))
+		}
+	}
+	root := p.Root
+	if name, inHome := strings.CutPrefix(root, fsutil.Real(xdg.Home())+"/"); inHome {
+		root = "~/" + name
+	}
+	fmt.Fprintf(&b, "[project.%s]\nprofile = %q\n\n[profile.%s]\nextends = %q\n", config.Inline(root), p.Name, p.Name, config.DefaultProfile)
+	if p.DispVM != "" {
+		fmt.Fprintf(&b, "dispvm = %q\n", p.DispVM)
+	}
+	list("borrow", inheriting(p.Borrow))
+	list("env", inheriting(p.Env))
+	comment := ""
+	if len(p.Installed) > 0 {
+		comment = "# "
+		fmt.Fprintf(&b, "# A run borrows %s from the project. To install in the guest instead:\n", strings.Join(p.Installed, " and "))
+	}
+	list(comment+"setup", p.Setup)
+	list(comment+"setup_inputs", p.SetupInputs)
+	if p.DispVM == "" && len(p.Allow)+len(p.ProjectHosts) > 0 {
+		b.WriteString("\n" + p.gatewayText())
+	}
+	return b.String()
+}
+
+func inheriting(items []string) []string {
+	if len(items) == 0 {
+		return nil
+	}
+	return append([]string{config.Inherited}, items...)
+}
+
+func (p *Proposal) gatewayText() string {
+	text := fmt.Sprintf("[profile.%s.gateway]\nallow = [\n  %q,\n", p.Name, config.Inherited)
+	for _, entry := range p.Allow {
+		text += fmt.Sprintf("  %q,\n", entry)
+	}
+	for _, host := range p.ProjectHosts {
+		text += fmt.Sprintf("  # %q, is named only by the project\n", host.Entry)
+	}
+	return text + "]\n"
+}
+
+// StepsElsewhere returns what the user has to do in other qubes before the profile works, if anything.
+func (p *Proposal) StepsElsewhere() string {
+	if p.DispVM == "" {
+		return ""
+	}
+	return fmt.Sprintf(`Runs in this project will fail until the other qubes know the profile.
+In dom0, add %[1]s to the profiles in the Salt pillar, and apply the formula.
+In the vault, add [profile.%[1]s.vault]. In the gateway qube, add:
+
+[profile.%[1]s]
+extends = %q
+
+%s`, p.Name, config.DefaultProfile, p.gatewayText())
+}
+
+// Write adds the proposal to the user's own file, and returns that file's path. That file
+// hides the system's, so a new one starts as a copy of it.
+func (p *Proposal) Write() (path string, err error) {
+	path = configfile.Paths()[0]
+	current, err := configfile.Load()
+	if err != nil {
+		return path, err
+	}
+	data, err := os.ReadFile(current.Path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return path, err
+	}
+	text := strings.TrimRight(configfile.AsUTF8(data), "\r\n")
+	if text != "" {
+		text += "\n\n"
+	}
+	text += p.Text()
+	if _, err := config.Parse(path, []byte(text)); err != nil {
+		return path, failure.Hint(fmt.Errorf("the profile does not fit into the file: %w", err), "nothing was written; add it by hand")
+	}
+	real := fsutil.Real(path) // dotfiles are often links
+	if err := os.MkdirAll(filepath.Dir(real), 0o700); err != nil {
+		return path, err
+	}
+	if err := fsutil.WriteAtomic(real, []byte(text)); err != nil {
+		return path, failure.Hint(err, "nothing was written; add the profile by hand")
+	}
+	return path, nil
+}

@@ -1,0 +1,96 @@
+package runner
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"qubicle/internal/config"
+	"qubicle/internal/fsutil"
+	"qubicle/internal/xdg"
+	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/folders"
+	"qubicle/vm-side/git/snapshot"
+	"qubicle/vm-side/host/plan"
+	"qubicle/vm-side/host/store"
+)
+
+// maxSentByDefault is how much a run sends of the folders that the user has not asked to
+// borrow. More would make every start slow.
+const maxSentByDefault = 1 << 30
+
+// environment is what a guest gets besides the project's files.
+type environment struct {
+	borrow runproto.Borrow
+	// caches are the borrowed folders of the home, which start with ~/.
+	caches []string
+	// archive is the content of all borrowed folders, if that is sent.
+	archive    []folders.Part
+	publicKeys []byte
+	notices    []string
+}
+
+// findEnvironment only reads the Runner, so that it can run while the project is packed.
+func (r *Runner) findEnvironment(ctx context.Context, caches []string) (e environment, err error) {
+	settings, err := r.Project.Settings(ctx)
+	if err != nil {
+		return e, err
+	}
+	e.caches, e.publicKeys = caches, plan.PublicKeys(ctx, r.Profile, settings)
+	if !r.IncludeIgnored {
+		e.borrow, e.notices, err = r.Project.FindBorrowed(ctx, filepath.Join(r.run.Scratch(), "borrow"), r.Profile)
+	}
+	if err == nil && r.layer.OwnKernel && len(e.borrow.Folders())+len(caches) > 0 {
+		err = r.listBorrowed(&e)
+	}
+	return e, err
+}
+
+// listBorrowed prepares the archive for a guest that cannot read this machine's files.
+func (r *Runner) listBorrowed(e *environment) error {
+	room := r.Limits()
+	for _, name := range e.caches {
+		root, err := snapshot.OpenFolder(fsutil.Real(xdg.Expand(name)))
+		var entries []folders.Entry
+		if err == nil {
+			entries, err = folders.List(root, ".", &room, nil)
+		}
+		if err != nil {
+			return folders.CannotBorrow(name, room, err)
+		}
+		e.archive = append(e.archive, folders.Part{Prefix: runproto.ArchiveHome + strings.TrimPrefix(name, "~/"), Root: root, Entries: entries})
+	}
+	root, err := snapshot.OpenFolder(r.Project.Root)
+	if err != nil {
+		return err
+	}
+	defaultSize := int64(maxSentByDefault)
+	if !r.layer.OtherQubes && r.Profile.Memory > 0 { // a VM keeps its files in memory
+		defaultSize = min(defaultSize, int64(r.Profile.Memory)/4)
+	}
+	listed, err := folders.ListBorrowed(root, e.borrow, room, defaultSize)
+	e.borrow, e.notices = listed.Borrow, append(e.notices, listed.Skipped...)
+	e.borrow.Sent, e.archive = true, append(e.archive, folders.Part{Prefix: runproto.ArchiveWorkspace, Root: root, Entries: listed.Entries})
+	return err
+}
+
+// useEnvironment completes the plan and the record, and says what is borrowed.
+func (r *Runner) useEnvironment(e environment) {
+	for _, notice := range e.notices {
+		r.Console.Say("%s", notice)
+	}
+	if len(e.publicKeys) > 0 { // gpg reads a keyring of this name if it has no other
+		r.plan.Command.Files = append([]runproto.File{{Path: ".gnupg/pubring.gpg", Content: e.publicKeys}}, r.plan.Command.Files...)
+	}
+	r.run.Borrowed = slices.Concat(e.caches, e.borrow.Folders())
+	if len(r.run.Borrowed) == 0 {
+		return
+	}
+	text := "borrowing " + store.DescribeBorrowed(r.run.Borrowed, 6)
+	if e.borrow.Sent {
+		text += fmt.Sprintf(" (%s to send)", config.Size(folders.ArchiveSize(e.archive)))
+	}
+	r.Console.Say("%s; changes there do not come back", text)
+}

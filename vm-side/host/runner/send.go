@@ -1,0 +1,107 @@
+package runner
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+
+	"qubicle/internal/exact"
+	"qubicle/internal/frame"
+	"qubicle/qrexec-services/mux"
+	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/folders"
+	"qubicle/vm-side/host/terminal"
+)
+
+// send writes all that the guest is to get but stdin. A guest that reads
+// nothing blocks this goroutine alone.
+func (c *call) send(ctx context.Context) {
+	request := runproto.Request{
+		Manifest: c.Project.Manifest, Root: exact.String(c.Root), Subfolder: exact.String(c.Subfolder), Limits: c.Limits, Plan: c.Plan,
+		Checkpoint: c.Checkpoint, CallerServes: c.Serve != nil, Features: runproto.Supported, Keep: c.Keep, Borrow: c.Borrow,
+		Restore: fileSize(c.Restore),
+	}
+	if c.Setup != nil && c.Setup.result != nil {
+		request.CachedSetup = runproto.SetupStored
+	} else if c.Setup != nil {
+		request.CachedSetup = runproto.SetupNeeded
+	}
+	if frame.Write(c.Control, request) != nil {
+		return // listen reports a cut link
+	}
+	// No guest starts the command without the project. So one that would ignore a
+	// restriction is refused before it has run anything.
+	select {
+	case <-c.negotiated:
+	case <-ctx.Done():
+		return
+	}
+	if request.CachedSetup == runproto.SetupNeeded {
+		c.inSetup <- true
+		if err := c.runSetup(ctx); err != nil {
+			c.end(fmt.Errorf("setup failed: %w", err))
+			return
+		}
+		c.inSetup <- false
+	}
+	if err := c.sendBundle(); err != nil && !mux.Aborted(err) && !c.link.IsClosed() {
+		c.end(fmt.Errorf("cannot send the project: %w", err))
+	}
+	_ = c.Bundle.CloseWrite()
+	for {
+		select {
+		case o := <-c.controlMessages:
+			_ = frame.Write(c.Control, o)
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// sendBundle writes the parts of a runproto.StreamBundle.
+func (c *call) sendBundle() error {
+	var setupResult *os.File
+	if c.Setup != nil {
+		setupResult = c.Setup.result
+		defer setupResult.Close()
+	}
+	borrowed := c.Borrowed
+	c.Borrowed = nil // the list can be large, and the run can last for hours
+	for _, part := range borrowed {
+		defer part.Root.Close()
+	}
+	meter := terminal.StartMeter(c.Console.Progress, "sending the project",
+		fileSize(c.Restore)+c.Project.Size()+folders.ArchiveSize(borrowed)+fileSize(setupResult))
+	defer meter.Stop()
+	w := io.MultiWriter(c.Bundle, meter)
+	err := sendFile(w, c.Restore)
+	if err == nil {
+		err = c.Project.Send(w)
+	}
+	if err == nil && c.Borrow.Sent && c.has(runproto.FeatureBorrow) {
+		err = folders.Pack(w, borrowed)
+	}
+	if err == nil {
+		err = sendFile(w, setupResult)
+	}
+	return err
+}
+
+// fileSize returns 0 for no file.
+func fileSize(f *os.File) int64 {
+	size, _ := f.Seek(0, io.SeekEnd)
+	return size
+}
+
+func sendFile(w io.Writer, f *os.File) error {
+	_, err := io.CopyBuffer(w, io.NewSectionReader(f, 0, fileSize(f)), make([]byte, 256<<10))
+	return err
+}
+
+func (c *call) sendControl(o runproto.ControlMessage) {
+	select {
+	case c.controlMessages <- o:
+	default: // the guest has stopped reading, and the silence will end it
+	}
+}

@@ -1,0 +1,177 @@
+package runner
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"qubicle/internal/config"
+	"qubicle/internal/exact"
+	"qubicle/internal/failure"
+	"qubicle/internal/frame"
+	"qubicle/internal/fsutil"
+	"qubicle/internal/process"
+	"qubicle/internal/untrusted"
+	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/host/broker"
+	"qubicle/vm-side/host/project"
+	"qubicle/vm-side/host/setupcache"
+	"qubicle/vm-side/sandbox"
+	"qubicle/vm-side/sandbox/container"
+)
+
+// cachedSetup is a setup whose result is stored, and shared by the runs with the same key.
+type cachedSetup struct {
+	key setupcache.Key
+	// result is nil until the setup has run. inputs is then what to send for it.
+	result *os.File
+	inputs *project.Bundle
+}
+
+// terminalVariables are kept from a cached setup, so that each terminal does not need its own result.
+var terminalVariables = []string{"TERM", "COLORTERM", "NO_COLOR"}
+
+// findSetup looks the result of the profile's setup up, if that is cached.
+func (r *Runner) findSetup(ctx context.Context) (_ *cachedSetup, err error) {
+	if len(r.Profile.SetupInputs) == 0 || len(r.Profile.Setup) == 0 {
+		return nil, nil
+	}
+	key := setupcache.Key{Project: exact.String(r.Project.Root), Subfolder: exact.String(r.Project.Subfolder), Profile: r.Profile.Name, Plan: r.plan}
+	command := r.plan.Command
+	key.Plan.Command = runproto.Command{Setup: command.Setup, Env: process.EnvWithout(command.Env, terminalVariables...), Files: slices.Clone(command.Files)}
+	slices.SortStableFunc(key.Plan.Command.Files, func(a, b runproto.File) int { return cmp.Compare(a.Path, b.Path) })
+	key.Plan.Borrowed, key.Plan.Secrets, key.Plan.Resources = nil, nil, runproto.Resources{}
+	key.Place, err = r.describePlace(ctx)
+	if err != nil {
+		return nil, err
+	}
+	tree, count, err := r.bundle.Select(config.Strings(r.Profile.SetupInputs))
+	if err != nil {
+		return nil, err
+	}
+	key.Inputs = tree
+	setup, name := &cachedSetup{key: key, result: key.Open()}, untrusted.Shell(command.Setup...)
+	if setup.result != nil {
+		r.Console.Say("using the stored result of %s; qubicle drop --caches makes it run again", name)
+		return setup, nil
+	}
+	r.Console.Say("running %s with only the files in setup_inputs (%d), to store its result", name, count)
+	setup.inputs, err = project.Repack(ctx, filepath.Join(r.run.Scratch(), "setup"), r.bundle.Store, runproto.Manifest{Format: r.bundle.Format, Tree: tree})
+	return setup, err
+}
+
+// describePlace identifies the programs that a setup would find, as far as the caller can tell.
+func (r *Runner) describePlace(ctx context.Context) (place exact.List, err error) {
+	place = exact.List{string(r.layer.Name), string(r.Profile.VM.Disk)}
+	switch {
+	case r.layer.OtherQubes:
+		return append(place, string(r.Profile.DispVM)), nil
+	case r.Profile.VM.Disk != "" && r.layer.OwnKernel:
+		return place, nil
+	case r.plan.Image != "":
+		id, err := container.Identify(ctx, string(r.plan.Image))
+		return append(place, id), err
+	}
+	for _, dir := range filepath.SplitList(sandbox.UserPath) { // which a version manager changes
+		if filepath.IsAbs(dir) && !fsutil.Within(dir, r.Project.Root) {
+			place = append(place, fsutil.Real(dir))
+		}
+	}
+	return append(place, process.EnvWithout(sandbox.LocalEnv(), "PATH", "VIRTUAL_ENV")...), nil
+}
+
+// runSetup has the guest run the setup, and stores its result. The guest has by then been
+// sent nothing of the project but the inputs, and has run nothing else, so not even a guest
+// that an agent will later take over can change what is stored.
+func (c *call) runSetup(ctx context.Context) error {
+	if c.Timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, c.Timeout, failure.WithStatus(failure.Timeout, fmt.Errorf("it timed out after %s", config.Duration(c.Timeout))))
+		defer cancel()
+	}
+	op := runproto.Operation{Kind: runproto.OperationSetup, Tree: c.Setup.key.Inputs, Env: c.Setup.key.Plan.Command.Env}
+	stream, err := c.openStream(ctx, op)
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	defer context.AfterFunc(ctx, func() { _ = stream.Reset() })()
+	watched := Watched{stream, c.ConnectTimeout}
+	err = c.Setup.inputs.Send(watched)
+	if err == nil {
+		_, err = watched.ReadReply()
+	}
+	if err == nil {
+		err = c.relaySetup(stream)
+	}
+	if err == nil {
+		// Each entry of an archive has a header, and padding.
+		limit := c.Limits.Size + 2048*int64(c.Limits.Files)
+		defer time.AfterFunc(transferTimeout, func() { _ = stream.Reset() }).Stop()
+		c.Setup.result, err = c.Setup.key.Store(watched, limit)
+		if err != nil {
+			err = fmt.Errorf("its result cannot be stored: %w", err)
+		}
+	}
+	if err != nil {
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	return nil
+}
+
+// relaySetup prints the setup's output, and returns nil if the setup succeeds.
+func (c *call) relaySetup(stream io.Reader) error {
+	const longestLine = 4 << 10
+	var untrustedText []byte
+	say := func(all bool) {
+		for len(untrustedText) > 0 {
+			part := untrustedText[:min(len(untrustedText), longestLine)]
+			if end := bytes.LastIndexByte(part, '\n'); end >= 0 {
+				part = part[:end+1]
+			} else if !all && len(part) < longestLine {
+				return
+			}
+			c.Console.Say("setup: %s", untrusted.Text(strings.TrimSpace(string(part))))
+			untrustedText = untrustedText[len(part):]
+		}
+	}
+	for {
+		untrustedKind, untrustedData, err := runproto.ReadPacket(stream)
+		var untrustedExit runproto.Exit
+		switch {
+		case errors.Is(err, frame.ErrMalformed):
+			return violation("%v", err)
+		case err != nil:
+			return errLinkCut
+		case untrustedKind == runproto.PacketStderr:
+			untrustedText = append(untrustedText, untrustedData...)
+			say(false)
+		case untrustedKind == runproto.PacketExit && json.Unmarshal(untrustedData, &untrustedExit) == nil:
+			say(true)
+			return c.setupOutcome(untrustedExit)
+		default:
+			return violation("it sent a packet of kind %q", untrustedKind)
+		}
+	}
+}
+
+func (c *call) setupOutcome(untrustedExit runproto.Exit) error {
+	if untrustedExit.Status == 0 && untrustedExit.Problem == "" {
+		return nil
+	}
+	problem := cmp.Or(untrusted.Text(untrusted.Clip(untrustedExit.Problem, 4000)),
+		fmt.Sprintf("%s exited with status %d", untrusted.Shell(c.Plan.Command.Setup...), untrustedExit.Status))
+	for _, destination := range broker.CheckDenied(untrustedExit.Denied) {
+		problem += "\ndenied " + broker.DescribeDenied(destination, c.Setup.key.Profile)
+	}
+	return failure.Hint(errors.New(problem), "the command did not run; the setup sees only the files in setup_inputs, so add any that it lacks")
+}

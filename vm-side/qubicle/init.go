@@ -1,0 +1,119 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"qubicle/internal/config"
+	"qubicle/internal/failure"
+	"qubicle/internal/untrusted"
+	"qubicle/qrexec-services/gateway"
+	"qubicle/vm-side/host/locate"
+	"qubicle/vm-side/host/plan"
+	"qubicle/vm-side/host/propose"
+	"qubicle/vm-side/host/terminal"
+)
+
+func initCommand() *cobra.Command {
+	var name string
+	var allow []string
+	var yes bool
+	cmd := &cobra.Command{
+		Use:   "init",
+		Short: "Propose a profile for this project, and add it to your configuration",
+		Long: `Propose caches, a set-up command and package hosts for this project, from the
+files that it has and from the settings of your own tools. Nothing is written
+until you agree, and nothing is written to the project.
+
+An agent can edit the project, so a host that only the project names needs an
+answer of its own, or --allow. --yes does not accept it.`,
+		Example: "  qubicle init\n  qubicle init --yes --profile shop --allow packages.example.com",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			ctx, release := terminal.UntilSignal(terminal.CatchSignals())
+			defer release()
+			project, err := locate.ProjectToRun(cmd.Context())
+			if err != nil {
+				return err
+			}
+			c, err := plan.LoadConfig()
+			if err != nil {
+				return err
+			}
+			proposal, err := propose.New(ctx, c, project.Root, name)
+			if err != nil {
+				return err
+			}
+			for _, entry := range allow {
+				if err := gateway.CheckRule(entry); err != nil {
+					return fmt.Errorf("--allow: %w", err)
+				}
+				proposal.Accept(entry)
+			}
+			showProposal(proposal)
+			if !yes {
+				if err := agreeTo(ctx, proposal); err != nil {
+					return err
+				}
+			}
+			path, err := proposal.Write()
+			if err == nil {
+				terminal.Say("added the profile %s to %s", proposal.Name, untrusted.Name(path))
+			}
+			return err
+		},
+	}
+	cmd.Flags().StringVar(&name, "profile", "", "the `NAME` of the new profile; by default, that of the project's folder")
+	cmd.Flags().StringArrayVar(&allow, "allow", nil, "also allow `HOST`; may be repeated")
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "write the profile without asking")
+	return cmd
+}
+
+func showProposal(p *propose.Proposal) {
+	if len(p.Found) == 0 {
+		terminal.Say("found no files of a known build tool at the project's top")
+	} else {
+		terminal.Say("found %s", untrusted.Line(strings.Join(p.Found, ", ")))
+	}
+	fmt.Print(untrusted.Text(p.Text()))
+	for _, note := range p.Notes {
+		terminal.Say("%s", note)
+	}
+	if steps := p.StepsElsewhere(); steps != "" {
+		fmt.Print("\n" + steps)
+	}
+}
+
+// agreeTo asks about each host that only the project names, and then about the whole.
+func agreeTo(ctx context.Context, p *propose.Proposal) error {
+	agrees := func(question string) (bool, error) {
+		answer, err := terminal.Ask(ctx, question+" [y/N] ")
+		if errors.Is(err, io.EOF) {
+			err = failure.Hint(errors.New("there was no answer, and nothing was written"), "run it in a terminal, or give --yes")
+		}
+		return answer == "y" || answer == "yes", err
+	}
+	fmt.Println()
+	hosts := p.ProjectHosts
+	for _, host := range hosts {
+		yes, err := agrees(fmt.Sprintf("Only %s names %s, and an agent can edit that file. Allow this host?", untrusted.Name(host.File), host.Entry))
+		if err != nil {
+			return err
+		} else if yes {
+			p.Accept(host.Entry)
+		}
+	}
+	if len(p.ProjectHosts) < len(hosts) {
+		fmt.Print(p.StepsElsewhere())
+	}
+	yes, err := agrees(fmt.Sprintf("Add this to %s?", untrusted.Name(config.Paths()[0])))
+	if err == nil && !yes {
+		err = errors.New("nothing was written")
+	}
+	return err
+}

@@ -1,0 +1,122 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"qubicle/internal/exact"
+	"qubicle/internal/fsutil"
+)
+
+// Overlay is a read-only folder that the job may change, with no effect outside. Init mounts
+// it, because bubblewrap has had overlays only since version 0.11.
+type Overlay struct {
+	Target exact.String `json:"target"`
+	// Upper is the folder that takes the changes, relative to layers.
+	Upper exact.String `json:"upper"`
+	// Hidden paths, relative to Target, do not exist in the overlay.
+	Hidden exact.List `json:"hidden,omitempty"`
+}
+
+// layers holds the overlays' writable folders. Init covers it before the job starts.
+const layers = "/.qubicle/layers"
+
+const cannotOverlay = "cannot mount an overlay"
+
+// IsOverlayError reports whether Start may succeed for a view without overlays.
+func IsOverlayError(err error) bool {
+	return err != nil && strings.Contains(err.Error(), cannotOverlay)
+}
+
+// ExposeAsOverlay is Expose for a folder that WithOverlays is to make writable.
+func (v *View) ExposeAsOverlay(path string) {
+	resolved := fsutil.Real(path)
+	shown := v.shows(resolved)
+	v.Expose(path)
+	if !shown && v.shows(resolved) && fsutil.Exists(resolved+"/") {
+		v.overlaid = append(v.overlaid, resolved)
+	}
+}
+
+// WithOverlays returns the view with an Overlay for each folder of ExposeAsOverlay. Their
+// changes go into scratch, or into memory if that is empty. Those below home go to the same
+// place in scratch/home, so that they are found with the rest of the job's home.
+func (v View) WithOverlays(scratch, home string) View {
+	v.Mounts = slices.Clone(v.Mounts)
+	for i, dir := range slices.Sorted(slices.Values(v.overlaid)) { // a folder sorts before what it holds
+		below := func(m Mount) bool { return m.Target != dir && fsutil.Within(m.Target, dir) }
+		replaceable := func(m Mount) bool {
+			return m.Kind == Hidden || m.Kind == ReadOnly && slices.Contains(v.overlaid, m.Target)
+		}
+		// The kernel refuses an overlay that would uncover what another mount covers.
+		if !slices.Contains(v.Mounts, Mount{ReadOnly, dir, dir}) || slices.ContainsFunc(v.Mounts, func(m Mount) bool {
+			return below(m) && !replaceable(m) || m.Kind == Hidden && fsutil.Within(dir, m.Target)
+		}) {
+			continue
+		}
+		overlay := Overlay{Target: exact.String(dir), Upper: exact.String("upper/" + strconv.Itoa(i))}
+		if name, inHome := strings.CutPrefix(dir, home+"/"); inHome {
+			overlay.Upper = exact.String("home/" + name)
+		}
+		for _, m := range v.Mounts {
+			if below(m) && m.Kind == Hidden {
+				overlay.Hidden = append(overlay.Hidden, strings.TrimPrefix(m.Target, dir+"/"))
+			}
+		}
+		v.Mounts, v.Overlays = slices.DeleteFunc(v.Mounts, below), append(v.Overlays, overlay)
+	}
+	switch {
+	case len(v.Overlays) == 0:
+	case scratch == "":
+		v.Add(Scratch, "", layers)
+	default:
+		v.Add(Writable, scratch, layers)
+	}
+	return v
+}
+
+// mountOverlays needs a mount namespace of the calling thread's own.
+func mountOverlays(overlays []Overlay) error {
+	for i, overlay := range overlays {
+		if err := overlay.mount(filepath.Join(layers, "work", strconv.Itoa(i))); err != nil {
+			return fmt.Errorf("%s on %q: %w", cannotOverlay, overlay.Target, err)
+		}
+	}
+	return unix.Mount("tmpfs", layers, "tmpfs", unix.MS_RDONLY, "")
+}
+
+func (o Overlay) mount(dir string) error {
+	// The hidden paths are whiteouts in a layer that lies above the folder.
+	mask, work, upper := dir+"/mask", dir+"/work", filepath.Join(layers, string(o.Upper))
+	err := errors.Join(os.MkdirAll(mask, 0o700), os.MkdirAll(work, 0o700), os.MkdirAll(upper, 0o700))
+	var done []string
+	for _, name := range slices.Sorted(slices.Values(o.Hidden)) {
+		if !slices.ContainsFunc(done, func(other string) bool { return fsutil.Within(name, other) }) {
+			err = errors.Join(err, os.MkdirAll(filepath.Dir(mask+"/"+name), 0o755), unix.Mknod(mask+"/"+name, unix.S_IFCHR, 0))
+			done = append(done, name)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	// The options name the folders by descriptor, because a path may hold their separators.
+	var descriptors []any
+	for _, path := range []string{mask, string(o.Target), upper, work} {
+		fd, err := unix.Open(path, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return err
+		}
+		defer unix.Close(fd)
+		descriptors = append(descriptors, fd)
+	}
+	// With volatile, unmounting does not flush the whole file system.
+	options := fmt.Sprintf("userxattr,volatile,lowerdir=/proc/self/fd/%d:/proc/self/fd/%d,upperdir=/proc/self/fd/%d,workdir=/proc/self/fd/%d", descriptors...)
+	return unix.Mount("overlay", string(o.Target), "overlay", unix.MS_NOSUID|unix.MS_NODEV, options)
+}
