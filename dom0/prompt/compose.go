@@ -20,7 +20,7 @@ func Compose(asker string, untrustedQuestion approve.Question) (Prompt, error) {
 	case *approve.Connect:
 		b := newBuilder(asker, q.Client, q.Profile)
 		b.fact("host", q.Host, approve.HostCharset, maxHost)
-		return b.prompt("connect to an unlisted host", "It can send that host anything that it holds.")
+		return b.prompt("Reach "+shortHost(q.Host), "It can send that host anything that it holds.")
 	}
 	return Prompt{}, errNoSuchKind
 }
@@ -39,30 +39,30 @@ func composeSign(asker string, q *approve.Sign) (Prompt, error) {
 	var action, caveat string
 	switch q.Use {
 	case syntax.UseLogin:
-		action, caveat = "log in over SSH", "The vault cannot tell the repository, or a push from a fetch."
+		action, caveat = "SSH to "+shortHost(q.Host), "The vault cannot tell the repository, or a push from a fetch."
 		if q.Host == "" {
-			b.facts += "\n  host: not in known_hosts"
+			action, b.facts = "SSH to an unknown host", b.facts+"\n  host: not in known_hosts"
 		} else {
 			b.fact("host", q.Host, approve.HostCharset, maxHost)
 		}
 		b.fact("host key", q.HostKey, keyCharset, 64)
 		b.claim("user", q.User)
 	case syntax.UseCommit:
-		action, caveat = "sign a commit", "The vault sees the tree's hash, not the diff."
+		action, caveat = "Sign a commit", "The vault sees the tree's hash, not the diff."
 		b.fact("tree", q.Object, syntax.Hex, 64)
 		b.claim("author", q.Author)
 		b.claim("subject", q.Subject)
 	case syntax.UseTag:
-		action, caveat = "sign a tag", "The vault sees the target's hash, not its content."
+		action, caveat = "Sign a tag", "The vault sees the target's hash, not its content."
 		b.fact("target", q.Object, syntax.Hex, 64)
 		b.claim("tag", q.Tag)
 		b.claim("tagger", q.Author)
 		b.claim("subject", q.Subject)
 	case syntax.UseGitBlind:
-		action, caveat = "sign an unseen git object", "The vault sees only a hash: this could be any commit or tag."
+		action, caveat = "Sign an unseen git object", "The vault sees only a hash: this could be any commit or tag."
 		b.fact("hash", q.Object, syntax.Hex, 128)
 	case syntax.UseFile:
-		action, caveat = "sign an unseen file", "The vault sees only a hash: this could be any file."
+		action, caveat = "Sign an unseen file", "The vault sees only a hash: this could be any file."
 		b.fact("hash", q.Object, syntax.Hex, 128)
 		b.claim("namespace", q.Namespace)
 	default:
@@ -71,15 +71,24 @@ func composeSign(asker string, q *approve.Sign) (Prompt, error) {
 	return b.prompt(action, caveat)
 }
 
+// shortHost keeps the end of a long name, because that says who owns it.
+func shortHost(host string) string {
+	const longest = 22
+	if len(host) <= longest {
+		return host
+	}
+	return "…" + host[len(host)-longest:]
+}
+
 // builder collects the fields of a prompt. If any field is invalid, there is no prompt.
 type builder struct {
-	asker         string
+	asker, client string
 	facts, claims string
 	err           error
 }
 
 func newBuilder(asker, untrustedClient, untrustedProfile string) *builder {
-	b := &builder{asker: "qube " + asker}
+	b := &builder{asker: "qube " + asker, client: untrustedClient}
 	switch {
 	case asker == qrexec.Local:
 		b.asker = "Qubicle on this machine"
@@ -122,5 +131,6 @@ func (b *builder) prompt(action, caveat string) (Prompt, error) {
 	if b.claims != "" {
 		body += "\n\nClaimed by the client, not verified:" + b.claims
 	}
-	return Prompt{Title: "Qubicle: " + action + "? Asked by " + b.asker, Body: body, Lasting: true}, nil
+	// Some desktops show only the title, and Xfce only about 38 characters of it.
+	return Prompt{Title: action + " for " + b.client + "? Asked by " + b.asker, Body: body, Lasting: true}, nil
 }

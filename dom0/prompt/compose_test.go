@@ -15,7 +15,7 @@ var fromVault = qrexec.Call{Source: "agent-vault", Argument: "sign"}
 
 func TestPromptText(t *testing.T) {
 	p, err := parse(fromVault, []byte(validQuestion))
-	const want = `Qubicle: sign a commit? Asked by qube agent-vault
+	const want = `Sign a commit for disp1? Asked by qube agent-vault
 Verified by qube agent-vault:
   client qube: disp1
   profile: default
@@ -72,4 +72,15 @@ func FuzzQuestion(f *testing.F) {
 			t.Errorf("%q became %+v", body, p)
 		}
 	})
+}
+
+func TestTheTitleStartsWithWhatDecides(t *testing.T) {
+	for host, want := range map[string]string{
+		"example.com:443": "Reach example.com:443 for disp1?",
+		"example.com.a-long-name.evil.example.net:443": "Reach …e.evil.example.net:443 for disp1?",
+	} {
+		if p, err := Compose("agent-gateway", &approve.Connect{Client: "disp1", Profile: "default", Host: host}); err != nil || !strings.HasPrefix(p.Title, want) {
+			t.Errorf("got %q and %v, want %q", p.Title, err, want)
+		}
+	}
 }

@@ -8,6 +8,23 @@ type Gateway struct {
 	MaxCalls Count          `toml:"max_calls"`
 	Idle     Duration       `toml:"idle"`
 	API      map[string]API `toml:"api"`
+	Git      []GitRule      `toml:"git"`
+
+	// ProviderTools is for the APIs with a format that do not set their own.
+	ProviderTools ProviderTools `toml:"provider_tools"`
+
+	UpstreamProxy string   `toml:"upstream_proxy"`
+	ProxyKeyFile  Path     `toml:"proxy_key_file"`
+	Direct        []string `toml:"direct"`
+	CAFile        Path     `toml:"ca_file"`
+}
+
+// GitRule is one [[profile.NAME.gateway.git]].
+type GitRule struct {
+	Repo    string   `toml:"repo"`
+	KeyFile Path     `toml:"key_file"`
+	User    string   `toml:"user"`
+	Push    []string `toml:"push"`
 }
 
 // Unlisted is Ask or Deny.
@@ -26,4 +43,45 @@ type API struct {
 	Paths    []string `toml:"paths"`
 	URLEnv   Variable `toml:"url_env"`
 	KeyEnv   Variable `toml:"key_env"`
+
+	Intercept bool   `toml:"intercept"`
+	Login     Login  `toml:"login"`
+	LoginURL  string `toml:"login_url"`
+
+	Format          Format        `toml:"format"`
+	ProviderTools   ProviderTools `toml:"provider_tools"`
+	MaxRequests     Count         `toml:"max_requests"`
+	MaxTokens       Count         `toml:"max_tokens"`
+	MaxTokensPerDay Count         `toml:"max_tokens_per_day"`
+}
+
+// Login is a kind of subscription that the gateway logs in to.
+type Login string
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (l *Login) UnmarshalText(text []byte) error {
+	return oneOf(l, string(text), "a kind of login", "chatgpt")
+}
+
+// Format names the API whose calls another API imitates.
+type Format string
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (f *Format) UnmarshalText(text []byte) error {
+	return oneOf(f, string(text), "a format of model calls", "anthropic", "openai", "gemini")
+}
+
+// ProviderTools says which of the provider's own tools a request may ask for.
+type ProviderTools string
+
+// The values of ProviderTools.
+const (
+	AllTools    ProviderTools = "all"
+	SearchTools ProviderTools = "search"
+	NoTools     ProviderTools = "none"
+)
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (t *ProviderTools) UnmarshalText(text []byte) error {
+	return oneOf(t, string(text), "a choice of provider tools", string(AllTools), string(SearchTools), string(NoTools))
 }

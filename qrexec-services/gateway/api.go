@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/netip"
 	"net/url"
 	"os"
@@ -17,6 +18,9 @@ import (
 	"qubicle/internal/failure"
 	"qubicle/internal/syntax"
 	"qubicle/internal/xdg"
+	"qubicle/qrexec-services/gateway/budget"
+	"qubicle/qrexec-services/gateway/chatgpt"
+	"qubicle/qrexec-services/gateway/modelcall"
 )
 
 const maxKey = 8 << 10
@@ -32,12 +36,27 @@ type Offer struct {
 // api is one upstream whose key we add.
 type api struct {
 	Offer
-	upstream    *url.URL
-	header, key string
-	paths       []pathRule
+	upstream *url.URL
+	// basic, if set, is the key together with a user's name, encoded for the header.
+	header, key, basic string
+	// login, if set, takes the place of a key.
+	login *chatgpt.Login
+	paths []pathRule
+
+	intercepted bool
+	// repo is set for a git rule. isOpen is set for the rest of a host that is also in allow.
+	repo   *repository
+	isOpen bool
+
+	// format is empty for an API that is not known to serve models.
+	format modelcall.Format
+	tools  config.ProviderTools
+	budget *budget.Budget
 }
 
-func newAPI(apiName string, settings config.API, getenv func(string) string) (*api, error) {
+func (a *api) table() string { return "the profile's gateway.api." + a.Name + " table" }
+
+func (g *Gateway) newAPI(apiName string, settings config.API, getenv func(string) string) (*api, error) {
 	p, known := presets[apiName]
 	if !known {
 		if !syntax.IsProfile(apiName) || settings.Upstream == "" || len(settings.Paths) == 0 {
@@ -49,14 +68,22 @@ func newAPI(apiName string, settings config.API, getenv func(string) string) (*a
 	}
 	a := &api{
 		Offer:  Offer{apiName, cmp.Or(string(settings.URLEnv), p.urlEnv), p.urlSuffix, cmp.Or(string(settings.KeyEnv), p.keyEnv[0])},
-		header: cmp.Or(settings.Header, p.header),
+		header: cmp.Or(settings.Header, p.header), intercepted: settings.Intercept,
+	}
+	if settings.Login != "" {
+		var err error
+		a.login, err = g.newLogin(apiName, settings)
+		if err != nil {
+			return nil, err
+		}
+		p.upstream, p.paths = chatgpt.Upstream, loginPaths
 	}
 	entries := settings.Paths
 	if entries == nil {
 		entries = p.paths
 	}
 	for _, entry := range entries {
-		r, err := parsePathRule(entry, p.colonVerbs)
+		r, err := a.parsePathRule(entry, p.colonVerbs)
 		if err != nil {
 			return nil, err
 		}
@@ -67,23 +94,63 @@ func newAPI(apiName string, settings config.API, getenv func(string) string) (*a
 	}
 	var err error
 	a.upstream, err = parseUpstream(cmp.Or(settings.Upstream, p.upstream))
-	if err != nil {
-		return nil, err
+	if err == nil && a.login == nil {
+		a.key, err = findKey(settings, p, known, getenv)
 	}
-	a.key, err = findKey(settings, p, known, getenv)
 	if err != nil {
 		return nil, err
 	}
 	if apiName == "anthropic" && strings.HasPrefix(a.key, subscriptionPrefix) {
 		a.header, a.KeyEnv = "Authorization", subscriptionEnv
 	}
-	return a, nil
+	return a, a.setLimits(settings, g.profile, known)
+}
+
+func (a *api) setLimits(settings config.API, profile config.Profile, known bool) error {
+	a.format, a.tools = modelcall.Format(settings.Format), cmp.Or(settings.ProviderTools, config.AllTools)
+	if known {
+		a.format = cmp.Or(a.format, modelcall.Format(a.Name))
+	}
+	if a.format != "" {
+		a.tools = cmp.Or(settings.ProviderTools, profile.Gateway.ProviderTools, config.AllTools)
+	}
+	limits := budget.Limits{Requests: int64(settings.MaxRequests), Tokens: int64(settings.MaxTokens), TokensPerDay: int64(settings.MaxTokensPerDay)}
+	if limits != (budget.Limits{}) {
+		a.budget = &budget.Budget{Limits: limits, Name: profile.Name + "." + a.Name, Table: a.table()}
+	}
+	if a.format == "" && a.isStrict() {
+		return failure.Hint(errors.New("provider_tools and limits on tokens need to know how this API's calls are written"),
+			`add format = "anthropic", "openai" or "gemini"`)
+	}
+	return nil
+}
+
+func (g *Gateway) newLogin(apiName string, settings config.API) (*chatgpt.Login, error) {
+	if apiName != "openai" || settings.KeyFile != "" || settings.Intercept {
+		return nil, errors.New("login works only for the API openai, with no key_file and no intercept")
+	}
+	issuer, err := parseUpstream(cmp.Or(settings.LoginURL, chatgpt.Issuer))
+	if err != nil {
+		return nil, fmt.Errorf("login_url: %w", err)
+	}
+	return &chatgpt.Login{Issuer: issuer.String(), Transport: g.upstream}, nil
+}
+
+// Login returns the profile's ChatGPT login, or nil.
+func (g *Gateway) Login() *chatgpt.Login {
+	if a := g.apis["openai"]; a != nil {
+		return a.login
+	}
+	return nil
 }
 
 func parseUpstream(text string) (*url.URL, error) {
 	u, err := url.Parse(strings.TrimRight(strings.TrimSpace(text), "/"))
 	if err != nil || u.Host == "" || u.User != nil || u.RawQuery != "" || u.Scheme != "https" && u.Scheme != "http" {
 		return nil, errors.New(`upstream is not a URL like "https://api.example.com"`)
+	}
+	if _, err := ParseDestination(hostAndPort(u)); err != nil {
+		return nil, fmt.Errorf("upstream: %w", err)
 	}
 	address, notAddress := netip.ParseAddr(u.Hostname())
 	if u.Scheme == "http" && u.Hostname() != "localhost" && (notAddress != nil || public(address)) {
@@ -95,13 +162,15 @@ func parseUpstream(text string) (*url.URL, error) {
 // findKey returns the API key. A custom upstream, such as a local model, may have none.
 func findKey(settings config.API, p preset, known bool, getenv func(string) string) (key string, err error) {
 	if settings.KeyFile != "" {
-		key, err = readKey(xdg.Expand(string(settings.KeyFile)))
+		key, err = readSecret(settings.KeyFile)
 	} else if known {
 		for _, variable := range p.keyEnv {
 			key = cmp.Or(key, strings.TrimSpace(getenv(variable)))
 		}
 	}
 	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return "", fmt.Errorf("key_file: %w", err)
 	case err != nil:
 		return "", err
 	case key == "" && (settings.KeyFile != "" || settings.Upstream == ""):
@@ -112,10 +181,11 @@ func findKey(settings config.API, p preset, known bool, getenv func(string) stri
 	return key, nil
 }
 
-func readKey(file string) (string, error) {
+func readSecret(path config.Path) (string, error) {
+	file := xdg.Expand(string(path))
 	f, err := os.Open(file)
 	if err != nil {
-		return "", fmt.Errorf("key_file: %w", err)
+		return "", err
 	}
 	defer f.Close()
 	if info, err := f.Stat(); err != nil || info.Mode().Perm()&0o077 != 0 {

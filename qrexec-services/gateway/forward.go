@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -11,51 +10,31 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"slices"
-	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"qubicle/internal/relay"
 	"qubicle/qrexec-services/approve"
+	"qubicle/qrexec-services/gateway/budget"
+	"qubicle/qrexec-services/gateway/modelcall"
 	"qubicle/qrexec-services/mux"
+	"qubicle/qrexec-services/usage"
 )
 
-const (
-	// MaxHeader bounds the head of a request or response.
-	MaxHeader = 64 << 10
-	// maxErrorBody is how much of an error response is kept and searched for the key.
-	maxErrorBody = 256 << 10
-)
-
-// The gateway removes these headers and parameters. With credentials of its own, a guest could
-// upload the project to another account. The rest make a server use another method or path.
-var (
-	credentialHeaders = []string{
-		"Authorization", "Proxy-Authorization", "Cookie", "X-Api-Key", "Api-Key", "X-Goog-Api-Key", "X-Goog-User-Project",
-		"Openai-Organization", "Openai-Project",
-		"X-Http-Method-Override", "X-Http-Method", "X-Method-Override", "X-Original-Url", "X-Rewrite-Url",
-	}
-	credentialParameters = []string{"key", "api_key", "api-key", "apikey", "access_token", "oauth_token", "bearer_token", "$key", "$httpmethod", "_method"}
-)
-
-var upstreams = sync.OnceValue(func() *http.Transport {
-	return &http.Transport{
-		DialContext:            (&net.Dialer{Timeout: lastDialTimeout}).DialContext,
-		ForceAttemptHTTP2:      true,
-		TLSHandshakeTimeout:    lastDialTimeout,
-		IdleConnTimeout:        time.Minute,
-		MaxResponseHeaderBytes: MaxHeader,
-	}
-})
+// MaxHeader bounds the head of a request or response.
+const MaxHeader = 64 << 10
 
 // Quiet discards an HTTP server's log, which would otherwise reach the caller through stderr.
 var Quiet = log.New(io.Discard, "", 0)
 
-func (g *Gateway) serveAPI(ctx context.Context, stream *mux.Stream, a *api) {
+// serveHTTP serves a stream's requests, each with the API that route chooses.
+func (g *Gateway) serveHTTP(ctx context.Context, stream *mux.Stream, route func(*http.Request) (*api, requestPath)) {
 	server := &http.Server{
-		Handler:           http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { g.forward(w, r, a) }),
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, untrustedRequest *http.Request) {
+			a, path := route(untrustedRequest)
+			g.forward(w, untrustedRequest, a, a.asRead(path))
+		}),
 		BaseContext:       func(net.Listener) context.Context { return ctx },
 		MaxHeaderBytes:    MaxHeader,
 		ReadHeaderTimeout: g.idle(),
@@ -65,21 +44,41 @@ func (g *Gateway) serveAPI(ctx context.Context, stream *mux.Stream, a *api) {
 	_ = server.Serve(relay.Once(stream)) // it returns when the stream is closed
 }
 
-func (g *Gateway) forward(w http.ResponseWriter, untrustedRequest *http.Request, a *api) {
-	if untrustedRequest.Header.Get("Upgrade") != "" {
-		http.Error(w, "qubicle: the gateway forwards plain HTTP only", http.StatusUpgradeRequired)
-		return
-	}
-	audit := []any{"api", a.Name, "host", a.upstream.Host, "method", approve.Claim(untrustedRequest.Method), "path", approve.Claim(untrustedRequest.URL.Path)}
-	var refusal error
-	if !a.allows(untrustedRequest.Method, untrustedRequest.URL.Path) {
-		refusal = a.refusal(untrustedRequest.Method, untrustedRequest.URL.Path)
-	}
-	if err := g.Log.Decide("api", refusal, audit...); err != nil {
-		http.Error(w, "qubicle: "+err.Error(), http.StatusForbidden)
-		return
-	}
+// exchange is one request, from its checks to its last record in the log.
+type exchange struct {
+	gateway *Gateway
+	api     *api
+	writer  http.ResponseWriter
+	// request is the guest's, and is trusted only as far as check has looked at it.
+	request *http.Request
+	path    requestPath
+	// fields go into the log.
+	fields []any
 
+	// body is the whole body, if it has been read. It takes heldBytes of the gateway's room for those.
+	body        []byte
+	heldBytes   int64
+	reservation *budget.Reservation
+	meter       *modelcall.Meter
+	used        usage.Report
+
+	// secrets are those that were sent, and status is the upstream's answer.
+	secrets   []string
+	connected atomic.Bool
+	status    int
+}
+
+// response is a refusal that needs another form than plain text with status 403.
+type response struct {
+	error
+	status      int
+	contentType string
+	body        []byte
+}
+
+func (g *Gateway) forward(w http.ResponseWriter, untrustedRequest *http.Request, a *api, path requestPath) {
+	g.exchanges.Add(1)
+	defer g.exchanges.Add(-1)
 	ctx, cancel := context.WithCancelCause(untrustedRequest.Context())
 	defer cancel(nil)
 	idle := time.AfterFunc(g.idle(), func() { cancel(g.idleError()) })
@@ -91,106 +90,106 @@ func (g *Gateway) forward(w http.ResponseWriter, untrustedRequest *http.Request,
 		_ = controller.SetWriteDeadline(time.Now().Add(idleReplyTimeout))
 	})
 	defer stop()
+	_ = controller.EnableFullDuplex() // or an early answer would cut the request short
 	var sent, received atomic.Int64
-	status := http.StatusBadGateway
+	counted := func(body io.ReadCloser, total *atomic.Int64) io.ReadCloser {
+		return observed{body, func(data []byte, _ error) {
+			total.Add(int64(len(data)))
+			idle.Reset(g.idle())
+		}}
+	}
+
+	x := &exchange{gateway: g, api: a, writer: w, request: untrustedRequest.Clone(ctx), path: path, status: http.StatusBadGateway}
+	x.fields = []any{"api", a.Name, "host", a.upstream.Host, "method", approve.Claim(untrustedRequest.Method), "path", approve.Claim(untrustedRequest.URL.Path)}
+	x.request.Body = counted(x.request.Body, &sent)
+	defer x.releaseBody()
+	refusal := x.check()
+	if err := g.Log.Decide("api", refusal, x.fields...); err != nil {
+		x.settle()
+		x.refuse(err)
+		return
+	}
 	defer func() {
-		fields := slices.Concat(audit, []any{"status", status, "sent", sent.Load(), "received", received.Load()})
+		fields := slices.Concat(x.fields, x.settle(), []any{"status", x.status, "sent", sent.Load(), "received", received.Load()})
 		if cause := context.Cause(ctx); errors.Is(cause, ErrIdle) {
 			fields = append(fields, "error", cause.Error())
 		}
 		_ = g.Log.Decide("close", nil, fields...)
+		g.report(x.used)
 	}()
-	counted := func(body io.ReadCloser, total *atomic.Int64) io.ReadCloser {
-		return counter{body, func(n int) {
-			total.Add(int64(n))
-			idle.Reset(g.idle())
-		}}
-	}
-	_ = controller.EnableFullDuplex() // or an early answer would cut the request short
 	(&httputil.ReverseProxy{
-		Transport: upstreams(), FlushInterval: -1, ErrorLog: Quiet,
-		Rewrite: func(r *httputil.ProxyRequest) {
-			a.rewrite(r.Out)
-			if r.Out.Body != nil {
-				r.Out.Body = counted(r.Out.Body, &sent)
-			}
-		},
+		Transport: x, FlushInterval: -1, ErrorLog: Quiet,
+		Rewrite: func(r *httputil.ProxyRequest) { x.rewrite(r.Out) },
 		ModifyResponse: func(r *http.Response) error {
-			status, r.Body = r.StatusCode, counted(r.Body, &received)
-			return a.filterResponse(r)
+			x.releaseBody()
+			x.status, r.Body = r.StatusCode, counted(r.Body, &received)
+			return x.filterResponse(r)
 		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
 			if cause := context.Cause(ctx); errors.Is(cause, ErrIdle) {
 				err = cause
 				w.Header().Set("Connection", "close") // the deadlines make the stream unusable
 			}
-			http.Error(w, fmt.Sprintf("qubicle: %s: %s", a.upstream.Host, a.redact(err.Error())), http.StatusBadGateway)
+			if _, refused := errors.AsType[response](err); refused {
+				x.refuse(err)
+				return
+			}
+			http.Error(w, fmt.Sprintf("qubicle: %s: %s", a.upstream.Host, x.redact(err.Error())), http.StatusBadGateway)
 		},
-	}).ServeHTTP(w, untrustedRequest.WithContext(ctx))
+	}).ServeHTTP(w, x.request)
 }
 
-// rewrite points the request at the fixed upstream, with our credentials and no others.
-func (a *api) rewrite(r *http.Request) {
-	query := r.URL.Query()
-	for name := range query {
-		if slices.Contains(credentialParameters, strings.ToLower(name)) {
-			query.Del(name)
-		}
-	}
-	target := *a.upstream
-	target.Path, target.RawPath, target.RawQuery = target.Path+r.URL.Path, "", query.Encode()
-	r.URL, r.Host, r.Trailer = &target, "", nil
-	for name := range r.Header { // some servers read _ as -
-		if canonical := http.CanonicalHeaderKey(strings.ReplaceAll(name, "_", "-")); slices.Contains(credentialHeaders, canonical) || strings.EqualFold(canonical, a.header) {
-			delete(r.Header, name)
-		}
-	}
-	r.Header.Del("Accept-Encoding") // so that filterResponse sees the body uncompressed
+// check returns the reason to refuse the request, if there is one.
+func (x *exchange) check() error {
+	r := x.request
 	switch {
-	case a.key == "":
-	case strings.EqualFold(a.header, "Authorization"):
-		r.Header.Set(a.header, "Bearer "+a.key)
-	default:
-		r.Header.Set(a.header, a.key)
-	}
-}
-
-// filterResponse refuses a redirect, and removes the key from headers and from error bodies.
-func (a *api) filterResponse(r *http.Response) error {
-	if r.StatusCode/100 == 3 {
-		return errors.New("it answered with a redirect, and the gateway follows none")
-	}
-	r.Header.Del("Set-Cookie")
-	for _, values := range r.Header {
-		for i := range values {
-			values[i] = a.redact(values[i])
-		}
-	}
-	if r.StatusCode < 400 {
+	case r.Header.Get("Upgrade") != "":
+		const text = "the gateway forwards plain HTTP only"
+		return response{errors.New(text), http.StatusUpgradeRequired, "text/plain; charset=utf-8", []byte("qubicle: " + text + "\n")}
+	case x.api.isOpen && r.Method != http.MethodConnect:
 		return nil
+	case x.api.repo != nil:
+		return x.checkGit()
+	case !x.api.allows(r.Method, x.path):
+		return x.api.refusal(r.Method, x.path)
 	}
-	body, err := io.ReadAll(io.LimitReader(r.Body, maxErrorBody))
-	r.Body.Close()
-	body = []byte(a.redact(string(body)))
-	r.Body, r.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
-	r.Header.Set("Content-Length", strconv.Itoa(len(body)))
-	return err
+	if err := x.checkForm(); err != nil {
+		return err
+	}
+	return x.checkModelCall()
 }
 
-func (a *api) redact(text string) string {
-	if a.key == "" {
-		return text
+func (x *exchange) refuse(err error) {
+	reason, _, _ := strings.Cut(err.Error(), "\n")
+	x.gateway.report(usage.Report{Refused: []string{reason}})
+	special, isSpecial := errors.AsType[response](err)
+	if !isSpecial {
+		http.Error(x.writer, "qubicle: "+err.Error(), http.StatusForbidden)
+		return
 	}
-	return strings.ReplaceAll(text, a.key, "[key]")
+	x.writer.Header().Set("Content-Type", special.contentType)
+	x.writer.WriteHeader(special.status)
+	_, _ = x.writer.Write(special.body) // the guest may have hung up
 }
 
-type counter struct {
+func (x *exchange) releaseBody() {
+	x.gateway.heldRequests.Release(x.heldBytes)
+	x.body, x.heldBytes = nil, 0
+}
+
+type readCloser struct {
+	io.Reader
+	io.Closer
+}
+
+// observed passes the outcome of each read to observe.
+type observed struct {
 	io.ReadCloser
-	count func(int)
+	observe func(data []byte, err error)
 }
 
-func (c counter) Read(p []byte) (int, error) {
-	n, err := c.ReadCloser.Read(p)
-	c.count(n)
+func (o observed) Read(p []byte) (int, error) {
+	n, err := o.ReadCloser.Read(p)
+	o.observe(p[:n], err)
 	return n, err
 }

@@ -5,38 +5,57 @@ package gateway
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"net"
+	"net/http"
 	"net/netip"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/sync/singleflight"
 
 	"qubicle/internal/audit"
 	"qubicle/internal/config"
 	"qubicle/internal/frame"
 	"qubicle/qrexec-services/asker"
+	"qubicle/qrexec-services/gateway/budget"
 	"qubicle/qrexec-services/mux"
 	"qubicle/qrexec-services/offer"
+	"qubicle/qrexec-services/usage"
 )
 
 // Service is qubicle.Gateway.
-var Service = offer.Service[Hello]{Name: "qubicle.Gateway", Version: 1, Features: []string{FeatureMethods}}
+var Service = offer.Service[Hello]{Name: "qubicle.Gateway", Version: 1, Features: []string{FeatureMethods, FeatureUsage}}
 
 // FeatureMethods means that the gateway allows each path of a known API only for
 // the method of its model call.
 const FeatureMethods = "api-methods"
 
+// FeatureUsage means that the gateway serves StreamUsage.
+const FeatureUsage = "usage"
+
 // The kinds of stream, all opened by the guest.
 const (
-	StreamTunnel = 't' // "host:port", a Verdict, then the connection's bytes
-	StreamAPI    = 'h' // an API's name, then HTTP/1.1
+	StreamTunnel      = 't' // "host:port", a Verdict, then the connection's bytes
+	StreamAPI         = 'h' // an API's name, then HTTP/1.1
+	StreamOrigin      = 'i' // the "host:port" of one of Hello.Intercepted, then HTTP/1.1
+	StreamAuthorities = 'c' // an empty name; the certificates of ca_file come back, as PEM
+	StreamUsage       = 'u' // an empty name; a usage.Report with the call's total comes back whenever that changes
 )
 
-// MaxMessage bounds every frame on a stream.
-const MaxMessage = 4 << 10
+const (
+	// MaxMessage bounds every frame on a stream but a report.
+	MaxMessage = 4 << 10
+	// MaxReport bounds a usage.Report.
+	MaxReport = 64 << 10
+	// MaxAuthorities is the size of the largest ca_file, which may be a system's whole bundle.
+	MaxAuthorities = 1 << 20
+)
 
 // Hello is the gateway's offer.
 type Hello struct {
@@ -44,6 +63,13 @@ type Hello struct {
 	// Loopback lists the loopback addresses and ports that rules allow. Programs do not use a proxy
 	// for loopback, so the guest listens on these itself.
 	Loopback []string `json:"loopback,omitempty"`
+	// Intercepted has the scheme of each "host:port" whose requests belong on a StreamOrigin.
+	Intercepted map[string]string `json:"intercepted,omitempty"`
+	// Repositories has the addresses of the git rules.
+	Repositories []string `json:"repositories,omitempty"`
+	// HasAuthorities is set if the guest should trust the certificates of a StreamAuthorities.
+	HasAuthorities bool     `json:"authorities,omitempty"`
+	Warnings       []string `json:"warnings,omitempty"`
 }
 
 // Verdict answers a request for a tunnel. The zero value means that the tunnel is open.
@@ -64,27 +90,49 @@ type Network struct {
 // Gateway serves one call.
 type Gateway struct {
 	// Client names who is calling, for the prompt.
-	Client  string
+	Client string
+	// Run is whose budget the call spends.
+	Run     budget.Run
 	Ask     asker.Asker
 	Log     audit.Log
 	Network Network
+	// OnUsage, if set, is called with what each request has used, or why it was refused.
+	OnUsage func(usage.Report)
 
-	profile config.Profile
-	rules   rules
-	apis    map[string]*api
-	grants  asker.Grants
-	asking  singleflight.Group
+	*settings
+	grants asker.Grants
+	asking singleflight.Group
+	// exchanges counts the requests in progress.
+	exchanges    atomic.Int64
+	used         usage.Total
+	usageChanged chan struct{}
+}
+
+// settings are shared by the calls that one process serves.
+type settings struct {
+	profile      config.Profile
+	rules        rules
+	upstream     *upstream
+	apis         map[string]*api
+	origins      origins
+	repositories []string
+	heldRequests *semaphore.Weighted
 }
 
 // New checks the profile's gateway table and reads its keys. Where an API has no
 // key_file, its usual variable is looked up with getenv.
 func New(profile config.Profile, getenv func(string) string) (*Gateway, error) {
-	g := &Gateway{profile: profile, apis: map[string]*api{}, Network: Network{
+	up, err := newUpstream(profile)
+	if err != nil {
+		return nil, err
+	}
+	shared := &settings{profile: profile, upstream: up, apis: map[string]*api{}, origins: origins{}, heldRequests: semaphore.NewWeighted(maxHeldRequests)}
+	g := &Gateway{settings: shared, Network: Network{
 		Resolve: func(ctx context.Context, host string) ([]netip.Addr, error) {
 			return net.DefaultResolver.LookupNetIP(ctx, "ip", host)
 		},
 		Dial: func(ctx context.Context, address netip.AddrPort) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "tcp", address.String())
+			return dialer.DialContext(ctx, "tcp", address.String())
 		},
 		Own: net.InterfaceAddrs,
 	}}
@@ -95,23 +143,42 @@ func New(profile config.Profile, getenv func(string) string) (*Gateway, error) {
 		}
 		g.rules = append(g.rules, r)
 	}
-	for name, settings := range profile.Gateway.API {
-		var err error
-		g.apis[name], err = newAPI(name, settings, getenv)
+	for _, name := range slices.Sorted(maps.Keys(profile.Gateway.API)) {
+		a, err := g.newAPI(name, profile.Gateway.API[name], getenv)
 		if err != nil {
 			return nil, profile.ErrorAt(err, "gateway", "api", name)
 		}
+		g.apis[name] = a
+		if a.intercepted {
+			g.origins.add(a, g.rules)
+		}
+	}
+	for _, rule := range profile.Gateway.Git {
+		a, err := newGitRule(rule)
+		if err == nil && slices.ContainsFunc(g.repositories, func(other string) bool {
+			return strings.TrimSuffix(other, ".git") == strings.TrimSuffix(a.upstream.String(), ".git")
+		}) {
+			err = fmt.Errorf("%s has two tables; list all its branches in one", a.upstream)
+		}
+		if err != nil {
+			return nil, profile.ErrorAt(fmt.Errorf("gateway.git: %w", err), "gateway", "git")
+		}
+		g.origins.add(a, g.rules)
+		g.repositories = append(g.repositories, a.upstream.String())
 	}
 	return g, nil
 }
 
 // ForAnotherCall returns a Gateway with the same settings and keys, and with no grant.
 func (g *Gateway) ForAnotherCall() *Gateway {
-	return &Gateway{Client: g.Client, Ask: g.Ask, Log: g.Log, Network: g.Network, profile: g.profile, rules: g.rules, apis: g.apis}
+	return &Gateway{Client: g.Client, Run: g.Run, Ask: g.Ask, Log: g.Log, Network: g.Network, OnUsage: g.OnUsage, settings: g.settings}
 }
 
 func (g *Gateway) hello(context.Context) (Hello, error) {
-	var hello Hello
+	hello := Hello{Intercepted: map[string]string{}, Repositories: g.repositories, HasAuthorities: g.upstream.authorities != nil, Warnings: g.Warnings()}
+	for destination, o := range g.origins {
+		hello.Intercepted[destination] = o.url.Scheme
+	}
 	for _, name := range slices.Sorted(maps.Keys(g.apis)) {
 		hello.APIs = append(hello.APIs, g.apis[name].Offer)
 	}
@@ -128,6 +195,8 @@ func (g *Gateway) hello(context.Context) (Hello, error) {
 // Serve serves the call until the guest disconnects or max_call has passed.
 func (g *Gateway) Serve(ctx context.Context, conn io.ReadWriteCloser) error {
 	g.Log = offer.RateLimited(g.Log.With("profile", g.profile.Name))
+	g.usageChanged = make(chan struct{}, 1)
+	defer g.logUsage()
 	return Service.Serve(ctx, conn, time.Duration(g.profile.Gateway.MaxCall), g.hello, g.serveStream)
 }
 
@@ -137,10 +206,19 @@ func (g *Gateway) serveStream(ctx context.Context, stream *mux.Stream) {
 	untrustedKind, err := mux.Kind(stream)
 	err = errors.Join(err, frame.Read(stream, MaxMessage, &untrustedName), stream.SetReadDeadline(time.Time{}))
 	switch {
-	case err == nil && untrustedKind == StreamTunnel:
+	case err != nil:
+		_ = stream.Reset()
+	case untrustedKind == StreamTunnel:
 		g.tunnel(ctx, stream, untrustedName)
-	case err == nil && untrustedKind == StreamAPI && g.apis[untrustedName] != nil:
-		g.serveAPI(ctx, stream, g.apis[untrustedName])
+	case untrustedKind == StreamAPI && g.apis[untrustedName] != nil:
+		g.serveHTTP(ctx, stream, func(r *http.Request) (*api, requestPath) { return g.apis[untrustedName], parsePath(r.URL) })
+	case untrustedKind == StreamOrigin && g.origins[untrustedName] != nil:
+		g.serveHTTP(ctx, stream, g.origins[untrustedName].route)
+	case untrustedKind == StreamAuthorities:
+		_, _ = stream.Write(g.upstream.authorities)
+		stream.Close()
+	case untrustedKind == StreamUsage:
+		g.serveUsage(ctx, stream)
 	default:
 		_ = stream.Reset()
 	}

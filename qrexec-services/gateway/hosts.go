@@ -36,6 +36,12 @@ func (d Destination) isAddress() bool {
 	return err == nil
 }
 
+// IsLoopback reports whether d is on the machine that connects to it.
+func (d Destination) IsLoopback() bool {
+	address, _ := netip.ParseAddr(d.Host)
+	return address.IsLoopback() || address.IsUnspecified() || d.Host == "localhost" || strings.HasSuffix(d.Host, ".localhost")
+}
+
 // webPorts are the ports that a rule allows if it names none.
 var webPorts = []uint16{443, 80}
 
@@ -88,6 +94,7 @@ type rule struct {
 	host string
 	// below makes it match the names under host, and not host itself.
 	below bool
+	// ports is nil if any port matches.
 	ports []uint16
 }
 
@@ -130,10 +137,11 @@ type rules []rule
 
 func (rs rules) allow(d Destination) bool {
 	return slices.ContainsFunc(rs, func(r rule) bool {
+		hasPort := r.ports == nil || slices.Contains(r.ports, d.Port)
 		if r.below {
-			return slices.Contains(r.ports, d.Port) && strings.HasSuffix(d.Host, "."+r.host)
+			return hasPort && strings.HasSuffix(d.Host, "."+r.host)
 		}
-		return slices.Contains(r.ports, d.Port) && d.Host == r.host
+		return hasPort && d.Host == r.host
 	})
 }
 

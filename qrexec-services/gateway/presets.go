@@ -36,6 +36,9 @@ var presets = map[string]preset{
 	},
 }
 
+// loginPaths are the calls that ChatGPT serves to Codex, where they lack the /v1.
+var loginPaths = []string{"POST /v1/responses", "POST /v1/responses/compact", "GET /v1/models"}
+
 // geminiPaths has the verbs that return their result in the response, which
 // batchEmbedContents does despite its name. It leaves out batchGenerateContent,
 // asyncBatchEmbedContent and predictLongRunning, whose jobs outlive the run.

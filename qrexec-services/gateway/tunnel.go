@@ -65,7 +65,9 @@ func (g *Gateway) tunnel(ctx context.Context, stream *mux.Stream, untrustedDesti
 func (g *Gateway) connect(ctx context.Context, d Destination) (net.Conn, error) {
 	by, err := g.decide(ctx, d)
 	var addresses []netip.Addr
-	if err == nil {
+	// Only the proxy can resolve a name, and so only it can keep that name from leading to a private address.
+	proxied := g.upstream.isProxied(d)
+	if err == nil && (!proxied || d.isAddress()) {
 		addresses, err = g.resolve(ctx, d)
 	}
 	if errors.Is(err, errUnreachable) {
@@ -73,6 +75,15 @@ func (g *Gateway) connect(ctx context.Context, d Destination) (net.Conn, error) 
 	}
 	if err := g.Log.Decide("connect", err, "host", d.String(), "by", by); err != nil {
 		return nil, err
+	}
+	if proxied {
+		limited, cancel := context.WithTimeout(ctx, lastDialTimeout)
+		defer cancel()
+		conn, err := g.upstream.connect(limited, d)
+		if err != nil {
+			return nil, errors.Join(fmt.Errorf("%w: %w", errUnreachable, err), g.Log.Decide("close", nil, "host", d.String(), "error", err.Error()))
+		}
+		return conn, nil
 	}
 	for i, address := range addresses {
 		limit := dialTimeout

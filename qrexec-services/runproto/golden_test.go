@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"qubicle/internal/exact"
+	"qubicle/qrexec-services/usage"
 )
 
 var update = flag.Bool("update", false, "rewrite the golden files, but not those in testdata/released")
@@ -23,7 +24,7 @@ var exampleManifest = Manifest{
 	Shallow: []string{objectID("3")}, Sparse: true,
 	Filters: Filters{Names: []string{"lfs"}, Stored: objectID("4"), Working: objectID("5")},
 	Refs:    []Ref{{Name: "refs/tags/v1", ID: objectID("6")}},
-	Shared:  []Ref{{Name: "refs/remotes/origin/main", ID: objectID("d")}}, OriginHead: "refs/remotes/origin/main", SignCommits: true, SignTags: true,
+	Shared:  []Ref{{Name: "refs/remotes/origin/main", ID: objectID("d")}}, Remotes: []Remote{{Name: "origin", Digest: "5d41"}}, OriginHead: "refs/remotes/origin/main", SignCommits: true, SignTags: true,
 	Settings: exact.List{"user.name", "Ren\xe9"}, Ignore: "*.\xff\n",
 }
 
@@ -52,7 +53,11 @@ var examples = map[string]any{
 	},
 	"control-message": ControlMessage{Resize: &TerminalSize{Rows: 30, Cols: 100}, Stop: syscall.SIGTERM},
 	"event": Event{
-		Kind: EventExited, Status: 127, Message: "not found", Denied: []string{"example.com:443"},
+		Kind: EventExited, Status: 127, Message: "not found", Usage: usage.Report{
+			Models: []usage.Model{{API: "anthropic", Model: "m", Requests: 2, Input: 30, Output: 4, Unreported: 1}},
+			Tools:  []string{"anthropic: web_search"}, Refused: []string{"the budget is spent"},
+		},
+		Denied:    []string{"example.com:443"},
 		Isolation: Isolation{Landlock: 6, Limits: "cgroup"}, Features: Features{"example"}, Lifetime: 28800,
 	},
 	"work": Work{
@@ -180,6 +185,7 @@ var (
 		"Request.Plan.Command.Terminal.Foreground", "Request.Plan.Command.Terminal.Background",
 		"Request.Plan.Command.Terminal.Row", "Request.Plan.Command.Terminal.KittyKeyboard",
 		"Request.Root", "Request.Borrow", "Request.CachedSetup", "Request.Plan.Borrowed", "Request.Plan.Command.AgentProgram", "Request.Plan.Command.Agent",
+		"Event.Usage.Models", "Event.Usage.Tools", "Event.Usage.Refused", "Request.Manifest.Remotes", "PatchRequest.Manifest.Remotes",
 		"Request.Manifest.Shared", "Request.Manifest.OriginHead", "Request.Manifest.SignCommits", "Request.Manifest.SignTags",
 		"PatchRequest.Manifest.Shared", "PatchRequest.Manifest.OriginHead", "PatchRequest.Manifest.SignCommits", "PatchRequest.Manifest.SignTags",
 	}

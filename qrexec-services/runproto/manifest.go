@@ -28,11 +28,18 @@ type Manifest struct {
 	// Shared are the user's default branch and tags. They come back only if they have changed.
 	Shared []Ref `json:"shared_refs,omitempty"`
 	// OriginHead is the one of them that refs/remotes/origin/HEAD names, if any.
-	OriginHead string `json:"origin_head,omitempty"`
+	OriginHead string   `json:"origin_head,omitempty"`
+	Remotes    []Remote `json:"remotes,omitempty"`
 	// SignCommits and SignTags are set if the user's git signs those by default.
 	SignCommits bool `json:"sign_commits,omitempty"`
 	SignTags    bool `json:"sign_tags,omitempty"`
 	// Settings alternates keys and values.
 	Settings exact.List   `json:"settings,omitempty"`
 	Ignore   exact.String `json:"ignore,omitempty"`
+}
+
+// Remote is one of the project's remotes. The guest gets it if the gateway has a git rule with the same Digest.
+type Remote struct {
+	Name   string `json:"name"`
+	Digest string `json:"digest"`
 }

@@ -14,6 +14,7 @@ import (
 
 	"qubicle/internal/exact"
 	"qubicle/qrexec-services/mux"
+	"qubicle/qrexec-services/usage"
 )
 
 // The service and the version of its protocol.
@@ -122,12 +123,13 @@ type ControlMessage struct {
 
 // Event is what the guest sends on the control stream.
 type Event struct {
-	Kind      string    `json:"kind"`
-	Status    int       `json:"status,omitempty"`
-	Message   string    `json:"message,omitempty"`
-	Denied    []string  `json:"denied,omitempty"`
-	Isolation Isolation `json:"walls,omitzero"`
-	Features  Features  `json:"features,omitempty"`
+	Kind      string       `json:"kind"`
+	Status    int          `json:"status,omitempty"`
+	Message   string       `json:"message,omitempty"`
+	Denied    []string     `json:"denied,omitempty"`
+	Usage     usage.Report `json:"usage,omitzero"`
+	Isolation Isolation    `json:"walls,omitzero"`
+	Features  Features     `json:"features,omitempty"`
 	// Lifetime is how many seconds the guest's machine may run before it is killed.
 	Lifetime int64 `json:"lifetime,omitempty"`
 }
@@ -138,7 +140,7 @@ const (
 	EventStarted = "started" // Isolation, and Lifetime if there is one
 	EventRunning = "running" // FeatureLive: the set-up is done, and the command itself has started
 	EventNotice  = "notice"  // Message
-	EventExited  = "exited"  // Status, Denied, and a Message if the command could not be run
+	EventExited  = "exited"  // Status, Denied, Usage, and a Message if the command could not be run
 	EventFailed  = "failed"  // Message; nothing follows
 )
 

@@ -22,7 +22,7 @@ var agentScript = `echo edited >>f; (env; cat /proc/*/environ; grep -rs '' ~ /tm
 type requests struct{ keys, bodies harness.Buffer }
 
 // mockModel has each API call its agent's shell tool once, and then stop.
-func mockModel(seen *requests) http.HandlerFunc {
+func mockModel(seen *requests, agentScript string) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		raw, _ := io.ReadAll(r.Body)
 		body := string(raw)
@@ -57,7 +57,7 @@ func mockModel(seen *requests) http.HandlerFunc {
 				fields{"type": "content_block_start", "index": 0, "content_block": block}, fields{"type": "content_block_delta", "index": 0, "delta": delta},
 				fields{"type": "content_block_stop", "index": 0}, fields{"type": "message_delta", "delta": fields{"stop_reason": reason}, "usage": usage},
 				fields{"type": "message_stop"})
-		case path == "/v1/responses":
+		case strings.HasSuffix(path, "/responses"):
 			item := fields{"type": "function_call", "call_id": "call_1", "name": "exec_command", "arguments": arguments(fields{"cmd": agentScript})}
 			if strings.Contains(body, `"function_call_output"`) {
 				item = fields{"type": "message", "role": "assistant", "content": []fields{{"type": "output_text", "text": done}}}
@@ -82,10 +82,10 @@ func withAgents(w *harness.World) (seen *requests) {
 		w.T.Fatal("make test-agents installs the agents and sets QUBICLE_AGENTS")
 	}
 	seen = &requests{}
-	mock := httptest.NewServer(mockModel(seen))
+	mock := httptest.NewServer(mockModel(seen, agentScript))
 	w.T.Cleanup(mock.Close)
 	w.Write("home/key", harness.APIKey)
-	toml := "unlisted = \"deny\"\n"
+	toml := "unlisted = \"deny\"\nprovider_tools = \"search\"\n"
 	for _, name := range []string{"anthropic", "openai", "gemini"} {
 		toml += fmt.Sprintf("[profile.default.gateway.api.%s]\nkey_file = \"~/key\"\nupstream = %q\n", name, mock.URL)
 	}
@@ -106,7 +106,7 @@ func TestAgentsHeadless(t *testing.T) {
 		"codex":        `-- codex exec --skip-git-repo-check "$1"`,
 		"gemini":       `-- gemini --yolo -m gemini-2.5-pro -p "$1"`,
 		"opencode":     `-- opencode run --title task -m anthropic/claude-sonnet-4-5 "$1"`,
-		"pi":           `-- pi --provider anthropic -p "$1"`,
+		"pi":           `-- pi --model anthropic/claude-sonnet-4-5 -p "$1"`,
 		"claude-qubes": `--layer qubes -- claude -p "$1"`,
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -36,7 +36,7 @@ func TestAgentsAllDay(t *testing.T) {
 		"codex":        `-- codex --no-daemon "first prompt"`,
 		"gemini":       `-- gemini --yolo -m gemini-2.5-pro -i "first prompt"`,
 		"opencode":     `-- opencode -m anthropic/claude-sonnet-4-5 --prompt "first prompt"`,
-		"pi":           `-- pi --provider anthropic "first prompt"`,
+		"pi":           `-- pi --model anthropic/claude-sonnet-4-5 "first prompt"`,
 		"claude-qubes": `--layer qubes -- claude "first prompt"`,
 	} {
 		t.Run(name, func(t *testing.T) {

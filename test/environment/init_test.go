@@ -31,7 +31,7 @@ func TestInitProposesAndAsks(t *testing.T) {
 	harness.Contains(t, p.Stdout.String(), `setup = ["npm", "ci"]`, "Only .npmrc names other.example.net:8443", "Only package-lock.json names evil.example.net")
 	harness.Contains(t, w.Sh("qubicle config"), `borrow = ["~/go/pkg/mod", "~/.npm/_cacache"]`,
 		`env = ["GOPROXY=https://go.example.com", "GOSUMDB=off", "npm_config_registry=https://mirror.example.com/npm/"]`,
-		`setup_inputs = ["package.json", "package-lock.json", ".npmrc"]`,
+		`gateway.provider_tools = "search"`, `setup_inputs = ["package.json", "package-lock.json", ".npmrc"]`,
 		`gateway.allow = ["go.example.com", "mirror.example.com", "other.example.net:8443"]`)
 	harness.Equal(t, strings.Contains(p.Stdout.String()+p.Stderr.String()+w.Sh("cat $CONFIG"), "secret"), false)
 	w.Start("qubicle init --yes").Exits(1, "this project has the profile project already")

@@ -159,7 +159,7 @@ for closable in held[0]: closable.close()
 print("afterwards", fetch(api(), "/v1/x"))
 `, url)
 	harness.Equal(t, strings.Count(out, "503 qubicle: no slot became free"), 2)
-	harness.Contains(t, out, "limit of 20 API requests in progress\nhint: use fewer at once", "limit of 104 open connections\nhint: use fewer at once", "afterwards 200")
+	harness.Contains(t, out, "limit of 124 connections and API requests\nhint: use fewer at once", "limit of 104 open connections\nhint: use fewer at once", "afterwards 200")
 }
 
 func TestAPIRequestsStreamBothWays(t *testing.T) {
@@ -199,7 +199,7 @@ for version in "--http1.1", "--http1.0":
     print(version, subprocess.run(["curl", "-s", version, "-d", "part", os.environ["LOCAL_BASE_URL"] + "/v1/cut"], capture_output=True).returncode)
 `, url)
 	// The statuses are curl's for a partial response and for a reset.
-	harness.Contains(t, out, "b'pingpong'", "403 qubicle: that method and path", `list "POST /refused" in paths`, "upgrade 426", "--http1.1 18", "--http1.0 56")
+	harness.Contains(t, out, "b'pingpong'", "403 qubicle: that method and path", `add "POST /refused" to paths`, "upgrade 426", "--http1.1 18", "--http1.0 56")
 	harness.Equal(t, upgrades.Load(), 0)
 }
 

@@ -34,7 +34,7 @@ func TestSigningInARun(t *testing.T) {
 		p := w.Start(`qubicle run $L -- sh -ec 'ssh-add -l; for i in $(seq 70); do git commit -qS --allow-empty -m "Step $i"; done
 			git tag -s -m "Release" v1; git verify-commit HEAD'`)
 		shown := n.Answer("run")
-		harness.Contains(t, shown.Summary, "sign a commit")
+		harness.Contains(t, shown.Summary, "Sign a commit for")
 		harness.Contains(t, shown.Body, "tree: 4b825dc6", "not verified:\n  author: “Tester &lt;tester@example.com&gt;”\n  subject: “Step 1”")
 		harness.Contains(t, n.Answer("once").Body, "tag: “v1”")
 		p.Exits(0)

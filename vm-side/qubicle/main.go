@@ -106,7 +106,7 @@ func rootCommand() *cobra.Command {
 	root.AddCommand(
 		runCommand(), listCommand(), showCommand(), diffCommand(), applyCommand(), undoCommand(), dropCommand(),
 		attachCommand(), shellCommand(), outputCommand(), waitCommand(), stopCommand(), forwardCommand(), cpCommand(), syncCommand(), resumeCommand(),
-		initCommand(), configCommand(), execCommand(), pipeCommand(), importCommand(), approveCommand(), sshAgentCommand(), logCommand(), probeCommand(), doctorCommand(), serveCommand(),
+		initCommand(), configCommand(), loginCommand(), execCommand(), pipeCommand(), importCommand(), approveCommand(), sshAgentCommand(), logCommand(), probeCommand(), doctorCommand(), serveCommand(),
 	)
 	// Cobra's own two commands would answer a mistake with help and status 0.
 	root.InitDefaultHelpCmd()

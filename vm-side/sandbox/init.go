@@ -70,7 +70,8 @@ func Init() error {
 // prepare sets the sandbox up, hands out its descriptors and confines the calling
 // thread. It returns the job's streams, and the socket on which requests arrive.
 func (job Job) prepare(control *os.File) (streams []*os.File, requests *os.File, err error) {
-	if err := job.mount(); err != nil {
+	redirected, lack, err := job.useCapabilities()
+	if err != nil {
 		return nil, nil, err
 	}
 	if err := job.writeEnvAndFiles(); err != nil {
@@ -88,13 +89,39 @@ func (job Job) prepare(control *os.File) (streams []*os.File, requests *os.File,
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := sendFiles(control, slices.Concat(outer, []*os.File{outerRequests}, listeners)); err != nil {
+	if err := sendFiles(control, slices.Concat(outer, []*os.File{outerRequests}, redirected, listeners)); err != nil {
 		return nil, nil, err
+	}
+	if lack != nil {
+		_ = frame.Write(control, report{Notice: fmt.Sprintf("%s: %v", cannotRedirect, lack)}) // Init notices a closed socket
 	}
 	if job.Confinement != nil {
 		err = job.Confinement.apply()
 	}
 	return streams, requests, err
+}
+
+// useCapabilities makes the job's own mounts and network for the calling thread and all that it
+// starts, and then gives the capabilities up. The job can run despite a lack.
+func (job Job) useCapabilities() (redirected []*os.File, lack, err error) {
+	if job.Protection == nil && len(job.Overlays) == 0 && !job.Redirect {
+		return nil, nil, nil
+	}
+	if err := job.mount(); err != nil {
+		return nil, nil, err
+	}
+	if job.Redirect {
+		var tcpPort, udpPort int
+		lack = ownNetwork()
+		redirected, tcpPort, udpPort, err = redirectSockets()
+		if err != nil {
+			return nil, nil, err
+		}
+		if lack == nil {
+			lack = redirect(tcpPort, udpPort)
+		}
+	}
+	return redirected, lack, dropCapabilities()
 }
 
 func (s *spawner) runJob(job Job, p *processGroup, streams []*os.File, control *os.File) (int, error) {

@@ -43,12 +43,16 @@ type Job struct {
 	Files       []File       `json:"files,omitempty"`
 	// Listen has paths, and addresses of the job's loopback, for Process.Listeners.
 	Listen []string `json:"listen,omitempty"`
+	// Redirect asks for Process.Redirected. The View must have it set too.
+	Redirect bool `json:"redirect,omitempty"`
 }
 
 // report is how Init says that a program has ended, or that a request has failed.
 type report struct {
 	// Running is set in a report that comes before the last, when the job's command has started.
-	Running bool   `json:"running,omitempty"`
+	Running bool `json:"running,omitempty"`
+	// Notice is set in a report that comes before the last, about something that the job will lack.
+	Notice  string `json:"notice,omitempty"`
 	Status  int    `json:"status"`
 	Problem string `json:"problem,omitempty"`
 }
@@ -65,10 +69,14 @@ type Process struct {
 	Stdin          *os.File
 	Stdout, Stderr io.ReadCloser
 	Listeners      []net.Listener
+	// Redirected is nil unless the job has asked for it.
+	Redirected *Redirected
 	// Init is the ID, outside the sandbox, of the ancestor of all the job's processes.
 	Init int
 	// OnRunning, if set, is called by Wait when the set-up is done and the command has started.
 	OnRunning func()
+	// OnNotice, if set, is called by Wait with what the job lacks.
+	OnNotice func(string)
 
 	stdout  *os.File // the terminal's master, if there is one
 	control *os.File
@@ -101,8 +109,12 @@ func Start(cmd *exec.Cmd, job Job) (*Process, error) {
 
 	var files []*os.File
 	err = frame.Write(p.control, job)
+	count := 4 + len(job.Listen)
+	if job.Redirect {
+		count += 2
+	}
 	if err == nil {
-		files, p.Init, err = receiveFiles(p.control, 4+len(job.Listen))
+		files, p.Init, err = receiveFiles(p.control, count)
 	}
 	if err != nil {
 		p.Close()
@@ -110,16 +122,28 @@ func Start(cmd *exec.Cmd, job Job) (*Process, error) {
 	}
 	p.setStreams(files)
 	p.requests = files[3]
-	for _, file := range files[4:] {
-		listener, err := net.FileListener(file)
-		file.Close()
-		if err != nil {
-			p.Close()
-			return nil, err
-		}
-		p.Listeners = append(p.Listeners, listener)
+	if err := p.setListeners(files[4:], job.Redirect); err != nil {
+		p.Close()
+		return nil, err
 	}
 	return p, nil
+}
+
+func (p *Process) setListeners(files []*os.File, redirected bool) (err error) {
+	defer closeAll(files)
+	if redirected {
+		p.Redirected = &Redirected{}
+		p.Redirected.Connections, err = net.FileListener(files[0])
+		if err == nil {
+			p.Redirected.Queries, err = net.FilePacketConn(files[1])
+		}
+		files = files[2:]
+	}
+	for _, file := range files {
+		listener, listenErr := net.FileListener(file)
+		p.Listeners, err = append(p.Listeners, listener), errors.Join(err, listenErr)
+	}
+	return err
 }
 
 // Resume lets the job run.
@@ -151,6 +175,12 @@ func (p *Process) Wait() (int, error) {
 			return failure.Internal, errors.New("the run ended before this command did")
 		}
 		return failure.Internal, fmt.Errorf("the sandbox ended before its command did (%s) %s", p.child.Wait(killTimeout), &p.child.UntrustedStderr)
+	}
+	if untrustedReport.Notice != "" {
+		if p.OnNotice != nil {
+			p.OnNotice(untrusted.Line(untrustedReport.Notice))
+		}
+		return p.Wait()
 	}
 	if untrustedReport.Running {
 		if p.OnRunning != nil {

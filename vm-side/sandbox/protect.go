@@ -25,17 +25,14 @@ type Protection struct {
 	Hidden   exact.List `json:"hidden,omitempty"`
 }
 
-// mountCapabilities let Init mount, and then give up every capability. An overlay needs
+// mountCapabilities let Init mount and set its network up, and then give up every capability. An overlay needs
 // CAP_DAC_OVERRIDE for its work folder.
-var mountCapabilities = []string{"--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_DAC_OVERRIDE", "--cap-add", "CAP_SETPCAP"}
+var mountCapabilities = []string{"--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_DAC_OVERRIDE", "--cap-add", "CAP_NET_ADMIN", "--cap-add", "CAP_SETPCAP"}
 
 const cannotProtect = "cannot make held paths read-only"
 
 // mount makes the job's own mounts for the calling thread and all that it starts.
 func (job Job) mount() error {
-	if job.Protection == nil && len(job.Overlays) == 0 {
-		return nil
-	}
 	// Bubblewrap's mount namespace belongs to a user namespace above ours.
 	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil && job.Protection != nil {
 		return fmt.Errorf("%s: unshare: %w", cannotProtect, err)
@@ -48,11 +45,9 @@ func (job Job) mount() error {
 		}
 	}
 	if len(job.Overlays) > 0 {
-		if err := mountOverlays(job.Overlays); err != nil {
-			return err
-		}
+		return mountOverlays(job.Overlays)
 	}
-	return dropCapabilities()
+	return nil
 }
 
 func (p *Protection) apply() error {

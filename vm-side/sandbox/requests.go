@@ -4,8 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
-	"strconv"
 	"syscall"
 	"time"
 
@@ -21,10 +21,11 @@ import (
 // While the job runs, the process outside can ask Init for another program or for a
 // connection. It sends one end of a new socket pair, and then a request on the other.
 
-// request asks for a program if it has Argv, and for a connection to Port otherwise.
+// request asks for a program if it has Argv, and otherwise for a connection to Port, on Host or else on loopback.
 type request struct {
 	Argv     exact.List         `json:"argv,omitempty"`
 	Terminal *runproto.Terminal `json:"terminal,omitempty"`
+	Host     netip.Addr         `json:"host,omitzero"`
 	Port     uint16             `json:"port,omitempty"`
 }
 
@@ -43,8 +44,11 @@ func (p *Process) Exec(argv []string, terminal *runproto.Terminal) (*Process, er
 }
 
 // Dial connects to a port on the sandbox's loopback.
-func (p *Process) Dial(port uint16) (net.Conn, error) {
-	control, files, err := p.ask(request{Port: port}, 1)
+func (p *Process) Dial(port uint16) (net.Conn, error) { return p.DialAddress(netip.Addr{}, port) }
+
+// DialAddress is Dial for one local address, unless that is the zero value.
+func (p *Process) DialAddress(host netip.Addr, port uint16) (net.Conn, error) {
+	control, files, err := p.ask(request{Host: host, Port: port}, 1)
 	if err != nil {
 		return nil, err
 	}
@@ -93,7 +97,7 @@ func (s *spawner) serveRequests(requests *os.File) {
 			}
 			serve := s.serveExec
 			if len(r.Argv) == 0 {
-				serve = serveDial
+				serve = s.serveDial
 			}
 			if err := serve(control, r); err != nil {
 				_ = frame.Write(control, newReport(failure.Internal, err))
@@ -121,19 +125,42 @@ func (s *spawner) serveExec(control *os.File, r request) error {
 	return frame.Write(control, last)
 }
 
-func serveDial(control *os.File, r request) error {
-	port := strconv.Itoa(int(r.Port))
-	conn, err := net.DialTimeout("tcp", net.JoinHostPort("127.0.0.1", port), dialTimeout)
-	if err != nil { // a server that was told "localhost" may listen on IPv6 alone
-		conn, err = net.DialTimeout("tcp", net.JoinHostPort("::1", port), dialTimeout)
+func (s *spawner) serveDial(control *os.File, r request) error {
+	hosts := []netip.Addr{r.Host}
+	if !r.Host.IsValid() { // a server that was told "localhost" may listen on IPv6 alone
+		hosts = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}
 	}
-	if err != nil {
-		return fmt.Errorf("nothing in the run accepts connections on port %s", port)
+	for _, host := range hosts {
+		if socket, err := s.connect(host, int(r.Port)); err == nil {
+			return errors.Join(frame.Write(control, report{}), sendFiles(control, []*os.File{socket}))
+		}
 	}
-	defer conn.Close()
-	file, err := conn.(*net.TCPConn).File()
-	if err != nil {
+	return fmt.Errorf("nothing in the run accepts connections on port %d", r.Port)
+}
+
+// connect makes its socket on the confined thread, which has the job's network, and waits on another.
+func (s *spawner) connect(host netip.Addr, port int) (*os.File, error) {
+	var fd int
+	var address unix.Sockaddr = &unix.SockaddrInet6{Port: port, Addr: host.As16()}
+	family := unix.AF_INET6
+	if host.Is4() {
+		address, family = &unix.SockaddrInet4{Port: port, Addr: host.As4()}, unix.AF_INET
+	}
+	err := s.do(func() (err error) {
+		fd, err = unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 		return err
+	})
+	if err != nil {
+		return nil, err
 	}
-	return errors.Join(frame.Write(control, report{}), sendFiles(control, []*os.File{file}))
+	err = unix.Connect(fd, address)
+	for deadline := time.Now().Add(dialTimeout); (errors.Is(err, unix.EINPROGRESS) || errors.Is(err, unix.EALREADY)) && time.Now().Before(deadline); {
+		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLOUT}}, 100) // Connect gives the outcome
+		err = unix.Connect(fd, address)
+	}
+	if err != nil {
+		unix.Close(fd)
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), "connection"), nil
 }

@@ -52,9 +52,10 @@ type View struct {
 	// Project, if set, is where the job has the project. Nothing there is taken for a
 	// program or a toolchain of the user's.
 	Project string
-	// Protection and Overlays, if any, must also be given to the Job.
+	// Protection, Overlays and Redirect must also be given to the Job.
 	Protection *Protection
 	Overlays   []Overlay
+	Redirect   bool
 
 	// overlaid and named have the paths that ExposeAsOverlay and ExposeNamed have added.
 	overlaid, named []string
@@ -132,7 +133,7 @@ func (v View) Command() (*exec.Cmd, error) {
 	if v.ReadsAll {
 		args = append(args, "--uid", "0", "--cap-add", "CAP_DAC_READ_SEARCH")
 	}
-	if v.Protection != nil || len(v.Overlays) > 0 {
+	if v.Protection != nil || len(v.Overlays) > 0 || v.Redirect {
 		args = append(args, mountCapabilities...)
 	}
 	return command(args, append(SystemMounts(), v.Mounts...), "--remount-ro", "/")
@@ -169,7 +170,7 @@ func (v View) ArgumentsInContainer() []string {
 		}
 	}
 	args := slices.Concat(lifetime, namespaces)
-	if len(v.Overlays) > 0 {
+	if len(v.Overlays) > 0 || v.Redirect {
 		args = append(args, mountCapabilities...)
 	}
 	return slices.Concat(args, []string{"--ro-bind", "/", "/"}, kernel, arguments(mounts), start)

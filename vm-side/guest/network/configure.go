@@ -3,15 +3,20 @@ package network
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net"
+	"net/netip"
+	"net/url"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 
 	"qubicle/internal/exact"
 	"qubicle/qrexec-services/gateway"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/split-ssh/client"
+	"qubicle/vm-side/git"
 	"qubicle/vm-side/guest/agentconfig"
 	"qubicle/vm-side/guest/network/proxy"
 	"qubicle/vm-side/sandbox"
@@ -24,7 +29,9 @@ func (n *Network) ConfigureJob(job *sandbox.Job, target launch.Target, agent *ru
 	n.handlers = nil
 	c := jobConfig{Network: n, urls: map[string]string{}, ssh: "Host *\nStrictHostKeyChecking accept-new\nUserKnownHostsFile " + launch.ServiceDir + "/known_hosts ~/.ssh/known_hosts\n"}
 	if n.proxy != nil {
-		c.addProxy()
+		if err := c.addProxy(); err != nil {
+			return err
+		}
 	}
 	if len(n.keys) > 0 {
 		c.addVault()
@@ -55,7 +62,8 @@ func (c *jobConfig) listen(address string, handler func(context.Context, net.Con
 	}
 }
 
-func (c *jobConfig) addProxy() {
+func (c *jobConfig) addProxy() error {
+	jvmTrust, err := c.addAuthorities()
 	at := func(port int) string { return net.JoinHostPort(proxy.Host, strconv.Itoa(port)) }
 	c.listen(at(proxy.Port), c.proxy.Serve)
 	const local = "localhost,127.0.0.1,::1"
@@ -65,7 +73,7 @@ func (c *jobConfig) addProxy() {
 		// and socksio is not installed.
 		"QUBICLE_SOCKS_PROXY="+socks,
 		"NODE_USE_ENV_PROXY=1",
-		fmt.Sprintf("JAVA_TOOL_OPTIONS=-Dhttp.proxyHost=%s -Dhttp.proxyPort=%d -Dhttps.proxyHost=%[1]s -Dhttps.proxyPort=%[2]d", proxy.Host, proxy.Port))
+		fmt.Sprintf("JAVA_TOOL_OPTIONS=-Dhttp.proxyHost=%s -Dhttp.proxyPort=%d -Dhttps.proxyHost=%[1]s -Dhttps.proxyPort=%[2]d", proxy.Host, proxy.Port)+jvmTrust)
 	c.ssh += fmt.Sprintf("Host * !localhost !127.* !::1\nProxyCommand %s %s '%%h' '%%p'\n", sandbox.Self, proxy.ConnectCommand)
 
 	for i, api := range c.proxy.APIs {
@@ -74,11 +82,32 @@ func (c *jobConfig) addProxy() {
 		c.urls[api.Name] = "http://" + address
 		c.env(api.URLEnv+"="+c.urls[api.Name]+api.URLSuffix, api.KeyEnv+"="+agentconfig.Placeholder)
 	}
-	for _, address := range c.proxy.Loopback {
+	// No program uses a proxy for loopback.
+	for _, address := range slices.Concat(slices.Sorted(maps.Keys(c.proxy.Intercepted)), c.proxy.Loopback) {
 		const firstUnprivileged = 1024
-		if d, err := gateway.ParseDestination(address); err == nil && d.Port >= firstUnprivileged {
+		d, _ := gateway.ParseDestination(address)
+		if d.Host == "localhost" {
+			d.Host = proxy.Host
+		}
+		if local, _ := netip.ParseAddr(d.Host); local.IsLoopback() && d.Port >= firstUnprivileged {
 			c.listen(d.String(), func(ctx context.Context, conn net.Conn) { c.proxy.Forward(ctx, conn, address) })
 		}
+	}
+	c.addRepositories()
+	return err
+}
+
+// addRepositories makes git use a rule's address where a submodule or a script has the SSH one.
+func (c *jobConfig) addRepositories() {
+	var settings []string
+	for _, address := range c.proxy.Repositories {
+		if u, err := url.Parse(address); err == nil {
+			key, name := fmt.Sprintf("url %q.insteadOf", address), strings.TrimSuffix(strings.Trim(u.Path, "/"), ".git")+".git"
+			settings = append(settings, key, "git@"+u.Hostname()+":"+name, key, "ssh://git@"+u.Hostname()+"/"+name)
+		}
+	}
+	if settings != nil {
+		c.job.Files = append(c.job.Files, sandbox.File{Path: launch.GitConfig, Content: []byte(git.ConfigText(settings)), Prepend: true})
 	}
 }
 

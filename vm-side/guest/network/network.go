@@ -14,11 +14,15 @@ import (
 	"time"
 
 	"qubicle/internal/syntax"
+	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/gateway"
 	"qubicle/qrexec-services/redial"
+	"qubicle/qrexec-services/runproto"
+	"qubicle/qrexec-services/usage"
 	"qubicle/split-ssh/client"
 	"qubicle/split-ssh/vault"
 	"qubicle/vm-side/guest/network/proxy"
+	"qubicle/vm-side/sandbox"
 	"qubicle/vm-side/sandbox/launch"
 )
 
@@ -35,8 +39,8 @@ type Network struct {
 	cancel context.CancelFunc
 	notify func(string)
 	// handlers serve the listeners that ConfigureJob requested, in the same order.
-	handlers  []func(context.Context, net.Conn)
-	listeners []net.Listener
+	handlers []func(context.Context, net.Conn)
+	sockets  []io.Closer
 	// sharesProxy is set if another Network owns the call to the gateway.
 	sharesProxy bool
 }
@@ -51,7 +55,13 @@ func Connect(ctx context.Context, dial launch.Dialer, notify func(string)) launc
 		var err error
 		n.proxy, err = proxy.Open(ctx, func() (io.ReadWriteCloser, error) { return dial(ctx, gateway.Service.Name, gateway.Service.Version) })
 		n.report("no network", err)
-		if err == nil && len(n.proxy.APIs) > 0 && !slices.Contains(n.proxy.Features, gateway.FeatureMethods) {
+		if err != nil {
+			return
+		}
+		for _, warning := range n.proxy.Warnings {
+			notify("warning: " + untrusted.Line(warning))
+		}
+		if len(n.proxy.APIs) > 0 && !slices.Contains(n.proxy.Features, gateway.FeatureMethods) {
 			notify("the gateway allows more than model calls with its API keys; update qubicle in its template")
 		}
 	})
@@ -76,29 +86,64 @@ func (n *Network) report(lack string, err error) {
 	}
 }
 
-// Serve serves the listeners that ConfigureJob requested, until Close.
-func (n *Network) Serve(ctx context.Context, listeners []net.Listener) {
-	n.listeners = listeners
-	for i, listener := range listeners {
+// Serve serves the sockets that ConfigureJob requested, until Close.
+func (n *Network) Serve(ctx context.Context, process *sandbox.Process) {
+	if n.proxy != nil {
+		n.proxy.Local.Store(process)
+	}
+	for i, listener := range process.Listeners {
+		n.sockets = append(n.sockets, listener)
+		go accept(ctx, listener, n.handlers[i])
+	}
+	if r := process.Redirected; r != nil {
+		n.sockets = append(n.sockets, r.Connections, r.Queries)
+		go accept(ctx, r.Connections, n.proxy.ServeRedirected)
+		go n.proxy.ServeQueries(r.Queries)
+	}
+}
+
+func accept(ctx context.Context, listener net.Listener, handle func(context.Context, net.Conn)) {
+	slots := make(chan struct{}, maxConnections)
+	for {
+		slots <- struct{}{}
+		conn, err := listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil { // out of descriptors, most likely
+			<-slots
+			time.Sleep(100 * time.Millisecond)
+			continue
+		}
 		go func() {
-			slots := make(chan struct{}, maxConnections)
-			for {
-				slots <- struct{}{}
-				conn, err := listener.Accept()
-				if errors.Is(err, net.ErrClosed) {
-					return
-				} else if err != nil { // out of descriptors, most likely
-					<-slots
-					time.Sleep(100 * time.Millisecond)
-					continue
-				}
-				go func() {
-					n.handlers[i](ctx, conn)
-					<-slots
-				}()
-			}
+			handle(ctx, conn)
+			<-slots
 		}()
 	}
+}
+
+// HasNetwork reports whether the gateway has answered.
+func (n *Network) HasNetwork() bool { return n.proxy != nil }
+
+// Remotes returns git's configuration for those of the remotes that the gateway has rules for.
+func (n *Network) Remotes(remotes []runproto.Remote) (settings []string) {
+	for _, remote := range remotes {
+		section := fmt.Sprintf("remote %q.", remote.Name)
+		if n.proxy == nil || slices.Contains(settings, section+"url") {
+			continue
+		}
+		if i := slices.IndexFunc(n.proxy.Repositories, func(address string) bool { return gateway.RepositoryDigest(address) == remote.Digest }); i >= 0 {
+			settings = append(settings, section+"url", n.proxy.Repositories[i], section+"fetch", "+refs/heads/*:refs/remotes/"+remote.Name+"/*")
+		}
+	}
+	return settings
+}
+
+// Usage returns the gateway's report, once the command has ended.
+func (n *Network) Usage() usage.Report {
+	if n.proxy == nil {
+		return usage.Report{}
+	}
+	return n.proxy.Usage()
 }
 
 // WithoutVault returns services for another command, which share the call to the gateway.
@@ -125,8 +170,8 @@ func (n *Network) Denied() []string {
 // Close ends both calls, and every grant with them.
 func (n *Network) Close() {
 	n.cancel()
-	for _, listener := range n.listeners {
-		listener.Close()
+	for _, socket := range n.sockets {
+		socket.Close()
 	}
 	if n.proxy != nil && !n.sharesProxy {
 		n.proxy.Close()

@@ -4,6 +4,7 @@ package supervisor
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -18,6 +19,7 @@ import (
 	"qubicle/qrexec-services/mux"
 	"qubicle/qrexec-services/qrexec"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/qrexec-services/usage"
 	"qubicle/vm-side/guest/network"
 	"qubicle/vm-side/guest/screen"
 	"qubicle/vm-side/guest/worktree"
@@ -110,6 +112,9 @@ func (s *supervisor) sendEvent(e runproto.Event) error {
 	s.sendingEvent.Lock()
 	defer s.sendingEvent.Unlock()
 	e.Message = untrusted.Clip(e.Message, runproto.MaxEvent/8) // JSON may take six bytes for one
+	if encoded, _ := json.Marshal(e); len(encoded) > runproto.MaxEvent {
+		e.Usage = usage.Report{}
+	}
 	return frame.Write(s.Control, e)
 }
 
@@ -155,7 +160,7 @@ func (s *supervisor) run(ctx context.Context) (err error) {
 	}
 	target, err := s.prepare(ctx)
 	if err == nil {
-		target.Services, err = services(), s.configureSigning(services())
+		target.Services, err = services(), s.configureRepository(services())
 	}
 	if err != nil {
 		return fmt.Errorf("cannot set up the workspace: %w", err)
@@ -209,6 +214,9 @@ func (s *supervisor) supervise(ctx context.Context, services launch.Services) (e
 		exited.Message = err.Error()
 	}
 	exited.Denied = services.Denied()
+	if !s.CallerServes { // which has its own count
+		exited.Usage = services.Usage()
+	}
 	services.Close()
 	stop()
 	checkpoints.Wait()

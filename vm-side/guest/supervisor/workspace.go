@@ -9,6 +9,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -117,26 +118,35 @@ func (s *supervisor) leaveWorkspace(ctx context.Context) {
 	}
 }
 
-// configureSigning makes the agent's repository sign what the user's signs, if the vault can.
-// Repositories that tests make stay unsigned, so that they ask the user nothing.
-func (s *supervisor) configureSigning(services launch.Services) error {
-	m := s.Manifest
-	if !m.Repository || !m.SignCommits && !m.SignTags {
+// configureRepository gives the agent's repository what depends on the gateway and the vault.
+func (s *supervisor) configureRepository(services launch.Services) error {
+	if !s.Manifest.Repository {
 		return nil
 	}
-	commits, tags := services.Signs()
-	switch {
-	case m.SignCommits && !commits:
-		s.notice("commits are not signed in this run, because the vault offers no key for them")
-	case m.SignTags && !tags:
-		s.notice("tags are not signed in this run, because the vault offers no key for them")
+	settings := slices.Concat(services.Remotes(s.Manifest.Remotes), s.signingSettings(services))
+	if len(settings) == 0 {
+		return nil
 	}
 	config, err := os.OpenFile(s.scratch.Path(worktree.WorkspaceDir+"/.git/config"), os.O_WRONLY|os.O_APPEND|syscall.O_NOFOLLOW, 0)
 	if err != nil {
 		return err
 	}
-	_, err = config.WriteString(git.ConfigText([]string{
-		"commit.gpgSign", strconv.FormatBool(m.SignCommits && commits), "tag.gpgSign", strconv.FormatBool(m.SignTags && tags),
-	}))
+	_, err = config.WriteString(git.ConfigText(settings))
 	return errors.Join(err, config.Close())
+}
+
+// signingSettings make git sign what the user's signs, if the vault can. They are not global,
+// so that the repositories which tests make ask the user nothing.
+func (s *supervisor) signingSettings(services launch.Services) []string {
+	m := s.Manifest
+	commits, tags := services.Signs()
+	switch {
+	case !m.SignCommits && !m.SignTags:
+		return nil
+	case m.SignCommits && !commits:
+		s.notice("commits are not signed in this run, because the vault offers no key for them")
+	case m.SignTags && !tags:
+		s.notice("tags are not signed in this run, because the vault offers no key for them")
+	}
+	return []string{"commit.gpgSign", strconv.FormatBool(m.SignCommits && commits), "tag.gpgSign", strconv.FormatBool(m.SignTags && tags)}
 }

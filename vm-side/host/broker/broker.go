@@ -4,18 +4,22 @@ package broker
 
 import (
 	"context"
+	"crypto/rand"
 	"io"
 	"maps"
 	"os"
 	"slices"
 	"sync"
 	"syscall"
+	"time"
 
 	"qubicle/internal/audit"
 	"qubicle/internal/config"
 	"qubicle/qrexec-services/asker"
 	"qubicle/qrexec-services/gateway"
+	"qubicle/qrexec-services/gateway/budget"
 	"qubicle/qrexec-services/qrexec"
+	"qubicle/qrexec-services/usage"
 	"qubicle/split-ssh/vault"
 	"qubicle/vm-side/host/ask"
 	"qubicle/vm-side/host/backend"
@@ -49,8 +53,14 @@ func (c Caller) DialVault(ctx context.Context, service string, version int) (io.
 	return dialInProcess(ctx, service, version, c.serveVault)
 }
 
+// localBudgetLife is longer than a run on this machine is expected to stay idle.
+const localBudgetLife = 30 * 24 * time.Hour
+
 // Broker is the gateway and the vault of one command, in this process.
 type Broker struct {
+	// Used is the sum of all calls to the gateway.
+	Used usage.Total
+
 	caller  Caller
 	gateway *gateway.Gateway
 	// serving is read-locked by each call.
@@ -73,7 +83,9 @@ func New(c Caller, agent config.Agent) (*Broker, error) {
 		return nil, err
 	}
 	g.Client, g.Ask, g.Log = c.Client, c.asker(gateway.Service.Name), c.Log
-	return &Broker{caller: c, gateway: g}, nil
+	b := &Broker{caller: c, gateway: g}
+	g.Run, g.OnUsage = budget.Run{Name: rand.Text(), Kept: localBudgetLife}, b.Used.Add
+	return b, nil
 }
 
 // Serve serves one call to the gateway or the vault.

@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"io"
+	"time"
 
 	"qubicle/internal/audit"
 	"qubicle/internal/config"
 	"qubicle/qrexec-services/asker"
 	"qubicle/qrexec-services/gateway"
+	"qubicle/qrexec-services/gateway/budget"
 	"qubicle/qrexec-services/qrexec"
 )
 
@@ -31,5 +33,7 @@ func ServeGateway(ctx context.Context, call qrexec.Call, conn io.ReadWriteCloser
 	}
 	defer slot.Close()
 	g.Client, g.Ask, g.Log = call.Source, asker.InDom0, log
+	// A disposable lives for a day at most, and a later one may get its name.
+	g.Run = budget.Run{Name: call.Source, Kept: 24 * time.Hour}
 	return g.Serve(ctx, conn)
 }

@@ -44,14 +44,15 @@ func Exec(ctx context.Context, profile config.Profile, project project.Project, 
 	var local *broker.Broker
 	dial := launch.DialQubes(profile.Name)
 	// A qube that has rules of its own is its own gateway and vault.
-	if !broker.InOtherQubes(profile) || len(profile.Gateway.Allow)+len(profile.Gateway.API)+len(profile.Vault.Rules) > 0 {
+	if !broker.InOtherQubes(profile) || len(profile.Gateway.Allow)+len(profile.Gateway.API)+len(profile.Gateway.Git)+len(profile.Vault.Rules) > 0 {
 		local, err = broker.New(broker.Caller{Profile: profile, Client: "exec", Source: project.Root, Say: console.Say}, agent.Agent)
 		if err != nil {
 			return err
 		}
 		dial = local.Dial
 	}
-	target.Services = connect(ctx, dial, func(text string) { console.Say("%s", text) })
+	target.Say = func(text string) { console.Say("%s", text) }
+	target.Services = connect(ctx, dial, target.Say)
 	err = runAttached(ctx, launch.Plan(p), target, console, profile.Timeout, terminal.CatchSignals)
 	target.Services.Close()
 	local.Close()

@@ -59,7 +59,7 @@ func Doctor(ctx context.Context, profile config.Profile) ([]Check, error) {
 	note("landlock", false, fmt.Sprintf("version %d", sandbox.Landlock()), err)
 	method, err := tryLimits()
 	note("limits", !chosen.OwnKernel && (profile.Memory > 0 || profile.Pids > 0), "memory and pids can be enforced by "+method, err)
-	return checks, context.Cause(ctx)
+	return append(checks, checkGateway(profile)...), context.Cause(ctx)
 }
 
 // tryLimits enforces limits on a process that does nothing.

@@ -122,6 +122,7 @@ func (p Project) describe(ctx context.Context) (runproto.Manifest, error) {
 	if err != nil || !m.Repository {
 		return m, err
 	}
+	m.Remotes = remotes(settings)
 	repo := p.Repo(ctx)
 	m.Head, err = repo.Output("rev-parse", "--quiet", "--verify", "HEAD^{commit}")
 	if err != nil && !git.No(err) {

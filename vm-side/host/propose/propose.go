@@ -48,6 +48,8 @@ type Proposal struct {
 	Installed []string
 	// ProjectHosts are the hosts that only the project names.
 	ProjectHosts []ProjectHost
+	// LimitsTools is set unless the default profile has a provider_tools of its own.
+	LimitsTools bool
 	// Notes are for the user to read before they agree.
 	Notes []string
 
@@ -88,6 +90,7 @@ func New(ctx context.Context, c *config.Config, root, name string) (*Proposal, e
 	if err != nil {
 		return nil, err
 	}
+	p.LimitsTools = parent.Gateway.ProviderTools == ""
 	p.Allow = slices.DeleteFunc(p.Allow, func(entry string) bool { return slices.Contains(parent.Gateway.Allow, entry) })
 	for _, t := range used {
 		p.addProjectHosts(folder, t, parent.Gateway.Allow)
@@ -153,6 +156,7 @@ func (p *Proposal) addUserSettings(ctx context.Context, t tool) {
 	for _, name := range t.caches {
 		p.addCache(filepath.Join(xdg.Home(), name))
 	}
+	anyURL := regexp.MustCompile(`https?://[^\s,|]+`)
 	settings := t.ask(ctx, p.Root, os.Environ())
 	plain := t.ask(ctx, p.Root, append(process.EnvOnly(os.Environ(), "HOME"), t.plainEnv...))
 	for _, name := range slices.Sorted(maps.Keys(settings)) {
@@ -179,8 +183,6 @@ func (p *Proposal) addUserSettings(ctx context.Context, t tool) {
 		p.addHosts(t.addresses(content)...)
 	}
 }
-
-var anyURL = regexp.MustCompile(`https?://[^\s,|]+`)
 
 func withoutCredentials(address string) string {
 	u, err := url.Parse(address)
@@ -226,10 +228,10 @@ func allowEntry(untrustedURL string) string {
 }
 
 func (t tool) addresses(content []byte) (found []string) {
-	if t.address == nil {
+	if t.address == "" {
 		return nil
 	}
-	for _, match := range t.address.FindAllStringSubmatch(configfile.Decode(content), -1) {
+	for _, match := range regexp.MustCompile(t.address).FindAllStringSubmatch(configfile.Decode(content), -1) {
 		found = append(found, match[1])
 	}
 	return found

@@ -29,9 +29,9 @@ type tool struct {
 	// parse returns the settings, by the name of the variable that sets each.
 	parse func(output []byte) map[string]string
 
-	// address finds the URLs that the tool downloads from, in its first group. It is
+	// address is a pattern that finds the URLs that the tool downloads from, in its first group. It is
 	// applied to userFiles, which are below the home folder, and to projectFiles.
-	address                 *regexp.Regexp
+	address                 string
 	userFiles, projectFiles []string
 }
 
@@ -45,22 +45,22 @@ func node(lockFile string, setup, caches, inputs []string) tool {
 		parse: func(output []byte) map[string]string {
 			return map[string]string{"npm_config_registry": strings.TrimSpace(string(output))}
 		},
-		address:   regexp.MustCompile(`(?:registry|npmRegistryServer|resolved|tarball)["\s:=]+` + urlGroup),
+		address:   `(?:registry|npmRegistryServer|resolved|tarball)["\s:=]+` + urlGroup,
 		userFiles: []string{".npmrc", ".yarnrc", ".yarnrc.yml"}, projectFiles: []string{".npmrc", ".yarnrc", ".yarnrc.yml", lockFile},
 	}
 }
 
-var pythonAddress = regexp.MustCompile(`(?m)(?:index[-_]url|find-links|(?:^|\s)-[if]|registry|\{ url|^url)["\s=]+` + urlGroup)
+const pythonAddress = `(?m)(?:index[-_]url|find-links|(?:^|\s)-[if]|registry|\{ url|^url)["\s=]+` + urlGroup
 
 // pipDefault finds the index in pip's help, where it stands even if the user has set none.
-var pipDefault = regexp.MustCompile(`--index-url <url>[^(]*\(default\s+([^)]+)\)`)
+const pipDefault = `--index-url <url>[^(]*\(default\s+([^)]+)\)`
 
 func python(marks []string, cache string, setup, inputs []string) tool {
 	return tool{
 		marks: marks, caches: []string{cache}, installed: ".venv", setup: setup, inputs: inputs,
 		query: []string{"python3", "-m", "pip", "install", "--help"}, plainEnv: []string{"PIP_CONFIG_FILE=/dev/null"},
 		parse: func(output []byte) map[string]string {
-			match := pipDefault.FindSubmatch(output)
+			match := regexp.MustCompile(pipDefault).FindSubmatch(output)
 			if match == nil {
 				return nil
 			}
@@ -90,17 +90,17 @@ var tools = []tool{
 	python([]string{"pyproject.toml", "setup.py"}, ".cache/pip", nil, nil),
 	{
 		marks: []string{"pom.xml"}, caches: []string{".m2/repository", ".m2/wrapper"},
-		address:   regexp.MustCompile(`(?s)(?:<(?:mirror|repository|pluginRepository)>.{0,1000}?<url>\s*|distributionUrl=)` + urlGroup),
+		address:   `(?s)(?:<(?:mirror|repository|pluginRepository)>.*?<url>\s*|distributionUrl=)` + urlGroup,
 		userFiles: []string{".m2/settings.xml"}, projectFiles: []string{"pom.xml", ".mvn/wrapper/maven-wrapper.properties"},
 	},
 	{
 		marks: []string{"build.gradle*", "settings.gradle*"}, caches: []string{".gradle/caches", ".gradle/wrapper"},
-		address:   regexp.MustCompile(`(?:\b(?:url|uri|maven)[\s=("']+|distributionUrl=)` + urlGroup),
+		address:   `(?:\b(?:url|uri|maven)[\s=("']+|distributionUrl=)` + urlGroup,
 		userFiles: []string{".gradle/init.gradle", ".gradle/init.gradle.kts"}, projectFiles: []string{"build.gradle*", "settings.gradle*", "gradle/wrapper/gradle-wrapper.properties"},
 	},
 	{
 		marks: []string{"Cargo.toml"}, caches: []string{".cargo/registry", ".cargo/git"},
-		address:   regexp.MustCompile(`(?:index|registry)\s*=\s*"(?:sparse\+)?` + urlGroup),
+		address:   `(?:index|registry)\s*=\s*"(?:sparse\+)?` + urlGroup,
 		userFiles: []string{".cargo/config.toml"}, projectFiles: []string{".cargo/config.toml"},
 	},
 }

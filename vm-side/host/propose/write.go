@@ -40,7 +40,7 @@ func (p *Proposal) Text() string {
 	}
 	list(comment+"setup", p.Setup)
 	list(comment+"setup_inputs", p.SetupInputs)
-	if p.DispVM == "" && len(p.Allow)+len(p.ProjectHosts) > 0 {
+	if p.DispVM == "" {
 		b.WriteString("\n" + p.gatewayText())
 	}
 	return b.String()
@@ -54,7 +54,11 @@ func inheriting(items []string) []string {
 }
 
 func (p *Proposal) gatewayText() string {
-	text := fmt.Sprintf("[profile.%s.gateway]\nallow = [\n  %q,\n", p.Name, config.Inherited)
+	text := fmt.Sprintf("[profile.%s.gateway]\n", p.Name)
+	if p.LimitsTools {
+		text += fmt.Sprintf("provider_tools = %q    # the model's provider may search, and fetches nothing for the agent\n", config.SearchTools)
+	}
+	text += fmt.Sprintf("allow = [\n  %q,\n", config.Inherited)
 	for _, entry := range p.Allow {
 		text += fmt.Sprintf("  %q,\n", entry)
 	}

@@ -117,6 +117,7 @@ type Report struct {
 	LeftOut  []string          `json:"left_out"`
 	Refs     []runproto.Ref    `json:"refs,omitempty"`
 	Denied   []string          `json:"denied,omitempty"`
+	Usage    *store.Usage      `json:"usage,omitempty"`
 	Borrowed exact.List        `json:"borrowed,omitempty"`
 	NoBranch string            `json:"no_branch,omitempty"`
 	// Checkpoints has what RUN@N can name, oldest first, if the run has any checkpoint.
@@ -135,7 +136,7 @@ type Checkpoint struct {
 
 // Of reviews the run against the project as it is now.
 func Of(ctx context.Context, run *store.Run) (Report, error) {
-	r := Report{Listing: ListingOf(run), Changes: []review.FileStat{}, Findings: []review.Finding{}, LeftOut: []string{}, Denied: run.Denied, Borrowed: run.Borrowed}
+	r := Report{Listing: ListingOf(run), Changes: []review.FileStat{}, Findings: []review.Finding{}, LeftOut: []string{}, Denied: run.Denied, Borrowed: run.Borrowed, Usage: run.Usage}
 	if run.Result == nil {
 		return r, nil
 	}
@@ -200,8 +201,9 @@ func (r Report) Remarks(limit int) []string {
 	if r.NoBranch != "" {
 		kinds["commits"] = []string{r.NoBranch}
 	}
+	r.addUsage(kinds)
 	var lines []string
-	for _, kind := range []string{string(review.Held), string(review.Noted), "binary", "left", "aside", "commits", "denied"} {
+	for _, kind := range []string{string(review.Held), string(review.Noted), "binary", "left", "aside", "commits", "denied", "refused", "tools", "model"} {
 		for i, line := range kinds[kind] {
 			if i == limit {
 				lines = append(lines, fmt.Sprintf("%-7s and %d more: qubicle show %s", kind, len(kinds[kind])-limit, r.ID))

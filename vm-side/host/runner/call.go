@@ -14,6 +14,7 @@ import (
 	"qubicle/internal/frame"
 	"qubicle/qrexec-services/mux"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/qrexec-services/usage"
 	"qubicle/vm-side/folders"
 	"qubicle/vm-side/host/project"
 )
@@ -86,8 +87,9 @@ type outcome struct {
 	EndOfLife bool
 	// Problem says why the command could not be run.
 	Problem string
-	// Isolation and UntrustedDenied are the guest's own claims.
+	// Isolation and these are the guest's own claims.
 	UntrustedDenied []string
+	UntrustedUsage  usage.Report
 	Isolation       runproto.Isolation
 }
 

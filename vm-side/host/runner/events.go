@@ -80,7 +80,7 @@ func (c *call) handle(untrustedEvent runproto.Event) error {
 		c.Running()
 	case kind == runproto.EventExited && c.outcome.Started && !c.exited && untrustedEvent.Status == untrustedEvent.Status&0xff:
 		c.exited, c.outcome.Status, c.outcome.Problem = true, untrustedEvent.Status, message
-		c.outcome.UntrustedDenied = untrustedEvent.Denied
+		c.outcome.UntrustedDenied, c.outcome.UntrustedUsage = untrustedEvent.Denied, untrustedEvent.Usage
 		c.endLive(ErrEnded)
 		c.awaitWork()
 		for _, o := range c.outputs {

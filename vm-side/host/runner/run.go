@@ -12,6 +12,7 @@ import (
 	"qubicle/internal/audit"
 	"qubicle/internal/failure"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/qrexec-services/usage"
 	"qubicle/vm-side/host/broker"
 	"qubicle/vm-side/host/store"
 )
@@ -33,6 +34,9 @@ func (r *Runner) callSettings(e environment, setup *cachedSetup) callSettings {
 		Receive: func(ctx context.Context, untrustedWork io.Reader, checkpoint bool) error {
 			if err := r.storeSent(); err != nil {
 				return fmt.Errorf("cannot store what was sent: %w", err)
+			}
+			if r.broker != nil && checkpoint {
+				go func() { _ = r.Update(func(run *store.Run) { run.Usage = r.usage(usage.Report{}) }) }() // Run records it too
 			}
 			return r.run.Receive(ctx, untrustedWork, r.bundle.Head, r.Limits(), checkpoint)
 		},
@@ -99,6 +103,7 @@ func (r *Runner) Run(ctx context.Context) (*store.Run, error) {
 
 	state, ended := r.finalState(outcome, err)
 	r.run.Isolation, r.run.Denied = outcome.Isolation, broker.CheckDenied(outcome.UntrustedDenied)
+	r.run.Usage = r.usage(outcome.UntrustedUsage)
 	if err := (audit.Log{}).Record("run", "run", r.run.ID, "project", r.Project.Root, "command", r.Argv,
 		"profile", r.Profile.Name, "layer", r.run.Layer, "state", string(state), "status", failure.Status(ended, failure.Internal)); err != nil {
 		r.Console.Say("%v", err)
@@ -113,6 +118,20 @@ func (r *Runner) Run(ctx context.Context) (*store.Run, error) {
 		return r.run, errors.Join(failure.WithStatus(failure.Internal, err), ended)
 	}
 	return r.run, ended
+}
+
+// usage returns our own gateway's count or, if that is another qube, the guest's claim.
+func (r *Runner) usage(untrustedClaim usage.Report) *store.Usage {
+	used := &store.Usage{Claimed: r.broker == nil}
+	if used.Claimed {
+		used.Add(untrustedClaim)
+	} else {
+		used.Report = r.broker.Used.Sum()
+	}
+	if len(used.Models)+len(used.Tools)+len(used.Refused) == 0 {
+		return nil
+	}
+	return used
 }
 
 // Close waits for the guest, which cleans up while the caller reviews its work.

@@ -13,6 +13,7 @@ import (
 	"qubicle/internal/failure"
 	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/qrexec-services/usage"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/host/quarantine"
 	"qubicle/vm-side/host/review"
@@ -69,6 +70,7 @@ type Record struct {
 	Resume exact.List `json:"resume,omitempty"`
 	// Published has the ports that are forwarded while the run is live.
 	Published []Port `json:"published,omitempty"`
+	Usage     *Usage `json:"usage,omitempty"`
 	// Denied has the destinations that the guest says the gateway refused.
 	Denied   []string `json:"denied,omitempty"`
 	ExitCode *int     `json:"exit_code,omitempty"`
@@ -222,3 +224,10 @@ func (r *Result) Tips() []string {
 }
 
 func (r *Record) objectFormat() git.Format { return git.Format(r.Sent.Format) }
+
+// Usage is what a run has asked of the gateway's APIs. It is public, as qubicle show --json prints it.
+type Usage struct {
+	usage.Report
+	// Claimed is set if the figures come from the guest, because the gateway is another qube.
+	Claimed bool `json:"claimed_by_guest"`
+}

@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"io"
-	"net"
 	"time"
 
 	"qubicle/qrexec-services/dial"
 	"qubicle/qrexec-services/qrexec"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/qrexec-services/usage"
 	"qubicle/vm-side/sandbox"
 )
 
@@ -22,7 +22,13 @@ type Services interface {
 	// Signs reports whether git can have the vault sign commits, and tags.
 	Signs() (commits, tags bool)
 	// Serve serves the sockets that ConfigureJob asked for, until Close.
-	Serve(ctx context.Context, listeners []net.Listener)
+	Serve(ctx context.Context, process *sandbox.Process)
+	// HasNetwork reports whether there is a gateway.
+	HasNetwork() bool
+	// Remotes returns git's configuration for those of the remotes that the gateway has rules for.
+	Remotes(remotes []runproto.Remote) (settings []string)
+	// Usage returns the gateway's report, once the command has ended.
+	Usage() usage.Report
 	// Denied returns the destinations that the gateway refused.
 	Denied() []string
 	// Close ends both calls, and every grant with them.

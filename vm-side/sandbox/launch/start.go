@@ -62,7 +62,7 @@ func (p Plan) Start(ctx context.Context, target Target) (*Process, error) {
 		return process, err
 	}
 	if target.Say != nil {
-		target.Say("toolchains are read-only in this run, and borrowed caches are copied: " + strings.TrimPrefix(err.Error(), "cannot start the sandbox: "))
+		target.Say("toolchains are read-only in this run, borrowed caches are copied, and programs need the proxy variables: " + strings.TrimPrefix(err.Error(), "cannot start the sandbox: "))
 	}
 	return p.start(ctx, target, false)
 }
@@ -104,7 +104,8 @@ func (p Plan) start(ctx context.Context, target Target, overlays bool) (*Process
 		return nil, err
 	}
 	process.Isolation.Limits = process.group.Method
-	target.Services.Serve(ctx, process.Listeners)
+	target.Services.Serve(ctx, process.Process)
+	process.OnNotice = target.Say
 	process.Resume()
 	return process, nil
 }

@@ -56,6 +56,7 @@ func (p Plan) view(target Target, overlays bool) (view sandbox.View, toolchainFi
 	}
 	if overlays {
 		view = view.WithOverlays(target.Scratch, Home())
+		view.Redirect = target.Services.HasNetwork()
 	}
 	return view, toolchainFiles, err
 }

@@ -22,8 +22,12 @@ const (
 // ForwardAPI serves a connection to one of the gateway's APIs. Each request gets
 // a stream of its own, so the connection holds no slot between requests.
 func (p *Proxy) ForwardAPI(ctx context.Context, conn net.Conn, name string) {
+	p.forwardRequests(ctx, conn.(*net.TCPConn), gateway.StreamAPI, name)
+}
+
+func (p *Proxy) forwardRequests(ctx context.Context, conn halfCloser, kind byte, name string) {
 	transport := &http.Transport{
-		DialContext:        func(ctx context.Context, _, _ string) (net.Conn, error) { return p.open(ctx, gateway.StreamAPI, name) },
+		DialContext:        func(ctx context.Context, _, _ string) (net.Conn, error) { return p.open(ctx, kind, name) },
 		DisableKeepAlives:  true,
 		DisableCompression: true,
 		// The gateway adds a few headers to the upstream's.
@@ -33,7 +37,8 @@ func (p *Proxy) ForwardAPI(ctx context.Context, conn net.Conn, name string) {
 		Transport: transport,
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.Out.URL.Scheme, r.Out.URL.Host = "http", Host // the stream's name selects the upstream
-			r.Out.Header.Del("Expect")                      // this server answers it
+			r.Out.URL.RawQuery = r.In.URL.RawQuery
+			r.Out.Header.Del("Expect") // this server answers it
 		},
 		ModifyResponse: func(r *http.Response) error {
 			if r.StatusCode >= http.StatusBadRequest {
@@ -50,7 +55,7 @@ func (p *Proxy) ForwardAPI(ctx context.Context, conn net.Conn, name string) {
 		IdleTimeout:       keepAliveTimeout,
 		ErrorLog:          gateway.Quiet,
 	}
-	_ = server.Serve(relay.Once(drainingConn{conn.(*net.TCPConn)})) // it returns when the connection is closed
+	_ = server.Serve(relay.Once(drainingConn{conn})) // it returns when the connection is closed
 }
 
 // closeAfterError ends keep-alive if the request has a body. An error can come before

@@ -44,8 +44,7 @@ func (p *Proxy) Serve(ctx context.Context, conn net.Conn) {
 		DisableCompression: true, MaxIdleConns: 1, MaxResponseHeaderBytes: gateway.MaxHeader,
 	}
 	// The transport reuses its connection, since a new one can mean a new prompt.
-	tunnels := p.slots[gateway.StreamTunnel]
-	defer tunnels.forget(transport)
+	defer p.slots.forget(transport)
 	plain := newForwarder(conn, &httputil.ReverseProxy{Transport: transport, Rewrite: func(r *httputil.ProxyRequest) { r.Out.URL = r.In.URL }})
 	server := &http.Server{MaxHeaderBytes: gateway.MaxHeader, ErrorLog: gateway.Quiet}
 	server.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -53,7 +52,7 @@ func (p *Proxy) Serve(ctx context.Context, conn net.Conn) {
 		case r.Method == http.MethodConnect:
 			p.serveConnect(ctx, w, r, client)
 		case r.URL.Scheme == "http":
-			defer tunnels.markIdle(transport)
+			defer p.slots.markIdle(transport)
 			// The request does not use its own context, because a client that has half-closed the
 			// connection still waits for the response.
 			plain.ServeHTTP(w, r.WithContext(context.WithValue(ctx, http.ServerContextKey, server)))

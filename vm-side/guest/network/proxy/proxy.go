@@ -9,9 +9,10 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"slices"
-	"strings"
 	"sync"
+	"sync/atomic"
 
 	"qubicle/internal/failure"
 	"qubicle/internal/frame"
@@ -20,6 +21,7 @@ import (
 	"qubicle/qrexec-services/mux"
 	"qubicle/qrexec-services/redial"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/sandbox"
 )
 
 // Host and Port are the proxy's address. The APIs listen on the ports after Port. These
@@ -35,9 +37,14 @@ type Proxy struct {
 	// Features are the gateway's.
 	Features []string
 	calls    *redial.Redialer[*mux.Session]
-	// slots has the limit for each kind of stream. The APIs have their own, so that
-	// open tunnels cannot block calls to the model.
-	slots map[byte]*slots
+	// Authority is nil unless a host is intercepted. Authorities has the gateway's ca_file.
+	Authority   *Authority
+	Authorities []byte
+	slots       *slots
+	names       names
+	reports     reports
+	// Local is the sandbox whose connections are being served.
+	Local atomic.Pointer[sandbox.Process]
 
 	mu     sync.Mutex
 	denied []string
@@ -46,10 +53,7 @@ type Proxy struct {
 // Open calls the gateway. The Proxy calls it again whenever a call has ended, and keeps
 // the first offer, from which the command's environment is made.
 func Open(ctx context.Context, dial func() (io.ReadWriteCloser, error)) (*Proxy, error) {
-	p := &Proxy{slots: map[byte]*slots{
-		gateway.StreamTunnel: newSlots(maxTunnels, "open connections"),
-		gateway.StreamAPI:    newSlots(maxAPIRequests, "API requests in progress"),
-	}}
+	p := &Proxy{slots: newSlots(), names: names{numbers: map[string]int{}}}
 	var err error
 	p.calls, _, err = redial.New(func() (*mux.Session, error) {
 		conn, err := dial()
@@ -60,10 +64,22 @@ func Open(ctx context.Context, dial func() (io.ReadWriteCloser, error)) (*Proxy,
 		if p.calls == nil {
 			p.Hello, p.Features = received.Offer, received.Features
 		}
+		if slices.Contains(received.Features, gateway.FeatureUsage) && len(p.APIs)+len(p.Intercepted) > 0 {
+			p.reports.follow(ctx, received.Session)
+		}
 		return received.Session, err
 	})
 	if err != nil {
 		return nil, err
+	}
+	if len(p.Intercepted) > 0 {
+		p.Authority, err = newAuthority()
+	}
+	if err == nil && p.HasAuthorities {
+		p.Authorities, err = p.readAuthorities(ctx)
+	}
+	if err != nil {
+		return nil, errors.Join(err, p.Close())
 	}
 	return p, nil
 }
@@ -118,24 +134,30 @@ func (s stream) Close() error {
 }
 
 func (p *Proxy) open(ctx context.Context, kind byte, name string) (stream, error) {
-	if err := p.slots[kind].acquire(ctx); err != nil {
+	release, err := p.slots.acquire(ctx, kind == gateway.StreamTunnel)
+	if err != nil {
 		return stream{}, err
 	}
-	s := stream{release: sync.OnceFunc(p.slots[kind].release)}
+	s := stream{release: sync.OnceFunc(release)}
 	link, err := p.calls.Get()
 	if err != nil {
 		s.release()
 		return s, fmt.Errorf("%w; a new call failed: %w", errEnded, err)
 	}
-	s.Stream, err = mux.Open(ctx, link, kind)
-	if err == nil {
-		err = frame.Write(s, name)
-	}
+	s.Stream, err = openStream(ctx, link, kind, name)
 	if err != nil {
 		s.release()
 		return s, errEnded
 	}
 	return s, nil
+}
+
+func openStream(ctx context.Context, link *mux.Session, kind byte, name string) (*mux.Stream, error) {
+	s, err := mux.Open(ctx, link, kind)
+	if err == nil {
+		err = frame.Write(s, name)
+	}
+	return s, err
 }
 
 var errEnded = errors.New("the call to the gateway has ended; max_call sets its longest life")
@@ -147,11 +169,28 @@ var errReset = failure.Hint(errors.New("the connection was reset, by the server 
 // errDenied marks the gateway's refusals.
 var errDenied = errors.New("denied")
 
-// dial opens a tunnel through the gateway to "host:port".
-func (p *Proxy) dial(ctx context.Context, destination string) (stream, error) {
-	if port, ok := strings.CutPrefix(destination, "localhost:"); ok { // rules name loopback by its address
-		destination = Host + ":" + port
+// dial connects to "host:port", which may be intercepted or in the guest itself.
+func (p *Proxy) dial(ctx context.Context, destination string) (halfCloser, error) {
+	d, _ := gateway.ParseDestination(destination) // the gateway refuses a bad one, and logs it
+	if p.Intercepted[d.String()] != "" {
+		return p.intercept(ctx, d)
 	}
+	if d.Host == "localhost" { // rules name loopback by its address
+		d.Host = Host
+		destination = d.String()
+	}
+	// If nothing in the guest answers, the gateway can name the rule for its own loopback.
+	if d.Host != "" && isLocalName(d.Host) && !slices.Contains(p.Loopback, d.String()) {
+		address, _ := netip.ParseAddr(d.Host)
+		if conn, err := p.Local.Load().DialAddress(address, d.Port); err == nil {
+			return conn.(*net.TCPConn), nil
+		}
+	}
+	return p.tunnel(ctx, destination)
+}
+
+// tunnel opens a tunnel through the gateway.
+func (p *Proxy) tunnel(ctx context.Context, destination string) (stream, error) {
 	s, err := p.open(ctx, gateway.StreamTunnel, destination)
 	if err != nil {
 		return s, err

@@ -12,20 +12,19 @@ import (
 )
 
 const (
-	// Together these stay under mux.MaxStreams.
-	maxTunnels, maxAPIRequests = 104, 20
+	// maxStreams stays under mux.MaxStreams. Tunnels and API requests can each take only a
+	// part of it, so that neither can block the other.
+	maxStreams, maxTunnels, maxAPIRequests = 124, 104, 96
 	// slotTimeout is how long a request waits for a slot before it gets an error.
 	slotTimeout = 30 * time.Second
 )
 
 var errNoSlot = errors.New("no slot became free")
 
-// slots limits the streams of one kind, so that a request waits in the guest
-// instead of being reset by the gateway.
+// slots limits the open streams, so that a request waits in the guest instead of being reset
+// by the gateway.
 type slots struct {
-	// users names what holds these slots, for the error message.
-	users string
-	taken chan struct{}
+	streams, tunnels, requests pool
 
 	mu      sync.Mutex
 	waiting int
@@ -33,14 +32,43 @@ type slots struct {
 	idle map[*http.Transport]bool
 }
 
-func newSlots(count int, users string) *slots {
-	return &slots{users: users, taken: make(chan struct{}, count), idle: map[*http.Transport]bool{}}
+// pool is one limit. Its users are named in the error.
+type pool struct {
+	taken chan struct{}
+	users string
 }
 
-// acquire takes a slot. If none is free, it closes the idle streams and waits.
-func (s *slots) acquire(ctx context.Context) error {
+func newSlots() *slots {
+	return &slots{
+		streams:  pool{make(chan struct{}, maxStreams), "connections and API requests"},
+		tunnels:  pool{make(chan struct{}, maxTunnels), "open connections"},
+		requests: pool{make(chan struct{}, maxAPIRequests), "API requests in progress"},
+		idle:     map[*http.Transport]bool{},
+	}
+}
+
+func (s *slots) acquire(ctx context.Context, isTunnel bool) (release func(), err error) {
+	own := s.requests
+	if isTunnel {
+		own = s.tunnels
+	}
+	if err := s.take(ctx, own); err != nil {
+		return nil, err
+	}
+	if err := s.take(ctx, s.streams); err != nil {
+		<-own.taken
+		return nil, err
+	}
+	return func() {
+		<-s.streams.taken
+		<-own.taken
+	}, nil
+}
+
+// take takes a slot. If none is free, it closes the idle streams and waits.
+func (s *slots) take(ctx context.Context, from pool) error {
 	select {
-	case s.taken <- struct{}{}:
+	case from.taken <- struct{}{}:
 		return nil
 	default:
 	}
@@ -48,17 +76,15 @@ func (s *slots) acquire(ctx context.Context) error {
 	defer s.addWaiting(-1)
 	s.closeIdleIfNeeded()
 	select {
-	case s.taken <- struct{}{}:
+	case from.taken <- struct{}{}:
 		return nil
 	case <-time.After(slotTimeout):
-		return failure.Hint(fmt.Errorf("%w within %s: this run already has its limit of %d %s", errNoSlot, slotTimeout, cap(s.taken), s.users),
+		return failure.Hint(fmt.Errorf("%w within %s: this run already has its limit of %d %s", errNoSlot, slotTimeout, cap(from.taken), from.users),
 			"use fewer at once, or try again when one has ended")
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 }
-
-func (s *slots) release() { <-s.taken }
 
 func (s *slots) addWaiting(delta int) {
 	s.mu.Lock()

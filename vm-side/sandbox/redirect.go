@@ -1,0 +1,166 @@
+package sandbox
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strings"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/binaryutil"
+	"github.com/google/nftables/expr"
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// Redirected has the sockets at which a job's traffic to other machines arrives, for programs
+// that know nothing of proxies. The job still has no device but loopback.
+type Redirected struct {
+	// Connections gets every TCP connection to an IPv4 address outside 127.0.0.0/8.
+	Connections net.Listener
+	// Queries gets every UDP packet to port 53.
+	Queries net.PacketConn
+}
+
+const cannotRedirect = "programs that ignore proxy variables have no network in this run"
+
+// ownNetwork gives the calling thread a network namespace that it may configure. That of
+// bubblewrap belongs to a user namespace above ours.
+func ownNetwork() error {
+	if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
+		return err
+	}
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	loopback, _ := unix.NewIfreq("lo") // the name is short enough
+	loopback.SetUint16(unix.IFF_UP)
+	return unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, loopback)
+}
+
+// redirectSockets returns the two sockets of Redirected, and their ports.
+func redirectSockets() (files []*os.File, tcpPort, udpPort int, err error) {
+	ports := [2]int{}
+	for i, kind := range []int{unix.SOCK_STREAM, unix.SOCK_DGRAM} {
+		fd, err := unix.Socket(unix.AF_INET, kind|unix.SOCK_CLOEXEC, 0)
+		if err == nil {
+			err = unix.Bind(fd, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}})
+		}
+		if err == nil && kind == unix.SOCK_STREAM {
+			err = unix.Listen(fd, unix.SOMAXCONN)
+		}
+		if err != nil {
+			return nil, 0, 0, err
+		}
+		address, err := unix.Getsockname(fd)
+		if err != nil {
+			return nil, 0, 0, err
+		}
+		files, ports[i] = append(files, os.NewFile(uintptr(fd), "redirected")), address.(*unix.SockaddrInet4).Port
+	}
+	return files, ports[0], ports[1], nil
+}
+
+// redirect makes the rules and the route. Its netlink sockets stay open, because the kernel
+// makes the one that closes after a change of rules wait for other processors.
+func redirect(tcpPort, udpPort int) error {
+	rules, err := nftables.New(nftables.AsLasting())
+	if err != nil {
+		return fmt.Errorf("nftables: %w", err)
+	}
+	keptOpen = rules
+	table := rules.AddTable(&nftables.Table{Family: nftables.TableFamilyIPv4, Name: "qubicle"})
+	chain := rules.AddChain(&nftables.Chain{
+		Table: table, Name: "output", Type: nftables.ChainTypeNAT, Hooknum: nftables.ChainHookOutput, Priority: nftables.ChainPriorityNATDest,
+	})
+	add := func(protocol byte, field *expr.Payload, test *expr.Cmp, port int) {
+		field.DestRegister, test.Register = 1, 1
+		rules.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: []expr.Any{
+			&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, &expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: []byte{protocol}},
+			field, test,
+			&expr.Immediate{Register: 1, Data: binaryutil.BigEndian.PutUint16(uint16(port))}, &expr.Redir{RegisterProtoMin: 1},
+		}})
+	}
+	const destinationAddress, destinationPort = 16, 2 // offsets in the headers
+	add(unix.IPPROTO_TCP, &expr.Payload{Base: expr.PayloadBaseNetworkHeader, Offset: destinationAddress, Len: 1},
+		&expr.Cmp{Op: expr.CmpOpNeq, Data: []byte{127}}, tcpPort)
+	add(unix.IPPROTO_UDP, &expr.Payload{Base: expr.PayloadBaseTransportHeader, Offset: destinationPort, Len: 2},
+		&expr.Cmp{Op: expr.CmpOpEq, Data: []byte{0, 53}}, udpPort)
+	if err := rules.Flush(); err != nil {
+		return fmt.Errorf("nftables: %w", err)
+	}
+	if err := addDefaultRoute(); err != nil {
+		return fmt.Errorf("cannot add a route: %w", err)
+	}
+	return replaceResolverFiles()
+}
+
+// keptOpen keeps the garbage collector from closing a socket.
+var keptOpen any
+
+// addDefaultRoute does what "ip route add default dev lo src 127.0.0.1" does.
+func addDefaultRoute() error {
+	conn, err := netlink.Dial(unix.NETLINK_ROUTE, nil)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	const loopbackIndex = 1
+	attributes := netlink.NewAttributeEncoder()
+	attributes.Uint32(unix.RTA_OIF, loopbackIndex)
+	attributes.Bytes(unix.RTA_PREFSRC, []byte{127, 0, 0, 1})
+	encoded, err := attributes.Encode()
+	if err != nil {
+		return err
+	}
+	route, _ := binary.Append(nil, binary.NativeEndian, unix.RtMsg{ // it has a fixed size
+		Family: unix.AF_INET, Table: unix.RT_TABLE_MAIN, Protocol: unix.RTPROT_STATIC, Scope: unix.RT_SCOPE_LINK, Type: unix.RTN_UNICAST,
+	})
+	_, err = conn.Execute(netlink.Message{
+		Header: netlink.Header{Type: unix.RTM_NEWROUTE, Flags: netlink.Request | netlink.Create | netlink.Acknowledge},
+		Data:   append(route, encoded...),
+	})
+	return err
+}
+
+// replaceResolverFiles makes programs ask for each name as it was written, and ask for every name
+// that is not local. The gateway's rules are about those names.
+func replaceResolverFiles() error {
+	hosts, _ := os.ReadFile("/etc/hosts") // it need not exist
+	var local []byte
+	for line := range bytes.Lines(hosts) {
+		if fields := strings.Fields(string(line)); len(fields) > 0 && net.ParseIP(fields[0]).IsLoopback() {
+			local = append(local, line...)
+		}
+	}
+	return errors.Join(cover("/etc/hosts", local), cover("/etc/resolv.conf", []byte("nameserver 127.0.0.1\n")))
+}
+
+// cover mounts a file with this content on path, which may be a link to nowhere. A path that
+// does not exist is left so.
+func cover(path string, content []byte) error {
+	target, err := unix.Open(path, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil //nolint:nilerr // the defaults suit us
+	}
+	defer unix.Close(target)
+	f, err := os.CreateTemp("/dev/shm", "")
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	defer os.Remove(f.Name())
+	if _, err := f.Write(content); err != nil {
+		return err
+	}
+	mount, err := bind(int(f.Fd()), target, 0)
+	if err != nil {
+		return fmt.Errorf("cannot replace %s: %w", path, err)
+	}
+	return errors.Join(f.Chmod(0o644), unix.Close(mount))
+}
