@@ -45,7 +45,7 @@ endef
 # The three packages are these three targets.
 install-qubicle:
 	$(call program,qubicle)
-	for link in qubicle-ssh-keygen qubicle-gpg; do \
+	for link in qubicle-ssh-keygen qubicle-gpg qubicle-shell; do \
 		ln -sf qubicle '$(DEST)/bin/'$$link && ln -sf qubicle.1.gz '$(DEST)/share/man/man1/'$$link.1.gz || exit; \
 	done
 	$(call services,Run Gateway)

@@ -77,10 +77,11 @@ type VM struct {
 	Disk   Path  `toml:"disk"`
 }
 
-// Exec has the rules for exec --bypass.
+// Exec has the rules for exec --bypass, and the time after which an unused session ends.
 type Exec struct {
 	Allow []Command `toml:"allow"`
 	Deny  []Command `toml:"deny"`
+	Idle  Duration  `toml:"idle"`
 }
 
 func defaults() Profile {
@@ -93,6 +94,7 @@ func defaults() Profile {
 		Checkpoint:     Duration(30 * time.Second),
 		MaxSize:        4 << 30,
 		MaxFiles:       500_000,
+		Exec:           Exec{Idle: Duration(time.Hour)},
 		VM:             VM{Accel: KVM, CPUs: 2},
 		// A model may think for minutes before its first byte.
 		Gateway: Gateway{Unlisted: Unlisted(Ask), MaxCall: configfile.DefaultMaxCall, MaxCalls: 16, Idle: Duration(15 * time.Minute)},

@@ -65,7 +65,7 @@ func TestMistakesNameLineAndFix(t *testing.T) {
 		`read_only = ["x"]`:                     "start it with /",
 		`copy = ["/etc/x"]`:                     "start it with ~/",
 		`env = ["A KEY=secret"]`:                "no space in the name",
-		`extends = "defualt"`:                   `did you mean "default"`,
+		`extends = "defaulx"`:                   `did you mean "default"`,
 		`extends = "default"`:                   "default -> default",
 		`borrow = ["~"]`:                        "whole home folder",
 		`borrow = ["/"]`:                        "whole home folder",

@@ -100,7 +100,7 @@ func (c *Config) merge(parent, own reflect.Value, key ...string) reflect.Value {
 	case own.Kind() == reflect.Struct && own.Type().PkgPath() != "time":
 		merged.Set(parent)
 		for field := range own.Type().Fields() {
-			if inner := append(key, field.Tag.Get("toml")); c.meta.IsDefined(inner...) {
+			if inner := slices.Concat(key, []string{field.Tag.Get("toml")}); c.meta.IsDefined(inner...) {
 				merged.FieldByIndex(field.Index).Set(c.merge(parent.FieldByIndex(field.Index), own.FieldByIndex(field.Index), inner...))
 			}
 		}

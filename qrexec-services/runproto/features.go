@@ -25,10 +25,12 @@ const (
 	FeatureBorrow Feature = "borrow"
 	// FeatureSetupCache means that the guest honours Request.CachedSetup.
 	FeatureSetupCache Feature = "setup-cache"
+	// FeatureReadOnly means that the guest honours Plan.ReadOnlyWorkspace.
+	FeatureReadOnly Feature = "read-only"
 )
 
 // Supported are the features of this release, as a caller and as a guest.
-var Supported = Features{FeatureLive, FeatureKeep, FeatureRedial, FeatureEnvironment, FeatureBorrow, FeatureSetupCache}
+var Supported = Features{FeatureLive, FeatureKeep, FeatureRedial, FeatureEnvironment, FeatureBorrow, FeatureSetupCache, FeatureReadOnly}
 
 // Has reports whether the list holds feature.
 func (f Features) Has(feature Feature) bool { return slices.Contains(f, feature) }

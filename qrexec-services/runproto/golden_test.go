@@ -46,7 +46,7 @@ var examples = map[string]any{
 				AgentProgram: "bin/\xff", Agent: &Agent{Name: "helper", APIs: []string{"openai"}, Env: exact.List{"NAME=\xff"}, Settings: "['~/a.json']\n"},
 			},
 			ReadOnly: exact.List{"/opt/\xff"}, Secrets: exact.List{"/opt/key\xff"}, Resources: Resources{Memory: 1 << 30, Pids: 500},
-			Borrowed: exact.List{"~/\xff"}, Nested: true, Container: true, Image: "/images/\xff", NoSandbox: true,
+			Borrowed: exact.List{"~/\xff"}, ReadOnlyWorkspace: true, Nested: true, Container: true, Image: "/images/\xff", NoSandbox: true,
 		},
 		Checkpoint: 30 * time.Second, CallerServes: true, Keep: exact.List{"notes/\xff"}, Restore: 512, Features: Features{"example"},
 		Root: "/src/\xff", Borrow: Borrow{Named: exact.List{"\xfe"}, Default: exact.List{"\xff/venv"}, Sent: true}, CachedSetup: SetupNeeded,
@@ -185,7 +185,7 @@ var (
 		"Request.Plan.Command.Terminal.Foreground", "Request.Plan.Command.Terminal.Background",
 		"Request.Plan.Command.Terminal.Row", "Request.Plan.Command.Terminal.KittyKeyboard",
 		"Request.Root", "Request.Borrow", "Request.CachedSetup", "Request.Plan.Borrowed", "Request.Plan.Command.AgentProgram", "Request.Plan.Command.Agent",
-		"Event.Usage.Models", "Event.Usage.Tools", "Event.Usage.Refused", "Request.Manifest.Remotes", "PatchRequest.Manifest.Remotes",
+		"Request.Plan.ReadOnlyWorkspace", "Event.Usage.Models", "Event.Usage.Tools", "Event.Usage.Refused", "Request.Manifest.Remotes", "PatchRequest.Manifest.Remotes",
 		"Request.Manifest.Shared", "Request.Manifest.OriginHead", "Request.Manifest.SignCommits", "Request.Manifest.SignTags",
 		"PatchRequest.Manifest.Shared", "PatchRequest.Manifest.OriginHead", "PatchRequest.Manifest.SignCommits", "PatchRequest.Manifest.SignTags",
 	}

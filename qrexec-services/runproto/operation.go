@@ -64,3 +64,6 @@ type FileChange struct {
 
 // MaxKept bounds the archive of kept state, and what it unpacks to.
 const MaxKept = 256 << 20
+
+// Shell is the command that an empty Argv stands for.
+var Shell = []string{"/bin/sh", "-c", `exec "$(command -v "$SHELL" || command -v bash || echo sh)"`}

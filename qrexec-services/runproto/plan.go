@@ -1,6 +1,11 @@
 package runproto
 
-import "qubicle/internal/exact"
+import (
+	"cmp"
+	"errors"
+
+	"qubicle/internal/exact"
+)
 
 // Plan is a command and the isolation that it is to run in.
 type Plan struct {
@@ -12,6 +17,8 @@ type Plan struct {
 	// Secrets stay hidden, in whatever folder they lie.
 	Secrets   exact.List `json:"secrets,omitempty"`
 	Resources Resources  `json:"limits"`
+	// ReadOnlyWorkspace keeps the command from changing its copy of the project.
+	ReadOnlyWorkspace bool `json:"read_only_workspace,omitempty"`
 	// Nested allows a sandbox inside ours.
 	Nested bool `json:"nested,omitempty"`
 
@@ -65,4 +72,30 @@ type Isolation struct {
 	Landlock int `json:"landlock"`
 	// Limits says what enforces the Resources, if any are set.
 	Limits string `json:"limits,omitempty"`
+}
+
+// Access is what a command may do with the project. It implements pflag.Value.
+type Access string
+
+// The values of Access.
+const (
+	ReadWrite Access = ""
+	ReadOnly  Access = "ro"
+	NoAccess  Access = "none"
+)
+
+func (a Access) String() string { return cmp.Or(string(a), "rw") }
+
+// Type implements pflag.Value.
+func (Access) Type() string { return "rw|ro|none" }
+
+// Set implements pflag.Value.
+func (a *Access) Set(text string) error {
+	for _, known := range []Access{ReadWrite, ReadOnly, NoAccess} {
+		if text == known.String() {
+			*a = known
+			return nil
+		}
+	}
+	return errors.New("it must be rw, ro or none")
 }

@@ -3,6 +3,7 @@
 package agents
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -22,7 +23,12 @@ var agentScript = `echo edited >>f; (env; cat /proc/*/environ; grep -rs '' ~ /tm
 type requests struct{ keys, bodies harness.Buffer }
 
 // mockModel has each API call its agent's shell tool once, and then stop.
-func mockModel(seen *requests, agentScript string) http.HandlerFunc {
+func mockModel(seen *requests, script string) http.HandlerFunc {
+	return mockTools(seen, "", []fields{{"command": script, "description": "edit"}})
+}
+
+// mockTools makes one of calls in each turn. Without a tool's name, it uses the agent's shell.
+func mockTools(seen *requests, named string, calls []fields) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		raw, _ := io.ReadAll(r.Body)
 		body := string(raw)
@@ -46,10 +52,11 @@ func mockModel(seen *requests, agentScript string) http.HandlerFunc {
 		switch path := r.URL.Path; {
 		case path == "/v1/messages":
 			block, delta, reason := fields{"type": "text", "text": ""}, fields{"type": "text_delta", "text": done}, "end_turn"
-			for _, tool := range []string{"Bash", "bash"} {
-				if strings.Contains(body, `"name":"`+tool+`"`) && !strings.Contains(body, `"tool_result"`) {
-					block, reason = fields{"type": "tool_use", "id": "toolu_1", "name": tool, "input": fields{}}, "tool_use"
-					delta = fields{"type": "input_json_delta", "partial_json": arguments(fields{"command": agentScript, "description": "edit"})}
+			turn := strings.Count(body, `"type":"tool_result"`)
+			for _, tool := range []string{cmp.Or(named, "Bash"), cmp.Or(named, "bash")} {
+				if strings.Contains(body, `"name":"`+tool+`"`) && turn < len(calls) {
+					block, reason = fields{"type": "tool_use", "id": fmt.Sprint("toolu_", turn), "name": tool, "input": fields{}}, "tool_use"
+					delta = fields{"type": "input_json_delta", "partial_json": arguments(calls[turn])}
 				}
 			}
 			usage := fields{"input_tokens": 1, "output_tokens": 1}
@@ -58,13 +65,16 @@ func mockModel(seen *requests, agentScript string) http.HandlerFunc {
 				fields{"type": "content_block_stop", "index": 0}, fields{"type": "message_delta", "delta": fields{"stop_reason": reason}, "usage": usage},
 				fields{"type": "message_stop"})
 		case strings.HasSuffix(path, "/responses"):
-			item := fields{"type": "function_call", "call_id": "call_1", "name": "exec_command", "arguments": arguments(fields{"cmd": agentScript})}
-			if strings.Contains(body, `"function_call_output"`) {
+			turn := strings.Count(body, `"type":"function_call_output"`)
+			item := fields{"type": "function_call", "call_id": fmt.Sprint("call_", turn), "name": "exec_command", "arguments": arguments(fields{"cmd": calls[0]["command"]})}
+			if split := strings.LastIndex(named, "__"); split > 0 && turn < len(calls) {
+				item["namespace"], item["name"], item["arguments"] = named[:split], named[split+2:], arguments(calls[turn])
+			} else if turn >= len(calls) {
 				item = fields{"type": "message", "role": "assistant", "content": []fields{{"type": "output_text", "text": done}}}
 			}
 			send(fields{"type": "response.output_item.done", "item": item}, fields{"type": "response.completed", "response": fields{"id": "resp_1"}})
 		case strings.HasSuffix(path, ":streamGenerateContent"):
-			part := fields{"functionCall": fields{"name": "run_shell_command", "args": fields{"command": agentScript}}}
+			part := fields{"functionCall": fields{"name": "run_shell_command", "args": fields{"command": calls[0]["command"]}}}
 			if strings.Contains(body, `"functionResponse"`) {
 				part = fields{"text": done}
 			}

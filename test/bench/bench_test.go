@@ -2,7 +2,6 @@ package bench
 
 import (
 	"fmt"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -54,7 +53,6 @@ func BenchmarkStartUp(b *testing.B) {
 	w := harness.NewWorld(b)
 	w.Sh("git init -q; touch f")
 	bare := w.DirectCommand("bwrap", "--unshare-all", "--ro-bind", "/", "/", "true")
-	b.Run("exec_beside_bwrap", func(b *testing.B) { harness.Compare(b, 301, w.DirectCommand("qubicle", "exec", "--", "true"), bare) })
 
 	// What no tuning of ours can save: bubblewrap with our mounts, and one start of a Go program.
 	var view sandbox.View
@@ -82,20 +80,4 @@ func BenchmarkTenTimesTheFiles(b *testing.B) {
 	b.Run("cp+rm_beside_its_smaller_case", func(b *testing.B) {
 		harness.Compare(b, 3, func() { copyAndRemove(large) }, func() { copyAndRemove(small) })
 	})
-}
-
-// BenchmarkOtherSandboxes needs what make bench installs.
-func BenchmarkOtherSandboxes(b *testing.B) {
-	w := harness.NewWorld(b)
-	w.WithPodman()
-	w.Env = append(w.Env, "PATH="+os.Getenv("QUBICLE_AGENTS")+"/node_modules/.bin:"+strings.TrimSpace(w.Sh("git init -q; echo $PATH")))
-	bare := w.DirectCommand("bwrap", "--unshare-all", "--ro-bind", "/", "/", "true")
-	for _, other := range [][]string{
-		{"qubicle", "exec", "--", "true"},
-		{"codex", "sandbox", "--", "true"},
-		{"podman", "--runtime=runc", "run", "--rm", "--network=none", "--entrypoint=true", "tiny"},
-		{"srt", "true"},
-	} {
-		b.Run(other[0]+"_beside_bwrap", func(b *testing.B) { harness.Compare(b, 21, w.DirectCommand(other...), bare) })
-	}
 }

@@ -28,11 +28,19 @@ func processesOf(dir, text string) (found []int) {
 	return found
 }
 
-const holderCommand = "qubicle _hold"
+// holderCommands start the processes that hold a run and a session.
+var holderCommands = []string{"qubicle _hold", "qubicle _session"}
+
+func holdersOf(dir string) (found []int) {
+	for _, command := range holderCommands {
+		found = append(found, processesOf(dir, command)...)
+	}
+	return found
+}
 
 // killHolders ends the runs that a test has left detached, and waits for their guests.
 func killHolders(t testing.TB, dir string) {
-	for _, pid := range processesOf(dir, holderCommand) {
+	for _, pid := range holdersOf(dir) {
 		all := Descendants(pid)
 		_ = syscall.Kill(pid, syscall.SIGKILL) // it may just have ended
 		AllGone(t, all)
@@ -40,7 +48,7 @@ func killHolders(t testing.TB, dir string) {
 }
 
 // Holders returns the processes that hold the world's runs.
-func (w *World) Holders() []int { return processesOf(w.Dir, holderCommand) }
+func (w *World) Holders() []int { return holdersOf(w.Dir) }
 
 // Holder waits until one process holds a run, and returns it.
 func (w *World) Holder() int {

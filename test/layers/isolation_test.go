@@ -36,6 +36,9 @@ func weakBubblewrap(args []string) error {
 	switch home, dir := os.Getenv("WEAK_HOME"), os.Getenv("WEAK_TMP"); how {
 	case "network":
 		drop("--unshare-net", 1)
+		if i := slices.Index(args, "CAP_SYS_ADMIN"); i > 0 { // with which Init makes a network of its own
+			args = slices.Delete(args, i-1, i+1)
+		}
 	case "home":
 		last("--bind", home, home)
 	case "tmp":

@@ -29,8 +29,8 @@ func TestARunInAVM(t *testing.T) {
 
 	p := w.Start(`qubicle run -- sh -ec 'test "$(cat /proc/sys/kernel/random/boot_id)" != $1
 		id -u; sh ~/.local/bin/tool; ls -A ~/.ssh $2 2>&1 | grep -c "No such file"; grep Seccomp: /proc/self/status
-		curl -sS $0; curl -so /dev/null -w "%{http_code}\n" http://example.com
-		uname -r >kernel; git add kernel; git commit -qS -m signed' "$1" $(cat /proc/sys/kernel/random/boot_id) "$PWD"`, server.URL)
+		curl -sS $0; curl -so /dev/null -w "%{http_code}\n" --noproxy example.com http://example.com
+		uname -r >kernel; git add kernel; git commit -qS -m signed' "$1" $(cat /proc/sys/kernel/random/boot_id) "$QREXEC_TEST_DIR"`, server.URL)
 	p.Exits(0, "1 file changed", "denied  example.com:80")
 	harness.Equal(t, p.Stdout.String(), fmt.Sprintf("%d\ntool\n2\nSeccomp:\t2\nserved\n403\n", os.Getuid()))
 	w.Sh(`qubicle apply; test -d /lib/modules/$(cat kernel); qubicle apply --branch b; git verify-commit b`)

@@ -102,6 +102,12 @@ func (r Repo) Borrowing(objectDirs ...string) Repo {
 	return r.With("GIT_ALTERNATE_OBJECT_DIRECTORIES=" + strings.Join(r.alternates, ":"))
 }
 
+// AlsoBorrowing is Borrowing for the folders that other borrows.
+func (r Repo) AlsoBorrowing(other Repo) Repo {
+	r.alternates = slices.Concat(r.alternates, other.alternates)
+	return r.Borrowing()
+}
+
 // InWorkTree gives the repository another working tree.
 func (r Repo) InWorkTree(dir string) Repo {
 	r.dir = dir

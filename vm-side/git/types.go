@@ -42,6 +42,13 @@ func (f Format) NewBlobHash(size int64) hash.Hash {
 // EmptyBlob returns the name of the empty file.
 func (f Format) EmptyBlob() string { return fmt.Sprintf("%x", f.NewBlobHash(0).Sum(nil)) }
 
+// EmptyTree returns the name of the tree with no entries, which every repository knows.
+func (f Format) EmptyTree() string {
+	hash := f.NewHash()
+	hash.Write([]byte("tree 0\x00"))
+	return fmt.Sprintf("%x", hash.Sum(nil))
+}
+
 // Mode is the kind of a tree entry.
 type Mode string
 

@@ -13,6 +13,7 @@ import (
 	"qubicle/internal/config"
 	"qubicle/internal/fsutil"
 	"qubicle/internal/untrusted"
+	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/host/backend"
 	"qubicle/vm-side/host/live"
 	"qubicle/vm-side/host/locate"
@@ -139,6 +140,11 @@ func completeRuns(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.She
 func addProfileFlag(cmd *cobra.Command, profile *string) {
 	cmd.Flags().StringVar(profile, "profile", "", "the `NAME` of a profile in the configuration; qubicle config shows the one that is used without this")
 	completeFlag(cmd, "profile", completeFromConfig((*config.Config).Names))
+}
+
+func addWorkspaceFlag(cmd *cobra.Command, access *runproto.Access) {
+	cmd.Flags().Var(access, "workspace", "let the command change the project, only read it, or not have it at all")
+	completeFlag(cmd, "workspace", cobra.FixedCompletions([]string{"rw", "ro", "none"}, cobra.ShellCompDirectiveNoFileComp))
 }
 
 func completeFromConfig(names func(*config.Config) []string) cobra.CompletionFunc {

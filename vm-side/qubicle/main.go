@@ -15,6 +15,7 @@ import (
 	"qubicle/internal/version"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/guest/filters"
+	"qubicle/vm-side/guest/network"
 	"qubicle/vm-side/guest/network/proxy"
 	"qubicle/vm-side/guest/supervisor"
 	"qubicle/vm-side/guest/vminit"
@@ -54,6 +55,12 @@ func main() {
 	if len(os.Args) > 1 && os.Args[1] == live.HolderCommand {
 		runHelper(live.Hold)
 	}
+	if len(os.Args) > 1 && os.Args[1] == live.SessionCommand {
+		runHelper(func() error { return live.HoldSession(network.Connect) })
+	}
+	if filepath.Base(os.Args[0]) == shellProgram {
+		exit(actAsShell(os.Args[1:]), failure.Internal)
+	}
 	if program := filepath.Base(os.Args[0]); broker.SigningPrograms[program] != nil {
 		syscall.Exit(broker.ActAsSigningProgram(program))
 	}
@@ -76,7 +83,14 @@ func main() {
 	if cmd.Annotations[passesStatus] != "" {
 		status = failure.Internal
 	}
-	terminal.Say("%v", err)
+	exit(err, status)
+}
+
+// exit does not return. The status is for an error that carries none.
+func exit(err error, status int) {
+	if err != nil {
+		terminal.Say("%v", err)
+	}
 	os.Exit(failure.Status(err, status))
 }
 
@@ -106,7 +120,7 @@ func rootCommand() *cobra.Command {
 	root.AddCommand(
 		runCommand(), listCommand(), showCommand(), diffCommand(), applyCommand(), undoCommand(), dropCommand(),
 		attachCommand(), shellCommand(), outputCommand(), waitCommand(), stopCommand(), forwardCommand(), cpCommand(), syncCommand(), resumeCommand(),
-		initCommand(), configCommand(), loginCommand(), execCommand(), pipeCommand(), importCommand(), approveCommand(), sshAgentCommand(), logCommand(), probeCommand(), doctorCommand(), serveCommand(),
+		initCommand(), configCommand(), loginCommand(), mcpCommand(), execCommand(), pipeCommand(), importCommand(), approveCommand(), sshAgentCommand(), logCommand(), probeCommand(), doctorCommand(), serveCommand(),
 	)
 	// Cobra's own two commands would answer a mistake with help and status 0.
 	root.InitDefaultHelpCmd()

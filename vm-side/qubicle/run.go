@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"qubicle/internal/config"
+	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/host/backend"
 	"qubicle/vm-side/host/live"
 	"qubicle/vm-side/host/locate"
@@ -61,6 +62,8 @@ The exit status is the command's own, or: 124 time-out, 125 qubicle failed,
 	f.BoolVar(&spec.Clean, "clean", false, "send HEAD, without uncommitted changes, and borrow only what --borrow names")
 	f.StringArrayVar((*[]string)(&spec.Choices.Include), "include", nil, "also send the ignored file, folder or pattern `PATH`; may be repeated")
 	f.StringVar(&spec.From, "continue", "", "start from the files and commits of `RUN`, with its profile, layer, image and time-out")
+	addWorkspaceFlag(cmd, &spec.Workspace)
+	cmd.MarkFlagsMutuallyExclusive("workspace", "continue")
 	cmd.MarkFlagsMutuallyExclusive("clean", "continue")
 	cmd.MarkFlagsMutuallyExclusive("include", "continue")
 	completeFlag(cmd, "continue", completeRuns)
@@ -95,7 +98,10 @@ func needsCommand(cmd *cobra.Command, argv []string) error {
 }
 
 func startRun(cmd *cobra.Command, spec live.Spec) error {
-	if _, err := locate.ProjectToRun(cmd.Context()); err != nil {
+	if spec.Apply && spec.Workspace != runproto.ReadWrite {
+		return fmt.Errorf("with --workspace %s no work comes back, so there is nothing to --apply", spec.Workspace)
+	}
+	if _, err := locate.ProjectFor(cmd.Context(), spec.Workspace); err != nil {
 		return err
 	}
 	return live.Start(spec)

@@ -18,6 +18,9 @@ func stopCommand() *cobra.Command {
 Then wait until its work has come back.`,
 		Example: "  qubicle stop\n  qubicle stop login",
 	}, func(ctx context.Context, client live.Client) error {
+		if client.Run.Session {
+			return client.StopSession(terminal.Say)
+		}
 		if err := client.Stop(); errors.Is(err, live.ErrNotLive) {
 			terminal.Say("run %s had already ended", client.Run.Label())
 		} else if err != nil {

@@ -20,6 +20,9 @@ func waitCommand() *cobra.Command {
 		Annotations: map[string]string{passesStatus: "yes"},
 	}, func(ctx context.Context, client live.Client) error {
 		run := client.Run
+		if run.Session {
+			return run.SessionError()
+		}
 		if err := awaitAndSummarize(ctx, run); err != nil {
 			return err
 		}

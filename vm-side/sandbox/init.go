@@ -6,6 +6,7 @@ import (
 	"os"
 	"runtime"
 	"slices"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -45,7 +46,8 @@ func Init() error {
 	if err := unix.CloseRange(controlFD, ^uint(0), unix.CLOSE_RANGE_CLOEXEC); err != nil {
 		return fmt.Errorf("close_range: %w", err)
 	}
-	streams, requests, err := job.prepare(control)
+	s := newSpawner()
+	streams, requests, err := job.prepare(control, s)
 	if err != nil {
 		return err
 	}
@@ -53,8 +55,7 @@ func Init() error {
 		return err
 	}
 
-	s := newSpawner()
-	main := &processGroup{}
+	main := &processGroup{signalled: make(chan syscall.Signal, 1)}
 	go func() {
 		main.relaySignals(control)
 		os.Exit(failure.Internal)
@@ -69,8 +70,8 @@ func Init() error {
 
 // prepare sets the sandbox up, hands out its descriptors and confines the calling
 // thread. It returns the job's streams, and the socket on which requests arrive.
-func (job Job) prepare(control *os.File) (streams []*os.File, requests *os.File, err error) {
-	redirected, lack, err := job.useCapabilities()
+func (job Job) prepare(control *os.File, s *spawner) (streams []*os.File, requests *os.File, err error) {
+	redirected, lack, err := job.useCapabilities(s)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -103,11 +104,15 @@ func (job Job) prepare(control *os.File) (streams []*os.File, requests *os.File,
 
 // useCapabilities makes the job's own mounts and network for the calling thread and all that it
 // starts, and then gives the capabilities up. The job can run despite a lack.
-func (job Job) useCapabilities() (redirected []*os.File, lack, err error) {
+func (job Job) useCapabilities(s *spawner) (redirected []*os.File, lack, err error) {
 	if job.Protection == nil && len(job.Overlays) == 0 && !job.Redirect {
 		return nil, nil, nil
 	}
-	if err := job.mount(); err != nil {
+	protector, err := job.mount()
+	if err == nil && job.Lasting && protector != nil {
+		s.protect, err = protector.keep()
+	}
+	if err != nil {
 		return nil, nil, err
 	}
 	if job.Redirect {
@@ -134,7 +139,7 @@ func (s *spawner) runJob(job Job, p *processGroup, streams []*os.File, control *
 		if err != nil {
 			return failure.Internal, err
 		}
-		status, err := s.run(p, job.Setup, []*os.File{null, streams[2], streams[2]}, false)
+		status, err := s.run(p, Program{Argv: job.Setup}, []*os.File{null, streams[2], streams[2]})
 		if err == nil && status != 0 {
 			err = failure.Hint(fmt.Errorf("%s exited with status %d", untrusted.Shell(job.Setup...), status),
 				"the command did not run; fix setup in the profile")
@@ -144,7 +149,11 @@ func (s *spawner) runJob(job Job, p *processGroup, streams []*os.File, control *
 		}
 	}
 	p.onStart = func() { _ = frame.Write(control, report{Running: true}) } // relaySignals notices a closed socket
-	return s.run(p, job.Argv, streams, job.Terminal != nil)
+	if job.Lasting {
+		p.awaitSignal()
+		return 0, nil
+	}
+	return s.run(p, Program{Argv: job.Argv, Terminal: job.Terminal}, streams)
 }
 
 // killAll ends what the job left in the background and waits until it is gone,

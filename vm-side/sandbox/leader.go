@@ -21,7 +21,7 @@ func Leader() error {
 	signals := make(chan os.Signal, 8)
 	signal.Notify(signals, syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM)
 	argv := os.Args[2:]
-	pid, err := forkExec(argv, []*os.File{os.Stdin, os.Stdout, os.Stderr}, &syscall.SysProcAttr{Foreground: true, Ctty: 1})
+	pid, err := forkExec(argv, os.Environ(), []*os.File{os.Stdin, os.Stdout, os.Stderr}, &syscall.SysProcAttr{Foreground: true, Ctty: 1})
 	if err != nil {
 		status, err := cannotRun(argv[0], err)
 		failure.Print(os.Stderr, "qubicle", err.Error())

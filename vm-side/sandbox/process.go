@@ -43,6 +43,8 @@ type Job struct {
 	Files       []File       `json:"files,omitempty"`
 	// Listen has paths, and addresses of the job's loopback, for Process.Listeners.
 	Listen []string `json:"listen,omitempty"`
+	// Lasting means that there is no Argv. The sandbox serves requests until it gets a signal.
+	Lasting bool `json:"lasting,omitempty"`
 	// Redirect asks for Process.Redirected. The View must have it set too.
 	Redirect bool `json:"redirect,omitempty"`
 }
@@ -52,7 +54,9 @@ type report struct {
 	// Running is set in a report that comes before the last, when the job's command has started.
 	Running bool `json:"running,omitempty"`
 	// Notice is set in a report that comes before the last, about something that the job will lack.
-	Notice  string `json:"notice,omitempty"`
+	Notice string `json:"notice,omitempty"`
+	// Alone is set if the program has left no process behind, and no other is running.
+	Alone   bool   `json:"alone,omitempty"`
 	Status  int    `json:"status"`
 	Problem string `json:"problem,omitempty"`
 }
@@ -80,12 +84,12 @@ type Process struct {
 
 	stdout  *os.File // the terminal's master, if there is one
 	control *os.File
-	// requests and child are nil for a program that Exec started.
+	// requests and child are nil for a program that Process.Start started.
 	requests *os.File
 	// child is bubblewrap or Podman. Its stderr is also Init's, but not the job's.
-	child   *process.Child
-	reap    sync.Once
-	emptied bool
+	child          *process.Child
+	reap           sync.Once
+	emptied, alone bool
 }
 
 // Start gives job to the Init that cmd starts. The job waits for Resume.
@@ -172,13 +176,13 @@ func (p *Process) Wait() (int, error) {
 	if err := frame.Read(p.control, maxReport, &untrustedReport); err != nil {
 		p.Close()
 		if p.child == nil {
-			return failure.Internal, errors.New("the run ended before this command did")
+			return failure.Internal, errors.New("the sandbox ended before this command did")
 		}
 		return failure.Internal, fmt.Errorf("the sandbox ended before its command did (%s) %s", p.child.Wait(killTimeout), &p.child.UntrustedStderr)
 	}
 	if untrustedReport.Notice != "" {
 		if p.OnNotice != nil {
-			p.OnNotice(untrusted.Line(untrustedReport.Notice))
+			p.OnNotice(untrusted.Text(untrustedReport.Notice))
 		}
 		return p.Wait()
 	}
@@ -188,7 +192,7 @@ func (p *Process) Wait() (int, error) {
 		}
 		return p.Wait()
 	}
-	p.emptied = true
+	p.emptied, p.alone = true, untrustedReport.Alone
 	status := untrustedReport.Status & 0xff
 	if untrustedReport.Problem != "" {
 		return status, failure.WithStatus(status, errors.New(untrusted.Text(untrustedReport.Problem)))
@@ -198,6 +202,9 @@ func (p *Process) Wait() (int, error) {
 
 // Emptied reports whether Wait has learnt that none of the job's processes is left.
 func (p *Process) Emptied() bool { return p.emptied }
+
+// Alone reports whether the sandbox had no other process when a program from Start ended.
+func (p *Process) Alone() bool { return p.alone }
 
 // Close ends whatever still runs and waits until the sandbox is gone.
 func (p *Process) Close() {

@@ -1,11 +1,13 @@
 package sandbox
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -23,58 +25,112 @@ type Protection struct {
 	// are relative to Root. The folders above them cannot be renamed or removed.
 	ReadOnly exact.List `json:"read_only,omitempty"`
 	Hidden   exact.List `json:"hidden,omitempty"`
+	// MayBeGone skips the paths that no longer exist. The caller then has to notice those that come back.
+	MayBeGone bool `json:"may_be_gone,omitempty"`
 }
 
 // mountCapabilities let Init mount and set its network up, and then give up every capability. An overlay needs
 // CAP_DAC_OVERRIDE for its work folder.
-var mountCapabilities = []string{"--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_DAC_OVERRIDE", "--cap-add", "CAP_NET_ADMIN", "--cap-add", "CAP_SETPCAP"}
+var mountCapabilities = []string{"--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_DAC_OVERRIDE", "--cap-add", "CAP_SYS_CHROOT", "--cap-add", "CAP_NET_ADMIN", "--cap-add", "CAP_SETPCAP"}
 
 const cannotProtect = "cannot make held paths read-only"
 
 // mount makes the job's own mounts for the calling thread and all that it starts.
-func (job Job) mount() error {
+func (job Job) mount() (p *protector, err error) {
 	// Bubblewrap's mount namespace belongs to a user namespace above ours.
 	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil && job.Protection != nil {
-		return fmt.Errorf("%s: unshare: %w", cannotProtect, err)
+		return nil, fmt.Errorf("%s: unshare: %w", cannotProtect, err)
 	} else if err != nil {
-		return fmt.Errorf("%s: unshare: %w", cannotOverlay, err)
+		return nil, fmt.Errorf("%s: unshare: %w", cannotOverlay, err)
 	}
 	if job.Protection != nil {
-		if err := job.Protection.apply(); err != nil {
-			return err
+		p, err = newProtector(string(job.Protection.Root))
+		if err == nil {
+			err = p.apply(job.Protection)
 		}
 	}
-	if len(job.Overlays) > 0 {
-		return mountOverlays(job.Overlays)
+	if err == nil && len(job.Overlays) > 0 {
+		err = mountOverlays(job.Overlays)
 	}
-	return nil
+	return p, err
 }
 
-func (p *Protection) apply() error {
-	// The mounts go on a copy of the folder's mount, and are cloned from the
-	// original. Cloning takes time for every mount that the source already holds.
-	original, err := unix.Open(string(p.Root), unix.O_PATH|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(original)
-	top, err := bind(original, original, 0)
-	if err != nil {
-		return fmt.Errorf("%s: mount: %w", cannotProtect, err)
-	}
-	defer unix.Close(top)
+// protector has three mounts of the same folder, one on top of the other. The job sees only top.
+//
+// The folders above a protected path get their mounts on pins. The kernel refuses to rename a
+// folder that is a mount point anywhere in the namespace, and the job can still move files into it.
+// All mounts are cloned from original, because cloning takes time for each that the source holds.
+type protector struct {
+	original, pins, top int
+	// pinned has the inode of each folder that has a mount on pins.
+	pinned map[string]uint64
+}
 
-	kinds := p.kinds()
+func newProtector(root string) (p *protector, err error) {
+	p = &protector{pinned: map[string]uint64{}}
+	p.original, err = unix.Open(root, unix.O_PATH|unix.O_CLOEXEC, 0)
+	for _, mount := range []*int{&p.pins, &p.top} { // both before either lies on the original
+		if err == nil {
+			*mount, err = clone(p.original)
+		}
+	}
+	if err == nil {
+		err = cmp.Or(attach(p.pins, p.original), attach(p.top, p.pins))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: mount: %w", cannotProtect, err)
+	}
+	return p, nil
+}
+
+func (p *protector) apply(protection *Protection) error {
+	kinds := protection.kinds()
 	for _, name := range slices.Sorted(maps.Keys(kinds)) { // a folder sorts before what it holds
-		err := mountBelow(original, top, name, kinds[name])
-		if errors.Is(err, unix.ENOSPC) {
+		on := p.top
+		if kinds[name] == Writable {
+			var stat unix.Stat_t
+			if unix.Fstatat(p.original, name, &stat, unix.AT_SYMLINK_NOFOLLOW) == nil && p.pinned[name] == stat.Ino {
+				continue
+			}
+			on, p.pinned[name] = p.pins, stat.Ino
+		}
+		err := mountBelow(p.original, on, name, kinds[name])
+		switch {
+		case errors.Is(err, unix.ENOSPC):
 			err = fmt.Errorf("it takes %d mounts, which is more than the kernel's fs.mount-max allows", len(kinds))
+		case protection.MayBeGone && (errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP)):
+			continue
 		}
 		if err != nil {
 			return fmt.Errorf("cannot protect %q: %w", name, err)
 		}
 	}
 	return nil
+}
+
+// keep returns an apply that works after the calling thread has given up its capabilities. It runs on
+// another thread, which starts no program, and whose memory the job can no more reach than the rest of Init's.
+func (p *protector) keep() (apply func(*Protection) error, err error) {
+	namespace, err := os.Open("/proc/thread-self/ns/mnt")
+	if err != nil {
+		return nil, err
+	}
+	defer namespace.Close()
+	requests, results := make(chan *Protection), make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		results <- cmp.Or(unix.Unshare(unix.CLONE_FS), unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNS))
+		for protection := range requests {
+			results <- p.apply(protection)
+		}
+	}()
+	if err := <-results; err != nil {
+		return nil, fmt.Errorf("%s: setns: %w", cannotProtect, err)
+	}
+	return func(protection *Protection) error {
+		requests <- protection
+		return <-results
+	}, nil
 }
 
 // kinds adds the folders above each path. A mount point cannot be renamed.
@@ -139,10 +195,19 @@ func mountBelow(original, top int, name string, kind Kind) error {
 	return unix.Close(mount)
 }
 
+const whole = unix.AT_EMPTY_PATH | unix.AT_RECURSIVE
+
+func clone(source int) (int, error) {
+	return unix.OpenTree(source, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|whole)
+}
+
+func attach(mount, target int) error {
+	return unix.MoveMount(mount, "", target, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
+}
+
 // bind mounts source, with the mounts below it, on target. It returns the new mount.
 func bind(source, target int, attributes uint64) (int, error) {
-	const whole = unix.AT_EMPTY_PATH | unix.AT_RECURSIVE
-	mount, err := unix.OpenTree(source, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|whole)
+	mount, err := clone(source)
 	if err != nil {
 		return -1, err
 	}
@@ -150,7 +215,7 @@ func bind(source, target int, attributes uint64) (int, error) {
 		err = unix.MountSetattr(mount, "", whole, &unix.MountAttr{Attr_set: attributes})
 	}
 	if err == nil {
-		err = unix.MoveMount(mount, "", target, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
+		err = attach(mount, target)
 	}
 	if err != nil {
 		unix.Close(mount)

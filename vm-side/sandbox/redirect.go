@@ -101,7 +101,7 @@ func redirect(tcpPort, udpPort int) error {
 }
 
 // keptOpen keeps the garbage collector from closing a socket.
-var keptOpen any
+var keptOpen any //nolint:unused // it is only there to be reachable
 
 // addDefaultRoute does what "ip route add default dev lo src 127.0.0.1" does.
 func addDefaultRoute() error {
@@ -146,7 +146,7 @@ func replaceResolverFiles() error {
 func cover(path string, content []byte) error {
 	target, err := unix.Open(path, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return nil //nolint:nilerr // the defaults suit us
+		return nil // the defaults suit us
 	}
 	defer unix.Close(target)
 	f, err := os.CreateTemp("/dev/shm", "")

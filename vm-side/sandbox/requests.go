@@ -21,26 +21,51 @@ import (
 // While the job runs, the process outside can ask Init for another program or for a
 // connection. It sends one end of a new socket pair, and then a request on the other.
 
-// request asks for a program if it has Argv, and otherwise for a connection to Port, on Host or else on loopback.
+// request asks for a program if it has Argv, for more protection if it has that, or for a
+// connection to Port, on Host or else on loopback. An empty one fails unless Init is alone.
 type request struct {
+	Program
+	Protection *Protection `json:"protection,omitempty"`
+	Host       netip.Addr  `json:"host,omitzero"`
+	Port       uint16      `json:"port,omitempty"`
+}
+
+// Program is another program for a sandbox. Env adds to the job's variables. Without Dir, it
+// starts in the job's folder.
+type Program struct {
 	Argv     exact.List         `json:"argv,omitempty"`
 	Terminal *runproto.Terminal `json:"terminal,omitempty"`
-	Host     netip.Addr         `json:"host,omitzero"`
-	Port     uint16             `json:"port,omitempty"`
+	Dir      exact.String       `json:"dir,omitempty"`
+	Env      exact.List         `json:"env,omitempty"`
 }
 
 const dialTimeout = 10 * time.Second
 
-// Exec starts another program in the sandbox, with the job's confinement,
-// environment and folder. If its Process is closed first, it gets SIGHUP.
-func (p *Process) Exec(argv []string, terminal *runproto.Terminal) (*Process, error) {
-	control, files, err := p.ask(request{Argv: argv, Terminal: terminal}, 3)
+// Start starts another program in the sandbox, with the job's confinement. If its Process is
+// closed first, it gets SIGHUP.
+func (p *Process) Start(program Program) (*Process, error) {
+	control, files, err := p.ask(request{Program: program}, 3)
 	if err != nil {
 		return nil, err
 	}
 	other := &Process{control: control}
 	other.setStreams(files)
 	return other, nil
+}
+
+// Protect adds to the protection of a job that is Lasting.
+func (p *Process) Protect(more *Protection) error {
+	control, _, err := p.ask(request{Protection: more}, 0)
+	if err == nil {
+		control.Close()
+	}
+	return err
+}
+
+// IsEmpty reports whether the sandbox has no process but Init.
+func (p *Process) IsEmpty() bool {
+	control, _, err := p.ask(request{}, 0)
+	return err == nil && control.Close() == nil
 }
 
 // Dial connects to a port on the sandbox's loopback.
@@ -70,7 +95,7 @@ func (p *Process) ask(r request, count int) (control *os.File, files []*os.File,
 		err = errors.New("the sandbox has ended")
 	case untrustedReport.Problem != "":
 		err = errors.New(untrusted.Text(untrustedReport.Problem))
-	default:
+	case count > 0:
 		files, _, err = receiveFiles(control, count)
 	}
 	if err != nil {
@@ -95,9 +120,13 @@ func (s *spawner) serveRequests(requests *os.File) {
 			if frame.Read(control, maxJob, &r) != nil {
 				return
 			}
-			serve := s.serveExec
-			if len(r.Argv) == 0 {
-				serve = s.serveDial
+			serve := s.serveDial
+			if len(r.Argv) > 0 {
+				serve = s.serveExec
+			} else if r.Protection != nil {
+				serve = s.serveProtect
+			} else if r.Port == 0 {
+				serve = serveIsEmpty
 			}
 			if err := serve(control, r); err != nil {
 				_ = frame.Write(control, newReport(failure.Internal, err))
@@ -120,9 +149,30 @@ func (s *spawner) serveExec(control *os.File, r request) error {
 		p.relaySignals(control)
 		p.signal(syscall.SIGHUP)
 	}()
-	last := newReport(s.run(p, r.Argv, streams, r.Terminal != nil))
+	last := newReport(s.run(p, r.Program, streams))
+	last.Alone = isAlone()
 	closeAll(streams)
 	return frame.Write(control, last)
+}
+
+// isAlone reports whether Init is the sandbox's only process.
+func isAlone() bool { return errors.Is(unix.Kill(-1, 0), unix.ESRCH) }
+
+func serveIsEmpty(control *os.File, _ request) error {
+	if !isAlone() {
+		return errors.New("the sandbox has other processes")
+	}
+	return frame.Write(control, report{})
+}
+
+func (s *spawner) serveProtect(control *os.File, r request) error {
+	if s.protect == nil {
+		return errors.New("this sandbox cannot be given more protection")
+	}
+	if err := s.protect(r.Protection); err != nil {
+		return err
+	}
+	return frame.Write(control, report{})
 }
 
 func (s *spawner) serveDial(control *os.File, r request) error {

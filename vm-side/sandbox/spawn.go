@@ -7,12 +7,15 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"strings"
 	"sync"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"qubicle/internal/failure"
+	"qubicle/internal/process"
 	"qubicle/internal/untrusted"
 )
 
@@ -23,6 +26,8 @@ type spawner struct {
 	exits map[int]chan<- unix.WaitStatus
 	// inWorkspace is closed when Init is in the job's folder, which children inherit.
 	inWorkspace chan struct{}
+	// protect is nil unless the job is Lasting.
+	protect func(*Protection) error
 }
 
 func newSpawner() *spawner {
@@ -77,24 +82,41 @@ func (s *spawner) do(work func() error) error {
 	return <-done
 }
 
-// run runs argv as the group p, in a session of its own, and returns its status.
-func (s *spawner) run(p *processGroup, argv []string, streams []*os.File, onTerminal bool) (int, error) {
+// run runs a program as the group p, in a session of its own, and returns its status.
+func (s *spawner) run(p *processGroup, program Program, streams []*os.File) (int, error) {
+	argv, onTerminal, env := program.Argv, program.Terminal != nil, os.Environ()
+	if program.Dir != "" {
+		program.Env = append(program.Env, "PWD="+string(program.Dir))
+	}
+	for _, entry := range program.Env {
+		name, _, _ := strings.Cut(entry, "=")
+		env = append(process.EnvWithout(env, name), entry)
+	}
+	var dirErr error
 	var pid int
 	exit := make(chan unix.WaitStatus, 1)
 	err := s.do(func() (err error) {
+		if program.Dir != "" {
+			dirErr = os.Chdir(string(program.Dir))
+		}
+		if dirErr != nil {
+			return dirErr
+		}
 		command := argv
 		if _, err := lookPath(argv[0]); err != nil {
 			return err
 		} else if onTerminal {
 			command = append([]string{Self, LeaderCommand}, argv...)
 		}
-		pid, err = forkExec(command, streams, &syscall.SysProcAttr{Setsid: true, Setctty: onTerminal, Ctty: 1})
+		pid, err = forkExec(command, env, streams, &syscall.SysProcAttr{Setsid: true, Setctty: onTerminal, Ctty: 1})
 		if err == nil {
 			s.exits[pid] = exit
 		}
 		return err
 	})
-	if err != nil {
+	if dirErr != nil {
+		return failure.Internal, dirErr
+	} else if err != nil {
 		return cannotRun(argv[0], err)
 	}
 	p.setGroup(pid)
@@ -129,12 +151,12 @@ func lookPath(name string) (string, error) {
 	return program, nil
 }
 
-func forkExec(argv []string, streams []*os.File, sys *syscall.SysProcAttr) (pid int, err error) {
+func forkExec(argv, env []string, streams []*os.File, sys *syscall.SysProcAttr) (pid int, err error) {
 	program, err := lookPath(argv[0])
 	if err != nil {
 		return 0, err
 	}
-	attr := &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{streams[0].Fd(), streams[1].Fd(), streams[2].Fd()}, Sys: sys}
+	attr := &syscall.ProcAttr{Env: env, Files: []uintptr{streams[0].Fd(), streams[1].Fd(), streams[2].Fd()}, Sys: sys}
 	pid, err = syscall.ForkExec(program, argv, attr)
 	if errors.Is(err, syscall.ENOEXEC) { // a script with no #! line, which execvp gives to the shell
 		return syscall.ForkExec("/bin/sh", append([]string{"sh", program}, argv[1:]...), attr)
@@ -146,6 +168,8 @@ func forkExec(argv []string, streams []*os.File, sys *syscall.SysProcAttr) (pid 
 type processGroup struct {
 	// onStart, if set, is called once the program has been started.
 	onStart func()
+	// signalled, if not nil, gets the first signal.
+	signalled chan syscall.Signal
 
 	mu    sync.Mutex
 	group int
@@ -178,5 +202,17 @@ func (p *processGroup) relaySignals(control *os.File) {
 			return
 		}
 		p.signal(syscall.Signal(number[0]))
+		select {
+		case p.signalled <- syscall.Signal(number[0]):
+		default:
+		}
+	}
+}
+
+// awaitSignal passes the first signal on to every process, and gives them a moment to end.
+func (p *processGroup) awaitSignal() {
+	_ = unix.Kill(-1, <-p.signalled) // it fails if there is no other process
+	for deadline := time.Now().Add(2 * time.Second); !isAlone() && time.Now().Before(deadline); {
+		time.Sleep(5 * time.Millisecond)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
 	"syscall"
 
 	"qubicle/internal/failure"
@@ -37,8 +38,20 @@ func (v View) RunTool(ctx context.Context, job Job, stdin io.Reader, stdout io.W
 		return err
 	}
 	p.Resume()
+	return p.Communicate(ctx, job.Argv[0], stdin, stdout)
+}
+
+// Communicate is the part of RunTool that follows the start. It closes p. Stdin may be nil.
+func (p *Process) Communicate(ctx context.Context, name string, stdin io.Reader, stdout io.Writer) error {
 	defer p.Close()
-	defer context.AfterFunc(ctx, p.Close)()
+	defer context.AfterFunc(ctx, func() {
+		p.Signal(syscall.SIGKILL)
+		p.Close()
+		closeAll([]*os.File{p.Stdin, p.stdout, p.Stderr.(*output).file}) // another process may hold their far ends
+	})()
+	if stdin == nil {
+		stdin = strings.NewReader("")
+	}
 
 	inputErr, stderr := make(chan error, 1), make(chan string, 1)
 	go func() {
@@ -69,7 +82,7 @@ func (v View) RunTool(ctx context.Context, job Job, stdin io.Reader, stdout io.W
 	case status == failure.Internal && message != "": // a helper of ours, whose message is complete
 		return errors.New(message)
 	case status > 128:
-		return process.Killed(job.Argv[0], syscall.Signal(status-128))
+		return process.Killed(name, syscall.Signal(status-128))
 	default:
 		return fmt.Errorf("%s (status %d)", message, status)
 	}

@@ -159,7 +159,7 @@ func (v *View) exposeSearchPath() {
 		}
 	}
 	for _, name := range programs {
-		if program := LookPath(name, strings.Join(dirs, ":")); program != "" && !(v.shows(program) && inSystem(fsutil.Real(program))) {
+		if program := LookPath(name, strings.Join(dirs, ":")); program != "" && (!v.shows(program) || !inSystem(fsutil.Real(program))) {
 			_ = v.ExposeProgram(program, UserPath) // nobody has asked for it
 		}
 	}

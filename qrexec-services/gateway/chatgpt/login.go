@@ -24,8 +24,9 @@ import (
 )
 
 const (
-	// Issuer serves logins, and Upstream serves model calls.
-	Issuer   = "https://auth.openai.com"
+	// Issuer serves logins.
+	Issuer = "https://auth.openai.com"
+	// Upstream serves model calls.
 	Upstream = "https://chatgpt.com/backend-api/codex"
 	// clientID is that of Codex. It is public.
 	clientID = "app_EMoamEEZ73f0CkXaXp7hrann"

@@ -1,16 +1,16 @@
 package snapshot
 
 import (
+	"bytes"
 	"encoding/gob"
-	"errors"
 	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"qubicle/internal/cache"
 	"qubicle/vm-side/git"
 )
 
@@ -44,15 +44,11 @@ type Hashes map[Stamp]string
 
 // Save writes the hashes to a file.
 func (h Hashes) Save(path string) error {
-	f, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*")
-	if err != nil {
+	var encoded bytes.Buffer
+	if err := gob.NewEncoder(&encoded).Encode(h); err != nil {
 		return err
 	}
-	defer os.Remove(f.Name())
-	if err := errors.Join(gob.NewEncoder(f).Encode(h), f.Close()); err != nil {
-		return err
-	}
-	return os.Rename(f.Name(), path)
+	return cache.Save(path, encoded.Bytes())
 }
 
 // memory is what a Folder knows of its files' hashes.

@@ -166,9 +166,9 @@ func (s *supervisor) sync(ctx context.Context, op runproto.Operation, r *replier
 func (s *supervisor) shell(op runproto.Operation, r *replier) error {
 	argv := op.Argv
 	if len(argv) == 0 {
-		argv = []string{"/bin/sh", "-c", `exec "$(command -v "$SHELL" || command -v bash || echo sh)"`}
+		argv = runproto.Shell
 	}
-	p, err := s.process.Exec(argv, op.Terminal)
+	p, err := s.process.Start(sandbox.Program{Argv: argv, Terminal: op.Terminal})
 	if err != nil {
 		return err
 	}

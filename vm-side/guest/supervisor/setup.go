@@ -47,7 +47,7 @@ func (s *supervisor) runSetup(ctx context.Context, op runproto.Operation, servic
 	}
 	plan := launch.Plan(s.Plan)
 	plan.Command = runproto.Command{Argv: s.Plan.Command.Setup, Env: op.Env, Files: s.Plan.Command.Files}
-	plan.Borrowed = nil
+	plan.Borrowed, plan.ReadOnlyWorkspace = nil, false
 	plan.ReadOnly = slices.DeleteFunc(slices.Clone(plan.ReadOnly), func(name string) bool {
 		return s.Root != "" && fsutil.Within(fsutil.Real(xdg.Expand(name)), string(s.Root))
 	})

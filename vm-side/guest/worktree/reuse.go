@@ -30,7 +30,7 @@ const (
 	// The files in ReusableDir, beside the workspace.
 	inventoryName, indexName = "inventory", "index"
 	// hashesName is in StoreDir.
-	hashesName = "hashes"
+	hashesName = "qubicle/hashes"
 )
 
 // source identifies the content that a path is to have: a git object, a file of the

@@ -8,58 +8,37 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 
 	"qubicle/internal/audit"
 	"qubicle/internal/config"
 	"qubicle/internal/failure"
 	"qubicle/vm-side/host/ask"
 	"qubicle/vm-side/host/broker"
-	"qubicle/vm-side/host/plan"
-	"qubicle/vm-side/host/presets"
 	"qubicle/vm-side/host/project"
 	"qubicle/vm-side/host/terminal"
-	"qubicle/vm-side/sandbox/launch"
-	"qubicle/vm-side/sandbox/trust"
 )
 
 // Exec runs a command on the project, in the sandbox. The returned error carries its exit status.
-func Exec(ctx context.Context, profile config.Profile, project project.Project, argv []string, connect launch.Connector) error {
-	// From here on, the project's folders can hold programs that the command wrote.
-	os.Setenv("PATH", trust.SearchPath(os.Getenv("PATH"), project.Root))
-	agent, err := presets.Find(profile.File(), "", argv)
-	if err != nil {
-		return err
-	}
-	p, err := plan.New(profile, project.Root, argv, agent)
-	if err != nil {
-		return err
-	}
-	p.Command.Setup = nil // setup prepares a fresh copy, and exec works on the project itself
-	guard, err := NewGuard(ctx, project, profile)
-	if err != nil {
-		return err
-	}
-	target := guard.Target()
+func Exec(ctx context.Context, o Options) error {
 	console := terminal.Open()
-	var local *broker.Broker
-	dial := launch.DialQubes(profile.Name)
-	// A qube that has rules of its own is its own gateway and vault.
-	if !broker.InOtherQubes(profile) || len(profile.Gateway.Allow)+len(profile.Gateway.API)+len(profile.Gateway.Git)+len(profile.Vault.Rules) > 0 {
-		local, err = broker.New(broker.Caller{Profile: profile, Client: "exec", Source: project.Root, Say: console.Say}, agent.Agent)
-		if err != nil {
-			return err
-		}
-		dial = local.Dial
+	o.Client, o.Say = "exec", console.Say
+	signals := make(chan chan os.Signal, 1)
+	go func() { signals <- terminal.CatchSignals() }() // while the sandbox starts
+	s, err := Prepare(ctx, o)
+	if err != nil {
+		return err
 	}
-	target.Say = func(text string) { console.Say("%s", text) }
-	target.Services = connect(ctx, dial, target.Say)
-	err = runAttached(ctx, launch.Plan(p), target, console, profile.Timeout, terminal.CatchSignals)
-	target.Services.Close()
-	local.Close()
-	broker.SayDenied(target.Services.Denied(), profile.Name)
-	planted, markErr := guard.Finish()
+	s.Plan.Command.Terminal = console.Mode
+	process, err := s.Plan.Start(ctx, s.Target)
+	if err == nil {
+		err = attach(attached{process.Process, process.Wait, process.Stop}, console, time.Duration(o.Profile.Timeout), signals)
+		process.Release()
+	}
+	planted, markErr := s.Close()
+	broker.SayDenied(s.Target.Services.Denied(), o.Profile.Name)
 	if len(planted) > 0 {
-		markErr = errors.Join(markErr, ReportPlanted("the command left held paths in the project", project.Root, planted, "command", argv))
+		markErr = errors.Join(markErr, ReportPlanted(terminal.Say, "the command left held paths in the project", o.Project.Root, planted, "command", o.Argv))
 	}
 	if markErr != nil {
 		return errors.Join(err, markErr)
@@ -71,11 +50,11 @@ func Exec(ctx context.Context, profile config.Profile, project project.Project, 
 const reportedPaths = 8
 
 // ReportPlanted warns of new held paths, and records them in the audit log.
-func ReportPlanted(what, root string, planted []string, fields ...any) error {
+func ReportPlanted(say func(format string, args ...any), what, root string, planted []string, fields ...any) error {
 	if len(planted) > reportedPaths {
 		planted = append(planted[:reportedPaths], fmt.Sprintf("and %d more", len(planted)-reportedPaths))
 	}
-	terminal.Say("warning: %s; look before you use it:\n%s", what, strings.Join(planted, "\n"))
+	say("warning: %s; look before you use it:\n%s", what, strings.Join(planted, "\n"))
 	return audit.Log{}.With("project", root).With(fields...).Record("planted", "paths", planted)
 }
 

@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"qubicle/internal/config"
 	"qubicle/internal/exact"
@@ -22,6 +23,7 @@ import (
 	"qubicle/internal/fsutil"
 	"qubicle/internal/untrusted"
 	"qubicle/internal/xdg"
+	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/host/project"
 	"qubicle/vm-side/host/review"
@@ -34,26 +36,57 @@ import (
 // Guard protects a project's held paths from one command, and finds the new ones afterwards.
 type Guard struct {
 	project project.Project
+	profile config.Profile
+	// readOnly is set if the command cannot write the project at all. lasting is set for a session.
+	readOnly, lasting bool
 	// hidden has the paths of the project that the command must not read.
-	hidden []string
-	before scan
-	// grant and process are set once the command may start.
+	hidden  []string
+	folders *folders
+	before  scan
+	// process is set once the command may start, and so is grant unless readOnly is.
 	grant   *trust.Grant
 	process *sandbox.Process
+
+	// These are for Renew. quietFolders are those that existed before the running commands, and
+	// firstSeen has the held paths that have appeared since.
+	firstIdentity string
+	quietFolders  map[string]*folder
+	firstSeen     map[exact.String]time.Time
 }
 
 // NewGuard scans the project for the held paths that exist before the command starts.
-func NewGuard(ctx context.Context, proj project.Project, profile config.Profile) (*Guard, error) {
-	referenced, err := review.FindReferences(ctx, proj, proj.Root)
+func NewGuard(ctx context.Context, o Options) (g *Guard, err error) {
+	g = &Guard{project: o.Project, profile: o.Profile, readOnly: o.Workspace == runproto.ReadOnly, lasting: o.Watcher != nil, folders: loadFolders(o.Project.Root)}
+	if g.lasting {
+		g.folders.watch = func(dir string) { o.Watcher.Add(filepath.Join(o.Project.Root, dir), false) }
+		g.firstIdentity, g.firstSeen = g.identity(), map[exact.String]time.Time{}
+	}
+	g.before, err = g.scanWithReferences(ctx)
 	if err != nil {
 		return nil, err
 	}
-	g := &Guard{project: proj}
-	if err := g.protectOwnFiles(referenced, profile); err != nil {
-		return nil, err
+	g.quietFolders = g.folders.known
+	var paths []string
+	for _, name := range g.before.protectedNames() {
+		if g.before.Held[exact.String(name)].Kind != fs.ModeSocket {
+			paths = append(paths, filepath.Join(o.Project.Root, name))
+		}
 	}
-	g.before = scanProject(proj.Root, referenced.Paths)
-	for name, h := range g.before.Held {
+	return g, trust.MarkIfWritable(paths)
+}
+
+// scanWithReferences also finds the paths that git's configuration and held links refer to.
+func (g *Guard) scanWithReferences(ctx context.Context) (scan, error) {
+	proj := g.project
+	referenced, err := review.FindReferences(ctx, proj, proj.Root)
+	if err == nil {
+		err = g.protectOwnFiles(referenced, g.profile)
+	}
+	if err != nil {
+		return scan{}, err
+	}
+	found := g.folders.scan(referenced.Paths)
+	for name, h := range found.Held {
 		path := filepath.Join(proj.Root, string(name))
 		if h.Kind == fs.ModeSymlink && review.HeldName(string(name)) != "" {
 			referenced.Add(path, h.Reason)
@@ -65,19 +98,13 @@ func NewGuard(ctx context.Context, proj project.Project, profile config.Profile)
 		if inner, err := project.Inner(filepath.Dir(path)); err == nil {
 			more, err := review.FindReferences(ctx, inner, proj.Root)
 			if _, broken := errors.AsType[*git.Error](err); err != nil && !broken {
-				return nil, err
+				return scan{}, err
 			}
 			maps.Copy(referenced.Paths, more.Paths)
 		}
 	}
-	g.before.addReferenced(proj.Root, referenced.Paths)
-	var paths []string
-	for _, name := range g.before.protectedNames() {
-		if g.before.Held[exact.String(name)].Kind != fs.ModeSocket {
-			paths = append(paths, filepath.Join(proj.Root, name))
-		}
-	}
-	return g, trust.MarkIfWritable(paths)
+	found.addReferenced(proj.Root, referenced.Paths)
+	return found, nil
 }
 
 // protectOwnFiles protects the files and folders in the project that Qubicle itself relies
@@ -87,6 +114,7 @@ func (g *Guard) protectOwnFiles(referenced review.References, profile config.Pro
 	if err != nil {
 		return err
 	}
+	g.hidden = nil
 	type ownFile struct {
 		path, what string
 		hide       bool
@@ -128,41 +156,68 @@ func (g *Guard) protectOwnFiles(referenced review.References, profile config.Pro
 func (g *Guard) Target() launch.Target {
 	root := g.project.Root
 	var view sandbox.View
-	view.Add(sandbox.Writable, root, root)
+	if g.readOnly {
+		view.Add(sandbox.ReadOnly, root, root)
+	} else {
+		view.Add(sandbox.Writable, root, root)
+	}
 	// A linked working tree or a submodule keeps its repository elsewhere.
 	if dir := fsutil.Real(g.project.CommonDir()); g.project.GitDir != "" && !fsutil.Within(dir, root) {
 		view.Add(sandbox.ReadOnly, dir, dir)
 	}
-	protection := &sandbox.Protection{Root: exact.String(root), Hidden: slices.Clone(g.hidden)}
-	for name, h := range g.before.Held {
-		switch {
-		case !h.protected():
-		case h.Kind == fs.ModeSocket:
-			protection.Hidden = append(protection.Hidden, string(name))
-		case name == ".git" && h.Kind.IsDir() && g.project.GitDir == root+"/.git":
-			// No other sandbox can replace the top .git, so bubblewrap can safely mount it by path.
-			view.Add(sandbox.ReadOnly, g.project.GitDir, g.project.GitDir)
-		default:
-			protection.ReadOnly = append(protection.ReadOnly, string(name))
-		}
+	paths := maps.Clone(g.before.Held)
+	if paths[".git"].Kind.IsDir() && g.project.GitDir == root+"/.git" {
+		// No other sandbox can replace the top .git, so bubblewrap can safely mount it by path.
+		view.Add(sandbox.ReadOnly, g.project.GitDir, g.project.GitDir)
+		delete(paths, ".git")
 	}
-	if len(protection.ReadOnly)+len(protection.Hidden) == 0 {
-		protection = nil
+	protection := g.protection(paths)
+	if protection == nil && (g.lasting || len(g.hidden) > 0) {
+		protection = &sandbox.Protection{Root: exact.String(root)}
+	}
+	if protection != nil {
+		protection.Hidden, protection.MayBeGone = append(protection.Hidden, g.hidden...), g.lasting
 	}
 	return launch.Target{Mounts: view.Mounts, Protection: protection, Project: root, Dir: filepath.Join(root, g.project.Subfolder), BeforeCommand: g.saveGrant}
+}
+
+// protection returns the mounts for some held paths, or nil if they need none.
+func (g *Guard) protection(paths map[exact.String]held) *sandbox.Protection {
+	p := &sandbox.Protection{Root: exact.String(g.project.Root), MayBeGone: true}
+	for name, h := range paths {
+		switch {
+		case h.Kind == fs.ModeSocket || slices.Contains(g.hidden, string(name)):
+			p.Hidden = append(p.Hidden, string(name))
+		case h.protected() && !g.readOnly:
+			p.ReadOnly = append(p.ReadOnly, string(name))
+		}
+	}
+	if len(p.ReadOnly)+len(p.Hidden) == 0 {
+		return nil
+	}
+	return p
 }
 
 // saveGrant records the sandbox's write access on disk, so that the host distrusts what
 // the command writes even if this process is killed.
 func (g *Guard) saveGrant(process *sandbox.Process) error {
+	g.process = process
+	if g.readOnly {
+		g.folders.save()
+		return nil
+	}
+	grant := g.grant
+	if grant == nil {
+		grant = &trust.Grant{Root: exact.String(g.project.Root), Init: trust.FindProcess(process.Init)}
+	}
 	before, err := json.Marshal(g.before)
 	if err != nil {
 		return err
 	}
-	grant := &trust.Grant{Root: exact.String(g.project.Root), Protected: g.before.protectedNames(), Init: trust.FindProcess(process.Init), Scan: before}
+	grant.Protected, grant.Scan = g.before.protectedNames(), before
 	if err := grant.Save(); err != nil {
 		return err
 	}
-	g.grant, g.process = grant, process
+	g.grant = grant
 	return nil
 }

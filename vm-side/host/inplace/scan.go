@@ -68,12 +68,14 @@ func (s scan) referencedPaths() map[string]string {
 	return paths
 }
 
-func scanProject(root string, referenced map[string]string) scan {
+// scan finds the held paths as they are now.
+func (f *folders) scan(referenced map[string]string) scan {
+	f.update()
 	s := scan{Held: map[exact.String]held{}, Referenced: map[exact.String]string{}}
-	if fsutil.Exists(root) {
-		s.scanFolder(root, ".")
-		s.addReferenced(root, referenced)
+	for dir, found := range f.known {
+		s.addFolder(f.root, dir, found)
 	}
+	s.addReferenced(f.root, referenced)
 	return s
 }
 
@@ -107,43 +109,27 @@ func (s *scan) holdReferenced(root, name string) {
 	}
 }
 
-func (s *scan) scanFolder(root, dir string) {
-	entries, err := os.ReadDir(filepath.Join(root, dir))
-	if err != nil {
+func (s *scan) addFolder(root, dir string, found *folder) {
+	bare := held{Reason: "a bare git repository, whose config can run commands", Kind: fs.ModeDir}
+	switch {
+	case found.Unreadable:
 		s.Held[exact.String(dir)] = held{Reason: "it cannot be read, so it may hide anything", Kind: fs.ModeDir}
-		return
-	}
-	has := func(name string) bool {
-		return slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == name })
-	}
-	if git.LooksBare(has) {
-		bare := held{Reason: "a bare git repository, whose config can run commands", Kind: fs.ModeDir}
-		if dir != "." {
-			s.Held[exact.String(dir)] = bare
-			return
-		}
+	case found.Bare && dir == ".":
 		s.Held["HEAD"] = bare
+	case found.Bare:
+		s.Held[exact.String(dir)] = bare
 	}
-	for _, entry := range entries {
-		name := filepath.Join(dir, entry.Name())
-		h := held{Reason: reasonForName(name), Kind: entry.Type()}
-		switch h.Kind {
-		case fs.ModeSocket:
-			h.Reason = "a socket"
-		case fs.ModeSymlink:
-			target, _ := os.Readlink(filepath.Join(root, name))
-			h.Target = exact.String(target)
-			if h.Reason == "" && !fsutil.Within(fsutil.Real(filepath.Join(root, name)), root) {
-				h.Reason = reasonLinkOut
-			}
+	for _, e := range found.Entries {
+		reason := e.Reason
+		// Where a link leads also depends on other folders, so it is followed in every scan.
+		if reason == "" && e.Kind == fs.ModeSymlink && !fsutil.Within(fsutil.Real(filepath.Join(root, dir, e.Name)), root) {
+			reason = reasonLinkOut
 		}
 		switch {
-		case h.Reason != "":
-			s.Held[exact.String(name)] = h
-		case entry.IsDir() && entry.Name() == packageFolder:
-			s.unscanned = append(s.unscanned, name)
-		case entry.IsDir():
-			s.scanFolder(root, name)
+		case reason != "":
+			s.Held[exact.String(below(dir, e.Name))] = held{Reason: reason, Kind: e.Kind, Target: exact.String(e.Target)}
+		case e.Kind.IsDir() && e.Name == packageFolder:
+			s.unscanned = append(s.unscanned, below(dir, e.Name))
 		}
 	}
 }

@@ -3,7 +3,6 @@ package inplace
 import (
 	"errors"
 	"io"
-	"math"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -12,8 +11,8 @@ import (
 // relayPipe copies the pipe on stdin to a command, but consumes only the bytes that the
 // command has read, so a shell that reads the same pipe gets the rest. The command must
 // not get the pipe itself: through /proc it could open the pipe for writing and send input
-// to that shell. relayPipe returns when either pipe is closed.
-func relayPipe(to *os.File) {
+// to that shell. relayPipe returns when either pipe is closed, or the pipe ended is.
+func relayPipe(to *os.File, ended int) {
 	defer to.Close()
 	const from = 0
 	fd, page := int(to.Fd()), make([]byte, os.Getpagesize())
@@ -23,9 +22,9 @@ func relayPipe(to *os.File) {
 	}
 	// await reports whether the command can still read.
 	await := func(fds ...unix.PollFd) bool {
-		for {
+		for fds := append(fds, unix.PollFd{Fd: int32(ended)}); ; {
 			if _, err := unix.Poll(fds, -1); !errors.Is(err, unix.EINTR) {
-				return err == nil && fds[0].Revents&unix.POLLERR == 0
+				return err == nil && fds[0].Revents&unix.POLLERR == 0 && fds[len(fds)-1].Revents == 0
 			}
 		}
 	}
@@ -45,19 +44,32 @@ func relayPipe(to *os.File) {
 // relayFile copies the regular file on our stdin to a command, and leaves the file's
 // offset after what the command has read. A shell loop that reads the same file then
 // keeps the rest. It returns when the command has read all, or has ended.
-func relayFile(to *os.File) {
+func relayFile(to *os.File, ended int) {
 	defer to.Close()
 	start, err := os.Stdin.Seek(0, io.SeekCurrent)
 	if err != nil {
 		return
 	}
-	written, _ := io.Copy(struct{ io.Writer }{to}, io.NewSectionReader(os.Stdin, start, math.MaxInt64-start)) // the command may exit without reading everything
-	fd := int(to.Fd())
-	for wait := 0; ; wait = min(wait+1, 100) { // in milliseconds
-		events := []unix.PollFd{{Fd: int32(fd)}}
-		_, _ = unix.Poll(events, wait) // or until the command has closed its end
-		unread, err := unix.IoctlGetInt(fd, unix.TIOCINQ)
-		if err != nil || unread == 0 || events[0].Revents&unix.POLLERR != 0 {
+	fd, buffer := int(to.Fd()), make([]byte, 64<<10)
+	_ = unix.SetNonblock(fd, true) // it is a pipe
+	// await reports whether the command can still read.
+	await := func(events int16, milliseconds int) bool {
+		fds := []unix.PollFd{{Fd: int32(fd), Events: events}, {Fd: int32(ended)}}
+		_, _ = unix.Poll(fds, milliseconds) // the caller tries again
+		return fds[0].Revents&unix.POLLERR == 0 && fds[1].Revents == 0
+	}
+	written, open := int64(0), true
+	for open {
+		n, _ := os.Stdin.ReadAt(buffer, start+written)
+		if n == 0 {
+			break
+		}
+		n, _ = unix.Write(fd, buffer[:n]) // await tells a full pipe from a closed one
+		written, open = written+int64(max(n, 0)), await(unix.POLLOUT, -1)
+	}
+	for wait := 0; ; wait = min(wait+1, 100) {
+		open = open && await(0, wait)
+		if unread, err := unix.IoctlGetInt(fd, unix.TIOCINQ); err != nil || unread == 0 || !open {
 			_, _ = os.Stdin.Seek(start+written-int64(unread), io.SeekStart)
 			return
 		}

@@ -36,7 +36,11 @@ func Start(spec Spec) error {
 		spec.Terminal = console.Mode
 	}
 	spec.HasTerminal = ask.HasTerminal()
-	conn, holder, err := startHolder(spec)
+	var stdin io.Reader
+	if spec.Detach && terminal.HasInput() {
+		stdin = os.Stdin
+	}
+	conn, holder, err := startHolder(HolderCommand, spec, stdin)
 	if err != nil {
 		return fmt.Errorf("cannot start the run's process: %w", err)
 	}
@@ -60,7 +64,7 @@ func Start(spec Spec) error {
 	return err
 }
 
-func startHolder(spec Spec) (net.Conn, *process.Child, error) {
+func startHolder(command string, spec any, stdin io.Reader) (net.Conn, *process.Child, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, nil, err
@@ -75,11 +79,9 @@ func startHolder(spec Spec) (net.Conn, *process.Child, error) {
 	}
 	ours, theirs := os.NewFile(uintptr(pair[0]), "holder"), os.NewFile(uintptr(pair[1]), "client")
 	defer ours.Close()
-	cmd := exec.Command(self, HolderCommand)
+	cmd := exec.Command(self, command)
 	cmd.Env, cmd.ExtraFiles = append(os.Environ(), "PATH="+sandbox.UserPath), []*os.File{theirs}
-	if spec.Detach && terminal.HasInput() {
-		cmd.Stdin = os.Stdin
-	}
+	cmd.Stdin = stdin
 	holder, err := process.Start(cmd)
 	theirs.Close()
 	if err != nil {
@@ -188,6 +190,9 @@ func (c Client) Attach() error {
 // Exec runs a program, or a shell, in the command's sandbox, on this process's streams.
 // The returned error carries its exit status.
 func (c Client) Exec(argv []string) error {
+	if c.Run.Session {
+		return c.execInSession(argv)
+	}
 	console := terminal.Open()
 	console.Describe()
 	conn, answer, err := c.call(request{Kind: requestOperation, Operation: runproto.Operation{Kind: runproto.OperationShell, Argv: argv, Terminal: console.Mode}})
@@ -231,6 +236,9 @@ func PrintOutput(ctx context.Context, run *store.Run, follow bool) error {
 			defer filter.Close()
 			writers[kind] = filter
 		}
+	}
+	if run.Session {
+		return run.SessionError()
 	}
 	err := run.ReadOutput(ctx, follow, func(kind byte, untrustedData []byte) (err error) {
 		if w, ok := writers[kind]; ok {

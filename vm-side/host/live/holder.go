@@ -10,6 +10,7 @@ import (
 
 	"qubicle/internal/failure"
 	"qubicle/internal/frame"
+	"qubicle/internal/relay"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/host/apply"
 	"qubicle/vm-side/host/ask"
@@ -30,11 +31,7 @@ type holder struct {
 
 	listener net.Listener
 	stop     sync.Once
-	// forwarding guards ports, which has each port that is forwarded.
-	forwarding sync.Mutex
-	ports      map[Forward]net.Listener
-	// connections has an entry for each forwarded connection.
-	connections chan struct{}
+	ports    *ports
 }
 
 // Hold makes the run that its first client, on descriptor 3, describes.
@@ -45,7 +42,7 @@ func Hold() error {
 	if err != nil {
 		return err
 	}
-	h := &holder{ports: map[Forward]net.Listener{}, connections: make(chan struct{}, maxConnections)}
+	h := &holder{}
 	if err := frame.Read(conn, runproto.MaxRequest, &h.spec); err != nil {
 		return err
 	}
@@ -53,7 +50,7 @@ func Hold() error {
 	h.console = newConsole(conn, h.spec, signals)
 	ask.Announce = h.announce
 	h.runner = runner.Runner{
-		Argv: h.spec.Argv, Name: h.spec.Name, Clean: h.spec.Clean, NoSandbox: h.spec.NoSandbox, Resume: h.spec.Resume,
+		Argv: h.spec.Argv, Name: h.spec.Name, Clean: h.spec.Clean, NoSandbox: h.spec.NoSandbox, Resume: h.spec.Resume, Workspace: h.spec.Workspace,
 		Terminal: h.spec.Terminal, Console: h.console, Signals: signals,
 		OnCreated: h.created, OnRunning: h.running, KeepEmpty: h.console.isDetached,
 	}
@@ -80,12 +77,13 @@ func (h *holder) run() error {
 		return err
 	}
 	defer r.Close()
-	for forward, listener := range h.ports {
-		go h.servePort(forward, listener)
+	for _, forward := range h.spec.Publish {
+		go h.ports.serve(forward)
 	}
-	go h.serveClients()
+	go serveClients(h.listener, h.serveClient)
 	run, ended := r.Run(ctx)
-	h.closeListeners()
+	h.listener.Close()
+	h.ports.close()
 	if run == nil {
 		return ended
 	}
@@ -123,6 +121,7 @@ func (h *holder) configure(ctx context.Context) (err error) {
 // created makes the run's output and sockets. They are served once there is a guest.
 func (h *holder) created(run *store.Run) error {
 	h.id, h.label = run.ID, run.Label()
+	h.ports = newPorts(h.id, func(port uint16) (relay.Conn, error) { return h.runner.Dial(port) })
 	output, err := run.CreateOutput()
 	if err == nil {
 		h.listener, err = store.AtSocket(run, net.Listen)
@@ -133,7 +132,7 @@ func (h *holder) created(run *store.Run) error {
 	h.listener.(*net.UnixListener).SetUnlinkOnClose(false) // the end of the run removes it
 	h.console.setRun(h.label, output)
 	for _, forward := range h.spec.Publish {
-		port, _, err := h.listen(forward)
+		port, _, err := h.ports.listen(forward)
 		if err != nil {
 			return err
 		}
@@ -146,15 +145,6 @@ func (h *holder) created(run *store.Run) error {
 func (h *holder) running() {
 	if h.spec.Detach {
 		h.console.release(h.id)
-	}
-}
-
-func (h *holder) closeListeners() {
-	h.listener.Close()
-	h.forwarding.Lock()
-	defer h.forwarding.Unlock()
-	for _, listener := range h.ports {
-		listener.Close()
 	}
 }
 

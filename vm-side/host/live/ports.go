@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
@@ -47,49 +48,70 @@ func ownAddress(id string) string {
 	return fmt.Sprintf("127.%d.%d.%d", 1+b[0]%254, b[1], 1+b[2]%254)
 }
 
+// ports has the ports that a run or a session publishes.
+type ports struct {
+	id   string
+	dial func(port uint16) (relay.Conn, error)
+	// connections has an entry for each forwarded connection.
+	connections chan struct{}
+
+	mu        sync.Mutex
+	listeners map[Forward]net.Listener
+}
+
+func newPorts(id string, dial func(port uint16) (relay.Conn, error)) *ports {
+	return &ports{id: id, dial: dial, connections: make(chan struct{}, maxConnections), listeners: map[Forward]net.Listener{}}
+}
+
 // listen reports whether the port is new.
-func (h *holder) listen(forward Forward) (port store.Port, isNew bool, err error) {
-	h.forwarding.Lock()
-	defer h.forwarding.Unlock()
-	listener, known := h.ports[forward]
+func (p *ports) listen(forward Forward) (port store.Port, isNew bool, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	listener, known := p.listeners[forward]
 	switch {
 	case known:
 	case forward.Host != 0:
 		listener, err = net.Listen("tcp4", fmt.Sprintf("127.0.0.1:%d", forward.Host))
 	default:
-		listener, err = net.Listen("tcp4", fmt.Sprintf("%s:%d", ownAddress(h.id), forward.Guest))
+		listener, err = net.Listen("tcp4", fmt.Sprintf("%s:%d", ownAddress(p.id), forward.Guest))
 		if err != nil { // the port is privileged, or a program here listens on it on every address
-			listener, err = net.Listen("tcp4", ownAddress(h.id)+":0")
+			listener, err = net.Listen("tcp4", ownAddress(p.id)+":0")
 		}
 	}
 	if err != nil {
 		return port, false, failure.Hint(fmt.Errorf("cannot publish port %d: %w", forward.Guest, err), "choose another HOSTPORT, or leave it out")
 	}
-	h.ports[forward] = listener
+	p.listeners[forward] = listener
 	return store.Port{Address: listener.Addr().String(), Guest: forward.Guest}, !known, nil
 }
 
-// forward publishes another port of a live run, and returns its address.
-func (h *holder) forward(forward Forward) (string, error) {
-	if err := h.runner.CheckLive(); err != nil {
-		return "", err
-	}
-	port, isNew, err := h.listen(forward)
+// forward publishes another port, has record store that if it is new, and returns its address.
+func (p *ports) forward(forward Forward, record func(store.Port) error) (string, error) {
+	port, isNew, err := p.listen(forward)
 	if !isNew {
 		return port.Address, err
 	}
-	h.forwarding.Lock()
-	go h.servePort(forward, h.ports[forward])
-	h.forwarding.Unlock()
-	return port.Address, h.runner.Update(func(run *store.Run) { run.Published = append(run.Published, port) })
+	go p.serve(forward)
+	return port.Address, record(port)
 }
 
-func (h *holder) servePort(forward Forward, listener net.Listener) {
+func (p *ports) close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, listener := range p.listeners {
+		listener.Close()
+	}
+}
+
+func (p *ports) serve(forward Forward) {
+	p.mu.Lock()
+	listener := p.listeners[forward]
+	p.mu.Unlock()
 	acceptEach(listener, func(conn net.Conn) {
-		h.connections <- struct{}{}
+		p.connections <- struct{}{}
 		go func() {
-			defer func() { <-h.connections }()
-			stream, err := h.runner.Dial(forward.Guest)
+			defer func() { <-p.connections }()
+			stream, err := p.dial(forward.Guest)
 			if err != nil {
 				relay.Abort(conn)
 				return

@@ -33,6 +33,7 @@ type Spec struct {
 	Resume bool
 
 	Clean, NoSandbox, Apply bool
+	Workspace               runproto.Access
 	// Detach lets the first client go as soon as the command has started.
 	Detach   bool
 	Publish  []Forward
@@ -52,7 +53,7 @@ func (s *Spec) ResumeFrom(from *store.Run) (err error) {
 	}
 	switch {
 	case len(s.Argv) > 0:
-	case from.Layer == runner.ImportLayer || len(from.Command) == 0:
+	case from.Layer == store.ImportLayer || len(from.Command) == 0:
 		return failure.Hint(fmt.Errorf("run %s was imported, and has no command to start again", from.Label()), "qubicle resume %s -- CMD", from.Label())
 	case from.Resume != nil && from.KeptFile() != "":
 		s.Argv = from.Resume
@@ -72,6 +73,7 @@ type request struct {
 	Terminal  *runproto.Terminal `json:",omitempty"`
 	Operation runproto.Operation `json:",omitzero"`
 	Forward   Forward            `json:",omitzero"`
+	Command   sessionCommand     `json:",omitzero"`
 }
 
 // The kinds of request.
@@ -82,6 +84,7 @@ const (
 	requestSync      = "sync"
 	requestForward   = "forward"
 	requestStop      = "stop"
+	requestExec      = "exec" // for a session; sandbox.HandOver follows the response
 )
 
 // response answers a request.
@@ -90,7 +93,10 @@ type response struct {
 	// Files is how many files a sync changed.
 	Files   int    `json:",omitempty"`
 	Address string `json:",omitempty"`
-	// Timeout and Limits are the run's, for a client that reads the guest's stream.
+	// Notices are the last messages of a session.
+	Notices []string `json:",omitempty"`
+	// Timeout and Limits are the run's, for a client that reads the guest's stream. For a command in a
+	// session, Timeout is its time limit.
 	Timeout time.Duration   `json:",omitempty"`
 	Limits  runproto.Limits `json:",omitzero"`
 }

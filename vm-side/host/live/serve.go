@@ -15,16 +15,17 @@ import (
 	"qubicle/internal/relay"
 	"qubicle/qrexec-services/mux"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/host/store"
 )
 
 // serveClients serves the control socket until it is closed.
-func (h *holder) serveClients() {
-	acceptEach(h.listener, func(conn net.Conn) {
+func serveClients(listener net.Listener, serve func(*net.UnixConn, request)) {
+	acceptEach(listener, func(conn net.Conn) {
 		go func() {
 			defer conn.Close()
 			var r request
 			if isOwnUser(conn.(*net.UnixConn)) && frame.Read(conn, runproto.MaxRequest, &r) == nil {
-				h.serveClient(conn.(*net.UnixConn), r)
+				serve(conn.(*net.UnixConn), r)
 			}
 		}()
 	})
@@ -68,7 +69,12 @@ func (h *holder) serveClient(conn *net.UnixConn, r request) {
 	case requestSync:
 		answer.Files, err = h.runner.Sync()
 	case requestForward:
-		answer.Address, err = h.forward(r.Forward)
+		err = h.runner.CheckLive()
+		if err == nil {
+			answer.Address, err = h.ports.forward(r.Forward, func(port store.Port) error {
+				return h.runner.Update(func(run *store.Run) { run.Published = append(run.Published, port) })
+			})
+		}
 	case requestStop:
 		// A second signal would kill the command, and a third give up its work.
 		h.stop.Do(func() { h.console.signal(syscall.SIGTERM) })

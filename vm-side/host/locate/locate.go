@@ -11,6 +11,7 @@ import (
 
 	"qubicle/internal/failure"
 	"qubicle/internal/untrusted"
+	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/host/apply"
 	"qubicle/vm-side/host/inplace"
 	"qubicle/vm-side/host/project"
@@ -22,7 +23,7 @@ import (
 // and below dir. An empty dir means every project.
 func recoverAround(ctx context.Context, dir string) error {
 	err := inplace.Recover(cmp.Or(dir, "/"), func(root string, planted []string) {
-		if err := inplace.ReportPlanted("a command that was killed left held paths in "+untrusted.Name(root), root, planted); err != nil {
+		if err := inplace.ReportPlanted(terminal.Say, "a command that was killed left held paths in "+untrusted.Name(root), root, planted); err != nil {
 			terminal.Say("%v", err)
 		}
 	})
@@ -74,7 +75,9 @@ func Runs(ctx context.Context, everywhere bool) ([]*store.Run, error) {
 func Run(ctx context.Context, args []string, when func(*store.Run) time.Time) (*store.Run, error) {
 	if len(args) > 0 {
 		run, err := store.Find(args[0])
-		if err == nil {
+		if err == nil && run.Session {
+			err = run.SessionError()
+		} else if err == nil {
 			err = recoverAround(ctx, string(run.Project))
 		}
 		if err != nil {
@@ -105,6 +108,14 @@ func ProjectToRun(ctx context.Context) (project.Project, error) {
 		return project, err
 	}
 	return project, project.Check()
+}
+
+// ProjectFor is ProjectToRun, unless the sandbox is to have no project. The folder then only says where it is listed.
+func ProjectFor(ctx context.Context, access runproto.Access) (project.Project, error) {
+	if access == runproto.NoAccess {
+		return project.Find(ctx, ".")
+	}
+	return ProjectToRun(ctx)
 }
 
 // LiveRun is Run for a command that talks to a live run and leaves the project alone.

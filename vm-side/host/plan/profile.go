@@ -51,6 +51,11 @@ func ChooseProfile(c *config.Config) (name, reason string) {
 	if name := os.Getenv(ProfileVariable); name != "" {
 		return name, ProfileVariable
 	}
+	return FolderProfile(c)
+}
+
+// FolderProfile is ChooseProfile without the variable.
+func FolderProfile(c *config.Config) (name, reason string) {
 	name, reason = config.DefaultProfile, "default"
 	dir, _ := unix.Getwd() // the real path; a folder that is gone matches nothing
 	longest := ""

@@ -50,7 +50,7 @@ type Selection struct {
 // Pack creates a bundle in the new folder dir, and writes nothing to the project. It calls fits as
 // soon as the project is known to be within the limits, before it reads any file.
 func (p Project) Pack(ctx context.Context, dir string, selection Selection, fits func()) (*Bundle, error) {
-	manifest, err := p.describe(ctx)
+	manifest, err := p.Describe(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -96,7 +96,8 @@ func (p Project) Pack(ctx context.Context, dir string, selection Selection, fits
 	return bundle, packLoose(bundle.Store)
 }
 
-func (p Project) describe(ctx context.Context) (runproto.Manifest, error) {
+// Describe returns the part of a manifest that needs no file to be read.
+func (p Project) Describe(ctx context.Context) (runproto.Manifest, error) {
 	m := runproto.Manifest{Format: string(git.SHA1), Repository: p.GitDir != ""}
 	settings, err := p.Settings(ctx)
 	if err != nil {
@@ -233,7 +234,15 @@ func Repack(ctx context.Context, dir string, from git.Store, manifest runproto.M
 	}
 	tips = slices.Concat(tips, refIDs(manifest.Refs), refIDs(manifest.Shared))
 	tips = slices.DeleteFunc(append(tips, manifest.Tree, manifest.Head), func(id string) bool { return id == "" })
-	return &Bundle{Manifest: manifest, Store: store}, packObjects(store, from.Objects(), manifest.Shallow, tips)
+	borrowing := store
+	borrowing.Repo = store.AlsoBorrowing(from.Repo)
+	return &Bundle{Manifest: manifest, Store: store}, packObjects(borrowing, from.Objects(), manifest.Shallow, tips)
+}
+
+// Empty creates a bundle with no files, which says nothing about the user.
+func Empty(ctx context.Context, dir string) (*Bundle, error) {
+	store, err := git.CreateStore(ctx, filepath.Join(dir, "git"), git.SHA1)
+	return &Bundle{Manifest: runproto.Manifest{Format: string(git.SHA1), Tree: git.SHA1.EmptyTree()}, Store: store}, err
 }
 
 // Size returns approximately how many bytes Send writes.

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -115,7 +116,7 @@ func (t tool) ask(ctx context.Context, project string, env []string) map[string]
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, sandbox.LookPath(t.query[0], searchPath), t.query[1:]...)
-	cmd.Dir, cmd.Env, cmd.WaitDelay = "/", append(env, "PATH="+searchPath), time.Second
+	cmd.Dir, cmd.Env, cmd.WaitDelay = "/", slices.Concat(env, []string{"PATH=" + searchPath}), time.Second
 	output, err := cmd.Output()
 	if err != nil {
 		return nil

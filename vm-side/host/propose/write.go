@@ -103,11 +103,11 @@ func (p *Proposal) Write() (path string, err error) {
 	if _, err := config.Parse(path, []byte(text)); err != nil {
 		return path, failure.Hint(fmt.Errorf("the profile does not fit into the file: %w", err), "nothing was written; add it by hand")
 	}
-	real := fsutil.Real(path) // dotfiles are often links
-	if err := os.MkdirAll(filepath.Dir(real), 0o700); err != nil {
+	target := fsutil.Real(path) // dotfiles are often links
+	if err := os.MkdirAll(filepath.Dir(target), 0o700); err != nil {
 		return path, err
 	}
-	if err := fsutil.WriteAtomic(real, []byte(text)); err != nil {
+	if err := fsutil.WriteAtomic(target, []byte(text)); err != nil {
 		return path, failure.Hint(err, "nothing was written; add the profile by hand")
 	}
 	return path, nil

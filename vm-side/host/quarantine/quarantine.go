@@ -69,6 +69,9 @@ type Receiver struct {
 	// continues a run that made commits.
 	Head, Start string
 	Limits      runproto.Limits
+
+	// objects takes the place of Sent.
+	objects string
 }
 
 // Receive reads the stream that worktree.Collection writes in the guest. After an error,
@@ -110,6 +113,13 @@ func (r Receiver) Receive(ctx context.Context, untrustedStream io.Reader) (Work,
 	return work, nil
 }
 
+// ReceivePack adds one pack to Store. It may refer to the objects in the folder objects. The
+// caller must check the paths and counts of what it then uses.
+func (r Receiver) ReceivePack(ctx context.Context, untrustedPack io.Reader, objects string) error {
+	r.objects = objects
+	return r.index(ctx, bufio.NewReaderSize(untrustedPack, 64<<10), "--strict")
+}
+
 // index runs git index-pack in a sandbox to add one pack to the store.
 func (r Receiver) index(ctx context.Context, untrustedPacks *bufio.Reader, strict string) error {
 	files := int64(r.Limits.Files)
@@ -120,12 +130,17 @@ func (r Receiver) index(ctx context.Context, untrustedPacks *bufio.Reader, stric
 
 	var view sandbox.View
 	inside := func(s git.Store) string { return "/run/" + filepath.Base(s.Dir) }
-	view.Add(sandbox.ReadOnly, r.Sent.Dir, inside(r.Sent))
 	view.Add(sandbox.ReadOnly, r.Store.Dir, inside(r.Store))
 	view.Add(sandbox.Writable, r.Store.PackDir(), inside(r.Store)+"/objects/pack")
 	job := sandbox.Job{
 		Argv: exact.List{"git", "-c", "core.fsync=objects,pack-metadata", "index-pack", "--stdin", strict},
 		Env:  append(git.Sealed(), "GIT_DIR="+inside(r.Store)),
+	}
+	if r.objects != "" {
+		view.Add(sandbox.ReadOnly, r.objects, "/run/objects")
+		job.Env = append(job.Env, "GIT_ALTERNATE_OBJECT_DIRECTORIES=/run/objects")
+	} else {
+		view.Add(sandbox.ReadOnly, r.Sent.Dir, inside(r.Sent))
 	}
 	pack, measured := io.Pipe()
 	defer pack.Close()

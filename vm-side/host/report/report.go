@@ -30,6 +30,9 @@ type Listing struct {
 	Layer     string       `json:"layer"`
 	Image     exact.String `json:"image,omitempty"`
 	NoSandbox bool         `json:"no_sandbox,omitempty"`
+	// Session is set for a session of qubicle exec, which has no work of its own.
+	Session   bool            `json:"session,omitempty"`
+	Workspace runproto.Access `json:"workspace,omitempty"`
 	runproto.Isolation
 	Continues  string       `json:"continues,omitempty"`
 	Started    time.Time    `json:"started"`
@@ -54,7 +57,7 @@ func ListingOf(run *store.Run) Listing {
 		ID: run.ID, Project: run.Project, Command: run.Command, Profile: run.Profile, Layer: run.Layer,
 		Continues: run.Continues, Started: run.Started, Ended: run.Ended, State: run.State, ExitCode: run.ExitCode,
 		Applied: run.InWorkingTree(), Image: run.Image, NoSandbox: run.NoSandbox, Isolation: run.Isolation,
-		Name: run.Name, Problem: run.Problem, LastOutput: run.LastOutput(), Published: run.Published,
+		Session: run.Session, Workspace: run.Workspace, Name: run.Name, Problem: run.Problem, LastOutput: run.LastOutput(), Published: run.Published,
 	}
 	if run.State == store.Lost && run.ExitCode == nil {
 		l.Problem = "the process that held the run was killed, or the machine went down"
@@ -72,6 +75,9 @@ func ListingOf(run *store.Run) Listing {
 // Status says how the run stands, in a few words.
 func (l Listing) Status() string {
 	words := []string{string(l.State)}
+	if l.Session {
+		words[0] = "session"
+	}
 	if l.State == store.Finished && l.ExitCode != nil && *l.ExitCode != 0 {
 		words[0] = fmt.Sprintf("exit %d", *l.ExitCode)
 	}
@@ -92,6 +98,9 @@ func (l Listing) Status() string {
 // Summary counts the changed files, lines and commits.
 func (l Listing) Summary() string {
 	text := "no changes"
+	if l.Session {
+		text = "in place"
+	}
 	if l.Files > 0 {
 		text = fmt.Sprintf("%s changed, +%d -%d", Count(l.Files, "file"), l.Insertions, l.Deletions)
 	}

@@ -19,7 +19,10 @@ func WriteTable(w io.Writer, listings []Listing, withProject bool) error {
 	for _, l := range listings {
 		var age, lastOutput, project string
 		if l.State == store.Running {
-			age, lastOutput = since(l.Started), "none"
+			age = since(l.Started)
+		}
+		if l.State == store.Running && !l.Session {
+			lastOutput = "none"
 		}
 		if l.State == store.Running && !l.LastOutput.IsZero() {
 			lastOutput = since(l.LastOutput) + " ago"

@@ -1,6 +1,7 @@
 package review
 
 import (
+	"fmt"
 	"path"
 	"slices"
 	"strings"
@@ -54,6 +55,9 @@ var notedNames = []rule{
 		"dockerfile*", "containerfile", "compose.y*ml", "docker-compose*.y*ml", "vagrantfile",
 	}},
 }
+
+// HeldNames differs between releases that hold different names.
+func HeldNames() string { return fmt.Sprint(heldNames) }
 
 // HeldName returns why a path is held for its name alone, or "".
 func HeldName(name string) string { return match(heldNames, name) }

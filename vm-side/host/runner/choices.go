@@ -17,6 +17,7 @@ import (
 	"qubicle/qrexec-services/gateway"
 	"qubicle/vm-side/host/backend"
 	"qubicle/vm-side/host/plan"
+	"qubicle/vm-side/host/store"
 )
 
 // Choices are the settings that the user named on the command line. An empty one was not named.
@@ -42,7 +43,7 @@ func (r *Runner) Configure(named Choices) error {
 	} else if err != nil {
 		return err
 	}
-	if r.From != nil && r.From.Layer != ImportLayer {
+	if r.From != nil && r.From.Layer != store.ImportLayer {
 		profile.Layer, profile.Image = inheritIsolation(earlier, named, profile)
 	}
 	r.timeoutFlag = cmp.Or(named.Timeout, earlier.Timeout)

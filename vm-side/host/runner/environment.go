@@ -34,6 +34,13 @@ type environment struct {
 
 // findEnvironment only reads the Runner, so that it can run while the project is packed.
 func (r *Runner) findEnvironment(ctx context.Context, caches []string) (e environment, err error) {
+	if r.Workspace == runproto.NoAccess {
+		e.caches = caches
+		if r.layer.OwnKernel && len(caches) > 0 {
+			err = r.listBorrowed(&e)
+		}
+		return e, err
+	}
 	settings, err := r.Project.Settings(ctx)
 	if err != nil {
 		return e, err
@@ -61,6 +68,10 @@ func (r *Runner) listBorrowed(e *environment) error {
 			return folders.CannotBorrow(name, room, err)
 		}
 		e.archive = append(e.archive, folders.Part{Prefix: runproto.ArchiveHome + strings.TrimPrefix(name, "~/"), Root: root, Entries: entries})
+	}
+	e.borrow.Sent = true
+	if len(e.borrow.Folders()) == 0 {
+		return nil
 	}
 	root, err := snapshot.OpenFolder(r.Project.Root)
 	if err != nil {

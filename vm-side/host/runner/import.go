@@ -17,18 +17,14 @@ import (
 	"qubicle/vm-side/sandbox"
 )
 
-const (
-	// ImportLayer is recorded as the layer of a run that was made from a patch.
-	ImportLayer = "import"
-	// patchTimeout ends a patch that never ends, or that was made to keep git busy.
-	patchTimeout = 30 * time.Minute
-)
+// patchTimeout ends a patch that never ends, or that was made to keep git busy.
+const patchTimeout = 30 * time.Minute
 
 // Import makes a run of a patch against the project as it is now. The patch is
 // applied in a sandbox, and the outcome passes the quarantine like any other.
 func (r *Runner) Import(ctx context.Context, untrustedPatch io.Reader) (_ *store.Run, err error) {
 	r.run, err = store.Create(store.Record{
-		Project: exact.String(r.Project.Root), Command: r.Argv, Profile: r.Profile.Name, Layer: ImportLayer,
+		Project: exact.String(r.Project.Root), Command: r.Argv, Profile: r.Profile.Name, Layer: store.ImportLayer,
 	})
 	if err != nil {
 		return nil, err

@@ -32,6 +32,9 @@ func (r *Runner) callSettings(e environment, setup *cachedSetup) callSettings {
 			go func() { _ = r.Update(func(run *store.Run) { run.Isolation = isolation }) }() // Run records it too
 		},
 		Receive: func(ctx context.Context, untrustedWork io.Reader, checkpoint bool) error {
+			if r.Workspace != runproto.ReadWrite {
+				return nil // whatever the guest has to say
+			}
 			if err := r.storeSent(); err != nil {
 				return fmt.Errorf("cannot store what was sent: %w", err)
 			}
@@ -45,7 +48,7 @@ func (r *Runner) callSettings(e environment, setup *cachedSetup) callSettings {
 	if r.OnRunning != nil {
 		settings.Running = r.OnRunning
 	}
-	if !r.IncludeIgnored { // the folder that pipe unpacks into has no path that matters
+	if !r.IncludeIgnored && r.Workspace != runproto.NoAccess { // the folder that pipe unpacks into has no path that matters
 		settings.Root = r.Project.Root
 	}
 	settings.Required, settings.Wanted = r.features(e, setup)
@@ -59,6 +62,9 @@ func (r *Runner) callSettings(e environment, setup *cachedSetup) callSettings {
 func (r *Runner) features(e environment, setup *cachedSetup) (required, wanted map[runproto.Feature]string) {
 	required = map[runproto.Feature]string{}
 	wanted = map[runproto.Feature]string{runproto.FeatureEnvironment: "the project's own path, merged agent settings and your default branch"}
+	if r.Workspace == runproto.ReadOnly {
+		required[runproto.FeatureReadOnly] = "--workspace ro"
+	}
 	if r.Live != "" {
 		required[runproto.FeatureLive] = r.Live
 	}
@@ -112,6 +118,9 @@ func (r *Runner) Run(ctx context.Context) (*store.Run, error) {
 		r.run.Problem = ended.Error()
 	}
 	if r.run.Result == nil && (r.KeepEmpty == nil || !r.KeepEmpty()) {
+		for _, destination := range r.run.Denied {
+			r.Console.Say("denied %s", broker.DescribeDenied(destination, r.Profile.Name))
+		}
 		return nil, errors.Join(ended, r.run.Drop())
 	}
 	if err := r.run.Finish(state, failure.Status(ended, failure.Internal)); err != nil {
@@ -158,7 +167,7 @@ func (r *Runner) finalState(outcome outcome, err error) (store.State, error) {
 			"qubicle resume %s continues it; max_life in the pillar sets the limit", r.run.Label()))
 	case outcome.TimedOut:
 		return store.TimedOut, failure.WithStatus(failure.Timeout, timedOut)
-	case r.run.Result.Problem != "":
+	case r.run.Result != nil && r.run.Result.Problem != "":
 		return store.Finished, errors.New("not all files came back, because " + r.run.Result.Problem)
 	case outcome.Problem != "":
 		return store.Finished, failure.WithStatus(outcome.Status, errors.New(outcome.Problem))

@@ -50,6 +50,8 @@ type Runner struct {
 	Profile          config.Profile
 	Argv             []string
 	Clean, NoSandbox bool
+	// Workspace, unless it is runproto.ReadWrite, also means that no work is stored.
+	Workspace runproto.Access
 	// IncludeIgnored sends ignored files too.
 	IncludeIgnored bool
 	// CallsQubes has a local guest call the gateway and vault through qrexec.
@@ -106,6 +108,10 @@ func (r *Runner) Prepare(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	record := r.newRecord()
+	if r.Workspace == runproto.NoAccess {
+		r.Project, r.Profile.SetupInputs = project.Project{Root: runproto.Workspace, Subfolder: "."}, nil
+	}
 	r.plan, err = plan.New(r.Profile, r.Project.Root, r.guestArgv(), r.agent)
 	if err != nil {
 		return err
@@ -122,7 +128,9 @@ func (r *Runner) Prepare(ctx context.Context) (err error) {
 		r.Console.Say("%s", r.describeInherited())
 	}
 	r.plan.Command.Terminal = r.Terminal
-	r.run, err = store.Create(r.newRecord())
+	r.plan.ReadOnlyWorkspace = r.Workspace == runproto.ReadOnly
+	record.Layer, record.Image = string(r.layer.Name), r.plan.Image
+	r.run, err = store.Create(record)
 	if err != nil {
 		return err
 	}
@@ -192,8 +200,11 @@ func (r *Runner) newRecord() store.Record {
 	record := store.Record{
 		Name: r.Name, Project: exact.String(r.Project.Root), Subfolder: exact.String(r.Project.Subfolder),
 		Command: r.Argv, Agent: r.agentFlag, Resume: r.agent.ResumeCommand(), Profile: r.Profile.Name,
-		Layer: string(r.layer.Name), Image: r.plan.Image, NoSandbox: r.NoSandbox, Timeout: r.timeoutFlag,
+		Workspace: r.Workspace, NoSandbox: r.NoSandbox, Timeout: r.timeoutFlag,
 		Clean: r.isClean(),
+	}
+	if r.Workspace != runproto.ReadWrite {
+		return record
 	}
 	var keep []string
 	for _, path := range slices.Concat(r.agent.Keep, r.Profile.Keep) {
@@ -247,6 +258,11 @@ func (r *Runner) guestArgv() []string {
 func (r *Runner) pack(ctx context.Context, fits func()) (err error) {
 	meter := terminal.StartMeter(r.Console.Progress, "reading the project", 0)
 	defer meter.Stop()
+	if r.Workspace == runproto.NoAccess {
+		fits()
+		r.bundle, err = project.Empty(ctx, r.run.Scratch())
+		return err
+	}
 	if r.From != nil {
 		err = r.packContinued(ctx)
 		if err == nil {

@@ -50,6 +50,7 @@ func Latest(projectRoot string, when func(*Run) time.Time) (*Run, error) {
 	if err != nil {
 		return nil, err
 	}
+	found = slices.DeleteFunc(found, func(r *Run) bool { return r.Session })
 	var latest *Run
 	if len(found) > 0 {
 		latest = slices.MaxFunc(found, func(a, b *Run) int { return when(a).Compare(when(b)) })

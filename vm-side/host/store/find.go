@@ -76,6 +76,9 @@ func (r *Run) claimName() error {
 	if r.Name == "" {
 		return nil
 	}
+	if r.Session {
+		return r.claimSession()
+	}
 	if err := cmp.Or(CheckName(r.Name), os.MkdirAll(namesDir(), 0o700)); err != nil {
 		return err
 	}
@@ -94,10 +97,12 @@ func (r *Run) claimName() error {
 
 // releaseName leaves a link that has passed to a newer run alone.
 func (r *Run) releaseName() {
-	if link := filepath.Join(namesDir(), r.Name); r.Name != "" {
-		if id, _ := os.Readlink(link); id == r.ID {
-			_ = os.Remove(link)
-		}
+	link := filepath.Join(namesDir(), r.Name)
+	if r.Session {
+		link = sessionLink(string(r.Project), r.Name)
+	}
+	if id, _ := os.Readlink(link); r.Name != "" && id == r.ID {
+		_ = os.Remove(link)
 	}
 }
 
@@ -109,6 +114,9 @@ func findByName(name string) *Run {
 	}
 	cwd, _ := os.Getwd()
 	isHere := func(r *Run) bool { return fsutil.Within(fsutil.Real(cwd), string(r.Project)) }
+	if session := FindSession(fsutil.Real(cwd), name); session != nil && session.Reload() == nil {
+		return session
+	}
 	if id, err := os.Readlink(filepath.Join(namesDir(), name)); err == nil {
 		r, err := open(id)
 		if _, unreadable := errors.AsType[*Unreadable](err); unreadable {

@@ -23,6 +23,9 @@ import (
 // Format 2 has files that a reader of format 1 would delete, or would get wrong.
 const Format = 2
 
+// ImportLayer is the layer of a run that no guest has made.
+const ImportLayer = "import"
+
 // State says how a run stands.
 type State string
 
@@ -47,6 +50,9 @@ type Record struct {
 	Layer     string       `json:"layer"`
 	Image     exact.String `json:"image,omitempty"`
 	NoSandbox bool         `json:"no_sandbox,omitempty"`
+	// Session is set for a session of qubicle exec.
+	Session   bool            `json:"session,omitempty"`
+	Workspace runproto.Access `json:"workspace,omitempty"`
 	// Timeout is what --timeout said, in this run or in the one that it continues.
 	Timeout   time.Duration      `json:"timeout,omitempty"`
 	Isolation runproto.Isolation `json:"walls"`

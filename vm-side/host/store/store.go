@@ -208,6 +208,9 @@ func open(id string) (*Run, error) {
 		r.Record = Record{}
 		return r, r.unreadable(failure.Hint(fmt.Errorf("%s is damaged", path), "qubicle drop %s removes the run", id))
 	}
+	if r.Session && !live { // its holder was killed
+		return r, cmp.Or(r.Drop(), fs.ErrNotExist)
+	}
 	if r.State == Running && !live {
 		r.State, r.Published = Lost, nil
 		r.removeTemporaries()

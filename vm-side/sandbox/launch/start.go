@@ -19,8 +19,8 @@ import (
 	"qubicle/vm-side/sandbox/container"
 )
 
-// stopGrace is how long a command gets between being asked to stop and being killed.
-const stopGrace = 5 * time.Second
+// StopGrace is how long a command gets between being asked to stop and being killed.
+const StopGrace = 5 * time.Second
 
 // Target is the place where a command runs.
 type Target struct {
@@ -30,6 +30,8 @@ type Target struct {
 	Protection *sandbox.Protection
 	// BeforeCommand, if set, is called when the sandbox exists and the command has not started.
 	BeforeCommand func(*sandbox.Process) error
+	// Lasting starts no command, and leaves the sandbox to serve Process.Start.
+	Lasting bool
 	// Project is the workspace's top folder, and Dir is where the command starts.
 	Project, Dir string
 	// GitSettings alternates the keys and values of git's global configuration.
@@ -130,7 +132,7 @@ func (p Plan) container(view sandbox.View, target Target) container.Spec {
 // Stop sends a signal, and kills the command if that does not end it.
 func (p *Process) Stop(signal syscall.Signal) {
 	p.Signal(signal)
-	time.AfterFunc(stopGrace, func() { p.Signal(syscall.SIGKILL) })
+	time.AfterFunc(StopGrace, func() { p.Signal(syscall.SIGKILL) })
 }
 
 // Wait also says so if the memory limit is why the command failed.

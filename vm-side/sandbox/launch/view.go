@@ -20,15 +20,19 @@ import (
 // WorkspaceMounts shows the folder workspace at root and at runproto.Workspace. If root
 // cannot be had on this machine, it uses only the second, and returns that as the project.
 func (p Plan) WorkspaceMounts(workspace, root string) (mounts []sandbox.Mount, project string) {
+	kind := sandbox.Writable
+	if p.ReadOnlyWorkspace {
+		kind = sandbox.ReadOnly
+	}
 	view, _, _ := p.WithPrograms(sandbox.View{Project: root}) // Start reports an error
 	if !filepath.IsAbs(root) || fsutil.Overlap(root, runproto.Workspace) || fsutil.Within(Home(), root) || !view.CanMountAt(root) {
-		return []sandbox.Mount{{Kind: sandbox.Writable, Source: workspace, Target: runproto.Workspace}}, runproto.Workspace
+		return []sandbox.Mount{{Kind: kind, Source: workspace, Target: runproto.Workspace}}, runproto.Workspace
 	}
 	other := sandbox.Mount{Kind: sandbox.Link, Source: root, Target: runproto.Workspace}
 	if p.Container || p.NoSandbox { // whose root is not ours to make
-		other.Kind, other.Source = sandbox.Writable, workspace
+		other.Kind, other.Source = kind, workspace
 	}
-	return []sandbox.Mount{{Kind: sandbox.Writable, Source: workspace, Target: root}, other}, root
+	return []sandbox.Mount{{Kind: kind, Source: workspace, Target: root}, other}, root
 }
 
 func (p Plan) view(target Target, overlays bool) (view sandbox.View, toolchainFiles []runproto.File, err error) {
@@ -85,7 +89,7 @@ func checkMountPoints(view sandbox.View) error {
 	for _, m := range view.Mounts {
 		for _, outer := range view.Mounts {
 			name, inside := strings.CutPrefix(m.Target, outer.Target+"/")
-			if !inside || outer.Kind != sandbox.Writable || outer.Source == outer.Target {
+			if !inside || outer.Kind != sandbox.Writable && outer.Kind != sandbox.ReadOnly || outer.Source == outer.Target {
 				continue
 			}
 			point := filepath.Join(outer.Source, name)

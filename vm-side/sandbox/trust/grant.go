@@ -52,14 +52,18 @@ func (g *Grant) covers(path string) bool {
 	return i == len(g.Protected) || !strings.HasPrefix(g.Protected[i], name+"/")
 }
 
-// Save puts the grant on disk, and locks it until Remove or this process's end.
+// Save puts the grant on disk, and locks it until Remove or this process's end. It may be called again.
 func (g *Grant) Save() error {
 	slices.Sort(g.Protected)
 	data, err := json.Marshal(g)
 	if err != nil {
 		return err
 	}
-	g.file = filepath.Join(grantDir(), rand.Text()+".json")
+	if g.lock == nil {
+		g.file = filepath.Join(grantDir(), rand.Text()+".json")
+	} else {
+		defer g.lock.Close() // Init is alive meanwhile, so the grant does not look abandoned
+	}
 	err = errors.Join(os.MkdirAll(grantDir(), 0o700), fsutil.Touch(projectFile(string(g.Root))))
 	if err == nil {
 		err = fsutil.WriteAtomic(g.file, data)

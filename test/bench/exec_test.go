@@ -1,0 +1,52 @@
+package bench
+
+import (
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"qubicle/test/harness"
+)
+
+// BenchmarkExec measures in Go's source tree, and then with ten times the files in an ignored folder.
+func BenchmarkExec(b *testing.B) {
+	w := harness.NewWorld(b)
+	w.WithPodman()
+	w.Env = append(w.Env, "PATH="+os.Getenv("QUBICLE_AGENTS")+"/node_modules/.bin:"+strings.TrimSpace(w.Sh("echo $PATH")))
+	bare := w.DirectCommand("bwrap", "--unshare-all", "--ro-bind", "/", "/", "true")
+	alone, inSession := w.DirectCommand("qubicle", "exec", "--", "true"), w.DirectCommand("qubicle", "exec", "--session", "bench", "--", "true")
+	measure := func(size string) {
+		w.Sh("sync; sleep 2; qubicle exec -- true")
+		b.Run(size+"/exec_beside_bwrap", func(b *testing.B) { harness.Compare(b, 61, alone, bare) })
+		inSession()
+		b.Run(size+"/session_beside_bwrap", func(b *testing.B) { harness.Compare(b, 201, inSession, bare) })
+		w.Sh("qubicle stop bench")
+	}
+	w.Sh("git init -q; echo build >.git/info/exclude")
+	measure("empty")
+	goTrees(w, 1)
+	measure("11000_files")
+	for _, other := range [][]string{
+		{"codex", "sandbox", "--", "true"},
+		{"podman", "--runtime=runc", "run", "--rm", "--network=none", "--entrypoint=true", "tiny"},
+		{"srt", "true"},
+	} {
+		b.Run("11000_files/"+other[0]+"_beside_bwrap", func(b *testing.B) { harness.Compare(b, 7, w.DirectCommand(other...), bare) })
+	}
+	w.Sh("mkdir build; for i in $(seq 10); do cp -al src1 build/$i; done")
+	measure("ten_times")
+
+	dirs := strings.Fields(w.Sh("find . -name .git -prune -o -type d -print"))
+	empty := harness.NewWorld(b)
+	empty.Sh("git init -q")
+	inEmpty := empty.DirectCommand("qubicle", "exec", "--", "true")
+	b.Run("ten_times/exec_beside_empty+two_stats", func(b *testing.B) {
+		harness.Compare(b, 21, alone, func() {
+			inEmpty()
+			for _, dir := range slices.Concat(dirs, dirs) {
+				_, _ = os.Lstat(w.Dir + "/project/" + dir)
+			}
+		})
+	})
+}

@@ -1,0 +1,103 @@
+package inplace
+
+import (
+	"context"
+	"os"
+	"sync"
+
+	"qubicle/internal/audit"
+	"qubicle/internal/config"
+	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/host/broker"
+	"qubicle/vm-side/host/plan"
+	"qubicle/vm-side/host/presets"
+	"qubicle/vm-side/host/project"
+	"qubicle/vm-side/sandbox/launch"
+	"qubicle/vm-side/sandbox/trust"
+)
+
+// Sandbox is all that a command, or a session of commands, needs in order to start.
+type Sandbox struct {
+	Plan   launch.Plan
+	Target launch.Target
+	// Guard is nil if the sandbox has no project.
+	Guard *Guard
+	// broker is nil if the gateway and the vault are other qubes.
+	broker *broker.Broker
+}
+
+// Options describe a Sandbox.
+type Options struct {
+	Profile   config.Profile
+	Project   project.Project
+	Workspace runproto.Access
+	// Argv is empty for a session.
+	Argv []string
+	// Client names the sandbox in prompts.
+	Client  string
+	Log     audit.Log
+	Say     func(format string, args ...any)
+	Connect launch.Connector
+	// Watcher, if set, gets the project's folders.
+	Watcher *Watcher
+}
+
+// Prepare scans the project, and calls the gateway and the vault. Close must follow.
+func Prepare(ctx context.Context, o Options) (_ *Sandbox, err error) {
+	if o.Workspace == runproto.ReadWrite { // from here on, the project's folders can hold programs that the command wrote
+		os.Setenv("PATH", trust.SearchPath(os.Getenv("PATH"), o.Project.Root))
+	}
+	agent, err := presets.Find(o.Profile.File(), "", o.Argv)
+	if err != nil {
+		return nil, err
+	}
+	root := o.Project.Root
+	if o.Workspace == runproto.NoAccess {
+		root = runproto.Workspace
+	}
+	p, err := plan.New(o.Profile, root, o.Argv, agent)
+	if err != nil {
+		return nil, err
+	}
+	p.Command.Setup = nil // setup prepares a fresh copy, and exec works on the project itself
+	s := &Sandbox{Plan: launch.Plan(p), Target: launch.Target{Dir: launch.Home()}}
+
+	dial, gateway := launch.DialQubes(o.Profile.Name), o.Profile.Gateway
+	// A qube that has rules of its own is its own gateway and vault.
+	if !broker.InOtherQubes(o.Profile) || len(gateway.Allow)+len(gateway.API)+len(gateway.Git)+len(o.Profile.Vault.Rules) > 0 {
+		s.broker, err = broker.New(broker.Caller{Profile: o.Profile, Client: o.Client, Source: o.Project.Root, Log: o.Log, Say: o.Say}, agent.Agent)
+		if err != nil {
+			return nil, err
+		}
+		dial = s.broker.Dial
+	}
+	say := func(text string) { o.Say("%s", text) }
+	services := make(chan launch.Services, 1)
+	go func() { services <- o.Connect(ctx, dial, say) }()
+	if o.Workspace != runproto.NoAccess {
+		s.Guard, err = NewGuard(ctx, o)
+	}
+	if s.Guard != nil && err == nil {
+		s.Target = s.Guard.Target()
+	}
+	s.Target.Say, s.Target.Services = say, <-services
+	if err != nil {
+		s.Target.Services.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// Close ends the calls, and returns a description of each held path that the sandbox has left.
+func (s *Sandbox) Close() (planted []string, err error) {
+	var closing sync.WaitGroup
+	defer closing.Wait()
+	closing.Go(func() {
+		s.Target.Services.Close()
+		s.broker.Close()
+	})
+	if s.Guard == nil {
+		return nil, nil
+	}
+	return s.Guard.Finish()
+}

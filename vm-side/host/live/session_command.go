@@ -1,0 +1,140 @@
+package live
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"qubicle/internal/exact"
+	"qubicle/internal/failure"
+	"qubicle/internal/frame"
+	"qubicle/internal/fsutil"
+	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/host/broker"
+	"qubicle/vm-side/sandbox"
+)
+
+// sessionCommand asks a session to run a command.
+type sessionCommand struct {
+	// SessionSpec is nil for a client that has named the session itself, as qubicle shell does.
+	*SessionSpec
+	sandbox.Program
+}
+
+// errEnding makes a client start a new session.
+var errEnding = errors.New("the session is ending")
+
+func (h *sessionHolder) checkSpec(asked *SessionSpec) error {
+	const cure = "give the same again, choose another name, or run: qubicle stop %s"
+	switch {
+	case asked == nil:
+	case asked.Profile != h.profile.Name && (asked.Profile != "" || !h.isDefault):
+		return failure.Hint(fmt.Errorf("the session %s has --profile %s", h.spec.Name, h.profile.Name), cure, h.spec.Name)
+	case asked.Workspace != h.spec.Workspace:
+		return failure.Hint(fmt.Errorf("the session %s has --workspace %s", h.spec.Name, h.spec.Workspace), cure, h.spec.Name)
+	}
+	return nil
+}
+
+// serveCommand returns an error only if it has sent nothing.
+func (h *sessionHolder) serveCommand(conn *net.UnixConn, c sessionCommand) error {
+	if err := h.checkSpec(c.SessionSpec); err != nil {
+		return err
+	}
+	client, err := conn.File()
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	h.mu.Lock()
+	ending := h.ending
+	if !ending {
+		h.running.Add(1)
+		h.idle.Stop()
+	}
+	h.mu.Unlock()
+	if ending {
+		return errEnding
+	}
+	finished := sync.OnceFunc(h.running.Done)
+	defer finished()
+	defer h.leave(client)
+	if !fsutil.Within(string(c.Dir), h.project.Root) || h.spec.Workspace == runproto.NoAccess {
+		c.Dir = exact.String(cmp.Or(h.sandbox.Target.Project, h.sandbox.Target.Dir))
+	}
+
+	if !h.keeper.beforeCommand() {
+		return errEnding
+	}
+	command, err := h.process.Start(c.Program)
+	if err != nil {
+		h.keeper.afterCommand(false)
+		return err
+	}
+	defer command.Close()
+	_ = frame.Write(client, response{Timeout: time.Duration(h.profile.Timeout)}) // HandOver notices a client that has gone
+	gone := command.HandOver(client)
+	h.enter(client, command)
+	ended := make(chan struct{})
+	go func() {
+		select {
+		case <-gone:
+			stopCommand(command, syscall.SIGHUP)
+		case <-ended:
+		}
+	}()
+	status, err := command.Wait()
+	close(ended)
+	h.keeper.afterCommand(command.Alone())
+	h.sayDenied()
+	h.leave(client)
+	_ = client.SetWriteDeadline(time.Time{}) // it is a socket
+	sandbox.Finish(client, status, err, command.Alone())
+	finished()
+	<-gone
+	return nil
+}
+
+func stopCommand(command *sandbox.Process, signal syscall.Signal) {
+	command.Signal(signal)
+	time.AfterFunc(stopGrace, func() { command.Signal(syscall.SIGKILL) })
+}
+
+func (h *sessionHolder) enter(client *os.File, command *sandbox.Process) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.clients[client] = command
+	h.idle.Stop()
+	for _, text := range h.unsaid {
+		sandbox.Notify(client, text)
+	}
+	h.unsaid = nil
+	if h.ending {
+		stopCommand(command, syscall.SIGTERM)
+	}
+}
+
+func (h *sessionHolder) leave(client *os.File) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	delete(h.clients, client)
+	if len(h.clients) == 0 {
+		h.idle.Reset(time.Duration(h.profile.Exec.Idle))
+	}
+}
+
+func (h *sessionHolder) sayDenied() {
+	denied := h.sandbox.Target.Services.Denied()
+	h.mu.Lock()
+	fresh := denied[min(h.denied, len(denied)):]
+	h.denied += len(fresh)
+	h.mu.Unlock()
+	for _, destination := range fresh {
+		h.say("denied %s", broker.DescribeDenied(destination, h.profile.Name))
+	}
+}
