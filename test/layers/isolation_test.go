@@ -36,8 +36,8 @@ func weakBubblewrap(args []string) error {
 	switch home, dir := os.Getenv("WEAK_HOME"), os.Getenv("WEAK_TMP"); how {
 	case "network":
 		drop("--unshare-net", 1)
-		if i := slices.Index(args, "CAP_SYS_ADMIN"); i > 0 { // with which Init makes a network of its own
-			args = slices.Delete(args, i-1, i+1)
+		if err := stubSyscall(unix.SYS_UNSHARE, unix.CLONE_NEWNET); err != nil { // Init makes a network of its own
+			return err
 		}
 	case "home":
 		last("--bind", home, home)
