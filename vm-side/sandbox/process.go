@@ -39,8 +39,10 @@ type Job struct {
 	// Confinement is nil only where the user has asked for no sandbox.
 	Confinement *Confinement `json:"confinement,omitempty"`
 	Protection  *Protection  `json:"protection,omitempty"`
-	Overlays    []Overlay    `json:"overlays,omitempty"`
-	Files       []File       `json:"files,omitempty"`
+	// FindProtection, if set, returns Protection. Start calls it while the sandbox is being made.
+	FindProtection func() (*Protection, error) `json:"-"`
+	Overlays       []Overlay                   `json:"overlays,omitempty"`
+	Files          []File                      `json:"files,omitempty"`
 	// Listen has paths, and addresses of the job's loopback, for Process.Listeners.
 	Listen []string `json:"listen,omitempty"`
 	// Lasting means that there is no Argv. The sandbox serves requests until it gets a signal.
@@ -109,6 +111,14 @@ func Start(cmd *exec.Cmd, job Job) (*Process, error) {
 	if err != nil {
 		p.control.Close()
 		return nil, fmt.Errorf("cannot start the sandbox: %w", err)
+	}
+
+	if job.FindProtection != nil {
+		job.Protection, err = job.FindProtection()
+		if err != nil {
+			p.Close()
+			return nil, err
+		}
 	}
 
 	var files []*os.File

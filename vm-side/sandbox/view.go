@@ -133,7 +133,7 @@ func (v View) Command() (*exec.Cmd, error) {
 	if v.ReadsAll {
 		args = append(args, "--uid", "0", "--cap-add", "CAP_DAC_READ_SEARCH")
 	}
-	if v.Protection != nil || len(v.Overlays) > 0 || v.Redirect {
+	if v.NeedsCapabilities() {
 		args = append(args, mountCapabilities...)
 	}
 	return command(args, append(SystemMounts(), v.Mounts...), "--remount-ro", "/")
@@ -206,4 +206,9 @@ func (m Mount) arguments() []string {
 	case Scratch:
 	}
 	return []string{"--tmpfs", m.Target}
+}
+
+// NeedsCapabilities reports whether Init has mounts or a network to make.
+func (v View) NeedsCapabilities() bool {
+	return v.Protection != nil || len(v.Overlays) > 0 || v.Redirect
 }

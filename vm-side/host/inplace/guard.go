@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"qubicle/internal/config"
@@ -39,6 +40,10 @@ type Guard struct {
 	profile config.Profile
 	// readOnly is set if the command cannot write the project at all. lasting is set for a session.
 	readOnly, lasting bool
+	// mountsGit is set if bubblewrap, and not Init, makes .git read-only.
+	mountsGit bool
+	// firstProtection waits for the first scan, which sets the fields below.
+	firstProtection func() (*sandbox.Protection, error)
 	// hidden has the paths of the project that the command must not read.
 	hidden  []string
 	folders *folders
@@ -54,11 +59,23 @@ type Guard struct {
 	firstSeen     map[exact.String]time.Time
 }
 
-// NewGuard scans the project for the held paths that exist before the command starts.
-func NewGuard(ctx context.Context, o Options) (g *Guard, err error) {
-	g = &Guard{project: o.Project, profile: o.Profile, readOnly: o.Workspace == runproto.ReadOnly, lasting: o.Watcher != nil, folders: loadFolders(o.Project.Root)}
+// NewGuard starts to scan the project for the held paths that exist before the command does.
+func NewGuard(ctx context.Context, o Options) *Guard {
+	g := &Guard{project: o.Project, profile: o.Profile, readOnly: o.Workspace == runproto.ReadOnly, lasting: o.Watcher != nil}
+	// No other sandbox can replace the top .git, so bubblewrap can safely mount it by path.
+	if info, err := os.Lstat(o.Project.Root + "/.git"); err == nil && info.IsDir() {
+		g.mountsGit = o.Project.GitDir == o.Project.Root+"/.git"
+	}
+	g.firstProtection = sync.OnceValues(func() (*sandbox.Protection, error) { return g.firstScan(ctx, o.Watcher) })
+	go func() { _, _ = g.firstProtection() }() // the sandbox gets the result
+	return g
+}
+
+func (g *Guard) firstScan(ctx context.Context, watcher *Watcher) (_ *sandbox.Protection, err error) {
+	root := g.project.Root
+	g.folders = loadFolders(root)
 	if g.lasting {
-		g.folders.watch = func(dir string) { o.Watcher.Add(filepath.Join(o.Project.Root, dir), false) }
+		g.folders.watch = func(dir string) { watcher.Add(filepath.Join(root, dir), false) }
 		g.firstIdentity, g.firstSeen = g.identity(), map[exact.String]time.Time{}
 	}
 	g.before, err = g.scanWithReferences(ctx)
@@ -66,13 +83,24 @@ func NewGuard(ctx context.Context, o Options) (g *Guard, err error) {
 		return nil, err
 	}
 	g.quietFolders = g.folders.known
-	var paths []string
+	var files []string
 	for _, name := range g.before.protectedNames() {
 		if g.before.Held[exact.String(name)].Kind != fs.ModeSocket {
-			paths = append(paths, filepath.Join(o.Project.Root, name))
+			files = append(files, filepath.Join(root, name))
 		}
 	}
-	return g, trust.MarkIfWritable(paths)
+	paths := maps.Clone(g.before.Held)
+	if g.mountsGit {
+		delete(paths, ".git")
+	}
+	protection := g.protection(paths)
+	if protection == nil && (g.lasting || len(g.hidden) > 0) {
+		protection = &sandbox.Protection{Root: exact.String(root)}
+	}
+	if protection != nil {
+		protection.Hidden, protection.MayBeGone = append(protection.Hidden, g.hidden...), g.lasting
+	}
+	return protection, trust.MarkIfWritable(files)
 }
 
 // scanWithReferences also finds the paths that git's configuration and held links refer to.
@@ -165,20 +193,10 @@ func (g *Guard) Target() launch.Target {
 	if dir := fsutil.Real(g.project.CommonDir()); g.project.GitDir != "" && !fsutil.Within(dir, root) {
 		view.Add(sandbox.ReadOnly, dir, dir)
 	}
-	paths := maps.Clone(g.before.Held)
-	if paths[".git"].Kind.IsDir() && g.project.GitDir == root+"/.git" {
-		// No other sandbox can replace the top .git, so bubblewrap can safely mount it by path.
+	if g.mountsGit {
 		view.Add(sandbox.ReadOnly, g.project.GitDir, g.project.GitDir)
-		delete(paths, ".git")
 	}
-	protection := g.protection(paths)
-	if protection == nil && (g.lasting || len(g.hidden) > 0) {
-		protection = &sandbox.Protection{Root: exact.String(root)}
-	}
-	if protection != nil {
-		protection.Hidden, protection.MayBeGone = append(protection.Hidden, g.hidden...), g.lasting
-	}
-	return launch.Target{Mounts: view.Mounts, Protection: protection, Project: root, Dir: filepath.Join(root, g.project.Subfolder), BeforeCommand: g.saveGrant}
+	return launch.Target{Mounts: view.Mounts, FindProtection: g.firstProtection, Project: root, Dir: filepath.Join(root, g.project.Subfolder), BeforeCommand: g.saveGrant}
 }
 
 // protection returns the mounts for some held paths, or nil if they need none.

@@ -42,7 +42,7 @@ type Options struct {
 	Watcher *Watcher
 }
 
-// Prepare scans the project, and calls the gateway and the vault. Close must follow.
+// Prepare starts to scan the project, and calls the gateway and the vault. Close must follow.
 func Prepare(ctx context.Context, o Options) (_ *Sandbox, err error) {
 	if o.Workspace == runproto.ReadWrite { // from here on, the project's folders can hold programs that the command wrote
 		os.Setenv("PATH", trust.SearchPath(os.Getenv("PATH"), o.Project.Root))
@@ -72,19 +72,11 @@ func Prepare(ctx context.Context, o Options) (_ *Sandbox, err error) {
 		dial = s.broker.Dial
 	}
 	say := func(text string) { o.Say("%s", text) }
-	services := make(chan launch.Services, 1)
-	go func() { services <- o.Connect(ctx, dial, say) }()
 	if o.Workspace != runproto.NoAccess {
-		s.Guard, err = NewGuard(ctx, o)
-	}
-	if s.Guard != nil && err == nil {
+		s.Guard = NewGuard(ctx, o)
 		s.Target = s.Guard.Target()
 	}
-	s.Target.Say, s.Target.Services = say, <-services
-	if err != nil {
-		s.Target.Services.Close()
-		return nil, err
-	}
+	s.Target.Say, s.Target.Services = say, o.Connect(ctx, dial, say)
 	return s, nil
 }
 

@@ -18,7 +18,7 @@ func (p Plan) job(view sandbox.View, target Target, toolchainFiles []runproto.Fi
 	c := p.Command
 	job := sandbox.Job{
 		Setup: c.Setup, Argv: c.Argv, Env: c.Env, Terminal: c.Terminal, Dir: exact.String(target.Dir),
-		Protection: view.Protection, Overlays: view.Overlays, Redirect: view.Redirect, Lasting: target.Lasting,
+		FindProtection: target.FindProtection, Overlays: view.Overlays, Redirect: view.Redirect, Lasting: target.Lasting,
 	}
 	if !p.NoSandbox {
 		job.Confinement = view.Confinement(p.Nested)

@@ -26,8 +26,9 @@ const StopGrace = 5 * time.Second
 type Target struct {
 	// Mounts hold the workspace.
 	Mounts []sandbox.Mount
-	// Protection has the paths of the workspace that the command must not change.
-	Protection *sandbox.Protection
+	// FindProtection, if set, returns the paths of the workspace that the command must not change.
+	// It may be called several times, and must give the same answer.
+	FindProtection func() (*sandbox.Protection, error)
 	// BeforeCommand, if set, is called when the sandbox exists and the command has not started.
 	BeforeCommand func(*sandbox.Process) error
 	// Lasting starts no command, and leaves the sandbox to serve Process.Start.
@@ -71,6 +72,9 @@ func (p Plan) Start(ctx context.Context, target Target) (*Process, error) {
 
 func (p Plan) start(ctx context.Context, target Target, overlays bool) (*Process, error) {
 	view, toolchainFiles, err := p.view(target, overlays)
+	if err == nil && target.FindProtection != nil && !view.NeedsCapabilities() { // otherwise bubblewrap need not wait for it
+		view.Protection, err = target.FindProtection()
+	}
 	if err != nil {
 		return nil, err
 	}

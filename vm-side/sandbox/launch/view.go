@@ -36,7 +36,7 @@ func (p Plan) WorkspaceMounts(workspace, root string) (mounts []sandbox.Mount, p
 }
 
 func (p Plan) view(target Target, overlays bool) (view sandbox.View, toolchainFiles []runproto.File, err error) {
-	view = sandbox.View{Protection: target.Protection, Project: target.Project}
+	view = sandbox.View{Project: target.Project}
 	for name, inside := range map[string]string{"tmp": "/tmp", "home": Home()} {
 		if target.Scratch == "" {
 			view.Add(sandbox.Scratch, "", inside)
