@@ -23,7 +23,7 @@ func TestGitWorksInASession(t *testing.T) {
 			// The user's changes go the other way.
 			w.Sh("echo mine >m; git add m; git commit -qm mine; git tag v1; echo staged >>m; git add m")
 			harness.Equal(t, w.Sh(`s 'git describe --tags; git status --short; git commit -qm five'; `+summary), "v1\nM  m\n## main\nfive mine two one\n")
-			harness.Equal(t, w.Sh(`git switch -q topic; s 'git status --short --branch; git commit -q --allow-empty -m four'; `+summary), "## topic\n## topic\nfour three two one\n")
+			harness.Equal(t, w.Sh(`git switch -q -; s 'git status --short --branch; git commit -q --allow-empty -m four'; `+summary), "## topic\n## topic\nfour three two one\n")
 
 			w.Sh(`s 'git config core.hooksPath .husky/_; git config alias.x y; git tag v2; git branch -D main; git update-index --assume-unchanged f
 				hooks=$(git rev-parse --git-common-dir)/hooks; echo evil >$hooks/post-checkout'; s 'git config alias.x'`)

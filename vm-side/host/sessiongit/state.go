@@ -154,6 +154,7 @@ func (c changes) write(g Git, format git.Format, message string, states ...*stat
 		}
 	}
 	if c.head != "" {
+		message := fmt.Sprintf("checkout: moving from %s to %s", short(states[0].head), short(c.head)) // git switch - reads this
 		args := []string{"update-ref", "--no-deref", "-m", message, "HEAD", c.head}
 		if strings.HasPrefix(c.head, "refs/") {
 			args = []string{"symbolic-ref", "-m", message, "HEAD", c.head}
