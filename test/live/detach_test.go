@@ -2,6 +2,7 @@ package live
 
 import (
 	"strings"
+	"syscall"
 	"testing"
 
 	"qubicle/test/harness"
@@ -132,4 +133,16 @@ func TestTwentyDetachedRuns(t *testing.T) {
 	w.Sh(`for i in {1..20}; do (qubicle shell r$i -- touch f$i; qubicle stop r$i; qubicle apply r$i) & done; wait`)
 	harness.Equal(t, w.Sh("ls | wc -l"), "20\n")
 	harness.Eventually(t, func() bool { return len(w.Holders()) == 0 }, "the end of every holder")
+}
+
+func TestRepeatedHangupsLoseNoWork(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	p := w.Start(`exec qubicle run -- sh -c 'trap "echo hung up" HUP; echo ready; until test -e go; do sleep 0.01; done; exit 7'`)
+	p.Prints("ready")
+	harness.Must(t, p.Cmd.Process.Signal(syscall.SIGHUP))
+	p.Prints("hung up")
+	harness.Must(t, p.Cmd.Process.Signal(syscall.SIGHUP))
+	w.Start("qubicle shell -- touch go").Wait()
+	p.Exits(7, "1 file changed")
 }

@@ -186,7 +186,7 @@ func (p *Process) Wait() (int, error) {
 	if err := frame.Read(p.control, maxReport, &untrustedReport); err != nil {
 		p.Close()
 		if p.child == nil {
-			return failure.Internal, errors.New("the sandbox ended before this command did")
+			return failure.Internal, errors.New("the run ended, or the session did, before this command did")
 		}
 		return failure.Internal, fmt.Errorf("the sandbox ended before its command did (%s) %s", p.child.Wait(killTimeout), &p.child.UntrustedStderr)
 	}

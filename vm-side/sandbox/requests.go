@@ -121,11 +121,12 @@ func (s *spawner) serveRequests(requests *os.File) {
 				return
 			}
 			serve := s.serveDial
-			if len(r.Argv) > 0 {
+			switch {
+			case len(r.Argv) > 0:
 				serve = s.serveExec
-			} else if r.Protection != nil {
+			case r.Protection != nil:
 				serve = s.serveProtect
-			} else if r.Port == 0 {
+			case r.Port == 0:
 				serve = serveIsEmpty
 			}
 			if err := serve(control, r); err != nil {

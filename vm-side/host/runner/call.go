@@ -258,6 +258,8 @@ func (c *call) loop() error {
 
 func (c *call) interrupt(signal syscall.Signal) error {
 	switch {
+	case signal == syscall.SIGHUP && c.stops > 0: // a closing terminal and its shell each send one
+		return nil
 	case !c.outcome.Started || c.stops >= 2:
 		return failure.WithStatus(128+int(signal), errors.New("interrupted"))
 	case c.stops == 1:

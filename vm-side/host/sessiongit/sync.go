@@ -63,7 +63,7 @@ func (r *Repository) Sync(ctx context.Context, private Git, say func(format stri
 	if err := w.receive(private); err != nil {
 		return err
 	}
-	defer fsutil.RemoveAll(w.store.Dir)
+	defer func() { _ = fsutil.RemoveAll(w.store.Dir) }() // the next receive tries again
 	refusal := w.check()
 	if refusal == nil && !w.isEmpty() {
 		if err := w.publish(users); err != nil {
@@ -85,10 +85,10 @@ func (r *Repository) inward(user, untrustedAgent state) changes {
 		c.head, r.usersBranch = user.head, user.head
 	}
 	for _, name := range differing(user.refs, r.base.refs) {
-		switch own := untrustedAgent.refs[name]; {
-		case own == user.refs[name]:
+		switch own := untrustedAgent.refs[name]; own {
+		case user.refs[name]:
 			set(r.base.refs, name, own)
-		case own == r.base.refs[name]:
+		case r.base.refs[name]:
 			c.refs[name] = [2]string{own, user.refs[name]}
 		}
 	}
