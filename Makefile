@@ -109,8 +109,8 @@ $(LINTER):
 lint: $(LINTER)
 	@scripts/setup lint
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
-	$(GO) vet -tags agents,packages ./...
-	$(LINTER) run --build-tags agents,packages
+	$(GO) vet -tags agents,packages,qubes ./...
+	$(LINTER) run --build-tags agents,packages,qubes
 	shellcheck .ci/run scripts/* qrexec-services/qubes-rpc/* systemd/*.sh test/harness/build-programs test/compat/testdata/generate test/upstream/qrexec-client-vm
 	flake8 --max-line-length 120 $(PYTHON_FILES)
 	mypy --strict --ignore-missing-imports --cache-dir /dev/null $(PYTHON_FILES)

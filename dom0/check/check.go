@@ -3,6 +3,7 @@
 package check
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -60,7 +61,7 @@ type checker struct {
 	origin map[string]string // the template of each disposable in system
 	report Report
 
-	tags, isolation, exits, entries, calls *Promise
+	tags, isolation, exits, entries, calls, storage, prompts *Promise
 }
 
 // Run checks the live qubes against p. An error means that nothing is proven.
@@ -77,16 +78,18 @@ func Run(p *policy.Policy) (*Report, error) {
 		return p
 	}
 	c.tags = promise("tags", "agents' qubes are tagged as such, and have no other role")
-	c.isolation = promise("isolation", "agents have no network, default disposable or device; vaults have no network")
-	c.exits = promise("exits", "agents reach only their gateway, their vault and the clock; gateways only the prompt and the clock")
+	c.isolation = promise("isolation", "agents have no network, display, sound, default disposable or device; vaults have no network")
+	c.exits = promise("exits", "agents reach only their gateway, their vault and the clock; gateways only the prompt, the clock and the update notice")
 	c.entries = promise("entries", "only a profile's own qubes start its disposables or use its gateway, vault and prompts")
 	c.calls = promise("calls", "the calls that Qubicle needs are allowed")
+	c.storage = promise("storage", "what agents write to their root volume is ephemeral")
+	c.prompts = promise("prompts", "the desktop is in dom0, where the prompts appear")
 
 	if err := c.findDisposables(); err != nil {
 		return nil, err
 	}
 	c.checkTags()
-	if err := c.checkIsolation(); err != nil {
+	if err := errors.Join(c.checkIsolation(), c.checkDesktop()); err != nil {
 		return nil, err
 	}
 	c.checkRoutes()

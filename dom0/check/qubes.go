@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -8,6 +9,9 @@ import (
 	"qubicle/dom0/qubesd"
 	"qubicle/policy"
 )
+
+// guiFeature says that the user wants an agent's qube to have a display.
+const guiFeature = "qubicle-gui"
 
 func (c *checker) checkTags() {
 	if len(c.templates()) == 0 {
@@ -51,10 +55,17 @@ func (c *checker) checkIsolation() error {
 }
 
 func (c *checker) checkAgent(name string) error {
-	for _, property := range []string{"netvm", "default_dispvm"} {
-		if err := c.checkNone(name, property); err != nil {
-			return err
-		}
+	properties := []string{"netvm", "default_dispvm", "audiovm"}
+	wanted, err := qubesd.Feature(name, guiFeature)
+	if wanted == "" {
+		properties = append(properties, "guivm")
+	}
+	for _, property := range properties {
+		err = cmp.Or(err, c.checkNone(name, property))
+	}
+	// Qubes makes the root volume writable again whenever the qube's template is changed.
+	if err := cmp.Or(err, c.checkVolume(name, "root", "rw", "False"), c.checkVolume(name, "volatile", "ephemeral", "True")); err != nil {
+		return err
 	}
 	devices, err := qubesd.Devices(name)
 	for _, d := range devices {
@@ -77,6 +88,24 @@ func (c *checker) checkNone(name, property string) error {
 		c.isolation.breach(nil, fmt.Sprintf("%s has the %s %s", name, property, p.Value), fix)
 	} else if p.Default && c.origin[name] == "" {
 		c.isolation.breach(nil, fmt.Sprintf("%s leaves its %s to the default", name, property), fix)
+	}
+	return err
+}
+
+func (c *checker) checkVolume(name, volume, key, value string) error {
+	has, err := qubesd.VolumeHas(name, volume, key+"="+value)
+	if !has && err == nil {
+		c.storage.breach(nil, fmt.Sprintf("the %s volume of %s lacks %s=%s", volume, name, key, value),
+			c.fix(name, "qvm-volume config %s:%s %s %s", name, volume, key, value))
+	}
+	return err
+}
+
+func (c *checker) checkDesktop() error {
+	desktop, err := qubesd.Global("default_guivm")
+	if desktop.Value != "dom0" && err == nil {
+		c.prompts.breach(nil, fmt.Sprintf("default_guivm is %q, so nobody will see a prompt, and every question is refused", desktop.Value),
+			"log in to a desktop in dom0, and run qubes-prefs default_guivm dom0")
 	}
 	return err
 }

@@ -15,6 +15,7 @@ const (
 	sshAgent = "qubicle.SshAgent"
 	approve  = "qubicle.Approve"
 	getDate  = "qubes.GetDate"
+	updates  = "qubes.NotifyUpdates"
 	vmShell  = "qubes.VMShell"
 	vmExec   = "qubes.VMExec"
 
@@ -44,6 +45,8 @@ func (c *checker) intended(source string, r policy.Route) bool {
 			(r.Argument == "+sign" && from.Has(policy.TagVault) || r.Argument == "+connect" && from.Has(policy.TagGateway))
 	case getDate:
 		return r.Destination == "dom0"
+	case updates:
+		return r.Destination == "dom0" && !agent
 	}
 	return false
 }

@@ -2,6 +2,7 @@
 package desktop
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -134,7 +135,7 @@ func window(ctx context.Context, p prompt.Prompt) (approve.Answer, error) {
 		cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 		out, err := cmd.Output()
 		switch label := strings.TrimSpace(string(out)); {
-		case errors.Is(err, exec.ErrNotFound):
+		case errors.Is(err, exec.ErrNotFound) || hasNoDisplay(err):
 		case label == approve.ForRun.Label():
 			return approve.ForRun, nil
 		case err == nil && (label == approve.Once.Label() || argv[0] == "zenity"):
@@ -144,4 +145,10 @@ func window(ctx context.Context, p prompt.Prompt) (approve.Answer, error) {
 		}
 	}
 	return approve.Deny, prompt.ErrNobody
+}
+
+// hasNoDisplay recognises the failure of GTK and Qt when nobody is logged in. Its status is that of Deny.
+func hasNoDisplay(err error) bool {
+	exit, ok := errors.AsType[*exec.ExitError](err)
+	return ok && (bytes.Contains(exit.Stderr, []byte("open display")) || bytes.Contains(exit.Stderr, []byte("connect to display")))
 }

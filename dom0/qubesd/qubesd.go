@@ -81,8 +81,13 @@ type Property struct {
 }
 
 // Get reads a property.
-func Get(qube, name string) (Property, error) {
-	answer, err := call("admin.vm.property.Get", qube, name, "")
+func Get(qube, name string) (Property, error) { return get("admin.vm.property.Get", qube, name) }
+
+// Global reads a property of the whole system.
+func Global(name string) (Property, error) { return get("admin.property.Get", "dom0", name) }
+
+func get(method, qube, name string) (Property, error) {
+	answer, err := call(method, qube, name, "")
 	if err != nil {
 		return Property{}, err
 	}
@@ -115,6 +120,12 @@ func Feature(qube, name string) (string, error) {
 func SetFeature(qube, name, value string) error {
 	_, err := call("admin.vm.feature.Set", qube, name, value)
 	return err
+}
+
+// VolumeHas reports whether a qube's volume has a setting, such as "rw=False".
+func VolumeHas(qube, volume, setting string) (bool, error) {
+	answer, err := call("admin.vm.volume.Info", qube, volume, "")
+	return slices.Contains(strings.Split(answer, "\n"), setting), err
 }
 
 // Kill stops a qube at once, without a clean shutdown.

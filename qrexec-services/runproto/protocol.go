@@ -144,6 +144,12 @@ const (
 	EventFailed  = "failed"  // Message; nothing follows
 )
 
+// A notice starts with one of these if the guest could not call the gateway, or the vault.
+const (
+	NoNetwork = "no network for this run: "
+	NoKeys    = "no keys for this run: "
+)
+
 // Streams are those that the caller opens at the start.
 type Streams struct{ Control, Bundle, Stdin, Stdout, Stderr *mux.Stream }
 

@@ -142,6 +142,7 @@ qubicle-qube-{{ qube }}:
 
 {{ app_qube(qube, settings.agent_template, 'red', ['qubicle-agent'] + grants[qube]) }}
       - template_for_dispvms: true
+      - guivm: {{ ('*default*' if profile.gui else '') | tojson }}
       {#- Linux cannot balloon to much more than ten times the memory that it booted with. #}
       - memory: {{ [400, profile.memory_mib // 8] | max }}
       - maxmem: {{ profile.memory_mib }}
@@ -164,13 +165,19 @@ qubicle-private-{{ qube }}:
     - unless: test "$(qvm-volume info {{ qube }}:private size)" -ge {{ profile.private_gib * 1024 ** 3 }}
     - failhard: true
 
-qubicle-life-{{ qube }}:
+qubicle-features-{{ qube }}:
   qvm.features:
     - name: {{ qube | tojson }}
     - set:
       - qubicle-max-life: '{{ profile.max_life }}'
       # A disposable can read this copy, and returns its work before it is killed.
       - vm-config.qubicle-max-life: '{{ profile.max_life }}'
+      - vm-config.qubicle-workspace: {{ profile.workspace }}
+    {%- if profile.gui %}
+      - qubicle-gui: '1'
+    {%- else %}
+    - default: [qubicle-gui]
+    {%- endif %}
     - failhard: true
 
 # Qubes does not renew a preloaded disposable when its template's tags or features change.
@@ -183,10 +190,16 @@ qubicle-unload-{{ qube }}:
       - qvm: qubicle-qube-{{ qube }}
       - cmd: qubicle-root-{{ qube }}
       - cmd: qubicle-volatile-{{ qube }}
-      - qvm: qubicle-life-{{ qube }}
+      - qvm: qubicle-features-{{ qube }}
     {%- endif %}
     - failhard: true
 {%- if profile.preload %}
+
+qubicle-can-preload-{{ qube }}:
+  test.fail_without_changes:
+    - name: {{ (settings.agent_template ~ ' is too old for preloaded disposables: update it to Qubes OS 4.3, or set preload to 0') | tojson }}
+    - unless: qvm-features {{ settings.agent_template }} supported-rpc.qubes.WaitForRunningSystem
+    - failhard: true
 
 qubicle-preload-{{ qube }}:
   qvm.features:

@@ -1,5 +1,6 @@
 # Installs the programs in a template. One that the pillar does not name is taken for a client's.
-{%- from 'qubicle/settings.jinja' import settings, errors, refusal with context %}
+{%- from 'qubicle/settings.jinja' import settings, profiles, npm_packages, errors, refusal with context %}
+{%- from 'qubicle/config.jinja' import config, header %}
 
 {#- Qubes may have rpm insist on a signature. Ours have none: they come from dom0, which owns the template anyway. #}
 {%- set family = {
@@ -29,7 +30,7 @@
 
 {%- set tools = ['git', 'git-lfs', 'bubblewrap', family.ssh] %}
 {%- if grains['id'] == settings.agent_template %}
-  {%- set ours, theirs = ['qubicle'], tools + ['curl', 'podman', family.rootless] + settings.packages %}
+  {%- set ours, theirs = ['qubicle'], tools + ['curl', 'podman', family.rootless] + settings.packages + (['nodejs', 'npm'] if npm_packages else []) %}
 {%- elif grains['id'] == settings.trusted_template %}
   {%- set ours, theirs = ['qubicle', 'qubicle-vault'], ['ca-certificates', 'qubes-core-agent-networking', family.ssh, family.gpg] %}
 {%- else %}
@@ -63,7 +64,41 @@ qubicle-dependencies:
       - file: {{ package }}-package
 {%- endfor %}
 
+{#- Port 8082 is Qubes' updates proxy. Disposables do not get their template's /usr/local. #}
+{%- for name, package in npm_packages | unique if grains['id'] == settings.agent_template %}
+
+qubicle-agent-{{ loop.index }}-{{ name }}:
+  cmd.run:
+    - name: npm install --global --prefix /usr --https-proxy http://127.0.0.1:8082 {{ package }}
+    - unless: npm ls --global --prefix /usr {{ package }}
+    - require:
+      - pkg: qubicle-dependencies
+{%- endfor %}
+
 {%- if grains['id'] == settings.trusted_template %}
+
+{#- A file that the user wrote is left alone, unless the pillar has settings. Salt then keeps a copy. #}
+{%- set has_settings = profiles.values() | selectattr('gateway') | list or profiles.values() | selectattr('vault') | list %}
+
+qubicle-config:
+  file.managed:
+    - name: /etc/qubicle/config.toml
+    - contents: {{ config(profiles) | tojson }}
+    - mode: '0644'
+    - makedirs: true
+    - backup: minion
+    {%- if not has_settings %}
+    - onlyif: {{ ("test ! -e /etc/qubicle/config.toml || grep -qxF '%s' /etc/qubicle/config.toml" % header) | tojson }}
+    {%- endif %}
+
+# Stateful and silent, so that a check that passes is not counted as a change.
+qubicle-config-valid:
+  cmd.run:
+    - name: qubicle config >/dev/null
+    - stateful: true
+    - require:
+      - file: qubicle-config
+      - cmd: qubicle-installed
 
 qubicle-vault-agent-unit:
   file.managed:

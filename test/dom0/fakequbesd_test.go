@@ -1,12 +1,14 @@
 package dom0
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strings"
 
 	"qubicle/test/harness"
@@ -21,6 +23,7 @@ type mockQube struct {
 	Template   bool
 	Properties map[string]string
 	Features   map[string]string
+	Volumes    map[string]string // the settings that differ from a new qube's, by volume
 	Devices    map[string]string // by CLASS.Assigned or CLASS.Attached
 	Raises     map[string]string // the exception for a method
 }
@@ -71,16 +74,23 @@ func (qubes mockQubes) answer(method, name, argument, payload string) (answer, e
 	case "internal.GetSystemInfo":
 		return qubes.systemInfo(), ""
 	case "admin.deviceclass.List":
-		return "pci\nusb\n", ""
-	case "admin.vm.property.Get":
+		return "block\npci\nusb\n", ""
+	case "admin.vm.property.Get", "admin.property.Get":
 		value, found := q.Properties[argument]
 		if !found {
 			return "", "QubesNoSuchPropertyError"
 		}
+		kind := cmp.Or(map[string]string{"is_preload": "str", "start_time": "str"}[argument], "vm")
 		if value, isDefault := strings.CutPrefix(value, "*"); isDefault {
-			return "default=True type=str " + value, ""
+			return "default=True type=" + kind + " " + value, ""
 		}
-		return "default=False type=str " + value, ""
+		return "default=False type=" + kind + " " + value, ""
+	case "admin.vm.volume.Info":
+		lines := "pool=vm-pool\nvid=x\nsize=1\nusage=0\nrw=True\nsource=\npath=/dev/x\nsave_on_stop=False\nsnap_on_start=False\nrevisions_to_keep=0\nephemeral=False\nis_outdated=False\n"
+		if key, _, found := strings.Cut(q.Volumes[argument], "="); found {
+			lines = regexp.MustCompile("(?m)^"+key+"=.*").ReplaceAllString(lines, q.Volumes[argument])
+		}
+		return lines, ""
 	case "admin.vm.feature.Get":
 		if value, found := q.Features[argument]; found {
 			return value, ""

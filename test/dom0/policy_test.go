@@ -25,7 +25,7 @@ type dom0 struct {
 func newDom0(t *testing.T) *dom0 {
 	t.Parallel()
 	d := &dom0{harness.NewWorld(t), mockQubes{}}
-	d.add("dom0", "AdminVM")
+	d.add("dom0", "AdminVM").Properties["default_guivm"] = "*dom0"
 	d.add("sys-net", "AppVM")
 	d.add("personal", "AppVM")
 	d.add("work", "AppVM", "qubicle-client-default", "qubicle-signer-default")
@@ -33,7 +33,8 @@ func newDom0(t *testing.T) *dom0 {
 	d.add("agent-gateway", "AppVM", "qubicle-gateway")
 	d.add("agent-vault", "AppVM", "qubicle-vault").Properties["netvm"] = ""
 	template := d.add("agent-dvm", "AppVM", "qubicle-agent", "qubicle-agent-default")
-	template.Template, template.Properties = true, map[string]string{"netvm": "", "default_dispvm": ""}
+	template.Template, template.Properties = true, map[string]string{"netvm": "", "default_dispvm": "", "guivm": "", "audiovm": ""}
+	template.Volumes = map[string]string{"root": "rw=False", "volatile": "ephemeral=True"}
 	d.disposable("disp1", "agent-dvm", time.Minute)
 
 	d.Write("tools/qubesd-query", "#!/bin/sh\n"+harness.HelperVariable+"=qubesd-query exec qubicle.test \"$@\"\n")
@@ -53,6 +54,7 @@ func (d *dom0) add(name, class string, tags ...string) *mockQube {
 func (d *dom0) disposable(name, template string, age time.Duration) *mockQube {
 	q := d.add(name, "DispVM", d.qubes[template].Tags...)
 	maps.Copy(q.Properties, d.qubes[template].Properties)
+	q.Volumes = maps.Clone(d.qubes[template].Volumes)
 	maps.Copy(q.Properties, map[string]string{"template": template, "is_preload": "*False", "start_time": fmt.Sprintf("*%d.25", time.Now().Add(-age).Unix())})
 	return q
 }
@@ -78,6 +80,8 @@ func TestCheckProvesASoundSystem(t *testing.T) {
 	d := newDom0(t)
 	// Rules after ours change nothing, however wide they are.
 	d.rules("policy.d/95-wide.policy", "* * * * allow")
+	d.qubes["agent-dvm"].Properties["guivm"], d.qubes["agent-dvm"].Features["qubicle-gui"] = "*dom0", "1"
+	d.run("explain $P agent-gateway dom0 qubes.NotifyUpdates", 0)
 	var report check.Report
 	harness.Must(t, json.Unmarshal([]byte(d.run("check $P --json", 0)), &report))
 	var routes []string
@@ -137,7 +141,13 @@ func TestCheckNamesEachBreach(t *testing.T) {
 		"none only by default": {set("agent-dvm", "default_dispvm", "*"), "isolation", "agent-dvm leaves its default_dispvm to the default"},
 		"a stale preload": {func(d *dom0) { d.qubes["disp1"].State = "Paused"; set("disp1", "default_dispvm", "default-dvm")(d) },
 			"isolation", "disp1 has the default_dispvm default-dvm; qvm-kill disp1"},
-		"a vault with network": {set("agent-vault", "netvm", "*sys-net"), "isolation", "agent-vault has the netvm sys-net"},
+		"a display":                {set("agent-dvm", "guivm", "*dom0"), "isolation", "agent-dvm has the guivm dom0; qvm-prefs agent-dvm guivm ''"},
+		"sound":                    {set("disp1", "audiovm", "dom0"), "isolation", "disp1 has the audiovm dom0"},
+		"a changed template":       {func(d *dom0) { delete(d.qubes["agent-dvm"].Volumes, "root") }, "storage", "qvm-volume config agent-dvm:root rw False"},
+		"a plain volume":           {func(d *dom0) { delete(d.qubes["disp1"].Volumes, "volatile") }, "storage", "volatile volume of disp1 lacks ephemeral=True; qvm-kill disp1"},
+		"a GUI qube":               {set("dom0", "default_guivm", "sys-gui"), "prompts", "nobody will see a prompt"},
+		"an agent's update notice": {early("qubes.NotifyUpdates * @anyvm dom0 allow"), "exits", agent + "can call qubes.NotifyUpdates in dom0"},
+		"a vault with network":     {set("agent-vault", "netvm", "*sys-net"), "isolation", "agent-vault has the netvm sys-net"},
 		"an assigned device": {func(d *dom0) { d.qubes["agent-dvm"].Devices["pci.Assigned"] = "dom0+00_19.0:* mode='required'\n" },
 			"isolation", "qvm-device pci unassign agent-dvm dom0:00_19.0"},
 		"an attached device": {func(d *dom0) { d.qubes["disp1"].Devices["usb.Attached"] = "sys-usb+2-1:* mode='manual'\n" }, "isolation", "disp1 has the usb device sys-usb:2-1"},

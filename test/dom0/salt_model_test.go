@@ -31,7 +31,7 @@ var saltArguments = map[string]string{
 	"cmd.run":                   "env stateful",
 	"file.absent":               "",
 	"file.exists":               "",
-	"file.managed":              "contents source user group mode makedirs",
+	"file.managed":              "contents source user group mode makedirs backup",
 	"pkg.installed":             "pkgs refresh",
 	"service.enabled":           "",
 	"service.running":           "enable",
@@ -209,7 +209,9 @@ func (w *workstation) take(s saltStep) {
 	name := s.text("name")
 	switch s.Function {
 	case "test.fail_without_changes":
-		w.t.Fatal(name)
+		if s.text("unless") == "" {
+			w.t.Fatal(name)
+		}
 	case "file.managed":
 		w.files[name] = s.text("contents")
 	case "file.absent":

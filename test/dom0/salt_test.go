@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/BurntSushi/toml"
+
 	"qubicle/policy"
 	"qubicle/test/harness"
 )
@@ -31,6 +33,8 @@ qubicle:
       preload: 0
       max_life: 600
       root: true
+      gui: true
+      workspace: private
 `
 
 func (w *workstation) has(qube string, want map[string]any) {
@@ -67,7 +71,7 @@ func TestSaltDefaults(t *testing.T) {
 	harness.Equal(t, w.tags("agent-vault"), "qubicle-managed,qubicle-vault")
 	harness.Equal(t, w.tags("work"), "qubicle-client-default")
 	w.has("agent-dvm", map[string]any{
-		"template": "agent-template", "netvm": "", "default_dispvm": "", "template_for_dispvms": true,
+		"template": "agent-template", "netvm": "", "default_dispvm": "", "template_for_dispvms": true, "guivm": "", "qubicle-gui": nil,
 		"maxmem": 4000, "qubicle-max-life": 28800, "vm-config.qubicle-max-life": 28800, "preload-dispvm-max": 1,
 	})
 	w.has("agent-gateway", map[string]any{"template": "agent-trusted-template", "netvm": "*default*", "default_dispvm": ""})
@@ -97,7 +101,7 @@ func TestSaltOrder(t *testing.T) {
 	steps := w.apply("qubicle", twoProfiles)
 	last := -1
 	for _, id := range strings.Fields(`policy-staged policy-lint policy qube-agent-dvm root-agent-dvm volatile-agent-dvm
-		life-agent-dvm unload-agent-dvm preload-agent-dvm reap grant-work check`) {
+		features-agent-dvm unload-agent-dvm preload-agent-dvm reap grant-work check`) {
 		i, _ := saltState(t, steps, "qubicle-"+id)
 		if i < last {
 			t.Errorf("%s comes too early", id)
@@ -128,6 +132,7 @@ func TestSaltKeepsProfilesApart(t *testing.T) {
 	w := newWorkstation(t)
 	w.apply("qubicle", twoProfiles)
 	w.has("agent-dvm-web", map[string]any{"netvm": "", "memory": 2000, "maxmem": 16000, "qubicle-max-life": 600, "vm-config.qubicle-max-life": 600, "preload-dispvm-max": nil})
+	w.has("agent-dvm-web", map[string]any{"guivm": "*default*", "qubicle-gui": 1, "vm-config.qubicle-workspace": "private"})
 	w.has("egress", map[string]any{"netvm": "sys-vpn"})
 	w.has("work", map[string]any{"qubicle-ssh-agent": 1})
 	w.dispose("disp1", "agent-dvm")
@@ -205,6 +210,12 @@ func TestSaltRefusesBadPillars(t *testing.T) {
 		`{vault: }`:                                    "qubicle:vault: null is not text",
 		`{vault: no}`:                                  "in quotes",
 		`{vault: dom0}`:                                "reserved",
+		`{vault: keys-dm}`:                             "ends in -dm",
+		`{profiles: {dm: {}}}`:                         `dm:dispvm: "agent-dvm-dm" is reserved`,
+		`{agents: [clade]}`:                            "with one of claude, codex",
+		`{agents: ["claude@1; reboot"]}`:               "is not an agent",
+		`{profiles: {a: {workspace: big}}}`:            "ephemeral or private",
+		`{profiles: {a: {gateway: {allow: }}}}`:        "gateway:allow: null is blank",
 		`{vault: "keys\n"}`:                            "is not a name",
 		`{vault: "a; b"}`:                              "is not a name",
 		`{vault: agent-gateway}`:                       "is already qubicle:gateway",
@@ -264,51 +275,38 @@ func TestSaltTemplates(t *testing.T) {
 	}
 }
 
-// The self-test runs against the stand-in for qrexec. That has the services, but
-// is no Xen and no systemd, and the self-test must say so.
-func TestSelfTest(t *testing.T) {
+func TestSaltInstallsEachKnownAgent(t *testing.T) {
 	t.Parallel()
-	w := harness.NewWorld(t)
-	w.Write("bin/qvm-ls", `#!/bin/sh
-echo 'disp7|DispVM|qubicle-agent,qubicle-agent-default
-agent-dvm|AppVM|qubicle-agent,qubicle-agent-default
-agent-vault|AppVM|qubicle-vault
-work|AppVM|created-by-dom0,qubicle-client-default'`)
-	w.Write("bin/qvm-run", `#!/bin/sh
-case "$3 $4" in
-'work '* | '--dispvm=agent-dvm qubicle pipe '*) { printf '%s; exit\n' "$4"; cat; } | bash ;;
-*) printf '\033]0;title\a'; exit 1 ;;
-esac`)
-	w.Write("bin/qvm-volume", "#!/bin/sh\necho False")
-	w.Write("bin/systemctl", "#!/bin/sh\nexit 3")
-	w.Write("bin/qubicle-dom0", "#!/bin/sh\nexit 1")
-	w.Write("qubes/agent-gateway/home/.config/qubicle/config.toml", "[profile.default.gateway]\nunlisted = 'deny'\n")
-	w.Sh(`chmod +x ../bin/*; ssh-keygen -q -t ed25519 -N '' -f ../key`)
-	w.Start(`exec ssh-agent -D -a "$1"`, w.Path("agent")).Prints("SSH_AUTH_SOCK")
-	key := strings.Fields(w.Sh(`SSH_AUTH_SOCK=$1 ssh-add -q ../key; ssh-keygen -l -f ../key`, w.Path("agent")))[1]
-	w.Write("qubes/agent-vault/home/.config/qubicle/config.toml", fmt.Sprintf(
-		"[profile.default.vault]\nallow_network = true\nagent = %q\n[[profile.default.vault.rule]]\nkey = %q\nuse = ['commit']\naction = 'allow'\n", w.Path("agent"), key))
+	var known struct {
+		Agent map[string]struct{ Packages []string }
+	}
+	_, err := toml.DecodeFile(harness.Source("internal/config/agents.toml"), &known)
+	harness.Must(t, err)
+	harness.Equal(t, len(known.Agent) > 0, true)
+	for name, agent := range known.Agent {
+		pillar := "qubicle: {agents: " + name + "@1.2}"
+		steps := renderSalt(t, "qubicle", pillar, "agent-template", "Debian", "")
+		harness.Contains(t, fmt.Sprint(steps), "nodejs npm", "8082 "+agent.Packages[0]+"@1.2")
+		harness.Equal(t, strings.Contains(fmt.Sprint(renderSalt(t, "qubicle", pillar, "agent-trusted-template", "Debian", "")), "npm"), false)
+	}
+}
 
-	const selfTest = `PATH=$PWD/../bin:$PATH exec "$SOURCE/scripts/self-test" "$@"`
-	w.Start(selfTest, "a;b").Exits(2, "usage")
-	w.Start(selfTest, "web").Exits(2, "no qube has the tag qubicle-agent-web")
-	p := w.Start(selfTest)
-	p.Exits(1)
-	var kept []string
-	for line := range strings.Lines(p.Stdout.String()) {
-		if promise, ok := strings.CutPrefix(line, "ok    "); ok {
-			kept = append(kept, promise)
-		}
-	}
-	log := w.Sh(`cat "$TMPDIR"/qubicle-self-test.*`)
-	harness.Equal(t, strings.Join(kept, ""), `work comes back, and only by apply
-ignored files stay behind
-a planted .envrc is held
-the pipeline from dom0 prints a patch
-the gateway refuses an unlisted host
-an approved commit is signed
-`)
-	if !strings.Contains(p.Stdout.String(), "FAIL  a denied commit is not\n9 failed") || !strings.Contains(log, "_]0;title_") {
-		t.Fatalf("a vault that never asks went unnoticed, or an escape reached the log: %s", p)
-	}
+func TestTheGatewayAndTheVaultReadWhatSaltWrites(t *testing.T) {
+	t.Parallel()
+	const key = "SHA256:AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA"
+	_, state := saltState(t, renderSalt(t, "qubicle", `qubicle:
+  profiles:
+    web: {}
+    default:
+      gateway: {allow: [example.com, '*.example.com'], max_calls: 3, api: {anthropic: {key_file: '~/my "é" key'}}}
+      vault: {rule: [{key: '`+key+`', use: [commit], action: ask}]}`, "agent-trusted-template", "Debian", ""), "qubicle-config")
+	harness.Equal(t, state.text("onlyif"), "")
+	w := harness.NewWorld(t)
+	w.Write("home/.config/qubicle/config.toml", state.text("contents"))
+	harness.Contains(t, w.Sh("qubicle config --profile web >/dev/null; qubicle config"), `"*.example.com"`, "max_calls = 3", `my \"é\" key`, key)
+	harness.Contains(t, w.Sh("qubicle config --profile web"), "/run/qubicle-vault/agent.sock")
+	w.Start("qubicle-vault keys --profile web").Exits(1, "cannot reach its ssh-agent") // and not a mistake in the file
+
+	_, state = saltState(t, renderSalt(t, "qubicle", "", "agent-trusted-template", "Debian", ""), "qubicle-config")
+	harness.Contains(t, state.text("onlyif"), "test ! -e /etc/qubicle/config.toml")
 }

@@ -143,6 +143,6 @@ func TestRepeatedHangupsLoseNoWork(t *testing.T) {
 	harness.Must(t, p.Cmd.Process.Signal(syscall.SIGHUP))
 	p.Prints("hung up")
 	harness.Must(t, p.Cmd.Process.Signal(syscall.SIGHUP))
-	w.Start("qubicle shell -- touch go").Wait()
+	w.Sh("qubicle shell -- touch go || true") // the run may end first
 	p.Exits(7, "1 file changed")
 }

@@ -192,3 +192,13 @@ func TestAClickInDom0SignsACommit(t *testing.T) {
 		}
 	}
 }
+
+func TestWithNobodyLoggedInNobodyHasRefused(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	w.WithKeys()
+	w.Sh("qubicle-vault keys | sed '/# other/,$d' >$CONFIG.new; mv $CONFIG.new $CONFIG")
+	w.Write("qubes/dom0/env", "DISPLAY=:9999\n")
+	w.Start(`qubicle run --layer qubes -- git commit -qS --allow-empty -m x`).Exits(128, "there is nobody to ask")
+	harness.Contains(t, w.Sh("HOME=$QREXEC_TEST_DIR/dom0/home qubicle-dom0 log"), "there is nobody to ask")
+}

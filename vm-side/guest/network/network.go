@@ -54,7 +54,7 @@ func Connect(ctx context.Context, dial launch.Dialer, notify func(string)) launc
 	calls.Go(func() {
 		var err error
 		n.proxy, err = proxy.Open(ctx, func() (io.ReadWriteCloser, error) { return dial(ctx, gateway.Service.Name, gateway.Service.Version) })
-		n.report("no network", err)
+		n.report(runproto.NoNetwork, err)
 		if err != nil {
 			return
 		}
@@ -75,14 +75,14 @@ func Connect(ctx context.Context, dial launch.Dialer, notify func(string)) launc
 	if err == nil {
 		n.vault, n.keys = signing, first.Keys
 	}
-	n.report("no keys", err)
+	n.report(runproto.NoKeys, err)
 	calls.Wait()
 	return n
 }
 
 func (n *Network) report(lack string, err error) {
 	if err != nil && !errors.Is(err, launch.ErrNotConfigured) {
-		n.notify(fmt.Sprintf("%s for this run: %v", lack, err))
+		n.notify(lack + err.Error())
 	}
 }
 

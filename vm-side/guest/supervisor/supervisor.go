@@ -3,15 +3,15 @@
 package supervisor
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"os/exec"
-	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"qubicle/internal/frame"
@@ -21,6 +21,7 @@ import (
 	"qubicle/qrexec-services/runproto"
 	"qubicle/qrexec-services/usage"
 	"qubicle/vm-side/guest/network"
+	"qubicle/vm-side/guest/room"
 	"qubicle/vm-side/guest/screen"
 	"qubicle/vm-side/guest/worktree"
 	"qubicle/vm-side/sandbox/launch"
@@ -34,6 +35,7 @@ type supervisor struct {
 	call         qrexec.Call
 	link         *mux.Session
 	scratch      *scratch.Folder
+	room         *room.Guard
 	sendingEvent sync.Mutex
 	// called has the kinds of stream on which the caller has served a call.
 	called sync.Map
@@ -141,10 +143,10 @@ func (s *supervisor) dial(ctx context.Context, service string, version int) (io.
 }
 
 func (s *supervisor) run(ctx context.Context) (err error) {
-	s.scratch, err = scratch.New()
-	if err != nil {
+	if err := s.makeScratch(ctx); err != nil {
 		return err
 	}
+	defer s.room.Close()
 	defer s.scratch.Remove()
 	services := sync.OnceValue(func() launch.Services { return network.Connect(ctx, s.dial, s.notice) })
 	go services() // while the project arrives
@@ -161,6 +163,9 @@ func (s *supervisor) run(ctx context.Context) (err error) {
 	target, err := s.prepare(ctx)
 	if err == nil {
 		target.Services, err = services(), s.configureRepository(services())
+	}
+	if err == nil && s.room.Full() != nil || err != nil && strings.Contains(strings.ToLower(err.Error()), syscall.ENOSPC.Error()) && s.room != nil {
+		err = s.room.Explain(errors.New("the project does not fit on the disposable's disk"))
 	}
 	if err != nil {
 		return fmt.Errorf("cannot set up the workspace: %w", err)
@@ -208,8 +213,20 @@ func (s *supervisor) supervise(ctx context.Context, services launch.Services) (e
 	s.relayStreams()
 	go s.handleControl()
 
+	full := make(chan error, 1)
+	go func() {
+		err := s.room.Watch(running)
+		if err != nil {
+			s.process.Stop(syscall.SIGTERM)
+		}
+		full <- err
+	}()
+
 	exited := runproto.Event{Kind: runproto.EventExited}
 	exited.Status, err = s.process.Wait()
+	stop()
+	err = cmp.Or(<-full, s.room.Full(), err)
+	s.room.Release()
 	if err != nil {
 		exited.Message = err.Error()
 	}
@@ -218,7 +235,6 @@ func (s *supervisor) supervise(ctx context.Context, services launch.Services) (e
 		exited.Usage = services.Usage()
 	}
 	services.Close()
-	stop()
 	checkpoints.Wait()
 	return s.sendEvent(exited)
 }
@@ -256,16 +272,4 @@ func (s *supervisor) handleControl() {
 			s.process.Stop(message.Stop)
 		}
 	}
-}
-
-// lifetime returns how many seconds dom0 lets this disposable live, or 0 if that is not known.
-func (s *supervisor) lifetime(ctx context.Context) int64 {
-	if s.call.Source == qrexec.Local {
-		return 0
-	}
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
-	defer cancel()
-	text, _ := exec.CommandContext(ctx, "qubesdb-read", "/vm-config/qubicle-max-life").Output() // the key need not exist
-	seconds, _ := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 32)
-	return seconds
 }

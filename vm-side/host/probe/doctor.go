@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
+	"slices"
 
 	"qubicle/internal/config"
 	"qubicle/internal/failure"
+	"qubicle/qrexec-services/qrexec"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/host/backend"
 	"qubicle/vm-side/sandbox"
@@ -43,6 +45,16 @@ func Doctor(ctx context.Context, profile config.Profile) ([]Check, error) {
 	defer tester.Close()
 	chosen := backend.Choose(profile)
 	for _, layer := range backend.Layers {
+		if layer.OtherQubes && (layer.Name == chosen.Name || qrexec.InQube()) {
+			hops := checkHops(ctx, tester, profile)
+			failed := slices.ContainsFunc(hops, func(c Check) bool { return c.Needed && !c.OK })
+			checks = append(checks, Check{string(layer.Name), !failed, "each hop follows", layer.Name == chosen.Name})
+			for _, hop := range hops {
+				hop.Needed = hop.Needed && layer.Name == chosen.Name
+				checks = append(checks, hop)
+			}
+			continue
+		}
 		took, err := tester.Try(ctx, string(layer.Name))
 		detail := fmt.Sprintf("ran true in %d ms", took.Milliseconds())
 		if layer.Name == chosen.Name {
