@@ -116,7 +116,7 @@ func TestAKilledSession(t *testing.T) {
 	p.Prints("ready")
 	all := harness.Descendants(w.Holder())
 	harness.Must(t, syscall.Kill(w.Holder(), syscall.SIGKILL))
-	p.Exits(125, "the sandbox ended")
+	p.Exits(125, "or the session did")
 	harness.AllGone(t, all)
 	w.Start(`s true; qubicle list | grep -c session | grep -x 1`).Exits(0, "a command that was killed left held paths", "new/planted/.git")
 }

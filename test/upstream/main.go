@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -90,11 +91,11 @@ func spawn(cmd *exec.Cmd) (*process, error) {
 	return p, nil
 }
 
-// await returns once the process has made the socket.
+// await returns once the process accepts connections on the socket.
 func (p *process) await(socket string) error {
 	for deadline := time.After(startTimeout); ; {
-		if _, err := os.Stat(socket); err == nil {
-			return nil
+		if conn, err := net.Dial("unix", socket); err == nil {
+			return conn.Close()
 		}
 		select {
 		case <-p.ended:
