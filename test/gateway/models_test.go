@@ -62,6 +62,10 @@ func TestProviderTools(t *testing.T) {
 // call reserves its size and its limit, which is 200 tokens in all.
 const call = `'{"model":"m","max_tokens":160,"a":"1234"}'`
 
+// cutShort defines a shell function that leaves a call once its reply has begun.
+var cutShort = `cut() { rm -f /tmp/reply; post ` + strings.Replace(call, "1234", "slow", 1) + ` -N & until test -s /tmp/reply; do sleep 0.01; done; pkill -x curl; wait; }
+`
+
 func TestABudgetCannotBeDodged(t *testing.T) {
 	for name, c := range map[string]struct {
 		settings, script string
@@ -70,7 +74,7 @@ func TestABudgetCannotBeDodged(t *testing.T) {
 	}{
 		"requests":      {"max_requests = 3", `for i in $(seq 20); do post ` + call + ` & done; wait`, 3, "has made its 3 requests; to go on, raise max_requests"},
 		"parallel":      {"max_tokens = 700", `for i in $(seq 20); do post ` + call + ` & done; wait`, 4, "has used 600 of 700 tokens"},
-		"cut short":     {"max_tokens = 700", `for i in $(seq 4); do post ` + strings.Replace(call, "1234", "slow", 1) + ` -m 0.5; done`, 3, "raise max_tokens"},
+		"cut short":     {"max_tokens = 700", cutShort + `cut; cut; cut; post ` + call, 3, "raise max_tokens"},
 		"no limit":      {"max_tokens = 300", `for i in $(seq 20); do post {} & done; wait`, 2, "raise max_tokens"},
 		"calling again": {"max_requests = 1", `post {}; sleep 1.5; post {}`, 1, "raise max_requests"},
 	} {
