@@ -146,7 +146,7 @@ func TestPackagesForDom0AreOneFile(t *testing.T) {
 	w.Sh(`cd "$1"; diff -r -x packages -x __pycache__ "$SOURCE/salt/qubicle" srv/salt/qubicle
 		test -f usr/lib/systemd/system/timers.target.wants/qubicle-reap.timer
 		usr/bin/qubicle-dom0 lint --policy-dir etc/qubes/policy.d`, root)
-	harness.Equal(t, w.Sh(`rpm -qp --requires "$DIST/$1" | grep -vE '^((rpmlib|config)\(|/bin/sh$)'`, file), "qubes-core-dom0\n")
+	harness.Equal(t, w.Sh(`rpm -qp --requires "$DIST/$1" | grep -vE '^((rpmlib|config)\(|/bin/sh$)'`, file), "(zenity or kdialog)\nqubes-core-dom0\n")
 	harness.Equal(t, w.Sh(`rpm -qp --scripts --triggers --filetriggers "$DIST/$1"`, file), "")
 }
 
