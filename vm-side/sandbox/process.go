@@ -210,6 +210,12 @@ func (p *Process) Wait() (int, error) {
 	return status, nil
 }
 
+// StopWithin sends a signal, and kills the program if it has not ended after grace.
+func (p *Process) StopWithin(grace time.Duration, signal syscall.Signal) {
+	p.Signal(signal)
+	time.AfterFunc(grace, func() { p.Signal(syscall.SIGKILL) })
+}
+
 // Emptied reports whether Wait has learnt that none of the job's processes is left.
 func (p *Process) Emptied() bool { return p.emptied }
 

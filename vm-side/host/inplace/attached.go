@@ -37,10 +37,7 @@ func Attach(p *sandbox.Process, console *terminal.Console, timeout time.Duration
 		giveBack = p.GiveBackOutput()
 		return status, err
 	}
-	stop := func(signal syscall.Signal) {
-		p.Signal(signal)
-		time.AfterFunc(launch.StopGrace, func() { p.Signal(syscall.SIGKILL) })
-	}
+	stop := func(signal syscall.Signal) { p.StopWithin(launch.StopGrace, signal) }
 	defer func() { giveBack() }()
 	return attach(attached{p, wait, stop}, console, timeout, signals)
 }

@@ -242,7 +242,7 @@ func (h *sessionHolder) close(reason error) (err error) {
 	h.mu.Lock()
 	h.ending = true
 	for _, command := range h.clients {
-		stopCommand(command, syscall.SIGTERM)
+		command.StopWithin(stopGrace, syscall.SIGTERM)
 	}
 	h.mu.Unlock()
 	h.ports.close()

@@ -84,7 +84,7 @@ func (h *sessionHolder) serveCommand(conn *net.UnixConn, c sessionCommand) error
 	go func() {
 		select {
 		case <-gone:
-			stopCommand(command, syscall.SIGHUP)
+			command.StopWithin(stopGrace, syscall.SIGHUP)
 		case <-ended:
 		}
 	}()
@@ -100,11 +100,6 @@ func (h *sessionHolder) serveCommand(conn *net.UnixConn, c sessionCommand) error
 	return nil
 }
 
-func stopCommand(command *sandbox.Process, signal syscall.Signal) {
-	command.Signal(signal)
-	time.AfterFunc(stopGrace, func() { command.Signal(syscall.SIGKILL) })
-}
-
 func (h *sessionHolder) enter(client *os.File, command *sandbox.Process) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -115,7 +110,7 @@ func (h *sessionHolder) enter(client *os.File, command *sandbox.Process) {
 	}
 	h.unsaid = nil
 	if h.ending {
-		stopCommand(command, syscall.SIGTERM)
+		command.StopWithin(stopGrace, syscall.SIGTERM)
 	}
 }
 

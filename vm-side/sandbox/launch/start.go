@@ -134,10 +134,7 @@ func (p Plan) container(view sandbox.View, target Target) container.Spec {
 }
 
 // Stop sends a signal, and kills the command if that does not end it.
-func (p *Process) Stop(signal syscall.Signal) {
-	p.Signal(signal)
-	time.AfterFunc(StopGrace, func() { p.Signal(syscall.SIGKILL) })
-}
+func (p *Process) Stop(signal syscall.Signal) { p.StopWithin(StopGrace, signal) }
 
 // Wait also says so if the memory limit is why the command failed.
 func (p *Process) Wait() (int, error) {
