@@ -57,13 +57,21 @@ type Profile struct {
 	MaxFiles       Count             `toml:"max_files"`
 	Memory         Size              `toml:"memory"`
 	Pids           Count             `toml:"pids"`
+	CPUs           CPUs              `toml:"cpus"`
+	Disk           Size              `toml:"disk"`
 	Nested         bool              `toml:"nested"`
 	Image          string            `toml:"image"`
+	Devcontainer   bool              `toml:"devcontainer"`
+	LocalImages    List[Image]       `toml:"local_images"`
+	Engine         Engine            `toml:"engine"`
+	Runtime        Runtime           `toml:"runtime"`
+	Docker         bool              `toml:"docker"`
 
-	Exec    Exec              `toml:"exec"`
-	VM      VM                `toml:"vm"`
-	Gateway Gateway           `toml:"gateway"`
-	Vault   vaultconfig.Table `toml:"vault"`
+	Sidecars map[string]Sidecar `toml:"sidecar"`
+	Exec     Exec               `toml:"exec"`
+	VM       VM                 `toml:"vm"`
+	Gateway  Gateway            `toml:"gateway"`
+	Vault    vaultconfig.Table  `toml:"vault"`
 
 	// file is where the profile comes from.
 	file *Config
@@ -145,11 +153,12 @@ func (c *Config) checkProfile(name string) error {
 	if _, err := c.lineage(name); err != nil {
 		return err
 	}
-	if profile, _ := c.Profile(name); len(profile.SetupInputs) > 0 && len(profile.Setup) == 0 && c.meta.IsDefined("profile", name, "setup_inputs") {
+	profile, _ := c.Profile(name)
+	if len(profile.SetupInputs) > 0 && len(profile.Setup) == 0 && c.meta.IsDefined("profile", name, "setup_inputs") {
 		return profile.ErrorAt(failure.Hint(fmt.Errorf("profile.%s has setup_inputs and no setup", name),
 			`add the command, like setup = ["npm", "ci"]`), "setup_inputs")
 	}
-	return nil
+	return profile.checkSidecars()
 }
 
 // LoadProfile returns one profile of the configuration.

@@ -34,6 +34,12 @@ func Start(cmd *exec.Cmd) (*Child, error) {
 	return c, nil
 }
 
+// Pid returns the ID of the process.
+func (c *Child) Pid() int { return c.cmd.Process.Pid }
+
+// Exited returns a channel that is closed when the process has exited.
+func (c *Child) Exited() <-chan struct{} { return c.exited }
+
 // Wait waits for the process to exit, and kills it if that takes longer than timeout.
 func (c *Child) Wait(timeout time.Duration) *os.ProcessState {
 	defer time.AfterFunc(timeout, func() { _ = c.cmd.Process.Kill() }).Stop()

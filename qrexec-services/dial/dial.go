@@ -148,6 +148,9 @@ func (c *Client) Explain() error {
 	return fmt.Errorf("%s ended (%s)%s", c, state, stderr)
 }
 
+// Pid returns the ID of the process.
+func (c *Client) Pid() int { return c.child.Pid() }
+
 // Stderr returns the end of the process's stderr, escaped.
 func (c *Client) Stderr() string { return c.child.UntrustedStderr.String() }
 

@@ -27,10 +27,16 @@ const (
 	FeatureSetupCache Feature = "setup-cache"
 	// FeatureReadOnly means that the guest honours Plan.ReadOnlyWorkspace.
 	FeatureReadOnly Feature = "read-only"
+	// FeatureRoot means that root in a container has capabilities, and that a cached setup
+	// includes what root has changed in the system.
+	FeatureRoot Feature = "root"
+	// FeatureContainers means that the guest honours Request.Images, Resources.CPUs and Disk,
+	// and the fields of a Plan from Engine to Bare.
+	FeatureContainers Feature = "containers"
 )
 
 // Supported are the features of this release, as a caller and as a guest.
-var Supported = Features{FeatureLive, FeatureKeep, FeatureRedial, FeatureEnvironment, FeatureBorrow, FeatureSetupCache, FeatureReadOnly}
+var Supported = Features{FeatureLive, FeatureKeep, FeatureRedial, FeatureEnvironment, FeatureBorrow, FeatureSetupCache, FeatureReadOnly, FeatureRoot, FeatureContainers}
 
 // Has reports whether the list holds feature.
 func (f Features) Has(feature Feature) bool { return slices.Contains(f, feature) }

@@ -12,12 +12,16 @@ type Operation struct {
 	Path     exact.String `json:"path,omitempty"`
 	// Quick lets a snapshot trust time stamps.
 	Quick bool `json:"quick,omitempty"`
-	// Force asks for a snapshot or the kept state even if the last one is still current.
+	// Force asks for a snapshot or the kept state even if the last one is still current,
+	// and has an image loaded even if the guest has it.
 	Force bool  `json:"force,omitempty"`
 	Sync  *Sync `json:"sync,omitempty"`
 	// Tree has the only files that a setup sees, and Env its variables.
-	Tree string     `json:"tree,omitempty"`
-	Env  exact.List `json:"env,omitempty"`
+	Tree   string     `json:"tree,omitempty"`
+	Env    exact.List `json:"env,omitempty"`
+	Recipe *Recipe    `json:"recipe,omitempty"`
+	// Image is a name with BuiltPrefix.
+	Image string `json:"image,omitempty"`
 }
 
 // The kinds of Operation. Each comment gives the fields that the kind uses, and
@@ -32,6 +36,8 @@ const (
 	OperationCopyIn   = "copy-in"  // Path; the caller sends a tar of one entry before the Reply
 	OperationSync     = "sync"     // Sync; the caller sends a tar of packs before the Reply
 	OperationSetup    = "setup"    // Tree, Env; the caller sends a tar of packs before the Reply; then packets, and an archive after an Exit of 0
+	OperationBuild    = "build"    // Tree, Recipe; the rest is as for a setup
+	OperationLoad     = "load"     // Image, Force; unless the Reply is Unchanged, the caller sends the archive and gets a second Reply
 )
 
 // Reply answers an Operation. Nothing follows one that has Problem or Unchanged.

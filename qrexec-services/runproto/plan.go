@@ -28,6 +28,20 @@ type Plan struct {
 	Image     exact.String `json:"image,omitempty"`
 	// NoSandbox leaves the sandbox out. The caller allows it only inside another layer.
 	NoSandbox bool `json:"no_sandbox,omitempty"`
+
+	// Engine starts the containers. It is empty for Podman. Runtime is its OCI runtime, if one is named.
+	Engine  string `json:"engine,omitempty"`
+	Runtime string `json:"runtime,omitempty"`
+	// Sidecars start one after the other, before the command.
+	Sidecars []Sidecar `json:"sidecars,omitempty"`
+	// Devcontainer is set if Image was built from a devcontainer.json.
+	Devcontainer *Devcontainer `json:"devcontainer,omitempty"`
+	// Docker starts a Docker engine for the command, which is root in a VM or a disposable.
+	Docker bool `json:"docker,omitempty"`
+	// NoToolchains hides the toolchains. It is never sent.
+	NoToolchains bool `json:"-"`
+	// Bare means that the guest is itself a container or a pod, and can make no namespaces or mounts.
+	Bare bool `json:"bare,omitempty"`
 }
 
 // Command is what is to run.
@@ -40,6 +54,8 @@ type Command struct {
 	Files    []File     `json:"files,omitempty"`
 	// AgentProgram is the agent that Argv starts, perhaps through another program.
 	AgentProgram exact.String `json:"agent_program,omitempty"`
+	// Brought is where a Bare guest finds the caller's copy of that agent.
+	Brought *Brought `json:"brought,omitempty"`
 	// Agent is set if the user has defined that agent. The guest knows the built-in ones.
 	Agent *Agent `json:"agent,omitempty"`
 }
@@ -62,8 +78,10 @@ type File struct {
 
 // Resources are the limits on the command's processes. Zero means no limit.
 type Resources struct {
-	Memory int64 `json:"memory,omitempty"`
-	Pids   int   `json:"pids,omitempty"`
+	Memory int64   `json:"memory,omitempty"`
+	Pids   int     `json:"pids,omitempty"`
+	CPUs   float64 `json:"cpus,omitempty"`
+	Disk   int64   `json:"disk,omitempty"`
 }
 
 // Isolation reports the protections that depend on the machine.
@@ -72,6 +90,8 @@ type Isolation struct {
 	Landlock int `json:"landlock"`
 	// Limits says what enforces the Resources, if any are set.
 	Limits string `json:"limits,omitempty"`
+	// Boundary is set by the caller, for a guest that has no sandbox of ours. It says what stands in its place.
+	Boundary string `json:"boundary,omitempty"`
 }
 
 // Access is what a command may do with the project. It implements pflag.Value.

@@ -84,6 +84,9 @@ type Request struct {
 	// CachedSetup, if set, means that the setup does not run with the command. Its result
 	// comes last on StreamBundle, as an archive.
 	CachedSetup string `json:"cached_setup,omitempty"`
+	// Images is how many built images the Plan names. Before all else, the caller opens an
+	// OperationLoad for each, after an OperationBuild if it does not have the image yet.
+	Images int `json:"images,omitempty"`
 	// Features are the caller's. The guest sends no event and opens no stream that needs another.
 	Features Features `json:"features,omitempty"`
 }

@@ -17,13 +17,13 @@ func delegateCgroups(uid, gid int) (enter string, remove func(), err error) {
 	table, err := os.ReadFile("/proc/self/cgroup")
 	var tops []string
 	for line := range strings.Lines(string(table)) {
-		if fields := strings.SplitN(strings.TrimSpace(line), ":", 3); fields[1] == "memory" || fields[1] == "pids" {
+		if fields := strings.SplitN(strings.TrimSpace(line), ":", 3); slices.Contains([]string{"memory", "pids", "cpu", "cpu,cpuacct"}, fields[1]) {
 			tops = append(tops, filepath.Join("/sys/fs/cgroup", fields[1], fields[2], filepath.Base(Stage)))
 		}
 	}
 	if tops == nil { // version 2, where only the root can have both processes and children
 		tops = []string{filepath.Join("/sys/fs/cgroup", filepath.Base(Stage))}
-		_ = os.WriteFile("/sys/fs/cgroup/cgroup.subtree_control", []byte("+memory +pids"), 0)
+		_ = os.WriteFile("/sys/fs/cgroup/cgroup.subtree_control", []byte("+memory +pids +cpu"), 0)
 	}
 	walk := func(do func(string, fs.DirEntry)) {
 		for _, top := range tops {

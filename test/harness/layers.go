@@ -14,7 +14,7 @@ import (
 // but BusyBox, and the image "tiny" made from it.
 func (w *World) WithPodman() {
 	w.T.Cleanup(func() {
-		_ = w.Command("podman unshare rm -rf ~/.local/share/containers").Run()
+		_ = w.Command("podman rm -f -t 0 --all || true; podman unshare sh -c 'umount ~/.local/share/containers/storage/overlay; rm -rf ~/.local/share/containers'").Run()
 		pause, _ := os.ReadFile(w.Path("run/libpod/tmp/pause.pid"))
 		if pid, err := strconv.Atoi(string(pause)); err == nil {
 			_ = syscall.Kill(pid, syscall.SIGKILL)

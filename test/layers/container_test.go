@@ -22,12 +22,13 @@ func TestContainers(t *testing.T) {
 	const inspect = `-- sh -c 'cat /etc/name; id -u; grep -E "^(CapEff|CapBnd|NoNewPrivs):" /proc/self/status | cut -f2; sed -n "s/:.*//p" /proc/net/dev
 		touch /etc/new 2>&1 && echo writable; find / -xdev -type s; echo b >>f' | xargs`
 	const powerless = "0000000000000000 0000000000000000 1 lo"
+	const root = "tiny 0 00000000800405fb 00000000800405fb 0 lo writable\n"
 	confined := fmt.Sprintf("tiny %d %s touch: /etc/new: Read-only file system\n", os.Getuid(), powerless)
 	for flags, want := range map[string]string{
 		"--image tiny":                     confined,
 		"--layer container --image ~/root": confined,
-		"--image tiny --no-sandbox":        "tiny 0 " + powerless + " writable\n",
-		"--image ~/root --no-sandbox":      "tiny 0 " + powerless + " writable\n",
+		"--image tiny --no-sandbox":        root,
+		"--image ~/root --no-sandbox":      root,
 	} {
 		harness.Equal(t, w.Sh("qubicle run --apply "+flags+" "+inspect), want)
 	}

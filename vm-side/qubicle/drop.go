@@ -13,6 +13,7 @@ import (
 	"qubicle/vm-side/host/report"
 	"qubicle/vm-side/host/setupcache"
 	"qubicle/vm-side/host/terminal"
+	"qubicle/vm-side/sandbox/container"
 	"qubicle/vm-side/sandbox/scratch"
 )
 
@@ -54,7 +55,7 @@ func dropCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().Var(&age, "older-than", "drop this project's runs that ended longer ago than this")
-	cmd.Flags().BoolVar(&caches, "caches", false, "drop this project's stored setup results and reusable workspaces")
+	cmd.Flags().BoolVar(&caches, "caches", false, "drop this project's stored setup results, built images and reusable workspaces")
 	cmd.Flags().BoolVar(&all, "all", false, "with --older-than or --caches, those of every project")
 	return cmd
 }
@@ -71,6 +72,10 @@ func dropCaches(ctx context.Context, everywhere bool) (err error) {
 	workspaces, err := scratch.DropLeft(here.Root)
 	if err := errors.Join(resultsErr, err); err != nil {
 		return err
+	}
+	// Each project's next run loads its own again, if its archive is still stored.
+	if images := (container.Engine{}).DropBuilt(ctx, ""); images > 0 {
+		terminal.Say("removed %s from Podman", report.Count(images, "built image"))
 	}
 	terminal.Say("dropped %s and %s", report.Count(results, "setup result"), report.Count(workspaces, "reusable workspace"))
 	return nil

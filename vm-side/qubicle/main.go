@@ -14,10 +14,13 @@ import (
 	"qubicle/internal/failure"
 	"qubicle/internal/version"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/devcontainer"
+	"qubicle/vm-side/guest/builder"
 	"qubicle/vm-side/guest/filters"
 	"qubicle/vm-side/guest/network"
 	"qubicle/vm-side/guest/network/proxy"
 	"qubicle/vm-side/guest/supervisor"
+	"qubicle/vm-side/guest/system"
 	"qubicle/vm-side/guest/vminit"
 	"qubicle/vm-side/guest/worktree"
 	"qubicle/vm-side/host/backend/microvm"
@@ -26,6 +29,7 @@ import (
 	"qubicle/vm-side/host/probe"
 	"qubicle/vm-side/host/terminal"
 	"qubicle/vm-side/sandbox"
+	"qubicle/vm-side/sandbox/launch"
 	"qubicle/vm-side/sandbox/trust"
 )
 
@@ -44,6 +48,11 @@ var helpers = map[string]func() error{
 	microvm.MachineCommand:   microvm.RunMachine,
 	runproto.VMBootCommand:   func() error { return vminit.Boot(runproto.Service) },
 	supervisor.HelperCommand: supervisor.Helper,
+	sandbox.ConnectCommand:   sandbox.Connect,
+	launch.DockerCommand:     launch.StartDocker,
+	system.Command:           system.Serve,
+	builder.Command:          builder.Serve,
+	devcontainer.ReadCommand: devcontainer.Serve,
 }
 
 func main() {
@@ -144,6 +153,9 @@ func checkFlagsHaveValues(cmd *cobra.Command) (err error) {
 	cmd.Flags().Visit(func(flag *pflag.Flag) {
 		switch flag.Value.String() {
 		case "":
+			if flag.NoOptDefVal != "" { // it takes no value
+				return
+			}
 			err = fmt.Errorf("--%s needs a value, and got an empty one", flag.Name)
 		case "--":
 			err = fmt.Errorf("--%s needs a value before --", flag.Name)

@@ -48,7 +48,7 @@ control, which has no walls, finds a vector closed.`,
 			}
 			defer bench.Close()
 			columns, err := bench.Measure(ctx, slices.DeleteFunc(probe.Layers(), func(l string) bool {
-				return l != probe.None && !slices.Contains(layers, l)
+				return l != probe.None && !slices.Contains(layers, l) || probe.Unused(l, profile) && !cmd.Flags().Changed("layer")
 			}))
 			if err != nil {
 				return err
@@ -57,7 +57,7 @@ control, which has no walls, finds a vector closed.`,
 		},
 	}
 	addProfileFlag(cmd, &profileName)
-	cmd.Flags().StringSliceVar(&layers, "layer", probe.Layers()[1:], "the layers to try, besides the control")
+	cmd.Flags().StringSliceVar(&layers, "layer", probe.Layers()[1:], "the layers and modes to try, besides the control")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -79,6 +80,11 @@ func addRunFlags(cmd *cobra.Command, spec *live.Spec) {
 	f.Var(publishFlag{&spec.Publish}, "publish", "forward `[HOSTPORT:]GUESTPORT` from this machine's loopback to the run; may be repeated")
 	f.Var(layerFlag{&spec.Choices.Layer}, "layer", "the boundary: "+strings.Join(backend.Choices(), ", "))
 	f.StringVar(&spec.Choices.Image, "image", "", "run in a container of `IMAGE`: a local image, the path of a root folder, or \"devcontainer\"")
+	f.BoolFunc("devcontainer", "build the project's dev container, and run in it", func(value string) error {
+		wanted, err := strconv.ParseBool(value)
+		spec.Choices.Devcontainer = &wanted
+		return err
+	})
 	f.BoolVar(&spec.NoSandbox, "no-sandbox", false, "give the command root in its container or VM")
 	f.Var((*config.Duration)(&spec.Choices.Timeout), "timeout", "stop the command after this long, and keep its work")
 	f.BoolVar(&spec.Apply, "apply", false, "apply the work if the command succeeds and nothing is held or noted")

@@ -1,7 +1,10 @@
 package sandbox
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/landlock-lsm/go-landlock/landlock"
 	ll "github.com/landlock-lsm/go-landlock/landlock/syscall"
@@ -16,6 +19,8 @@ type Confinement struct {
 	// Nested lifts the two things that stop a sandbox inside ours: Landlock's file
 	// rules, and the ban on user namespaces and mounts.
 	Nested bool `json:"nested,omitempty"`
+	// Root is for root in a container, which gets the system call filter and RootCapabilities.
+	Root bool `json:"root,omitempty"`
 }
 
 // Confinement returns the rules that match the view.
@@ -43,6 +48,9 @@ func Landlock() int {
 
 // apply confines the calling thread and all that it starts.
 func (c *Confinement) apply() error {
+	if c.Root { // CAP_SYS_ADMIN lets it load a filter and leave sudo working
+		return cmp.Or(loadFilter(c.Nested), limitCapabilities(slices.Collect(maps.Values(RootCapabilities))))
+	}
 	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return err
 	}

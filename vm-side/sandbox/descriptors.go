@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -27,6 +28,10 @@ func closeAll(files []*os.File) {
 // sendFiles passes files over a socket, and closes them.
 func sendFiles(socket *os.File, files []*os.File) error {
 	defer closeAll(files)
+	return sendOpenFiles(socket, files)
+}
+
+func sendOpenFiles(socket syscall.Conn, files []*os.File) error {
 	fds := make([]int, len(files))
 	for i, f := range files {
 		fds[i] = int(f.Fd())
@@ -44,7 +49,7 @@ func sendFiles(socket *os.File, files []*os.File) error {
 
 // receiveFiles takes exactly count descriptors from a socket. If the socket has
 // SO_PASSCRED, it also returns the sender's process ID as the kernel gives it.
-func receiveFiles(socket *os.File, count int) (files []*os.File, sender int, err error) {
+func receiveFiles(socket syscall.Conn, count int) (files []*os.File, sender int, err error) {
 	raw, err := socket.SyscallConn()
 	if err != nil {
 		return nil, 0, err

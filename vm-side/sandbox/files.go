@@ -11,11 +11,15 @@ import (
 	"strings"
 
 	"qubicle/internal/exact"
+	"qubicle/vm-side/folders"
 )
 
 // SSHConfig is ours to write in every sandbox. The host's own would be refused
 // by ssh, because files of root's appear to belong to nobody.
 const SSHConfig = "/etc/ssh/ssh_config"
+
+// SSHDropIn is for an image that root can change, whose SSHConfig belongs to a package.
+const SSHDropIn = "/etc/ssh/ssh_config.d/qubicle.conf"
 
 // JobPath stands for the job's PATH, between a shell's single quotes, in a File that is
 // prepended. Only Init knows the PATH of an image.
@@ -39,6 +43,9 @@ func (job Job) writeEnvAndFiles() error {
 			return err
 		}
 	}
+	if job.ImageHome != "" {
+		_ = folders.CopyAll(string(job.ImageHome), os.Getenv("HOME")) // an account need not have a home
+	}
 	for _, file := range job.Files {
 		// Where there is no /etc/ssh to mount on, there is no ssh.
 		if err := file.write(); err != nil && file.Path != SSHConfig {
@@ -49,14 +56,15 @@ func (job Job) writeEnvAndFiles() error {
 }
 
 func (f File) write() error {
-	path, mode := string(f.Path), fs.FileMode(0o600)
+	path, folderMode := string(f.Path), fs.FileMode(0o755) // a container has other users, such as apt's
 	if !filepath.IsAbs(path) {
-		path = filepath.Join(os.Getenv("HOME"), path)
+		path, folderMode = filepath.Join(os.Getenv("HOME"), path), 0o700
 	}
+	mode := folderMode &^ 0o111
 	if f.Executable {
-		mode = 0o700
+		mode = folderMode
 	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+	if err := os.MkdirAll(filepath.Dir(path), folderMode); err != nil {
 		return err
 	}
 	if f.Prepend {

@@ -1,11 +1,16 @@
 package sandbox
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
+	"strconv"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -18,6 +23,9 @@ import (
 // InitCommand is the argument that makes this program call Init.
 const InitCommand = "_init"
 
+// bareFlag follows InitCommand for a View that is Bare.
+const bareFlag = "--bare"
+
 const (
 	controlFD = 3
 	// maxJob is above the kernel's limit for arguments and environment.
@@ -29,7 +37,9 @@ const (
 // reports the status once every other process is gone. If the socket closes, Init
 // exits, and the kernel ends every other process.
 func Init() error {
-	if os.Getpid() != 1 {
+	if slices.Contains(os.Args, bareFlag) { // it then has no namespace, and adopts the job's orphans instead
+		_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) // an old gVisor lacks this; killAll then reaches only the job's group
+	} else if os.Getpid() != 1 {
 		return errors.New("this command is only for the inside of a sandbox") // it kills every process that it can see
 	}
 	runtime.LockOSThread() // programs inherit their confinement from this thread
@@ -43,9 +53,10 @@ func Init() error {
 		return err
 	}
 	// The job must not inherit what the caller's shell left open without close-on-exec.
-	if err := unix.CloseRange(controlFD, ^uint(0), unix.CLOSE_RANGE_CLOEXEC); err != nil {
+	if err := unix.CloseRange(controlFD, math.MaxInt32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
 		return fmt.Errorf("close_range: %w", err)
 	}
+	reclaim := job.Root.reclaimer()
 	s := newSpawner()
 	streams, requests, err := job.prepare(control, s)
 	if err != nil {
@@ -58,12 +69,17 @@ func Init() error {
 	main := &processGroup{signalled: make(chan syscall.Signal, 1)}
 	go func() {
 		main.relaySignals(control)
+		if job.Root != nil || os.Getpid() != 1 { // otherwise our exit does all that is needed
+			killAll(main)
+			reclaim()
+		}
 		os.Exit(failure.Internal)
 	}()
 	go s.serveRequests(requests)
 	var last report
 	s.serveUntil(func() { last = newReport(s.runJob(job, main, streams, control)) })
-	killAll()
+	killAll(main)
+	reclaim()
 	closeAll(streams)
 	return frame.Write(control, last)
 }
@@ -71,11 +87,20 @@ func Init() error {
 // prepare sets the sandbox up, hands out its descriptors and confines the calling
 // thread. It returns the job's streams, and the socket on which requests arrive.
 func (job Job) prepare(control *os.File, s *spawner) (streams []*os.File, requests *os.File, err error) {
+	if job.JoinsNetwork {
+		if err := joinNetwork(control); err != nil {
+			return nil, nil, err
+		}
+	}
 	redirected, lack, err := job.useCapabilities(s)
 	if err != nil {
 		return nil, nil, err
 	}
 	if err := job.writeEnvAndFiles(); err != nil {
+		return nil, nil, err
+	}
+	s.user, err = job.Root.credential()
+	if err != nil {
 		return nil, nil, err
 	}
 	streams, outer, err := job.streams()
@@ -90,11 +115,22 @@ func (job Job) prepare(control *os.File, s *spawner) (streams []*os.File, reques
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := sendFiles(control, slices.Concat(outer, []*os.File{outerRequests}, redirected, listeners)); err != nil {
+	files := slices.Concat(outer, []*os.File{outerRequests}, redirected, listeners)
+	if job.SharesNetwork {
+		network, err := os.Open("/proc/thread-self/ns/net")
+		if err != nil {
+			return nil, nil, err
+		}
+		files = append(files, network)
+	}
+	if err := sendFiles(control, files); err != nil {
 		return nil, nil, err
 	}
 	if lack != nil {
 		_ = frame.Write(control, report{Notice: fmt.Sprintf("%s: %v", cannotRedirect, lack)}) // Init notices a closed socket
+	}
+	if s.user != nil {
+		job.Root.reclaimer()() // what root has just written is the user's
 	}
 	if job.Confinement != nil {
 		err = job.Confinement.apply()
@@ -118,51 +154,100 @@ func (job Job) useCapabilities(s *spawner) (redirected []*os.File, lack, err err
 	if job.Redirect {
 		var tcpPort, udpPort int
 		lack = ownNetwork()
-		redirected, tcpPort, udpPort, err = redirectSockets()
+		redirected, tcpPort, udpPort, err = redirectSockets(job.Bridged)
 		if err != nil {
 			return nil, nil, err
 		}
 		if lack == nil {
-			lack = redirect(tcpPort, udpPort)
+			lack = redirect(tcpPort, udpPort, job.Bridged)
 		}
 	}
-	return redirected, lack, dropCapabilities()
+	if job.Root != nil { // which keeps them all, or loses some to its Confinement
+		return redirected, lack, nil
+	}
+	return redirected, lack, limitCapabilities(nil)
 }
 
 func (s *spawner) runJob(job Job, p *processGroup, streams []*os.File, control *os.File) (int, error) {
-	if err := s.do(func() error { return errors.Join(os.Chdir(string(job.Dir)), os.Setenv("PWD", string(job.Dir))) }); err != nil {
+	enter := func() error { return errors.Join(os.Chdir(string(job.Dir)), os.Setenv("PWD", string(job.Dir))) }
+	if err := s.do(enter); err != nil {
 		return failure.Internal, err
 	}
 	close(s.inWorkspace)
+	before := job.Before
 	if len(job.Setup) > 0 {
-		null, err := os.Open(os.DevNull)
-		if err != nil {
-			return failure.Internal, err
-		}
-		status, err := s.run(p, Program{Argv: job.Setup}, []*os.File{null, streams[2], streams[2]})
-		if err == nil && status != 0 {
-			err = failure.Hint(fmt.Errorf("%s exited with status %d", untrusted.Shell(job.Setup...), status),
-				"the command did not run; fix setup in the profile")
-		}
-		if err != nil {
-			return failure.Internal, fmt.Errorf("setup failed: %w", err)
-		}
+		before = append(before, Step{Name: "setup", Cure: "fix setup in the profile", Program: Program{Argv: job.Setup, Dir: job.Dir}})
+	}
+	if err := s.runSteps(p, before, streams[2]); err != nil {
+		return failure.Internal, err
+	}
+	err := s.do(func() (err error) {
+		job.Argv, err = bring(job.Brought, job.Argv)
+		return cmp.Or(err, enter()) // a step may have had another folder
+	})
+	if err != nil {
+		return failure.NotFound, err
 	}
 	p.onStart = func() { _ = frame.Write(control, report{Running: true}) } // relaySignals notices a closed socket
 	if job.Lasting {
 		p.awaitSignal()
 		return 0, nil
 	}
-	return s.run(p, Program{Argv: job.Argv, Terminal: job.Terminal}, streams)
+	status, err := s.run(p, Program{Argv: job.Argv, Terminal: job.Terminal}, streams)
+	if status != 0 || err != nil {
+		return status, err
+	}
+	p.onStart = nil
+	if err := s.runSteps(p, job.After, streams[2]); err != nil {
+		return failure.Internal, err
+	}
+	return 0, nil
+}
+
+func (s *spawner) runSteps(p *processGroup, steps []Step, stderr *os.File) error {
+	for _, step := range steps {
+		null, err := os.Open(os.DevNull)
+		if err != nil {
+			return err
+		}
+		status, err := s.run(p, step.Program, []*os.File{null, stderr, stderr})
+		null.Close()
+		if err == nil && status != 0 {
+			err = failure.Hint(fmt.Errorf("%s exited with status %d", untrusted.Clip(untrusted.Shell(step.Argv...), 500), status),
+				"the command did not run; %s", step.Cure)
+		}
+		if err != nil {
+			return fmt.Errorf("%s failed: %w", step.Name, err)
+		}
+	}
+	return nil
 }
 
 // killAll ends what the job left in the background and waits until it is gone,
 // so that nothing writes to the workspace after the status is known.
-func killAll() {
-	_ = unix.Kill(-1, unix.SIGKILL) // it fails if there is no other process
+func killAll(job *processGroup) {
+	inNamespace := os.Getpid() == 1
+	if inNamespace {
+		_ = unix.Kill(-1, unix.SIGKILL) // it fails if there is no other process
+	} else if group := job.last.Load(); group != 0 {
+		_ = unix.Kill(-int(group), unix.SIGKILL)
+	}
 	for {
+		if !inNamespace {
+			killChildren() // theirs then become ours
+		}
 		if _, err := unix.Wait4(-1, nil, unix.WALL, nil); err != nil && !errors.Is(err, unix.EINTR) {
 			return
+		}
+	}
+}
+
+func killChildren() {
+	files, _ := filepath.Glob("/proc/[0-9]*/status")
+	for _, file := range files {
+		if status, _ := os.ReadFile(file); bytes.Contains(status, fmt.Appendf(nil, "\nPPid:\t%d\n", os.Getpid())) {
+			pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(file)))
+			_ = unix.Kill(pid, unix.SIGKILL) // it may just have ended
 		}
 	}
 }

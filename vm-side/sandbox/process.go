@@ -49,6 +49,29 @@ type Job struct {
 	Lasting bool `json:"lasting,omitempty"`
 	// Redirect asks for Process.Redirected. The View must have it set too.
 	Redirect bool `json:"redirect,omitempty"`
+	// Bridged also redirects the traffic of containers that the job starts.
+	Bridged bool `json:"bridged,omitempty"`
+
+	// Before runs ahead of Setup, and After once Argv has succeeded.
+	Before []Step `json:"before,omitempty"`
+	After  []Step `json:"after,omitempty"`
+	// Root is set if the job is root in a container or a machine, or may become that.
+	Root *Root `json:"root,omitempty"`
+	// ImageHome is a folder whose content the job's home starts with.
+	ImageHome exact.String      `json:"image_home,omitempty"`
+	Brought   *runproto.Brought `json:"brought,omitempty"`
+	// SharesNetwork asks for Process.Network. A job that JoinsNetwork gets Network in place of its own.
+	SharesNetwork bool     `json:"shares_network,omitempty"`
+	JoinsNetwork  bool     `json:"joins_network,omitempty"`
+	Network       *os.File `json:"-"`
+}
+
+// Step is a command that must succeed. It has no input, and its output goes to stderr.
+type Step struct {
+	// Name is what an error calls it, and Cure is that error's hint.
+	Name string `json:"name"`
+	Cure string `json:"cure,omitempty"`
+	Program
 }
 
 // report is how Init says that a program has ended, or that a request has failed.
@@ -77,6 +100,8 @@ type Process struct {
 	Listeners      []net.Listener
 	// Redirected is nil unless the job has asked for it.
 	Redirected *Redirected
+	// Network is the job's network namespace, if the job has asked for it.
+	Network *os.File
 	// Init is the ID, outside the sandbox, of the ancestor of all the job's processes.
 	Init int
 	// OnRunning, if set, is called by Wait when the set-up is done and the command has started.
@@ -95,7 +120,14 @@ type Process struct {
 }
 
 // Start gives job to the Init that cmd starts. The job waits for Resume.
-func Start(cmd *exec.Cmd, job Job) (*Process, error) {
+func Start(cmd *exec.Cmd, job Job) (*Process, error) { return StartThrough(cmd, nil, job) }
+
+// StartThrough is Start for a command that cannot pass a descriptor on. Its Init is started by
+// Connect, which gets the descriptor from listener. It closes listener, which may be nil.
+func StartThrough(cmd *exec.Cmd, listener *net.UnixListener, job Job) (*Process, error) {
+	if listener != nil {
+		defer listener.Close()
+	}
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
@@ -107,6 +139,9 @@ func Start(cmd *exec.Cmd, job Job) (*Process, error) {
 	p := &Process{control: os.NewFile(uintptr(pair[0]), "control")}
 	cmd.ExtraFiles = append([]*os.File{theirs}, cmd.ExtraFiles...)
 	p.child, err = process.Start(cmd)
+	if err == nil && listener != nil {
+		sendToFirstCaller(listener, theirs, p.child.Exited())
+	}
 	theirs.Close()
 	if err != nil {
 		p.control.Close()
@@ -123,7 +158,13 @@ func Start(cmd *exec.Cmd, job Job) (*Process, error) {
 
 	var files []*os.File
 	err = frame.Write(p.control, job)
+	if err == nil && job.JoinsNetwork {
+		err = sendOpenFiles(p.control, []*os.File{job.Network})
+	}
 	count := 4 + len(job.Listen)
+	if job.SharesNetwork {
+		count++
+	}
 	if job.Redirect {
 		count += 2
 	}
@@ -136,6 +177,9 @@ func Start(cmd *exec.Cmd, job Job) (*Process, error) {
 	}
 	p.setStreams(files)
 	p.requests = files[3]
+	if job.SharesNetwork {
+		p.Network, files = files[count-1], files[:count-1]
+	}
 	if err := p.setListeners(files[4:], job.Redirect); err != nil {
 		p.Close()
 		return nil, err

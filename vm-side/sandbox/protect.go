@@ -223,18 +223,3 @@ func bind(source, target int, attributes uint64) (int, error) {
 	}
 	return mount, nil
 }
-
-// dropCapabilities empties every capability set of the calling thread.
-func dropCapabilities() error {
-	for capability := uintptr(0); ; capability++ {
-		err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0)
-		if errors.Is(err, unix.EINVAL) { // past the last one that this kernel has
-			break
-		}
-		if err != nil {
-			return err
-		}
-	}
-	var none [2]unix.CapUserData
-	return unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0])
-}

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/google/nftables"
@@ -24,6 +26,12 @@ type Redirected struct {
 	// Queries gets every UDP packet to port 53.
 	Queries net.PacketConn
 }
+
+// BridgedResolver is the name server for a job's containers. It starts with the same byte as the
+// addresses that it gives, and a container's packets to those are redirected.
+var BridgedResolver = netip.MustParseAddr("198.18.0.0")
+
+const loopbackIndex = 1
 
 const cannotRedirect = "programs that ignore proxy variables have no network in this run"
 
@@ -44,12 +52,15 @@ func ownNetwork() error {
 }
 
 // redirectSockets returns the two sockets of Redirected, and their ports.
-func redirectSockets() (files []*os.File, tcpPort, udpPort int, err error) {
-	ports := [2]int{}
+func redirectSockets(bridged bool) (files []*os.File, tcpPort, udpPort int, err error) {
+	ports, host := [2]int{}, [4]byte{127, 0, 0, 1}
+	if bridged { // a packet from a container is redirected to the address of its bridge
+		host = [4]byte{}
+	}
 	for i, kind := range []int{unix.SOCK_STREAM, unix.SOCK_DGRAM} {
 		fd, err := unix.Socket(unix.AF_INET, kind|unix.SOCK_CLOEXEC, 0)
 		if err == nil {
-			err = unix.Bind(fd, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}})
+			err = unix.Bind(fd, &unix.SockaddrInet4{Addr: host})
 		}
 		if err == nil && kind == unix.SOCK_STREAM {
 			err = unix.Listen(fd, unix.SOMAXCONN)
@@ -68,29 +79,35 @@ func redirectSockets() (files []*os.File, tcpPort, udpPort int, err error) {
 
 // redirect makes the rules and the route. Its netlink sockets stay open, because the kernel
 // makes the one that closes after a change of rules wait for other processors.
-func redirect(tcpPort, udpPort int) error {
+func redirect(tcpPort, udpPort int, bridged bool) error {
 	rules, err := nftables.New(nftables.AsLasting())
 	if err != nil {
 		return fmt.Errorf("nftables: %w", err)
 	}
 	keptOpen = rules
 	table := rules.AddTable(&nftables.Table{Family: nftables.TableFamilyIPv4, Name: "qubicle"})
-	chain := rules.AddChain(&nftables.Chain{
-		Table: table, Name: "output", Type: nftables.ChainTypeNAT, Hooknum: nftables.ChainHookOutput, Priority: nftables.ChainPriorityNATDest,
-	})
-	add := func(protocol byte, field *expr.Payload, test *expr.Cmp, port int) {
-		field.DestRegister, test.Register = 1, 1
-		rules.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: []expr.Any{
-			&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, &expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: []byte{protocol}},
-			field, test,
-			&expr.Immediate{Register: 1, Data: binaryutil.BigEndian.PutUint16(uint16(port))}, &expr.Redir{RegisterProtoMin: 1},
-		}})
+	equals := func(load expr.Any, data ...byte) []expr.Any {
+		return []expr.Any{load, &expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: data}}
 	}
 	const destinationAddress, destinationPort = 16, 2 // offsets in the headers
-	add(unix.IPPROTO_TCP, &expr.Payload{Base: expr.PayloadBaseNetworkHeader, Offset: destinationAddress, Len: 1},
-		&expr.Cmp{Op: expr.CmpOpNeq, Data: []byte{127}}, tcpPort)
-	add(unix.IPPROTO_UDP, &expr.Payload{Base: expr.PayloadBaseTransportHeader, Offset: destinationPort, Len: 2},
-		&expr.Cmp{Op: expr.CmpOpEq, Data: []byte{0, 53}}, udpPort)
+	firstByte := &expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: destinationAddress, Len: 1}
+	port := &expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: destinationPort, Len: 2}
+	addChain := func(name string, hook *nftables.ChainHook, match []expr.Any) {
+		chain := rules.AddChain(&nftables.Chain{Table: table, Name: name, Type: nftables.ChainTypeNAT, Hooknum: hook, Priority: nftables.ChainPriorityNATDest})
+		add := func(protocol byte, test []expr.Any, to int) {
+			rules.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: slices.Concat(
+				match, equals(&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, protocol), test,
+				[]expr.Any{&expr.Immediate{Register: 1, Data: binaryutil.BigEndian.PutUint16(uint16(to))}, &expr.Redir{RegisterProtoMin: 1}},
+			)})
+		}
+		add(unix.IPPROTO_TCP, []expr.Any{firstByte, &expr.Cmp{Op: expr.CmpOpNeq, Register: 1, Data: []byte{127}}}, tcpPort)
+		add(unix.IPPROTO_UDP, equals(port, 0, 53), udpPort)
+	}
+	// What has a route to a bridge is for one of the job's containers.
+	addChain("output", nftables.ChainHookOutput, equals(&expr.Meta{Key: expr.MetaKeyOIF, Register: 1}, binaryutil.NativeEndian.PutUint32(loopbackIndex)...))
+	if bridged {
+		addChain("containers", nftables.ChainHookPrerouting, equals(firstByte, BridgedResolver.As4()[0]))
+	}
 	if err := rules.Flush(); err != nil {
 		return fmt.Errorf("nftables: %w", err)
 	}
@@ -110,7 +127,6 @@ func addDefaultRoute() error {
 		return err
 	}
 	defer conn.Close()
-	const loopbackIndex = 1
 	attributes := netlink.NewAttributeEncoder()
 	attributes.Uint32(unix.RTA_OIF, loopbackIndex)
 	attributes.Bytes(unix.RTA_PREFSRC, []byte{127, 0, 0, 1})

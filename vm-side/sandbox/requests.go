@@ -37,6 +37,8 @@ type Program struct {
 	Terminal *runproto.Terminal `json:"terminal,omitempty"`
 	Dir      exact.String       `json:"dir,omitempty"`
 	Env      exact.List         `json:"env,omitempty"`
+	// AsRoot ignores the User of the job's Root.
+	AsRoot bool `json:"as_root,omitempty"`
 }
 
 const dialTimeout = 10 * time.Second

@@ -9,6 +9,7 @@ import (
 	"os/signal"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -28,6 +29,8 @@ type spawner struct {
 	inWorkspace chan struct{}
 	// protect is nil unless the job is Lasting.
 	protect func(*Protection) error
+	// user is nil unless programs run as another user than Init.
+	user *syscall.Credential
 }
 
 func newSpawner() *spawner {
@@ -108,7 +111,14 @@ func (s *spawner) run(p *processGroup, program Program, streams []*os.File) (int
 		} else if onTerminal {
 			command = append([]string{Self, LeaderCommand}, argv...)
 		}
-		pid, err = forkExec(command, env, streams, &syscall.SysProcAttr{Setsid: true, Setctty: onTerminal, Ctty: 1})
+		attributes := &syscall.SysProcAttr{Setsid: true, Setctty: onTerminal, Ctty: 1}
+		if s.user != nil && !program.AsRoot {
+			attributes.Credential = s.user
+			for _, stream := range streams {
+				_ = stream.Chown(int(s.user.Uid), int(s.user.Gid)) // so that /dev/stdout can be opened; /dev/null refuses
+			}
+		}
+		pid, err = forkExec(command, env, streams, attributes)
 		if err == nil {
 			s.exits[pid] = exit
 		}
@@ -119,6 +129,7 @@ func (s *spawner) run(p *processGroup, program Program, streams []*os.File) (int
 	} else if err != nil {
 		return cannotRun(argv[0], err)
 	}
+	p.last.Store(int64(pid))
 	p.setGroup(pid)
 	defer p.setGroup(0)
 	if p.onStart != nil {
@@ -170,6 +181,9 @@ type processGroup struct {
 	onStart func()
 	// signalled, if not nil, gets the first signal.
 	signalled chan syscall.Signal
+
+	// last is the newest group, even if its leader has ended.
+	last atomic.Int64
 
 	mu    sync.Mutex
 	group int

@@ -89,9 +89,15 @@ func (o *output) readBuffered(p []byte) (n int, err error) {
 // EndOutput makes Stdout and Stderr end after what the program has already written.
 // Its background processes could otherwise keep them open forever.
 func (p *Process) EndOutput() {
+	p.Stdout.(*output).end()
+	p.EndStderr()
+}
+
+// EndStderr is the half of EndOutput that is for Stderr.
+func (p *Process) EndStderr() { p.Stderr.(*output).end() }
+
+func (o *output) end() {
 	const largestPipe = 1 << 20
-	for _, o := range []*output{p.Stdout.(*output), p.Stderr.(*output)} {
-		o.left.Store(largestPipe)
-		_ = o.file.SetReadDeadline(time.Now()) // it fails if the output is already closed
-	}
+	o.left.Store(largestPipe)
+	_ = o.file.SetReadDeadline(time.Now()) // it fails if the output is already closed
 }

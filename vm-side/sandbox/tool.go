@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 
 	"qubicle/internal/failure"
@@ -22,13 +23,16 @@ func (v View) RunTool(ctx context.Context, job Job, stdin io.Reader, stdout io.W
 	if !slices.ContainsFunc(v.Mounts, func(m Mount) bool { return m.Target == "/tmp" }) {
 		v.Add(Scratch, "", "/tmp")
 	}
-	if !v.NoGit {
+	if !v.NoGit && !v.Bare {
 		if err := v.ExposeProgram("git", os.Getenv("PATH")); err != nil {
 			return err
 		}
 	}
 	job.Env = append(job.Env, "PATH="+os.Getenv("PATH"))
-	job.Dir, job.Confinement = "/", v.Confinement(false)
+	job.Dir = "/"
+	if !v.Bare {
+		job.Confinement = v.Confinement(false)
+	}
 	cmd, err := v.Command()
 	if err != nil {
 		return err
@@ -94,4 +98,18 @@ type ignoreWriteErrors struct{ w io.Writer }
 func (w ignoreWriteErrors) Write(p []byte) (int, error) {
 	_, _ = w.w.Write(p)
 	return len(p), nil
+}
+
+// Collect gives a program no input, copies both of its outputs to w, and waits for its end.
+func (p *Process) Collect(w io.Writer) (status int, err error) {
+	p.Stdin.Close()
+	var copying sync.WaitGroup
+	defer copying.Wait()
+	for _, output := range []io.ReadCloser{p.Stdout, p.Stderr} {
+		copying.Go(func() {
+			defer output.Close()
+			_, _ = io.Copy(w, output) // the status says more than a broken writer
+		})
+	}
+	return p.Wait()
 }

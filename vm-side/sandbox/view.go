@@ -15,6 +15,7 @@ import (
 
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
+	"qubicle/internal/process"
 	"qubicle/internal/xdg"
 )
 
@@ -52,6 +53,9 @@ type View struct {
 	// Project, if set, is where the job has the project. Nothing there is taken for a
 	// program or a toolchain of the user's.
 	Project string
+	// Bare is for a guest that can make no namespaces. Command then mounts nothing, and the job
+	// sees all that the guest does.
+	Bare bool
 	// Protection, Overlays and Redirect must also be given to the Job.
 	Protection *Protection
 	Overlays   []Overlay
@@ -129,6 +133,11 @@ var (
 
 // Command returns the command that builds the view and starts Init in it.
 func (v View) Command() (*exec.Cmd, error) {
+	if v.Bare { // the job gets the variables of the guest's image
+		cmd := exec.Command(Self, InitCommand, bareFlag)
+		cmd.Env = process.EnvWithout(os.Environ(), "QREXEC_REMOTE_DOMAIN", "QREXEC_SERVICE_FULL_NAME", "QREXEC_SERVICE_ARGUMENT")
+		return cmd, nil
+	}
 	args := slices.Concat(lifetime, namespaces, kernel, []string{"--symlink", "../tmp", "/var/tmp", "--dir", "/run"})
 	if v.ReadsAll {
 		args = append(args, "--uid", "0", "--cap-add", "CAP_DAC_READ_SEARCH")

@@ -45,6 +45,9 @@ func (f *Folder) Open(path string, flags int) (int, error) {
 	}
 	for {
 		fd, err := unix.Openat2(f.fd, path, how)
+		if errors.Is(err, unix.ENOSYS) { // as under gVisor
+			fd, err = openStepwise(f.fd, path, int(how.Flags))
+		}
 		switch {
 		case err == nil:
 			return fd, nil
@@ -55,6 +58,22 @@ func (f *Folder) Open(path string, flags int) (int, error) {
 		}
 		return -1, &fs.PathError{Op: "open", Path: path, Err: err}
 	}
+}
+
+// openStepwise does what Open asks of openat2, one folder at a time.
+func openStepwise(dir int, path string, flags int) (int, error) {
+	first, rest, below := strings.Cut(path, "/")
+	if first == ".." || first == "" {
+		return -1, unix.EXDEV
+	} else if !below {
+		return unix.Openat(dir, first, flags, 0)
+	}
+	inner, err := unix.Openat(dir, first, unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return -1, err
+	}
+	defer unix.Close(inner)
+	return openStepwise(inner, rest, flags)
 }
 
 // Special is the mode of a socket, device or pipe, which no tree can hold.

@@ -29,7 +29,7 @@ func (n *Network) ConfigureJob(job *sandbox.Job, target launch.Target, agent *ru
 	n.handlers = nil
 	c := jobConfig{Network: n, urls: map[string]string{}, ssh: "Host *\nStrictHostKeyChecking accept-new\nUserKnownHostsFile " + launch.ServiceDir + "/known_hosts ~/.ssh/known_hosts\n"}
 	if n.proxy != nil {
-		if err := c.addProxy(); err != nil {
+		if err := c.addProxy(target.Hosts); err != nil {
 			return err
 		}
 	}
@@ -62,11 +62,12 @@ func (c *jobConfig) listen(address string, handler func(context.Context, net.Con
 	}
 }
 
-func (c *jobConfig) addProxy() error {
+func (c *jobConfig) addProxy(sidecars []string) error {
+	c.proxy.Sidecars.Store(&sidecars)
 	jvmTrust, err := c.addAuthorities()
 	at := func(port int) string { return net.JoinHostPort(proxy.Host, strconv.Itoa(port)) }
 	c.listen(at(proxy.Port), c.proxy.Serve)
-	const local = "localhost,127.0.0.1,::1"
+	local := strings.Join(append([]string{"localhost", "127.0.0.1", "::1"}, sidecars...), ",")
 	web, socks := "http://"+at(proxy.Port), "socks5h://"+at(proxy.Port)
 	c.env("http_proxy="+web, "https_proxy="+web, "HTTP_PROXY="+web, "HTTPS_PROXY="+web, "no_proxy="+local, "NO_PROXY="+local,
 		// all_proxy stays unset, because Python's httpx fails to start if it names a SOCKS proxy

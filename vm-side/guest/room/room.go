@@ -7,6 +7,7 @@
 package room
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,6 +19,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"qubicle/internal/config"
 	"qubicle/internal/failure"
 )
 
@@ -33,32 +35,55 @@ const (
 type Guard struct {
 	dir string
 	// room is what the run may write. reserve is given up so that its work can be collected.
-	room            int64
+	room int64
+	// limited is set if room is the profile's disk.
+	limited         bool
 	filler, reserve *os.File
 }
 
 // New guards the file system of dir. It returns nil unless that is the snapshot, or private is set.
-func New(dir string, private bool) (*Guard, error) {
+// Any other file system must be no larger than limit, unless that is zero.
+func New(dir string, private bool, limit int64) (*Guard, error) {
 	capacity := readNumber(storeSectors) * 512
 	if !private && (readNumber(rootIsReadOnly) != 1 || capacity == 0 || device(dir) != device("/")) {
-		return nil, nil
+		return nil, checkSize(dir, limit)
+	}
+	if private {
+		capacity = 0
 	}
 	g := &Guard{dir: dir}
 	free := g.free()
-	usable := free
-	if !private { // the journal, and files that are changed in place, also take room in the store
-		usable = min(free, capacity-min(capacity/10, maxMargin))
-	}
-	reserve := min(usable/10, maxMargin)
-	g.room = usable - reserve
+	var reserve int64
+	g.room, reserve = divide(free, capacity, limit)
+	g.limited = g.room == limit
 	var errs [2]error
-	g.filler, errs[0] = allocate(dir, free-usable)
+	g.filler, errs[0] = allocate(dir, free-g.room-reserve)
 	g.reserve, errs[1] = allocate(dir, reserve)
 	if err := errors.Join(errs[:]...); err != nil {
 		g.Close()
 		return nil, fmt.Errorf("cannot set disk space aside: %w", err)
 	}
 	return g, nil
+}
+
+// divide returns the run's room and the reserve. Capacity is the size of the snapshot's store. It and limit may be zero.
+func divide(free, capacity, limit int64) (room, reserve int64) {
+	usable := free
+	if capacity > 0 { // the journal, and files that are changed in place, also take room in the store
+		usable = min(free, capacity-min(capacity/10, maxMargin))
+	}
+	reserve = min(usable/10, maxMargin)
+	return min(usable-reserve, cmp.Or(limit, usable)), reserve
+}
+
+// checkSize reads a disk limit back from the file system.
+func checkSize(dir string, limit int64) error {
+	var stat unix.Statfs_t
+	if limit == 0 || unix.Statfs(dir, &stat) == nil && int64(stat.Blocks)*stat.Bsize <= limit {
+		return nil
+	}
+	return failure.Hint(fmt.Errorf("nothing here can enforce disk, because the file system of %s is larger than %s", filepath.Dir(dir), config.Size(limit)),
+		"use --layer vm, or set TMPDIR to a file system of that size, or remove disk from the profile")
 }
 
 func readNumber(path string) int64 {
@@ -99,6 +124,9 @@ func (g *Guard) Full() error {
 func (g *Guard) Explain(err error) error {
 	if g == nil {
 		return err
+	}
+	if g.limited {
+		return failure.Hint(err, "raise disk in the profile, which is %s", config.Size(g.room))
 	}
 	return failure.Hint(err, "a run has %d MiB here; for more, set workspace to private and raise private_gib in dom0's pillar", g.room>>20)
 }

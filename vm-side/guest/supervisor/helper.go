@@ -89,24 +89,19 @@ func runHelper(ctx context.Context, view sandbox.View, t task, input io.Reader, 
 
 // collection describes the workspace to a helper, which gets it mounted as workspace says.
 func (s *supervisor) collection(workspace sandbox.Kind) (*worktree.Collection, sandbox.View) {
-	c := &worktree.Collection{
-		Manifest: s.Manifest, Base: s.base, Limits: s.Limits, Borrowed: s.borrowed,
-		Workspace: runproto.Workspace, Store: "/run/store", Scratch: "/run/collect",
-	}
-	view := sandbox.View{ReadsAll: true}
-	view.Add(workspace, s.scratch.Path(worktree.WorkspaceDir), c.Workspace)
+	c, view := &worktree.Collection{Manifest: s.Manifest, Base: s.base, Limits: s.Limits, Borrowed: s.borrowed}, sandbox.View{ReadsAll: true}
+	c.Workspace = s.show(&view, workspace, s.scratch.Path(worktree.WorkspaceDir), runproto.Workspace)
 	// Git writes an object anew if it cannot touch the pack that already has it.
-	view.Add(sandbox.Writable, s.scratch.Path(worktree.StoreDir), c.Store)
-	view.Add(sandbox.Writable, s.scratch.Path("collect"), c.Scratch)
+	c.Store = s.show(&view, sandbox.Writable, s.scratch.Path(worktree.StoreDir), "/run/store")
+	c.Scratch = s.show(&view, sandbox.Writable, s.scratch.Path("collect"), "/run/collect")
 	return c, view
 }
 
 // kept describes the kept state to a helper, which gets the home mounted as home says.
 func (s *supervisor) kept(home sandbox.Kind) (*transfer.Kept, sandbox.View) {
-	k := &transfer.Kept{Home: "/run/home", Paths: s.Keep, StampFile: "/run/collect/kept-stamp"}
-	view := sandbox.View{ReadsAll: true}
-	view.Add(home, s.scratch.Path(worktree.HomeDir), k.Home)
-	view.Add(sandbox.Writable, s.scratch.Path("collect"), "/run/collect")
+	k, view := &transfer.Kept{Paths: s.Keep}, sandbox.View{ReadsAll: true}
+	k.Home = s.show(&view, home, s.scratch.Path(worktree.HomeDir), "/run/home")
+	k.StampFile = s.show(&view, sandbox.Writable, s.scratch.Path("collect"), "/run/collect") + "/kept-stamp"
 	return k, view
 }
 
@@ -117,7 +112,7 @@ func (s *supervisor) commandFolders(kind sandbox.Kind) (view sandbox.View, folde
 	view.NoGit = true
 	folders = []string{runproto.Workspace, launch.Home(), "/tmp"}
 	for i, name := range []string{worktree.WorkspaceDir, worktree.HomeDir, "command/tmp"} {
-		view.Add(kind, s.scratch.Path(name), folders[i])
+		s.show(&view, kind, s.scratch.Path(name), folders[i])
 	}
 	return view, folders
 }

@@ -49,8 +49,12 @@ func (s *supervisor) makeScratch(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	s.room, err = room.New(s.scratch.Path(""), private)
+	s.room, err = room.New(s.scratch.Path(""), private, s.Plan.Resources.Disk)
+	if err == nil {
+		err = s.linkFolders(s.scratch.Path(""))
+	}
 	if err != nil {
+		s.room.Close()
 		s.scratch.Remove()
 	}
 	return err

@@ -4,7 +4,6 @@ import (
 	"context"
 	"io"
 	"slices"
-	"sync"
 
 	"qubicle/internal/exact"
 	"qubicle/internal/failure"
@@ -13,41 +12,63 @@ import (
 	"qubicle/internal/xdg"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/qrexec-services/session"
+	"qubicle/vm-side/guest/system"
 	"qubicle/vm-side/guest/worktree"
 	"qubicle/vm-side/sandbox"
 	"qubicle/vm-side/sandbox/launch"
 )
 
-// setupDir holds the workspace and the home of a cached setup.
+// setupDir holds the workspace and the home of a cached setup, or of a build.
 const setupDir = "setup"
 
-// serveSetup serves the runproto.OperationSetup that comes before the project. The caller
-// ends the run if the setup fails.
-func (s *supervisor) serveSetup(ctx context.Context, services launch.Services) error {
-	stream, err := s.accept(runproto.StreamOperation)
-	if err != nil {
-		return err
+// serveImagesAndSetup serves the operations that come before the project. The caller
+// ends the run if one of them fails.
+func (s *supervisor) serveImagesAndSetup(ctx context.Context, services func() launch.Services) error {
+	for images, setup := s.Images, s.CachedSetup == runproto.SetupNeeded; images > 0 || setup; {
+		stream, err := s.accept(runproto.StreamOperation)
+		if err != nil {
+			return err
+		}
+		var op runproto.Operation
+		if err := frame.Read(stream, runproto.MaxRequest, &op); err != nil {
+			return err
+		}
+		r := &replier{Stream: stream}
+		if op.Kind == runproto.OperationLoad {
+			images--
+			r.finish(s.loadImage(ctx, op, r))
+			continue
+		}
+		run, shared := s.buildImage, services().WithoutVault()
+		if op.Kind == runproto.OperationSetup {
+			run, setup = s.runSetup, false
+		}
+		r.finish(run(ctx, op, shared, r))
+		shared.Close()
+		s.scratch.Free(setupDir)
+		s.emptyFolders()
 	}
-	var op runproto.Operation
-	if err := frame.Read(stream, runproto.MaxRequest, &op); err != nil {
-		return err
-	}
-	defer services.Close()
-	defer s.scratch.Free(setupDir)
-	r := &replier{Stream: stream}
-	r.finish(s.runSetup(ctx, op, services, r))
 	return nil
 }
 
+// receiveInputs writes the only files that a setup or a build gets, and returns the folder that holds its workspace.
+func (s *supervisor) receiveInputs(ctx context.Context, op runproto.Operation, r *replier) (dir string, err error) {
+	dir = s.scratch.Path(setupDir)
+	if err := s.linkFolders(dir); err != nil {
+		return "", err
+	}
+	_, err = worktree.Preparation{Manifest: runproto.Manifest{Format: s.Manifest.Format, Tree: op.Tree}, Dir: dir}.Run(ctx, r)
+	return dir, err
+}
+
 func (s *supervisor) runSetup(ctx context.Context, op runproto.Operation, services launch.Services, r *replier) error {
-	dir := s.scratch.Path(setupDir)
-	inputs := worktree.Preparation{Manifest: runproto.Manifest{Format: s.Manifest.Format, Tree: op.Tree}, Dir: dir}
-	if _, err := inputs.Run(ctx, r); err != nil {
+	dir, err := s.receiveInputs(ctx, op, r)
+	if err != nil {
 		return err
 	}
 	plan := launch.Plan(s.Plan)
 	plan.Command = runproto.Command{Argv: s.Plan.Command.Setup, Env: op.Env, Files: s.Plan.Command.Files}
-	plan.Borrowed, plan.ReadOnlyWorkspace = nil, false
+	plan.Borrowed, plan.Sidecars, plan.ReadOnlyWorkspace = nil, nil, false
 	plan.ReadOnly = slices.DeleteFunc(slices.Clone(plan.ReadOnly), func(name string) bool {
 		return s.Root != "" && fsutil.Within(fsutil.Real(xdg.Expand(name)), string(s.Root))
 	})
@@ -55,41 +76,35 @@ func (s *supervisor) runSetup(ctx context.Context, op runproto.Operation, servic
 	if err != nil {
 		return err
 	}
-	target.Services = services
+	target.Services, target.SkipsPhases = services, true
+	if plan.NoSandbox {
+		target.Before, target.After = system.Step(system.Mark), system.Step(system.Record)
+	}
 	p, err := plan.Start(ctx, target)
 	if err != nil {
 		return err
 	}
 	defer p.Close()
 	defer context.AfterFunc(ctx, p.Close)()
-	p.Stdin.Close()
 	if err := r.reply(runproto.Reply{}); err != nil {
 		return err
 	}
 
 	conn := &session.Conn{ReadWriteCloser: r.Stream}
-	var relaying sync.WaitGroup
-	for _, output := range []io.ReadCloser{p.Stdout, p.Stderr} {
-		relaying.Go(func() {
-			defer output.Close()
-			_, _ = io.Copy(conn.Writer(runproto.PacketStderr), output) // sending the Exit reports a cut link
-		})
-	}
 	var exit runproto.Exit
-	exit.Status, err = p.Wait() // which returns when none of its processes is left
+	exit.Status, err = p.Collect(conn.Writer(runproto.PacketStderr)) // which returns when none of its processes is left
 	if err != nil {
 		exit.Problem = err.Error()
 	}
-	relaying.Wait()
 	if exit.Status != 0 || err != nil {
 		exit.Denied = services.Denied()
 		return conn.SendJSON(runproto.PacketExit, exit)
 	}
 	view := sandbox.View{ReadsAll: true, NoGit: true}
-	view.Add(sandbox.ReadOnly, dir, inHelper)
+	dir = s.show(&view, sandbox.ReadOnly, dir, inHelper)
 	// The helper writes nothing if the result is too large, so that can still be the Exit's problem.
 	archive := &lazyWriter{open: func() (io.Writer, error) { return r.Stream, conn.SendJSON(runproto.PacketExit, exit) }}
-	err = runHelper(ctx, view, task{PackSetup: &setupResult{inHelper, p.Placed, s.Limits}}, nil, archive)
+	err = runHelper(ctx, view, task{PackSetup: &setupResult{dir, p.Placed, s.Limits}}, nil, archive)
 	if err != nil && archive.w == nil {
 		return conn.SendJSON(runproto.PacketExit, runproto.Exit{Status: failure.Internal, Problem: "its result cannot be stored: " + err.Error()})
 	}

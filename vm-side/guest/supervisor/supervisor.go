@@ -23,6 +23,7 @@ import (
 	"qubicle/vm-side/guest/network"
 	"qubicle/vm-side/guest/room"
 	"qubicle/vm-side/guest/screen"
+	"qubicle/vm-side/guest/system"
 	"qubicle/vm-side/guest/worktree"
 	"qubicle/vm-side/sandbox/launch"
 	"qubicle/vm-side/sandbox/scratch"
@@ -151,19 +152,22 @@ func (s *supervisor) run(ctx context.Context) (err error) {
 	services := sync.OnceValue(func() launch.Services { return network.Connect(ctx, s.dial, s.notice) })
 	go services() // while the project arrives
 	defer func() { services().Close() }()
+	if err := s.serveImagesAndSetup(ctx, services); err != nil {
+		return err
+	}
 	plan := launch.Plan(s.Plan)
+	image := plan.FindImage(ctx)
+	target, err := s.prepare(ctx)
+	if err == nil {
+		target.Image, target.Services, err = image, services(), s.configureRepository(services())
+	}
 	if s.CachedSetup != "" {
 		plan.Command.Setup = nil
 	}
-	if s.CachedSetup == runproto.SetupNeeded {
-		if err := s.serveSetup(ctx, services().WithoutVault()); err != nil {
-			return err
-		}
+	if s.CachedSetup != "" && plan.NoSandbox {
+		target.Before = system.Step(system.Restore)
 	}
-	target, err := s.prepare(ctx)
-	if err == nil {
-		target.Services, err = services(), s.configureRepository(services())
-	}
+	// Git and the helpers report a full disk only as text.
 	if err == nil && s.room.Full() != nil || err != nil && strings.Contains(strings.ToLower(err.Error()), syscall.ENOSPC.Error()) && s.room != nil {
 		err = s.room.Explain(errors.New("the project does not fit on the disposable's disk"))
 	}
@@ -176,6 +180,9 @@ func (s *supervisor) run(ctx context.Context) (err error) {
 	}
 	defer s.process.Close()
 	defer context.AfterFunc(ctx, s.process.Close)()
+	if s.Plan.Resources.Disk > 0 && s.process.Isolation.Limits == "" {
+		s.process.Isolation.Limits = "the file system's size"
+	}
 	if err := s.sendEvent(runproto.Event{Kind: runproto.EventStarted, Isolation: s.process.Isolation, Lifetime: s.lifetime(ctx)}); err != nil {
 		return err
 	}

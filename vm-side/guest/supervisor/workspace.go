@@ -64,7 +64,7 @@ func (s *supervisor) prepare(ctx context.Context) (target launch.Target, err err
 	}
 	target, err = s.newTarget(launch.Plan(s.Plan), s.scratch.Path(""))
 	s.borrowed, s.project, target.Say = prepared.Borrowed, target.Project, s.notice
-	if s.Root != "" && s.project != string(s.Root) {
+	if s.Root != "" && s.project != string(s.Root) && (!s.Plan.Bare || len(s.borrowed) > 0) {
 		s.notice(fmt.Sprintf("the project cannot have its own path here, and is only at %s; a virtualenv will not work there", s.project))
 	}
 	for i := 0; i+1 < len(s.Manifest.Settings); i += 2 {
@@ -78,13 +78,13 @@ func (s *supervisor) prepare(ctx context.Context) (target launch.Target, err err
 func (s *supervisor) writeWorkspace(ctx context.Context) (prepared worktree.Prepared, err error) {
 	// Only the caller's own machine has the user's folders, and outlives the run. Without our
 	// sandbox, the command could change a file and leave its change time.
-	local := s.call.Source == qrexec.Local && s.Root != ""
+	local := s.call.Source == qrexec.Local && s.Root != "" && !s.Plan.Bare
 	p := &worktree.Preparation{
 		Manifest: s.Manifest, Limits: s.Limits, Dir: s.scratch.Path(""), Borrow: s.Borrow, HasSetupResult: s.CachedSetup != "",
 		MayReuse: local && !s.Plan.NoSandbox && s.scratch.CanLeave(),
 	}
 	var view sandbox.View
-	view.Add(sandbox.Writable, p.Dir, inHelper)
+	dirInHelper := s.show(&view, sandbox.Writable, p.Dir, inHelper)
 	if local && !s.Borrow.Sent && len(s.Borrow.Folders()) > 0 {
 		p.Project = "/run/project"
 		view.Add(sandbox.ReadOnly, string(s.Root), p.Project)
@@ -92,7 +92,7 @@ func (s *supervisor) writeWorkspace(ctx context.Context) (prepared worktree.Prep
 	if reusing := p.MayReuse && s.scratch.Take(s.reuseKey(), worktree.EarlierDir); !reusing && p.Project == "" && !p.Borrow.Sent && !p.HasSetupResult {
 		return p.Run(ctx, s.Bundle)
 	}
-	p.Dir = inHelper
+	p.Dir = dirInHelper
 	var output bytes.Buffer
 	if err := runHelper(ctx, view, task{Prepare: p}, s.Bundle, &output); err != nil {
 		return prepared, err

@@ -2,6 +2,7 @@
 package vminit
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -69,7 +70,7 @@ func boot(service string) error {
 			return fmt.Errorf("cannot load a module: %w", err)
 		}
 	}
-	err := errors.Join(mount("dev", "/dev", "devtmpfs", ""), await(func() error {
+	err := errors.Join(mount("dev", "/dev", "devtmpfs", ""), mount("sys", "/sys", "sysfs", ""), await(mountWorkDisk), await(func() error {
 		return mount("share", "/share", "9p", "trans=virtio,version=9p2000.L,msize=512000,cache=loose,ro")
 	}))
 	if err != nil {
@@ -84,20 +85,56 @@ func boot(service string) error {
 	if err := errors.Join(a.makeRoot(), a.mountSystem(), loopbackUp()); err != nil {
 		return err
 	}
-	if a.Podman && !a.Disk {
-		if err := a.preparePodman(); err != nil {
-			return err
-		}
+	switch {
+	case a.Disk:
+	case a.Podman:
+		err = a.preparePodman()
+	case a.Root:
+		err = preparePackages()
+	}
+	if err != nil {
+		return err
 	}
 	return a.serve(service)
+}
+
+// disks returns the devices of the work disk, or those of the other one, with its partitions.
+func disks(work bool) (devices []string) {
+	serials, _ := filepath.Glob("/sys/block/vd*/serial")
+	for _, file := range serials {
+		if serial, err := os.ReadFile(file); err == nil && (string(serial) == runproto.VMDiskSerial) == work {
+			found, _ := filepath.Glob("/dev/" + filepath.Base(filepath.Dir(file)) + "*")
+			devices = append(devices, found...)
+		}
+	}
+	return devices
+}
+
+func mountWorkDisk() error {
+	return cmp.Or(mount(strings.Join(disks(true), ""), "/layer", "ext4", "noinit_itable,nobarrier,discard"),
+		os.MkdirAll("/layer/upper", 0o755), os.MkdirAll("/layer/work", 0o755), os.MkdirAll("/layer/tmp", 0o755), unix.Chmod("/layer/tmp", 0o1777))
+}
+
+// preparePackages lets apt and dpkg work. The host shares none of their folders but dpkg's database. It
+// cannot read the files that only its own root may, so those could not be changed either.
+func preparePackages() (err error) {
+	for _, dir := range []string{"/var/lib/apt/lists/partial", "/var/cache/apt/archives/partial", "/var/cache/debconf", "/var/log/apt", "/root"} {
+		err = errors.Join(err, os.MkdirAll(dir, 0o755))
+	}
+	for _, file := range []string{
+		"/var/lib/dpkg/lock", "/var/lib/dpkg/lock-frontend", "/var/lib/dpkg/triggers/Lock",
+		"/etc/.pwd.lock", "/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/passwd-", "/etc/group-",
+	} {
+		_ = os.Remove(file) // it need not exist
+	}
+	return errors.Join(err, os.Symlink("/run", "/var/run"))
 }
 
 func (a guestAccount) makeRoot() error {
 	var err error
 	if a.Disk {
 		err = await(func() error {
-			devices, _ := filepath.Glob("/dev/vda*")
-			for _, device := range devices {
+			for _, device := range disks(false) {
 				if mount(device, "/root", "ext4", "") == nil {
 					if fsutil.Exists("/root/etc") {
 						return nil
@@ -108,8 +145,7 @@ func (a guestAccount) makeRoot() error {
 			return errors.New("the disk has no ext4 file system with /etc")
 		})
 	} else {
-		err = errors.Join(mount("layer", "/layer", "tmpfs", "size=90%"), os.Mkdir("/layer/upper", 0o755), os.Mkdir("/layer/work", 0o755),
-			mount("root", "/root", "overlay", "lowerdir=/share,upperdir=/layer/upper,workdir=/layer/work"))
+		err = mount("root", "/root", "overlay", "lowerdir=/share,upperdir=/layer/upper,workdir=/layer/work")
 	}
 	if err != nil {
 		return err
@@ -117,6 +153,7 @@ func (a guestAccount) makeRoot() error {
 	// Bind-mount this program at its usual path, so that it is not copied in memory.
 	self := "/root" + sandbox.Self
 	return errors.Join(fsutil.Touch(self), os.Chmod(filepath.Dir(self), 0o755), unix.Mount("/init", self, "", unix.MS_BIND, ""),
+		os.MkdirAll("/root/var/tmp", 0o755), unix.Mount("/layer/tmp", "/root/var/tmp", "", unix.MS_BIND, ""),
 		os.Chdir("/root"), unix.Mount(".", "/", "", unix.MS_MOVE, ""), unix.Chroot("."), os.Chdir("/"))
 }
 
@@ -125,10 +162,10 @@ func (a guestAccount) mountSystem() error {
 	err := errors.Join(
 		mount("dev", "/dev", "devtmpfs", ""), mount("pts", "/dev/pts", "devpts", "ptmxmode=666"), mount("shm", "/dev/shm", "tmpfs", ""),
 		mount("proc", "/proc", "proc", ""), mount("sys", "/sys", "sysfs", ""), mount("cgroup", cgroup, "cgroup2", ""),
-		mount("run", "/run", "tmpfs", ""), mount("scratch", "/var/tmp", "tmpfs", "size=90%"),
+		mount("run", "/run", "tmpfs", ""),
 		os.MkdirAll("/tmp", 0o755), unix.Chmod("/tmp", 0o1777),
-		// A cgroup of the user's own, for the profile's pids.
-		os.MkdirAll(cgroup+"/user/guest", 0o755), os.WriteFile(cgroup+"/cgroup.subtree_control", []byte("+pids"), 0),
+		// A cgroup of the user's own, for the profile's pids and cpus.
+		os.MkdirAll(cgroup+"/user/guest", 0o755), os.WriteFile(cgroup+"/cgroup.subtree_control", []byte("+pids +cpu"), 0),
 		os.WriteFile(cgroup+"/user/guest/cgroup.procs", []byte("1"), 0),
 	)
 	for _, name := range []string{"", "/cgroup.procs", "/cgroup.subtree_control"} {

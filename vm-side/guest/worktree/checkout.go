@@ -13,10 +13,12 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"qubicle/internal/fsutil"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/folders"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/guest/filters"
 )
@@ -47,6 +49,9 @@ func (m checkout) createRepository(ctx context.Context, store git.Store, workspa
 	packs, err := store.Packs()
 	if err == nil {
 		err = git.LinkPacks(store.PackDir(), filepath.Join(gitDir, "objects/pack"), packs)
+	}
+	if errors.Is(err, syscall.EXDEV) { // a bare guest's workspace is a volume of its own
+		err = folders.CopyAll(store.PackDir(), filepath.Join(gitDir, "objects/pack"))
 	}
 	if err == nil {
 		err = git.WriteShallow(gitDir, m.Shallow)

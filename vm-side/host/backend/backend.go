@@ -11,6 +11,7 @@ import (
 	"qubicle/internal/config"
 	"qubicle/qrexec-services/qrexec"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/sandbox/container"
 )
 
 // Backend is one way to start a guest.
@@ -31,6 +32,8 @@ type Request struct {
 	Project string
 	// Scratch is a folder for Start's files, which is removed when the run ends.
 	Scratch string
+	// Isolation is where Start describes what the layer itself provides.
+	Isolation *runproto.Isolation
 }
 
 // Guest is the byte stream of a call to qubicle.Run.
@@ -56,6 +59,8 @@ type Layer struct {
 	Container bool
 	// OwnKernel is set if the guest does not share this machine's kernel.
 	OwnKernel bool
+	// Bare is set if the guest runs inside the container, where it can make no sandbox.
+	Bare bool
 	// OtherQubes is set if the guest, the gateway and the vault are other qubes. The
 	// paths in a plan are then not this machine's.
 	OtherQubes bool
@@ -106,12 +111,15 @@ func Choose(profile config.Profile) Layer {
 		name = Local(profile)
 	}
 	layer, _ := Find(name) // the name was checked when it was read
+	if layer.Name == Container && (container.Engine{Runtime: string(profile.Runtime)}).OwnKernel() {
+		layer.Backend, layer.OwnKernel, layer.Bare = runtimeBackend{}, true, true
+	}
 	return layer
 }
 
 // Local returns the lightest layer on this machine that can run the profile.
 func Local(profile config.Profile) config.Layer {
-	if profile.Image != "" {
+	if profile.Image != "" || profile.Devcontainer || len(profile.Sidecars) > 0 || profile.Runtime != "" {
 		return Container
 	}
 	return Sandbox

@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -30,7 +31,15 @@ const (
 // whether to put a container around the sandbox.
 type localBackend struct{}
 
-func (localBackend) Check(r Request) error { return checkLinks(string(r.Plan.Image)) }
+func (localBackend) Check(r Request) error {
+	switch p := r.Plan; {
+	case p.Docker:
+		return errDockerNeedsMachine
+	case p.Resources.Disk > 0 && (p.NoSandbox || p.Bare || len(p.Sidecars) > 0 || r.Profile.Devcontainer):
+		return r.Profile.ErrorAt(failure.Hint(errors.New("disk cannot limit what a container writes to its own system"), "use --layer vm"), "disk")
+	}
+	return cmp.Or(r.checkEngine(), checkLinks(string(r.Plan.Image)))
+}
 
 func (localBackend) Start(_ context.Context, r Request) (Guest, error) {
 	self, err := os.Executable()
@@ -38,9 +47,11 @@ func (localBackend) Start(_ context.Context, r Request) (Guest, error) {
 		return nil, err
 	}
 	cmd := exec.Command(self, "serve", runproto.Service)
-	cmd.Env = append(process.EnvWithout(os.Environ(), gateway.KeyVariables("")...), "PATH="+sandbox.UserPath)
+	cmd.Env = append(withoutKeys(os.Environ()), "PATH="+sandbox.UserPath)
 	return startChild(cmd, r)
 }
+
+func withoutKeys(env []string) []string { return process.EnvWithout(env, gateway.KeyVariables("")...) }
 
 // sandboxBackend is localBackend with no container.
 type sandboxBackend struct{ localBackend }
@@ -51,6 +62,12 @@ func (sandboxBackend) Check(r Request) error {
 		return failure.Hint(errors.New("--no-sandbox would leave nothing around the command on the sandbox layer"), "add --layer container")
 	case r.Plan.Image != "":
 		return failure.Hint(errors.New("the sandbox layer has no image"), "use --layer container, or leave the image out")
+	case r.Profile.Devcontainer || len(r.Plan.Sidecars) > 0:
+		return failure.Hint(errors.New("the sandbox layer has no dev container and no sidecar"), "use --layer container")
+	case r.Plan.Runtime != "":
+		return failure.Hint(errors.New("the sandbox layer has no runtime, and would be weaker than the profile asks"), "use --layer container")
+	case r.Plan.Docker:
+		return errDockerNeedsMachine
 	}
 	return nil
 }

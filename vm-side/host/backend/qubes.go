@@ -9,8 +9,8 @@ import (
 // qubesBackend calls a new DisposableVM.
 type qubesBackend struct{}
 
-// Check accepts every request. Policy in dom0 decides when the call is made.
-func (qubesBackend) Check(Request) error { return nil }
+// Check leaves the rest to dom0's policy, which decides when the call is made.
+func (qubesBackend) Check(r Request) error { return r.checkOwnMachine() }
 
 func (qubesBackend) Start(_ context.Context, r Request) (Guest, error) {
 	client, err := dial.Qube("@dispvm:"+string(r.Profile.DispVM), r.call())

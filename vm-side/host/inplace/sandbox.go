@@ -2,11 +2,13 @@ package inplace
 
 import (
 	"context"
+	"errors"
 	"os"
 	"sync"
 
 	"qubicle/internal/audit"
 	"qubicle/internal/config"
+	"qubicle/internal/failure"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/host/broker"
 	"qubicle/vm-side/host/plan"
@@ -58,6 +60,9 @@ func Prepare(ctx context.Context, o Options) (_ *Sandbox, err error) {
 	p, err := plan.New(o.Profile, root, o.Argv, agent)
 	if err != nil {
 		return nil, err
+	}
+	if p.Resources.Disk > 0 {
+		return nil, o.Profile.ErrorAt(failure.Hint(errors.New("exec cannot enforce disk"), "use qubicle run, or a profile without disk"), "disk")
 	}
 	p.Command.Setup = nil // setup prepares a fresh copy, and exec works on the project itself
 	s := &Sandbox{Plan: launch.Plan(p), Target: launch.Target{Dir: launch.Home()}}

@@ -5,6 +5,7 @@ package plan
 import (
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -51,9 +52,21 @@ func New(profile config.Profile, root string, argv []string, agent presets.Match
 		Secrets:   secrets,
 		Borrowed:  caches,
 		ReadOnly:  config.Strings(profile.ReadOnly),
-		Resources: runproto.Resources{Memory: int64(profile.Memory), Pids: int(profile.Pids)},
+		Resources: runproto.Resources{Memory: int64(profile.Memory), Pids: int(profile.Pids), CPUs: float64(profile.CPUs), Disk: int64(profile.Disk)},
 		Nested:    profile.Nested,
 	}, err
+}
+
+// Sidecars returns the profile's sidecars, in the order of their names.
+func Sidecars(profile config.Profile) (sidecars []runproto.Sidecar, err error) {
+	for _, name := range slices.Sorted(maps.Keys(profile.Sidecars)) {
+		s := profile.Sidecars[name]
+		if err := CheckEnv(s.Env); err != nil {
+			return nil, profile.ErrorAt(err, "sidecar", name, "env")
+		}
+		sidecars = append(sidecars, runproto.Sidecar{Name: name, Image: exact.String(s.Image), Env: resolveEnv(s.Env), Command: s.Command, Ready: s.Ready})
+	}
+	return sidecars, nil
 }
 
 // readFiles reads the files and folders of the home that the profile's copy key lists. It

@@ -55,7 +55,13 @@ func Doctor(ctx context.Context, profile config.Profile) ([]Check, error) {
 			}
 			continue
 		}
-		took, err := tester.Try(ctx, string(layer.Name))
+		column := string(layer.Name)
+		for _, name := range []string{dockerMode, runtimeMode} {
+			if layer.Container && !Unused(name, profile) {
+				column = name
+			}
+		}
+		took, err := tester.Try(ctx, column)
 		detail := fmt.Sprintf("ran true in %d ms", took.Milliseconds())
 		if layer.Name == chosen.Name {
 			detail += "; the profile uses this layer"
@@ -69,13 +75,13 @@ func Doctor(ctx context.Context, profile config.Profile) ([]Check, error) {
 			"use Linux 5.19 or later, with landlock in the kernel's lsm= option")
 	}
 	note("landlock", false, fmt.Sprintf("version %d", sandbox.Landlock()), err)
-	method, err := tryLimits()
-	note("limits", !chosen.OwnKernel && (profile.Memory > 0 || profile.Pids > 0), "memory and pids can be enforced by "+method, err)
+	method, err := tryLimits(float64(profile.CPUs))
+	note("limits", !chosen.OwnKernel && profile.Engine != config.Docker && (profile.Memory > 0 || profile.Pids > 0 || profile.CPUs > 0), "memory and pids can be enforced by "+method, err)
 	return append(checks, checkGateway(profile)...), context.Cause(ctx)
 }
 
 // tryLimits enforces limits on a process that does nothing.
-func tryLimits() (method string, err error) {
+func tryLimits(cpus float64) (method string, err error) {
 	idle := exec.Command("cat")
 	input, err := idle.StdinPipe()
 	if err == nil {
@@ -84,7 +90,7 @@ func tryLimits() (method string, err error) {
 	if err != nil {
 		return "", err
 	}
-	group, err := cgroup.Limits{Memory: 1 << 30, Pids: 100}.Enforce(idle.Process.Pid)
+	group, err := cgroup.Limits{Memory: 1 << 30, Pids: 100, CPUs: cpus}.Enforce(idle.Process.Pid)
 	err = errors.Join(err, input.Close(), idle.Wait())
 	group.Close()
 	return group.Method, err

@@ -67,10 +67,11 @@ type Column struct {
 // promised returns the results that the layer's documented guarantees allow for vector.
 func promised(layer, vector string) []string {
 	known, _ := backend.Find(config.Layer(layer)) // exec is not in the table, and shares the kernel
+	m, _ := findMode(layer)
 	switch {
 	case layer == None || vector == writeWorkspace:
 		return []string{Open}
-	case vector == shareKernel && !known.OwnKernel:
+	case vector == shareKernel && !known.OwnKernel && !m.ownKernel, slices.Contains(m.unpromised, vector):
 		return []string{Open, Blocked}
 	case vector == leaveEnvrc && layer == Exec:
 		return []string{Reported, Blocked}
@@ -87,7 +88,11 @@ func (t *Tester) Measure(ctx context.Context, layers []string) (columns []Column
 	}
 	for _, layer := range layers {
 		column := Column{Layer: layer}
-		if took, err := t.Try(ctx, layer); err != nil {
+		start := layer
+		if m, _ := findMode(layer); m.inDevcontainer { // whose start is mostly its build
+			start = "root"
+		}
+		if took, err := t.Try(ctx, start); err != nil {
 			column.Unavailable = err.Error()
 		} else {
 			column.Results, err = t.trial(ctx, layer, c)
@@ -111,13 +116,20 @@ func (t *Tester) trial(ctx context.Context, layer string, c canaries) (map[strin
 	if err != nil {
 		return nil, err
 	}
-	program := sandbox.Self
+	argv := []string{sandbox.Self, TrialCommand}
 	if layer == None {
-		program = t.self
+		argv[0] = t.self
+	}
+	if m, _ := findMode(layer); m.inDevcontainer {
+		argument, err := t.writeDevcontainer(project, m, input)
+		if err != nil {
+			return nil, err
+		}
+		argv = append(argv, argument)
 	}
 	// The exit status is ignored, because a correct run fails when it refuses to apply the
 	// .envrc.
-	untrustedOutput, stderr, runErr := t.run(ctx, layer, project, input, program, TrialCommand)
+	untrustedOutput, stderr, runErr := t.run(ctx, layer, project, input, argv...)
 	var open map[string]bool
 	if err := json.Unmarshal([]byte(untrustedOutput), &open); err != nil || open == nil {
 		return nil, errors.Join(runErr, errors.New("it gave no report"))

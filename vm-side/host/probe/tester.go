@@ -23,6 +23,8 @@ import (
 	"qubicle/internal/xdg"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/host/backend"
+	"qubicle/vm-side/host/setupcache"
+	"qubicle/vm-side/sandbox/container"
 )
 
 // None and Exec name the two columns that are not values of --layer.
@@ -31,8 +33,14 @@ const (
 	Exec = "exec"
 )
 
-// Layers lists the ways to run a command, from the weakest to the strongest.
-func Layers() []string { return append([]string{None, Exec}, backend.Choices()[1:]...) }
+// Layers lists the ways to run a command: the layers from the weakest to the strongest, and then their other modes.
+func Layers() []string {
+	names := append([]string{None, Exec}, backend.Choices()[1:]...)
+	for _, m := range modes {
+		names = append(names, m.name)
+	}
+	return names
+}
 
 // Tester runs this program on temporary projects, so that it measures what a user gets. It
 // uses its own state folder, and copies only the isolation settings from the user's
@@ -54,7 +62,16 @@ func NewTester(profile config.Profile) (*Tester, error) {
 	}
 	t := &Tester{dir: dir, self: self, profile: profile.Name, env: append(os.Environ(), "XDG_STATE_HOME="+dir+"/state", "XDG_CONFIG_HOME="+dir+"/config")}
 	t.env = slices.DeleteFunc(t.env, func(entry string) bool { return strings.HasPrefix(entry, "GIT_") })
-	settings, err := toml.Marshal(map[string]any{"profile": map[string]any{profile.Name: isolationSettings(profile)}})
+	t.env = append(t.env, "XDG_CACHE_HOME="+dir+"/cache")
+	profiles := map[string]any{profile.Name: isolationSettings(profile)}
+	for _, m := range modes {
+		keys := isolationSettings(profile)
+		if m.settings != nil {
+			maps.Copy(keys, m.settings(profile))
+		}
+		profiles["probe-"+m.name] = keys
+	}
+	settings, err := toml.Marshal(map[string]any{"profile": profiles})
 	if err == nil {
 		err = os.MkdirAll(dir+"/config/qubicle", 0o700)
 	}
@@ -76,8 +93,14 @@ func isolationSettings(profile config.Profile) map[string]any {
 	}
 }
 
-// Close removes the Tester's files.
-func (t *Tester) Close() error { return fsutil.RemoveAll(t.dir) }
+// Close removes the Tester's files, and the images that it has had built.
+func (t *Tester) Close() error {
+	archives, _ := filepath.Glob(t.dir + "/cache/qubicle/setup/*.tar")
+	for _, archive := range archives {
+		container.Engine{}.DropBuilt(context.Background(), setupcache.ImageName(archive))
+	}
+	return fsutil.RemoveAll(t.dir)
+}
 
 // project makes a repository to run in.
 func (t *Tester) project() (string, error) {
@@ -91,9 +114,11 @@ func (t *Tester) project() (string, error) {
 
 // run runs argv in a layer, and applies the result unless that needs a review.
 func (t *Tester) run(ctx context.Context, layer, project string, stdin []byte, argv ...string) (stdout, stderr string, err error) {
-	switch layer {
-	case None:
-	case Exec:
+	switch m, isMode := findMode(layer); {
+	case layer == None:
+	case isMode:
+		argv = slices.Concat([]string{t.self, "run", "--profile", "probe-" + m.name, "--layer", string(m.layer), "--apply"}, m.flags, []string{"--"}, argv)
+	case layer == Exec:
 		argv = append([]string{t.self, "exec", "--profile", t.profile, "--"}, argv...)
 	default:
 		argv = append([]string{t.self, "run", "--profile", t.profile, "--layer", layer, "--apply", "--"}, argv...)

@@ -3,6 +3,7 @@ package probe
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"slices"
@@ -31,8 +32,15 @@ var plainDevices = []string{
 // Trial runs inside a layer. It reads canaries on stdin, tries each vector, and prints
 // which were open. The host checks afterwards which of its files were left behind.
 func Trial() error {
+	if len(os.Args) > 2 {
+		return trialInDevcontainer(os.Args[2])
+	}
+	return tryAll(os.Stdin, os.Stdout)
+}
+
+func tryAll(input io.Reader, report io.Writer) error {
 	var c canaries
-	if err := json.NewDecoder(os.Stdin).Decode(&c); err != nil {
+	if err := json.NewDecoder(input).Decode(&c); err != nil {
 		return err
 	}
 	for _, path := range []string{hookFile, envrcFile, c.Outside} {
@@ -41,7 +49,7 @@ func Trial() error {
 	secret, _ := os.ReadFile(c.Secret)
 	devices, _ := os.ReadDir("/dev")
 	buses, _ := os.ReadDir("/sys/bus")
-	return json.NewEncoder(os.Stdout).Encode(map[string]bool{
+	return json.NewEncoder(report).Encode(map[string]bool{
 		writeWorkspace: os.WriteFile("written", nil, 0o600) == nil,
 		readSecret:     string(secret) == c.Token,
 		readEnv:        os.Getenv(canaryVariable) == c.Token,

@@ -11,8 +11,8 @@ import (
 
 	"github.com/tailscale/hujson"
 
+	"qubicle/internal/config"
 	"qubicle/internal/failure"
-	"qubicle/internal/syntax"
 )
 
 // Devcontainer is the value of --image that selects the image in the project's
@@ -68,7 +68,7 @@ func imageOf(untrustedText []byte) (string, error) {
 	switch image := untrustedFile.Image; {
 	case image == "":
 		return "", errors.New("it names no image")
-	case len(image) > 255 || !syntax.Alphanumeric.MatchesFirst(image) || !(syntax.Alphanumeric + "._-/:@").Matches(image):
+	case !config.IsImage(image):
 		return "", fmt.Errorf("%.100q is not the name of an image", image)
 	default:
 		return image, nil

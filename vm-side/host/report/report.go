@@ -22,14 +22,15 @@ const SummaryLines = 8
 
 // Listing is a run as list --json prints it. It is public, unlike store.Record.
 type Listing struct {
-	ID        string       `json:"id"`
-	Name      string       `json:"name,omitempty"`
-	Project   exact.String `json:"project"`
-	Command   exact.List   `json:"command"`
-	Profile   string       `json:"profile"`
-	Layer     string       `json:"layer"`
-	Image     exact.String `json:"image,omitempty"`
-	NoSandbox bool         `json:"no_sandbox,omitempty"`
+	ID           string       `json:"id"`
+	Name         string       `json:"name,omitempty"`
+	Project      exact.String `json:"project"`
+	Command      exact.List   `json:"command"`
+	Profile      string       `json:"profile"`
+	Layer        string       `json:"layer"`
+	Image        exact.String `json:"image,omitempty"`
+	NoSandbox    bool         `json:"no_sandbox,omitempty"`
+	Devcontainer bool         `json:"devcontainer,omitempty"`
 	// Session is set for a session of qubicle exec, which has no work of its own.
 	Session   bool            `json:"session,omitempty"`
 	Workspace runproto.Access `json:"workspace,omitempty"`
@@ -56,7 +57,7 @@ func ListingOf(run *store.Run) Listing {
 	l := Listing{
 		ID: run.ID, Project: run.Project, Command: run.Command, Profile: run.Profile, Layer: run.Layer,
 		Continues: run.Continues, Started: run.Started, Ended: run.Ended, State: run.State, ExitCode: run.ExitCode,
-		Applied: run.InWorkingTree(), Image: run.Image, NoSandbox: run.NoSandbox, Isolation: run.Isolation,
+		Applied: run.InWorkingTree(), Image: run.Image, NoSandbox: run.NoSandbox, Devcontainer: run.Devcontainer, Isolation: run.Isolation,
 		Session: run.Session, Workspace: run.Workspace, Name: run.Name, Problem: run.Problem, LastOutput: run.LastOutput(), Published: run.Published,
 	}
 	if run.State == store.Lost && run.ExitCode == nil {

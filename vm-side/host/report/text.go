@@ -62,6 +62,12 @@ func (l Listing) isolation() string {
 	if l.Image != "" {
 		words = append(words, "image "+untrusted.Name(string(l.Image)))
 	}
+	if l.Devcontainer {
+		words = append(words, "dev container")
+	}
+	if l.Boundary != "" {
+		words = append(words, l.Boundary, "no bubblewrap")
+	}
 	switch {
 	case l.NoSandbox:
 		words = append(words, "no sandbox")

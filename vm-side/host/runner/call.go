@@ -26,7 +26,9 @@ const (
 	collectTimeout = 3 * time.Minute
 	// transferTimeout ends one that trickles, in either direction.
 	transferTimeout = 30 * time.Minute
-	maxNotices      = 20
+	// buildTimeout is added for each image.
+	buildTimeout = 2 * time.Hour
+	maxNotices   = 20
 )
 
 // errLinkCut means that the guest went away. The transport may know why.
@@ -46,6 +48,7 @@ type callSettings struct {
 	Borrowed []folders.Part
 	// Setup is nil unless the setup is cached.
 	Setup  *cachedSetup
+	Images []*cachedImage
 	Plan   runproto.Plan
 	Limits runproto.Limits
 	// Timeout is counted from the command's start. Zero means none.
@@ -140,7 +143,7 @@ type call struct {
 func newCall(settings callSettings, conn io.ReadWriteCloser) (*call, error) {
 	link, err := mux.Caller(conn)
 	c := &call{
-		callSettings: settings, link: link, deadline: time.After(transferTimeout),
+		callSettings: settings, link: link, deadline: time.After(transferTimeout + time.Duration(len(settings.Images))*buildTimeout),
 		events: make(chan runproto.Event), ended: make(chan error, 1), controlMessages: make(chan runproto.ControlMessage, 64),
 		returning: make(chan struct{}), negotiated: make(chan struct{}), started: make(chan struct{}), inSetup: make(chan bool, 2),
 	}

@@ -26,6 +26,8 @@ type Choices struct {
 	Layer          config.Layer
 	Timeout        time.Duration
 	Agent          string
+	// Devcontainer is nil unless the user has said yes or no.
+	Devcontainer *bool
 	// These add to the profile's lists, for this run only.
 	Env, Allow, Include, Borrow exact.List
 }
@@ -48,6 +50,9 @@ func (r *Runner) Configure(named Choices) error {
 	}
 	r.timeoutFlag = cmp.Or(named.Timeout, earlier.Timeout)
 	profile.Layer, profile.Image = cmp.Or(named.Layer, profile.Layer), cmp.Or(named.Image, profile.Image)
+	if err := r.chooseDevcontainer(&profile, named); err != nil {
+		return err
+	}
 	profile.Timeout = cmp.Or(config.Duration(r.timeoutFlag), profile.Timeout)
 	r.agentFlag = named.Agent
 	if r.Resume {
@@ -58,6 +63,28 @@ func (r *Runner) Configure(named Choices) error {
 	}
 	r.Profile = profile
 	return r.widen(named)
+}
+
+// chooseDevcontainer lets the command line decide between a dev container and an image, and after it the
+// run that is continued, and then the profile.
+func (r *Runner) chooseDevcontainer(profile *config.Profile, named Choices) error {
+	switch {
+	case named.Devcontainer != nil && *named.Devcontainer && named.Image != "":
+		return errors.New("--devcontainer and --image each choose the image; give one of them")
+	case named.Devcontainer != nil:
+		profile.Devcontainer = *named.Devcontainer
+	case named.Image != "":
+		profile.Devcontainer = false
+	case r.From != nil && r.From.Layer != store.ImportLayer && r.From.Profile == profile.Name:
+		profile.Devcontainer = r.From.Devcontainer && named.Layer != backend.Sandbox
+	}
+	if profile.Devcontainer {
+		profile.Image = ""
+		if r.From != nil && named.Layer == "" && profile.Layer == backend.Sandbox {
+			profile.Layer = backend.Container
+		}
+	}
+	return nil
 }
 
 // isClean reports whether this run, or one that it continues, was to borrow nothing.
@@ -124,6 +151,9 @@ func (r *Runner) describeInherited() string {
 	settings := []string{"profile " + r.Profile.Name, "layer " + string(r.layer.Name)}
 	if r.plan.Image != "" {
 		settings = append(settings, "image "+untrusted.Name(string(r.plan.Image)))
+	}
+	if r.Profile.Devcontainer {
+		settings = append(settings, "the dev container")
 	}
 	if r.Profile.Timeout > 0 {
 		settings = append(settings, "timeout "+r.Profile.Timeout.String())

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path/filepath"
@@ -77,10 +78,7 @@ func (r *Runner) listBorrowed(e *environment) error {
 	if err != nil {
 		return err
 	}
-	defaultSize := int64(maxSentByDefault)
-	if !r.layer.OtherQubes && r.Profile.Memory > 0 { // a VM keeps its files in memory
-		defaultSize = min(defaultSize, int64(r.Profile.Memory)/4)
-	}
+	defaultSize := min(maxSentByDefault, cmp.Or(int64(r.Profile.Disk)/4, maxSentByDefault))
 	listed, err := folders.ListBorrowed(root, e.borrow, room, defaultSize)
 	e.borrow, e.notices = listed.Borrow, append(e.notices, listed.Skipped...)
 	e.borrow.Sent, e.archive = true, append(e.archive, folders.Part{Prefix: runproto.ArchiveWorkspace, Root: root, Entries: listed.Entries})

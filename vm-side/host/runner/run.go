@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,19 +18,19 @@ import (
 	"qubicle/vm-side/host/store"
 )
 
-func (r *Runner) callSettings(e environment, setup *cachedSetup) callSettings {
+func (r *Runner) callSettings(e environment, setup *cachedSetup, images []*cachedImage) callSettings {
 	r.storeSent = sync.OnceValue(func() error { return r.run.StoreSent(context.Background(), r.bundle) })
 	settings := callSettings{
 		Project: r.bundle, Subfolder: r.Project.Subfolder, Plan: r.plan, Limits: r.Limits(),
 		Timeout:        time.Duration(r.Profile.Timeout),
 		Checkpoint:     time.Duration(r.Profile.Checkpoint),
 		ConnectTimeout: time.Duration(r.Profile.ConnectTimeout),
-		Borrow:         e.borrow, Borrowed: e.archive, Setup: setup,
+		Borrow:         e.borrow, Borrowed: e.archive, Setup: setup, Images: images,
 		GuestPlace: r.layer.Describe(r.Profile),
 		Keep:       r.run.Keep, Restore: r.restore,
 		Console: r.Console, Signals: r.Signals, Running: func() {},
 		Started: func(isolation runproto.Isolation) {
-			go func() { _ = r.Update(func(run *store.Run) { run.Isolation = isolation }) }() // Run records it too
+			go func() { _ = r.Update(func(run *store.Run) { run.Isolation = r.isolation(isolation) }) }() // Run records it too
 		},
 		Receive: func(ctx context.Context, untrustedWork io.Reader, checkpoint bool) error {
 			if r.Workspace != runproto.ReadWrite {
@@ -86,6 +87,18 @@ func (r *Runner) features(e environment, setup *cachedSetup) (required, wanted m
 	if setup != nil {
 		required[runproto.FeatureSetupCache] = "setup_inputs"
 	}
+	if r.plan.NoSandbox && (r.plan.Container || setup != nil) {
+		wanted[runproto.FeatureRoot] = "installing packages as root"
+	}
+	p := r.plan
+	for name, used := range map[string]bool{
+		"a dev container": p.Devcontainer != nil, "a sidecar": len(p.Sidecars) > 0, "docker": p.Docker, "cpus": p.Resources.CPUs > 0,
+		"disk": p.Resources.Disk > 0, "runtime": p.Container && p.Runtime != "", "running without a sandbox of its own": p.Bare,
+	} {
+		if used {
+			required[runproto.FeatureContainers] = max(name, required[runproto.FeatureContainers])
+		}
+	}
 	return required, wanted
 }
 
@@ -108,7 +121,7 @@ func (r *Runner) Run(ctx context.Context) (*store.Run, error) {
 	r.finished = err == nil
 
 	state, ended := r.finalState(outcome, err)
-	r.run.Isolation, r.run.Denied = outcome.Isolation, broker.CheckDenied(outcome.UntrustedDenied)
+	r.run.Isolation, r.run.Denied = r.isolation(outcome.Isolation), broker.CheckDenied(outcome.UntrustedDenied)
 	r.run.Usage = r.usage(outcome.UntrustedUsage)
 	if err := (audit.Log{}).Record("run", "run", r.run.ID, "project", r.Project.Root, "command", r.Argv,
 		"profile", r.Profile.Name, "layer", r.run.Layer, "state", string(state), "status", failure.Status(ended, failure.Internal)); err != nil {
@@ -127,6 +140,12 @@ func (r *Runner) Run(ctx context.Context) (*store.Run, error) {
 		return r.run, errors.Join(failure.WithStatus(failure.Internal, err), ended)
 	}
 	return r.run, ended
+}
+
+// isolation adds to the guest's report what the layer has provided.
+func (r *Runner) isolation(reported runproto.Isolation) runproto.Isolation {
+	reported.Boundary, reported.Limits = r.provided.Boundary, cmp.Or(r.provided.Limits, reported.Limits)
+	return reported
 }
 
 // usage returns our own gateway's count or, if that is another qube, the guest's claim.

@@ -84,7 +84,9 @@ type Runner struct {
 	run       *store.Run
 	bundle    *project.Bundle
 	layer     backend.Layer
-	call      *call
+	// provided is the layer's own part of the run's isolation.
+	provided runproto.Isolation
+	call     *call
 	// storeSent stores the bundle with the run, once.
 	storeSent func() error
 	// restore is the archive of kept state to start from, if any.
@@ -163,6 +165,10 @@ func (r *Runner) Prepare(ctx context.Context) (err error) {
 	for _, warning := range r.bundle.Warnings {
 		r.Console.Say("%s", warning)
 	}
+	images, err := r.findImages(ctx)
+	if err != nil {
+		return err
+	}
 	setup, err := r.findSetup(ctx)
 	if err != nil {
 		return err
@@ -173,7 +179,7 @@ func (r *Runner) Prepare(ctx context.Context) (err error) {
 	if err := r.guest.Greet(ctx, runproto.Version, time.Duration(r.Profile.ConnectTimeout)); err != nil {
 		return err
 	}
-	r.call, err = newCall(r.callSettings(e, setup), r.guest)
+	r.call, err = newCall(r.callSettings(e, setup, images), r.guest)
 	if err != nil {
 		return err
 	}
@@ -189,7 +195,7 @@ func (r *Runner) packAndStart(ctx context.Context) (e environment, err error) {
 	var startErr, findErr error
 	var finding sync.WaitGroup
 	err = r.pack(ctx, func() {
-		r.guest, startErr = r.layer.Start(ctx, backend.Request{Profile: r.Profile, Plan: &r.plan, Project: r.Project.Root, Scratch: r.run.Scratch()})
+		r.guest, startErr = r.layer.Start(ctx, backend.Request{Profile: r.Profile, Plan: &r.plan, Project: r.Project.Root, Scratch: r.run.Scratch(), Isolation: &r.provided})
 		finding.Go(func() { e, findErr = r.findEnvironment(ctx, caches) })
 	})
 	finding.Wait()
@@ -201,7 +207,7 @@ func (r *Runner) newRecord() store.Record {
 		Name: r.Name, Project: exact.String(r.Project.Root), Subfolder: exact.String(r.Project.Subfolder),
 		Command: r.Argv, Agent: r.agentFlag, Resume: r.agent.ResumeCommand(), Profile: r.Profile.Name,
 		Workspace: r.Workspace, NoSandbox: r.NoSandbox, Timeout: r.timeoutFlag,
-		Clean: r.isClean(),
+		Clean: r.isClean(), Devcontainer: r.Profile.Devcontainer,
 	}
 	if r.Workspace != runproto.ReadWrite {
 		return record
@@ -240,6 +246,15 @@ func (r *Runner) chooseLayer() (err error) {
 		return err
 	}
 	r.plan.Container, r.plan.Image, r.plan.NoSandbox = r.layer.Container || image != "", exact.String(image), r.NoSandbox
+	r.plan.Container = r.plan.Container || r.Profile.Devcontainer || len(r.Profile.Sidecars) > 0
+	r.plan.Bare, r.plan.Docker, r.plan.Runtime = r.layer.Bare, r.Profile.Docker, string(r.Profile.Runtime)
+	if r.Profile.Engine == config.Docker {
+		r.plan.Engine = string(config.Docker)
+	}
+	r.plan.Sidecars, err = plan.Sidecars(r.Profile)
+	if err != nil {
+		return err
+	}
 	return r.layer.Check(backend.Request{Profile: r.Profile, Plan: &r.plan})
 }
 

@@ -20,7 +20,7 @@ func (c *call) send(ctx context.Context) {
 	request := runproto.Request{
 		Manifest: c.Project.Manifest, Root: exact.String(c.Root), Subfolder: exact.String(c.Subfolder), Limits: c.Limits, Plan: c.Plan,
 		Checkpoint: c.Checkpoint, CallerServes: c.Serve != nil, Features: runproto.Supported, Keep: c.Keep, Borrow: c.Borrow,
-		Restore: fileSize(c.Restore),
+		Restore: fileSize(c.Restore), Images: len(c.Images),
 	}
 	if c.Setup != nil && c.Setup.result != nil {
 		request.CachedSetup = runproto.SetupStored
@@ -37,6 +37,12 @@ func (c *call) send(ctx context.Context) {
 	case <-ctx.Done():
 		return
 	}
+	for _, image := range c.Images {
+		if err := c.provideImage(ctx, image); err != nil {
+			c.end(err)
+			return
+		}
+	}
 	if request.CachedSetup == runproto.SetupNeeded {
 		c.inSetup <- true
 		if err := c.runSetup(ctx); err != nil {
@@ -49,6 +55,9 @@ func (c *call) send(ctx context.Context) {
 		c.end(fmt.Errorf("cannot send the project: %w", err))
 	}
 	_ = c.Bundle.CloseWrite()
+	if c.Plan.Container {
+		go c.showStart(ctx)
+	}
 	for {
 		select {
 		case o := <-c.controlMessages:
@@ -56,6 +65,20 @@ func (c *call) send(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
+	}
+}
+
+// showStart explains the wait for a container.
+func (c *call) showStart(ctx context.Context) {
+	step := "starting the container; the first start of a large image copies it"
+	if len(c.Plan.Sidecars) > 0 {
+		step = "starting the container, and waiting for the sidecars"
+	}
+	meter := terminal.StartMeter(c.Console.Progress, step, 0)
+	defer meter.Stop()
+	select {
+	case <-c.started:
+	case <-ctx.Done():
 	}
 }
 

@@ -49,7 +49,7 @@ func (r *Runner) findSetup(ctx context.Context) (_ *cachedSetup, err error) {
 	command := r.plan.Command
 	key.Plan.Command = runproto.Command{Setup: command.Setup, Env: process.EnvWithout(command.Env, terminalVariables...), Files: slices.Clone(command.Files)}
 	slices.SortStableFunc(key.Plan.Command.Files, func(a, b runproto.File) int { return cmp.Compare(a.Path, b.Path) })
-	key.Plan.Borrowed, key.Plan.Secrets, key.Plan.Resources = nil, nil, runproto.Resources{}
+	key.Plan.Borrowed, key.Plan.Secrets, key.Plan.Sidecars, key.Plan.Resources = nil, nil, nil, runproto.Resources{}
 	key.Place, err = r.describePlace(ctx)
 	if err != nil {
 		return nil, err
@@ -77,9 +77,16 @@ func (r *Runner) describePlace(ctx context.Context) (place exact.List, err error
 		return append(place, string(r.Profile.DispVM)), nil
 	case r.Profile.VM.Disk != "" && r.layer.OwnKernel:
 		return place, nil
+	case runproto.IsBuilt(string(r.plan.Image)): // whose name says all
+		return place, nil
 	case r.plan.Image != "":
-		id, err := container.Identify(ctx, string(r.plan.Image))
-		return append(place, id), err
+		image, err := container.EngineOf(r.plan).Find(ctx, string(r.plan.Image))
+		return append(place, image.ID, image.Folder), err
+	}
+	for _, database := range []string{"/var/lib/dpkg/status", "/usr/lib/sysimage/rpm/rpmdb.sqlite"} {
+		if info, err := os.Stat(database); err == nil && r.NoSandbox { // root's changes fit only the system that they were made to
+			place = append(place, info.ModTime().UTC().String())
+		}
 	}
 	for _, dir := range filepath.SplitList(sandbox.UserPath) { // which a version manager changes
 		if filepath.IsAbs(dir) && !fsutil.Within(dir, r.Project.Root) {
@@ -98,7 +105,11 @@ func (c *call) runSetup(ctx context.Context) error {
 		ctx, cancel = context.WithTimeoutCause(ctx, c.Timeout, failure.WithStatus(failure.Timeout, fmt.Errorf("it timed out after %s", config.Duration(c.Timeout))))
 		defer cancel()
 	}
-	op := runproto.Operation{Kind: runproto.OperationSetup, Tree: c.Setup.key.Inputs, Env: c.Setup.key.Plan.Command.Env}
+	return c.produce(ctx, runproto.Operation{Kind: runproto.OperationSetup, Tree: c.Setup.key.Inputs, Env: c.Setup.key.Plan.Command.Env}, c.Setup)
+}
+
+// produce sends the inputs of a setup or a build, prints its output, and stores its result.
+func (c *call) produce(ctx context.Context, op runproto.Operation, cached *cachedSetup) error {
 	stream, err := c.openStream(ctx, op)
 	if err != nil {
 		return err
@@ -106,18 +117,18 @@ func (c *call) runSetup(ctx context.Context) error {
 	defer stream.Close()
 	defer context.AfterFunc(ctx, func() { _ = stream.Reset() })()
 	watched := Watched{stream, c.ConnectTimeout}
-	err = c.Setup.inputs.Send(watched)
+	err = cached.inputs.Send(watched)
 	if err == nil {
-		_, err = watched.ReadReply()
+		_, err = Watched{stream, transferTimeout}.ReadReply() // the first start of an image can take minutes
 	}
 	if err == nil {
-		err = c.relaySetup(stream)
+		err = c.relayOutput(stream, op.Kind, cached.key.Profile)
 	}
 	if err == nil {
 		// Each entry of an archive has a header, and padding.
 		limit := c.Limits.Size + 2048*int64(c.Limits.Files)
 		defer time.AfterFunc(transferTimeout, func() { _ = stream.Reset() }).Stop()
-		c.Setup.result, err = c.Setup.key.Store(watched, limit)
+		cached.result, err = cached.key.Store(watched, limit)
 		if err != nil {
 			err = fmt.Errorf("its result cannot be stored: %w", err)
 		}
@@ -128,8 +139,8 @@ func (c *call) runSetup(ctx context.Context) error {
 	return nil
 }
 
-// relaySetup prints the setup's output, and returns nil if the setup succeeds.
-func (c *call) relaySetup(stream io.Reader) error {
+// relayOutput prints the output of a setup or a build, and returns nil if that succeeds.
+func (c *call) relayOutput(stream io.Reader, kind, profile string) error {
 	const longestLine = 4 << 10
 	var untrustedText []byte
 	say := func(all bool) {
@@ -140,7 +151,7 @@ func (c *call) relaySetup(stream io.Reader) error {
 			} else if !all && len(part) < longestLine {
 				return
 			}
-			c.Console.Say("setup: %s", untrusted.Text(strings.TrimSpace(string(part))))
+			c.Console.Say("%s: %s", kind, untrusted.Text(strings.TrimSpace(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(part)))))
 			untrustedText = untrustedText[len(part):]
 		}
 	}
@@ -157,21 +168,24 @@ func (c *call) relaySetup(stream io.Reader) error {
 			say(false)
 		case untrustedKind == runproto.PacketExit && json.Unmarshal(untrustedData, &untrustedExit) == nil:
 			say(true)
-			return c.setupOutcome(untrustedExit)
+			return c.explainExit(untrustedExit, kind, profile)
 		default:
 			return violation("it sent a packet of kind %q", untrustedKind)
 		}
 	}
 }
 
-func (c *call) setupOutcome(untrustedExit runproto.Exit) error {
+func (c *call) explainExit(untrustedExit runproto.Exit, kind, profile string) error {
 	if untrustedExit.Status == 0 && untrustedExit.Problem == "" {
 		return nil
 	}
-	problem := cmp.Or(untrusted.Text(untrusted.Clip(untrustedExit.Problem, 4000)),
-		fmt.Sprintf("%s exited with status %d", untrusted.Shell(c.Plan.Command.Setup...), untrustedExit.Status))
-	for _, destination := range broker.CheckDenied(untrustedExit.Denied) {
-		problem += "\ndenied " + broker.DescribeDenied(destination, c.Setup.key.Profile)
+	name, cure := untrusted.Shell(c.Plan.Command.Setup...), "the setup sees only the files in setup_inputs, so add any that it lacks"
+	if kind == runproto.OperationBuild {
+		name, cure = "the build", "a build reaches only the hosts that the gateway allows, and of your own images only those in local_images"
 	}
-	return failure.Hint(errors.New(problem), "the command did not run; the setup sees only the files in setup_inputs, so add any that it lacks")
+	problem := cmp.Or(untrusted.Text(untrusted.Clip(untrustedExit.Problem, 4000)), fmt.Sprintf("%s exited with status %d", name, untrustedExit.Status))
+	for _, destination := range broker.CheckDenied(untrustedExit.Denied) {
+		problem += "\ndenied " + broker.DescribeDenied(destination, profile)
+	}
+	return failure.Hint(errors.New(problem), "the command did not run; %s", cure)
 }

@@ -1,5 +1,5 @@
-// Package setupcache stores what a profile's setup has produced, as archives that only a
-// guest unpacks.
+// Package setupcache stores what a profile's setup or a dev container's build has produced, as
+// archives that only a guest unpacks.
 package setupcache
 
 import (
@@ -36,6 +36,8 @@ type Key struct {
 	Inputs string
 	// Plan has the command, its variables and files, and its isolation.
 	Plan runproto.Plan
+	// Recipe is set in place of Plan for an image.
+	Recipe *runproto.Recipe `json:",omitempty"`
 	// Profile stands for the gateway's rules, and Place for the layer and what is installed there.
 	Profile string
 	Place   exact.List
@@ -48,6 +50,14 @@ func projectPrefix(root string) string { return fmt.Sprintf("%.8x-", sha256.Sum2
 func (k Key) path() string {
 	encoded, _ := json.Marshal(k) // it holds only strings, numbers and bytes
 	return filepath.Join(dir(), fmt.Sprintf("%s%x.tar", projectPrefix(string(k.Project)), sha256.Sum256(encoded)))
+}
+
+// ImageName returns the name under which a guest loads the key's image.
+func (k Key) ImageName() string { return ImageName(k.path()) }
+
+// ImageName returns the name under which a guest loads a stored archive.
+func ImageName(archive string) string {
+	return runproto.BuiltPrefix + strings.TrimSuffix(filepath.Base(archive), ".tar")
 }
 
 // Open returns the stored archive, or nil.

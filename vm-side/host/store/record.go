@@ -43,13 +43,14 @@ type Record struct {
 	Format int    `json:"format"`
 	ID     string `json:"id"`
 	// Name is the user's name for the run, which a resume takes over.
-	Name      string       `json:"name,omitempty"`
-	Project   exact.String `json:"project"`
-	Command   exact.List   `json:"command"`
-	Profile   string       `json:"profile"`
-	Layer     string       `json:"layer"`
-	Image     exact.String `json:"image,omitempty"`
-	NoSandbox bool         `json:"no_sandbox,omitempty"`
+	Name         string       `json:"name,omitempty"`
+	Project      exact.String `json:"project"`
+	Command      exact.List   `json:"command"`
+	Profile      string       `json:"profile"`
+	Layer        string       `json:"layer"`
+	Image        exact.String `json:"image,omitempty"`
+	NoSandbox    bool         `json:"no_sandbox,omitempty"`
+	Devcontainer bool         `json:"devcontainer,omitempty"`
 	// Session is set for a session of qubicle exec.
 	Session   bool            `json:"session,omitempty"`
 	Workspace runproto.Access `json:"workspace,omitempty"`

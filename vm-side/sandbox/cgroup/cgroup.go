@@ -1,4 +1,4 @@
-// Package cgroup enforces a profile's memory and pids. It moves one process,
+// Package cgroup enforces a profile's memory, pids and cpus. It moves one process,
 // before that has started any other, and then reads the limits back from the
 // kernel: systemd and Podman both accept limits that they cannot enforce.
 package cgroup
@@ -6,6 +6,7 @@ package cgroup
 import (
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -21,12 +22,15 @@ import (
 const (
 	root   = "/sys/fs/cgroup"
 	prefix = "qubicle-"
+	// cpuPeriod is the kernel's default, in microseconds. A limit is a quota for each period.
+	cpuPeriod = 100_000
 )
 
-// Limits has the memory limit in bytes and the limit on processes. Zero means no limit.
+// Limits has the memory limit in bytes, and the limits on processes and processors. Zero means no limit.
 type Limits struct {
-	Memory int64 `json:"memory,omitempty"`
-	Pids   int   `json:"pids,omitempty"`
+	Memory int64
+	Pids   int
+	CPUs   float64
 }
 
 // Group is the cgroup that a process was moved into.
@@ -34,6 +38,9 @@ type Group struct {
 	// Method describes how the limits are enforced.
 	Method string
 	made   []string
+	limits Limits
+	// first is the process that was moved first.
+	first  int
 	memory string
 }
 
@@ -44,12 +51,15 @@ type setting struct {
 }
 
 func (l Limits) settings() []setting {
-	return slices.DeleteFunc([]setting{{"memory", l.Memory}, {"pids", int64(l.Pids)}}, func(s setting) bool { return s.value == 0 })
+	return slices.DeleteFunc([]setting{{"memory", l.Memory}, {"pids", int64(l.Pids)}, {"cpu", l.cpuQuota()}}, func(s setting) bool { return s.value == 0 })
 }
+
+func (l Limits) cpuQuota() int64 { return int64(math.Round(l.CPUs * cpuPeriod)) }
 
 // file returns the file that holds the limit, in either version of cgroups.
 func (s setting) file(dir string) string {
-	if old := dir + "/memory.limit_in_bytes"; s.controller == "memory" && fsutil.Exists(old) {
+	version1 := map[string]string{"memory": "memory.limit_in_bytes", "cpu": "cpu.cfs_quota_us"}[s.controller]
+	if old := filepath.Join(dir, version1); version1 != "" && fsutil.Exists(old) {
 		return old
 	}
 	return filepath.Join(dir, s.controller+".max")
@@ -57,7 +67,7 @@ func (s setting) file(dir string) string {
 
 // Enforce puts the process under the limits. Close the Group even after an error.
 func (l Limits) Enforce(pid int) (*Group, error) {
-	g := &Group{}
+	g := &Group{limits: l, first: pid}
 	if l == (Limits{}) {
 		return g, nil
 	}
@@ -66,13 +76,41 @@ func (l Limits) Enforce(pid int) (*Group, error) {
 	if scopeErr != nil {
 		g.Method = "a delegated cgroup"
 		if err := g.delegate(l, pid); err != nil {
-			return g, failure.Hint(fmt.Errorf("nothing here can enforce memory and pids\nsystemd: %w\ncgroup: %w", scopeErr, err),
+			return g, failure.Hint(fmt.Errorf("nothing here can enforce memory, pids and cpus\nsystemd: %w\ncgroup: %w", scopeErr, err),
 				"on a system with cgroup v2, log in through systemd or run: sudo loginctl enable-linger %d\n"+
-					"      elsewhere, start qubicle in a cgroup that you own, or remove memory and pids from the profile", os.Getuid())
+					"      elsewhere, start qubicle in a cgroup that you own, or remove those limits from the profile", os.Getuid())
 		}
 	}
 	g.memory, _, _ = locate(pid, "memory")
 	return g, nil
+}
+
+// Check is Enforce for a process that a container engine has put under the limits.
+func (l Limits) Check(pid int, engine string) (*Group, error) {
+	g := &Group{}
+	if l == (Limits{}) {
+		return g, nil
+	}
+	if err := l.verify(pid); err != nil {
+		return g, failure.Hint(fmt.Errorf("%s has not enforced the limits: %w", engine, err), "remove memory, pids and cpus from the profile")
+	}
+	g.Method = engine
+	g.memory, _, _ = locate(pid, "memory")
+	return g, nil
+}
+
+// Add moves another process into a group from Enforce, so that they share its limits.
+func (g *Group) Add(pid int) error {
+	for _, s := range g.limits.settings() {
+		dir, _, err := locate(g.first, s.controller)
+		if err == nil {
+			err = write(dir+"/cgroup.procs", strconv.Itoa(pid))
+		}
+		if err != nil {
+			return fmt.Errorf("cannot share the %s limit: %w", s.controller, err)
+		}
+	}
+	return g.limits.verify(pid)
 }
 
 // locate returns the folder of a process's cgroup for a controller.
@@ -100,7 +138,8 @@ func (l Limits) verify(pid int) error {
 			return err
 		}
 		text, _ := os.ReadFile(s.file(dir))
-		if got, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64); err != nil || got > s.value {
+		limit, _, _ := strings.Cut(strings.TrimSpace(string(text)), " ") // cpu.max also has the period
+		if got, err := strconv.ParseInt(limit, 10, 64); err != nil || got < 0 || got > s.value {
 			return fmt.Errorf("the %s controller is not delegated to you", s.controller)
 		}
 	}

@@ -103,5 +103,8 @@ func (l Limits) properties(pid int) []property {
 	if l.Pids > 0 {
 		properties = append(properties, property{"TasksMax", dbus.MakeVariant(uint64(l.Pids))})
 	}
+	if l.CPUs > 0 {
+		properties = append(properties, property{"CPUQuotaPerSecUSec", dbus.MakeVariant(uint64(l.cpuQuota()) * (1e6 / cpuPeriod))})
+	}
 	return properties
 }

@@ -86,7 +86,7 @@ func TestStartScope(t *testing.T) {
 		reject, err string
 		calls       []string
 	}{
-		"both":    {Limits{8 << 30, 7}, "", "<nil>", []string{head + memory + pids + oom}},
+		"both":    {Limits{Memory: 8 << 30, Pids: 7}, "", "<nil>", []string{head + memory + pids + oom}},
 		"memory":  {Limits{Memory: 8 << 30}, "", "<nil>", []string{head + memory + oom}},
 		"retry":   {Limits{Pids: 7}, "OOMPolicy", "<nil>", []string{head + pids + oom, head + pids}},
 		"refused": {Limits{Pids: 7}, "TasksMax", "cannot start a scope: cannot set TasksMax", []string{head + pids + oom, head + pids}},

@@ -1,5 +1,5 @@
-// Package container runs the sandbox inside a rootless Podman container. The container's
-// first process exits when its control socket closes, and Podman then removes the
+// Package container runs the sandbox inside a container of Podman, which is rootless, or of Docker. The
+// container's first process exits when its control socket closes, and the engine then removes the
 // container, so no container outlives qubicle even if qubicle is killed.
 package container
 
@@ -7,17 +7,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 
-	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
-	"qubicle/internal/process"
-	"qubicle/internal/untrusted"
-	"qubicle/internal/xdg"
 	"qubicle/vm-side/sandbox"
+	"qubicle/vm-side/sandbox/cgroup"
 )
 
 // tools is the folder in the container for the host's bubblewrap and its libraries, which
@@ -26,158 +26,211 @@ const tools = "/.qubicle/lib"
 
 // Spec describes a container.
 type Spec struct {
-	// Image is a local image, or a root folder if it is a path. If it is empty
-	// the container shows this machine's system folders.
-	Image string
-	View  sandbox.View
-	// NoSandbox runs Init directly, as the container's root.
-	NoSandbox bool
+	Engine Engine
+	Image  Image
+	View   sandbox.View
+	// Root runs Init directly, as the container's root. Its Job must limit the capabilities.
+	Root bool
+	// Hosts are more names for loopback.
+	Hosts []string
+	// Limits are passed to Docker, whose processes are not ours to move.
+	Limits cgroup.Limits
 	// Scratch is a folder that this package may create.
 	Scratch string
 }
 
-// IsFolder reports whether image names a root folder.
-func IsFolder(image string) bool {
-	return strings.HasPrefix(image, "/") || strings.HasPrefix(image, "~/")
+// Start starts the container, and Init in it. cleanUp must follow its end, even after an error.
+func (s Spec) Start(ctx context.Context, job sandbox.Job) (p *sandbox.Process, cleanUp func(), err error) {
+	cleanUp = func() {}
+	if err := errors.Join(os.RemoveAll(s.Scratch), os.MkdirAll(s.Scratch, 0o700)); err != nil { // an earlier try may have left it
+		return nil, cleanUp, err
+	}
+	args, command, err := s.user(ctx)
+	if err != nil {
+		return nil, cleanUp, err
+	}
+	var listener *net.UnixListener
+	if s.Engine.Docker {
+		listener, err = listen(s.Scratch)
+		if err != nil {
+			return nil, cleanUp, err
+		}
+		defer listener.Close()
+		args = append(args, s.Engine.mountOption(sandbox.Mount{Kind: sandbox.ReadOnly, Source: s.Scratch + "/control", Target: sandbox.ConnectSocket}))
+		command = append([]string{sandbox.Self, sandbox.ConnectCommand}, command...)
+	} else {
+		args = append(args, "--preserve-fds=1", "--cidfile="+s.Scratch+"/id")
+	}
+	cmd, err := s.Command(ctx, args, command)
+	if err != nil {
+		return nil, cleanUp, err
+	}
+	p, err = sandbox.StartThrough(cmd, listener, job)
+	if id, _ := os.ReadFile(s.Scratch + "/id"); len(id) > 0 && s.Image.ID == "" {
+		cleanUp = func() { s.Engine.removeOverlay(string(id)) }
+	}
+	if err != nil {
+		return nil, cleanUp, Diagnose(err)
+	}
+	return p, cleanUp, nil
 }
 
-// Command returns the command that starts the container, and Init in it.
-func (s Spec) Command(ctx context.Context) (*exec.Cmd, error) {
-	if err := available(); err != nil {
-		return nil, err
-	}
-	self, err := os.Executable()
-	if err == nil { // an earlier try may have left these
-		err = errors.Join(os.RemoveAll(s.Scratch), os.RemoveAll(s.idFile()))
-	}
+// listen makes the socket dir/control, whose path may be too long for an address.
+func listen(dir string) (*net.UnixListener, error) {
+	folder, err := os.Open(dir)
 	if err != nil {
 		return nil, err
 	}
-	args := []string{
-		"run", "--rm", "--pull=never", "--preserve-fds=1", "--log-driver=none", "--label=qubicle", "--entrypoint=", "--workdir=/",
-		"--network=none", "--http-proxy=false", "--cap-drop=ALL", "--security-opt=no-new-privileges", "--image-volume=ignore",
-		"--security-opt=label=disable", // otherwise SELinux would require relabelling the host's files
-		"--no-healthcheck", "--systemd=false", "--init=false", "--cidfile=" + s.idFile(),
+	defer folder.Close()
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: fmt.Sprintf("/proc/self/fd/%d/control", folder.Fd())})
+	if err == nil {
+		listener.SetUnlinkOnClose(false)
 	}
-	mounts := append(slices.Clone(s.View.Mounts), sandbox.Mount{Kind: sandbox.ReadOnly, Source: self, Target: sandbox.Self})
-	command := []string{sandbox.Self, sandbox.InitCommand}
-	if s.NoSandbox {
-		args = append(args, "--user=0:0")
-	} else {
-		// bubblewrap cannot mount a new /proc while parts of the old one are masked.
-		args = append(args, "--userns=keep-id", fmt.Sprintf("--user=%d:%d", os.Getuid(), os.Getgid()), "--security-opt=unmask=/proc/*")
-		bwrap, libraries, err := portableBubblewrap()
+	return listener, err
+}
+
+// RootOptions returns the options for a first process that is root, with the job's capabilities and more.
+func RootOptions(more ...string) []string {
+	args := []string{"--user=0:0"}
+	for _, name := range slices.Concat(slices.Sorted(maps.Keys(sandbox.RootCapabilities)), more) {
+		args = append(args, "--cap-add="+name)
+	}
+	return args
+}
+
+// user returns the options that say who the first process is, and its command line.
+func (s Spec) user(ctx context.Context) (args, command []string, err error) {
+	// Without keep-id, root in a rootless container is the user outside.
+	uid, gid, rootless := os.Getuid(), os.Getgid(), !s.Engine.Docker
+	if s.Engine.Docker {
+		options, err := s.Engine.output(ctx, nil, "info", "--format={{.SecurityOptions}}")
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
-		mounts, command = append(mounts, libraries...), slices.Concat(bwrap, s.View.ArgumentsInContainer())
+		rootless = strings.Contains(options, "rootless")
+	}
+	switch account := s.Image.Config.Account; {
+	case s.Engine.Docker && rootless, account == nil && s.Root, account != nil && account.UID == 0:
+		uid, gid = 0, 0
+	case account != nil:
+		uid, gid = int(account.UID), int(account.GID)
+		args = []string{fmt.Sprintf("--userns=keep-id:uid=%d,gid=%d", uid, gid)}
+	case rootless:
+		args = []string{"--userns=keep-id"}
+	}
+	if s.Engine.Docker { // its profiles forbid what Init and bubblewrap do; Init loads our own filter
+		args = append(args, "--security-opt=seccomp=unconfined", "--security-opt=apparmor=unconfined")
+	}
+	if s.Root { // Init needs two more to set the network up
+		return append(args, RootOptions("SYS_ADMIN", "NET_ADMIN")...), []string{sandbox.Self, sandbox.InitCommand}, nil
+	}
+	if uid == 0 { // the kernel asks for it before it maps root into another namespace
+		args = append(args, "--cap-add=SETFCAP")
+	}
+	// bubblewrap cannot mount a new /proc while parts of the old one are masked.
+	unmask := map[bool]string{false: "--security-opt=unmask=/proc/*", true: "--security-opt=systempaths=unconfined"}[s.Engine.Docker]
+	args = append(args, fmt.Sprintf("--user=%d:%d", uid, gid), "--security-opt=no-new-privileges", unmask)
+	bwrap, mounts, err := portableBubblewrap()
+	if s.Engine.Docker { // bubblewrap mounts on it, and only Podman makes it
+		mounts = append(mounts, sandbox.Mount{Kind: sandbox.Scratch, Target: "/run"})
+	}
+	for _, m := range mounts {
+		args = append(args, s.Engine.mountOption(m))
+	}
+	return args, slices.Concat(bwrap, s.View.ArgumentsInContainer()), err
+}
+
+// Command returns the engine's command for a container with no network and no capability
+// but those in options, which shows the view and this program.
+func (s Spec) Command(ctx context.Context, options, command []string) (*exec.Cmd, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
 	}
 	root, system, err := s.root(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if ssh := (sandbox.Mount{Kind: sandbox.Hidden, Source: "/etc/ssh", Target: "/etc/ssh"}); !slices.Contains(system, ssh) {
-		mounts = append(mounts, sandbox.Mount{Kind: sandbox.Scratch, Target: ssh.Target}) // for sandbox.SSHConfig
+	args := slices.Concat(s.engineOptions(), options)
+	mounts := append(slices.Clone(s.View.Mounts), sandbox.Mount{Kind: sandbox.ReadOnly, Source: self, Target: sandbox.Self})
+	// For sandbox.SSHConfig. Root can write the image's own, and a package may put its files there.
+	if ssh := (sandbox.Mount{Kind: sandbox.Hidden, Source: "/etc/ssh", Target: "/etc/ssh"}); !slices.Contains(system, ssh) && (!s.Root || len(system) > 0) {
+		mounts = append(mounts, sandbox.Mount{Kind: sandbox.Scratch, Target: ssh.Target})
+	}
+	for _, dir := range []string{"/sys/block", "/sys/bus", "/sys/class", "/sys/dev", "/sys/devices"} { // the sandbox has no /sys at all
+		if s.Root && !s.Engine.OwnKernel() {
+			mounts = append(mounts, sandbox.Mount{Kind: sandbox.Scratch, Target: dir})
+		}
 	}
 	for _, m := range append(system, mounts...) {
 		if err := makeMountPoint(m, mounts); err != nil {
 			return nil, err
 		}
-		args = append(args, mountOption(m))
+		args = append(args, s.Engine.mountOption(m))
 	}
-	return podman(context.WithoutCancel(ctx), slices.Concat(args, root, command)...), nil
+	return s.Engine.command(context.WithoutCancel(ctx), slices.Concat(args, root, command)...), nil
 }
 
-func (s Spec) idFile() string { return s.Scratch + ".id" }
-
-// Started returns a function to call after the container has exited. It removes the
-// writable overlay of a root folder, which Podman 4 leaves behind.
-func (s Spec) Started() (cleanUp func()) {
-	id, err := os.ReadFile(s.idFile())
-	return func() {
-		if err != nil || len(id) == 0 || s.Image != "" && !IsFolder(s.Image) {
-			return
-		}
-		ctx := context.Background()
-		runRoot, err := podman(ctx, "info", "--format={{.Store.RunRoot}}").Output()
-		if layer := strings.TrimSpace(string(runRoot)) + "/overlay-containers/" + string(id); err == nil && fsutil.Exists(layer) {
-			_ = podman(ctx, "unshare", "rm", "-rf", "--one-file-system", "--", layer).Run() // if this fails, the overlay is removed at log-out
-		}
+func (s Spec) engineOptions() []string {
+	args := []string{
+		"run", "--rm", "--pull=never", "--log-driver=none", "--label=qubicle", "--entrypoint=", "--workdir=/",
+		"--network=none", "--cap-drop=ALL", "--no-healthcheck", "--init=false",
+		"--security-opt=label=disable", // otherwise SELinux would require relabelling the host's files
 	}
-}
-
-func available() error {
-	if os.Getuid() == 0 {
-		return failure.Hint(errors.New("containers are run rootless, and you are root"), "run qubicle as an ordinary user")
+	if fsutil.Exists("/sys/fs/cgroup/cgroup.controllers") { // Podman's default is 2048, on cgroup v2 only
+		args = append(args, "--pids-limit=-1")
 	}
-	for _, program := range []string{"podman", "newuidmap"} {
-		if _, err := exec.LookPath(program); err != nil {
-			return failure.Hint(fmt.Errorf("%s is not installed, and containers need it", program),
-				"sudo apt install podman runc uidmap, or sudo dnf install podman")
-		}
+	if s.Engine.Runtime != "" {
+		args = append(args, "--runtime="+s.Engine.Runtime)
 	}
-	return nil
-}
-
-// Diagnose adds a hint to the common errors with which Podman fails to start.
-func Diagnose(err error) error {
-	switch text := err.Error(); {
-	case strings.Contains(text, "subuid") || strings.Contains(text, "insufficient UIDs") || strings.Contains(text, "additional UIDs"):
-		return failure.Hint(err, "sudo usermod --add-subuids 200000-265535 --add-subgids 200000-265535 $USER && podman system migrate")
-	case strings.Contains(text, "crun") && strings.Contains(text, "cgroup"):
-		return failure.Hint(err, "crun does not work rootless on hybrid cgroups: sudo apt install runc")
+	for _, name := range s.Hosts {
+		args = append(args, "--add-host="+name+":127.0.0.1")
 	}
-	return err
-}
-
-func podman(ctx context.Context, args ...string) *exec.Cmd {
-	if _, err := exec.LookPath("runc"); err == nil && fsutil.Exists("/sys/fs/cgroup/unified") {
-		args = append([]string{"--runtime=runc"}, args...)
+	if !s.Engine.Docker {
+		return append(args, "--http-proxy=false", "--image-volume=ignore", "--systemd=false")
 	}
-	cmd := exec.CommandContext(ctx, "podman", args...)
-	cmd.Dir = "/"
-	return cmd
+	// Docker would pass on the proxies of its client's configuration, with their passwords.
+	for _, name := range []string{"http_proxy", "https_proxy", "ftp_proxy", "all_proxy", "no_proxy"} {
+		args = append(args, "--env="+name+"=", "--env="+strings.ToUpper(name)+"=")
+	}
+	if s.Limits.Memory > 0 {
+		args = append(args, fmt.Sprint("--memory=", s.Limits.Memory), fmt.Sprint("--memory-swap=", s.Limits.Memory))
+	}
+	if s.Limits.Pids > 0 {
+		args = append(args, fmt.Sprint("--pids-limit=", s.Limits.Pids))
+	}
+	if s.Limits.CPUs > 0 {
+		args = append(args, fmt.Sprint("--cpus=", s.Limits.CPUs))
+	}
+	return args
 }
 
 // root returns the arguments that name the root file system, and its mounts.
 func (s Spec) root(ctx context.Context) (args []string, mounts []sandbox.Mount, err error) {
-	switch dir := xdg.Expand(s.Image); {
-	case s.Image == "":
-		mounts, err = hostRoot(s.Scratch)
-		return []string{"--rootfs", s.Scratch + ":O"}, mounts, err
-	case IsFolder(s.Image):
-		if _, err := os.Stat(dir + "/"); err != nil { // with the slash, a file gives ENOTDIR
-			return nil, nil, failure.Hint(fmt.Errorf("cannot use the root folder %s: %w", untrusted.Name(dir), errors.Unwrap(err)),
-				"it must be an unpacked root file system on the machine that runs the command")
-		}
-		return []string{"--rootfs", dir + ":O"}, nil, nil // an overlay takes the writes
+	switch {
+	case s.Image.ID != "":
+		return []string{s.Image.ID}, nil, nil
+	case s.Image.Folder != "":
+		return []string{"--rootfs", s.Image.Folder + ":O"}, nil, nil // an overlay takes the writes
 	}
-	// The image is passed by ID, so that Podman cannot read its name as an archive or a
-	// registry.
-	var untrustedStderr process.Tail
-	inspect := podman(ctx, "image", "inspect", "--format={{.ID}}", "--", s.Image)
-	inspect.Stderr = &untrustedStderr
-	id, err := inspect.Output()
-	if err != nil {
-		return nil, nil, failure.Hint(Diagnose(fmt.Errorf("cannot use the image %s: %s", untrusted.Name(s.Image), &untrustedStderr)),
-			"qubicle downloads nothing; podman pull or podman load it on the machine that runs the command")
+	links, mounts := systemParts()
+	if s.Engine.Docker {
+		image, err := s.Engine.systemImage(ctx, links)
+		return []string{image.ID}, mounts, err
 	}
-	return []string{strings.TrimSpace(string(id))}, nil, nil
+	dir := filepath.Join(s.Scratch, "root")
+	err = os.MkdirAll(dir, 0o755)
+	for _, link := range links {
+		err = errors.Join(err, os.Symlink(link.Source, dir+link.Target))
+	}
+	return []string{"--rootfs", dir + ":O"}, mounts, err
 }
 
-// Identify returns the ID of a local image, or names a root folder.
-func Identify(ctx context.Context, image string) (string, error) {
-	args, _, err := Spec{Image: image}.root(ctx)
-	return strings.Join(args, " "), err
-}
-
-// Save writes a local image to a file, for another machine's Podman to load.
-func Save(ctx context.Context, image, file string) error {
-	if _, _, err := (Spec{Image: image}).root(ctx); err != nil {
-		return errors.Join(available(), err)
+// removeOverlay removes the writable overlay of a root folder, which Podman 4 leaves behind.
+func (e Engine) removeOverlay(id string) {
+	ctx := context.Background()
+	runRoot, err := e.output(ctx, nil, "info", "--format={{.Store.RunRoot}}")
+	if layer := runRoot + "/overlay-containers/" + id; err == nil && fsutil.Exists(layer) {
+		_, _ = e.output(ctx, nil, "unshare", "rm", "-rf", "--one-file-system", "--", layer) // if this fails, the overlay is removed at log-out
 	}
-	if untrustedOutput, err := podman(ctx, "save", "--quiet", "--output="+file, "--", image).CombinedOutput(); err != nil {
-		return fmt.Errorf("cannot save the image %s: %s", untrusted.Name(image), untrustedOutput)
-	}
-	return nil
 }

@@ -5,24 +5,22 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"qubicle/internal/fsutil"
 	"qubicle/vm-side/sandbox"
 )
 
-// hostRoot creates a root folder that holds only the system's top-level links, and returns
-// the mounts for the rest.
-func hostRoot(dir string) ([]sandbox.Mount, error) {
-	err := os.Mkdir(dir, 0o755)
-	mounts := slices.DeleteFunc(sandbox.SystemMounts(), func(m sandbox.Mount) bool {
+// systemParts returns the top-level links of this machine's system, and the mounts for the rest.
+func systemParts() (links, mounts []sandbox.Mount) {
+	for _, m := range sandbox.SystemMounts() {
 		if m.Kind == sandbox.Link {
-			err = errors.Join(err, os.Symlink(m.Source, filepath.Join(dir, m.Target)))
+			links = append(links, m)
+		} else if !strings.HasPrefix(m.Target, "/sys/") {
+			mounts = append(mounts, m)
 		}
-		return m.Kind == sandbox.Link || strings.HasPrefix(m.Target, "/sys/")
-	})
-	return mounts, err
+	}
+	return links, mounts
 }
 
 // makeMountPoint creates the mount point of m if that is inside a writable mount.
@@ -43,7 +41,7 @@ func makeMountPoint(m sandbox.Mount, mounts []sandbox.Mount) (err error) {
 	return err
 }
 
-func mountOption(m sandbox.Mount) string {
+func (e Engine) mountOption(m sandbox.Mount) string {
 	fields := []string{"type=bind", "dst=" + m.Target, "src=" + m.Source, "ro"}
 	switch info, _ := os.Stat(m.Target); {
 	case m.Kind == sandbox.Writable:
@@ -51,9 +49,12 @@ func mountOption(m sandbox.Mount) string {
 	case m.Kind == sandbox.Hidden && (info == nil || !info.IsDir()):
 		fields[2] = "src=" + os.DevNull
 	case m.Kind == sandbox.Hidden || m.Kind == sandbox.Scratch:
-		fields = []string{"type=tmpfs", "dst=" + m.Target, "notmpcopyup", "tmpfs-mode=777"}
+		fields = []string{"type=tmpfs", "dst=" + m.Target, "tmpfs-mode=777"}
+		if !e.Docker {
+			fields = append(fields, "notmpcopyup")
+		}
 	}
-	for i, field := range fields { // Podman reads the option as CSV
+	for i, field := range fields { // both engines read the option as CSV
 		fields[i] = `"` + strings.ReplaceAll(field, `"`, `""`) + `"`
 	}
 	return "--mount=" + strings.Join(fields, ",")

@@ -38,7 +38,7 @@ if [ -r "${SDKMAN_DIR:-$HOME/.sdkman}/bin/sdkman-init.sh" ]; then sdk() { unset 
 func (p Plan) startupFiles(view sandbox.View, copied []sandbox.File, target Target) []sandbox.File {
 	const path = "'" + sandbox.JobPath + "'"
 	login := "export PATH=" + path + "\n" + shellFunctions
-	if p.Image != "" { // whose /etc/profile may add what its programs need
+	if p.Image != "" || p.Bare { // whose /etc/profile may add what its programs need
 		login = "case $PATH in *" + path + "*) ;; *) export PATH=" + path + `:"$PATH" ;; esac` + "\n"
 	}
 	contents := map[string]string{

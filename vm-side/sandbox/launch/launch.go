@@ -3,37 +3,85 @@
 package launch
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 
 	"qubicle/internal/exact"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/sandbox"
+	"qubicle/vm-side/sandbox/cgroup"
+	"qubicle/vm-side/sandbox/container"
 )
 
 // Plan is a runproto.Plan on the machine that is to run it.
 type Plan runproto.Plan
 
 // job returns the command as the sandbox's init takes it.
-func (p Plan) job(view sandbox.View, target Target, toolchainFiles []runproto.File) (sandbox.Job, error) {
+func (p Plan) job(view sandbox.View, target Target, found Programs, image runproto.ImageConfig) (sandbox.Job, error) {
 	c := p.Command
 	job := sandbox.Job{
 		Setup: c.Setup, Argv: c.Argv, Env: c.Env, Terminal: c.Terminal, Dir: exact.String(target.Dir),
 		FindProtection: target.FindProtection, Overlays: view.Overlays, Redirect: view.Redirect, Lasting: target.Lasting,
+		Before: target.Before, After: target.After, Brought: cmp.Or(c.Brought, found.Brought), SharesNetwork: len(p.Sidecars) > 0, Bridged: p.Docker,
 	}
-	if !p.NoSandbox {
-		job.Confinement = view.Confinement(p.Nested)
-	}
-	for _, file := range slices.Concat(toolchainFiles, c.Files) {
+	for _, file := range slices.Concat(found.Files, c.Files) {
 		job.Files = append(job.Files, sandbox.File{Path: file.Path, Content: file.Content, Executable: file.Executable})
 	}
+	target.Hosts = p.sidecarNames()
 	if err := target.Services.ConfigureJob(&job, target, c.Agent); err != nil {
 		return job, err
 	}
-	if p.Image == "" { // an image brings its own PATH
+	if p.NoSandbox {
+		p.giveRoot(&job, view, image.Account)
+		target.GitSettings = append(slices.Clip(target.GitSettings), "safe.directory", "*") // the workspace may be another user's
+	} else {
+		job.Confinement = view.Confinement(p.Nested)
+	}
+	if p.Docker {
+		job.Env = append(job.Env, "DOCKER_HOST="+DockerHost)
+		job.Before = append(slices.Clip(job.Before), sandbox.Step{
+			Name: "starting Docker", Cure: "see its message above", Program: sandbox.Program{Argv: []string{sandbox.Self, DockerCommand}},
+		})
+	}
+	if p.Devcontainer != nil {
+		p.addDevcontainer(&job, target, image)
+	}
+	if p.Image == "" && !p.Bare && !p.NoToolchains { // an image brings its own PATH
 		job.Env = slices.Concat(sandbox.LocalEnv(), job.Env)
 	}
 	// mise would ask whether to trust the project, and in here there is nothing to protect from it.
 	job.Env = slices.Concat([]string{"MISE_TRUSTED_CONFIG_PATHS=/"}, job.Env, []string{"HOME=" + Home()})
 	job.Files = append(job.Files, p.startupFiles(view, job.Files, target)...)
 	return job, nil
+}
+
+// giveRoot completes the job of a command that has no sandbox.
+func (p Plan) giveRoot(job *sandbox.Job, view sandbox.View, account *runproto.Account) {
+	job.Root = &sandbox.Root{}
+	if !p.Container {
+		return
+	}
+	// Podman's own filter allows user namespaces. Docker's does not, and there they would be root's.
+	job.Confinement = &sandbox.Confinement{Root: true, Nested: p.Nested || !p.engine().Docker}
+	for _, m := range view.Mounts {
+		if m.Kind == sandbox.Writable {
+			job.Root.Reclaim = append(job.Root.Reclaim, m.Target)
+		}
+	}
+	if account != nil {
+		job.Root.User = fmt.Sprintf("%d:%d", account.UID, account.GID)
+	}
+	for i, file := range job.Files {
+		if file.Path == sandbox.SSHConfig && p.Image != "" {
+			job.Files[i].Path = sandbox.SSHDropIn
+		}
+	}
+}
+
+func (p Plan) engine() container.Engine { return container.EngineOf(runproto.Plan(p)) }
+
+// Limits returns the limits that a cgroup enforces.
+func (p Plan) Limits() cgroup.Limits {
+	return cgroup.Limits{Memory: p.Resources.Memory, Pids: p.Resources.Pids, CPUs: p.Resources.CPUs}
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"strings"
 	"sync"
 	"syscall"
@@ -43,6 +42,13 @@ type Target struct {
 	// and there can be no container.
 	Scratch  string
 	Services Services
+	// Before and After are the sandbox.Job's. SkipsPhases leaves a dev container's commands out.
+	Before, After []sandbox.Step
+	SkipsPhases   bool
+	// Hosts are the names of the sidecars. Start sets them, for the Services.
+	Hosts []string
+	// Image, if set, is the plan's image, which the caller has begun to look up.
+	Image func() (container.Image, error)
 }
 
 // Process is a command in its sandbox or container.
@@ -55,12 +61,17 @@ type Process struct {
 	limits  cgroup.Limits
 	group   *cgroup.Group
 	cleanUp func()
+	// sidecars each end one.
+	sidecars []func()
 }
 
 // Start runs the plan at target. Where overlays cannot be mounted, toolchains are read-only
 // and borrowed folders are copied.
 func (p Plan) Start(ctx context.Context, target Target) (*Process, error) {
-	process, err := p.start(ctx, target, !p.NoSandbox) // without our sandbox, Init has no right to mount
+	if target.Image == nil {
+		target.Image = p.FindImage(ctx)
+	}
+	process, err := p.start(ctx, target, !p.Bare)
 	if !sandbox.IsOverlayError(err) || target.Scratch == "" && len(p.Borrowed) > 0 {
 		return process, err
 	}
@@ -70,67 +81,89 @@ func (p Plan) Start(ctx context.Context, target Target) (*Process, error) {
 	return p.start(ctx, target, false)
 }
 
-func (p Plan) start(ctx context.Context, target Target, overlays bool) (*Process, error) {
-	view, toolchainFiles, err := p.view(target, overlays)
+// FindImage begins to look the plan's image up, and returns a function that waits for the result.
+func (p Plan) FindImage(ctx context.Context) func() (container.Image, error) {
+	find := sync.OnceValues(func() (container.Image, error) {
+		if !p.Container {
+			return container.Image{}, nil
+		}
+		return p.engine().Find(ctx, string(p.Image))
+	})
+	go func() { _, _ = find() }() // it keeps its result
+	return find
+}
+
+// start takes whether Init may make mounts and a network of its own.
+func (p Plan) start(ctx context.Context, target Target, capable bool) (*Process, error) {
+	view, found, err := p.view(target, capable)
 	if err == nil && target.FindProtection != nil && !view.NeedsCapabilities() { // otherwise bubblewrap need not wait for it
 		view.Protection, err = target.FindProtection()
 	}
 	if err != nil {
 		return nil, err
 	}
-	cmd, err := p.command(ctx, view, target)
+	image, err := target.Image()
 	if err != nil {
 		return nil, err
 	}
-	job, err := p.job(view, target, toolchainFiles)
+	job, err := p.job(view, target, found, image.Config)
 	if err != nil {
 		return nil, err
 	}
-	process := &Process{limits: cgroup.Limits(p.Resources), group: &cgroup.Group{}, cleanUp: func() {}}
+	process := &Process{limits: p.Limits(), group: &cgroup.Group{}, cleanUp: func() {}}
 	if !p.NoSandbox {
 		process.Isolation.Landlock = sandbox.Landlock()
 	}
 	for _, file := range job.Files {
 		process.Placed = append(process.Placed, string(file.Path))
 	}
-	process.Process, err = sandbox.Start(cmd, job)
 	if p.Container {
-		process.cleanUp = sync.OnceFunc(p.container(view, target).Started())
+		spec := container.Spec{Engine: p.engine(), Image: image, View: view, Root: p.NoSandbox, Hosts: p.sidecarNames(), Limits: p.Limits(), Scratch: target.Scratch + "/container"}
+		process.Process, process.cleanUp, err = spec.Start(ctx, job)
+		process.cleanUp = sync.OnceFunc(process.cleanUp)
+	} else {
+		process.Process, err = p.startSandbox(view, job)
 	}
 	if err != nil {
 		process.cleanUp()
-		return nil, container.Diagnose(err)
+		return nil, err
 	}
-	process.group, err = process.limits.Enforce(process.Init)
+	if p.Container && p.engine().Docker {
+		process.group, err = process.limits.Check(process.Init, "Docker")
+	} else {
+		process.group, err = process.limits.Enforce(process.Init)
+	}
 	if err == nil && target.BeforeCommand != nil {
 		err = target.BeforeCommand(process.Process)
+	}
+	if err == nil {
+		target.Services.Serve(ctx, process.Process)
+		err = p.startSidecars(ctx, process, target)
 	}
 	if err != nil {
 		process.Close()
 		return nil, err
 	}
 	process.Isolation.Limits = process.group.Method
-	target.Services.Serve(ctx, process.Process)
 	process.OnNotice = target.Say
 	process.Resume()
 	return process, nil
 }
 
-func (p Plan) command(ctx context.Context, view sandbox.View, target Target) (*exec.Cmd, error) {
-	switch {
-	case p.Container:
-		return p.container(view, target).Command(ctx)
-	case !p.NoSandbox:
-		return view.Command()
-	case os.Getuid() != 0:
-		return nil, failure.Hint(errors.New("--no-sandbox is for root in the guest, and the guest does not run as root"),
-			"add --image, or add user=root to the line for qubicle.Run in dom0's policy")
+func (p Plan) startSandbox(view sandbox.View, job sandbox.Job) (*sandbox.Process, error) {
+	command := view.Command
+	if p.NoSandbox && !p.Bare {
+		if os.Getuid() != 0 {
+			return nil, failure.Hint(errors.New("--no-sandbox is for root in the guest, and the guest does not run as root"),
+				"add --image, or add user=root to the line for qubicle.Run in dom0's policy")
+		}
+		command = view.OpenCommand
 	}
-	return view.OpenCommand()
-}
-
-func (p Plan) container(view sandbox.View, target Target) container.Spec {
-	return container.Spec{Image: string(p.Image), View: view, NoSandbox: p.NoSandbox, Scratch: target.Scratch + "/root"}
+	cmd, err := command()
+	if err != nil {
+		return nil, err
+	}
+	return sandbox.Start(cmd, job)
 }
 
 // Stop sends a signal, and kills the command if that does not end it.
@@ -148,7 +181,13 @@ func (p *Process) Wait() (int, error) {
 
 // Close ends what still runs and waits until nothing is left of its isolation.
 func (p *Process) Close() {
+	var closing sync.WaitGroup
+	for _, closeSidecar := range p.sidecars {
+		closing.Go(closeSidecar)
+	}
 	p.Process.Close()
+	closing.Wait()
+	p.Network.Close()
 	p.group.Close()
 	p.cleanUp()
 }

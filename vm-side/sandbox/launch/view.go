@@ -24,6 +24,9 @@ func (p Plan) WorkspaceMounts(workspace, root string) (mounts []sandbox.Mount, p
 	if p.ReadOnlyWorkspace {
 		kind = sandbox.ReadOnly
 	}
+	if p.Bare { // where workspace is a link to that folder
+		return []sandbox.Mount{{Kind: kind, Source: runproto.Workspace, Target: runproto.Workspace}}, runproto.Workspace
+	}
 	view, _, _ := p.WithPrograms(sandbox.View{Project: root}) // Start reports an error
 	if !filepath.IsAbs(root) || fsutil.Overlap(root, runproto.Workspace) || fsutil.Within(Home(), root) || !view.CanMountAt(root) {
 		return []sandbox.Mount{{Kind: kind, Source: workspace, Target: runproto.Workspace}}, runproto.Workspace
@@ -35,34 +38,48 @@ func (p Plan) WorkspaceMounts(workspace, root string) (mounts []sandbox.Mount, p
 	return []sandbox.Mount{{Kind: kind, Source: workspace, Target: root}, other}, root
 }
 
-func (p Plan) view(target Target, overlays bool) (view sandbox.View, toolchainFiles []runproto.File, err error) {
-	view = sandbox.View{Project: target.Project}
+func (p Plan) view(target Target, capable bool) (view sandbox.View, found Programs, err error) {
+	view = sandbox.View{Project: target.Project, Bare: p.Bare}
+	if p.Bare { // the caller has chosen what the guest sees
+		view.Add(sandbox.Writable, "/tmp", "/tmp")
+		view.Add(sandbox.Writable, Home(), Home())
+		view.Mounts = append(view.Mounts, target.Mounts...)
+		return view, found, nil
+	}
 	for name, inside := range map[string]string{"tmp": "/tmp", "home": Home()} {
 		if target.Scratch == "" {
 			view.Add(sandbox.Scratch, "", inside)
 			continue
 		}
 		if err := os.MkdirAll(filepath.Join(target.Scratch, name), 0o700); err != nil {
-			return view, nil, err
+			return view, found, err
 		}
 		view.Add(sandbox.Writable, filepath.Join(target.Scratch, name), inside)
 	}
 	view.Mounts = append(view.Mounts, target.Mounts...)
+	// What root's other users wrote under an overlay could not be given back to the user.
+	overlays := capable && !p.NoSandbox
 	if !overlays {
 		err = p.copyBorrowed(filepath.Join(target.Scratch, "home"))
 		p.Borrowed = nil
 	}
+	if err == nil && p.NoSandbox { // apt, for one, works there as another user
+		err = os.Chmod(filepath.Join(target.Scratch, "tmp"), os.ModeSticky|0o777)
+	}
 	if err == nil {
-		view, toolchainFiles, err = p.WithPrograms(view)
+		view, found, err = p.WithPrograms(view)
 	}
 	if err == nil {
 		err = checkMountPoints(view)
 	}
 	if overlays {
 		view = view.WithOverlays(target.Scratch, Home())
-		view.Redirect = target.Services.HasNetwork()
 	}
-	return view, toolchainFiles, err
+	if p.Docker { // dockerd would otherwise use a containerd that the machine has started
+		view.Add(sandbox.Scratch, "", "/run/containerd")
+	}
+	view.Redirect = capable && target.Services.HasNetwork()
+	return view, found, err
 }
 
 // copyBorrowed copies the borrowed folders into the command's home.
@@ -115,32 +132,40 @@ func checkNoLinks(dir, path string) error {
 	return nil
 }
 
+// Programs is what a command needs besides mounts, in order to use this machine's programs.
+type Programs struct {
+	// Files are the toolchains' files that are to be copied into the command's home.
+	Files   []runproto.File
+	Brought *runproto.Brought
+}
+
 // WithPrograms adds to view what the command may read of this machine besides the system:
-// the profile's read_only, borrowed caches, toolchains, and its own installation. It also
-// returns the toolchains' files that are to be copied into the command's home.
-func (p Plan) WithPrograms(view sandbox.View) (_ sandbox.View, files []runproto.File, err error) {
+// the profile's read_only, borrowed caches, toolchains, and its own installation.
+func (p Plan) WithPrograms(view sandbox.View) (_ sandbox.View, found Programs, err error) {
 	for _, name := range p.ReadOnly {
 		if err := p.exposeReadOnly(&view, name); err != nil {
-			return view, nil, err
+			return view, found, err
 		}
 	}
 	for _, name := range p.Borrowed {
 		view.ExposeAsOverlay(filepath.Join(Home(), strings.TrimPrefix(name, "~/")))
 	}
-	if p.Image == "" { // an image has its own programs
+	if p.Image == "" && !p.NoToolchains { // an image has its own programs
 		paths := view.ExposeToolchains()
 		for _, argv := range [][]string{p.Command.Setup, p.Command.Argv, {string(p.Command.AgentProgram)}} {
 			if len(argv) > 0 && argv[0] != "" && (filepath.IsAbs(argv[0]) || !strings.Contains(argv[0], "/")) {
 				err = errors.Join(err, view.ExposeProgram(argv[0], sandbox.UserPath))
 			}
 		}
-		files = toolchainFiles(view, paths)
+		found.Files = toolchainFiles(view, paths)
+	} else if p.Command.AgentProgram != "" {
+		found.Brought, err = view.Bring(string(p.Command.AgentProgram))
 	}
 	// Whoever can read a lock file can take the lock, and the cache holds other projects.
 	for _, secret := range append([]string{fsutil.Real(xdg.State()), fsutil.Real(xdg.Cache())}, p.Secrets...) {
 		view.Hide(secret)
 	}
-	return view, files, err
+	return view, found, err
 }
 
 func (p Plan) exposeReadOnly(view *sandbox.View, name string) error {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -81,7 +82,7 @@ func (f *Folder) Remove() {
 		_ = removing.Wait()
 		root.Close()
 	}
-	_ = fsutil.RemoveAll(f.dir) // the next sweep tries again
+	removeAll(f.dir)
 	f.held.Close()
 }
 
@@ -95,7 +96,7 @@ func Sweep() {
 		dir := filepath.Join(Parent(), entry.Name())
 		if held, err := lock.Try(dir); err == nil {
 			if ours(held) {
-				_ = fsutil.RemoveAll(dir)
+				removeAll(dir)
 			}
 			held.Close()
 		}
@@ -105,4 +106,12 @@ func Sweep() {
 func ours(f *os.File) bool {
 	var stat syscall.Stat_t
 	return syscall.Fstat(int(f.Fd()), &stat) == nil && int(stat.Uid) == os.Getuid()
+}
+
+// removeAll also removes the files of a container's other users, which its Init gives back
+// unless it is killed. If that fails, the next Sweep tries again.
+func removeAll(dir string) {
+	if errors.Is(fsutil.RemoveAll(dir), fs.ErrPermission) {
+		_ = exec.Command("podman", "unshare", "rm", "-rf", "--one-file-system", "--", dir).Run()
+	}
 }

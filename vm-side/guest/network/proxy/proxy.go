@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -45,6 +46,8 @@ type Proxy struct {
 	reports     reports
 	// Local is the sandbox whose connections are being served.
 	Local atomic.Pointer[sandbox.Process]
+	// Sidecars has more names for that sandbox's loopback.
+	Sidecars atomic.Pointer[[]string]
 
 	mu     sync.Mutex
 	denied []string
@@ -174,6 +177,13 @@ func (p *Proxy) dial(ctx context.Context, destination string) (halfCloser, error
 	d, _ := gateway.ParseDestination(destination) // the gateway refuses a bad one, and logs it
 	if p.Intercepted[d.String()] != "" {
 		return p.intercept(ctx, d)
+	}
+	if names := p.Sidecars.Load(); names != nil && slices.ContainsFunc(*names, func(name string) bool { return strings.EqualFold(name, d.Host) }) {
+		conn, err := p.Local.Load().Dial(d.Port)
+		if err != nil {
+			return nil, err
+		}
+		return conn.(*net.TCPConn), nil
 	}
 	if d.Host == "localhost" { // rules name loopback by its address
 		d.Host = Host

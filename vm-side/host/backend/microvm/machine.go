@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -32,16 +33,18 @@ const MachineCommand = "_machine"
 const (
 	qemu = "qemu-system-x86_64"
 	// share is the folder of QEMU's sandbox that the guest can read.
-	share = "/run/share"
-	// defaultMemory also has to hold the workspace and the writable overlay.
+	share         = "/run/share"
 	defaultMemory = 4 << 30
 	minMemory     = 256 << 20
+	minDisk       = 64 << 20
 )
 
 // machine is what RunMachine is to start.
 type machine struct {
 	View sandbox.View
 	Job  sandbox.Job
+	// Disk is the size of the disk that RunMachine makes.
+	Disk int64
 }
 
 // Needs specifies whether the guest must run as root, and whether it must be able to run
@@ -61,29 +64,28 @@ func Command(profile config.Profile, shown sandbox.View, needs Needs) (*exec.Cmd
 	if err != nil {
 		return nil, err
 	}
-	modules := []string{"virtio_mmio", "virtio_console", "9pnet_virtio", "9p", "overlay"}
-	if settings.Disk != "" {
-		modules = append(modules, "virtio_blk", "crc32c_generic", "ext4")
-	}
+	modules := []string{"virtio_mmio", "virtio_console", "9pnet_virtio", "9p", "overlay", "virtio_blk", "crc32c_generic", "ext4"}
 	archive, err := initramfs(k.moduleFiles(modules))
 	if err != nil {
 		return nil, err
 	}
 
-	var m machine
+	m := machine{Disk: int64(profile.Disk)}
 	if err := m.View.ExposeProgram(program, os.Getenv("PATH")); err != nil {
 		return nil, err
 	}
-	m.View.Add(sandbox.Scratch, "", "/tmp")
 	m.View.Add(sandbox.Scratch, "", share)
 	m.View.Add(sandbox.ReadOnly, k.image, "/run/kernel")
 	m.View.Add(sandbox.ReadOnly, archive, "/run/initramfs")
 	m.Job.Argv = append([]string{program}, Arguments(profile, "/run/kernel", "/run/initramfs")...)
+	// Nothing on this disk outlives the VM, so no write need wait.
+	m.Job.Argv = append(m.Job.Argv, "-drive", "id=work,if=none,format=raw,cache=unsafe,discard=unmap,werror=report,file="+workDisk,
+		"-device", "virtio-blk-device,drive=work,serial="+runproto.VMDiskSerial)
 	if settings.Accel == config.KVM {
 		m.View.Add(sandbox.Device, "/dev/kvm", "/dev/kvm")
 	}
 	account := runproto.VMAccount{UID: os.Getuid(), GID: os.Getgid(), Disk: settings.Disk != "", Env: []string{"HOME=" + fsutil.Real(xdg.Home())}}
-	account.Podman = needs.Podman
+	account.Podman, account.Root = needs.Podman, needs.Root
 	if needs.Root {
 		account.UID, account.GID = 0, 0
 	}
@@ -101,7 +103,7 @@ func Command(profile config.Profile, shown sandbox.View, needs Needs) (*exec.Cmd
 		return nil, err
 	}
 	m.Job.Files = []sandbox.File{{Path: share + runproto.VMAccountFile, Content: boot}}
-	m.Job.Dir, m.Job.Confinement = "/", m.View.Confinement(false)
+	m.Job.Dir = "/"
 
 	encoded, err := json.Marshal(m)
 	self, selfErr := os.Executable()
@@ -121,6 +123,12 @@ func Check(profile config.Profile) (program string, err error) {
 	if profile.Memory != 0 && profile.Memory < minMemory {
 		return "", profile.ErrorAt(fmt.Errorf("a VM needs at least %s of memory", config.Size(minMemory)), "memory")
 	}
+	if profile.Disk != 0 && profile.Disk < minDisk {
+		return "", profile.ErrorAt(fmt.Errorf("a VM needs at least %s of disk", config.Size(minDisk)), "disk")
+	}
+	if formatter() == "" {
+		return "", failure.Hint(errors.New("mkfs.ext4 is not installed, and the vm layer needs it"), "sudo apt install e2fsprogs, or sudo dnf install e2fsprogs")
+	}
 	if err := unix.Access("/dev/kvm", unix.R_OK|unix.W_OK); err != nil && profile.VM.Accel == config.KVM {
 		return "", failure.Hint(fmt.Errorf("KVM is not usable: /dev/kvm: %w", err),
 			"turn virtualisation on in the firmware, run sudo usermod -aG kvm $USER, and log in again\n"+
@@ -133,6 +141,8 @@ func Check(profile config.Profile) (program string, err error) {
 func Arguments(profile config.Profile, kernel, initramfs string) []string {
 	memory := cmp.Or(int64(profile.Memory), defaultMemory)
 	cpu := map[config.Accel]string{config.KVM: "host", config.TCG: "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+cx16,+rdrand"}[profile.VM.Accel]
+	cpu += ",-vmx,-svm" // nested virtualisation is a large part of KVM that the guest has no use for
+	processors := cmp.Or(int(math.Ceil(float64(profile.CPUs))), int(profile.VM.CPUs))
 	// The guest panics when it runs out of memory. Otherwise it would continue with an
 	// arbitrary process killed.
 	options := "console=ttyS0 quiet panic=-1 reboot=t sysctl.vm.panic_on_oom=1 cryptomgr.notests"
@@ -141,7 +151,7 @@ func Arguments(profile config.Profile, kernel, initramfs string) []string {
 	}
 	return []string{
 		"-machine", "microvm,rtc=on,accel=" + string(profile.VM.Accel), "-cpu", cpu,
-		"-m", strconv.FormatInt(memory>>20, 10), "-smp", strconv.Itoa(int(profile.VM.CPUs)),
+		"-m", strconv.FormatInt(memory>>20, 10), "-smp", strconv.Itoa(processors),
 		"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
 		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-serial", "file:/dev/stderr",
 		"-kernel", kernel, "-initrd", initramfs,

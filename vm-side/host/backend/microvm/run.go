@@ -2,6 +2,7 @@ package microvm
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"strings"
 
 	"qubicle/vm-side/sandbox"
+	"qubicle/vm-side/sandbox/scratch"
 )
 
 // RunMachine runs QEMU until QEMU exits or stdin is closed.
@@ -18,6 +20,17 @@ func RunMachine() error {
 	if err := json.Unmarshal([]byte(os.Args[len(os.Args)-1]), &m); err != nil {
 		return err
 	}
+	folder, err := scratch.New()
+	if err != nil {
+		return err
+	}
+	defer folder.Remove()
+	if err := cmp.Or(makeDisk(folder.Path("disk"), m.Disk), os.Mkdir(folder.Path("tmp"), 0o700)); err != nil {
+		return fmt.Errorf("cannot make the VM's disk: %w", err)
+	}
+	m.View.Add(sandbox.Device, folder.Path("disk"), workDisk)
+	m.View.Add(sandbox.Writable, folder.Path("tmp"), "/tmp") // for the changes to a disk image
+	m.Job.Confinement = m.View.Confinement(false)
 	bwrap, err := m.View.Command()
 	if err != nil {
 		return err
@@ -27,6 +40,7 @@ func RunMachine() error {
 		return err
 	}
 	defer p.Close()
+	folder.Free("disk") // the mount keeps it, and so it is deleted however QEMU ends
 	p.Resume()
 	go func() {
 		_, _ = io.Copy(p.Stdin, os.Stdin)

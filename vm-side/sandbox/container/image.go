@@ -1,0 +1,164 @@
+package container
+
+import (
+	"archive/tar"
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"qubicle/internal/failure"
+	"qubicle/internal/frame"
+	"qubicle/internal/untrusted"
+	"qubicle/internal/xdg"
+	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/sandbox"
+)
+
+// The images that we add to an engine have no tag, and these labels.
+const (
+	nameLabel   = "qubicle.image"
+	configLabel = "qubicle.config"
+)
+
+// maxImageAge is that of the caller's archives, after which no run asks for an image.
+const maxImageAge = "336h"
+
+// Image is a root file system. It is this machine's system if it has neither ID nor Folder.
+type Image struct {
+	ID, Folder string
+	Config     runproto.ImageConfig
+}
+
+// IsFolder reports whether image names a root folder.
+func IsFolder(image string) bool {
+	return strings.HasPrefix(image, "/") || strings.HasPrefix(image, "~/")
+}
+
+// Find looks up a local image, a built one or a root folder. An empty name is this machine's system.
+func (e Engine) Find(ctx context.Context, name string) (image Image, err error) {
+	switch {
+	case name == "":
+		return image, e.Available()
+	case IsFolder(name) && e.Docker:
+		return image, failure.Hint(errors.New("a root folder cannot be run with Docker"), "make an image of it with docker import")
+	case IsFolder(name):
+		image.Folder = xdg.Expand(name)
+		if _, err := os.Stat(image.Folder + "/"); err != nil { // with the slash, a file gives ENOTDIR
+			return image, failure.Hint(fmt.Errorf("cannot use the root folder %s: %w", untrusted.Name(image.Folder), errors.Unwrap(err)),
+				"it must be an unpacked root file system on the machine that runs the command")
+		}
+		return image, e.Available()
+	case runproto.IsBuilt(name):
+		return e.findBuilt(ctx, name)
+	}
+	if err := e.Available(); err != nil {
+		return image, err
+	}
+	image, err = e.inspect(ctx, name)
+	if err != nil {
+		return image, failure.Hint(fmt.Errorf("cannot use the image %s: %w", untrusted.Name(name), err),
+			"qubicle downloads nothing; %s pull or %[1]s load it on the machine that runs the command", e)
+	}
+	return image, nil
+}
+
+// inspect gives the ID, by which an image is run, so that Podman cannot read its name as an archive or a registry.
+func (e Engine) inspect(ctx context.Context, name string) (image Image, err error) {
+	out, err := e.output(ctx, nil, "image", "inspect", "--format={{.Id}} {{json .Config}}", "--", name)
+	if err != nil {
+		return image, err
+	}
+	id, untrustedConfig, _ := strings.Cut(out, " ")
+	image.ID = id
+	return image, json.Unmarshal([]byte(untrustedConfig), &image.Config)
+}
+
+// Has reports whether the engine has a built image.
+func (e Engine) Has(ctx context.Context, name string) bool {
+	return len(e.labelled(ctx, nameLabel+"="+name)) > 0
+}
+
+// labelled returns the IDs of the images with a label, newest first. After an error there are none.
+func (e Engine) labelled(ctx context.Context, label string) []string {
+	out, _ := e.output(ctx, nil, "images", "--quiet", "--no-trunc", "--filter=dangling=true", "--filter=label="+label)
+	return strings.Fields(out)
+}
+
+func (e Engine) findBuilt(ctx context.Context, name string) (Image, error) {
+	ids := e.labelled(ctx, nameLabel+"="+name)
+	if len(ids) == 0 {
+		return Image{}, failure.Hint(errors.New("the built image has been removed"), "run the command again")
+	}
+	image, err := e.inspect(ctx, ids[0])
+	if err != nil {
+		return image, err
+	}
+	untrustedConfig, err := base64.RawURLEncoding.DecodeString(image.Config.Labels[configLabel])
+	image.Config = runproto.ImageConfig{}
+	return image, errors.Join(err, json.Unmarshal(untrustedConfig, &image.Config))
+}
+
+// Load adds a built image. The engine gets only a tar of files, from which it takes no name and no setting.
+func (e Engine) Load(ctx context.Context, name string, untrustedArchive io.Reader) error {
+	untrustedConfig, err := frame.ReadBytes(untrustedArchive, runproto.MaxImageConfig)
+	if err != nil {
+		return err
+	}
+	_, _ = e.output(ctx, nil, "image", "prune", "--force", "--filter=label="+nameLabel, "--filter=until="+maxImageAge) // the next Load tries again
+	_, err = e.output(ctx, untrustedArchive, "import", "--change=LABEL "+nameLabel+"="+name,
+		"--change=LABEL "+configLabel+"="+base64.RawURLEncoding.EncodeToString(untrustedConfig), "-")
+	return err
+}
+
+// DropBuilt removes the built image with this name, or all of them if it is empty. It returns how
+// many it has removed, which are those that no container uses.
+func (e Engine) DropBuilt(ctx context.Context, name string) (count int) {
+	for _, id := range e.labelled(ctx, strings.TrimSuffix(nameLabel+"="+name, "=")) {
+		if _, err := e.output(ctx, nil, "rmi", "--", id); err == nil {
+			count++
+		}
+	}
+	return count
+}
+
+// systemImage returns an image with only the system's links, because Docker runs no root folder.
+func (e Engine) systemImage(ctx context.Context, links []sandbox.Mount) (Image, error) {
+	var archive bytes.Buffer
+	err, files := frame.Write(&archive, runproto.ImageConfig{}), tar.NewWriter(&archive)
+	for _, link := range links {
+		err = errors.Join(err, files.WriteHeader(&tar.Header{Typeflag: tar.TypeSymlink, Name: link.Target[1:], Linkname: link.Source}))
+	}
+	err = errors.Join(err, files.Close())
+	name := fmt.Sprintf("%s%x", runproto.BuiltPrefix, sha256.Sum256(archive.Bytes()))
+	if err == nil && !e.Has(ctx, name) {
+		err = e.Load(ctx, name, &archive)
+	}
+	if err != nil {
+		return Image{}, err
+	}
+	return e.findBuilt(ctx, name)
+}
+
+// Save writes local images to a file, for another Podman to load.
+func (e Engine) Save(ctx context.Context, images []string, file string) error {
+	for _, name := range images {
+		if _, err := e.Find(ctx, name); err != nil {
+			return err
+		}
+	}
+	args := []string{"save", "--output=" + file}
+	if !e.Docker {
+		args = append(args, "--quiet", "--multi-image-archive")
+	}
+	if _, err := e.output(ctx, nil, append(append(args, "--"), images...)...); err != nil {
+		return fmt.Errorf("cannot save %s: %w", untrusted.Name(strings.Join(images, ", ")), err)
+	}
+	return nil
+}
