@@ -14,7 +14,7 @@ DEST := $(DESTDIR)$(PREFIX)
 ETC := $(DESTDIR)$(SYSCONFDIR)
 PYTHON_FILES = $(shell find . -name '*.py' -not -path './vendor/*')
 
-.PHONY: build install install-qubicle install-vault install-dom0 packages
+.PHONY: build install install-qubicle install-vault install-dom0 packages image
 .PHONY: demo test test-agents test-packages lint bench fuzz clean
 
 build:
@@ -48,6 +48,7 @@ install-qubicle:
 	for link in qubicle-ssh-keygen qubicle-gpg qubicle-shell; do \
 		ln -sf qubicle '$(DEST)/bin/'$$link && ln -sf qubicle.1.gz '$(DEST)/share/man/man1/'$$link.1.gz || exit; \
 	done
+	install -m 644 kubernetes/qubicle.yaml '$(DEST)/share/doc/qubicle/kubernetes.yaml'
 	$(call services,Run Gateway)
 	$(call units,user,qubicle-ssh-agent.service)
 	install -d '$(DEST)/lib/systemd/user/default.target.wants'
@@ -73,6 +74,16 @@ install-dom0:
 packages:
 	@scripts/setup packages
 	scripts/packages dist
+
+# The guest's image for Kubernetes. NPM names agents, as in NPM=@openai/codex.
+ENGINE ?= podman
+IMAGE ?= localhost/qubicle-guest
+BASE ?= node:22-slim
+PACKAGES ?= ca-certificates curl git git-lfs gnupg openssh-client
+
+image: $(if $(shell command -v $(GO)),build,bin/qubicle)
+	$(ENGINE) build $(BUILD_FLAGS) --tag '$(IMAGE)' --file kubernetes/Containerfile \
+		--build-arg 'BASE=$(BASE)' --build-arg 'PACKAGES=$(PACKAGES)' --build-arg 'NPM=$(NPM)' bin
 
 demo:
 	@scripts/setup run

@@ -67,11 +67,12 @@ type Profile struct {
 	Runtime        Runtime           `toml:"runtime"`
 	Docker         bool              `toml:"docker"`
 
-	Sidecars map[string]Sidecar `toml:"sidecar"`
-	Exec     Exec               `toml:"exec"`
-	VM       VM                 `toml:"vm"`
-	Gateway  Gateway            `toml:"gateway"`
-	Vault    vaultconfig.Table  `toml:"vault"`
+	Sidecars   map[string]Sidecar `toml:"sidecar"`
+	Exec       Exec               `toml:"exec"`
+	VM         VM                 `toml:"vm"`
+	Kubernetes Kubernetes         `toml:"kubernetes"`
+	Gateway    Gateway            `toml:"gateway"`
+	Vault      vaultconfig.Table  `toml:"vault"`
 
 	// file is where the profile comes from.
 	file *Config
@@ -104,6 +105,7 @@ func defaults() Profile {
 		MaxFiles:       500_000,
 		Exec:           Exec{Idle: Duration(time.Hour)},
 		VM:             VM{Accel: KVM, CPUs: 2},
+		Kubernetes:     Kubernetes{Namespace: "qubicle", Deadline: Duration(24 * time.Hour), Heartbeat: Duration(2 * time.Minute)},
 		// A model may think for minutes before its first byte.
 		Gateway: Gateway{Unlisted: Unlisted(Ask), MaxCall: configfile.DefaultMaxCall, MaxCalls: 16, Idle: Duration(15 * time.Minute)},
 		Vault:   vaultconfig.Defaults(),

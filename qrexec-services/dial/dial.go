@@ -29,6 +29,8 @@ const pipeSize = 512 << 10
 // to the service.
 type Client struct {
 	qrexec.Pipes
+	// Name, if set, is what errors call the other end.
+	Name   string
 	call   qrexec.Call
 	target string // empty for a child process
 	child  *process.Child
@@ -162,7 +164,9 @@ func (c *Client) stderrLine() string {
 }
 
 func (c *Client) String() string {
-	if c.target == "" {
+	if c.Name != "" {
+		return c.Name
+	} else if c.target == "" {
 		return "the local " + c.call.Service + " service"
 	}
 	return c.call.Name() + " to " + c.target

@@ -3,15 +3,19 @@ package main
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"qubicle/internal/config"
+	"qubicle/vm-side/host/backend"
+	"qubicle/vm-side/host/backend/kube"
 	"qubicle/vm-side/host/locate"
 	"qubicle/vm-side/host/project"
 	"qubicle/vm-side/host/report"
 	"qubicle/vm-side/host/setupcache"
+	"qubicle/vm-side/host/store"
 	"qubicle/vm-side/host/terminal"
 	"qubicle/vm-side/sandbox/container"
 	"qubicle/vm-side/sandbox/scratch"
@@ -21,7 +25,7 @@ func dropCommand() *cobra.Command {
 	var age config.Duration
 	var all, caches bool
 	cmd := &cobra.Command{
-		Use:               "drop RUN... | drop --older-than AGE [--all] | drop --caches [--all]",
+		Use:               "drop RUN|GROUP... | drop --older-than AGE [--all] | drop --caches [--all]",
 		Short:             "Delete stored runs, or what makes runs start quickly",
 		Long:              "Delete stored runs. The project is not touched, and a dropped run cannot be undone.",
 		Example:           "  qubicle drop 3fa9\n  qubicle drop --older-than 30d --all\n  qubicle drop --caches",
@@ -51,6 +55,11 @@ func dropCommand() *cobra.Command {
 				}
 			}
 			terminal.Say("dropped %s", report.Count(len(doomed), "run"))
+			if slices.ContainsFunc(doomed, func(run *store.Run) bool { return run.Layer == string(backend.Kubernetes) }) {
+				if _, err := kube.Sweep(); err != nil { // a run that crashed has left its pod
+					terminal.Say("%v", err)
+				}
+			}
 			return nil
 		},
 	}

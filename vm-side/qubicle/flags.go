@@ -104,6 +104,19 @@ func onLiveRun(cmd *cobra.Command, do func(context.Context, live.Client) error) 
 	return cmd
 }
 
+// onLiveRuns is onLiveRun for any number of runs and groups.
+func onLiveRuns(cmd *cobra.Command, do func(context.Context, []*store.Run) error) *cobra.Command {
+	cmd.ValidArgsFunction = completeRuns
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		runs, err := locate.LiveRuns(cmd.Context(), args)
+		if err != nil {
+			return err
+		}
+		return do(cmd.Context(), runs)
+	}
+	return cmd
+}
+
 // splitAtDash splits the arguments of "[RUN] [-- CMD]".
 func splitAtDash(cmd *cobra.Command, args []string) (run, argv []string) {
 	if dash := cmd.ArgsLenAtDash(); dash >= 0 {

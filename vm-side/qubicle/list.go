@@ -8,23 +8,33 @@ import (
 	"qubicle/internal/untrusted"
 	"qubicle/vm-side/host/locate"
 	"qubicle/vm-side/host/report"
-	"qubicle/vm-side/host/store"
 	"qubicle/vm-side/host/terminal"
 )
 
 func listCommand() *cobra.Command {
 	var all, asJSON bool
 	cmd := &cobra.Command{
-		Use:     "list",
-		Short:   "List this project's runs, newest first",
-		Example: "  qubicle list\n  qubicle list --all --json",
-		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		Use:               "list [RUN|GROUP...]",
+		Short:             "List this project's runs, newest first, or compare the named ones",
+		Example:           "  qubicle list\n  qubicle list try\n  qubicle list --all --json",
+		ValidArgsFunction: completeRuns,
+		RunE: func(cmd *cobra.Command, names []string) error {
+			if len(names) > 0 {
+				named, err := locate.LiveRuns(cmd.Context(), names)
+				if err != nil {
+					return err
+				}
+				return printRuns(report.Reviewed(cmd.Context(), named, terminal.Say), all, asJSON)
+			}
 			found, err := locate.Runs(cmd.Context(), all)
 			if err != nil {
 				return err
 			}
-			return printRuns(found, all, asJSON)
+			listings := []report.Listing{}
+			for _, run := range found {
+				listings = append(listings, report.ListingOf(run))
+			}
+			return printRuns(listings, all, asJSON)
 		},
 	}
 	cmd.Flags().BoolVar(&all, "all", false, "list the runs of every project")
@@ -32,11 +42,7 @@ func listCommand() *cobra.Command {
 	return cmd
 }
 
-func printRuns(found []*store.Run, withProject, asJSON bool) error {
-	listings := []report.Listing{}
-	for _, run := range found {
-		listings = append(listings, report.ListingOf(run))
-	}
+func printRuns(listings []report.Listing, withProject, asJSON bool) error {
 	if asJSON {
 		return untrusted.PrintJSON(os.Stdout, listings)
 	}

@@ -19,6 +19,7 @@ import (
 	"qubicle/vm-side/guest/filters"
 	"qubicle/vm-side/guest/network"
 	"qubicle/vm-side/guest/network/proxy"
+	"qubicle/vm-side/guest/pod"
 	"qubicle/vm-side/guest/supervisor"
 	"qubicle/vm-side/guest/system"
 	"qubicle/vm-side/guest/vminit"
@@ -48,6 +49,8 @@ var helpers = map[string]func() error{
 	microvm.MachineCommand:   microvm.RunMachine,
 	runproto.VMBootCommand:   func() error { return vminit.Boot(runproto.Service) },
 	supervisor.HelperCommand: supervisor.Helper,
+	runproto.PodCommand:      pod.Wait,
+	runproto.PodCallCommand:  func() error { return pod.Serve(supervisor.Serve) },
 	sandbox.ConnectCommand:   sandbox.Connect,
 	launch.DockerCommand:     launch.StartDocker,
 	system.Command:           system.Serve,

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -8,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"qubicle/internal/config"
+	"qubicle/internal/failure"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/host/backend"
 	"qubicle/vm-side/host/live"
@@ -17,6 +19,7 @@ import (
 
 func runCommand() *cobra.Command {
 	var spec live.Spec
+	var count int
 	cmd := &cobra.Command{
 		Use:   "run [flags] -- CMD...",
 		Short: "Run a command on a copy of the project and bring its work back",
@@ -31,6 +34,7 @@ The exit status is the command's own, or: 124 time-out, 125 qubicle failed,
 126 refused, 127 command not found, 128+N signal N.`,
 		Example: `  qubicle run -- sh -c 'gofmt -w . && go test ./...'
   qubicle run -d --name login --publish 3000 -- claude
+  qubicle run -d --count 5 --name try -- claude -p 'Fix the flaky test'
   qubicle run --timeout 30m --apply -- make generate
   qubicle run --env CI=1 --borrow ~/go/pkg/mod -- go test ./...
   qubicle run --continue 3fa9 -- bash`,
@@ -54,6 +58,9 @@ The exit status is the command's own, or: 124 time-out, 125 qubicle failed,
 				}
 				spec.Argv = agent.Command
 			}
+			if cmd.Flags().Changed("count") {
+				return startGroup(cmd, spec, count)
+			}
 			return startRun(cmd, spec)
 		},
 	}
@@ -63,6 +70,7 @@ The exit status is the command's own, or: 124 time-out, 125 qubicle failed,
 	f.BoolVar(&spec.Clean, "clean", false, "send HEAD, without uncommitted changes, and borrow only what --borrow names")
 	f.StringArrayVar((*[]string)(&spec.Choices.Include), "include", nil, "also send the ignored file, folder or pattern `PATH`; may be repeated")
 	f.StringVar(&spec.From, "continue", "", "start from the files and commits of `RUN`, with its profile, layer, image and time-out")
+	f.IntVar(&count, "count", 0, "with -d, start `N` runs of one snapshot, each with its number in $QUBICLE_INDEX; --name then names the group")
 	addWorkspaceFlag(cmd, &spec.Workspace)
 	cmd.MarkFlagsMutuallyExclusive("workspace", "continue")
 	cmd.MarkFlagsMutuallyExclusive("clean", "continue")
@@ -111,4 +119,20 @@ func startRun(cmd *cobra.Command, spec live.Spec) error {
 		return err
 	}
 	return live.Start(spec)
+}
+
+func startGroup(cmd *cobra.Command, spec live.Spec, count int) error {
+	switch {
+	case count < 1 || count > live.MaxCount:
+		return fmt.Errorf("--count must be from 1 to %d", live.MaxCount)
+	case !spec.Detach:
+		return failure.Hint(errors.New("the runs of --count cannot share your terminal"), "add -d, and then use qubicle wait")
+	case spec.Apply:
+		return failure.Hint(errors.New("the runs of --count cannot all be applied"), "leave --apply out, and apply the best one afterwards")
+	}
+	proj, err := locate.ProjectFor(cmd.Context(), spec.Workspace)
+	if err != nil {
+		return err
+	}
+	return live.StartGroup(proj, spec, count)
 }

@@ -7,25 +7,36 @@ import (
 	"github.com/spf13/cobra"
 
 	"qubicle/vm-side/host/live"
+	"qubicle/vm-side/host/store"
 	"qubicle/vm-side/host/terminal"
 )
 
 func stopCommand() *cobra.Command {
-	return onLiveRun(&cobra.Command{
-		Use:   "stop [RUN]",
-		Short: "End a live run and keep its work",
+	return onLiveRuns(&cobra.Command{
+		Use:   "stop [RUN|GROUP...]",
+		Short: "End live runs and keep their work",
 		Long: `Send the command SIGTERM, and SIGKILL if it has not ended a little later.
 Then wait until its work has come back.`,
-		Example: "  qubicle stop\n  qubicle stop login",
-	}, func(ctx context.Context, client live.Client) error {
-		if client.Run.Session {
-			return client.StopSession(terminal.Say)
+		Example: "  qubicle stop\n  qubicle stop login try",
+	}, func(ctx context.Context, runs []*store.Run) (failed error) {
+		var stopped []*store.Run
+		for _, run := range runs {
+			client := live.Client{Run: run}
+			if run.Session {
+				failed = errors.Join(failed, client.StopSession(terminal.Say))
+				continue
+			}
+			if err := client.Stop(); errors.Is(err, live.ErrNotLive) && len(runs) == 1 {
+				terminal.Say("run %s had already ended", run.Label())
+			} else if err != nil && !errors.Is(err, live.ErrNotLive) {
+				failed = errors.Join(failed, err)
+				continue
+			}
+			stopped = append(stopped, run)
 		}
-		if err := client.Stop(); errors.Is(err, live.ErrNotLive) {
-			terminal.Say("run %s had already ended", client.Run.Label())
-		} else if err != nil {
-			return err
+		if len(stopped) == 0 {
+			return failed
 		}
-		return awaitAndSummarize(ctx, client.Run)
+		return errors.Join(failed, awaitAll(ctx, stopped))
 	})
 }

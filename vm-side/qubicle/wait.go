@@ -2,35 +2,54 @@ package main
 
 import (
 	"context"
+	"os"
 
 	"github.com/spf13/cobra"
 
 	"qubicle/internal/failure"
-	"qubicle/vm-side/host/live"
 	"qubicle/vm-side/host/report"
 	"qubicle/vm-side/host/store"
 	"qubicle/vm-side/host/terminal"
 )
 
 func waitCommand() *cobra.Command {
-	return onLiveRun(&cobra.Command{
-		Use:         "wait [RUN]",
-		Short:       "Wait for a run to end, and exit with its status",
-		Example:     "  qubicle wait login && qubicle diff login",
+	return onLiveRuns(&cobra.Command{
+		Use:         "wait [RUN|GROUP...]",
+		Short:       "Wait for runs to end, and exit with their status",
+		Long:        "Wait for runs to end. The exit status is that of the first one that did not succeed, or 0.",
+		Example:     "  qubicle wait login && qubicle diff login\n  qubicle wait try",
 		Annotations: map[string]string{passesStatus: "yes"},
-	}, func(ctx context.Context, client live.Client) error {
-		run := client.Run
-		if run.Session {
-			return run.SessionError()
+	}, func(ctx context.Context, runs []*store.Run) error {
+		for _, run := range runs {
+			if run.Session {
+				return run.SessionError()
+			}
 		}
-		if err := awaitAndSummarize(ctx, run); err != nil {
+		if err := awaitAll(ctx, runs); err != nil {
 			return err
 		}
-		if run.ExitCode == nil {
-			return failure.WithStatus(failure.Internal, nil)
+		for _, run := range runs {
+			if run.ExitCode == nil {
+				return failure.WithStatus(failure.Internal, nil)
+			} else if *run.ExitCode != 0 {
+				return failure.WithStatus(*run.ExitCode, nil)
+			}
 		}
-		return failure.WithStatus(*run.ExitCode, nil)
+		return nil
 	})
+}
+
+// awaitAll ends with the summary of one run, or with a comparison of several.
+func awaitAll(ctx context.Context, runs []*store.Run) error {
+	if len(runs) == 1 {
+		return awaitAndSummarize(ctx, runs[0])
+	}
+	for _, run := range runs {
+		if err := run.AwaitEnd(); err != nil {
+			return err
+		}
+	}
+	return report.WriteTable(os.Stderr, report.Reviewed(ctx, runs, terminal.Say), false)
 }
 
 func awaitAndSummarize(ctx context.Context, run *store.Run) error {

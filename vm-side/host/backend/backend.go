@@ -32,6 +32,9 @@ type Request struct {
 	Project string
 	// Scratch is a folder for Start's files, which is removed when the run ends.
 	Scratch string
+	// Run is the run's ID, and Say prints a message to its user.
+	Run string
+	Say func(format string, args ...any)
 	// Isolation is where Start describes what the layer itself provides.
 	Isolation *runproto.Isolation
 }
@@ -61,6 +64,8 @@ type Layer struct {
 	OwnKernel bool
 	// Bare is set if the guest runs inside the container, where it can make no sandbox.
 	Bare bool
+	// Remote is set if the guest is across a network. It ends unless the caller sends a heartbeat.
+	Remote bool
 	// OtherQubes is set if the guest, the gateway and the vault are other qubes. The
 	// paths in a plan are then not this machine's.
 	OtherQubes bool
@@ -68,18 +73,20 @@ type Layer struct {
 
 // The names of the layers.
 const (
-	Sandbox   config.Layer = "sandbox"
-	Container config.Layer = "container"
-	VM        config.Layer = "vm"
-	Qubes     config.Layer = "qubes"
+	Sandbox    config.Layer = "sandbox"
+	Container  config.Layer = "container"
+	VM         config.Layer = "vm"
+	Qubes      config.Layer = "qubes"
+	Kubernetes config.Layer = "kubernetes"
 )
 
-// Layers lists the layers, from the weakest to the strongest.
+// Layers lists the layers, those of one machine from the weakest to the strongest.
 var Layers = []Layer{
 	{Name: Sandbox, Backend: sandboxBackend{}},
 	{Name: Container, Backend: localBackend{}, Container: true},
 	{Name: VM, Backend: vmBackend{}, OwnKernel: true},
 	{Name: Qubes, Backend: qubesBackend{}, OwnKernel: true, OtherQubes: true},
+	{Name: Kubernetes, Backend: kubernetesBackend{}, OwnKernel: true, Bare: true, Remote: true},
 }
 
 // Choices lists what --layer and a profile's layer may say.
@@ -129,6 +136,9 @@ func Local(profile config.Profile) config.Layer {
 func (l Layer) Describe(profile config.Profile) string {
 	if l.OtherQubes {
 		return "the template of " + string(profile.DispVM)
+	}
+	if l.Remote {
+		return "the image " + string(profile.Kubernetes.Image)
 	}
 	return "the guest"
 }

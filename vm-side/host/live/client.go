@@ -35,18 +35,11 @@ func Start(spec Spec) error {
 		console.Describe()
 		spec.Terminal = console.Mode
 	}
-	spec.HasTerminal = ask.HasTerminal()
 	var stdin io.Reader
 	if spec.Detach && terminal.HasInput() {
 		stdin = os.Stdin
 	}
-	conn, holder, err := startHolder(HolderCommand, spec, stdin)
-	if err != nil {
-		return fmt.Errorf("cannot start the run's process: %w", err)
-	}
-	s := newStreams(conn, console, signals)
-	s.role = foreground
-	err = s.relay()
+	err := follow(spec, stdin, console, signals)
 	switch message, isDetached := errors.AsType[detached](err); {
 	case isDetached && spec.Detach:
 		fmt.Println(message) // which is the run's ID
@@ -54,6 +47,21 @@ func Start(spec Spec) error {
 		return nil
 	case isDetached:
 		return failure.WithStatus(0, message)
+	}
+	return err
+}
+
+// follow starts a holder, and is its first client. The error is of the type detached if the run goes on.
+func follow(spec Spec, stdin io.Reader, console *terminal.Console, signals chan os.Signal) error {
+	spec.HasTerminal = ask.HasTerminal()
+	conn, holder, err := startHolder(HolderCommand, spec, stdin)
+	if err != nil {
+		return fmt.Errorf("cannot start the run's process: %w", err)
+	}
+	s := newStreams(conn, console, signals)
+	s.role = foreground
+	err = s.relay()
+	switch {
 	case errors.Is(err, errCut):
 		state := holder.Wait(finishTimeout)
 		return failure.Hint(fmt.Errorf("the process that held the run has died (%s) %s", state, &holder.UntrustedStderr),

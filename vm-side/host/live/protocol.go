@@ -27,6 +27,7 @@ type Spec struct {
 	Argv    exact.List
 	Name    string
 	Choices runner.Choices
+	Member  runner.Member
 	// From is the run to continue, with its @N if any. With Resume, the run also gets
 	// that run's kept state and starts in the same subfolder.
 	From   string

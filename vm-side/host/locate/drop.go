@@ -11,17 +11,20 @@ import (
 	"qubicle/vm-side/host/terminal"
 )
 
-// RunsToDrop returns the runs with these IDs. It includes damaged runs, so that the user
+// RunsToDrop returns the runs and groups with these names. It includes damaged runs, so that the user
 // can delete them.
 func RunsToDrop(ctx context.Context, ids []string) ([]*store.Run, error) {
 	var named []*store.Run
 	for _, id := range ids {
-		run, err := store.Find(id)
-		if run == nil {
+		found, err := store.FindSeveral(id)
+		if len(found) == 0 {
 			return nil, err
 		}
-		if err == nil && run.Pending != nil {
-			err = recoverAround(ctx, string(run.Project))
+		named = appendNew(named, found)
+	}
+	for _, run := range named {
+		if run.Pending != nil {
+			err := recoverAround(ctx, string(run.Project))
 			if err != nil && !errors.Is(err, store.ErrDamaged) {
 				return nil, err
 			}
@@ -32,7 +35,6 @@ func RunsToDrop(ctx context.Context, ids []string) ([]*store.Run, error) {
 		if err := cmp.Or(checkWhole(run), run.CheckEnded()); err != nil {
 			return nil, err
 		}
-		named = append(named, run)
 	}
 	return named, nil
 }

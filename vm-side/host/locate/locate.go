@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"qubicle/internal/failure"
@@ -135,6 +136,35 @@ func LiveRun(ctx context.Context, args []string) (run *store.Run, err error) {
 		return nil, err
 	}
 	return run, checkWhole(run)
+}
+
+// LiveRuns is LiveRun for any number of runs and groups.
+func LiveRuns(ctx context.Context, args []string) (runs []*store.Run, err error) {
+	if len(args) == 0 {
+		run, err := LiveRun(ctx, nil)
+		return []*store.Run{run}, err
+	}
+	for _, typed := range args {
+		found, err := store.FindSeveral(typed)
+		if err != nil {
+			return nil, err
+		}
+		runs = appendNew(runs, found)
+		if err := checkWhole(found[0]); err != nil {
+			return nil, err
+		}
+	}
+	return runs, nil
+}
+
+// appendNew leaves out the runs that the user has named twice.
+func appendNew(runs, more []*store.Run) []*store.Run {
+	for _, run := range more {
+		if run.ID == "" || !slices.ContainsFunc(runs, func(other *store.Run) bool { return other.ID == run.ID }) { // a damaged run has no ID
+			runs = append(runs, run)
+		}
+	}
+	return runs
 }
 
 func checkWhole(run *store.Run) error {

@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"os/exec"
 	"slices"
+	"strings"
 
 	"qubicle/internal/config"
 	"qubicle/internal/failure"
 	"qubicle/qrexec-services/qrexec"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/host/backend"
+	"qubicle/vm-side/host/backend/kube"
 	"qubicle/vm-side/sandbox"
 	"qubicle/vm-side/sandbox/cgroup"
 )
@@ -56,6 +58,12 @@ func Doctor(ctx context.Context, profile config.Profile) ([]Check, error) {
 			continue
 		}
 		column := string(layer.Name)
+		if Unused(column, profile) {
+			continue
+		} else if layer.Remote {
+			checks = append(checks, checkCluster(ctx, tester, profile, layer.Name == chosen.Name)...)
+			continue
+		}
 		for _, name := range []string{dockerMode, runtimeMode} {
 			if layer.Container && !Unused(name, profile) {
 				column = name
@@ -94,4 +102,25 @@ func tryLimits(cpus float64) (method string, err error) {
 	err = errors.Join(err, input.Close(), idle.Wait())
 	group.Close()
 	return group.Method, err
+}
+
+// checkCluster makes a run in a pod, which also checks the pod's network.
+func checkCluster(ctx context.Context, t *Tester, profile config.Profile, needed bool) []Check {
+	check := func(name string, needed bool, detail string, err error) Check {
+		if err != nil {
+			detail = strings.TrimPrefix(err.Error(), "warning: "+backend.NoRuntimeClass+"\nqubicle: ")
+		}
+		return Check{name, err == nil, detail, needed}
+	}
+	took, runErr := t.Try(ctx, string(backend.Kubernetes))
+	var classErr error
+	if profile.Kubernetes.RuntimeClass == "" {
+		classErr = errors.New(backend.NoRuntimeClass)
+	}
+	deleted, sweepErr := kube.Sweep()
+	return []Check{
+		check(string(backend.Kubernetes), needed, fmt.Sprintf("ran true in %d ms, without bubblewrap, in a pod that reaches neither the API nor DNS", took.Milliseconds()), runErr),
+		check("runtime class", false, profile.Kubernetes.RuntimeClass, classErr),
+		check("pods", false, fmt.Sprintf("%d that crashed runs had left were deleted", deleted), sweepErr),
+	}
 }

@@ -55,9 +55,10 @@ func findMode(name string) (mode, bool) {
 	return mode{}, false
 }
 
-// Unused reports whether a column is for an engine or a runtime that the profile does not name.
+// Unused reports whether a column is for an engine, a runtime or a cluster that the profile does not name.
 func Unused(column string, profile config.Profile) bool {
-	return column == dockerMode && profile.Engine != config.Docker || column == runtimeMode && profile.Runtime == ""
+	return column == dockerMode && profile.Engine != config.Docker || column == runtimeMode && profile.Runtime == "" ||
+		column == string(backend.Kubernetes) && profile.Kubernetes.Image == "" && profile.Layer != backend.Kubernetes
 }
 
 // The arguments of Trial in a dev container. A build records its report in the image, and a sidecar serves its own.

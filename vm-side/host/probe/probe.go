@@ -68,10 +68,10 @@ type Column struct {
 func promised(layer, vector string) []string {
 	known, _ := backend.Find(config.Layer(layer)) // exec is not in the table, and shares the kernel
 	m, _ := findMode(layer)
-	switch {
+	switch { // a pod sees its node's /sys, and that node may be this machine
 	case layer == None || vector == writeWorkspace:
 		return []string{Open}
-	case vector == shareKernel && !known.OwnKernel && !m.ownKernel, slices.Contains(m.unpromised, vector):
+	case vector == shareKernel && (!known.OwnKernel || known.Remote) && !m.ownKernel, vector == seeDevices && known.Remote, slices.Contains(m.unpromised, vector):
 		return []string{Open, Blocked}
 	case vector == leaveEnvrc && layer == Exec:
 		return []string{Reported, Blocked}

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"syscall"
@@ -64,6 +65,11 @@ func NewTester(profile config.Profile) (*Tester, error) {
 	t.env = slices.DeleteFunc(t.env, func(entry string) bool { return strings.HasPrefix(entry, "GIT_") })
 	t.env = append(t.env, "XDG_CACHE_HOME="+dir+"/cache")
 	profiles := map[string]any{profile.Name: isolationSettings(profile)}
+	// A namespace with a quota admits no pod without limits.
+	pod := isolationSettings(profile)
+	maps.Copy(pod, map[string]any{"memory": int64(profile.Memory), "disk": int64(profile.Disk), "cpus": float64(profile.CPUs)})
+	maps.DeleteFunc(pod, func(_ string, value any) bool { return reflect.ValueOf(value).IsZero() })
+	profiles["probe-"+string(backend.Kubernetes)] = pod
 	for _, m := range modes {
 		keys := isolationSettings(profile)
 		if m.settings != nil {
@@ -87,8 +93,15 @@ func NewTester(profile config.Profile) (*Tester, error) {
 func isolationSettings(profile config.Profile) map[string]any {
 	vm := map[string]any{"accel": string(profile.VM.Accel), "cpus": int(profile.VM.CPUs), "kernel": string(profile.VM.Kernel), "disk": string(profile.VM.Disk)}
 	maps.DeleteFunc(vm, func(_ string, value any) bool { return value == "" })
+	pod := profile.Kubernetes
+	cluster := map[string]any{
+		"context": pod.Context, "namespace": pod.Namespace, "image": string(pod.Image), "runtime_class": pod.RuntimeClass,
+		"node_selector": pod.NodeSelector, "unreachable": config.Strings(pod.Unreachable),
+	}
+	maps.DeleteFunc(cluster, func(_ string, value any) bool { return reflect.ValueOf(value).Len() == 0 })
 	return map[string]any{
-		"dispvm": string(profile.DispVM), "nested": profile.Nested, "read_only": config.Strings(profile.ReadOnly),
+		"kubernetes": cluster,
+		"dispvm":     string(profile.DispVM), "nested": profile.Nested, "read_only": config.Strings(profile.ReadOnly),
 		"connect_timeout": profile.ConnectTimeout.String(), "vm": vm,
 	}
 }
@@ -118,6 +131,8 @@ func (t *Tester) run(ctx context.Context, layer, project string, stdin []byte, a
 	case layer == None:
 	case isMode:
 		argv = slices.Concat([]string{t.self, "run", "--profile", "probe-" + m.name, "--layer", string(m.layer), "--apply"}, m.flags, []string{"--"}, argv)
+	case layer == string(backend.Kubernetes):
+		argv = append([]string{t.self, "run", "--profile", "probe-" + layer, "--layer", layer, "--apply", "--"}, argv...)
 	case layer == Exec:
 		argv = append([]string{t.self, "exec", "--profile", t.profile, "--"}, argv...)
 	default:

@@ -32,6 +32,8 @@ type Bundle struct {
 	LeftOut []string
 	// Warnings describe other parts of the project that are not sent.
 	Warnings []string
+	// Linked is set if other runs have the very same packs.
+	Linked bool
 
 	hashes snapshot.Hashes
 }

@@ -50,6 +50,12 @@ type Listing struct {
 	Problem    string       `json:"problem,omitempty"`
 	LastOutput time.Time    `json:"last_output,omitzero"`
 	Published  []store.Port `json:"published,omitempty"`
+	Group      string       `json:"group,omitempty"`
+	Index      int          `json:"index,omitempty"`
+	// Tokens adds up the input and output of all model calls.
+	Tokens int64 `json:"tokens,omitempty"`
+	// Held counts the held paths. Only Reviewed sets it, because it takes a review.
+	Held *int `json:"held,omitempty"`
 }
 
 // ListingOf describes a run without reading its files.
@@ -59,6 +65,12 @@ func ListingOf(run *store.Run) Listing {
 		Continues: run.Continues, Started: run.Started, Ended: run.Ended, State: run.State, ExitCode: run.ExitCode,
 		Applied: run.InWorkingTree(), Image: run.Image, NoSandbox: run.NoSandbox, Devcontainer: run.Devcontainer, Isolation: run.Isolation,
 		Session: run.Session, Workspace: run.Workspace, Name: run.Name, Problem: run.Problem, LastOutput: run.LastOutput(), Published: run.Published,
+	}
+	l.Group, l.Index = run.Group.Name, run.Index
+	if run.Usage != nil {
+		for _, model := range run.Usage.Models {
+			l.Tokens += model.Input + model.Output
+		}
 	}
 	if run.State == store.Lost && run.ExitCode == nil {
 		l.Problem = "the process that held the run was killed, or the machine went down"

@@ -2,22 +2,35 @@ package report
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"io"
+	"runtime"
+	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
+	"qubicle/internal/exact"
 	"qubicle/internal/untrusted"
+	"qubicle/vm-side/host/review"
 	"qubicle/vm-side/host/store"
 )
 
 // WriteTable writes one line for each run. A column that no run has a value for is left out.
 func WriteTable(w io.Writer, listings []Listing, withProject bool) error {
-	rows := [][]string{{"RUN", "NAME", "STARTED", "AGE", "LAST OUTPUT", "STATE", "WORK", "PROJECT", "COMMAND"}}
+	rows := [][]string{{"RUN", "NAME", "STARTED", "AGE", "LAST OUTPUT", "STATE", "WORK", "HELD", "TOKENS", "PROJECT", "COMMAND"}}
 	used := make([]bool, len(rows[0]))
 	for _, l := range listings {
-		var age, lastOutput, project string
+		var age, lastOutput, held, tokens, project string
+		if l.Held != nil {
+			held = strconv.Itoa(*l.Held)
+		}
+		if l.Tokens > 0 {
+			tokens = strconv.FormatInt(l.Tokens, 10)
+		}
 		if l.State == store.Running {
 			age = since(l.Started)
 		}
@@ -32,7 +45,7 @@ func WriteTable(w io.Writer, listings []Listing, withProject bool) error {
 		}
 		row := []string{
 			l.ID, l.Name, l.Started.Local().Format(TimeLayout), age, lastOutput,
-			l.Status(), l.Summary(), project, untrusted.Clip(untrusted.Shell(l.Command...), 50),
+			l.Status(), l.Summary(), held, tokens, project, untrusted.Clip(untrusted.Shell(l.Command...), 50),
 		}
 		for i, cell := range row {
 			used[i] = used[i] || cell != ""
@@ -62,4 +75,42 @@ func since(then time.Time) string {
 	default:
 		return fmt.Sprintf("%dh%02dm", passed/time.Hour, passed%time.Hour/time.Minute)
 	}
+}
+
+// Reviewed returns the listings of runs, with their held paths counted.
+func Reviewed(ctx context.Context, runs []*store.Run, say Say) []Listing {
+	listings := make([]Listing, len(runs))
+	var reviewing errgroup.Group
+	reviewing.SetLimit(runtime.GOMAXPROCS(0))
+	for i, run := range runs {
+		listings[i] = ListingOf(run)
+		reviewing.Go(func() error {
+			held, err := countHeld(ctx, run)
+			if err != nil {
+				return fmt.Errorf("run %s cannot be reviewed: %w", run.Label(), err)
+			}
+			listings[i].Held = &held
+			return nil
+		})
+	}
+	if err := reviewing.Wait(); err != nil {
+		say("%v", err)
+	}
+	return listings
+}
+
+func countHeld(ctx context.Context, run *store.Run) (int, error) {
+	release, err := run.Hold()
+	if err != nil {
+		return 0, err
+	}
+	defer release()
+	r, err := Of(ctx, run)
+	paths := map[exact.String]bool{}
+	for _, finding := range r.Findings {
+		if finding.Level == review.Held {
+			paths[finding.Path] = true
+		}
+	}
+	return len(paths), err
 }

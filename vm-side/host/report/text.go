@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"qubicle/internal/untrusted"
+	"qubicle/vm-side/host/backend"
 	"qubicle/vm-side/host/review"
 	"qubicle/vm-side/host/store"
 )
@@ -66,7 +67,7 @@ func (l Listing) isolation() string {
 		words = append(words, "dev container")
 	}
 	if l.Boundary != "" {
-		words = append(words, l.Boundary, "no bubblewrap")
+		words = append(words, untrusted.Line(l.Boundary), "no bubblewrap")
 	}
 	switch {
 	case l.NoSandbox:
@@ -78,6 +79,9 @@ func (l Listing) isolation() string {
 	}
 	if l.Limits != "" {
 		words = append(words, "limits by "+l.Limits)
+	}
+	if l.Boundary == backend.SharedKernelPod {
+		return strings.Join(words, ", ") + "; warning: only the node's own kernel confined the agent"
 	}
 	return strings.Join(words, ", ")
 }

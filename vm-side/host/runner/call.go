@@ -57,6 +57,11 @@ type callSettings struct {
 	// ConnectTimeout is how long the guest may be silent before the command starts.
 	ConnectTimeout time.Duration
 
+	// Silence is set for a guest across a network. Each side gives up when the other has been silent for that long.
+	Silence time.Duration
+	// Lifetime is set if the caller knows when the guest will be killed.
+	Lifetime time.Duration
+
 	// Required names, for each feature that the run cannot do without, what needs it.
 	Required map[runproto.Feature]string
 	// Wanted names, for each feature that the run can do without, what would use it.
@@ -169,6 +174,9 @@ func (c *call) run(ctx context.Context) (outcome, error) {
 	}
 	go c.send(ctx)
 	go c.listen(ctx)
+	if c.Silence > 0 {
+		go c.sendHeartbeats(ctx)
+	}
 	go c.acceptStreams(ctx)
 
 	err := c.loop()
@@ -179,6 +187,14 @@ func (c *call) run(ctx context.Context) (outcome, error) {
 	}
 	c.drain()
 	return c.outcome, err
+}
+
+// sendHeartbeats uses the multiplexer's own messages, which no stream can hold up.
+func (c *call) sendHeartbeats(ctx context.Context) {
+	for ctx.Err() == nil {
+		_, _ = c.link.Ping() // listen reports a cut link
+		time.Sleep(c.Silence / 5)
+	}
 }
 
 func (c *call) end(reason error) {
@@ -240,7 +256,11 @@ func (c *call) loop() error {
 			c.outcome.TimedOut = !c.exited
 			c.stop(syscall.SIGTERM)
 		case <-c.lifeWarning:
-			c.Console.Say("dom0 will soon kill this disposable for its age, and the run will be stopped before that; qubicle resume continues it")
+			threat := "dom0 will soon kill this disposable for its age"
+			if c.Lifetime > 0 {
+				threat = "the pod will soon reach its deadline"
+			}
+			c.Console.Say("%s, and the run will be stopped before that; qubicle resume continues it", threat)
 		case <-c.lifeEnd:
 			c.outcome.EndOfLife = !c.exited
 			c.stop(syscall.SIGTERM)
@@ -250,6 +270,8 @@ func (c *call) loop() error {
 			c.silentBeats++
 			if c.stops > 0 && c.silentBeats > missedHeartbeats || !c.outcome.Started && time.Duration(c.silentBeats)*runproto.Heartbeat > c.ConnectTimeout {
 				err = errSilent
+			} else if c.Silence > 0 && time.Duration(c.silentBeats)*runproto.Heartbeat > c.Silence {
+				err = errLinkCut
 			}
 		}
 		if err != nil {

@@ -50,6 +50,11 @@ func (r *Runner) Configure(named Choices) error {
 	}
 	r.timeoutFlag = cmp.Or(named.Timeout, earlier.Timeout)
 	profile.Layer, profile.Image = cmp.Or(named.Layer, profile.Layer), cmp.Or(named.Image, profile.Image)
+	if image := cmp.Or(named.Image, earlier.Image); profile.Layer == backend.Kubernetes && image != "" && (named.Image != "" || earlier.Layer == backend.Kubernetes) {
+		if err := profile.Kubernetes.Image.UnmarshalText([]byte(image)); err != nil {
+			return fmt.Errorf("--image: %w", err)
+		}
+	}
 	if err := r.chooseDevcontainer(&profile, named); err != nil {
 		return err
 	}
@@ -131,6 +136,9 @@ func (r *Runner) fromRoot(typed []string) []string {
 // profile sets its own or they do not go with what the user named.
 func inheritIsolation(earlier, named Choices, profile config.Profile) (config.Layer, string) {
 	layer, image := earlier.Layer, earlier.Image
+	if layer == backend.Kubernetes { // whose image is not on this machine
+		image = profile.Image
+	}
 	if profile.Name != earlier.Profile {
 		image = cmp.Or(profile.Image, image)
 		if profile.Layer != config.Auto {

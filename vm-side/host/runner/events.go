@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -68,7 +69,7 @@ func (c *call) handle(untrustedEvent runproto.Event) error {
 		if c.Timeout > 0 {
 			c.timeout = time.After(c.Timeout - c.setupTook)
 		}
-		c.watchLifetime(untrustedEvent.Lifetime)
+		c.watchLifetime(cmp.Or(int64(c.Lifetime.Seconds()), untrustedEvent.Lifetime))
 		c.Started(c.outcome.Isolation)
 		close(c.started)
 		if c.features.Has(runproto.FeatureLive) {

@@ -46,6 +46,9 @@ func (r *Runner) callSettings(e environment, setup *cachedSetup, images []*cache
 		},
 		ReceiveKept: r.run.ReceiveKept,
 	}
+	if pod := r.Profile.Kubernetes; r.layer.Remote { // the pod is no older than the run
+		settings.Silence, settings.Lifetime = time.Duration(pod.Heartbeat), max(time.Duration(pod.Deadline)-time.Since(r.run.Started), time.Second)
+	}
 	if r.OnRunning != nil {
 		settings.Running = r.OnRunning
 	}
@@ -180,6 +183,10 @@ func (r *Runner) finalState(outcome outcome, err error) (store.State, error) {
 		return store.Lost, failure.WithStatus(failure.Timeout, errors.Join(timedOut, err))
 	case err != nil:
 		return store.Lost, err
+	case outcome.EndOfLife && r.layer.Remote:
+		return store.TimedOut, failure.WithStatus(failure.Timeout, failure.Hint(
+			errors.New("the command was stopped, because its pod was about to reach its deadline"),
+			"qubicle resume %s continues it; deadline in the profile's kubernetes table sets the limit", r.run.Label()))
 	case outcome.EndOfLife:
 		return store.TimedOut, failure.WithStatus(failure.Timeout, failure.Hint(
 			errors.New("the command was stopped, because dom0 was about to kill its disposable"),

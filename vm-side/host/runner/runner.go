@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -61,6 +62,8 @@ type Runner struct {
 	Resume bool
 	// Name is the user's name for the run, if any.
 	Name string
+	// Member is the zero value unless the run is one of a group.
+	Member Member
 	// Terminal describes the terminal that the command is to get, if any.
 	Terminal *runproto.Terminal
 	// Live names what the user has asked for that needs runproto.FeatureLive, if anything.
@@ -129,6 +132,9 @@ func (r *Runner) Prepare(ctx context.Context) (err error) {
 	if r.From != nil {
 		r.Console.Say("%s", r.describeInherited())
 	}
+	if record.Index > 0 {
+		r.plan.Command.Env = append(r.plan.Command.Env, indexVariable+"="+strconv.Itoa(record.Index))
+	}
 	r.plan.Command.Terminal = r.Terminal
 	r.plan.ReadOnlyWorkspace = r.Workspace == runproto.ReadOnly
 	record.Layer, record.Image = string(r.layer.Name), r.plan.Image
@@ -159,12 +165,7 @@ func (r *Runner) Prepare(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	for _, name := range r.bundle.LeftOut {
-		r.Console.Say("not sent, since git cannot read or hold it: %s", untrusted.Name(name))
-	}
-	for _, warning := range r.bundle.Warnings {
-		r.Console.Say("%s", warning)
-	}
+	r.sayLeftOut(r.bundle)
 	images, err := r.findImages(ctx)
 	if err != nil {
 		return err
@@ -195,7 +196,9 @@ func (r *Runner) packAndStart(ctx context.Context) (e environment, err error) {
 	var startErr, findErr error
 	var finding sync.WaitGroup
 	err = r.pack(ctx, func() {
-		r.guest, startErr = r.layer.Start(ctx, backend.Request{Profile: r.Profile, Plan: &r.plan, Project: r.Project.Root, Scratch: r.run.Scratch(), Isolation: &r.provided})
+		r.guest, startErr = r.layer.Start(ctx, backend.Request{
+			Profile: r.Profile, Plan: &r.plan, Project: r.Project.Root, Scratch: r.run.Scratch(), Run: r.run.ID, Say: r.Console.Say, Isolation: &r.provided,
+		})
 		finding.Go(func() { e, findErr = r.findEnvironment(ctx, caches) })
 	})
 	finding.Wait()
@@ -207,7 +210,10 @@ func (r *Runner) newRecord() store.Record {
 		Name: r.Name, Project: exact.String(r.Project.Root), Subfolder: exact.String(r.Project.Subfolder),
 		Command: r.Argv, Agent: r.agentFlag, Resume: r.agent.ResumeCommand(), Profile: r.Profile.Name,
 		Workspace: r.Workspace, NoSandbox: r.NoSandbox, Timeout: r.timeoutFlag,
-		Clean: r.isClean(), Devcontainer: r.Profile.Devcontainer,
+		Clean: r.isClean(), Devcontainer: r.Profile.Devcontainer, Group: r.Member.Group, Index: r.Member.Index,
+	}
+	if r.Resume {
+		record.Index = cmp.Or(record.Index, r.From.Index)
 	}
 	if r.Workspace != runproto.ReadWrite {
 		return record
@@ -237,6 +243,8 @@ func (r *Runner) chooseLayer() (err error) {
 	image := r.Profile.Image
 	switch {
 	case r.layer.Name == backend.Sandbox: // which refuses any image
+	case r.layer.Remote:
+		image = string(r.Profile.Kubernetes.Image)
 	case image == project.Devcontainer:
 		image, err = project.DevcontainerImage(r.Project.Root)
 	case strings.HasPrefix(image, "."):
@@ -285,7 +293,12 @@ func (r *Runner) pack(ctx context.Context, fits func()) (err error) {
 		}
 		return r.From.Explain(ctx, err)
 	}
-	r.bundle, err = r.Project.Pack(ctx, r.run.Scratch(), r.selection(), fits)
+	if snapshot := r.Member.Snapshot; snapshot != nil {
+		fits()
+		r.bundle, err = snapshot.link(ctx, r.run.Scratch())
+	} else {
+		r.bundle, err = r.Project.Pack(ctx, r.run.Scratch(), r.selection(), fits)
+	}
 	if err == nil {
 		r.run.Sent = r.bundle.Manifest
 	}

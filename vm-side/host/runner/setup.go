@@ -22,6 +22,7 @@ import (
 	"qubicle/internal/process"
 	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/host/backend"
 	"qubicle/vm-side/host/broker"
 	"qubicle/vm-side/host/project"
 	"qubicle/vm-side/host/setupcache"
@@ -37,8 +38,8 @@ type cachedSetup struct {
 	inputs *project.Bundle
 }
 
-// terminalVariables are kept from a cached setup, so that each terminal does not need its own result.
-var terminalVariables = []string{"TERM", "COLORTERM", "NO_COLOR"}
+// varyingVariables are kept from a cached setup, so that each terminal, and each run of a group, does not need its own result.
+var varyingVariables = []string{"TERM", "COLORTERM", "NO_COLOR", indexVariable}
 
 // findSetup looks the result of the profile's setup up, if that is cached.
 func (r *Runner) findSetup(ctx context.Context) (_ *cachedSetup, err error) {
@@ -47,7 +48,7 @@ func (r *Runner) findSetup(ctx context.Context) (_ *cachedSetup, err error) {
 	}
 	key := setupcache.Key{Project: exact.String(r.Project.Root), Subfolder: exact.String(r.Project.Subfolder), Profile: r.Profile.Name, Plan: r.plan}
 	command := r.plan.Command
-	key.Plan.Command = runproto.Command{Setup: command.Setup, Env: process.EnvWithout(command.Env, terminalVariables...), Files: slices.Clone(command.Files)}
+	key.Plan.Command = runproto.Command{Setup: command.Setup, Env: process.EnvWithout(command.Env, varyingVariables...), Files: slices.Clone(command.Files)}
 	slices.SortStableFunc(key.Plan.Command.Files, func(a, b runproto.File) int { return cmp.Compare(a.Path, b.Path) })
 	key.Plan.Borrowed, key.Plan.Secrets, key.Plan.Sidecars, key.Plan.Resources = nil, nil, nil, runproto.Resources{}
 	key.Place, err = r.describePlace(ctx)
@@ -75,7 +76,9 @@ func (r *Runner) describePlace(ctx context.Context) (place exact.List, err error
 	switch {
 	case r.layer.OtherQubes:
 		return append(place, string(r.Profile.DispVM)), nil
-	case r.Profile.VM.Disk != "" && r.layer.OwnKernel:
+	case r.layer.Remote:
+		return append(place, r.Profile.Kubernetes.Context, r.Profile.Kubernetes.Namespace), nil
+	case r.Profile.VM.Disk != "" && r.layer.Name == backend.VM:
 		return place, nil
 	case runproto.IsBuilt(string(r.plan.Image)): // whose name says all
 		return place, nil
@@ -151,7 +154,7 @@ func (c *call) relayOutput(stream io.Reader, kind, profile string) error {
 			} else if !all && len(part) < longestLine {
 				return
 			}
-			c.Console.Say("%s: %s", kind, untrusted.Text(strings.TrimSpace(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(part)))))
+			c.Console.Say("%s: %s", kind, untrusted.Text(withoutProgress(string(part))))
 			untrustedText = untrustedText[len(part):]
 		}
 	}
@@ -188,4 +191,14 @@ func (c *call) explainExit(untrustedExit runproto.Exit, kind, profile string) er
 		problem += "\ndenied " + broker.DescribeDenied(destination, profile)
 	}
 	return failure.Hint(errors.New(problem), "the command did not run; %s", cure)
+}
+
+// withoutProgress keeps what a terminal would still show of lines that a program has written over.
+func withoutProgress(text string) string {
+	lines := strings.Split(strings.TrimSpace(text), "\n")
+	for i, line := range lines {
+		line = strings.TrimRight(line, "\r")
+		lines[i] = line[strings.LastIndexByte(line, '\r')+1:]
+	}
+	return strings.Join(lines, "\n")
 }

@@ -29,7 +29,7 @@ func (r *Run) StoreSent(ctx context.Context, bundle *project.Bundle) error {
 	if err != nil {
 		return err
 	}
-	if r.sharePacks(ctx, sent, bundle.Size()) {
+	if !bundle.Linked && r.sharePacks(ctx, sent, bundle.Size()) {
 		err = addMissing(sent, bundle.Store)
 	} else {
 		var packs []string

@@ -199,6 +199,14 @@ func removeStale(parent string) {
 	}
 }
 
+// Own returns the group of the container that this process is in, which the runtime mounts at the top.
+func Own() *Group {
+	if fsutil.Exists(root + "/memory") {
+		return &Group{memory: root + "/memory"}
+	}
+	return &Group{memory: root}
+}
+
 // OutOfMemory reports whether the kernel has killed a process for the limit.
 func (g *Group) OutOfMemory() bool {
 	for _, name := range []string{"memory.events", "memory.oom_control"} {

@@ -52,7 +52,7 @@ func (p Plan) startupFiles(view sandbox.View, copied []sandbox.File, target Targ
 	}
 	var files []sandbox.File
 	for name, content := range contents {
-		if !view.Covers(filepath.Join(Home(), name)) {
+		if view.Bare || !view.Covers(filepath.Join(Home(), name)) {
 			files = append(files, sandbox.File{Path: exact.String(name), Content: []byte(content), Prepend: true})
 		}
 	}

@@ -34,9 +34,11 @@ func (p Plan) job(view sandbox.View, target Target, found Programs, image runpro
 	}
 	if p.NoSandbox {
 		p.giveRoot(&job, view, image.Account)
-		target.GitSettings = append(slices.Clip(target.GitSettings), "safe.directory", "*") // the workspace may be another user's
 	} else {
 		job.Confinement = view.Confinement(p.Nested)
+	}
+	if p.NoSandbox || p.Bare { // the workspace may be another user's
+		target.GitSettings = append(slices.Clip(target.GitSettings), "safe.directory", "*")
 	}
 	if p.Docker {
 		job.Env = append(job.Env, "DOCKER_HOST="+DockerHost)
@@ -59,16 +61,16 @@ func (p Plan) job(view sandbox.View, target Target, found Programs, image runpro
 // giveRoot completes the job of a command that has no sandbox.
 func (p Plan) giveRoot(job *sandbox.Job, view sandbox.View, account *runproto.Account) {
 	job.Root = &sandbox.Root{}
+	for _, m := range view.Mounts {
+		if m.Kind == sandbox.Writable && (p.Container || m.Target != "/tmp") { // a machine's root can delete anything
+			job.Root.Reclaim = append(job.Root.Reclaim, m.Target)
+		}
+	}
 	if !p.Container {
 		return
 	}
 	// Podman's own filter allows user namespaces. Docker's does not, and there they would be root's.
 	job.Confinement = &sandbox.Confinement{Root: true, Nested: p.Nested || !p.engine().Docker}
-	for _, m := range view.Mounts {
-		if m.Kind == sandbox.Writable {
-			job.Root.Reclaim = append(job.Root.Reclaim, m.Target)
-		}
-	}
 	if account != nil {
 		job.Root.User = fmt.Sprintf("%d:%d", account.UID, account.GID)
 	}

@@ -58,7 +58,9 @@ type Process struct {
 	// Placed has the files that were written into the command's home.
 	Placed []string
 
-	limits  cgroup.Limits
+	limits cgroup.Limits
+	// bare is set if the guest's own container has the limits.
+	bare    bool
 	group   *cgroup.Group
 	cleanUp func()
 	// sidecars each end one.
@@ -110,7 +112,7 @@ func (p Plan) start(ctx context.Context, target Target, capable bool) (*Process,
 	if err != nil {
 		return nil, err
 	}
-	process := &Process{limits: p.Limits(), group: &cgroup.Group{}, cleanUp: func() {}}
+	process := &Process{limits: p.Limits(), bare: p.Bare, group: &cgroup.Group{}, cleanUp: func() {}}
 	if !p.NoSandbox {
 		process.Isolation.Landlock = sandbox.Landlock()
 	}
@@ -175,6 +177,9 @@ func (p *Process) Wait() (int, error) {
 	if status != 0 && p.limits.Memory > 0 && p.group.OutOfMemory() {
 		err = errors.Join(err, failure.Hint(fmt.Errorf("a process was killed at the memory limit of %s", config.Size(p.limits.Memory)),
 			"raise memory in the profile"))
+	}
+	if status == 128+int(syscall.SIGKILL) && p.bare && cgroup.Own().OutOfMemory() {
+		err = errors.Join(err, failure.Hint(errors.New("a process was killed at the memory limit"), "raise memory in the profile"))
 	}
 	return status, err
 }

@@ -1,0 +1,40 @@
+package store
+
+import (
+	"cmp"
+	"os"
+	"slices"
+	"time"
+
+	"qubicle/internal/fsutil"
+)
+
+// Group identifies the runs that one command has started. A later group may have the same name.
+type Group struct {
+	Name    string    `json:"name"`
+	Started time.Time `json:"started"`
+}
+
+// FindSeveral is Find for a name that may also be a group's, which stands for its runs in their order. If
+// a run and a group have the same name, it takes the newer. It prefers a group of the project around the current folder.
+func FindSeveral(typed string) ([]*Run, error) {
+	single, err := Find(typed)
+	var members []*Run
+	if CheckName(typed) == nil {
+		members, _, _ = List("")
+		members = slices.DeleteFunc(members, func(r *Run) bool { return r.Group.Name != typed })
+	}
+	if len(members) == 0 && single == nil {
+		return nil, err
+	} else if len(members) == 0 {
+		return []*Run{single}, err
+	}
+	cwd, _ := os.Getwd()
+	group := members[max(0, slices.IndexFunc(members, func(r *Run) bool { return fsutil.Within(fsutil.Real(cwd), string(r.Project)) }))].Group
+	if err == nil && single.Name == typed && single.Started.After(group.Started) {
+		return []*Run{single}, nil
+	}
+	members = slices.DeleteFunc(members, func(r *Run) bool { return !r.Group.Started.Equal(group.Started) })
+	slices.SortFunc(members, func(a, b *Run) int { return cmp.Compare(a.Index, b.Index) })
+	return members, nil
+}
