@@ -103,11 +103,11 @@ func (s Spec) user(ctx context.Context) (args, command []string, err error) {
 	// Without keep-id, root in a rootless container is the user outside.
 	uid, gid, rootless := os.Getuid(), os.Getgid(), !s.Engine.Docker
 	if s.Engine.Docker {
-		options, err := s.Engine.output(ctx, nil, "info", "--format={{.SecurityOptions}}")
+		options, err := s.Engine.output(ctx, nil, "info", "--format={{json .}}")
 		if err != nil {
 			return nil, nil, err
 		}
-		rootless = strings.Contains(options, "rootless")
+		rootless = strings.Contains(options, "name=rootless")
 	}
 	switch account := s.Image.Config.Account; {
 	case s.Engine.Docker && rootless, account == nil && s.Root, account != nil && account.UID == 0:
@@ -130,14 +130,15 @@ func (s Spec) user(ctx context.Context) (args, command []string, err error) {
 	// bubblewrap cannot mount a new /proc while parts of the old one are masked.
 	unmask := map[bool]string{false: "--security-opt=unmask=/proc/*", true: "--security-opt=systempaths=unconfined"}[s.Engine.Docker]
 	args = append(args, fmt.Sprintf("--user=%d:%d", uid, gid), "--security-opt=no-new-privileges", unmask)
-	bwrap, mounts, err := portableBubblewrap()
+	bwrap, err := portableBubblewrap()
+	mounts := slices.Clip(bwrap.mounts)
 	if s.Engine.Docker { // bubblewrap mounts on it, and only Podman makes it
 		mounts = append(mounts, sandbox.Mount{Kind: sandbox.Scratch, Target: "/run"})
 	}
 	for _, m := range mounts {
 		args = append(args, s.Engine.mountOption(m))
 	}
-	return args, slices.Concat(bwrap, s.View.ArgumentsInContainer()), err
+	return args, slices.Concat(bwrap.command, s.View.ArgumentsInContainer()), err
 }
 
 // Command returns the engine's command for a container with no network and no capability

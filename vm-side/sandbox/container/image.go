@@ -13,6 +13,7 @@ import (
 	"os"
 	"strings"
 
+	"qubicle/internal/config"
 	"qubicle/internal/failure"
 	"qubicle/internal/frame"
 	"qubicle/internal/untrusted"
@@ -67,6 +68,16 @@ func (e Engine) Find(ctx context.Context, name string) (image Image, err error) 
 			"qubicle downloads nothing; %s pull or %[1]s load it on the machine that runs the command", e)
 	}
 	return image, nil
+}
+
+// FindQuickly is Find for a caller that needs no Config of a local image, and will call Find if the start fails.
+func (e Engine) FindQuickly(ctx context.Context, name string) (Image, error) {
+	go func() { _, _ = portableBubblewrap() }() // it keeps its result
+	// What follows the name of a transport, as in oci-archive:/path, is of no use without a slash or a colon.
+	if _, rest, _ := strings.Cut(name, ":"); config.IsImage(name) && !strings.ContainsAny(rest, "/:") {
+		return Image{ID: name}, e.Available()
+	}
+	return e.Find(ctx, name)
 }
 
 // inspect gives the ID, by which an image is run, so that Podman cannot read its name as an archive or a registry.

@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"qubicle/internal/fsutil"
 	"qubicle/vm-side/sandbox"
@@ -62,25 +63,30 @@ func (e Engine) mountOption(m sandbox.Mount) string {
 
 // portableBubblewrap returns a command line that runs this machine's bubblewrap
 // in any image, through its own loader and libraries, and the mounts for those.
-func portableBubblewrap() (command []string, mounts []sandbox.Mount, err error) {
+var portableBubblewrap = sync.OnceValues(func() (p portable, err error) {
 	bwrap, err := sandbox.Bubblewrap()
 	if err != nil {
-		return nil, nil, err
+		return p, err
 	}
 	mountTool := func(path string) string {
 		target := filepath.Join(tools, filepath.Base(path))
-		mounts = append(mounts, sandbox.Mount{Kind: sandbox.ReadOnly, Source: fsutil.Real(path), Target: target})
+		p.mounts = append(p.mounts, sandbox.Mount{Kind: sandbox.ReadOnly, Source: fsutil.Real(path), Target: target})
 		return target
 	}
-	command = []string{mountTool(bwrap)}
+	p.command = []string{mountTool(bwrap)}
 	listing, _ := exec.Command("ldd", bwrap).Output() // fails for a static program, which needs nothing
 	for line := range strings.Lines(string(listing)) {
 		switch fields := strings.Fields(line); {
 		case len(fields) > 2 && filepath.IsAbs(fields[2]):
 			mountTool(fields[2])
 		case len(fields) > 0 && filepath.IsAbs(fields[0]):
-			command = append([]string{mountTool(fields[0]), "--library-path", tools}, command...)
+			p.command = append([]string{mountTool(fields[0]), "--library-path", tools}, p.command...)
 		}
 	}
-	return command, mounts, nil
+	return p, nil
+})
+
+type portable struct {
+	command []string
+	mounts  []sandbox.Mount
 }

@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -89,7 +90,7 @@ func (p Plan) FindImage(ctx context.Context) func() (container.Image, error) {
 		if !p.Container {
 			return container.Image{}, nil
 		}
-		return p.engine().Find(ctx, string(p.Image))
+		return p.engine().FindQuickly(ctx, string(p.Image))
 	})
 	go func() { _, _ = find() }() // it keeps its result
 	return find
@@ -123,6 +124,10 @@ func (p Plan) start(ctx context.Context, target Target, capable bool) (*Process,
 		spec := container.Spec{Engine: p.engine(), Image: image, View: view, Root: p.NoSandbox, Hosts: p.sidecarNames(), Limits: p.Limits(), Scratch: target.Scratch + "/container"}
 		process.Process, process.cleanUp, err = spec.Start(ctx, job)
 		process.cleanUp = sync.OnceFunc(process.cleanUp)
+		if err != nil { // the image may not exist
+			_, findErr := p.engine().Find(ctx, string(p.Image))
+			err = cmp.Or(findErr, err)
+		}
 	} else {
 		process.Process, err = p.startSandbox(view, job)
 	}

@@ -2,6 +2,7 @@ package microvm
 
 import (
 	"bytes"
+	"debug/elf"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -62,6 +63,25 @@ func openKernel(image string) (kernel, error) {
 	}
 	release, _, _ := bytes.Cut(header[base+int(binary.LittleEndian.Uint16(header[versionAt:])):], []byte(" "))
 	return kernel{image, filepath.Join("/lib/modules", filepath.Base(string(release)))}, nil
+}
+
+// bootFile returns the file that boots fastest. That is the uncompressed kernel if QEMU can start
+// it directly, through its PVH entry point, and otherwise the image itself.
+func (k kernel) bootFile() (string, error) {
+	return cached("kernel", []string{k.image}, func() ([]byte, error) {
+		const sectorsAt, payloadAt, sizeField, pvhNote = 0x1f1, 0x248, 4, "\x12\x00\x00\x00Xen\x00"
+		image, err := os.ReadFile(k.image)
+		if err != nil {
+			return nil, err
+		}
+		start := (int(image[sectorsAt])+1)*512 + int(binary.LittleEndian.Uint32(image[payloadAt:]))
+		if end := start + int(binary.LittleEndian.Uint32(image[payloadAt+4:])) - sizeField; start < end && end < len(image) {
+			if plain, _ := uncompress(image[start:end]); bytes.HasPrefix(plain, []byte(elf.ELFMAG)) && bytes.Contains(plain, []byte(pvhNote)) {
+				return plain, nil
+			}
+		}
+		return image, nil
+	})
 }
 
 // moduleFiles returns the files of the named modules, each after its dependencies. It

@@ -70,12 +70,17 @@ func Command(profile config.Profile, shown sandbox.View, needs Needs) (*exec.Cmd
 		return nil, err
 	}
 
+	bootFile, err := k.bootFile()
+	if err != nil {
+		return nil, err
+	}
+
 	m := machine{Disk: int64(profile.Disk)}
 	if err := m.View.ExposeProgram(program, os.Getenv("PATH")); err != nil {
 		return nil, err
 	}
 	m.View.Add(sandbox.Scratch, "", share)
-	m.View.Add(sandbox.ReadOnly, k.image, "/run/kernel")
+	m.View.Add(sandbox.ReadOnly, bootFile, "/run/kernel")
 	m.View.Add(sandbox.ReadOnly, archive, "/run/initramfs")
 	m.Job.Argv = append([]string{program}, Arguments(profile, "/run/kernel", "/run/initramfs")...)
 	// Nothing on this disk outlives the VM, so no write need wait.
