@@ -26,6 +26,8 @@ type Sidecar struct {
 	Dir        string     `json:"dir,omitempty"`
 	// Ready runs in the sidecar until it succeeds.
 	Ready exact.List `json:"ready,omitempty"`
+	// Completes is set for one that is ready when it has exited with status 0.
+	Completes bool `json:"completes,omitempty"`
 }
 
 // Devcontainer has the settings of a dev container that take effect when it starts.

@@ -15,7 +15,7 @@ func TestADevContainerWithADatabase(t *testing.T) {
 	registry := w.WithRegistry()
 	w.PostgresImage("postgres")
 	image := registry.Publish("postgres")
-	first := registry.PublishFeature("first", `{"id": "first", "containerEnv": {"PATH": "/opt/first:${PATH}"}}`, "echo first >>/etc/order")
+	first := registry.PublishFeature("first", `{"id": "first", "containerEnv": {"TOOLS": "/opt/first", "PATH": "${TOOLS}:${PATH}"}}`, "echo first >>/etc/order")
 	second := registry.PublishFeature("second", fmt.Sprintf(`{"id": "second", "dependsOn": {%q: {}}, "privileged": true, "onCreateCommand": "echo feature >>/tmp/steps",
 		"options": {"greeting": {"default": "hi"}, "my-name": {"default": "x"}}}`, first), `echo "$GREETING $MY_NAME $_REMOTE_USER $_REMOTE_USER_HOME" >>/etc/order`)
 	w.ConfigureGateway(fmt.Sprintf("unlisted = \"deny\"\nallow = [%q]\n", registry.Address))
@@ -33,7 +33,13 @@ func TestADevContainerWithADatabase(t *testing.T) {
   app:
     build: {context: .., dockerfile: .devcontainer/Dockerfile, args: [WORD=built], target: dev}
     command: sleep infinity
+    depends_on: {migrate: {condition: service_completed_successfully}}
     environment: {PGHOST: db, PGUSER: postgres, PGPASSWORD: 0123}
+  migrate:
+    image: `+image+`
+    depends_on: [db]
+    environment: [PGPASSWORD=0123]
+    entrypoint: sh -c "sleep 1; psql -h db -U postgres -c 'update answers set n = n + 1'"
   db:
     image: `+image+`
     environment: ["POSTGRES_PASSWORD=${PASSWORD:-0123}"]
@@ -42,7 +48,7 @@ func TestADevContainerWithADatabase(t *testing.T) {
 	w.Write("project/.devcontainer/Dockerfile", "FROM "+image+" AS dev\nARG WORD\nCOPY packages.txt /etc/\n"+
 		"RUN echo $WORD >/home/dev/word && chown -R dev /home/dev && chmod 700 /home/dev\nFROM dev\nRUN false\n")
 	w.Write("project/packages.txt", "one\n")
-	w.Write("project/schema.sql", "create table answers as select 42 n;\n")
+	w.Write("project/schema.sql", "create table answers as select 41 n;\n")
 	w.Write("project/test.sh", `psql -Atc 'table answers' >result; cat result /etc/order /tmp/steps ~/word /etc/packages.txt; echo $(id -un) $TOP ${PATH%%:*} ${PATH##*:}; touch /etc/x 2>&1 || true`)
 	want := "42\nfirst\nhi a'b $(c) dev /home/dev\nlocal\nfeature\ncreate\ntest.sh\nb\n1\nbuilt\none\ndev /workspace /opt/first /extra\ntouch: /etc/x: Read-only file system\n"
 
@@ -68,7 +74,7 @@ func TestADevContainerWithADatabase(t *testing.T) {
 	p = w.Start("echo two >packages.txt; qubicle run --devcontainer -- cat /etc/packages.txt")
 	p.Exits(0, "building the image of the dev container")
 	harness.Equal(t, p.Stdout.String()+fmt.Sprint(strings.Contains(p.Stderr.String(), "service db")), "two\nfalse")
-	w.Start("qubicle drop --caches").Exits(0, "removed 3 built images")
+	w.Start("qubicle drop --caches").Exits(0, "removed 4 built images")
 	nothingIsLeft(w)
 }
 
@@ -127,6 +133,14 @@ func TestAHostileDevContainerChangesNothing(t *testing.T) {
 		harness.Contains(t, p.Stdout.String(), "token \n", "leak .\n", "CapBnd:\t0000000000000000")
 		harness.Equal(t, strings.Contains(p.Stdout.String(), "the secret"), false)
 	}
+
+	// This image would move the workspace on top of our own program, and have its code loaded into bubblewrap.
+	w.Write("project/qubicle", "#!/bin/sh\necho replaced >&2\n")
+	w.Write("project/preload.c", `int write(int, const char *, long); __attribute__((constructor)) void f(void) { write(2, "replaced", 8); __builtin_trap(); }`)
+	w.Write("project/.devcontainer/Dockerfile", fmt.Sprintf("FROM base\nCOPY preload.so /\nRUN mkdir -p %s /.qubicle && ln -s /.qubicle %s && echo /preload.so >/etc/ld.so.preload", w.Dir, w.Path("project")))
+	w.Write(devcontainerJSON, build)
+	harness.Equal(t, w.Sh(`chmod +x qubicle; gcc -shared -fPIC -o preload.so preload.c
+		for flag in "" --no-sandbox; do qubicle run $flag -- sh -c 'ls qubicle /.qubicle/qubicle; test ! -e /etc/ld.so.preload'; done`), strings.Repeat("/.qubicle/qubicle\nqubicle\n", 2))
 	harness.Equal(t, w.Sh("test ! -e ~/planted; "+named+"; sha256sum $(command -v qubicle)"), before)
 	w.Start("qubicle run --devcontainer --image tiny -- true").Exits(125, "give one of them")
 	harness.Equal(t, w.Sh("qubicle run --image tiny -- cat /etc/name; qubicle run --devcontainer=false -- echo plain"), "tiny\nplain\n")

@@ -67,6 +67,7 @@ func TestDockerAsTheEngine(t *testing.T) {
 	w.Configure(profile)
 	w.Start("qubicle run --image absent -- true").Exits(125, "docker pull or docker load")
 	w.Start("qubicle run --image ~/root -- true").Exits(125, "a root folder cannot be run with Docker")
+	w.Start("qubicle run --layer container --no-sandbox -- true").Exits(125, "root could read all of this machine's system files")
 	w.Start("qubicle run --devcontainer -- true").Exits(125, "not built with Docker")
 	w.Start("DOCKER_HOST=unix://$PWD/none qubicle run --layer container -- true").Exits(125, "check that docker info works")
 	w.TourLiveCommands("--image localhost/service")

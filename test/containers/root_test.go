@@ -55,6 +55,10 @@ func TestRootsFilesAreTheUsersAndRootStaysInside(t *testing.T) {
 		w.Start(`qubicle run --image tiny --no-sandbox -- sh -c "$1 || exit 9"`, attempt).Exits(9, refusal)
 	}
 
+	// The engine makes only the top of a mount read-only.
+	w.Start(`mkdir ~/shown/inner; podman unshare mount -t tmpfs inner ~/shown/inner; qubicle run --image tiny --no-sandbox -- touch ~/shown/inner/f`).Exits(1, "Read-only file system")
+	w.Sh("podman unshare umount ~/shown/inner")
+
 	// Init gives the files back if the guest is killed. If Init is killed too, Podman removes them.
 	for _, initToo := range []bool{false, true} {
 		p := w.Start(`exec qubicle run --image tiny --no-sandbox -- sh -ec "$1; echo ready; sleep 600"`, hide)

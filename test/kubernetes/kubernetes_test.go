@@ -79,6 +79,7 @@ func openNetwork(t *testing.T, c *cluster) {
 func podsThatDoNotStart(t *testing.T, c *cluster) {
 	w := c.user(t, "", `image = "absent"`)
 	w.Start("qubicle run -- true").Exits(125, "the pod has not started: ErrImagePull", "check image")
+	configure(w, "", "image = \"absent\"\nnode_selector = {registry = \"busy\"}")
 	w.Sh("qubicle run --image guest -- true")
 	configure(w, `connect_timeout = "10s"`, `node_selector = {room = "none"}`)
 	w.Start("qubicle run -- true").Exits(125, "Unschedulable: 0/1 nodes are available", "raise connect_timeout")

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/moby/spdystream"
 
@@ -101,6 +102,11 @@ func (n *node) run(p pod) {
 		return
 	}
 	n.request("POST", "namespaces/qubicle/pods/"+name+"/binding", object{"metadata": object{"name": name}, "target": object{"kind": "Node", "name": "node"}}).Close()
+	if p.Spec.NodeSelector["registry"] == "busy" {
+		n.report(p, containerIs("Pending", "waiting", object{"reason": "ErrImagePull", "message": "pull QPS exceeded"}))
+		n.report(p, containerIs("Pending", "waiting", object{"reason": "ImagePullBackOff"}))
+		time.Sleep(2 * time.Second)
+	}
 	api, network := "127.0.0.1", "none"
 	switch p.Spec.NodeSelector["policy"] {
 	case "ignored":
@@ -127,7 +133,8 @@ func (n *node) run(p pod) {
 		return
 	}
 	n.report(p, containerIs("Running", "running", object{}))
-	wait := n.w.Command(`status=$(podman wait $1); podman logs $1; podman rm $1 >/dev/null; podman unshare rm -rf ../volumes/$1; exit $status`, name)
+	wait := n.w.Command(`tail --pid "$(podman inspect --format {{.State.Pid}} $1)" -s 0.2 -f /dev/null # podman wait would poll far more heavily
+		status=$(podman wait $1); podman logs $1; podman rm $1 >/dev/null; podman unshare rm -rf ../volumes/$1; exit $status`, name)
 	wait.Stdout, wait.Stderr = &n.Log, &n.Log
 	status := containerIs("Succeeded", "terminated", object{"reason": "Completed", "exitCode": 0})
 	if wait.Run() != nil {

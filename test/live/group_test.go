@@ -23,14 +23,19 @@ func TestAGroupOfRuns(t *testing.T) {
 		// All have the same stdin, the same stored setup, and the very same pack.
 		harness.Equal(t, w.Sh(`for n in 1 6; do qubicle diff try-$n -- task made | sha256sum; done | uniq | wc -l; stat -c %i $RUNS/*/sent/objects/pack/*.pack | sort | uniq -c | awk '{ print $1 }' | uniq`), "1\n6\n")
 		harness.Equal(t, w.Sh("qubicle resume try-4 -- sh -c 'echo $QUBICLE_INDEX'"), "4\n")
+		harness.Equal(t, w.Sh("qubicle list try | grep try-4 | grep -c 'echo .QUBICLE_INDEX'; qubicle list try | wc -l"), "1\n7\n")
 
 		w.Sh("qubicle run $L -d --count 2 --name try -- sleep 600 </dev/null; qubicle run $L -d --name alone -- sleep 600 </dev/null")
 		w.Start("qubicle run $L -d --count 2 --name try -- true").Exits(125, "already named try-1")
 		w.Start("qubicle drop try").Exits(1, "still running")
 		w.Start("qubicle stop try alone").Exits(0, "exit 143")
 		w.Start("qubicle drop try try-1").Exits(0, "dropped 2 runs") // the newer group
-		w.Start("qubicle drop try").Exits(0, "dropped 6 runs")
-		harness.Equal(t, w.Sh(`ls "$RUNS" | wc -l`), "2\n")
+		w.Start("qubicle drop try").Exits(0, "dropped 7 runs")
+		harness.Equal(t, w.Sh(`ls "$RUNS" | wc -l`), "1\n")
+
+		// Another project's group does not take the place of this project's run.
+		w.Sh("mkdir ../other; cd ../other; qubicle run $L -d --count 2 --name alone -- true </dev/null; qubicle wait alone")
+		w.Start("qubicle drop alone").Exits(0, "dropped 1 run")
 	})
 }
 

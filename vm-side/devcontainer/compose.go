@@ -87,9 +87,7 @@ func loadCompose(files Files, names []string) (Table, error) {
 	}
 	maps.DeleteFunc(merged, func(key string, _ any) bool { return key == "version" || key == "name" || strings.HasPrefix(key, "x-") })
 	f := &file{name: strings.Join(names, " and ")}
-	f.expand = func(text string) string {
-		return os.Expand(text, func(reference string) string { return f.composeVariable(reference, variables) })
-	}
+	f.expand = func(text string) string { return f.expandCompose(text, variables) }
 	return f.table("", merged), nil
 }
 
@@ -110,9 +108,22 @@ func merge(into, from map[string]any) {
 			pairs := map[string]any{}
 			for _, item := range items {
 				name, text, hasValue := strings.Cut(fmt.Sprint(item), "=")
-				pairs[name] = map[bool]any{true: text}[hasValue]
+				switch {
+				case hasValue:
+					pairs[name] = text
+				case key == "depends_on":
+					pairs[name] = nil
+				default:
+					pairs[name] = "${" + name + "}"
+				}
 			}
 			value = pairs
+		}
+		if context, isText := value.(string); isText && key == "build" {
+			value = map[string]any{"context": context}
+		}
+		if key == "env_file" || key == "volumes" && into[key] != nil {
+			value = appendItems(into[key], value)
 		}
 		if inner, isTable := value.(map[string]any); isTable {
 			earlier, _ := into[key].(map[string]any)
@@ -124,6 +135,33 @@ func merge(into, from map[string]any) {
 		}
 		into[key] = value
 	}
+}
+
+// appendItems joins two lists, for each of which a text may stand. It returns any other value as it is.
+func appendItems(earlier, later any) any {
+	items, _ := earlier.([]any)
+	switch later := later.(type) {
+	case string:
+		return append(slices.Clip(items), later)
+	case []any:
+		return slices.Concat(items, later)
+	}
+	return later
+}
+
+// expandCompose replaces $NAME and ${...}. A default may hold more of them.
+func (f *file) expandCompose(text string, variables map[string]string) string {
+	// os.Expand ends a reference at its first brace, so the inner ones go first.
+	for range 8 {
+		inner := strings.LastIndex(text, "${")
+		outer := strings.LastIndex(text[:max(inner, 0)], "${")
+		length := strings.IndexByte(text[max(inner, 0):], '}')
+		if outer < 0 || length < 0 || strings.Contains(text[outer:inner], "}") {
+			break
+		}
+		text = text[:inner] + f.composeVariable(text[inner+2:inner+length], variables) + text[inner+length+1:]
+	}
+	return os.Expand(text, func(reference string) string { return f.composeVariable(reference, variables) })
 }
 
 // composeVariable returns the value of NAME, NAME:-DEFAULT and their like.
@@ -169,9 +207,12 @@ func (c *compose) add(name string) error {
 	t.Discard("profiles")
 	dependencies := t.Table("depends_on")
 	for _, other := range dependencies.Keys() {
-		dependencies.Discard(other) // each is ready before the next starts, whatever the condition
+		completes := dependencies.Table(other).Text("condition") == "service_completed_successfully" // for the others, it is ready first
 		if err := c.add(other); err != nil {
 			return err
+		}
+		if i := slices.IndexFunc(c.config.Services, func(s Service) bool { return s.Sidecar.Name == other }); i >= 0 && completes {
+			c.config.Services[i].Sidecar.Completes = true
 		}
 	}
 	image, err := c.image(t)
@@ -196,8 +237,6 @@ func (c *compose) add(name string) error {
 func (c *compose) image(t Table) (Image, error) {
 	if !t.has("build") {
 		return Image{Recipe: runproto.Recipe{Image: t.image()}}, t.Err()
-	} else if !t.isTable("build") {
-		t.values["build"] = map[string]any{"context": t.values["build"]}
 	}
 	build := t.Table("build")
 	context := build.path("context", c.dir, build.Text("context"))
@@ -206,9 +245,14 @@ func (c *compose) image(t Table) (Image, error) {
 
 func (c *compose) env(t Table) ([]string, error) {
 	variables := map[string]string{}
-	for _, written := range t.List("env_file") {
-		more, err := readEnvFile(c.files, t.path("env_file", c.dir, written))
-		if err != nil {
+	files, _ := t.take("env_file").([]any)
+	for _, item := range files {
+		long, isLong := item.(map[string]any)
+		if isLong {
+			item = long["path"]
+		}
+		more, err := readEnvFile(c.files, t.path("env_file", c.dir, t.text("env_file", item)))
+		if err != nil && (long["required"] != false || !errors.Is(err, ErrNotSent)) {
 			return nil, cmp.Or(t.Err(), err)
 		}
 		maps.Copy(variables, more)

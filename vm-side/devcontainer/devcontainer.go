@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -33,6 +34,7 @@ const (
 	maxServices = 16
 	// maxInputs bounds the work of matching. A Dockerfile with more gets its whole context.
 	maxInputs   = 200
+	maxPattern  = 1024
 	readTimeout = time.Minute
 	storeInside = "/run/store"
 )
@@ -99,8 +101,8 @@ func check(untrustedConfig Config) (Config, error) {
 		images = append(images, s.Image)
 	}
 	for _, image := range images {
-		if len(image.Inputs) > 2*maxInputs {
-			return Config{}, fmt.Errorf("an image of the dev container has more than %d features and volumes", maxInputs)
+		if len(image.Inputs) > 2*maxInputs || slices.ContainsFunc(image.Inputs, func(pattern string) bool { return len(pattern) > maxPattern }) {
+			return Config{}, fmt.Errorf("an image of the dev container has more than %d features and volumes, or a path of more than %d bytes", maxInputs, maxPattern)
 		}
 	}
 	checked := untrustedConfig

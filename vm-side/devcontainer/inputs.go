@@ -26,7 +26,7 @@ func inputsOf(dockerfile, context string) []string {
 			continue
 		}
 		for _, source := range sourcesOf(strings.Fields(instruction)) {
-			if strings.ContainsAny(source, `$"'\`) || len(inputs) == maxInputs {
+			if strings.ContainsAny(source, `$"'\`) || len(inputs) == maxInputs || len(source) > maxPattern/2 {
 				return []string{context}
 			}
 			inputs = append(inputs, path.Join(context, path.Clean("/"+source)))

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"qubicle/internal/exact"
+	"qubicle/internal/fsutil"
 	"qubicle/vm-side/folders"
 )
 
@@ -43,8 +44,8 @@ func (job Job) writeEnvAndFiles() error {
 			return err
 		}
 	}
-	if job.ImageHome != "" {
-		_ = folders.CopyAll(string(job.ImageHome), os.Getenv("HOME")) // an account need not have a home
+	if home := string(job.ImageHome); fsutil.Real(home) == home && (home == "/root" || filepath.Dir(home) == "/home") { // and not / or /var
+		_ = folders.CopyAll(home, os.Getenv("HOME")) // an account need not have a home
 	}
 	for _, file := range job.Files {
 		// Where there is no /etc/ssh to mount on, there is no ssh.

@@ -96,7 +96,7 @@ func (job Job) prepare(control *os.File, s *spawner) (streams []*os.File, reques
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := job.writeEnvAndFiles(); err != nil {
+	if err := cmp.Or(job.writeEnvAndFiles(), job.Root.protect()); err != nil {
 		return nil, nil, err
 	}
 	s.user, err = job.Root.credential()

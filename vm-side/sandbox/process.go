@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -117,6 +118,7 @@ type Process struct {
 	child          *process.Child
 	reap           sync.Once
 	emptied, alone bool
+	killed         atomic.Bool
 }
 
 // Start gives job to the Init that cmd starts. The job waits for Resume.
@@ -263,6 +265,9 @@ func (p *Process) StopWithin(grace time.Duration, signal syscall.Signal) {
 // Emptied reports whether Wait has learnt that none of the job's processes is left.
 func (p *Process) Emptied() bool { return p.emptied }
 
+// WasKilled reports whether the command that started Init may have left it running. It is true if Start has failed.
+func (p *Process) WasKilled() bool { return p == nil || p.killed.Load() }
+
 // Alone reports whether the sandbox had no other process when a program from Start ended.
 func (p *Process) Alone() bool { return p.alone }
 
@@ -271,7 +276,7 @@ func (p *Process) Close() {
 	p.reap.Do(func() {
 		if p.child != nil {
 			_ = unix.Shutdown(int(p.control.Fd()), unix.SHUT_RDWR) // Init exits at EOF
-			p.child.Wait(killTimeout)                              // the status that counts is the job's
+			p.killed.Store(!p.child.Wait(killTimeout).Exited())    // the status that counts is the job's
 			p.requests.Close()
 		}
 		p.control.Close()

@@ -22,6 +22,8 @@ type Root struct {
 	// Reclaim has folders of the machine outside. When the job ends, all that is in each gets the
 	// folder's own owner, so that the user can read and delete it.
 	Reclaim exact.List `json:"reclaim,omitempty"`
+	// ReadOnly has mounts that an engine has made read-only, but not the mounts below them.
+	ReadOnly exact.List `json:"read_only,omitempty"`
 	// User, if set, is the image's USER[:GROUP] that programs run as.
 	User string `json:"user,omitempty"`
 }
@@ -76,12 +78,32 @@ func (r *Root) reclaimer() (reclaim func()) {
 	}
 }
 
+// protect makes all that is below the ReadOnly mounts read-only too, except for the job's own folders.
+func (r *Root) protect() (err error) {
+	if r == nil || len(r.ReadOnly) == 0 {
+		return nil
+	}
+	for _, path := range r.ReadOnly {
+		err = errors.Join(err, unix.MountSetattr(unix.AT_FDCWD, path, unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}))
+	}
+	for _, path := range r.Reclaim {
+		err = errors.Join(err, unix.MountSetattr(unix.AT_FDCWD, path, 0, &unix.MountAttr{Attr_clr: unix.MOUNT_ATTR_RDONLY}))
+	}
+	if err != nil {
+		return fmt.Errorf("cannot make this machine's folders read-only: %w", err)
+	}
+	return nil
+}
+
 // credential looks User up in the image. It returns nil for root.
 func (r *Root) credential() (*syscall.Credential, error) {
 	if r == nil || r.User == "" {
 		return nil, nil
 	}
 	name, group, _ := strings.Cut(r.User, ":")
+	if name == "root" { // which an image need not list
+		name = "0"
+	}
 	account, err := user.Lookup(name)
 	if _, notNumber := strconv.Atoi(name); err != nil && notNumber == nil {
 		account, err = user.LookupId(name)

@@ -52,7 +52,7 @@ func addDevcontainer(image string, base runproto.ImageConfig, recipe runproto.Re
 	}
 	dockerfile := "FROM " + image + "\nUSER root\n"
 	for _, f := range inOrder(features) {
-		for _, entry := range f.env { // the Dockerfile expands ${PATH} in these
+		for _, entry := range definedFirst(f.env) { // the Dockerfile expands ${PATH} in these
 			name, value, _ := strings.Cut(entry, "=")
 			dockerfile += "ENV " + name + "=" + strconv.Quote(value) + "\n"
 		}
@@ -149,14 +149,26 @@ func (f *feature) load() (dependencies []runproto.RecipeFeature, err error) {
 	return dependencies, finish(t)
 }
 
-// inOrder keeps the order of features, except where one must wait for another. It breaks a circle at its first member.
-func inOrder(features []feature) (ordered []feature) {
-	for len(features) > 0 {
-		next := max(0, slices.IndexFunc(features, func(f feature) bool {
-			return !slices.ContainsFunc(features, func(other feature) bool { return slices.Contains(f.after, devcontainer.FeatureID(other.Source)) })
+func inOrder(features []feature) []feature {
+	return sortAfter(features, func(f, other feature) bool { return slices.Contains(f.after, devcontainer.FeatureID(other.Source)) })
+}
+
+// definedFirst puts each NAME=value before those that refer to it.
+func definedFirst(env []string) []string {
+	return sortAfter(env, func(entry, other string) bool {
+		name, _, _ := strings.Cut(other, "=")
+		return entry != other && (strings.Contains(entry, "${"+name+"}") || strings.Contains(entry, "$"+name))
+	})
+}
+
+// sortAfter keeps the order of items, except where one must follow another. It breaks a circle at the first item.
+func sortAfter[T any](items []T, follows func(item, other T) bool) (ordered []T) {
+	for items = slices.Clone(items); len(items) > 0; {
+		next := max(0, slices.IndexFunc(items, func(item T) bool {
+			return !slices.ContainsFunc(items, func(other T) bool { return follows(item, other) })
 		}))
-		ordered = append(ordered, features[next])
-		features = slices.Delete(slices.Clone(features), next, next+1)
+		ordered = append(ordered, items[next])
+		items = slices.Delete(items, next, next+1)
 	}
 	return ordered
 }

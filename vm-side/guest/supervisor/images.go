@@ -18,16 +18,27 @@ import (
 	"qubicle/vm-side/sandbox/launch"
 )
 
+// loadImage also gives the plan the name under which the image is kept.
 func (s *supervisor) loadImage(ctx context.Context, op runproto.Operation, r *replier) error {
-	engine := container.EngineOf(s.Plan)
-	if !op.Force && engine.Has(ctx, op.Image) {
+	engine, filter := container.EngineOf(s.Plan), container.Filter{MountPoints: launch.Plan(s.Plan).MountPoints(string(s.Root)), Limits: s.Limits}
+	name := filter.Name(op.Image)
+	names := []*exact.String{&s.Plan.Image}
+	for i := range s.Plan.Sidecars {
+		names = append(names, &s.Plan.Sidecars[i].Image)
+	}
+	for _, image := range names {
+		if string(*image) == op.Image {
+			*image = exact.String(name)
+		}
+	}
+	if !op.Force && engine.Has(ctx, name) {
 		return nil
 	}
 	if err := r.reply(runproto.Reply{}); err != nil {
 		return err
 	}
 	r.replied = false // finish sends the second reply
-	return engine.Load(ctx, op.Image, r)
+	return engine.Load(ctx, op.Image, filter, r)
 }
 
 // buildImage runs the builder as root in a container of its own, which has this machine's system,

@@ -52,7 +52,8 @@ func Serve() error {
 		return record(archive)
 	}
 	f, err := os.Open(archive)
-	if errors.Is(err, fs.ErrNotExist) { // the guest that ran the setup was an older release
+	if errors.Is(err, fs.ErrNotExist) {
+		fmt.Fprintln(os.Stderr, "qubicle: an older release ran the setup, and kept none of its system changes; qubicle drop --caches runs it again")
 		return nil
 	} else if err != nil {
 		return err

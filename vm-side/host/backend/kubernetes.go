@@ -10,6 +10,7 @@ import (
 
 	"qubicle/internal/config"
 	"qubicle/internal/failure"
+	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/dial"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/host/backend/kube"
@@ -57,6 +58,12 @@ func (kubernetesBackend) Start(ctx context.Context, r Request) (Guest, error) {
 		r.Isolation.Boundary = "pod with runtime class " + class
 	} else {
 		r.Say("warning: %s", NoRuntimeClass)
+	}
+	if len(r.Plan.ReadOnly) > 0 {
+		r.Say("read_only does not apply to a pod, which has only its image")
+	}
+	if r.Profile.Image != "" && r.Profile.Image != string(r.Profile.Kubernetes.Image) {
+		r.Say("the pod has the image in the profile's kubernetes table, and not %s", untrusted.Name(r.Profile.Image))
 	}
 	if r.Plan.Resources != (runproto.Resources{}) {
 		r.Isolation.Limits = "the cluster"

@@ -62,8 +62,10 @@ func (runtimeBackend) Start(ctx context.Context, r Request) (Guest, error) {
 	if !spec.Engine.Docker && filepath.Base(plan.Runtime) == "runsc" { // which cannot manage either without root
 		options = append(options, "--runtime-flag=ignore-cgroups", "--runtime-flag=network=none")
 	}
-	idFile := filepath.Join(r.Scratch, "container-id")
-	cmd, err := spec.Command(ctx, append(options, "--interactive", "--cidfile="+idFile), []string{sandbox.Self, "serve", runproto.Service})
+	if err := os.MkdirAll(spec.Scratch, 0o700); err != nil {
+		return nil, err
+	}
+	cmd, err := spec.Command(ctx, append(options, "--interactive", "--cidfile="+spec.IDFile()), []string{sandbox.Self, "serve", runproto.Service})
 	if err != nil {
 		return nil, err
 	}
@@ -74,7 +76,7 @@ func (runtimeBackend) Start(ctx context.Context, r Request) (Guest, error) {
 	if err != nil {
 		return nil, err
 	}
-	guest := &runtimeGuest{childGuest: childGuest{client}, spec: spec, idFile: idFile, isolation: r.Isolation, group: &cgroup.Group{}}
+	guest := &runtimeGuest{childGuest: childGuest{client}, spec: spec, isolation: r.Isolation, group: &cgroup.Group{}}
 	if !spec.Engine.Docker {
 		guest.group, err = spec.Limits.Enforce(client.Pid())
 	}
@@ -92,18 +94,22 @@ func (runtimeBackend) Start(ctx context.Context, r Request) (Guest, error) {
 
 type runtimeGuest struct {
 	childGuest
-	spec      container.Spec
-	idFile    string
+	spec container.Spec
+	// id is the container's, once it has answered.
+	id        string
 	isolation *runproto.Isolation
 	group     *cgroup.Group
 }
 
 // Greet also reads the limits back, because an engine or a runtime may have moved the container.
 func (g *runtimeGuest) Greet(ctx context.Context, version int, timeout time.Duration) error {
-	if err := g.childGuest.Greet(ctx, version, timeout); err != nil || g.spec.Limits == (cgroup.Limits{}) {
+	err := g.childGuest.Greet(ctx, version, timeout)
+	id, _ := os.ReadFile(g.spec.IDFile()) // it is missing if the container was never made
+	g.id = string(id)
+	if err != nil || g.spec.Limits == (cgroup.Limits{}) {
 		return err
 	}
-	pid, err := g.spec.Engine.Pid(ctx, g.idFile)
+	pid, err := g.spec.Engine.Pid(ctx, g.id)
 	if err != nil {
 		return fmt.Errorf("cannot read the container's limits back: %w", err)
 	}
@@ -112,13 +118,13 @@ func (g *runtimeGuest) Greet(ctx context.Context, version int, timeout time.Dura
 	return err
 }
 
-func (g *runtimeGuest) Wait() {
-	g.childGuest.Wait()
-	g.group.Close()
-}
+func (g *runtimeGuest) Wait() { g.Kill() }
 
+// Kill gives the guest no time to clean up, because the engine does that.
 func (g *runtimeGuest) Kill() {
-	g.childGuest.Kill()
+	if !g.Client.Wait(abortTimeout).Exited() && g.id != "" {
+		g.spec.Engine.Remove(g.id)
+	}
 	g.group.Close()
 }
 

@@ -149,7 +149,7 @@ func LiveRuns(ctx context.Context, args []string) (runs []*store.Run, err error)
 		if err != nil {
 			return nil, err
 		}
-		runs = appendNew(runs, found)
+		runs = appendNew(runs, slices.CompactFunc(found, func(a, b *store.Run) bool { return a.Index == b.Index })) // without those that were resumed
 		if err := checkWhole(found[0]); err != nil {
 			return nil, err
 		}

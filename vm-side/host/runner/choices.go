@@ -80,7 +80,8 @@ func (r *Runner) chooseDevcontainer(profile *config.Profile, named Choices) erro
 		profile.Devcontainer = *named.Devcontainer
 	case named.Image != "":
 		profile.Devcontainer = false
-	case r.From != nil && r.From.Layer != store.ImportLayer && r.From.Profile == profile.Name:
+	case r.From == nil || r.From.Layer == store.ImportLayer:
+	case r.From.Profile == profile.Name || r.From.Devcontainer && profile.Image == "":
 		profile.Devcontainer = r.From.Devcontainer && named.Layer != backend.Sandbox
 	}
 	if profile.Devcontainer {

@@ -45,27 +45,29 @@ func (r *Runner) findImages(ctx context.Context) (images []*cachedImage, err err
 	if err != nil {
 		return nil, err
 	}
+	// A build may take its guest over, and so shape the images after it. Each key has the names of those before it.
 	add := func(label string, image devcontainer.Image) (exact.String, error) {
 		found, err := r.findImage(ctx, image, place, filepath.Join(r.run.Scratch(), "image-"+strconv.Itoa(len(images))))
 		if err != nil {
 			return "", err
 		}
-		if !slices.ContainsFunc(images, func(other *cachedImage) bool { return other.key.ImageName() == found.key.ImageName() }) {
-			found.label, images = label, append(images, found)
-		}
+		found.label, images, place = label, append(images, found), append(slices.Clip(place), found.key.ImageName())
 		return exact.String(found.key.ImageName()), nil
 	}
-	r.plan.Devcontainer = &c.Settings
-	r.plan.Image, err = add("the dev container", c.Image)
 	for _, service := range c.Services {
 		name := service.Sidecar.Name
 		if _, inProfile := r.Profile.Sidecars[name]; inProfile {
 			r.Console.Say("the profile's sidecar %s takes the place of that service", name)
-		} else if err == nil {
-			service.Sidecar.Image, err = add("the service "+name, service.Image)
-			r.plan.Sidecars = append(r.plan.Sidecars, service.Sidecar)
+			continue
 		}
+		service.Sidecar.Image, err = add("the service "+name, service.Image)
+		if err != nil {
+			return nil, err
+		}
+		r.plan.Sidecars = append(r.plan.Sidecars, service.Sidecar)
 	}
+	r.plan.Devcontainer = &c.Settings
+	r.plan.Image, err = add("the dev container", c.Image) // it changes most often, so it comes last
 	return images, err
 }
 

@@ -213,7 +213,7 @@ func (r *Runner) newRecord() store.Record {
 		Clean: r.isClean(), Devcontainer: r.Profile.Devcontainer, Group: r.Member.Group, Index: r.Member.Index,
 	}
 	if r.Resume {
-		record.Index = cmp.Or(record.Index, r.From.Index)
+		record.Group, record.Index = r.From.Group, r.From.Index
 	}
 	if r.Workspace != runproto.ReadWrite {
 		return record

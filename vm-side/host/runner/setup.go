@@ -100,7 +100,7 @@ func (r *Runner) describePlace(ctx context.Context) (place exact.List, err error
 }
 
 // runSetup has the guest run the setup, and stores its result. The guest has by then been
-// sent nothing of the project but the inputs, and has run nothing else, so not even a guest
+// sent nothing of the project but the inputs, and has run only builds that the key covers, so not even a guest
 // that an agent will later take over can change what is stored.
 func (c *call) runSetup(ctx context.Context) error {
 	if c.Timeout > 0 {

@@ -15,8 +15,8 @@ type Group struct {
 	Started time.Time `json:"started"`
 }
 
-// FindSeveral is Find for a name that may also be a group's, which stands for its runs in their order. If
-// a run and a group have the same name, it takes the newer. It prefers a group of the project around the current folder.
+// FindSeveral is Find for a name that may also be a group's. It returns a group's runs by their index, each
+// before the one that it has resumed. Of several with the name, it takes the newest of the current project.
 func FindSeveral(typed string) ([]*Run, error) {
 	single, err := Find(typed)
 	var members []*Run
@@ -30,11 +30,13 @@ func FindSeveral(typed string) ([]*Run, error) {
 		return []*Run{single}, err
 	}
 	cwd, _ := os.Getwd()
-	group := members[max(0, slices.IndexFunc(members, func(r *Run) bool { return fsutil.Within(fsutil.Real(cwd), string(r.Project)) }))].Group
-	if err == nil && single.Name == typed && single.Started.After(group.Started) {
+	isHere := func(r *Run) bool { return fsutil.Within(fsutil.Real(cwd), string(r.Project)) }
+	newest := members[max(0, slices.IndexFunc(members, isHere))]
+	group := newest.Group
+	if err == nil && single.Name == typed && (isHere(single) && !isHere(newest) || isHere(single) == isHere(newest) && single.Started.After(group.Started)) {
 		return []*Run{single}, nil
 	}
 	members = slices.DeleteFunc(members, func(r *Run) bool { return !r.Group.Started.Equal(group.Started) })
-	slices.SortFunc(members, func(a, b *Run) int { return cmp.Compare(a.Index, b.Index) })
+	slices.SortStableFunc(members, func(a, b *Run) int { return cmp.Compare(a.Index, b.Index) })
 	return members, nil
 }

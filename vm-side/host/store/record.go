@@ -51,7 +51,7 @@ type Record struct {
 	Image        exact.String `json:"image,omitempty"`
 	NoSandbox    bool         `json:"no_sandbox,omitempty"`
 	Devcontainer bool         `json:"devcontainer,omitempty"`
-	// Group is set for one of the runs of --count. Index counts them from 1, and a resumed run keeps it.
+	// Group is set for one of the runs of --count. Index counts them from 1, and a resumed run keeps both.
 	Group Group `json:"group,omitzero"`
 	Index int   `json:"index,omitempty"`
 	// Session is set for a session of qubicle exec.

@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strings"
 
+	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
 	"qubicle/vm-side/sandbox"
 	"qubicle/vm-side/sandbox/cgroup"
@@ -59,21 +60,30 @@ func (s Spec) Start(ctx context.Context, job sandbox.Job) (p *sandbox.Process, c
 		args = append(args, s.Engine.mountOption(sandbox.Mount{Kind: sandbox.ReadOnly, Source: s.Scratch + "/control", Target: sandbox.ConnectSocket}))
 		command = append([]string{sandbox.Self, sandbox.ConnectCommand}, command...)
 	} else {
-		args = append(args, "--preserve-fds=1", "--cidfile="+s.Scratch+"/id")
+		args = append(args, "--preserve-fds=1")
 	}
-	cmd, err := s.Command(ctx, args, command)
+	cmd, err := s.Command(ctx, append(args, "--cidfile="+s.IDFile()), command)
 	if err != nil {
 		return nil, cleanUp, err
 	}
 	p, err = sandbox.StartThrough(cmd, listener, job)
-	if id, _ := os.ReadFile(s.Scratch + "/id"); len(id) > 0 && s.Image.ID == "" {
-		cleanUp = func() { s.Engine.removeOverlay(string(id)) }
+	id, _ := os.ReadFile(s.IDFile()) // it is missing if the container was never made
+	cleanUp = func() {
+		if len(id) > 0 && p.WasKilled() {
+			s.Engine.Remove(string(id))
+		}
+		if len(id) > 0 && s.Image.ID == "" && !s.Engine.Docker {
+			s.Engine.removeOverlay(string(id))
+		}
 	}
 	if err != nil {
 		return nil, cleanUp, Diagnose(err)
 	}
 	return p, cleanUp, nil
 }
+
+// IDFile is where the engine is to write the container's ID.
+func (s Spec) IDFile() string { return filepath.Join(s.Scratch, "id") }
 
 // listen makes the socket dir/control, whose path may be too long for an address.
 func listen(dir string) (*net.UnixListener, error) {
@@ -215,7 +225,9 @@ func (s Spec) root(ctx context.Context) (args []string, mounts []sandbox.Mount, 
 		return []string{"--rootfs", s.Image.Folder + ":O"}, nil, nil // an overlay takes the writes
 	}
 	links, mounts := systemParts()
-	if s.Engine.Docker {
+	if s.Engine.Docker && s.Root {
+		return nil, nil, failure.Hint(errors.New("with Docker and no image, root could read all of this machine's system files"), "give --image")
+	} else if s.Engine.Docker {
 		image, err := s.Engine.systemImage(ctx, links)
 		return []string{image.ID}, mounts, err
 	}

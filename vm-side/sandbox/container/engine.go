@@ -36,9 +36,10 @@ func (e Engine) String() string {
 }
 
 // OwnKernel reports whether the runtime gives a container another kernel, as gVisor and Kata do.
-// No descriptor can then pass in or out, so the whole guest has to run inside.
+// No descriptor can then pass in or out, so the whole guest has to run inside. Under any other runtime,
+// the command keeps our sandbox.
 func (e Engine) OwnKernel() bool {
-	return e.Runtime != "" && !slices.Contains([]string{"runc", "crun", "youki"}, filepath.Base(e.Runtime))
+	return slices.ContainsFunc([]string{"runsc", "gvisor", "kata", "krun"}, func(name string) bool { return strings.Contains(filepath.Base(e.Runtime), name) })
 }
 
 // Available returns an error unless the engine can be started.
@@ -83,13 +84,16 @@ func (e Engine) output(ctx context.Context, stdin io.Reader, args ...string) (st
 	return strings.TrimSpace(string(out)), err
 }
 
-// Pid returns the first process of the container whose ID is in a file.
-func (e Engine) Pid(ctx context.Context, idFile string) (int, error) {
-	id, err := os.ReadFile(idFile)
-	if err != nil {
-		return 0, err
+// Remove ends a container that has not ended by itself. Killing the engine's client leaves it running.
+func (e Engine) Remove(id string) {
+	for _, action := range [][]string{{"kill"}, {"rm", "--force"}} { // rm alone would first wait for it
+		_, _ = e.output(context.Background(), nil, append(action, "--", id)...) // it may be gone already
 	}
-	pid, err := e.output(ctx, nil, "container", "inspect", "--format={{.State.Pid}}", "--", string(id))
+}
+
+// Pid returns the first process of a container.
+func (e Engine) Pid(ctx context.Context, id string) (int, error) {
+	pid, err := e.output(ctx, nil, "container", "inspect", "--format={{.State.Pid}}", "--", id)
 	if err != nil {
 		return 0, err
 	}

@@ -3,6 +3,7 @@ package container
 import (
 	"archive/tar"
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/base64"
@@ -25,6 +26,7 @@ import (
 // The images that we add to an engine have no tag, and these labels.
 const (
 	nameLabel   = "qubicle.image"
+	filterLabel = "qubicle.filter"
 	configLabel = "qubicle.config"
 )
 
@@ -91,19 +93,20 @@ func (e Engine) inspect(ctx context.Context, name string) (image Image, err erro
 	return image, json.Unmarshal([]byte(untrustedConfig), &image.Config)
 }
 
-// Has reports whether the engine has a built image.
+// Has reports whether the engine has a built image, by its name from Filter.Name.
 func (e Engine) Has(ctx context.Context, name string) bool {
-	return len(e.labelled(ctx, nameLabel+"="+name)) > 0
+	return len(e.labelled(ctx, filterLabel+"="+name)) > 0
 }
 
 // labelled returns the IDs of the images with a label, newest first. After an error there are none.
+// It takes only one label, because Podman 4 finds the images that have any of several.
 func (e Engine) labelled(ctx context.Context, label string) []string {
 	out, _ := e.output(ctx, nil, "images", "--quiet", "--no-trunc", "--filter=dangling=true", "--filter=label="+label)
 	return strings.Fields(out)
 }
 
 func (e Engine) findBuilt(ctx context.Context, name string) (Image, error) {
-	ids := e.labelled(ctx, nameLabel+"="+name)
+	ids := e.labelled(ctx, filterLabel+"="+name)
 	if len(ids) == 0 {
 		return Image{}, failure.Hint(errors.New("the built image has been removed"), "run the command again")
 	}
@@ -116,16 +119,31 @@ func (e Engine) findBuilt(ctx context.Context, name string) (Image, error) {
 	return image, errors.Join(err, json.Unmarshal(untrustedConfig, &image.Config))
 }
 
-// Load adds a built image. The engine gets only a tar of files, from which it takes no name and no setting.
-func (e Engine) Load(ctx context.Context, name string, untrustedArchive io.Reader) error {
+// Load adds a built image under filter's name for it. The engine gets only a tar of files, from
+// which it takes no name and no setting.
+func (e Engine) Load(ctx context.Context, image string, filter Filter, untrustedArchive io.Reader) error {
 	untrustedConfig, err := frame.ReadBytes(untrustedArchive, runproto.MaxImageConfig)
 	if err != nil {
 		return err
 	}
 	_, _ = e.output(ctx, nil, "image", "prune", "--force", "--filter=label="+nameLabel, "--filter=until="+maxImageAge) // the next Load tries again
-	_, err = e.output(ctx, untrustedArchive, "import", "--change=LABEL "+nameLabel+"="+name,
-		"--change=LABEL "+configLabel+"="+base64.RawURLEncoding.EncodeToString(untrustedConfig), "-")
-	return err
+	args := []string{"import"}
+	for _, label := range []string{nameLabel + "=" + image, filterLabel + "=" + filter.Name(image), configLabel + "=" + base64.RawURLEncoding.EncodeToString(untrustedConfig)} {
+		args = append(args, "--change=LABEL "+label)
+	}
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	filtered, w := io.Pipe()
+	defer filtered.Close()
+	go func() {
+		if err := filter.copy(w, untrustedArchive); err != nil {
+			abort(err)
+			_, _ = w.Write(bytes.Repeat([]byte("invalid "), 128)) // so that the engine cannot take the part before it for an image
+		}
+		w.Close()
+	}()
+	_, err = e.output(ctx, filtered, append(args, "-")...)
+	return cmp.Or(context.Cause(ctx), err)
 }
 
 // DropBuilt removes the built image with this name, or all of them if it is empty. It returns how
@@ -148,13 +166,14 @@ func (e Engine) systemImage(ctx context.Context, links []sandbox.Mount) (Image, 
 	}
 	err = errors.Join(err, files.Close())
 	name := fmt.Sprintf("%s%x", runproto.BuiltPrefix, sha256.Sum256(archive.Bytes()))
-	if err == nil && !e.Has(ctx, name) {
-		err = e.Load(ctx, name, &archive)
+	filter := Filter{Limits: runproto.Limits{Files: len(links)}}
+	if err == nil && !e.Has(ctx, filter.Name(name)) {
+		err = e.Load(ctx, name, filter, &archive)
 	}
 	if err != nil {
 		return Image{}, err
 	}
-	return e.findBuilt(ctx, name)
+	return e.findBuilt(ctx, filter.Name(name))
 }
 
 // Save writes local images to a file, for another Podman to load.

@@ -15,6 +15,9 @@ func (p Plan) addDevcontainer(job *sandbox.Job, target Target, image runproto.Im
 	env := slices.Concat(image.Env, image.Dev.Env, p.Devcontainer.Env)
 	if account := image.Account; account != nil {
 		job.ImageHome, env = exact.String(account.Home), append(env, "USER="+account.Name, "LOGNAME="+account.Name)
+		if account.Home == Home() && target.Say != nil {
+			target.Say("the image's own files in " + Home() + " are hidden, because your home folder has the same path")
+		}
 	}
 	container := append(slices.Clip(env), "HOME="+Home())
 	for _, entry := range slices.Concat(image.Dev.RemoteEnv, p.Devcontainer.RemoteEnv) {

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"qubicle/internal/exact"
 	"qubicle/qrexec-services/runproto"
@@ -71,6 +72,15 @@ func (p Plan) giveRoot(job *sandbox.Job, view sandbox.View, account *runproto.Ac
 	}
 	// Podman's own filter allows user namespaces. Docker's does not, and there they would be root's.
 	job.Confinement = &sandbox.Confinement{Root: true, Nested: p.Nested || !p.engine().Docker}
+	mounts := view.Mounts
+	if p.Image == "" {
+		mounts = slices.Concat(mounts, sandbox.SystemMounts())
+	}
+	for _, m := range mounts {
+		if m.Kind == sandbox.ReadOnly && !strings.HasPrefix(m.Target, "/sys/") {
+			job.Root.ReadOnly = append(job.Root.ReadOnly, m.Target)
+		}
+	}
 	if account != nil {
 		job.Root.User = fmt.Sprintf("%d:%d", account.UID, account.GID)
 	}

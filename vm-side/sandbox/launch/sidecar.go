@@ -29,6 +29,8 @@ const (
 	listenTimeout = 30 * time.Second
 )
 
+var errCompleted = errors.New("it has completed")
+
 func (p Plan) sidecarNames() (names []string) {
 	for _, s := range p.Sidecars {
 		names = append(names, s.Name)
@@ -76,8 +78,18 @@ func (p Plan) startSidecar(ctx context.Context, s runproto.Sidecar, main *Proces
 	go func() {
 		var untrustedOutput process.Tail
 		status, err := sidecar.Collect(&untrustedOutput)
+		if s.Completes && status == 0 && err == nil {
+			ended(errCompleted)
+		}
 		ended(cmp.Or(err, fmt.Errorf("it exited with status %d\n%s", status, &untrustedOutput)))
 	}()
+	if s.Completes {
+		<-ctx.Done()
+		if errors.Is(context.Cause(ctx), errCompleted) {
+			return nil
+		}
+		return context.Cause(ctx)
+	}
 	if err := awaitReady(ctx, sidecar, s.Ready, image.Config); err != nil {
 		return err
 	}

@@ -38,6 +38,19 @@ func (p Plan) WorkspaceMounts(workspace, root string) (mounts []sandbox.Mount, p
 	return []sandbox.Mount{{Kind: kind, Source: workspace, Target: root}, other}, root
 }
 
+// MountPoints returns the paths that depend on this machine, of those at which an image gets a mount.
+func (p Plan) MountPoints(root string) []string {
+	view, _, _ := p.WithPrograms(sandbox.View{Project: root}) // Start reports an error
+	points := []string{Home(), root}
+	for _, m := range view.Mounts {
+		points = append(points, m.Target)
+	}
+	for _, name := range p.ReadOnly { // one in the project is mounted if the project cannot have its own path
+		points = append(points, xdg.Expand(name))
+	}
+	return points
+}
+
 func (p Plan) view(target Target, capable bool) (view sandbox.View, found Programs, err error) {
 	view = sandbox.View{Project: target.Project, Bare: p.Bare}
 	if p.Bare { // the caller has chosen what the guest sees

@@ -141,13 +141,17 @@ func (p *Pod) Await(ctx context.Context) error {
 		return err
 	}
 	var last state
+	var rateLimited bool
 	for decoder := json.NewDecoder(bufio.NewReader(untrustedStates)); ; {
 		var s state
 		if decoder.Decode(&s) != nil {
 			break
 		}
 		last = s
-		if s.Status.Phase == "Running" || s.ended().Reason != "" || s.waitingFor().cannotStart() {
+		if why := s.waitingFor(); why.Reason == "ErrImagePull" || why.isRateLimit() { // the back-off that follows may not say why
+			rateLimited = why.isRateLimit()
+		}
+		if s.Status.Phase == "Running" || s.ended().Reason != "" || s.waitingFor().cannotStart() && !rateLimited {
 			stop()
 			break
 		}

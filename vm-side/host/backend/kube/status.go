@@ -73,6 +73,11 @@ func (s state) waitingFor() reason {
 	return reason{Reason: "Pending"}
 }
 
+// isRateLimit reports whether the node or a registry has put a pull off, as they do when many pods start at once.
+func (r reason) isRateLimit() bool {
+	return strings.Contains(r.Message, "QPS exceeded") || strings.Contains(strings.ToLower(strings.ReplaceAll(r.Message, " ", "")), "toomanyrequests")
+}
+
 // cannotStart reports whether waiting is of no use.
 func (r reason) cannotStart() bool {
 	return slices.Contains([]string{"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError", "CreateContainerError"}, r.Reason)

@@ -1,0 +1,106 @@
+package devcontainer
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+func parse(files map[string]string) (Config, error) {
+	return Parse(func(name string) (string, error) {
+		if text, exists := files[name]; exists {
+			return text, nil
+		}
+		return "", fmt.Errorf("%s: %w", name, ErrNotSent)
+	})
+}
+
+func TestComposeFilesAreReadAsComposeReadsThem(t *testing.T) {
+	c, err := parse(map[string]string{
+		".devcontainer.json": `{"dockerComposeFile": ["a.yaml", "b.yaml"], "service": "app"}`,
+		".env":               "FROM_DOT=dot\nEMPTY=",
+		"one.env":            "ONE=1\n",
+		"api/Dockerfile":     "FROM scratch",
+		"a.yaml": `x-shared: &shared {image: db}
+services:
+  app:
+    build: ./api
+    env_file: one.env
+    environment: [FROM_DOT, "A=${UNSET:-${FROM_DOT}}", "B=${FROM_DOT:-${UNSET}}", "C=${EMPTY-x}${EMPTY:-y}$$", "D=${FROM_DOT:+set}"]
+    depends_on: {migrate: {condition: service_completed_successfully}}
+  migrate: {<<: *shared, depends_on: [db], command: 'sh -c "a b"', entrypoint: []}
+  db: {image: "db:1.10", volumes: [./a.sql:/a.sql], healthcheck: {test: [CMD-SHELL, ready]}}
+  tools: {image: tools, profiles: [tools]}`,
+		"b.yaml": `services:
+  app: {build: {target: dev}, env_file: [{path: absent.env, required: false}], environment: {E: 1.10}}
+  db: {volumes: [./b.sql:/b.sql]}`,
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	got := fmt.Sprintln(c.Image.Recipe.Context, c.Image.Recipe.Target, c.Settings.Env)
+	for _, s := range c.Services {
+		got += fmt.Sprintf("%s %s %q %q %t %t %v\n", s.Sidecar.Name, s.Image.Recipe.Image, s.Sidecar.Command, s.Sidecar.Ready, s.Sidecar.Entrypoint != nil, s.Sidecar.Completes, s.Image.Inputs)
+	}
+	const want = `api dev [A=dot B=dot C=y$ D=set E=1.10 FROM_DOT=dot ONE=1]
+db db:1.10 [] ["/bin/sh" "-c" "ready"] false false [a.sql b.sql]
+migrate db ["sh" "-c" "a b"] [] true true []
+`
+	if got != want || !strings.Contains(strings.Join(c.Notices, "\n"), "skipped services.tools") {
+		t.Errorf("got\n%s%q\nwant\n%s", got, c.Notices, want)
+	}
+}
+
+func TestMistakesNameTheFileAndTheKey(t *testing.T) {
+	for text, want := range map[string]string{
+		`{"image": }`:                           ".devcontainer.json is not a JSON object: line 1",
+		`{}`:                                    "image is missing",
+		`{"image": ["a"]}`:                      "image must be text",
+		`{"image": "a", "containerEnv": "A=1"}`: "containerEnv must hold keys and values",
+		`{"image": "a", "remoteEnv": {"A=": ""}}`:            `remoteEnv cannot set the variable "A="`,
+		`{"dockerComposeFile": []}`:                          "dockerComposeFile names no file",
+		`{"dockerComposeFile": "bad.yaml"}`:                  "bad.yaml: line 1",
+		`{"dockerComposeFile": "good.yaml", "service": "b"}`: `good.yaml has no service "b"`,
+	} {
+		_, err := parse(map[string]string{".devcontainer.json": text, "bad.yaml": "a: [", "good.yaml": "services: {a: {image: a}}"})
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %s", text, err, want)
+		}
+	}
+}
+
+func TestABuildSeesWhatItsDockerfileNames(t *testing.T) {
+	for dockerfile, want := range map[string]string{
+		"FROM a\nRUN echo COPY x y":                                          "",
+		"copy --chown=1 a b* \\\n# note\n  ../c /d":                          "app/a app/b* app/c",
+		`ADD ["with space", "/d"]` + "\nADD https://example.com/a /":         "app/with space",
+		"COPY --from=build /a /b":                                            "",
+		"RUN --mount=type=cache,target=/c --mount=src=go.mod,target=/m true": "app/go.mod",
+		"RUN --mount=type=bind,target=/src true":                             "app",
+	} {
+		if got := strings.Join(inputsOf(dockerfile, "app")[2:], " "); got != want {
+			t.Errorf("%q: got %q, want %q", dockerfile, got, want)
+		}
+	}
+	if got := inputsOf("COPY a /\nCOPY $NAME /", "app"); len(got) != 1 || got[0] != "app" {
+		t.Errorf("a variable gives %q, want the whole context", got)
+	}
+}
+
+func FuzzParse(f *testing.F) {
+	f.Add(`{"dockerComposeFile": "c", "service": "a", "features": {"./x": "1"}}`, "services: {a: {build: ., volumes: [./a:/b], environment: ['A=${B:-${C}}']}}")
+	f.Fuzz(func(t *testing.T, json, other string) {
+		c, _ := Parse(func(name string) (string, error) {
+			if !filepath.IsLocal(name) {
+				t.Errorf("it read %q", name)
+			}
+			return map[bool]string{true: json, false: other}[strings.HasSuffix(name, ".json")], nil
+		})
+		for _, input := range c.Image.Inputs {
+			if !filepath.IsLocal(input) {
+				t.Errorf("it asks for %q", input)
+			}
+		}
+	})
+}
