@@ -90,6 +90,15 @@ func TestMistakesNameLineAndFix(t *testing.T) {
 		`allow = ["example.com"]`:                          "belongs under",
 		`exec.deny = ["git push"]`:                         "one argument an item",
 		`exec.deny = [["git push"]]`:                       "one argument an item",
+		`cpus = 0`:                                         "like 2 or 0.5",
+		`cpus = "0,5"`:                                     "like 2 or 0.5",
+		`cpus = nan`:                                       "like 2 or 0.5",
+		`engine = "lxc"`:                                   "the choices are podman, docker",
+		`runtime = "--privileged"`:                         `like "runsc"`,
+		`[profile.default.sidecar.db]`:                     "has no image",
+		`sidecar."my db".image = "x"`:                      "also a host name",
+		`sidecar.db.image = "--rootfs"`:                    `like "postgres:17"`,
+		`kubernetes.unreachable = ["db.example.com:5432"]`: "cannot look a name up",
 		`[profile.default]`:                                "keep one",
 	} {
 		_, err := Parse("c.toml", []byte("\ufeff[profile.default]\r\n\r\n"+line+"\r\n# end\r\n"))

@@ -42,3 +42,16 @@ func TestTheReleasedProgramLeavesFormat2Alone(t *testing.T) {
 	w.Start("$1 list; $1 show $2", old, id).Exits(1, "format 2")
 	harness.Equal(t, w.Sh("qubicle apply $1@1; ls; qubicle apply; ls", id), "a\na\nb\n")
 }
+
+// An old guest would ignore these keys, and so run without a limit or a service that the user counts on.
+func TestAnOldGuestIsRefusedForContainerKeys(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	w.UseReleaseIn("agent-dvm")
+	for setting, need := range map[string]string{`cpus = 1`: "cpus", `disk = "1GiB"`: "disk", `sidecar.db.image = "postgres"`: "a sidecar"} {
+		w.Configure("[profile.default]\n" + setting + "\n")
+		p := w.Start("qubicle run --layer qubes -- echo ran")
+		p.Exits(125, "too old for "+need, "update qubicle in")
+		harness.Equal(t, p.Stdout.String(), "")
+	}
+}

@@ -49,6 +49,12 @@ func TestWhatASidecarSharesAndHowItEnds(t *testing.T) {
 	w.Start("qubicle run -- true").Exits(125, "the sidecar web did not start: it exited with status 3", "no password")
 	configure("sleep 600", `"absent"`)
 	w.Start("qubicle run -- true").Exits(125, "the sidecar web did not start", "absent: command not found")
+	configure("sleep 600", `"false"`)
+	waiting := w.OnTerminal("exec qubicle run -- true")
+	waiting.Prints("starting the container, and waiting for the sidecars")
+	waiting.Press("\x03")
+	waiting.Exits(130)
+	nothingIsLeft(w)
 	configure("echo bye; nc -l -p 9000; exit 4", `"true"`)
 	p = w.Start("exec qubicle run -- sh -c 'until nc web 9000 </dev/null; do sleep 0.1; done; sleep 600'")
 	harness.Eventually(t, func() bool {

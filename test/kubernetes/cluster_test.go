@@ -80,7 +80,7 @@ func (c *cluster) request(method, path string, body any) io.ReadCloser {
 	if method == http.MethodPatch {
 		r.Header.Set("Content-Type", "application/merge-patch+json")
 	}
-	response, err := client.Do(r) //nolint:bodyclose // the caller does
+	response, err := client.Do(r)
 	if err != nil {
 		return http.NoBody
 	}

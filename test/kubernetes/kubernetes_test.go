@@ -1,6 +1,9 @@
 package kubernetes
 
 import (
+	"encoding/base64"
+	"encoding/json"
+	"encoding/pem"
 	"fmt"
 	"net"
 	"net/http"
@@ -172,8 +175,30 @@ func admission(t *testing.T, c *cluster) {
 	w.Start("qubicle run -- true").Exits(125, `User "stranger" cannot create resource "pods"`, "with you in their role binding")
 	c.logIn(w, "user")
 
+	// A service mesh adds its proxy in this way. It would also be the pod's way out.
+	mesh := httptest.NewTLSServer(http.HandlerFunc(addContainer))
+	defer mesh.Close()
+	authority := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: mesh.Certificate().Raw})
+	c.w.Sh(`kubectl create --validate=false -f - <<<"$1"`, fmt.Sprintf(`{"apiVersion": "admissionregistration.k8s.io/v1", "kind": "MutatingWebhookConfiguration",
+		"metadata": {"name": "mesh"}, "webhooks": [{"name": "mesh.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None",
+		"clientConfig": {"url": %q, "caBundle": %q}, "rules": [{"operations": ["CREATE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}]}]}`,
+		mesh.URL, base64.StdEncoding.EncodeToString(authority)))
+	w.Until(`! qubicle run -- true 2>../error && grep -q "has added a container or a volume" ../error`)
+	c.w.Sh("kubectl delete mutatingwebhookconfiguration mesh")
+
 	c.w.Sh(`kubectl create quota full -n qubicle --hard pods=1
 		kubectl patch quota full -n qubicle --subresource status --type merge -p '{"status": {"hard": {"pods": "1"}, "used": {"pods": "1"}}}'`)
 	w.Until(`! qubicle run -- true 2>../error && grep -q "exceeded quota" ../error && grep -q "wait for other runs" ../error`)
 	c.noPodIsLeft(w)
+}
+
+// addContainer is an admission webhook that adds a copy of a pod's container.
+func addContainer(out http.ResponseWriter, r *http.Request) {
+	var review struct{ Request struct{ UID string } }
+	_ = json.NewDecoder(r.Body).Decode(&review)
+	patch := `[{"op": "copy", "from": "/spec/containers/0", "path": "/spec/containers/1"}, {"op": "replace", "path": "/spec/containers/1/name", "value": "proxy"}]`
+	_ = json.NewEncoder(out).Encode(object{
+		"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview",
+		"response": object{"uid": review.Request.UID, "allowed": true, "patchType": "JSONPatch", "patch": []byte(patch)},
+	})
 }

@@ -109,7 +109,7 @@ func bring(b *runproto.Brought, argv []string) ([]string, error) {
 func checkLibraries(program string) error {
 	file, err := elf.Open(program)
 	if err != nil {
-		return nil //nolint:nilerr // a script, whose own errors say what it lacks
+		return nil // a script, whose own errors say what it lacks
 	}
 	defer file.Close()
 	i := slices.IndexFunc(file.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP })

@@ -25,8 +25,9 @@ import (
 const Command = "_build"
 
 const (
-	// RecipeFile is in the home folder. LocalImages is an archive of the recipe's Local.
-	RecipeFile  = "recipe.json"
+	// RecipeFile is in the home folder.
+	RecipeFile = "recipe.json"
+	// LocalImages is an archive of the recipe's Local.
 	LocalImages = "/.qubicle/local-images.tar"
 
 	workDir = "/tmp/build"

@@ -88,6 +88,7 @@ func TestStartScope(t *testing.T) {
 	}{
 		"both":    {Limits{Memory: 8 << 30, Pids: 7}, "", "<nil>", []string{head + memory + pids + oom}},
 		"memory":  {Limits{Memory: 8 << 30}, "", "<nil>", []string{head + memory + oom}},
+		"cpus":    {Limits{CPUs: 1.5}, "", "<nil>", []string{head + " CPUQuotaPerSecUSec=t:1500000" + oom}},
 		"retry":   {Limits{Pids: 7}, "OOMPolicy", "<nil>", []string{head + pids + oom, head + pids}},
 		"refused": {Limits{Pids: 7}, "TasksMax", "cannot start a scope: cannot set TasksMax", []string{head + pids + oom, head + pids}},
 	} {

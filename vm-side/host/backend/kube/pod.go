@@ -183,7 +183,7 @@ func (p *Pod) Explain() error {
 		var s state
 		switch {
 		case err != nil:
-			return nil //nolint:nilerr // the call's own error says that the cluster is out of reach
+			return nil // the call's own error says that the cluster is out of reach
 		case len(untrustedState) == 0:
 			return deleted.error("the pod has ended")
 		case json.Unmarshal(untrustedState, &s) != nil || s.ended().Reason == "Completed":
