@@ -44,12 +44,19 @@ var examples = map[string]any{
 				Terminal:     exampleTerminal,
 				Files:        []File{{Path: "bin/\xff", Content: []byte("#!/bin/sh\n"), Executable: true}},
 				AgentProgram: "bin/\xff", Agent: &Agent{Name: "helper", APIs: []string{"openai"}, Env: exact.List{"NAME=\xff"}, Settings: "['~/a.json']\n"},
+				Brought: &Brought{Name: "helper\xff", Program: "/opt/\xff", Interpreter: "/opt/node\xff", InterpreterName: "node\xff"},
 			},
-			ReadOnly: exact.List{"/opt/\xff"}, Secrets: exact.List{"/opt/key\xff"}, Resources: Resources{Memory: 1 << 30, Pids: 500},
+			ReadOnly: exact.List{"/opt/\xff"}, Secrets: exact.List{"/opt/key\xff"}, Resources: Resources{Memory: 1 << 30, Pids: 500, CPUs: 1.5, Disk: 2 << 30},
 			Borrowed: exact.List{"~/\xff"}, ReadOnlyWorkspace: true, Nested: true, Container: true, Image: "/images/\xff", NoSandbox: true,
+			Engine: "docker", Runtime: "runsc", Docker: true, Bare: true,
+			Sidecars: []Sidecar{{
+				Name: "db", Image: "postgres", Env: exact.List{"NAME=\xff"}, Entrypoint: exact.List{"\xfe"}, Command: exact.List{"\xff"},
+				User: "postgres", Dir: "/data", Ready: exact.List{"test", "\xff"}, Completes: true,
+			}},
+			Devcontainer: &Devcontainer{Env: exact.List{"NAME=\xff"}, RemoteEnv: exact.List{"NAME=\xfe"}, Steps: []Step{{Phase: "onCreateCommand", Argv: exact.List{"\xff"}}}},
 		},
 		Checkpoint: 30 * time.Second, CallerServes: true, Keep: exact.List{"notes/\xff"}, Restore: 512, Features: Features{"example"},
-		Root: "/src/\xff", Borrow: Borrow{Named: exact.List{"\xfe"}, Default: exact.List{"\xff/venv"}, Sent: true}, CachedSetup: SetupNeeded,
+		Root: "/src/\xff", Borrow: Borrow{Named: exact.List{"\xfe"}, Default: exact.List{"\xff/venv"}, Sent: true}, CachedSetup: SetupNeeded, Images: 2,
 	},
 	"control-message": ControlMessage{Resize: &TerminalSize{Rows: 30, Cols: 100}, Stop: syscall.SIGTERM},
 	"event": Event{
@@ -58,7 +65,7 @@ var examples = map[string]any{
 			Tools:  []string{"anthropic: web_search"}, Refused: []string{"the budget is spent"},
 		},
 		Denied:    []string{"example.com:443"},
-		Isolation: Isolation{Landlock: 6, Limits: "cgroup"}, Features: Features{"example"}, Lifetime: 28800,
+		Isolation: Isolation{Landlock: 6, Limits: "cgroup", Boundary: "runtime runsc"}, Features: Features{"example"}, Lifetime: 28800,
 	},
 	"work": Work{
 		Tree: objectID("7"), Base: objectID("a"), Head: objectID("8"), Branch: "refs/heads/main", Refs: []Ref{{Name: Stash, ID: objectID("9")}},
@@ -66,13 +73,17 @@ var examples = map[string]any{
 	},
 	"operation": Operation{
 		Kind: OperationShell, Argv: exact.List{"ls", "\xff"}, Terminal: exampleTerminal, Port: 3000, Path: "out/\xff", Quick: true, Force: true,
-		Tree: objectID("e"), Env: exact.List{"NAME=\xff"},
+		Tree: objectID("e"), Env: exact.List{"NAME=\xff"}, Image: BuiltPrefix + "5d41",
+		Recipe: &Recipe{
+			Image: "debian", Dockerfile: "FROM debian\n", Context: "src", Target: "dev", Args: map[string]string{"A": "b"}, Copy: map[string]string{"/init.sql": "db/init.sql"},
+			Local: []string{"base"}, Dev: true, Features: []RecipeFeature{{Source: "./tool", Options: map[string]string{"version": "1"}}}, ContainerUser: "root", RemoteUser: "dev",
+		},
 		Sync: &Sync{Base: objectID("a"), Changes: []FileChange{{Path: "\xff", OldMode: "100644", OldID: objectID("b"), NewMode: "100755", NewID: objectID("c")}}},
 	},
 	"reply":         Reply{Problem: "no such file", Unchanged: true, Offset: 4096, Stale: exact.List{"\xff"}},
 	"exit":          Exit{Status: 127, Problem: "not found", Denied: []string{"example.com:443"}},
 	"patch-request": PatchRequest{Manifest: exampleManifest, Limits: Limits{Size: 1 << 20, Files: 100}, Store: "/store", Subfolder: "src/\xff"},
-	"vm-account":    VMAccount{UID: 1000, GID: 100, Env: exact.List{"NAME=\xff"}, Disk: true, Podman: true},
+	"vm-account":    VMAccount{UID: 1000, GID: 100, Env: exact.List{"NAME=\xff"}, Disk: true, Podman: true, Root: true},
 }
 
 func objectID(digit string) string { return strings.Repeat(digit, 40) }
@@ -94,12 +105,14 @@ func decode(t *testing.T, data []byte, example any) reflect.Value {
 	return value.Elem()
 }
 
-// unsetFields returns the path of every field, at any depth, that is zero or empty.
+// unsetFields returns the path of every encoded field, at any depth, that is zero or empty.
 func unsetFields(path string, value reflect.Value) (unset []string) {
 	switch kind := value.Kind(); {
 	case kind == reflect.Struct:
 		for i := range value.NumField() {
-			unset = append(unset, unsetFields(path+"."+value.Type().Field(i).Name, value.Field(i))...)
+			if field := value.Type().Field(i); field.Tag.Get("json") != "-" {
+				unset = append(unset, unsetFields(path+"."+field.Name, value.Field(i))...)
+			}
 		}
 	case value.IsZero(), (kind == reflect.Slice || kind == reflect.Map) && value.Len() == 0:
 		return []string{path}
@@ -188,6 +201,8 @@ var (
 		"Request.Plan.ReadOnlyWorkspace", "Event.Usage.Models", "Event.Usage.Tools", "Event.Usage.Refused", "Request.Manifest.Remotes", "PatchRequest.Manifest.Remotes",
 		"Request.Manifest.Shared", "Request.Manifest.OriginHead", "Request.Manifest.SignCommits", "Request.Manifest.SignTags",
 		"PatchRequest.Manifest.Shared", "PatchRequest.Manifest.OriginHead", "PatchRequest.Manifest.SignCommits", "PatchRequest.Manifest.SignTags",
+		"Request.Images", "Request.Plan.Command.Brought", "Request.Plan.Resources.CPUs", "Request.Plan.Resources.Disk", "Request.Plan.Engine", "Request.Plan.Runtime",
+		"Request.Plan.Sidecars", "Request.Plan.Devcontainer", "Request.Plan.Docker", "Request.Plan.Bare", "Event.Isolation.Boundary", "VMAccount.Root",
 	}
 )
 
