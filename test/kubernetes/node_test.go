@@ -133,7 +133,8 @@ func (n *node) run(p pod) {
 		return
 	}
 	n.report(p, containerIs("Running", "running", object{}))
-	wait := n.w.Command(`tail --pid "$(podman inspect --format {{.State.Pid}} $1)" -s 0.2 -f /dev/null # podman wait would poll far more heavily
+	wait := n.w.Command(`pid=$(podman inspect --format {{.State.Pid}} $1) # it is 0 if the pod has already ended
+		test $pid = 0 || tail --pid $pid -s 0.2 -f /dev/null # podman wait would poll far more heavily
 		status=$(podman wait $1); podman logs $1; podman rm $1 >/dev/null; podman unshare rm -rf ../volumes/$1; exit $status`, name)
 	wait.Stdout, wait.Stderr = &n.Log, &n.Log
 	status := containerIs("Succeeded", "terminated", object{"reason": "Completed", "exitCode": 0})

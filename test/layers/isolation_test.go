@@ -185,6 +185,10 @@ func TestLimits(t *testing.T) {
 		w.Start(`qubicle exec -- python3 -c 'b"x" * (400 << 20)'`).Exits(137, "memory limit of 200 MiB")
 		w.Configure("[profile.default]\npids = 60\n")
 		w.Start("qubicle run $L -- "+forks).Exits(1, "Resource temporarily unavailable")
+		// The sandbox's first process must not need another thread once the command may have used the limit up.
+		const threads = `ls /proc/1/task | wc -l`
+		counts := strings.Fields(w.Sh(`qubicle run $L -- sh -c "$1"`, threads+"; for i in $(seq 200); do (kill -INT 1 &); done; "+threads))
+		harness.Equal(t, counts[1], counts[0])
 	})
 }
 

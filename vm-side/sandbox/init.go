@@ -62,6 +62,7 @@ func Init() error {
 	if err != nil {
 		return err
 	}
+	reserveThreads()
 	if _, err := control.Read(make([]byte, 1)); err != nil { // which Process.Resume sends
 		return err
 	}
