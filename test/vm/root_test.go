@@ -20,7 +20,7 @@ func TestRootInstallsPackagesOnTheVMsDisk(t *testing.T) {
 
 	// The file is larger than the machine's memory.
 	p := w.Start(`qubicle run --no-sandbox --apply -- sh -c 'hello >f; chown 55 f; chmod 600 f; test ! -e /etc/issue; stat -c %u /var/hello; nproc; grep -cwE "vmx|svm" /proc/cpuinfo
-		cat /sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)/cpu.max
+		cat /sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)/cpu.max; echo 1 >/proc/sys/vm/overcommit_memory || echo read-only
 		dd if=/dev/zero of=/usr/big bs=1M count=500 2>/dev/null && ! fallocate -l 500M /tmp/more; rm /usr/big /tmp/more'; cat f; test -O f`)
 	p.Exits(0, "No space left on device")
 	harness.Equal(t, p.Stdout.String(), "77\n2\n0\n150000 100000\nhello\n")

@@ -93,6 +93,7 @@ func (job Job) prepare(control *os.File, s *spawner) (streams []*os.File, reques
 			return nil, nil, err
 		}
 	}
+	job.Root.uncoverProc()
 	redirected, lack, err := job.useCapabilities(s)
 	if err != nil {
 		return nil, nil, err

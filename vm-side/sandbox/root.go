@@ -26,6 +26,8 @@ type Root struct {
 	ReadOnly exact.List `json:"read_only,omitempty"`
 	// User, if set, is the image's USER[:GROUP] that programs run as.
 	User string `json:"user,omitempty"`
+	// Machine is set if the job is root in a whole machine, and not only in a container.
+	Machine bool `json:"machine,omitempty"`
 }
 
 // RootCapabilities are those of root in a container, by the names that engines use. They are enough to install
@@ -93,6 +95,17 @@ func (r *Root) protect() (err error) {
 		return fmt.Errorf("cannot make this machine's folders read-only: %w", err)
 	}
 	return nil
+}
+
+// uncoverProc removes bubblewrap's read-only mounts from a machine's /proc. With them, root could
+// set no sysctl, and other users could start no sandbox or container.
+func (r *Root) uncoverProc() {
+	if r == nil || !r.Machine {
+		return
+	}
+	for _, name := range []string{"sys", "sysrq-trigger", "irq", "bus"} {
+		_ = unix.Unmount("/proc/"+name, unix.MNT_DETACH) // bubblewrap covers only those that were writable
+	}
 }
 
 // credential looks User up in the image. It returns nil for root.

@@ -61,7 +61,7 @@ func (p Plan) job(view sandbox.View, target Target, found Programs, image runpro
 
 // giveRoot completes the job of a command that has no sandbox.
 func (p Plan) giveRoot(job *sandbox.Job, view sandbox.View, account *runproto.Account) {
-	job.Root = &sandbox.Root{}
+	job.Root = &sandbox.Root{Machine: !p.Container && !p.Bare}
 	for _, m := range view.Mounts {
 		if m.Kind == sandbox.Writable && (p.Container || m.Target != "/tmp") { // a machine's root can delete anything
 			job.Root.Reclaim = append(job.Root.Reclaim, m.Target)
