@@ -138,6 +138,11 @@ func silentAndCrashedCallers(t *testing.T, c *cluster) {
 	w.Start("qubicle wait").Exits(125, "the caller was silent for 15s")
 	c.noPodIsLeft(w)
 
+	p := w.Start("exec qubicle run -- sh -c 'echo ready; sleep 600'")
+	p.Prints("ready")
+	harness.Must(t, syscall.Kill(p.Descendant("exec --stdin"), syscall.SIGSTOP)) // as when a node hangs
+	p.Exits(125, "nothing more comes from the pod", "check its node")
+
 	w.Sh("qubicle run -d -- sleep 600")
 	holder, pod = w.Holder(), podOf(w)
 	harness.Must(t, syscall.Kill(holder, syscall.SIGKILL))

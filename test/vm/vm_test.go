@@ -35,8 +35,9 @@ func TestARunInAVM(t *testing.T) {
 	harness.Equal(t, p.Stdout.String(), fmt.Sprintf("%d\ntool\n2\nSeccomp:\t2\nserved\n403\n", os.Getuid()))
 	w.Sh(`qubicle apply; test -d /lib/modules/$(cat kernel); qubicle apply --branch b; git verify-commit b`)
 
-	columns := w.Probe(0, "--layer vm")
+	columns := w.Probe(0, "--layer vm,vm-root")
 	harness.Equal(t, columns["vm"].Results["share-kernel"], "blocked")
+	harness.Equal(t, columns["vm-root"].Results["share-kernel"], "blocked")
 }
 
 func TestRootInAVMAndItsDeath(t *testing.T) {

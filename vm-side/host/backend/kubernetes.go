@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os/exec"
 	"sync"
 	"time"
@@ -105,7 +106,11 @@ func (g *podGuest) Greet(ctx context.Context, version int, timeout time.Duration
 
 func (g *podGuest) Explain() error {
 	ended := g.Client.Explain()
-	pod, _ := g.create() // it has succeeded
+	pod, _ := g.create()                                // it has succeeded
+	if !g.Client.Wait(0).Exited() && g.Stderr() == "" { // kubectl has noticed nothing, and had to be killed
+		ended = failure.Hint(fmt.Errorf("nothing more comes from the pod %s", pod.Name),
+			"check its node, and your connection to the cluster; heartbeat_timeout in the profile's kubernetes table sets how long to wait")
+	}
 	return cmp.Or(pod.Explain(), ended)
 }
 

@@ -120,7 +120,7 @@ func checkCluster(ctx context.Context, t *Tester, profile config.Profile, needed
 	deleted, sweepErr := kube.Sweep()
 	return []Check{
 		check(string(backend.Kubernetes), needed, fmt.Sprintf("ran true in %d ms, without bubblewrap, in a pod that reaches neither the API nor DNS", took.Milliseconds()), runErr),
-		check("runtime class", false, profile.Kubernetes.RuntimeClass, classErr),
+		check("runtime", false, profile.Kubernetes.RuntimeClass, classErr),
 		check("pods", false, fmt.Sprintf("%d that crashed runs had left were deleted", deleted), sweepErr),
 	}
 }

@@ -141,17 +141,13 @@ func (p *Pod) Await(ctx context.Context) error {
 		return err
 	}
 	var last state
-	var rateLimited bool
 	for decoder := json.NewDecoder(bufio.NewReader(untrustedStates)); ; {
 		var s state
 		if decoder.Decode(&s) != nil {
 			break
 		}
 		last = s
-		if why := s.waitingFor(); why.Reason == "ErrImagePull" || why.isRateLimit() { // the back-off that follows may not say why
-			rateLimited = why.isRateLimit()
-		}
-		if s.Status.Phase == "Running" || s.ended().Reason != "" || s.waitingFor().cannotStart() && !rateLimited {
+		if s.Status.Phase == "Running" || s.ended().Reason != "" || s.waitingFor().cannotStart() {
 			stop()
 			break
 		}

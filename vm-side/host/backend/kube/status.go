@@ -78,9 +78,11 @@ func (r reason) isRateLimit() bool {
 	return strings.Contains(r.Message, "QPS exceeded") || strings.Contains(strings.ToLower(strings.ReplaceAll(r.Message, " ", "")), "toomanyrequests")
 }
 
-// cannotStart reports whether waiting is of no use.
+// cannotStart reports whether waiting is of no use. ImagePullBackOff may not say why the
+// pull failed, so it waits for the next attempt's ErrImagePull, which does.
 func (r reason) cannotStart() bool {
-	return slices.Contains([]string{"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError", "CreateContainerError"}, r.Reason)
+	final := []string{"ErrImagePull", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError", "CreateContainerError"}
+	return slices.Contains(final, r.Reason) && !r.isRateLimit()
 }
 
 // ended returns why the pod has ended or is about to. It is empty for one that has not.
