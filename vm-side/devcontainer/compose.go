@@ -14,6 +14,7 @@ import (
 	"github.com/joho/godotenv"
 	"go.yaml.in/yaml/v3"
 
+	"qubicle/internal/failure"
 	"qubicle/qrexec-services/runproto"
 )
 
@@ -77,7 +78,8 @@ func loadCompose(files Files, names []string) (Table, error) {
 			err = document.Decode(&values)
 		}
 		if err != nil {
-			return Table{}, fmt.Errorf("%s: %s", name, strings.TrimPrefix(err.Error(), "yaml: "))
+			return Table{}, failure.Hint(fmt.Errorf("%s: %s", name, strings.TrimPrefix(err.Error(), "yaml: ")),
+				"look at that line and the one before it; YAML takes only plain spaces, and no tabs, to indent and after a colon")
 		}
 		merge(merged, values)
 	}

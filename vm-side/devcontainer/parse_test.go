@@ -52,6 +52,15 @@ migrate db ["sh" "-c" "a b"] [] true true []
 	}
 }
 
+func TestACommentEndsAtAnyLineEnd(t *testing.T) {
+	for _, end := range []string{"\n", "\r\n", "\r"} {
+		c, err := parse(map[string]string{".devcontainer.json": "{ // note" + end + `"image": "a"} // end`})
+		if err != nil || c.Image.Recipe.Image != "a" {
+			t.Errorf("%q: got %q, %v", end, c.Image.Recipe.Image, err)
+		}
+	}
+}
+
 func TestMistakesNameTheFileAndTheKey(t *testing.T) {
 	for text, want := range map[string]string{
 		`{"image": }`:                           ".devcontainer.json is not a JSON object: line 1",

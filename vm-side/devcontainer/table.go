@@ -32,7 +32,7 @@ type file struct {
 // ParseJSON reads an object that may have comments and trailing commas.
 func ParseJSON(name, untrustedText string) (Table, error) {
 	var values map[string]any
-	plain, err := hujson.Standardize([]byte(untrustedText + "\n"))
+	plain, err := hujson.Standardize([]byte(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(untrustedText) + "\n"))
 	if err == nil {
 		decoder := json.NewDecoder(strings.NewReader(string(plain)))
 		decoder.UseNumber()
