@@ -62,7 +62,9 @@ func Init() error {
 	if err != nil {
 		return err
 	}
-	reserveThreads()
+	if job.PidsLimited { // it takes a millisecond or two
+		reserveThreads()
+	}
 	if _, err := control.Read(make([]byte, 1)); err != nil { // which Process.Resume sends
 		return err
 	}

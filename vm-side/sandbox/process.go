@@ -52,6 +52,8 @@ type Job struct {
 	Redirect bool `json:"redirect,omitempty"`
 	// Bridged also redirects the traffic of containers that the job starts.
 	Bridged bool `json:"bridged,omitempty"`
+	// PidsLimited is set if Init may share a limit on processes with the job.
+	PidsLimited bool `json:"pids_limited,omitempty"`
 
 	// Before runs ahead of Setup, and After once Argv has succeeded.
 	Before []Step `json:"before,omitempty"`

@@ -25,6 +25,7 @@ func (p Plan) job(view sandbox.View, target Target, found Programs, image runpro
 		Setup: c.Setup, Argv: c.Argv, Env: c.Env, Terminal: c.Terminal, Dir: exact.String(target.Dir),
 		FindProtection: target.FindProtection, Overlays: view.Overlays, Redirect: view.Redirect, Lasting: target.Lasting,
 		Before: target.Before, After: target.After, Brought: cmp.Or(c.Brought, found.Brought), SharesNetwork: len(p.Sidecars) > 0, Bridged: p.Docker,
+		PidsLimited: p.Resources.Pids > 0 || p.Bare, // a Bare guest is not told its container's limits
 	}
 	for _, file := range slices.Concat(found.Files, c.Files) {
 		job.Files = append(job.Files, sandbox.File{Path: file.Path, Content: file.Content, Executable: file.Executable})

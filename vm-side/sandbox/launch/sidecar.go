@@ -58,7 +58,7 @@ func (p Plan) startSidecar(ctx context.Context, s runproto.Sidecar, main *Proces
 	if len(job.Argv) == 0 {
 		return failure.Hint(errors.New("its image has no command"), "give it a command")
 	}
-	job.Network = main.Network
+	job.Network, job.PidsLimited = main.Network, p.Resources.Pids > 0
 	spec := container.Spec{Engine: p.engine(), Image: image, Root: true, Hosts: p.sidecarNames(), Scratch: target.Scratch + "/sidecar-" + s.Name}
 	sidecar, cleanUp, err := spec.Start(ctx, job)
 	if err != nil {
