@@ -15,7 +15,7 @@ ETC := $(DESTDIR)$(SYSCONFDIR)
 PYTHON_FILES = $(shell find . -name '*.py' -not -path './vendor/*')
 
 .PHONY: build install install-qubicle install-vault install-dom0 packages image
-.PHONY: demo test test-agents test-packages lint bench fuzz clean
+.PHONY: demo test test-vm test-agents test-packages lint bench fuzz clean
 
 build:
 	CGO_ENABLED=0 $(GO) build -trimpath -buildvcs=false -ldflags='-s -w -buildid=' -o bin/ $(PROGRAMS)
@@ -91,14 +91,19 @@ demo:
 	@scripts/demo
 
 # The programs are built once for all packages. Emulation takes a whole
-# processor, so the VM tests run after the others.
+# processor, so the VM tests run after the others. BESIDE_VM names further
+# targets to make on a second processor in the meantime.
 test:
 	@scripts/setup test
 	@built=$$(mktemp -d) && trap 'rm -rf "$$built"' EXIT && trap 'exit 130' INT TERM && \
 	GO='$(GO)' test/harness/build-programs "$$built" -race && export QUBICLE_TEST_PROGRAMS="$$built" && { \
 		$(GO) test -race -count=1 -timeout 30m $$($(GO) list ./... | grep -v /test/vm$$); status=$$?; \
-		$(GO) test -race -count=1 -timeout 30m ./test/vm && exit $$status; \
+		$(MAKE) --no-print-directory --jobs 2 --keep-going --output-sync test-vm $(BESIDE_VM) && exit $$status; \
 	}
+
+test-vm:
+	@scripts/setup test
+	$(GO) test -race -count=1 -timeout 30m ./test/vm
 
 # Outside the checkout, and where the tests' user can read them.
 AGENTS ?= /var/tmp/qubicle-agents-$(shell id -u)

@@ -1,4 +1,4 @@
-// Package vm tests the VM layer. Emulation is slow, so make test runs this package alone.
+// Package vm tests the VM layer. Emulation is slow, so make test runs this package after the others.
 package vm
 
 import (
