@@ -19,6 +19,11 @@ func socketPair(kind int) (a, b *os.File, err error) {
 	return os.NewFile(uintptr(pair[0]), "socket"), os.NewFile(uintptr(pair[1]), "socket"), nil
 }
 
+// peerIsGone reports whether err means that the other end of a socket has been closed.
+func peerIsGone(err error) bool {
+	return errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, unix.EPIPE) || errors.Is(err, unix.ECONNRESET)
+}
+
 func closeAll(files []*os.File) {
 	for _, f := range files {
 		f.Close()
@@ -36,13 +41,23 @@ func sendOpenFiles(socket syscall.Conn, files []*os.File) error {
 	for i, f := range files {
 		fds[i] = int(f.Fd())
 	}
+	return whenReady(socket, syscall.RawConn.Write, func(fd int) error {
+		return unix.Sendmsg(fd, []byte{0}, unix.UnixRights(fds...), nil, unix.MSG_NOSIGNAL)
+	})
+}
+
+// whenReady makes a system call on a socket, which may be a blocking one, until the call is neither
+// interrupted nor too early. gVisor does not restart these calls after a signal, as Linux does.
+func whenReady(socket syscall.Conn, wait func(syscall.RawConn, func(uintptr) bool) error, call func(fd int) error) error {
 	raw, err := socket.SyscallConn()
 	if err != nil {
 		return err
 	}
-	waitErr := raw.Write(func(fd uintptr) bool {
-		err = unix.Sendmsg(int(fd), []byte{0}, unix.UnixRights(fds...), nil, unix.MSG_NOSIGNAL)
-		return !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EINTR)
+	waitErr := wait(raw, func(fd uintptr) bool {
+		for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+			err = call(int(fd))
+		}
+		return !errors.Is(err, unix.EAGAIN)
 	})
 	return cmp.Or(waitErr, err)
 }
@@ -50,17 +65,13 @@ func sendOpenFiles(socket syscall.Conn, files []*os.File) error {
 // receiveFiles takes exactly count descriptors from a socket. If the socket has
 // SO_PASSCRED, it also returns the sender's process ID as the kernel gives it.
 func receiveFiles(socket syscall.Conn, count int) (files []*os.File, sender int, err error) {
-	raw, err := socket.SyscallConn()
-	if err != nil {
-		return nil, 0, err
-	}
 	ancillary := make([]byte, unix.CmsgSpace(unix.SizeofUcred)+unix.CmsgSpace(4*count))
 	var length int
-	waitErr := raw.Read(func(fd uintptr) bool {
-		_, length, _, _, err = unix.Recvmsg(int(fd), make([]byte, 1), ancillary, unix.MSG_CMSG_CLOEXEC)
-		return !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EINTR)
+	err = whenReady(socket, syscall.RawConn.Read, func(fd int) (err error) {
+		_, length, _, _, err = unix.Recvmsg(fd, make([]byte, 1), ancillary, unix.MSG_CMSG_CLOEXEC)
+		return err
 	})
-	if err := cmp.Or(waitErr, err); err != nil {
+	if err != nil {
 		return nil, 0, err
 	}
 	messages, _ := unix.ParseSocketControlMessage(ancillary[:length]) // the count below catches a bad one

@@ -177,6 +177,9 @@ func StartThrough(cmd *exec.Cmd, listener *net.UnixListener, job Job) (*Process,
 	}
 	if err != nil {
 		p.Close()
+		if !peerIsGone(err) { // Init then says only that we have closed the socket
+			return nil, fmt.Errorf("cannot start the sandbox: %w", err)
+		}
 		return nil, diagnose(p.child.UntrustedStderr.String())
 	}
 	p.setStreams(files)
