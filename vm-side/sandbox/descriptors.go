@@ -47,7 +47,7 @@ func sendOpenFiles(socket syscall.Conn, files []*os.File) error {
 }
 
 // whenReady makes a system call on a socket, which may be a blocking one, until the call is neither
-// interrupted nor too early. gVisor does not restart these calls after a signal, as Linux does.
+// interrupted nor too early. Unlike Linux, gVisor does not restart recvmsg after a signal.
 func whenReady(socket syscall.Conn, wait func(syscall.RawConn, func(uintptr) bool) error, call func(fd int) error) error {
 	raw, err := socket.SyscallConn()
 	if err != nil {
