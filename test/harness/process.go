@@ -78,14 +78,6 @@ func (p *Process) Status() int {
 	return p.Cmd.ProcessState.ExitCode()
 }
 
-// AwaitEmulation comes before Exits for a script that does much work on an emulated machine.
-func (p *Process) AwaitEmulation() {
-	select {
-	case <-p.Done:
-	case <-time.After(5 * WaitTimeout):
-	}
-}
-
 // Exits waits for the status, and checks that stderr has each of said.
 func (p *Process) Exits(status int, said ...string) {
 	p.t.Helper()

@@ -15,8 +15,8 @@ import (
 	"qubicle/internal/fsutil"
 )
 
-// WaitTimeout bounds every wait. It is no measure of speed.
-const WaitTimeout = 2 * time.Minute
+// WaitTimeout bounds every wait. It is no measure of speed. Only TestMain may change it.
+var WaitTimeout = 2 * time.Minute
 
 // Layers are the transports that every promise must hold on.
 var Layers = []string{"sandbox", "qubes"}

@@ -3,8 +3,13 @@ package vm
 
 import (
 	"testing"
+	"time"
 
 	"qubicle/test/harness"
 )
 
-func TestMain(m *testing.M) { harness.Main(m) }
+func TestMain(m *testing.M) {
+	// One emulated run can take minutes, and three times as long on a busy machine.
+	harness.WaitTimeout = 12 * time.Minute
+	harness.Main(m)
+}

@@ -52,7 +52,6 @@ func TestDockerInAVM(t *testing.T) {
 		inner() { setpriv --reuid 2000 --regid 2000 --clear-groups env -i HOME=/home/user PATH="$PATH" DOCKER_HOST="$DOCKER_HOST" /.qubicle/qubicle "$@"; }
 		inner run -- id -u; inner run --no-sandbox --apply -- sh -c 'id -u >f; chmod 600 f'; cat f; stat -c %u f; inner show | grep -o 'limits by Docker'`)
 	p := w.Start("qubicle run --no-sandbox -- sh -e test.sh")
-	p.AwaitEmulation()
 	p.Exits(0, "denied  other.example.com:80")
 	harness.Equal(t, p.Stdout.String(), "served\n2000\n0\n2000\nlimits by Docker\n")
 }
@@ -65,7 +64,6 @@ func TestADevContainerInAVM(t *testing.T) {
 	w.Write("project/compose.yaml", "services:\n  app: {build: .}\n  web: {build: ., entrypoint: httpd -f -h /etc, healthcheck: {test: nc localhost 80}}\n")
 	w.Write("project/Dockerfile", "FROM tiny\nRUN uname -r >/etc/kernel\n")
 	p := w.Start("qubicle run --devcontainer -- wget -qO- http://web/kernel")
-	p.AwaitEmulation()
 	p.Exits(0, "building the image")
 	w.Sh(`test -d /lib/modules/$1`, strings.TrimSpace(p.Stdout.String()))
 }
