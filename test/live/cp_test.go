@@ -65,3 +65,17 @@ func TestALinkInTheRunDoesNotRedirectACopyToTheHost(t *testing.T) {
 	w.Start("qubicle cp ../d r:").Exits(1, "escapes")
 	harness.Equal(t, w.Sh("cat ../victim/*"), "mine\n")
 }
+
+func TestACopyThatWouldMissAFileLeavesNothing(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	startIdle(w)
+	for _, spoil := range []string{"touch d/b; chmod 0 d/b", "mkdir -m 0 d/b"} {
+		script := "rm -rf d; mkdir d; seq 99999 >d/a; touch d/c; " + spoil
+		w.Sh(`qubicle shell -- sh -ec "cd /tmp; $1"; cd ..; sh -ec "$1"`, script)
+		w.Start("qubicle cp r:/tmp/d out").Exits(1, "/tmp/d/b cannot be read")
+		w.HasOnly(".git f g")
+		w.Start("qubicle cp ../d r:in").Exits(1, "d/b")
+		harness.Equal(t, w.Sh("qubicle shell -- ls"), "f\ng\n")
+	}
+}

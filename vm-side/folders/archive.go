@@ -3,7 +3,6 @@ package folders
 import (
 	"archive/tar"
 	"bufio"
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -52,7 +51,10 @@ func Pack(w io.Writer, parts []Part) error {
 			}
 		}
 	}
-	return cmp.Or(archive.Close(), buffered.Flush())
+	if err := archive.Close(); err != nil {
+		return err
+	}
+	return buffered.Flush()
 }
 
 func (p Part) pack(archive *tar.Writer, e Entry, buffer []byte) error {

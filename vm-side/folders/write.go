@@ -1,7 +1,6 @@
 package folders
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -67,7 +66,10 @@ func CopyAll(source, destination string) error {
 	if err != nil {
 		return err
 	}
-	return cmp.Or(Copy(from, to, entries), SetFolderTimes(to, entries))
+	if err := Copy(from, to, entries); err != nil {
+		return err
+	}
+	return SetFolderTimes(to, entries)
 }
 
 // create makes e, with the folders above it. It does nothing if the path is taken, or lies

@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -49,7 +48,10 @@ func Landlock() int {
 // apply confines the calling thread and all that it starts.
 func (c *Confinement) apply() error {
 	if c.Root { // CAP_SYS_ADMIN lets it load a filter and leave sudo working
-		return cmp.Or(loadFilter(c.Nested), limitCapabilities(slices.Collect(maps.Values(RootCapabilities))))
+		if err := loadFilter(c.Nested); err != nil {
+			return err
+		}
+		return limitCapabilities(slices.Collect(maps.Values(RootCapabilities)))
 	}
 	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return err

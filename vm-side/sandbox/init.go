@@ -2,7 +2,6 @@ package sandbox
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -100,7 +99,10 @@ func (job Job) prepare(control *os.File, s *spawner) (streams []*os.File, reques
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := cmp.Or(job.writeEnvAndFiles(), job.Root.protect()); err != nil {
+	if err := job.writeEnvAndFiles(); err != nil {
+		return nil, nil, err
+	}
+	if err := job.Root.protect(); err != nil {
 		return nil, nil, err
 	}
 	s.user, err = job.Root.credential()
@@ -187,7 +189,10 @@ func (s *spawner) runJob(job Job, p *processGroup, streams []*os.File, control *
 	}
 	err := s.do(func() (err error) {
 		job.Argv, err = bring(job.Brought, job.Argv)
-		return cmp.Or(err, enter()) // a step may have had another folder
+		if err != nil {
+			return err
+		}
+		return enter() // a step may have had another folder
 	})
 	if err != nil {
 		return failure.NotFound, err

@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -75,7 +74,10 @@ func newProtector(root string) (p *protector, err error) {
 		}
 	}
 	if err == nil {
-		err = cmp.Or(attach(p.pins, p.original), attach(p.top, p.pins))
+		err = attach(p.pins, p.original)
+	}
+	if err == nil {
+		err = attach(p.top, p.pins)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: mount: %w", cannotProtect, err)
@@ -119,7 +121,7 @@ func (p *protector) keep() (apply func(*Protection) error, err error) {
 	requests, results := make(chan *Protection), make(chan error)
 	go func() {
 		runtime.LockOSThread()
-		results <- cmp.Or(unix.Unshare(unix.CLONE_FS), unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNS))
+		results <- errors.Join(unix.Unshare(unix.CLONE_FS), unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNS))
 		for protection := range requests {
 			results <- p.apply(protection)
 		}

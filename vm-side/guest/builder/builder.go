@@ -49,7 +49,10 @@ func Serve() error {
 	}
 	var recipe runproto.Recipe
 	text, err := os.ReadFile(filepath.Join(os.Getenv("HOME"), RecipeFile))
-	err = cmp.Or(err, json.Unmarshal(text, &recipe), os.MkdirAll(workDir+"/stage", 0o755), os.Setenv("TMPDIR", workDir))
+	if err != nil {
+		return err
+	}
+	err = errors.Join(json.Unmarshal(text, &recipe), os.MkdirAll(workDir+"/stage", 0o755), os.Setenv("TMPDIR", workDir))
 	for variable, content := range settings {
 		file := filepath.Join(workDir, variable)
 		err = errors.Join(err, os.WriteFile(file, []byte(content), 0o644), os.Setenv(variable, file))
@@ -164,7 +167,10 @@ func instruction(name string, arguments ...string) string {
 
 func inspect(image string) (config runproto.ImageConfig, err error) {
 	text, err := podman("image", "inspect", "--format={{json .Config}}", image)
-	return config, cmp.Or(err, json.Unmarshal([]byte(text), &config))
+	if err != nil {
+		return config, err
+	}
+	return config, json.Unmarshal([]byte(text), &config)
 }
 
 func export(image string, config runproto.ImageConfig, needsAccount bool) error {

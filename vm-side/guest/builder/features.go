@@ -122,7 +122,10 @@ func fetchAll(wanted []runproto.RecipeFeature) (features []feature, err error) {
 
 func (f *feature) load() (dependencies []runproto.RecipeFeature, err error) {
 	dir := filepath.Join(workDir, "stage", f.folder)
-	if err := cmp.Or(fetch(f.Source, dir), os.WriteFile(dir+installScriptName, []byte(installScript), 0o644)); err != nil {
+	if err := fetch(f.Source, dir); err != nil {
+		return nil, err
+	}
+	if err := os.WriteFile(dir+installScriptName, []byte(installScript), 0o644); err != nil {
 		return nil, err
 	}
 	text, err := os.ReadFile(dir + "/devcontainer-feature.json")

@@ -126,7 +126,9 @@ func (c *client) logIn(challenge string) error {
 		AccessToken string `json:"access_token"`
 	}
 	text, err := anonymous.get(fields["realm"] + "?" + url.Values{"service": {fields["service"]}, "scope": {fields["scope"]}}.Encode())
-	err = cmp.Or(err, json.Unmarshal(text, &answer))
+	if err == nil {
+		err = json.Unmarshal(text, &answer)
+	}
 	c.token = cmp.Or(answer.Token, answer.AccessToken)
 	return err
 }

@@ -104,7 +104,10 @@ func (s server) answer(command, path string) error {
 	})
 	hash := s.format.NewBlobHash(size)
 	_, readErr := io.Copy(hash, io.NewSectionReader(s.spool, 0, size))
-	if err := errors.Join(err, readErr, s.send("status=success")); err != nil {
+	if err := errors.Join(err, readErr); err != nil {
+		return err
+	}
+	if err := s.send("status=success"); err != nil {
 		return err
 	}
 	id := hex.EncodeToString(hash.Sum(nil))

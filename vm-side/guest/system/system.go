@@ -94,7 +94,13 @@ func record(archive string) error {
 		}
 		return add(w, path, entry)
 	})
-	return errors.Join(err, w.Close(), buffered.Flush(), f.Close())
+	if err == nil {
+		err = w.Close()
+	}
+	if err == nil {
+		err = buffered.Flush()
+	}
+	return errors.Join(err, f.Close())
 }
 
 func add(w *tar.Writer, path string, entry fs.DirEntry) error {
@@ -122,7 +128,7 @@ func add(w *tar.Writer, path string, entry fs.DirEntry) error {
 	}
 	names, err := f.Readdirnames(-1)
 	text := strings.Join(names, "/")
-	err = cmp.Or(err, w.WriteHeader(&tar.Header{Name: listing + path + "/.", Size: int64(len(text))}))
+	err = errors.Join(err, w.WriteHeader(&tar.Header{Name: listing + path + "/.", Size: int64(len(text))}))
 	if err == nil {
 		_, err = io.WriteString(w, text)
 	}
@@ -182,7 +188,10 @@ func create(header *tar.Header, content io.Reader) (err error) {
 	}
 	switch header.Typeflag {
 	case tar.TypeSymlink:
-		return cmp.Or(os.Symlink(header.Linkname, path), os.Lchown(path, header.Uid, header.Gid))
+		if err := os.Symlink(header.Linkname, path); err != nil {
+			return err
+		}
+		return os.Lchown(path, header.Uid, header.Gid)
 	case tar.TypeDir:
 		err = os.MkdirAll(path, 0o700)
 	default:
@@ -193,5 +202,8 @@ func create(header *tar.Header, content io.Reader) (err error) {
 			err = errors.Join(err, f.Close())
 		}
 	}
-	return cmp.Or(err, os.Chown(path, header.Uid, header.Gid), os.Chmod(path, header.FileInfo().Mode()), os.Chtimes(path, header.ModTime, header.ModTime))
+	if err != nil {
+		return err
+	}
+	return errors.Join(os.Chown(path, header.Uid, header.Gid), os.Chmod(path, header.FileInfo().Mode()), os.Chtimes(path, header.ModTime, header.ModTime))
 }

@@ -2,7 +2,6 @@ package transfer
 
 import (
 	"archive/tar"
-	"cmp"
 	"fmt"
 	"io"
 	"io/fs"
@@ -12,14 +11,21 @@ import (
 	"strings"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"qubicle/internal/fsutil"
 )
 
 // CopyOut writes a tar of a file or folder, whose own entry is named ".". It
-// describes links and special files without following or reading them.
+// describes links and special files without following or reading them. After an error
+// the tar has no end, so that the host cannot take it for a whole one.
 func CopyOut(source string, w io.Writer) error {
 	source, err := filepath.EvalSymlinks(source)
 	if err != nil {
+		return err
+	}
+	// An error reaches the user with its cause only while nothing has been written.
+	if err := filepath.WalkDir(source, checkReadable); err != nil {
 		return err
 	}
 	archive := tar.NewWriter(w)
@@ -34,16 +40,41 @@ func CopyOut(source string, w io.Writer) error {
 		case fs.ModeSymlink:
 			return archive.WriteHeader(&tar.Header{Name: name, Typeflag: tar.TypeSymlink, Linkname: "."})
 		case 0:
-			f, err := os.OpenFile(file, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-			if err != nil {
-				return err
-			}
-			defer f.Close()
-			return addFile(archive, name, f)
+			return addWhole(archive, name, file)
 		}
 		return archive.WriteHeader(&tar.Header{Name: name, Typeflag: tar.TypeFifo})
 	})
-	return cmp.Or(err, archive.Close())
+	if err != nil {
+		return err
+	}
+	return archive.Close()
+}
+
+func checkReadable(file string, entry fs.DirEntry, err error) error {
+	if err == nil && entry.Type().IsRegular() {
+		err = unix.Access(file, unix.R_OK)
+	}
+	if err != nil {
+		return fmt.Errorf("nothing was copied, because %s cannot be read: %w", file, err)
+	}
+	return nil
+}
+
+// addWhole adds a regular file, and fails if it shrinks or is replaced meanwhile.
+func addWhole(archive *tar.Writer, name, file string) error {
+	f, err := os.OpenFile(file, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	if err != nil {
+		return err
+	}
+	if !info.Mode().IsRegular() {
+		return fmt.Errorf("%s is no longer a file", file)
+	}
+	return addFile(archive, name, info, f)
 }
 
 // CopyIn unpacks a tar of one file or folder as cp would: into destination if that is

@@ -5,7 +5,6 @@ package transfer
 import (
 	"archive/tar"
 	"bytes"
-	"cmp"
 	"compress/gzip"
 	"crypto/sha256"
 	"errors"
@@ -72,30 +71,37 @@ func (k Kept) Save(w io.Writer) error {
 		if err != nil {
 			continue // it has just been deleted
 		}
-		err = addFile(archive, name, f)
+		err = addPadded(archive, name, f)
 		f.Close()
 		if err != nil {
 			return err
 		}
 	}
-	if err := cmp.Or(archive.Close(), compressed.Close()); err != nil {
+	if err := archive.Close(); err != nil {
+		return err
+	}
+	if err := compressed.Close(); err != nil {
 		return err
 	}
 	_ = os.WriteFile(k.StampFile, stamp.Sum(nil), 0o600) // without it, the state is sent again
 	return nil
 }
 
-// addFile adds an open regular file. One that shrinks meanwhile is padded with zeros.
-func addFile(archive *tar.Writer, name string, f *os.File) error {
+// addPadded adds an open file if it is regular. One that shrinks meanwhile is padded with zeros.
+func addPadded(archive *tar.Writer, name string, f *os.File) error {
 	info, err := f.Stat()
 	if err != nil || !info.Mode().IsRegular() {
 		return err
 	}
+	return addFile(archive, name, info, io.MultiReader(f, zeros{}))
+}
+
+func addFile(archive *tar.Writer, name string, info fs.FileInfo, content io.Reader) error {
 	header := &tar.Header{Name: name, Size: info.Size(), Mode: int64(info.Mode().Perm()), ModTime: info.ModTime(), Format: tar.FormatPAX}
 	if err := archive.WriteHeader(header); err != nil {
 		return err
 	}
-	_, err = io.CopyN(archive, io.MultiReader(f, zeros{}), info.Size())
+	_, err := io.CopyN(archive, content, info.Size())
 	return err
 }
 

@@ -2,7 +2,6 @@
 package vminit
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -82,7 +81,13 @@ func boot(service string) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(a.makeRoot(), a.mountSystem(), loopbackUp()); err != nil {
+	if err := a.makeRoot(); err != nil {
+		return err
+	}
+	if err := a.mountSystem(); err != nil {
+		return err
+	}
+	if err := loopbackUp(); err != nil {
 		return err
 	}
 	switch {
@@ -111,8 +116,10 @@ func disks(work bool) (devices []string) {
 }
 
 func mountWorkDisk() error {
-	return cmp.Or(mount(strings.Join(disks(true), ""), "/layer", "ext4", "noinit_itable,nobarrier,discard"),
-		os.MkdirAll("/layer/upper", 0o755), os.MkdirAll("/layer/work", 0o755), os.MkdirAll("/layer/tmp", 0o755), unix.Chmod("/layer/tmp", 0o1777))
+	if err := mount(strings.Join(disks(true), ""), "/layer", "ext4", "noinit_itable,nobarrier,discard"); err != nil {
+		return err
+	}
+	return errors.Join(os.MkdirAll("/layer/upper", 0o755), os.MkdirAll("/layer/work", 0o755), os.MkdirAll("/layer/tmp", 0o755), unix.Chmod("/layer/tmp", 0o1777))
 }
 
 // preparePackages lets apt and dpkg work. The host shares none of their folders but dpkg's database. It

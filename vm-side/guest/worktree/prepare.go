@@ -2,7 +2,6 @@ package worktree
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -60,7 +59,10 @@ func (p Preparation) Run(ctx context.Context, bundle io.Reader) (done Prepared, 
 	bundle = bufio.NewReaderSize(bundle, 256<<10)
 	store, err := git.CreateStore(ctx, filepath.Join(p.Dir, StoreDir), git.Format(p.Manifest.Format))
 	if err == nil {
-		err = cmp.Or(receive(bundle, store.PackDir()), os.MkdirAll(p.path(WorkspaceDir), 0o777), os.MkdirAll(p.path(HomeDir), 0o700))
+		err = receive(bundle, store.PackDir())
+	}
+	if err == nil {
+		err = errors.Join(os.MkdirAll(p.path(WorkspaceDir), 0o777), os.MkdirAll(p.path(HomeDir), 0o700))
 	}
 	if err != nil {
 		return done, err
@@ -143,7 +145,10 @@ func (p Preparation) copyBorrowed(entries []folders.Entry) error {
 		return err
 	}
 	defer workspace.Close()
-	if err := cmp.Or(folders.Copy(project, workspace, entries), folders.SetFolderTimes(workspace, entries)); err != nil {
+	if err := folders.Copy(project, workspace, entries); err != nil {
+		return fmt.Errorf("cannot copy the borrowed folders: %w", err)
+	}
+	if err := folders.SetFolderTimes(workspace, entries); err != nil {
 		return fmt.Errorf("cannot copy the borrowed folders: %w", err)
 	}
 	return nil

@@ -1,7 +1,6 @@
 package worktree
 
 import (
-	"cmp"
 	"crypto/rand"
 	"encoding/gob"
 	"errors"
@@ -93,9 +92,9 @@ func (p Preparation) reuse(wanted map[string]source) (inventory, error) {
 		err = os.Rename(p.path(EarlierDir+"/"+indexName), p.path(StoreDir+"/index"))
 	}
 	if err != nil { // a fresh workspace is as good
-		present, err = inventory{}, cmp.Or(fsutil.RemoveAll(p.path(WorkspaceDir)), os.Mkdir(p.path(WorkspaceDir), 0o777))
+		present, err = inventory{}, errors.Join(fsutil.RemoveAll(p.path(WorkspaceDir)), os.Mkdir(p.path(WorkspaceDir), 0o777))
 	}
-	return present, cmp.Or(err, fsutil.RemoveAll(p.path(EarlierDir)))
+	return present, errors.Join(err, fsutil.RemoveAll(p.path(EarlierDir)))
 }
 
 // record completes the inventory of a workspace that has just been written, and saves it.
@@ -117,12 +116,12 @@ func (p Preparation) record(wanted map[string]source, present inventory) error {
 	dir := p.path(ReusableDir)
 	index, err := os.ReadFile(p.path(StoreDir + "/index"))
 	if err == nil {
-		err = cmp.Or(os.Mkdir(dir, 0o700), os.WriteFile(filepath.Join(dir, indexName), index, 0o600), present.save(dir))
+		err = errors.Join(os.Mkdir(dir, 0o700), os.WriteFile(filepath.Join(dir, indexName), index, 0o600), present.save(dir))
 	}
 	// The command must not start while a change would still get the time that was recorded.
 	for deadline := time.Now().Add(3 * time.Second); err == nil; time.Sleep(time.Millisecond) {
 		var stat unix.Stat_t
-		err = cmp.Or(os.Chmod(dir, 0o700), unix.Lstat(dir, &stat))
+		err = errors.Join(os.Chmod(dir, 0o700), unix.Lstat(dir, &stat))
 		if err == nil && stat.Ctim.Nano() > newest {
 			_ = hashes.Save(p.path(StoreDir + "/" + hashesName)) // without it, every file is read at the end
 			return nil
@@ -187,7 +186,10 @@ func moveUntouched(dir, from, to string, before inventory, wanted func(name stri
 	}
 	defer root.Close()
 	m := mover{root: root, from: from, to: to, before: before, after: make(inventory, len(before)), wanted: wanted}
-	return m.after, cmp.Or(os.Chmod(m.abs(from), 0o700), m.visit(from, ""))
+	if err := os.Chmod(m.abs(from), 0o700); err != nil {
+		return m.after, err
+	}
+	return m.after, m.visit(from, "")
 }
 
 func (m *mover) abs(name string) string { return m.root.Root + "/" + name }

@@ -113,7 +113,10 @@ func (c Client) call(r request) (*net.UnixConn, response, error) {
 	var answer response
 	conn, err := store.AtSocket(c.Run, net.Dial)
 	if err == nil {
-		err = cmp.Or(frame.Write(conn, r), frame.Read(conn, runproto.MaxRequest, &answer))
+		err = frame.Write(conn, r)
+	}
+	if err == nil {
+		err = frame.Read(conn, runproto.MaxRequest, &answer)
 	}
 	switch {
 	case err == nil && answer.Problem == "":

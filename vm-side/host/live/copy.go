@@ -14,6 +14,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"qubicle/internal/exact"
 	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/runproto"
@@ -54,6 +56,9 @@ func writeArchive(w io.Writer, source, top string, limits runproto.Limits) error
 		info, err := entry.Info()
 		if err == nil && info.Mode().Type()&^(fs.ModeDir|fs.ModeSymlink) != 0 {
 			err = fmt.Errorf("%s is not a file, a folder or a link", untrusted.Name(file))
+		}
+		if err == nil && info.Mode().IsRegular() && unix.Access(file, unix.R_OK) != nil { // before the run gets a part of the copy
+			err = fmt.Errorf("nothing was copied, because %s cannot be read", untrusted.Name(file))
 		}
 		if err != nil {
 			return err

@@ -2,7 +2,6 @@ package live
 
 import (
 	"archive/tar"
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -164,5 +163,5 @@ func (e *extractor) create(name string, untrustedHeader *tar.Header, content io.
 	if errors.Is(err, io.ErrUnexpectedEOF) {
 		err = errors.New("the guest's archive is cut short")
 	}
-	return cmp.Or(err, f.Close())
+	return errors.Join(err, f.Close())
 }

@@ -89,7 +89,10 @@ func (g *group) prepare(ctx context.Context, proj project.Project, dir string, c
 	if g.spec.From != "" {
 		r.From, err = store.Find(g.spec.From)
 	}
-	if err := cmp.Or(err, os.MkdirAll(dir, 0o700)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
 	if err := r.Configure(g.spec.Choices); err != nil {

@@ -5,7 +5,6 @@
 package live
 
 import (
-	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -64,7 +63,10 @@ func (s *Spec) ResumeFrom(from *store.Run) (err error) {
 	if strings.HasPrefix(s.Choices.Image, ".") {
 		s.Choices.Image, err = filepath.Abs(s.Choices.Image)
 	}
-	return cmp.Or(err, os.Chdir(string(from.Project)))
+	if err != nil {
+		return err
+	}
+	return os.Chdir(string(from.Project))
 }
 
 // request is the first frame from a client of the control socket.

@@ -2,7 +2,6 @@ package live
 
 import (
 	"bufio"
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -145,7 +144,10 @@ func (s *streams) handleHolder(kind byte, data []byte) error {
 		s.endOutput()
 	case packetStarted:
 		var info started
-		return cmp.Or(json.Unmarshal(data, &info), s.attach(info))
+		if err := json.Unmarshal(data, &info); err != nil {
+			return err
+		}
+		return s.attach(info)
 	}
 	return nil
 }

@@ -1,7 +1,6 @@
 package probe
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -110,7 +109,7 @@ func askFeatures(ctx context.Context, profile config.Profile) (runproto.Features
 		return nil, err
 	}
 	err = frame.Write(streams.Control, runproto.Request{Features: runproto.Supported, CallerServes: true})
-	if cmp.Or(err, frame.Read(streams.Control, runproto.MaxEvent, &untrustedEvent)) != nil {
+	if err != nil || frame.Read(streams.Control, runproto.MaxEvent, &untrustedEvent) != nil {
 		return nil, errors.New("the disposable greeted us, and then did not answer")
 	}
 	return untrustedEvent.Features, nil

@@ -114,7 +114,10 @@ func trialInDevcontainer(argument string) error {
 	}
 	var report strings.Builder
 	if err := tryAll(input, &report); err != nil || argument == recordReport {
-		return cmp.Or(err, os.WriteFile("/report", []byte(report.String()), 0o644))
+		if err != nil {
+			return err
+		}
+		return os.WriteFile("/report", []byte(report.String()), 0o644)
 	}
 	listener, err := net.Listen("tcp", reportAddress)
 	if err == nil {

@@ -3,7 +3,6 @@ package review
 import (
 	"bufio"
 	"bytes"
-	"cmp"
 	"compress/zlib"
 	"encoding/binary"
 	"errors"
@@ -30,7 +29,10 @@ func addBinaryHunks(w io.Writer, untrustedPatch *bufio.Reader, literal func(w *b
 		}
 		if lineStart && readErr == nil && bytes.HasPrefix(piece, []byte("Binary files ")) {
 			out.WriteString("GIT binary patch\n")
-			err = cmp.Or(literal(out, newID), literal(out, oldID))
+			err = literal(out, newID)
+			if err == nil {
+				err = literal(out, oldID)
+			}
 		} else {
 			_, err = out.Write(piece)
 		}
@@ -67,7 +69,13 @@ func encodeLiteral(w *bufio.Writer, size int64, content io.Reader) error {
 	if _, err := io.Copy(deflater, content); err != nil {
 		return err
 	}
-	return cmp.Or(deflater.Close(), lines.flush(), w.WriteByte('\n'))
+	if err := deflater.Close(); err != nil {
+		return err
+	}
+	if err := lines.flush(); err != nil {
+		return err
+	}
+	return w.WriteByte('\n')
 }
 
 // base85Lines writes data as git's binary patches hold it. Each line has a letter

@@ -110,7 +110,7 @@ func (r *Runner) widen(named Choices) error {
 	}
 	p.Gateway.Allow = slices.Concat(p.Gateway.Allow, named.Allow)
 	inProfile := len(p.Env)
-	if err := cmp.Or(p.Env.Add("--env", named.Env), p.Include.Add("--include", r.fromRoot(named.Include)), p.Borrow.Add("--borrow", r.fromRoot(named.Borrow))); err != nil {
+	if err := errors.Join(p.Env.Add("--env", named.Env), p.Include.Add("--include", r.fromRoot(named.Include)), p.Borrow.Add("--borrow", r.fromRoot(named.Borrow))); err != nil {
 		return err
 	}
 	return plan.CheckEnv(p.Env[inProfile:])

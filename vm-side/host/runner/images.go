@@ -1,7 +1,6 @@
 package runner
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -129,12 +128,18 @@ func (c *call) loadImage(ctx context.Context, op runproto.Operation, archive *os
 	defer time.AfterFunc(transferTimeout, func() { _ = stream.Reset() }).Stop()
 	watched := Watched{stream, transferTimeout} // the engine unpacks the image in silence
 	untrustedReply, err := watched.ReadReply()
-	if err != nil || untrustedReply.Unchanged {
-		return cmp.Or(err, stream.CloseWrite())
+	if err != nil {
+		return err
+	}
+	if untrustedReply.Unchanged {
+		return stream.CloseWrite()
 	}
 	meter := terminal.StartMeter(c.Console.Progress, "loading the image", fileSize(archive))
 	defer meter.Stop()
-	if err := cmp.Or(sendFile(io.MultiWriter(watched, meter), archive), stream.CloseWrite()); err != nil {
+	if err := sendFile(io.MultiWriter(watched, meter), archive); err != nil {
+		return err
+	}
+	if err := stream.CloseWrite(); err != nil {
 		return err
 	}
 	_, err = watched.ReadReply()

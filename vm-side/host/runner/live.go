@@ -129,7 +129,10 @@ func (r *Runner) syncOnce(ctx context.Context) (files int, stale []string, err e
 		err = r.call.snapshot(true, r.call.ConnectTimeout)
 	}
 	if err == nil {
-		err = cmp.Or(r.run.AddBase(ctx, bundle), run.Reload())
+		err = r.run.AddBase(ctx, bundle)
+	}
+	if err == nil {
+		err = run.Reload()
 	}
 	if err != nil {
 		return 0, nil, err
@@ -152,7 +155,10 @@ func (r *Runner) syncOnce(ctx context.Context) (files int, stale []string, err e
 		return 0, nil, err
 	}
 	err = r.call.exchange(ctx, runproto.Operation{Kind: runproto.OperationSync, Sync: sync}, r.call.ConnectTimeout, func(stream Watched) error {
-		if err := cmp.Or(objects.Send(stream), stream.Conn.(*mux.Stream).CloseWrite()); err != nil {
+		if err := objects.Send(stream); err != nil {
+			return err
+		}
+		if err := stream.Conn.(*mux.Stream).CloseWrite(); err != nil {
 			return err
 		}
 		untrustedReply, err := stream.ReadReply()

@@ -1,7 +1,6 @@
 package runner
 
 import (
-	"cmp"
 	"context"
 	"path/filepath"
 
@@ -50,7 +49,10 @@ func (s *Snapshot) link(ctx context.Context, dir string) (*project.Bundle, error
 	}
 	packs, err := shared.Packs()
 	if err == nil {
-		err = cmp.Or(git.LinkPacks(shared.PackDir(), own.PackDir(), packs), git.WriteShallow(own.Dir, s.Manifest.Shallow))
+		err = git.LinkPacks(shared.PackDir(), own.PackDir(), packs)
+	}
+	if err == nil {
+		err = git.WriteShallow(own.Dir, s.Manifest.Shallow)
 	}
 	return &project.Bundle{Manifest: s.Manifest, Store: own, Linked: true}, err
 }

@@ -156,7 +156,10 @@ func (w *work) writeResult(to io.Writer, result runproto.Work, sent runproto.Man
 		revisions = slices.DeleteFunc(revisions, func(id string) bool { return id == "" || id == "^" })
 		return w.store.Run(git.Terminated(revisions, '\n'), to, "pack-objects", "--quiet", "--revs", "--stdout", "--window=0", "--no-reuse-delta")
 	}
-	if err := cmp.Or(frame.Write(to, result), pack(result.Tree, "^"+sent.Tree)); err != nil || !result.HasCommits() {
+	if err := frame.Write(to, result); err != nil {
+		return err
+	}
+	if err := pack(result.Tree, "^"+sent.Tree); err != nil || !result.HasCommits() {
 		return err
 	}
 	return pack(append(tips, "^"+sent.Head)...)

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -79,7 +78,10 @@ func (r *Run) claimName() error {
 	if r.Session {
 		return r.claimSession()
 	}
-	if err := cmp.Or(CheckName(r.Name), os.MkdirAll(namesDir(), 0o700)); err != nil {
+	if err := CheckName(r.Name); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(namesDir(), 0o700); err != nil {
 		return err
 	}
 	held, err := lock.Wait(namesDir())

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -143,7 +142,7 @@ func (r *Run) ReceiveKept(untrustedArchive io.Reader) error {
 		f.Close()
 		return fmt.Errorf("it is larger than %s", config.Size(runproto.MaxKept))
 	}
-	if err := cmp.Or(err, f.Sync(), f.Close()); err != nil {
+	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
 		return err
 	}
 	if err := os.Rename(temporary, filepath.Join(r.dir, r.Result.Store, keptName)); err != nil || r.Result.Kept {
@@ -159,7 +158,10 @@ func (r *Run) AddBase(ctx context.Context, bundle *project.Bundle) error {
 		return nil
 	}
 	sent := r.SentStore(ctx)
-	if err := cmp.Or(addMissing(sent, bundle.Store), flush(sent.PackDir())); err != nil {
+	if err := addMissing(sent, bundle.Store); err != nil {
+		return err
+	}
+	if err := flush(sent.PackDir()); err != nil {
 		return err
 	}
 	r.Bases = append(r.Bases, bundle.Tree)

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"os"
@@ -45,7 +44,10 @@ func FindSession(dir, name string) *Run {
 func (r *Run) claimSession() error {
 	link := sessionLink(string(r.Project), r.Name)
 	_ = os.Remove(link) // if it stays, Symlink says so
-	return cmp.Or(os.MkdirAll(namesDir(), 0o700), os.Symlink(r.ID, link))
+	if err := os.MkdirAll(namesDir(), 0o700); err != nil {
+		return err
+	}
+	return os.Symlink(r.ID, link)
 }
 
 // SessionError is for a command that works only with a run.

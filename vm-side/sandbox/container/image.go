@@ -164,7 +164,9 @@ func (e Engine) systemImage(ctx context.Context, links []sandbox.Mount) (Image, 
 	for _, link := range links {
 		err = errors.Join(err, files.WriteHeader(&tar.Header{Typeflag: tar.TypeSymlink, Name: link.Target[1:], Linkname: link.Source}))
 	}
-	err = errors.Join(err, files.Close())
+	if err == nil {
+		err = files.Close()
+	}
 	name := fmt.Sprintf("%s%x", runproto.BuiltPrefix, sha256.Sum256(archive.Bytes()))
 	filter := Filter{Limits: runproto.Limits{Files: len(links)}}
 	if err == nil && !e.Has(ctx, filter.Name(name)) {

@@ -116,14 +116,20 @@ func Create(ctx context.Context, run string, profile config.Profile) (p *Pod, er
 		p.Context = strings.TrimSpace(string(current))
 	}
 	text, err := manifest(p.Name, profile)
-	if err := cmp.Or(err, p.remember()); err != nil {
+	if err != nil {
+		return p, err
+	}
+	if err := p.remember(); err != nil {
 		return p, err
 	}
 	// Validation would download the API's schema for each run.
 	untrustedCreated, err := p.request(ctx, text, "create", "--filename=-", "--validate=false", "--output=json")
 	p.refused = err != nil && strings.Contains(err.Error(), "Error from server")
 	var created state
-	if err := cmp.Or(err, json.Unmarshal(untrustedCreated, &created)); err != nil {
+	if err == nil {
+		err = json.Unmarshal(untrustedCreated, &created)
+	}
+	if err != nil {
 		return p, fmt.Errorf("cannot create the pod: %w", err)
 	}
 	return p, created.checkUnchanged()

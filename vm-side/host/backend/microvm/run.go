@@ -2,7 +2,6 @@ package microvm
 
 import (
 	"bufio"
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -25,7 +24,7 @@ func RunMachine() error {
 		return err
 	}
 	defer folder.Remove()
-	if err := cmp.Or(makeDisk(folder.Path("disk"), m.Disk), os.Mkdir(folder.Path("tmp"), 0o700)); err != nil {
+	if err := errors.Join(makeDisk(folder.Path("disk"), m.Disk), os.Mkdir(folder.Path("tmp"), 0o700)); err != nil {
 		return fmt.Errorf("cannot make the VM's disk: %w", err)
 	}
 	m.View.Add(sandbox.Device, folder.Path("disk"), workDisk)
