@@ -37,6 +37,10 @@ type Offer struct {
 type api struct {
 	Offer
 	upstream *url.URL
+	// dropsVersion is set if the upstream's paths lack the /v1.
+	dropsVersion bool
+	// redirection is set if the upstream comes from the environment, and needs the user's consent.
+	redirection *Redirection
 	// basic, if set, is the key together with a user's name, encoded for the header.
 	header, key, basic string
 	// login, if set, takes the place of a key.
@@ -76,7 +80,7 @@ func (g *Gateway) newAPI(apiName string, settings config.API, getenv func(string
 		if err != nil {
 			return nil, err
 		}
-		p.upstream, p.paths = chatgpt.Upstream, loginPaths
+		p.upstream, p.paths, a.dropsVersion = chatgpt.Upstream, loginPaths, true
 	}
 	entries := settings.Paths
 	if entries == nil {
@@ -94,11 +98,18 @@ func (g *Gateway) newAPI(apiName string, settings config.API, getenv func(string
 	}
 	var err error
 	a.upstream, err = parseUpstream(cmp.Or(settings.Upstream, p.upstream))
+	exported := FindExported(apiName, getenv)
 	if err == nil && a.login == nil {
-		a.key, err = findKey(settings, p, known, getenv)
+		a.key, err = findKey(settings, exported)
+	}
+	if err == nil {
+		err = a.followExported(exported, settings, p)
 	}
 	if err != nil {
 		return nil, err
+	}
+	if exported.KeyVariable == bearerEnv && settings.KeyFile == "" {
+		a.header = cmp.Or(settings.Header, "Authorization")
 	}
 	if apiName == "anthropic" && strings.HasPrefix(a.key, subscriptionPrefix) {
 		a.header, a.KeyEnv = "Authorization", subscriptionEnv
@@ -160,13 +171,10 @@ func parseUpstream(text string) (*url.URL, error) {
 }
 
 // findKey returns the API key. A custom upstream, such as a local model, may have none.
-func findKey(settings config.API, p preset, known bool, getenv func(string) string) (key string, err error) {
+func findKey(settings config.API, exported Exported) (key string, err error) {
+	key = exported.key
 	if settings.KeyFile != "" {
 		key, err = readSecret(settings.KeyFile)
-	} else if known {
-		for _, variable := range p.keyEnv {
-			key = cmp.Or(key, strings.TrimSpace(getenv(variable)))
-		}
 	}
 	switch {
 	case errors.Is(err, fs.ErrNotExist):

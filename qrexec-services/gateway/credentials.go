@@ -46,7 +46,7 @@ func (x *exchange) rewrite(r *http.Request) {
 		return slices.Contains(credentialParameters, strings.ToLower(name))
 	})
 	target.RawQuery, target.RawPath = query.Encode(), a.upstream.EscapedPath()+x.path.String()
-	if a.login != nil {
+	if a.dropsVersion {
 		target.RawPath = a.upstream.EscapedPath() + strings.TrimPrefix(x.path.String(), "/v1")
 	}
 	target.Path, _ = url.PathUnescape(target.RawPath) // it has just been escaped

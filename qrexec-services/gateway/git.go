@@ -47,7 +47,7 @@ func newGitRule(rule config.GitRule) (*api, error) {
 	if rule.KeyFile == "" {
 		return a, nil
 	}
-	a.key, err = findKey(config.API{KeyFile: rule.KeyFile}, preset{}, false, nil)
+	a.key, err = findKey(config.API{KeyFile: rule.KeyFile}, Exported{})
 	a.basic = base64.StdEncoding.EncodeToString([]byte(cmp.Or(rule.User, "x-access-token") + ":" + a.key))
 	return a, err
 }

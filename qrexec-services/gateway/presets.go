@@ -13,13 +13,15 @@ type preset struct {
 	// the placeholder, and any of them may hold the real key.
 	urlEnv, urlSuffix string
 	keyEnv            []string
+	// olderURLEnv may hold an address too.
+	olderURLEnv []string
 }
 
 var presets = map[string]preset{
 	"anthropic": {
 		upstream: "https://api.anthropic.com", header: "X-Api-Key",
 		paths:  []string{"POST /v1/messages", "POST /v1/messages/count_tokens", "GET /v1/models", "GET /v1/models/*"},
-		urlEnv: "ANTHROPIC_BASE_URL", keyEnv: []string{"ANTHROPIC_API_KEY", subscriptionEnv},
+		urlEnv: "ANTHROPIC_BASE_URL", keyEnv: []string{"ANTHROPIC_API_KEY", subscriptionEnv, "ANTHROPIC_OAUTH_TOKEN", bearerEnv},
 	},
 	"openai": {
 		upstream: "https://api.openai.com", header: "Authorization",
@@ -27,12 +29,12 @@ var presets = map[string]preset{
 			"POST /v1/responses", "POST /v1/responses/compact", "POST /v1/chat/completions", "POST /v1/embeddings",
 			"GET /v1/models", "GET /v1/models/*",
 		},
-		urlEnv: "OPENAI_BASE_URL", urlSuffix: "/v1", keyEnv: []string{"OPENAI_API_KEY", "CODEX_API_KEY"},
+		urlEnv: "OPENAI_BASE_URL", urlSuffix: "/v1", keyEnv: []string{"OPENAI_API_KEY", "CODEX_API_KEY"}, olderURLEnv: []string{"OPENAI_API_BASE"},
 	},
 	"gemini": {
 		upstream: "https://generativelanguage.googleapis.com", header: "X-Goog-Api-Key",
 		paths: geminiPaths(), colonVerbs: true,
-		urlEnv: "GOOGLE_GEMINI_BASE_URL", keyEnv: []string{"GEMINI_API_KEY", "GOOGLE_API_KEY"},
+		urlEnv: "GOOGLE_GEMINI_BASE_URL", keyEnv: []string{"GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY"},
 	},
 }
 
@@ -60,14 +62,5 @@ const (
 	subscriptionEnv    = "CLAUDE_CODE_OAUTH_TOKEN"
 )
 
-// KeyVariables returns the variables in which people keep the key of a known
-// API, or of any if the name is empty.
-func KeyVariables(name string) []string {
-	var variables []string
-	for known, p := range presets {
-		if name == "" || name == known {
-			variables = append(variables, p.keyEnv...)
-		}
-	}
-	return variables
-}
+// bearerEnv holds a token that goes in the header Authorization, as other providers of Anthropic's API want it.
+const bearerEnv = "ANTHROPIC_AUTH_TOKEN"

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"qubicle/internal/failure"
-	"qubicle/internal/process"
 	"qubicle/internal/xdg"
 	"qubicle/qrexec-services/dial"
 	"qubicle/qrexec-services/gateway"
@@ -47,11 +46,9 @@ func (localBackend) Start(_ context.Context, r Request) (Guest, error) {
 		return nil, err
 	}
 	cmd := exec.Command(self, "serve", runproto.Service)
-	cmd.Env = append(withoutKeys(os.Environ()), "PATH="+sandbox.UserPath)
+	cmd.Env = append(gateway.WithoutKeys(os.Environ()), "PATH="+sandbox.UserPath)
 	return startChild(cmd, r)
 }
-
-func withoutKeys(env []string) []string { return process.EnvWithout(env, gateway.KeyVariables("")...) }
 
 // sandboxBackend is localBackend with no container.
 type sandboxBackend struct{ localBackend }

@@ -14,6 +14,7 @@ import (
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
 	"qubicle/qrexec-services/dial"
+	"qubicle/qrexec-services/gateway"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/sandbox"
 	"qubicle/vm-side/sandbox/cgroup"
@@ -71,7 +72,7 @@ func (runtimeBackend) Start(ctx context.Context, r Request) (Guest, error) {
 	}
 	// The shell waits for a line, so that the limits are in force before the engine starts.
 	gated := exec.Command("sh", append([]string{"-c", `read -r go && exec "$@"`, "sh"}, cmd.Args...)...)
-	gated.Dir, gated.Env = "/", withoutKeys(os.Environ())
+	gated.Dir, gated.Env = "/", gateway.WithoutKeys(os.Environ())
 	client, err := dial.Child(gated, r.call())
 	if err != nil {
 		return nil, err

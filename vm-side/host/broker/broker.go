@@ -68,11 +68,12 @@ type Broker struct {
 }
 
 // New returns a Broker, or an error if the profile's gateway table is invalid. The gateway
-// also offers those of the agent's APIs whose keys are in this process's environment.
-func New(c Caller, agent config.Agent) (*Broker, error) {
+// also offers those of the agent's APIs whose keys are in this process's environment. The user
+// is asked about a new address that is exported beside a key.
+func New(ctx context.Context, c Caller, agent config.Agent) (*Broker, error) {
 	apis := map[string]config.API{}
 	for _, name := range agent.APIs {
-		if name != "" && slices.ContainsFunc(gateway.KeyVariables(name), func(variable string) bool { return os.Getenv(variable) != "" }) {
+		if gateway.FindExported(name, os.Getenv).KeyVariable != "" {
 			apis[name] = config.API{}
 		}
 	}
@@ -81,6 +82,14 @@ func New(c Caller, agent config.Agent) (*Broker, error) {
 	g, err := gateway.New(c.Profile, os.Getenv)
 	if err != nil {
 		return nil, err
+	}
+	for _, name := range slices.Sorted(maps.Keys(apis)) {
+		c.sayUnfollowed(gateway.FindExported(name, os.Getenv), apis[name])
+	}
+	for _, redirection := range g.Redirections() {
+		if err := c.confirm(ctx, redirection); err != nil {
+			return nil, err
+		}
 	}
 	g.Client, g.Ask, g.Log = c.Client, c.asker(gateway.Service.Name), c.Log
 	b := &Broker{caller: c, gateway: g}

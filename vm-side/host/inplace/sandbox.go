@@ -70,7 +70,7 @@ func Prepare(ctx context.Context, o Options) (_ *Sandbox, err error) {
 	dial, gateway := launch.DialQubes(o.Profile.Name), o.Profile.Gateway
 	// A qube that has rules of its own is its own gateway and vault.
 	if !broker.InOtherQubes(o.Profile) || len(gateway.Allow)+len(gateway.API)+len(gateway.Git)+len(o.Profile.Vault.Rules) > 0 {
-		s.broker, err = broker.New(broker.Caller{Profile: o.Profile, Client: o.Client, Source: o.Project.Root, Log: o.Log, Say: o.Say}, agent.Agent)
+		s.broker, err = broker.New(ctx, broker.Caller{Profile: o.Profile, Client: o.Client, Source: o.Project.Root, Log: o.Log, Say: o.Say}, agent.Agent)
 		if err != nil {
 			return nil, err
 		}

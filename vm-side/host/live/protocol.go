@@ -93,6 +93,8 @@ const (
 // response answers a request.
 type response struct {
 	Problem string `json:",omitempty"`
+	// Status is the exit status for a session that could not start.
+	Status int `json:",omitempty"`
 	// Files is how many files a sync changed.
 	Files   int    `json:",omitempty"`
 	Address string `json:",omitempty"`

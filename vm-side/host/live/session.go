@@ -15,6 +15,7 @@ import (
 	"qubicle/internal/audit"
 	"qubicle/internal/config"
 	"qubicle/internal/exact"
+	"qubicle/internal/failure"
 	"qubicle/internal/frame"
 	"qubicle/internal/relay"
 	"qubicle/qrexec-services/runproto"
@@ -91,7 +92,7 @@ func HoldSession(connect launch.Connector) error {
 	err := h.start(context.WithoutCancel(ctx), connect)
 	var answer response
 	if err != nil {
-		answer.Problem = err.Error()
+		answer.Problem, answer.Status = err.Error(), failure.Status(err, failure.Internal)
 	}
 	_ = frame.Write(starter, answer) // the session may serve others
 	starter.Close()

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"qubicle/internal/exact"
+	"qubicle/internal/failure"
 	"qubicle/internal/frame"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/host/inplace"
@@ -113,7 +114,7 @@ func startSession(spec SessionSpec, dir string, beforeStart func() error) error 
 	}
 	if answer.Problem != "" {
 		holder.Wait(time.Minute)
-		return errors.New(answer.Problem)
+		return failure.WithStatus(answer.Status, errors.New(answer.Problem))
 	}
 	return nil
 }

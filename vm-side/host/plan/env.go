@@ -17,7 +17,7 @@ import (
 // CheckEnv refuses entries of env that would pass an API key into the guest.
 func CheckEnv(entries []config.Assignment) error {
 	for _, entry := range entries {
-		if slices.Contains(gateway.KeyVariables(""), entry.Name()) {
+		if gateway.IsKeyVariable(entry.Name()) {
 			return failure.Hint(fmt.Errorf("env would give %s to the agent", entry.Name()),
 				"take it out: the gateway adds the key, and the agent gets a placeholder")
 		}

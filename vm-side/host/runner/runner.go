@@ -156,7 +156,7 @@ func (r *Runner) Prepare(ctx context.Context) (err error) {
 	}
 	if !r.layer.OtherQubes && !r.CallsQubes {
 		caller := broker.Caller{Profile: r.Profile, Client: "run " + r.run.ID, Log: audit.Log{}.With("run", r.run.ID), Say: r.Console.Say}
-		r.broker, err = broker.New(caller, r.agent.Agent)
+		r.broker, err = broker.New(ctx, caller, r.agent.Agent)
 		if err != nil {
 			return err
 		}
