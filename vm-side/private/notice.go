@@ -1,0 +1,71 @@
+package private
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"qubicle/internal/untrusted"
+	"qubicle/internal/xdg"
+)
+
+// maxNamed is how many paths a report names.
+const maxNamed = 8
+
+// Report tells the user which paths were left out, and that the profile's key can name them.
+// It says each path only the first time. It does nothing if say is nil.
+func Report(say func(string), paths []string, key string) {
+	if len(paths) == 0 || say == nil {
+		return
+	}
+	file := filepath.Join(xdg.Cache(), "left-out")
+	text, _ := os.ReadFile(file) // without it, all is said again
+	said := map[string]bool{}
+	for line := range strings.Lines(string(text)) {
+		said[line] = true
+	}
+	var names []string
+	var lines []byte
+	for _, path := range slices.SortedFunc(slices.Values(paths), topmostFirst) {
+		if line := fmt.Sprintf("%.8x\n", sha256.Sum256([]byte(path))); !said[line] && isNews(path) {
+			said[line], lines = true, append(lines, line...)
+			names = append(names, untrusted.Name(fromHome(path)))
+		}
+	}
+	if len(names) == 0 {
+		return
+	}
+	if os.MkdirAll(xdg.Cache(), 0o700) == nil {
+		_ = os.WriteFile(file, append(text, lines...), 0o600)
+	}
+	if len(names) > maxNamed {
+		names = append(names[:maxNamed], fmt.Sprintf("and %d more", len(names)-maxNamed))
+	}
+	say(fmt.Sprintf("left out as private: %s; to send one, name that file in %s", strings.Join(names, ", "), key))
+}
+
+// isNews reports whether the user would want to hear of path. That is not so for a file that came
+// with the system's packages, or for a virtualenv's activate in the language of each other shell.
+func isNews(path string) bool {
+	dir, name := filepath.Split(path)
+	if strings.HasPrefix(path, "/usr/") && !strings.Contains(dir, "/etc/") && !isOwn(path) {
+		return false
+	}
+	return !isActivation(name) || filepath.Ext(name) == ""
+}
+
+// topmostFirst puts the user's own files before those deep in a package.
+func topmostFirst(a, b string) int {
+	return cmp.Or(cmp.Compare(strings.Count(a, "/"), strings.Count(b, "/")), cmp.Compare(a, b))
+}
+
+func fromHome(path string) string {
+	if name, inHome := strings.CutPrefix(path, xdg.Home()+"/"); inHome {
+		return "~/" + name
+	}
+	return path
+}

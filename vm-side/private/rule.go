@@ -1,0 +1,124 @@
+// Package private decides which of the user's files a guest does not get. The same rule applies
+// to the folders that a guest is shown, borrows or has copied: a file is private if its mode or
+// its name says so.
+package private
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"qubicle/internal/fsutil"
+)
+
+// umask is read while this program has one goroutine, because reading it means setting it.
+var umask = func() fs.FileMode {
+	mask := unix.Umask(0)
+	unix.Umask(mask)
+	return fs.FileMode(mask)
+}()
+
+const (
+	othersRead fs.FileMode = unix.S_IROTH
+	groupReads fs.FileMode = unix.S_IRGRP
+)
+
+// Rule judges all that lies below one folder. That folder itself has been chosen already.
+type Rule struct {
+	// readers has permission bits, of which every ordinary file there has one. It is 0 where
+	// ordinary files are for the user alone, so that a mode says nothing.
+	readers fs.FileMode
+	system  bool
+}
+
+// System is the rule for the folders that all users of the machine share.
+var System = Rule{readers: othersRead, system: true}
+
+// Below returns the rule for a folder of the user's. A mode counts there only if it is narrower
+// than what the user's files get by default. The umask shows that default, and so do the modes
+// at the top of the folder, which may have been made under another umask.
+func Below(top string) Rule {
+	var seen fs.FileMode
+	if info, err := os.Stat(top); err == nil {
+		seen = info.Mode()
+	}
+	if seen&othersRead == 0 {
+		entries, _ := os.ReadDir(top) // if it cannot be read, nothing comes from it
+		for _, entry := range entries {
+			if info, err := entry.Info(); err == nil && entry.Type() != fs.ModeSymlink {
+				seen |= info.Mode()
+			}
+		}
+	}
+	switch usual := seen &^ umask; {
+	case usual&othersRead != 0:
+		return Rule{readers: othersRead}
+	case usual&groupReads != 0:
+		return Rule{readers: othersRead | groupReads}
+	}
+	return Rule{}
+}
+
+// Folder judges the entries of one folder.
+type Folder struct {
+	Rule
+	dir string
+	// inVirtualenv is the name of dir, if that lies directly in a virtualenv.
+	inVirtualenv string
+	isVirtualenv bool
+}
+
+// In returns the judge of what is directly in dir.
+func (r Rule) In(dir string) Folder {
+	f := Folder{Rule: r, dir: dir, isVirtualenv: IsVirtualenv(dir)}
+	if name := filepath.Base(dir); (name == "bin" || name == "etc") && IsVirtualenv(filepath.Dir(dir)) {
+		f.inVirtualenv = name
+	}
+	return f
+}
+
+// IsFile reports whether one file of the user's, which was not found below another folder, is private.
+func IsFile(path string) bool {
+	dir, name := filepath.Split(path)
+	info, err := os.Stat(path)
+	return err != nil || Below(dir).In(filepath.Clean(dir)).IsPrivate(name, info.Mode())
+}
+
+// IsVirtualenv reports whether dir is a virtualenv of Python's.
+func IsVirtualenv(dir string) bool { return fsutil.Exists(dir + "/pyvenv.cfg") }
+
+// virtualenvParts are what tools put at the top of a virtualenv. The rest is the user's own.
+var virtualenvParts = []string{
+	"pyvenv.cfg", "bin", "lib", "lib64", "include", "share", "man", "etc", "src", ".gitignore", ".lock", "CACHEDIR.TAG", ".tox-info.json",
+}
+
+// IsPrivate reports whether the entry with this name and mode is private. A link never is,
+// because what it leads to is judged in its own place.
+func (f Folder) IsPrivate(name string, mode fs.FileMode) bool {
+	switch {
+	case mode&fs.ModeSymlink != 0:
+		return false
+	case !mode.IsRegular() && !mode.IsDir(): // a socket or a pipe leads to one of the user's programs
+		return true
+	case f.readers != 0 && mode&f.readers == 0:
+		return true
+	case f.isVirtualenv && !slices.Contains(virtualenvParts, name):
+		return true
+	case f.inVirtualenv == "etc" && name != "jupyter", f.inVirtualenv == "bin" && isActivation(name):
+		return true
+	case mode.IsDir():
+		return slices.Contains(secretFolders, name)
+	}
+	return f.hasSecretName(name, mode)
+}
+
+// isActivation reports whether a script in a virtualenv's bin sets up a shell. People add
+// their passwords to those.
+func isActivation(name string) bool {
+	stem, _, _ := strings.Cut(strings.ToLower(name), ".")
+	return slices.Contains([]string{"activate", "activate_this", "preactivate", "postactivate"}, stem)
+}
