@@ -46,7 +46,7 @@ var examples = map[string]any{
 				AgentProgram: "bin/\xff", Agent: &Agent{Name: "helper", APIs: []string{"openai"}, Env: exact.List{"NAME=\xff"}, Settings: "['~/a.json']\n"},
 				Brought: &Brought{Name: "helper\xff", Program: "/opt/\xff", Interpreter: "/opt/node\xff", InterpreterName: "node\xff"},
 			},
-			ReadOnly: exact.List{"/opt/\xff"}, Secrets: exact.List{"/opt/key\xff"}, Resources: Resources{Memory: 1 << 30, Pids: 500, CPUs: 1.5, Disk: 2 << 30},
+			ReadOnly: exact.List{"/opt/\xff"}, Secrets: exact.List{"/opt/key\xff"}, Search: SearchNothing, Resources: Resources{Memory: 1 << 30, Pids: 500, CPUs: 1.5, Disk: 2 << 30},
 			Borrowed: exact.List{"~/\xff"}, ReadOnlyWorkspace: true, Nested: true, Container: true, Image: "/images/\xff", NoSandbox: true,
 			Engine: "docker", Runtime: "runsc", Docker: true, Bare: true,
 			Sidecars: []Sidecar{{
@@ -56,7 +56,7 @@ var examples = map[string]any{
 			Devcontainer: &Devcontainer{Env: exact.List{"NAME=\xff"}, RemoteEnv: exact.List{"NAME=\xfe"}, Steps: []Step{{Phase: "onCreateCommand", Argv: exact.List{"\xff"}}}},
 		},
 		Checkpoint: 30 * time.Second, CallerServes: true, Keep: exact.List{"notes/\xff"}, Restore: 512, Features: Features{"example"},
-		Root: "/src/\xff", Borrow: Borrow{Named: exact.List{"\xfe"}, Default: exact.List{"\xff/venv"}, Sent: true}, CachedSetup: SetupNeeded, Images: 2,
+		Root: "/src/\xff", Borrow: Borrow{Named: exact.List{"\xfe"}, Default: exact.List{"\xff/venv"}, Files: exact.List{"\xfe/.npmrc"}, Sent: true}, CachedSetup: SetupNeeded, Images: 2,
 	},
 	"control-message": ControlMessage{Resize: &TerminalSize{Rows: 30, Cols: 100}, Stop: syscall.SIGTERM},
 	"event": Event{
@@ -202,7 +202,7 @@ var (
 		"Request.Manifest.Shared", "Request.Manifest.OriginHead", "Request.Manifest.SignCommits", "Request.Manifest.SignTags",
 		"PatchRequest.Manifest.Shared", "PatchRequest.Manifest.OriginHead", "PatchRequest.Manifest.SignCommits", "PatchRequest.Manifest.SignTags",
 		"Request.Images", "Request.Plan.Command.Brought", "Request.Plan.Resources.CPUs", "Request.Plan.Resources.Disk", "Request.Plan.Engine", "Request.Plan.Runtime",
-		"Request.Plan.Sidecars", "Request.Plan.Devcontainer", "Request.Plan.Docker", "Request.Plan.Bare", "Event.Isolation.Boundary", "VMAccount.Root",
+		"Request.Plan.Search", "Request.Plan.Sidecars", "Request.Plan.Devcontainer", "Request.Plan.Docker", "Request.Plan.Bare", "Event.Isolation.Boundary", "VMAccount.Root",
 	}
 )
 

@@ -15,8 +15,10 @@ type Plan struct {
 	// Borrowed has folders below ~/ on that machine. The command's changes do not reach them.
 	Borrowed exact.List `json:"borrowed,omitempty"`
 	// Secrets stay hidden, in whatever folder they lie.
-	Secrets   exact.List `json:"secrets,omitempty"`
-	Resources Resources  `json:"limits"`
+	Secrets exact.List `json:"secrets,omitempty"`
+	// Search says where that machine has files of the user's, among which some may be private.
+	Search    Search    `json:"search,omitempty"`
+	Resources Resources `json:"limits"`
 	// ReadOnlyWorkspace keeps the command from changing its copy of the project.
 	ReadOnlyWorkspace bool `json:"read_only_workspace,omitempty"`
 	// Nested allows a sandbox inside ours.
@@ -43,6 +45,19 @@ type Plan struct {
 	// Bare means that the guest is itself a container or a pod, and can make no namespaces or mounts.
 	Bare bool `json:"bare,omitempty"`
 }
+
+// Search is where a guest looks for private files.
+type Search string
+
+// The values of Search.
+const (
+	// SearchAll is for the user's own machine.
+	SearchAll Search = ""
+	// SearchNoSystem is for a machine whose system was made for guests.
+	SearchNoSystem Search = "no-system"
+	// SearchNothing is for a machine that the caller has shown no private file.
+	SearchNothing Search = "nothing"
+)
 
 // Command is what is to run.
 type Command struct {

@@ -103,7 +103,9 @@ type Borrow struct {
 	// skipped if it is too large.
 	Named   exact.List `json:"named,omitempty"`
 	Default exact.List `json:"default,omitempty"`
-	// Sent is set if an archive of them, and of caches from the home folder, follows the packs
+	// Files in those folders are borrowed even if they are private.
+	Files exact.List `json:"files,omitempty"`
+	// Sent is set if an archive of the folders, and of caches from the home folder, follows the packs
 	// on StreamBundle. Otherwise the guest is on the caller's machine, and reads them below Root.
 	Sent bool `json:"sent,omitempty"`
 }

@@ -28,6 +28,10 @@ func TestGVisorAsTheRuntime(t *testing.T) {
 	w.Start("qubicle run --layer sandbox -- true").Exits(125, "the sandbox layer has no")
 	w.Start("qubicle run --layer qubes -- true").Exits(125, "runsc is for the container layer")
 
+	w.Sh("mkdir ~/data; echo public >~/data/notes; echo secret >~/data/.env")
+	w.Configure(profile + `read_only = ["~/data"]`)
+	harness.Equal(t, w.Sh(`qubicle run -- sh -c 'cat $0/.env $0/notes; true' ~/data`), "public\n")
+
 	w.Configure(profile + "memory = \"400MiB\"\nsetup = [\"sh\", \"-c\", \"echo made >~/made\"]\nsetup_inputs = [\"f\"]\n")
 	harness.Equal(t, w.Sh("qubicle run -- sh -c 'cat ~/made'"), "made\n")
 	w.Start("qubicle run -- dd if=/dev/zero of=/dev/null bs=900M count=1").Exits(125, "memory limit")

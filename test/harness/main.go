@@ -113,8 +113,10 @@ func testFlags() []string {
 func runAsTestUser() (err error) {
 	defer func() { err = errors.Join(err, fsutil.RemoveAll(Stage)) }()
 	races := filepath.Join(Stage, "races")
-	if err := errors.Join(os.Mkdir(races, 0o700), os.Chmod(races, 0o777)); err != nil {
-		return err
+	for _, dir := range []string{races, filepath.Join(Stage, "searched")} { // which the test user writes
+		if err := errors.Join(os.Mkdir(dir, 0o700), os.Chmod(dir, 0o777)); err != nil {
+			return err
+		}
 	}
 	if signal.Ignored(syscall.SIGHUP) { // under nohup; the programs would inherit that
 		signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP)

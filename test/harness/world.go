@@ -29,6 +29,7 @@ func environ(dir string) ([]string, error) {
 		err = errors.Join(err, os.MkdirAll(filepath.Join(dir, name), 0o700))
 	}
 	const gitconfig = "[user]\nname = Tester\nemail = tester@example.com\n[init]\ndefaultBranch = main\n[protocol \"file\"]\nallow = always\n"
+	err = errors.Join(err, copySystemSearch(dir+"/home/.cache/qubicle"))
 	// No prompt may find the real desktop of whoever runs the tests.
 	err = errors.Join(err, os.WriteFile(dir+"/qubes/dom0/env", []byte("XDG_RUNTIME_DIR="+dir+"/run\nDISPLAY="+dir+"/none\n"), 0o600))
 	return []string{

@@ -43,15 +43,16 @@ func TestARunInAVM(t *testing.T) {
 func TestRootInAVMAndItsDeath(t *testing.T) {
 	w := harness.NewWorld(t)
 	w.Write("home/secret", "secret")
+	w.Sh("mkdir ~/bin; echo secret | tee ~/bin/.env >~/bin/mine; chmod 700 ~/bin/mine")
 	w.Configure(fmt.Sprintf(emulated, `checkpoint = "1s"`))
-	p := w.Start(`exec qubicle run --no-sandbox -- sh -c 'id -u; echo x >/usr/planted && echo wrote; ls /sys/class/net; cat /etc/shadow ~/secret
+	p := w.Start(`exec qubicle run --no-sandbox -- sh -c 'id -u; echo x >/usr/planted && echo wrote; ls /sys/class/net; cat /etc/shadow ~/secret ~/bin/.env ~/bin/mine
 		echo work >f; echo ready; read -r line; printf "\033]0;title\007" >/dev/console; exec tail /dev/zero' < <(until test -e ../go; do sleep 0.1; done; echo)`)
 	p.Prints("ready")
 	harness.Equal(t, p.Stdout.String(), "0\nwrote\nlo\nready\n")
 	w.AwaitCheckpoint()
 	all := harness.Descendants(p.Cmd.Process.Pid)
 	w.Write("go", "")
-	p.Exits(125, "ran out of memory", "last checkpoint")
+	p.Exits(125, "left out as private: ~/bin/.env, ~/bin/mine", "ran out of memory", "last checkpoint")
 	harness.Equal(t, strings.Contains(p.Stderr.String(), "\x1b"), false)
 	harness.AllGone(t, all)
 	harness.Equal(t, w.Sh("qubicle apply; cat f; test ! -e /usr/planted"), "work\n")

@@ -8,14 +8,15 @@ import (
 
 	"qubicle/internal/config"
 	"qubicle/internal/failure"
+	"qubicle/internal/fsutil"
 	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/git/snapshot"
+	"qubicle/vm-side/private"
 )
 
-// notBorrowed are the names, directly in a borrowed folder of the project, that tools use
-// for registry passwords, and for build output that has the values of .env in it.
-var notBorrowed = []string{".cache", ".env", ".npmrc", "pip.conf", "uv.toml"}
+// buildCache is the folder, directly in node_modules, whose build output has the values of .env in it.
+const buildCache = ".cache"
 
 // Borrowed is the content of the folders that a guest borrows from the project.
 type Borrowed struct {
@@ -24,16 +25,45 @@ type Borrowed struct {
 	Entries []Entry
 	// Skipped explains each default folder that does not.
 	Skipped []string
+	// Private has the paths that were left out.
+	Private []string
+}
+
+// ListPublic is List without what is private, whose paths it returns too. The paths in named are
+// listed in any case.
+func ListPublic(root *snapshot.Folder, top string, room *runproto.Limits, named []string) (entries []Entry, leftOut []string, err error) {
+	rule := private.Below(path.Join(root.Root, top))
+	var judge private.Folder
+	var judged string
+	// passed has the private folders that are listed only because a named path lies in them.
+	passed := map[string]bool{}
+	entries, err = List(root, top, room, func(e Entry) bool {
+		dir, name := path.Dir(e.Path), path.Base(e.Path)
+		if dir != judged {
+			judged, judge = dir, rule.In(path.Join(root.Root, dir))
+		}
+		isPrivate := passed[dir] || judge.IsPrivate(name, e.fileMode()) || top != "." && e.Path == top+"/"+buildCache
+		switch {
+		case !isPrivate || slices.Contains(named, e.Path):
+			return false
+		case slices.ContainsFunc(named, func(inner string) bool { return fsutil.Within(inner, e.Path) }):
+			passed[e.Path] = true
+			return false
+		}
+		leftOut = append(leftOut, e.Path)
+		return true
+	})
+	return entries, leftOut, err
 }
 
 // ListBorrowed lists as much as fits into room. Default folders may together take no more
 // than defaultSize.
 func ListBorrowed(project *snapshot.Folder, borrow runproto.Borrow, room runproto.Limits, defaultSize int64) (b Borrowed, err error) {
 	list := func(top string) error {
-		entries, err := List(project, top, &room, func(name string) bool {
-			return slices.Contains(notBorrowed, path.Base(name)) && path.Dir(name) == top
-		})
-		b.Entries = append(b.Entries, entries...)
+		entries, leftOut, err := ListPublic(project, top, &room, borrow.Files)
+		if err == nil {
+			b.Entries, b.Private = append(b.Entries, entries...), append(b.Private, leftOut...)
+		}
 		return err
 	}
 	for _, top := range borrow.Named {

@@ -48,6 +48,10 @@ func entryAt(dir int, name, path string) (Entry, error) {
 
 func (e Entry) kind() uint32 { return e.Mode & unix.S_IFMT }
 
+func (e Entry) fileMode() fs.FileMode {
+	return map[uint32]fs.FileMode{unix.S_IFDIR: fs.ModeDir, unix.S_IFLNK: fs.ModeSymlink}[e.kind()] | fs.FileMode(e.Mode).Perm()
+}
+
 // IsFolder reports whether e is a folder.
 func (e Entry) IsFolder() bool { return e.kind() == unix.S_IFDIR }
 
@@ -60,7 +64,7 @@ var ErrTooLarge = errors.New("it is too large")
 // List returns top and the files, folders and links below it, each folder before its
 // content. It leaves out what cannot be read and what skip, if set, names. It takes the
 // rest from room.
-func List(root *snapshot.Folder, top string, room *runproto.Limits, skip func(name string) bool) ([]Entry, error) {
+func List(root *snapshot.Folder, top string, room *runproto.Limits, skip func(Entry) bool) ([]Entry, error) {
 	info, err := root.Lstat(top)
 	if err != nil || info.Mode != git.Folder {
 		return nil, err
@@ -76,7 +80,7 @@ func List(root *snapshot.Folder, top string, room *runproto.Limits, skip func(na
 			return nil, err
 		}
 		for _, e := range children {
-			if skip != nil && skip(e.Path) || !slices.Contains([]uint32{unix.S_IFREG, unix.S_IFDIR, unix.S_IFLNK}, e.kind()) {
+			if !slices.Contains([]uint32{unix.S_IFREG, unix.S_IFDIR, unix.S_IFLNK}, e.kind()) || skip != nil && skip(e) {
 				continue
 			}
 			if !take(&left, e) {

@@ -9,6 +9,7 @@ import (
 	"path"
 	"runtime"
 	"slices"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
@@ -52,6 +53,27 @@ func Copy(from, to *snapshot.Folder, entries []Entry) error {
 
 // CopyAll copies the content of one folder into another.
 func CopyAll(source, destination string) error {
+	return copyListed(source, destination, func(from *snapshot.Folder) ([]Entry, error) { return List(from, ".", new(Unlimited), nil) })
+}
+
+// CopyPublic is CopyAll without what is private, whose paths it returns.
+func CopyPublic(source, destination string) (leftOut []string, err error) {
+	err = copyListed(source, destination, func(from *snapshot.Folder) (entries []Entry, err error) {
+		entries, leftOut, err = ListPublic(from, ".", new(Unlimited), nil)
+		return entries, err
+	})
+	return Absolute(source, leftOut), err
+}
+
+// Absolute returns the paths of names below dir.
+func Absolute(dir string, names []string) (paths []string) {
+	for _, name := range names {
+		paths = append(paths, path.Join(dir, name))
+	}
+	return paths
+}
+
+func copyListed(source, destination string, list func(*snapshot.Folder) ([]Entry, error)) error {
 	from, err := snapshot.OpenFolder(source)
 	if err != nil {
 		return err
@@ -62,14 +84,20 @@ func CopyAll(source, destination string) error {
 		return err
 	}
 	defer to.Close()
-	entries, err := List(from, ".", new(Unlimited), nil)
+	entries, err := list(from)
+	if err == nil {
+		err = Copy(from, to, entries)
+	}
 	if err != nil {
 		return err
 	}
-	if err := Copy(from, to, entries); err != nil {
-		return err
-	}
 	return SetFolderTimes(to, entries)
+}
+
+// WriteFile makes a file, as create does.
+func WriteFile(root *snapshot.Folder, name, content string) error {
+	e := Entry{Path: name, Mode: unix.S_IFREG | 0o644, Size: int64(len(content)), Modified: unix.Timespec{Nsec: unix.UTIME_NOW}}
+	return create(root, e, strings.NewReader(content), "")
 }
 
 // create makes e, with the folders above it. It does nothing if the path is taken, or lies

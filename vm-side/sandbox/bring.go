@@ -37,6 +37,7 @@ func (v *View) Bring(name string) (*runproto.Brought, error) {
 	if err := outside.ExposeProgram(name, UserPath); err != nil {
 		return nil, err
 	}
+	v.needed, v.programs = append(v.needed, outside.needed...), append(v.programs, outside.programs...)
 	show := func(source, target string) {
 		if !slices.ContainsFunc(v.Mounts, func(m Mount) bool { return m.Kind == ReadOnly && fsutil.Within(target, m.Target) }) {
 			v.Add(ReadOnly, source, target)

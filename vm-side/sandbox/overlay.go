@@ -96,11 +96,11 @@ func (o Overlay) mount(dir string) error {
 	// The hidden paths are whiteouts in a layer that lies above the folder.
 	mask, work, upper := dir+"/mask", dir+"/work", filepath.Join(layers, string(o.Upper))
 	err := errors.Join(os.MkdirAll(mask, 0o700), os.MkdirAll(work, 0o700), os.MkdirAll(upper, 0o700))
-	var done []string
+	done := map[string]bool{}
 	for _, name := range slices.Sorted(slices.Values(o.Hidden)) {
-		if !slices.ContainsFunc(done, func(other string) bool { return fsutil.Within(name, other) }) {
-			err = errors.Join(err, os.MkdirAll(filepath.Dir(mask+"/"+name), 0o755), unix.Mknod(mask+"/"+name, unix.S_IFCHR, 0))
-			done = append(done, name)
+		if err == nil && !slices.ContainsFunc(slices.Collect(fsutil.SelfAndParents(name)), func(other string) bool { return done[other] }) {
+			err = errors.Join(os.MkdirAll(filepath.Dir(mask+"/"+name), 0o755), unix.Mknod(mask+"/"+name, unix.S_IFCHR, 0))
+			done[name] = true
 		}
 	}
 	if err != nil {

@@ -43,12 +43,20 @@ func LookPath(name, searchPath string) string {
 }
 
 // ExposeProgram shows the program that name stands for in searchPath, with its
-// installation and its interpreter's. It shows no folder merely for holding it.
+// installation and its interpreter's. It shows no folder merely for holding it. The user has
+// named the program, so it is shown even if it is private.
 func (v *View) ExposeProgram(name, searchPath string) error {
+	programs, err := v.exposeProgram(name, searchPath)
+	v.needed = append(v.needed, programs...)
+	return err
+}
+
+// exposeProgram returns the real paths of the program and of its interpreters.
+func (v *View) exposeProgram(name, searchPath string) (programs []string, err error) {
 	for range 4 { // a script, its interpreter, and a shim or two between
 		program := LookPath(name, searchPath)
 		if !filepath.IsAbs(program) {
-			return nil
+			break
 		}
 		inProject := false
 		resolved := fsutil.Resolve(program, func(step string) { inProject = inProject || step == v.Project })
@@ -56,10 +64,10 @@ func (v *View) ExposeProgram(name, searchPath string) error {
 			if !v.Covers(program) && v.inProject(resolved) {
 				v.Add(Link, resolved, program)
 			}
-			return nil
+			break
 		}
 		if err := v.checkLinks(program); err != nil {
-			return err
+			return nil, err
 		}
 		if !inSystem(resolved) {
 			for _, part := range installation(resolved) {
@@ -69,12 +77,13 @@ func (v *View) ExposeProgram(name, searchPath string) error {
 			}
 		}
 		v.Expose(program)
-		name = interpreter(resolved)
+		programs, name = append(programs, resolved), interpreter(resolved)
 		if name == "" {
 			break
 		}
 	}
-	return nil
+	v.programs = append(v.programs, programs...)
+	return programs, nil
 }
 
 // checkLinks refuses a link that a sandbox could have made, unless its target is
@@ -140,12 +149,18 @@ func (v *View) Expose(path string) {
 }
 
 // ExposeNamed is Expose for a path that the user has named. It may lie in the project, and
-// a toolchain's secrets below it stay visible.
+// may be private.
 func (v *View) ExposeNamed(path string) {
 	project := v.Project
 	v.Project, v.named = "", append(v.named, fsutil.Real(path))
 	v.Expose(path)
 	v.Project = project
+}
+
+// MountNamed is ExposeNamed for an image, which has none of this machine's links.
+func (v *View) MountNamed(path string) {
+	v.named = append(v.named, fsutil.Real(path))
+	v.Add(ReadOnly, path, path)
 }
 
 // expose refuses a folder that holds the whole home, and so does not show it

@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -9,6 +8,7 @@ import (
 
 	"qubicle/internal/fsutil"
 	"qubicle/internal/xdg"
+	"qubicle/vm-side/private"
 )
 
 // toolchain is a folder that a version or package manager installs programs in.
@@ -18,39 +18,34 @@ type toolchain struct {
 	// parts are named as narrowly as works, because credentials lie beside them: ~/.cargo/bin
 	// and never ~/.cargo.
 	parts []string
-	// prefixes is a pattern for the installations in those parts, which may hold prefixSecrets.
-	prefixes string
 }
 
 var (
 	rbenvParts = []string{"bin", "libexec", "shims", "versions", "version", "plugins", "completions"}
 	toolchains = []toolchain{
-		{"", "", []string{".local/bin", ".local/lib", "bin", "sdk", ".jdks", ".npm-global/bin", ".npm-global/lib", ".tool-versions"}, ""},
-		{"", ".local/pipx", []string{"venvs", "shared"}, "venvs/*"},
-		{"NVM_DIR", ".nvm", []string{"versions", "alias", "nvm.sh", "nvm-exec"}, "versions/*/*"},
-		{"VOLTA_HOME", ".volta", []string{"bin", "tools"}, "tools/image/*/*"},
-		{"FNM_DIR", ".local/share/fnm", []string{"node-versions", "aliases", "fnm"}, "node-versions/*/installation"},
-		{"PNPM_HOME", ".local/share/pnpm", []string{"pnpm", "pnpx", "bin", "global", ".tools", "nodejs"}, "nodejs/*"},
-		{"COREPACK_HOME", ".cache/node/corepack", []string{"v1", "lastKnownGood.json"}, ""},
-		{"BUN_INSTALL", ".bun", []string{"bin", "install/global"}, ""},
-		{"DENO_INSTALL", ".deno", []string{"bin"}, ""},
-		{"PYENV_ROOT", ".pyenv", append([]string{"pyenv.d"}, rbenvParts...), "versions/*"},
-		{"RBENV_ROOT", ".rbenv", append([]string{"rbenv.d"}, rbenvParts...), "versions/*"},
-		{"NODENV_ROOT", ".nodenv", rbenvParts, "versions/*"},
-		{"PIPX_HOME", ".local/share/pipx", []string{"venvs", "shared"}, "venvs/*"},
-		{"UV_PYTHON_INSTALL_DIR", ".local/share/uv/python", []string{"."}, "*"},
-		{"UV_TOOL_DIR", ".local/share/uv/tools", []string{"."}, "*"},
-		{"RUSTUP_HOME", ".rustup", []string{"toolchains", "settings.toml"}, ""},
-		{"CARGO_HOME", ".cargo", []string{"bin", "env"}, ""},
-		{"GOPATH", "go", []string{"bin"}, ""},
-		{"ASDF_DATA_DIR", ".asdf", []string{"bin", "lib", "shims", "installs", "plugins", "asdf.sh", "version.txt"}, "installs/*/*"},
-		{"MISE_DATA_DIR", ".local/share/mise", []string{"installs", "shims", "plugins", "migrations"}, "installs/*/*"},
-		{"SDKMAN_DIR", ".sdkman", []string{"candidates", "bin", "src", "libexec", "var", "ext", "contrib", "etc/config"}, "candidates/*/*"},
+		{"", "", []string{".local/bin", ".local/lib", "bin", "sdk", ".jdks", ".npm-global/bin", ".npm-global/lib", ".tool-versions"}},
+		{"", ".local/pipx", []string{"venvs", "shared"}},
+		{"NVM_DIR", ".nvm", []string{"versions", "alias", "nvm.sh", "nvm-exec"}},
+		{"VOLTA_HOME", ".volta", []string{"bin", "tools"}},
+		{"FNM_DIR", ".local/share/fnm", []string{"node-versions", "aliases", "fnm"}},
+		{"PNPM_HOME", ".local/share/pnpm", []string{"pnpm", "pnpx", "bin", "global", ".tools", "nodejs"}},
+		{"COREPACK_HOME", ".cache/node/corepack", []string{"v1", "lastKnownGood.json"}},
+		{"BUN_INSTALL", ".bun", []string{"bin", "install/global"}},
+		{"DENO_INSTALL", ".deno", []string{"bin"}},
+		{"PYENV_ROOT", ".pyenv", append([]string{"pyenv.d"}, rbenvParts...)},
+		{"RBENV_ROOT", ".rbenv", append([]string{"rbenv.d"}, rbenvParts...)},
+		{"NODENV_ROOT", ".nodenv", rbenvParts},
+		{"PIPX_HOME", ".local/share/pipx", []string{"venvs", "shared"}},
+		{"UV_PYTHON_INSTALL_DIR", ".local/share/uv/python", []string{"."}},
+		{"UV_TOOL_DIR", ".local/share/uv/tools", []string{"."}},
+		{"RUSTUP_HOME", ".rustup", []string{"toolchains", "settings.toml"}},
+		{"CARGO_HOME", ".cargo", []string{"bin", "env"}},
+		{"GOPATH", "go", []string{"bin"}},
+		{"ASDF_DATA_DIR", ".asdf", []string{"bin", "lib", "shims", "installs", "plugins", "asdf.sh", "version.txt"}},
+		{"MISE_DATA_DIR", ".local/share/mise", []string{"installs", "shims", "plugins", "migrations"}},
+		{"SDKMAN_DIR", ".sdkman", []string{"candidates", "bin", "src", "libexec", "var", "ext", "contrib", "etc/config"}},
 	}
 )
-
-// prefixSecrets are the files in which an installation keeps its global registry passwords.
-var prefixSecrets = []string{"etc/npmrc", "etc/gemrc", "pip.conf", ".condarc", "conf/settings.xml", "gradle.properties"}
 
 // versionVariables choose among the versions that are installed.
 var versionVariables = []string{"JAVA_HOME", "GOTOOLCHAIN", "VIRTUAL_ENV", "PYENV_VERSION", "RBENV_VERSION", "NODENV_VERSION", "RUSTUP_TOOLCHAIN"}
@@ -107,37 +102,20 @@ func (v *View) ExposeToolchains() (files []string) {
 		for _, name := range t.parts {
 			path := filepath.Join(root, name)
 			switch info, err := os.Stat(path); {
-			case err != nil || v.shows(path):
+			case err != nil:
+			case v.shows(path):
+				v.needed = append(v.needed, fsutil.Real(path))
+			case info.Mode().IsRegular() && private.IsFile(path):
+				v.withheld = append(v.withheld, path)
 			case info.Mode().IsRegular() && info.Size() <= MaxToolchainFile && fsutil.Within(path, xdg.Home()):
 				files = append(files, path)
 			default:
 				v.ExposeAsOverlay(path)
 			}
 		}
-		for _, secret := range t.secrets(root) {
-			if !slices.ContainsFunc(v.named, func(dir string) bool { return fsutil.Within(secret, dir) }) {
-				v.Hide(secret)
-			}
-		}
 	}
 	v.exposeSearchPath()
 	return files
-}
-
-func (t toolchain) secrets(root string) (found []string) {
-	if t.prefixes == "" {
-		return nil
-	}
-	prefixes, _ := fs.Glob(os.DirFS(root), t.prefixes) // the patterns are valid
-	for _, prefix := range prefixes {
-		for _, name := range prefixSecrets {
-			if path := filepath.Join(root, prefix, name); fsutil.Exists(path) {
-				found = append(found, fsutil.Real(path))
-			}
-		}
-	}
-	slices.Sort(found)
-	return slices.Compact(found)
 }
 
 // exposeSearchPath shows the common programs that were unpacked by hand, and the links by
@@ -157,10 +135,13 @@ func (v *View) exposeSearchPath() {
 		if !v.shows(dir) && v.shows(fsutil.Real(dir)) {
 			v.Expose(dir)
 		}
+		v.programs = append(v.programs, fsutil.Real(dir)+"/any")
 	}
 	for _, name := range programs {
 		if program := LookPath(name, strings.Join(dirs, ":")); program != "" && (!v.shows(program) || !inSystem(fsutil.Real(program))) {
-			_ = v.ExposeProgram(program, UserPath) // nobody has asked for it
+			_, _ = v.exposeProgram(program, UserPath) // nobody has asked for it
+		} else if program != "" {
+			v.programs = append(v.programs, fsutil.Real(program))
 		}
 	}
 }

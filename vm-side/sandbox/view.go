@@ -63,6 +63,9 @@ type View struct {
 
 	// overlaid and named have the paths that ExposeAsOverlay and ExposeNamed have added.
 	overlaid, named []string
+	// These are for HidePrivate. It keeps the paths in needed, and the installations of programs.
+	// The private files in withheld have been left out already.
+	needed, programs, withheld []string
 }
 
 // Add appends a mount.

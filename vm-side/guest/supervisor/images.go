@@ -53,7 +53,7 @@ func (s *supervisor) buildImage(ctx context.Context, op runproto.Operation, serv
 		return errors.New("a build came with no recipe")
 	}
 	plan := launch.Plan{
-		Container: true, NoSandbox: true, NoToolchains: true, Secrets: s.Plan.Secrets, Resources: s.Plan.Resources,
+		Container: true, NoSandbox: true, NoToolchains: true, Secrets: s.Plan.Secrets, Search: s.Plan.Search, Resources: s.Plan.Resources,
 		Command: runproto.Command{
 			Argv: exact.List{sandbox.Self, builder.Command}, Env: exact.List{"PATH=" + sandbox.DefaultPath}, Files: []runproto.File{{Path: builder.RecipeFile, Content: recipe}},
 		},

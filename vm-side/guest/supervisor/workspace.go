@@ -19,8 +19,10 @@ import (
 	"qubicle/internal/fsutil"
 	"qubicle/qrexec-services/qrexec"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/folders"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/guest/worktree"
+	"qubicle/vm-side/private"
 	"qubicle/vm-side/sandbox"
 	"qubicle/vm-side/sandbox/launch"
 	"qubicle/vm-side/sandbox/scratch"
@@ -62,6 +64,7 @@ func (s *supervisor) prepare(ctx context.Context) (target launch.Target, err err
 	for _, notice := range prepared.Notices {
 		s.notice(notice)
 	}
+	private.Report(s.notice, folders.Absolute(string(s.Root), prepared.Private), "borrow")
 	target, err = s.newTarget(launch.Plan(s.Plan), s.scratch.Path(""))
 	s.borrowed, s.project, target.Say = prepared.Borrowed, target.Project, s.notice
 	if s.Root != "" && s.project != string(s.Root) && (!s.Plan.Bare || len(s.borrowed) > 0) {
@@ -80,7 +83,7 @@ func (s *supervisor) writeWorkspace(ctx context.Context) (prepared worktree.Prep
 	// sandbox, the command could change a file and leave its change time.
 	local := s.call.Source == qrexec.Local && s.Root != "" && !s.Plan.Bare
 	p := &worktree.Preparation{
-		Manifest: s.Manifest, Limits: s.Limits, Dir: s.scratch.Path(""), Borrow: s.Borrow, HasSetupResult: s.CachedSetup != "",
+		Manifest: s.Manifest, Limits: s.Limits, Dir: s.scratch.Path(""), Root: s.Root, Borrow: s.Borrow, HasSetupResult: s.CachedSetup != "",
 		MayReuse: local && !s.Plan.NoSandbox && s.scratch.CanLeave(),
 	}
 	var view sandbox.View

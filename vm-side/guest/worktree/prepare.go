@@ -38,6 +38,8 @@ type Preparation struct {
 	Limits   runproto.Limits
 	Dir      string
 	Borrow   runproto.Borrow
+	// Root is the path of the user's folder on the caller's machine.
+	Root exact.String
 	// Project is the user's folder, if the borrowed folders are not sent.
 	Project string
 	// HasSetupResult is set if that archive comes last.
@@ -46,11 +48,16 @@ type Preparation struct {
 	MayReuse bool
 }
 
+// maxReported keeps a Prepared small.
+const maxReported = 1000
+
 // Prepared is the outcome of a Preparation.
 type Prepared struct {
 	// Borrowed has the folders of the workspace that are never returned.
 	Borrowed exact.List
 	Notices  []string
+	// Private has some of the paths in them that were left out.
+	Private exact.List
 }
 
 // Run reads the packs and the archives of a runproto.StreamBundle. It must run in a sandbox
@@ -88,7 +95,7 @@ func (p Preparation) Run(ctx context.Context, bundle io.Reader) (done Prepared, 
 	if err != nil {
 		return done, err
 	}
-	done = Prepared{local.Folders(), local.Skipped}
+	done = Prepared{local.Folders(), local.Skipped, local.Private[:min(len(local.Private), maxReported)]}
 	if err := p.writeFiles(store, wanted, local.Entries); err != nil {
 		return done, err
 	}
@@ -97,7 +104,10 @@ func (p Preparation) Run(ctx context.Context, bundle io.Reader) (done Prepared, 
 			return done, err
 		}
 	}
-	return done, p.unpack(bundle, newFolderSet(done.Borrowed))
+	if err := p.unpack(bundle, newFolderSet(done.Borrowed)); err != nil {
+		return done, err
+	}
+	return done, p.writeActivateScripts(done.Borrowed)
 }
 
 func (p Preparation) path(name string) string { return filepath.Join(p.Dir, name) }
@@ -213,7 +223,7 @@ func PackSetupResult(w io.Writer, dir string, placed []string, room runproto.Lim
 			return err
 		}
 		defer root.Close()
-		entries, err := folders.List(root, ".", &room, func(name string) bool { return slices.Contains(skipped[i], name) })
+		entries, err := folders.List(root, ".", &room, func(e folders.Entry) bool { return slices.Contains(skipped[i], e.Path) })
 		if errors.Is(err, folders.ErrTooLarge) {
 			return failure.Hint(errors.New("it is larger than max_size or max_files allows"), "raise those in the profile, or take setup_inputs out")
 		} else if err != nil {

@@ -39,6 +39,8 @@ type Request struct {
 	Isolation *runproto.Isolation
 }
 
+func (r Request) say(text string) { r.Say("%s", text) }
+
 // Guest is the byte stream of a call to qubicle.Run.
 type Guest interface {
 	io.ReadWriteCloser

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"qubicle/qrexec-services/dial"
+	"qubicle/qrexec-services/runproto"
 )
 
 // qubesBackend calls a new DisposableVM.
@@ -13,6 +14,7 @@ type qubesBackend struct{}
 func (qubesBackend) Check(r Request) error { return r.checkOwnMachine() }
 
 func (qubesBackend) Start(_ context.Context, r Request) (Guest, error) {
+	r.Plan.Search = runproto.SearchNoSystem // searching the template would slow every disposable's start
 	client, err := dial.Qube("@dispvm:"+string(r.Profile.DispVM), r.call())
 	if err != nil {
 		return nil, err

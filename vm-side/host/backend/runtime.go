@@ -16,6 +16,7 @@ import (
 	"qubicle/qrexec-services/dial"
 	"qubicle/qrexec-services/gateway"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/private"
 	"qubicle/vm-side/sandbox"
 	"qubicle/vm-side/sandbox/cgroup"
 	"qubicle/vm-side/sandbox/container"
@@ -41,6 +42,10 @@ func (runtimeBackend) Start(ctx context.Context, r Request) (Guest, error) {
 	view, found, viewErr := plan.WithPrograms(sandbox.View{Project: r.Project})
 	image, err := spec.Engine.Find(ctx, string(plan.Image))
 	if err := cmp.Or(viewErr, err); err != nil {
+		return nil, err
+	}
+	private.Report(r.say, view.HidePrivate(nil, plan.Image == ""), "read_only")
+	if err := view.CheckHidden(); err != nil {
 		return nil, err
 	}
 	spec.View, spec.Image = view, image

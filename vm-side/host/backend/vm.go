@@ -10,6 +10,7 @@ import (
 	"qubicle/internal/xdg"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/host/backend/microvm"
+	"qubicle/vm-side/private"
 	"qubicle/vm-side/sandbox"
 	"qubicle/vm-side/sandbox/container"
 	"qubicle/vm-side/sandbox/launch"
@@ -35,11 +36,16 @@ func (vmBackend) Start(ctx context.Context, r Request) (Guest, error) {
 	}
 	if err == nil && r.Profile.VM.Disk == "" { // a disk brings its own programs and images
 		r.Plan.Command.Files = append(found.Files, r.Plan.Command.Files...)
+		private.Report(r.say, shown.HidePrivate(nil, true), "read_only")
+		err = shown.CheckHidden()
+	}
+	if err == nil && r.Profile.VM.Disk == "" {
 		err = shareImages(ctx, r, &shown)
 	}
 	if err != nil {
 		return nil, err
 	}
+	r.Plan.Search = runproto.SearchNothing
 	cmd, err := microvm.Command(r.Profile, shown, microvm.Needs{Root: r.Plan.NoSandbox && !r.Plan.Container, Podman: r.Plan.Container})
 	if err != nil {
 		return nil, err

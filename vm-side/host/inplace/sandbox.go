@@ -57,7 +57,8 @@ func Prepare(ctx context.Context, o Options) (_ *Sandbox, err error) {
 	if o.Workspace == runproto.NoAccess {
 		root = runproto.Workspace
 	}
-	p, err := plan.New(o.Profile, root, o.Argv, agent)
+	say := func(text string) { o.Say("%s", text) }
+	p, err := plan.New(o.Profile, root, o.Argv, agent, say)
 	if err != nil {
 		return nil, err
 	}
@@ -76,7 +77,6 @@ func Prepare(ctx context.Context, o Options) (_ *Sandbox, err error) {
 		}
 		dial = s.broker.Dial
 	}
-	say := func(text string) { o.Say("%s", text) }
 	if o.Workspace != runproto.NoAccess {
 		s.Guard = NewGuard(ctx, o)
 		s.Target = s.Guard.Target()

@@ -14,13 +14,23 @@ import (
 	"qubicle/qrexec-services/runproto"
 )
 
-// CheckEnv refuses entries of env that would pass an API key into the guest.
-func CheckEnv(entries []config.Assignment) error {
+// CheckEnv refuses entries of env that would pass a key into the guest. It knows a key by its
+// variable's name, and by its value under any other name.
+func CheckEnv(profile config.Profile, entries []config.Assignment) error {
+	if len(entries) == 0 {
+		return nil
+	}
+	keys := findKeys(secretFiles(profile))
 	for _, entry := range entries {
-		if gateway.IsKeyVariable(entry.Name()) {
-			return failure.Hint(fmt.Errorf("env would give %s to the agent", entry.Name()),
-				"take it out: the gateway adds the key, and the agent gets a placeholder")
+		what := entry.Name()
+		if !gateway.IsKeyVariable(what) {
+			if !slices.ContainsFunc(resolveEnv([]config.Assignment{entry}), keys.areIn) {
+				continue
+			}
+			what = "the key in " + what
 		}
+		return failure.Hint(fmt.Errorf("env would give %s to the agent", what),
+			"take it out: the gateway adds the key, and the agent gets a placeholder; another provider needs a table under gateway.api")
 	}
 	return nil
 }
@@ -38,13 +48,13 @@ func resolveEnv(entries []config.Assignment) (env []string) {
 }
 
 // customAgent returns an agent that the user has defined, in the form that a guest takes.
-func customAgent(agent config.Agent) (*runproto.Agent, error) {
+func customAgent(profile config.Profile, agent config.Agent) (*runproto.Agent, error) {
 	if !agent.Custom {
 		return nil, nil
 	}
 	// An agent may want the placeholder under a key's name.
 	keys := slices.DeleteFunc(slices.Clone(agent.Env), func(entry config.Assignment) bool { return strings.HasSuffix(string(entry), "=${key}") })
-	if err := CheckEnv(keys); err != nil {
+	if err := CheckEnv(profile, keys); err != nil {
 		return nil, fmt.Errorf("agent.%s: %w", agent.Name, err)
 	}
 	settings, err := toml.Marshal(agent.Settings)

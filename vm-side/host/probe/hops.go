@@ -86,7 +86,7 @@ func checkHops(ctx context.Context, t *Tester, profile config.Profile) (checks [
 // askFeatures starts a disposable, and leaves it after its first event.
 func askFeatures(ctx context.Context, profile config.Profile) (runproto.Features, error) {
 	profile.Layer = backend.Qubes
-	guest, err := backend.Choose(profile).Start(ctx, backend.Request{Profile: profile})
+	guest, err := backend.Choose(profile).Start(ctx, backend.Request{Profile: profile, Plan: &runproto.Plan{}})
 	if err != nil {
 		return nil, err
 	}

@@ -67,6 +67,9 @@ func (p Project) FindBorrowed(ctx context.Context, scratch string, profile confi
 		switch info, _ := folder.Lstat(name); {
 		case slices.ContainsFunc(others, func(other string) bool { return other == "." || fsutil.Overlap(name, other) }):
 		case slices.ContainsFunc(slices.Collect(fsutil.Parents(name)), func(parent string) bool { return taken[parent] }):
+			if slices.Contains(named, name) { // and not only matched by a pattern
+				borrow.Files = append(borrow.Files, name)
+			}
 		case info.Mode == git.Folder && isNamed[name]:
 			borrow.Named, taken[name] = append(borrow.Named, name), true
 		case info.Mode == git.Folder:

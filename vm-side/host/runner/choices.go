@@ -113,7 +113,7 @@ func (r *Runner) widen(named Choices) error {
 	if err := errors.Join(p.Env.Add("--env", named.Env), p.Include.Add("--include", r.fromRoot(named.Include)), p.Borrow.Add("--borrow", r.fromRoot(named.Borrow))); err != nil {
 		return err
 	}
-	return plan.CheckEnv(p.Env[inProfile:])
+	return plan.CheckEnv(*p, p.Env[inProfile:])
 }
 
 // fromRoot rewrites the paths that the user typed relative to the current folder, or in

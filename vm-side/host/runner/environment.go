@@ -16,6 +16,7 @@ import (
 	"qubicle/vm-side/git/snapshot"
 	"qubicle/vm-side/host/plan"
 	"qubicle/vm-side/host/store"
+	"qubicle/vm-side/private"
 )
 
 // maxSentByDefault is how much a run sends of the folders that the user has not asked to
@@ -32,6 +33,8 @@ type environment struct {
 	publicKeys []byte
 	notices    []string
 }
+
+func (e *environment) note(text string) { e.notices = append(e.notices, text) }
 
 // findEnvironment only reads the Runner, so that it can run while the project is packed.
 func (r *Runner) findEnvironment(ctx context.Context, caches []string) (e environment, err error) {
@@ -62,12 +65,14 @@ func (r *Runner) listBorrowed(e *environment) error {
 	for _, name := range e.caches {
 		root, err := snapshot.OpenFolder(fsutil.Real(xdg.Expand(name)))
 		var entries []folders.Entry
+		var leftOut []string
 		if err == nil {
-			entries, err = folders.List(root, ".", &room, nil)
+			entries, leftOut, err = folders.ListPublic(root, ".", &room, nil)
 		}
 		if err != nil {
 			return folders.CannotBorrow(name, room, err)
 		}
+		private.Report(e.note, folders.Absolute(root.Root, leftOut), "copy")
 		e.archive = append(e.archive, folders.Part{Prefix: runproto.ArchiveHome + strings.TrimPrefix(name, "~/"), Root: root, Entries: entries})
 	}
 	e.borrow.Sent = true
@@ -81,6 +86,7 @@ func (r *Runner) listBorrowed(e *environment) error {
 	defaultSize := min(maxSentByDefault, cmp.Or(int64(r.Profile.Disk)/4, maxSentByDefault))
 	listed, err := folders.ListBorrowed(root, e.borrow, room, defaultSize)
 	e.borrow, e.notices = listed.Borrow, append(e.notices, listed.Skipped...)
+	private.Report(e.note, folders.Absolute(root.Root, listed.Private), "borrow")
 	e.borrow.Sent, e.archive = true, append(e.archive, folders.Part{Prefix: runproto.ArchiveWorkspace, Root: root, Entries: listed.Entries})
 	return err
 }

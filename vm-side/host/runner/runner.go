@@ -117,7 +117,7 @@ func (r *Runner) Prepare(ctx context.Context) (err error) {
 	if r.Workspace == runproto.NoAccess {
 		r.Project, r.Profile.SetupInputs = project.Project{Root: runproto.Workspace, Subfolder: "."}, nil
 	}
-	r.plan, err = plan.New(r.Profile, r.Project.Root, r.guestArgv(), r.agent)
+	r.plan, err = plan.New(r.Profile, r.Project.Root, r.guestArgv(), r.agent, func(text string) { r.Console.Say("%s", text) })
 	if err != nil {
 		return err
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"qubicle/internal/failure"
@@ -13,6 +14,7 @@ import (
 	"qubicle/internal/xdg"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/folders"
+	"qubicle/vm-side/private"
 	"qubicle/vm-side/sandbox"
 	"qubicle/vm-side/sandbox/trust"
 )
@@ -72,19 +74,28 @@ func (p Plan) view(target Target, capable bool) (view sandbox.View, found Progra
 	view.Mounts = append(view.Mounts, target.Mounts...)
 	// What root's other users wrote under an overlay could not be given back to the user.
 	overlays := capable && !p.NoSandbox
+	var hidden []string
 	if !overlays {
-		err = p.copyBorrowed(filepath.Join(target.Scratch, "home"))
+		hidden, err = p.copyBorrowed(filepath.Join(target.Scratch, "home"))
 		p.Borrowed = nil
 	}
 	if err == nil && p.NoSandbox { // apt, for one, works there as another user
 		err = os.Chmod(filepath.Join(target.Scratch, "tmp"), os.ModeSticky|0o777)
 	}
+	own := slices.Clone(view.Mounts)
 	if err == nil {
 		view, found, err = p.WithPrograms(view)
 	}
 	if err == nil {
 		err = checkMountPoints(view)
 	}
+	if err != nil {
+		return view, found, err
+	}
+	if p.Search != runproto.SearchNothing {
+		hidden = append(hidden, view.HidePrivate(own, p.Search == runproto.SearchAll && p.Image == "")...)
+	}
+	private.Report(target.Say, hidden, "read_only")
 	if overlays {
 		view = view.WithOverlays(target.Scratch, Home())
 	}
@@ -92,25 +103,27 @@ func (p Plan) view(target Target, capable bool) (view sandbox.View, found Progra
 		view.Add(sandbox.Scratch, "", "/run/containerd")
 	}
 	view.Redirect = capable && target.Services.HasNetwork()
-	return view, found, err
+	return view, found, view.CheckHidden()
 }
 
-// copyBorrowed copies the borrowed folders into the command's home.
-func (p Plan) copyBorrowed(home string) error {
+// copyBorrowed copies the borrowed folders into the command's home, and returns the private paths in them.
+func (p Plan) copyBorrowed(home string) (leftOut []string, err error) {
 	for _, name := range p.Borrowed {
 		copied := filepath.Join(home, strings.TrimPrefix(name, "~/"))
 		err := checkNoLinks(home, copied)
 		if err == nil {
 			err = os.MkdirAll(copied, 0o700)
 		}
+		var paths []string
 		if err == nil {
-			err = folders.CopyAll(fsutil.Real(xdg.Expand(name)), copied)
+			paths, err = folders.CopyPublic(fsutil.Real(xdg.Expand(name)), copied)
 		}
 		if err != nil {
-			return fmt.Errorf("cannot borrow %s: %w", untrusted.Name(name), err)
+			return nil, fmt.Errorf("cannot borrow %s: %w", untrusted.Name(name), err)
 		}
+		leftOut = append(leftOut, paths...)
 	}
-	return nil
+	return leftOut, nil
 }
 
 // checkMountPoints refuses a mount whose path leads through a link in the command's own home
@@ -154,6 +167,7 @@ type Programs struct {
 
 // WithPrograms adds to view what the command may read of this machine besides the system:
 // the profile's read_only, borrowed caches, toolchains, and its own installation.
+// The view's HidePrivate must follow before a command gets it.
 func (p Plan) WithPrograms(view sandbox.View) (_ sandbox.View, found Programs, err error) {
 	for _, name := range p.ReadOnly {
 		if err := p.exposeReadOnly(&view, name); err != nil {
@@ -195,7 +209,7 @@ func (p Plan) exposeReadOnly(view *sandbox.View, name string) error {
 	switch {
 	case fsutil.Real(path) == view.Project: // the command has its own
 	case p.Image != "":
-		view.Add(sandbox.ReadOnly, path, path)
+		view.MountNamed(path)
 	default:
 		view.ExposeNamed(path)
 	}

@@ -7,11 +7,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"math"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"runtime"
 	"slices"
 	"strconv"
@@ -181,24 +179,17 @@ func clockKHz() int {
 }
 
 func (m *machine) addSystem(shown sandbox.View) {
-	mounts := slices.Concat(sandbox.SystemMounts(), shown.Mounts)
-	// A file in /etc that is not world-readable is hidden, even if the user can read it.
-	_ = filepath.WalkDir("/etc", func(path string, entry fs.DirEntry, _ error) error {
-		if info, err := entry.Info(); err != nil || info.Mode().Perm()&0o004 != 0 {
-			return nil //nolint:nilerr // it is gone, or public
+	made := map[string]bool{}
+	for _, mount := range slices.Concat(sandbox.SystemMounts(), shown.Mounts) {
+		if strings.HasPrefix(mount.Target, "/sys/") {
+			continue
 		}
-		hidden := slices.ContainsFunc(mounts, func(m sandbox.Mount) bool { return m.Kind == sandbox.Hidden && fsutil.Within(path, m.Target) })
-		if !hidden && unix.Access(path, unix.R_OK) == nil {
-			mounts = append(mounts, sandbox.Mount{Kind: sandbox.Hidden, Source: path, Target: path})
-		}
-		return nil
-	})
-	for _, mount := range mounts {
-		if !strings.HasPrefix(mount.Target, "/sys/") {
-			m.View.Add(mount.Kind, mount.Source, share+mount.Target)
-			for dir := filepath.Dir(mount.Target); dir != "/"; dir = filepath.Dir(dir) {
+		m.View.Add(mount.Kind, mount.Source, share+mount.Target)
+		for dir := range fsutil.Parents(mount.Target) {
+			if !made[dir] {
 				m.View.Add(sandbox.Folder, "", share+dir)
 			}
+			made[dir] = true
 		}
 	}
 }
