@@ -1,5 +1,10 @@
 package config
 
+import (
+	"fmt"
+	"strconv"
+)
+
 // Gateway is [profile.NAME.gateway]. Package gateway checks the entries of Allow and API.
 type Gateway struct {
 	Allow    []string       `toml:"allow"`
@@ -50,9 +55,22 @@ type API struct {
 
 	Format          Format        `toml:"format"`
 	ProviderTools   ProviderTools `toml:"provider_tools"`
-	MaxRequests     Count         `toml:"max_requests"`
-	MaxTokens       Count         `toml:"max_tokens"`
-	MaxTokensPerDay Count         `toml:"max_tokens_per_day"`
+	MaxRequests     Amount        `toml:"max_requests"`
+	MaxTokens       Amount        `toml:"max_tokens"`
+	MaxTokensPerDay Amount        `toml:"max_tokens_per_day"`
+}
+
+// Amount is a positive whole number that can be larger than a Count.
+type Amount int64
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (a *Amount) UnmarshalText(text []byte) error {
+	n, err := strconv.ParseInt(string(text), 10, 64)
+	if err != nil || n < 1 {
+		return fmt.Errorf("%q is not a count: write a whole number above zero", text)
+	}
+	*a = Amount(n)
+	return nil
 }
 
 // Login is a kind of subscription that the gateway logs in to.

@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"os"
 	"strings"
+	"sync"
 
 	"golang.org/x/net/http/httpguts"
 
@@ -43,6 +44,9 @@ type api struct {
 	redirection *Redirection
 	// basic, if set, is the key together with a user's name, encoded for the header.
 	header, key, basic string
+	// keyMask is made at the first request.
+	keyMask     mask
+	keyMaskOnce sync.Once
 	// login, if set, takes the place of a key.
 	login *chatgpt.Login
 	paths []pathRule
@@ -123,7 +127,7 @@ func (a *api) setLimits(settings config.API, profile config.Profile, known bool)
 		a.format = cmp.Or(a.format, modelcall.Format(a.Name))
 	}
 	if a.format != "" {
-		a.tools = cmp.Or(settings.ProviderTools, profile.Gateway.ProviderTools, config.AllTools)
+		a.tools = cmp.Or(settings.ProviderTools, profile.Gateway.ProviderTools, config.SearchTools)
 	}
 	limits := budget.Limits{Requests: int64(settings.MaxRequests), Tokens: int64(settings.MaxTokens), TokensPerDay: int64(settings.MaxTokensPerDay)}
 	if limits != (budget.Limits{}) {

@@ -5,7 +5,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"strings"
 
@@ -27,18 +26,9 @@ func (x *exchange) checkForm() error {
 	if !x.api.intercepted || x.api.format != "" || r.Method != http.MethodPost || !isForm || r.ContentLength == 0 {
 		return nil
 	}
-	if err := x.gateway.heldRequests.Acquire(r.Context(), maxForm); err != nil {
-		return err
-	}
-	x.heldBytes = maxForm
-	from, err := decompress(r)
-	if err == nil {
-		x.body, err = io.ReadAll(io.LimitReader(from, maxForm+1))
-	}
-	if err != nil || len(x.body) > maxForm {
+	if x.readBody(maxForm) != nil {
 		return fmt.Errorf("the form cannot be checked: it must arrive whole, and have at most %s", config.Size(maxForm))
 	}
-	r.ContentLength, r.TransferEncoding = int64(len(x.body)), nil
 	decoded := percentEscape().ReplaceAllFunc(bytes.ReplaceAll(x.body, []byte("+"), []byte(" ")), func(escape []byte) []byte {
 		b, _ := hex.DecodeString(string(escape[1:])) // the pattern matches only hexadecimal digits
 		return b

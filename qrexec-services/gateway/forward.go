@@ -55,15 +55,15 @@ type exchange struct {
 	// fields go into the log.
 	fields []any
 
-	// body is the whole body, if it has been read. It takes heldBytes of the gateway's room for those.
+	// body is the whole body, if it has been read. held is the memory that it takes.
 	body        []byte
-	heldBytes   int64
+	held        heldBody
 	reservation *budget.Reservation
 	meter       *modelcall.Meter
 	used        usage.Report
 
-	// secrets are those that were sent, and status is the upstream's answer.
-	secrets   []string
+	// mask has the secrets that were sent, and status is the upstream's answer.
+	mask      mask
 	connected atomic.Bool
 	status    int
 }
@@ -101,7 +101,7 @@ func (g *Gateway) forward(w http.ResponseWriter, untrustedRequest *http.Request,
 
 	x := &exchange{gateway: g, api: a, writer: w, request: untrustedRequest.Clone(ctx), path: path, status: http.StatusBadGateway}
 	x.fields = []any{"api", a.Name, "host", a.upstream.Host, "method", approve.Claim(untrustedRequest.Method), "path", approve.Claim(untrustedRequest.URL.Path)}
-	x.request.Body = counted(x.request.Body, &sent)
+	x.request.Body, x.held.memory = counted(x.request.Body, &sent), g.bodyMemory
 	defer x.releaseBody()
 	refusal := x.check()
 	if err := g.Log.Decide("api", refusal, x.fields...); err != nil {
@@ -134,7 +134,7 @@ func (g *Gateway) forward(w http.ResponseWriter, untrustedRequest *http.Request,
 				x.refuse(err)
 				return
 			}
-			http.Error(w, fmt.Sprintf("qubicle: %s: %s", a.upstream.Host, x.redact(err.Error())), http.StatusBadGateway)
+			http.Error(w, fmt.Sprintf("qubicle: %s: %s", a.upstream.Host, x.mask.text(err.Error())), http.StatusBadGateway)
 		},
 	}).ServeHTTP(w, x.request)
 }
@@ -170,11 +170,6 @@ func (x *exchange) refuse(err error) {
 	x.writer.Header().Set("Content-Type", special.contentType)
 	x.writer.WriteHeader(special.status)
 	_, _ = x.writer.Write(special.body) // the guest may have hung up
-}
-
-func (x *exchange) releaseBody() {
-	x.gateway.heldRequests.Release(x.heldBytes)
-	x.body, x.heldBytes = nil, 0
 }
 
 type readCloser struct {

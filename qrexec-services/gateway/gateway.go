@@ -16,7 +16,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/semaphore"
 	"golang.org/x/sync/singleflight"
 
 	"qubicle/internal/audit"
@@ -77,6 +76,8 @@ type Verdict struct {
 	// Denied is true for a refusal, and false for a host that could not be reached.
 	Denied  bool   `json:"denied,omitempty"`
 	Problem string `json:"problem,omitempty"`
+	// Provider is set if the host is a model provider's. Problem then says what to do.
+	Provider bool `json:"provider,omitempty"`
 }
 
 // Network has the network operations that the gateway uses. Tests replace them.
@@ -116,7 +117,7 @@ type settings struct {
 	apis         map[string]*api
 	origins      origins
 	repositories []string
-	heldRequests *semaphore.Weighted
+	bodyMemory   bodyMemory
 }
 
 // New checks the profile's gateway table and reads its keys. Where an API has no
@@ -126,7 +127,7 @@ func New(profile config.Profile, getenv func(string) string) (*Gateway, error) {
 	if err != nil {
 		return nil, err
 	}
-	shared := &settings{profile: profile, upstream: up, apis: map[string]*api{}, origins: origins{}, heldRequests: semaphore.NewWeighted(maxHeldRequests)}
+	shared := &settings{profile: profile, upstream: up, apis: map[string]*api{}, origins: origins{}, bodyMemory: newBodyMemory()}
 	g := &Gateway{settings: shared, Network: Network{
 		Resolve: func(ctx context.Context, host string) ([]netip.Addr, error) {
 			return net.DefaultResolver.LookupNetIP(ctx, "ip", host)

@@ -2,12 +2,9 @@ package gateway
 
 import (
 	"bytes"
-	"cmp"
-	"compress/gzip"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"slices"
 	"strings"
@@ -20,36 +17,38 @@ import (
 	"qubicle/qrexec-services/usage"
 )
 
-const (
-	// maxModelRequest is above what the providers accept in a request without files of their own.
-	maxModelRequest = 64 << 20
-	// maxHeldRequests bounds the memory for the bodies that one gateway holds.
-	maxHeldRequests = 2 * (maxModelRequest + 1)
-	// unlimitedOutput is reserved for a request that sets no limit. No current model writes more.
-	unlimitedOutput = 128 << 10
-)
+// unlimitedOutput is reserved for a request that sets no limit. No current model writes more.
+const unlimitedOutput = 128 << 10
 
 // isStrict reports whether a request that cannot be inspected must be refused.
 func (a *api) isStrict() bool {
-	return a.tools != config.AllTools || a.budget != nil && a.budget.Tokens+a.budget.TokensPerDay > 0
+	return a.tools != config.AllTools || a.limitsTokens()
+}
+
+func (a *api) limitsTokens() bool {
+	return a.budget != nil && max(a.budget.Tokens, a.budget.TokensPerDay) > 0
 }
 
 // checkModelCall applies provider_tools and the budget.
 func (x *exchange) checkModelCall() error {
 	var cost budget.Cost
 	if x.api.format != "" && x.request.ContentLength != 0 {
-		call, size, err := x.inspect()
+		call, err := x.inspect()
 		switch {
 		case err != nil && x.api.isStrict():
-			return failure.Hint(fmt.Errorf("the request cannot be checked: %w", err), "provider_tools or a limit on tokens in %s needs JSON of up to %s",
-				x.api.table(), config.Size(maxModelRequest))
+			return failure.Hint(fmt.Errorf("the request cannot be checked: %w", err),
+				"send JSON of up to %s, or set provider_tools = %q and no limit on tokens in %s", config.Size(maxBody), config.AllTools, x.api.table())
 		case err != nil:
 			call.Tools = append(call.Tools, modelcall.Tool{UntrustedName: "a request that could not be checked"})
 		}
 		if err := x.checkTools(call); err != nil {
 			return err
 		}
-		cost = x.describeCall(call, size)
+		if call.Uncounted && x.api.limitsTokens() {
+			return x.finalError(fmt.Errorf("a request with background or multi_agent can go on spending after its reply; "+
+				"send it without them, or take the limits on tokens out of %s", x.api.table()))
+		}
+		cost = x.describeCall(call)
 	}
 	if x.api.budget == nil {
 		return nil
@@ -71,61 +70,21 @@ func (x *exchange) finalError(err error) error {
 	return x.modelError(http.StatusBadRequest, err)
 }
 
-// inspect reads the body, and replaces it with exactly the bytes that it has read.
-func (x *exchange) inspect() (call modelcall.Request, size int64, err error) {
-	r := x.request
-	original, encoding := r.Body, r.Header.Get("Content-Encoding")
-	switch {
-	case r.ContentLength > maxModelRequest:
-		return call, 0, errors.New("it is too large")
-	case encoding != "" && !x.api.isStrict(): // it is forwarded as it came
-		return call, 0, errors.New("it is compressed")
+func (x *exchange) inspect() (call modelcall.Request, err error) {
+	if x.request.Header.Get("Content-Encoding") != "" && !x.api.isStrict() { // it is forwarded as it came
+		return call, errors.New("it is compressed")
 	}
-	from, err := decompress(r)
-	if err != nil {
-		return call, 0, err
-	}
-	room := r.ContentLength
-	if room < 0 {
-		room = maxModelRequest + 1
-	}
-	if err := x.gateway.heldRequests.Acquire(r.Context(), room); err != nil {
-		return call, 0, err
-	}
-	buffer := bytes.NewBuffer(make([]byte, 0, max(r.ContentLength, 0)+bytes.MinRead))
-	size, err = buffer.ReadFrom(io.LimitReader(from, room))
-	x.gateway.heldRequests.Release(room - size)
-	x.body, x.heldBytes = buffer.Bytes(), size
-	if err != nil || size > maxModelRequest {
-		r.Body, x.body = readCloser{io.MultiReader(buffer, original), original}, nil
-		return call, size, cmp.Or(err, errors.New("it is too large"))
-	}
-	r.ContentLength, r.TransferEncoding = size, nil
-	if size == 0 {
-		return call, 0, nil
+	if err := x.readBody(maxBody); err != nil || len(x.body) == 0 {
+		return call, err
 	}
 	call, err = modelcall.Inspect(x.api.format, x.body)
 	if err != nil {
-		return call, size, errors.New(approve.Claim(err.Error()))
+		return call, errors.New(approve.Claim(err.Error()))
 	}
 	if x.api.isStrict() { // so that the provider reads it as JSON too
-		r.Header.Set("Content-Type", "application/json")
+		x.request.Header.Set("Content-Type", "application/json")
 	}
-	return call, size, nil
-}
-
-// decompress returns the body without its Content-Encoding, and describes the request accordingly.
-func decompress(r *http.Request) (io.Reader, error) {
-	encoding := strings.ToLower(strings.Join(r.Header.Values("Content-Encoding"), ","))
-	r.Header.Del("Content-Encoding")
-	switch encoding {
-	case "", "identity":
-		return r.Body, nil
-	case "gzip", "x-gzip":
-		r.ContentLength = -1
-		return gzip.NewReader(r.Body)
-	}
-	return nil, fmt.Errorf("it is compressed with %s, and the gateway reads only gzip", approve.Claim(encoding))
+	return call, nil
 }
 
 func (x *exchange) checkTools(call modelcall.Request) error {
@@ -151,7 +110,7 @@ func (x *exchange) checkTools(call modelcall.Request) error {
 }
 
 // describeCall starts to meter a call, and returns the most that it can cost. A token takes at least a byte.
-func (x *exchange) describeCall(call modelcall.Request, size int64) budget.Cost {
+func (x *exchange) describeCall(call modelcall.Request) budget.Cost {
 	last := x.path.segments[max(0, len(x.path.segments)-1):]
 	model, verb, _ := strings.Cut(strings.Join(last, ""), ":")
 	if x.api.format != modelcall.Gemini {
@@ -162,10 +121,12 @@ func (x *exchange) describeCall(call modelcall.Request, size int64) budget.Cost 
 		return budget.Cost{}
 	}
 	x.used.Models, x.meter = []usage.Model{{API: x.api.Name, Model: model, Requests: 1}}, &modelcall.Meter{Format: x.api.format}
+	attempts := 1 + call.Fallbacks
+	input := int64(len(x.body)) * attempts
 	if call.MaxOutput == 0 {
-		return budget.Cost{Tokens: size, Guess: unlimitedOutput * max(call.Choices, 1)}
+		return budget.Cost{Tokens: input, Guess: unlimitedOutput * call.Choices * attempts}
 	}
-	return budget.Cost{Tokens: size + call.MaxOutput*call.Choices}
+	return budget.Cost{Tokens: input + call.MaxOutput*call.Choices*attempts}
 }
 
 // modelError is a refusal in the form from which every known agent shows the message.

@@ -1,12 +1,9 @@
 package gateway
 
 import (
-	"bytes"
-	"io"
 	"net/http"
 	"net/url"
 	"path"
-	"slices"
 	"strings"
 	"testing"
 )
@@ -34,20 +31,6 @@ func FuzzInterceptedPath(f *testing.F) {
 			}
 			read, _ = url.PathUnescape(read)
 			read = strings.NewReplacer(`\`, "/", ";", "/").Replace(read)
-		}
-	})
-}
-
-func FuzzMasker(f *testing.F) {
-	f.Add("a secret, secsecret and secre", uint8(1))
-	f.Fuzz(func(t *testing.T, text string, size uint8) {
-		var parts []io.Reader
-		for part := range slices.Chunk([]byte(text), int(size)+1) {
-			parts = append(parts, bytes.NewReader(part))
-		}
-		got, err := io.ReadAll(&masker{from: io.MultiReader(parts...), secrets: []string{"", "secret"}})
-		if want := strings.ReplaceAll(text, "secret", "******"); err != nil || string(got) != want {
-			t.Errorf("got %q and %v, want %q", got, err, want)
 		}
 	})
 }

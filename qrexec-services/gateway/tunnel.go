@@ -19,6 +19,7 @@ import (
 	"qubicle/internal/relay"
 	"qubicle/qrexec-services/approve"
 	"qubicle/qrexec-services/mux"
+	"qubicle/qrexec-services/usage"
 )
 
 const (
@@ -42,7 +43,7 @@ func (g *Gateway) tunnel(ctx context.Context, stream *mux.Stream, untrustedDesti
 	}
 	conn, err := g.connect(ctx, d)
 	if err != nil {
-		_ = frame.Write(stream, Verdict{Denied: !errors.Is(err, errUnreachable), Problem: err.Error()})
+		_ = frame.Write(stream, Verdict{Denied: !errors.Is(err, errUnreachable), Problem: err.Error(), Provider: g.providerAt(d) != ""})
 		return
 	}
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
@@ -103,9 +104,15 @@ func (g *Gateway) connect(ctx context.Context, d Destination) (net.Conn, error) 
 
 func (g *Gateway) decide(ctx context.Context, d Destination) (by string, refusal error) {
 	address, notAddress := netip.ParseAddr(d.Host)
-	switch {
+	switch provider := g.providerAt(d); {
 	case g.rules.allow(d):
 		return "rule", nil
+	case provider != "":
+		advice := ProviderAdvice(provider)
+		if ProviderAt(d, nil) == "" { // the caller may not know this upstream, so the guest does not list it as denied
+			g.report(usage.Report{Refused: []string{d.String() + ": " + advice}})
+		}
+		return "rule", errors.New(advice)
 	case g.profile.Gateway.Unlisted != config.Unlisted(config.Ask) || notAddress == nil && !public(address):
 		return "rule", errors.New("no rule allows it")
 	}

@@ -52,7 +52,12 @@ func mockTools(seen *requests, named string, calls []fields) http.HandlerFunc {
 		switch path := r.URL.Path; {
 		case path == "/v1/messages":
 			block, delta, reason := fields{"type": "text", "text": ""}, fields{"type": "text_delta", "text": done}, "end_turn"
-			turn := strings.Count(body, `"type":"tool_result"`)
+			loaded := strings.Count(body, `"tool_use_id":"load"`)
+			turn := strings.Count(body, `"type":"tool_result"`) - loaded
+			if named != "" && loaded == 0 && strings.Contains(body, `"name":"ToolSearch"`) { // Claude Code defers most tools
+				block, reason = fields{"type": "tool_use", "id": "load", "name": "ToolSearch", "input": fields{}}, "tool_use"
+				delta = fields{"type": "input_json_delta", "partial_json": arguments(fields{"query": "select:" + named})}
+			}
 			for _, tool := range []string{cmp.Or(named, "Bash"), cmp.Or(named, "bash")} {
 				if strings.Contains(body, `"name":"`+tool+`"`) && turn < len(calls) {
 					block, reason = fields{"type": "tool_use", "id": fmt.Sprint("toolu_", turn), "name": tool, "input": fields{}}, "tool_use"
@@ -75,10 +80,16 @@ func mockTools(seen *requests, named string, calls []fields) http.HandlerFunc {
 			send(fields{"type": "response.output_item.done", "item": item}, fields{"type": "response.completed", "response": fields{"id": "resp_1"}})
 		case strings.HasSuffix(path, ":streamGenerateContent"):
 			part := fields{"functionCall": fields{"name": "run_shell_command", "args": fields{"command": calls[0]["command"]}}}
+			if named != "" {
+				part = fields{"functionCall": fields{"name": named, "args": calls[0]}}
+			}
 			if strings.Contains(body, `"functionResponse"`) {
 				part = fields{"text": done}
 			}
 			send(fields{"candidates": []fields{{"content": fields{"role": "model", "parts": []fields{part}}, "finishReason": "STOP"}}})
+		case strings.HasSuffix(path, ":generateContent"):
+			w.Header().Set("Content-Type", "application/json")
+			fmt.Fprint(w, arguments(fields{"candidates": []fields{{"content": fields{"role": "model", "parts": []fields{{"text": done}}}}}}))
 		default:
 			http.NotFound(w, r)
 		}
@@ -95,7 +106,7 @@ func withAgents(w *harness.World) (seen *requests) {
 	mock := httptest.NewServer(mockModel(seen, agentScript))
 	w.T.Cleanup(mock.Close)
 	w.Write("home/key", harness.APIKey)
-	toml := "unlisted = \"deny\"\nprovider_tools = \"search\"\n"
+	toml := "unlisted = \"deny\"\n"
 	for _, name := range []string{"anthropic", "openai", "gemini"} {
 		toml += fmt.Sprintf("[profile.default.gateway.api.%s]\nkey_file = \"~/key\"\nupstream = %q\n", name, mock.URL)
 	}

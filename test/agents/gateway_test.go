@@ -5,6 +5,7 @@ package agents
 import (
 	"encoding/base64"
 	"fmt"
+	"net/http"
 	"net/http/httptest"
 	"strconv"
 	"strings"
@@ -30,6 +31,44 @@ func TestAgentsStopAtTheirBudget(t *testing.T) {
 			w.Start("qubicle run -- "+line+" || true", "Edit f").Exits(0, "refused the budget is spent", "2 files changed", ": 1 request, ")
 			harness.Equal(t, strings.Count(w.Sh("qubicle log"), "the budget is spent"), 1)
 			checkAgentWork(w, seen)
+		})
+	}
+}
+
+func TestAgentsSearchAndFetchByDefault(t *testing.T) {
+	const (
+		claude    = `claude -p "$1"`
+		url, page = "https://docs.example.com/page", "the words of the page"
+	)
+	for name, c := range map[string]struct {
+		line, tool string
+		arguments  fields
+		// sent is what the provider gets because of the tool.
+		sent string
+	}{
+		"claude fetch":   {claude, "WebFetch", fields{"url": url, "prompt": "Read it"}, page},
+		"claude search":  {claude, "WebSearch", fields{"query": "words"}, `"type":"web_search_`},
+		"claude auto":    {`claude --permission-mode auto -p "$1"`, "", fields{"command": "true"}, `"safeguards"`},
+		"gemini search":  {`gemini --yolo -m gemini-2.5-pro -p "$1"`, "google_web_search", fields{"query": "words"}, `"googleSearch"`},
+		"opencode fetch": {`opencode run --title task -m anthropic/claude-sonnet-4-5 "$1"`, "webfetch", fields{"url": url, "format": "text"}, page},
+		"codex":          {`codex exec -m gpt-5.5 --skip-git-repo-check "$1"`, "", fields{"command": "true"}, "function_call_output"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			w := harness.NewWorld(t)
+			seen := withAgents(w)
+			model := httptest.NewServer(mockTools(seen, c.tool, []fields{c.arguments}))
+			defer model.Close()
+			internet := w.WithInternet()
+			internet.ServeTLS("docs.example.com", http.HandlerFunc(func(out http.ResponseWriter, _ *http.Request) { fmt.Fprint(out, page) }))
+			toml := `allow = ["docs.example.com"]`
+			for _, api := range []string{"anthropic", "openai", "gemini"} {
+				toml += fmt.Sprintf("\napi.%s = { key_file = \"~/key\", upstream = %q }", api, model.URL)
+			}
+			internet.Configure(toml)
+			harness.Contains(t, w.Sh("qubicle run -- "+c.line, "Look it up"), "All finished")
+			harness.Contains(t, seen.bodies.String(), c.sent)
+			harness.Equal(t, w.Sh("qubicle log | grep ' api deny ' || true"), "")
 		})
 	}
 }

@@ -147,11 +147,11 @@ func TestAnAPICall(t *testing.T) {
 		w.Write("home/key", harness.APIKey)
 		w.ConfigureGateway(fmt.Sprintf("[profile.default.gateway.api.anthropic]\nkey_file = \"~/key\"\nupstream = %q\n", upstream.URL))
 		w.UseReleaseIn(w.oldQube)
-		p := w.startRun(`curl -sS -d question $ANTHROPIC_BASE_URL/v1/messages; curl -so /dev/null -w '%{http_code}\n' $ANTHROPIC_BASE_URL/v1/files`)
+		p := w.startRun(`curl -sS -d {} $ANTHROPIC_BASE_URL/v1/messages; curl -so /dev/null -w '%{http_code}\n' $ANTHROPIC_BASE_URL/v1/files`)
 		w.CheckServedBy("qubicle.Gateway", w.program("agent-gateway", "qubicle"))
 		w.resume()
 		p.Exits(0)
-		harness.Equal(t, p.Stdout.String(), "waiting\nPOST /v1/messages question true\n403\n")
+		harness.Equal(t, p.Stdout.String(), "waiting\nPOST /v1/messages {} true\n403\n")
 		w.checkNotice(p, "agent-gateway", "the gateway allows more than model calls with its API keys; update qubicle in its template")
 	})
 }

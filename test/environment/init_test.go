@@ -11,7 +11,8 @@ import (
 
 func withLockFile(w *harness.World) {
 	w.Sh(`echo '{}' >package.json; echo 'module m' >go.mod; mkdir -p ~/go/pkg/mod ~/.npm/_cacache
-		echo '{"a": {"resolved": "https://mirror.example.com/a.tgz"}, "b": {"resolved": "https://evil.example.net/b.tgz"}}' >package-lock.json
+		echo '{"a": {"resolved": "https://mirror.example.com/a.tgz"}, "b": {"resolved": "https://evil.example.net/b.tgz"},
+			"c": {"resolved": "https://api.openai.com/c.tgz"}}' >package-lock.json
 		printf 'registry=https://other.example.net:8443/\n' >.npmrc
 		printf 'registry=https://mirror.example.com/npm/\n//mirror.example.com/:_authToken=secret\n' >~/.npmrc
 		go env -w GOPROXY=https://me:secret@go.example.com GOSUMDB=off`)
@@ -27,11 +28,11 @@ func TestInitProposesAndAsks(t *testing.T) {
 	w.Start("qubicle init </dev/null").Exits(1, "there was no answer", "--yes")
 	w.Start(`printf 'y\ny\nn\n' | qubicle init`).Exits(1, "nothing was written")
 	p := w.Start(`test ! -e $CONFIG; printf 'y\n\nY\n' | qubicle init`)
-	p.Exits(0, "found go.mod, package-lock.json", "GOPROXY has a password in it", "added the profile project")
+	p.Exits(0, "found go.mod, package-lock.json", "GOPROXY has a password in it", "api.openai.com is left out: it is a model provider's own host", "added the profile project")
 	harness.Contains(t, p.Stdout.String(), `setup = ["npm", "ci"]`, "Only .npmrc names other.example.net:8443", "Only package-lock.json names evil.example.net")
 	harness.Contains(t, w.Sh("qubicle config"), `borrow = ["~/go/pkg/mod", "~/.npm/_cacache"]`,
 		`env = ["GOPROXY=https://go.example.com", "GOSUMDB=off", "npm_config_registry=https://mirror.example.com/npm/"]`,
-		`gateway.provider_tools = "search"`, `setup_inputs = ["package.json", "package-lock.json", ".npmrc"]`,
+		`setup_inputs = ["package.json", "package-lock.json", ".npmrc"]`,
 		`gateway.allow = ["go.example.com", "mirror.example.com", "other.example.net:8443"]`)
 	harness.Equal(t, strings.Contains(p.Stdout.String()+p.Stderr.String()+w.Sh("cat $CONFIG"), "secret"), false)
 	w.Start("qubicle init --yes").Exits(1, "this project has the profile project already")

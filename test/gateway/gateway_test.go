@@ -134,13 +134,13 @@ func TestAPIKeysStayOutside(t *testing.T) {
 		}
 		w.ConfigureGateway(apis)
 		out := w.Sh(`qubicle run $L -- sh -c 'get() { curl -s --path-as-is -w "%{http_code}\n" -H "x-api-key: own" -H "Authorization: own" -b own=1 "$@"; }
-			get -d body "$ANTHROPIC_BASE_URL/v1/messages?beta=true"; get -X POST $OPENAI_BASE_URL/responses
+			get -d {} "$ANTHROPIC_BASE_URL/v1/messages?beta=true"; get -X POST $OPENAI_BASE_URL/responses
 			get -X POST "$GOOGLE_GEMINI_BASE_URL/v1beta/models/m:generateContent?key=own&alt=sse"
 			for p in v1/files v1/models/../files v1/models/..%2ffiles v1/models/moved v1/models/wrong; do get $ANTHROPIC_BASE_URL/$p | tail -n 1; done
 			get $ANTHROPIC_BASE_URL/v1/models/wrong; env; cat /proc/*/environ /proc/*/cmdline; grep -r "" ~ /tmp; true'; qubicle log`)
-		harness.Contains(t, out, "200\n200\n200\n403\n403\n403\n502\n401\nbad key [key]\n", "ANTHROPIC_API_KEY=qubicle-placeholder")
+		harness.Contains(t, out, "200\n200\n200\n403\n403\n403\n502\n401\nbad key "+strings.Repeat("*", len(harness.APIKey))+"\n", "ANTHROPIC_API_KEY=qubicle-placeholder")
 		harness.Equal(t, strings.Contains(out, harness.APIKey), false)
-		harness.Equal(t, strings.ReplaceAll(seen.String(), harness.APIKey, "KEY"), `/v1/messages?beta=true [KEY] [] [] [] body
+		harness.Equal(t, strings.ReplaceAll(seen.String(), harness.APIKey, "KEY"), `/v1/messages?beta=true [KEY] [] [] [] {}
 /v1/responses [] [Bearer KEY] [] [] 
 /v1beta/models/m:generateContent?alt=sse [] [] [KEY] [] 
 /v1/models/moved [KEY] [] [] [] 

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -128,6 +129,17 @@ func TestManyParallelCallsAndANotModifiedReply(t *testing.T) {
 	})
 }
 
+func TestNoHintSuggestsAllowingAProvider(t *testing.T) {
+	harness.EachLayer(t, func(t *testing.T, w *harness.World) {
+		w.ConfigureGateway("[profile.default.gateway.api.own]\nupstream = \"https://models.example.com\"\npaths = [\"/v1/*\"]\n")
+		out := w.Sh(`qubicle run $L -- sh -c 'touch work; curl -s http://api.anthropic.com http://models.example.com' 2>&1; qubicle show`)
+		for _, refusal := range []string{"api.anthropic.com:80: it is a model provider's own host", "models.example.com:80: it is a model provider's own host"} {
+			harness.Equal(t, strings.Count(out, refusal), 3) // to the agent, in the summary, and from show
+		}
+		harness.Equal(t, regexp.MustCompile(`.*\ballow\b.*`).FindString(out), "")
+	})
+}
+
 func TestAChatGPTLogin(t *testing.T) {
 	harness.EachLayer(t, func(t *testing.T, w *harness.World) {
 		issuer := w.WithChatGPT(func(out http.ResponseWriter, r *http.Request) {
@@ -145,7 +157,7 @@ func TestAChatGPTLogin(t *testing.T) {
 		harness.Equal(t, issuer.Generation.Load(), 2)
 
 		issuer.Revoked.Store(2)
-		harness.Equal(t, w.Sh(calls, "1"), "rejected Bearer [key]\n") // it is too new to be refreshed
+		harness.Equal(t, strings.TrimRight(w.Sh(calls, "1"), "*\n"), "rejected Bearer ") // it is too new to be refreshed
 		w.Sh(`sed -i 's/"refreshed":"2/"refreshed":"1/' ~/.local/state/qubicle/logins/*`)
 		harness.Equal(t, w.Sh(calls, "3"), strings.Repeat(answer, 3))
 		harness.Equal(t, w.Sh("cat ~/.codex/auth.json; stat -c %a ~/.local/state/qubicle/logins/*"), "mine\n600\n")

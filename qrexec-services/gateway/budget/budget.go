@@ -11,7 +11,6 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"sync"
 	"time"
 
 	"qubicle/internal/fsutil"
@@ -39,22 +38,24 @@ type Cost struct {
 // ErrSpent means that the budget has no room for a request.
 var ErrSpent = errors.New("the budget is spent")
 
+// errMayFitLater means that only other requests' reservations are in the way.
+var errMayFitLater = errors.New("the budget is reserved")
+
 // Budget is safe for concurrent use.
 type Budget struct {
 	Limits
 	// Name names the file, and Table is where the limits are set.
 	Name, Table string
-
-	mu sync.Mutex
-	// pending counts this process's reservations. settled is closed when one of them ends.
-	pending int
-	settled chan struct{}
 }
 
 const (
 	day = 24 * time.Hour
 	// period is the precision with which the last day is counted.
 	period = 10 * time.Minute
+	// retryInterval is how often a waiting request looks for room, which any process can free.
+	retryInterval = 50 * time.Millisecond
+	// maxPending is far above the requests that all runs of a profile have in progress.
+	maxPending = 1 << 14
 )
 
 // ledger is the content of the file.
@@ -62,6 +63,13 @@ type ledger struct {
 	Runs map[string]spent `json:"runs"`
 	// Periods has the tokens of all runs, by the Unix time at which each period ends.
 	Periods map[int64]int64 `json:"periods"`
+	// Pending has the reservations that can still be settled, by the file that each keeps locked.
+	Pending map[string]pending `json:"pending,omitempty"`
+}
+
+type pending struct {
+	Run    string `json:"run"`
+	Tokens int64  `json:"tokens"`
 }
 
 type spent struct {
@@ -77,65 +85,85 @@ type Reservation struct {
 	budget *Budget
 	run    Run
 	period int64
+	slot   *os.File
 }
 
-// Reserve counts a request before it is forwarded. If there is no room while other requests
-// are in progress, it waits, because they usually use far less than they have reserved.
+// Reserve counts a request before it is forwarded. It waits for room that requests in progress
+// have reserved, in whichever run, because they usually use far less.
 func (b *Budget) Reserve(ctx context.Context, run Run, cost Cost) (*Reservation, error) {
 	for {
-		r, mayFitLater, err := b.tryReserve(run, cost)
-		if mayFitLater == nil {
+		r, err := b.tryReserve(run, cost)
+		if !errors.Is(err, errMayFitLater) {
 			return r, err
 		}
 		select {
-		case <-mayFitLater:
+		case <-time.After(retryInterval):
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
 		}
 	}
 }
 
-func (b *Budget) tryReserve(run Run, cost Cost) (r *Reservation, mayFitLater <-chan struct{}, err error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.settled == nil {
-		b.settled = make(chan struct{})
-	}
-	r = &Reservation{Tokens: cost.Tokens + cost.Guess, budget: b, run: run, period: time.Now().Truncate(period).Add(period).Unix()}
-	err = b.update(func(l *ledger) error {
+func (b *Budget) tryReserve(run Run, cost Cost) (*Reservation, error) {
+	r := &Reservation{budget: b, run: run, period: time.Now().Truncate(period).Add(period).Unix()}
+	err := b.update(func(l *ledger) (err error) {
+		// A process that was killed has lost its lock, and its reservation stays spent.
+		maps.DeleteFunc(l.Pending, func(slot string, _ pending) bool { return !lock.Held(slot) })
+		r.Tokens, err = b.fit(l, run, cost)
+		if err != nil {
+			return err
+		}
+		r.slot, err = lock.Slot("budget."+b.Name, maxPending)
+		if err != nil {
+			return fmt.Errorf("cannot count the budget: %w", err)
+		}
 		used := l.Runs[run.Name]
-		if b.Requests > 0 && used.Requests >= b.Requests {
-			return b.spentError("max_requests", fmt.Sprintf("this run has made its %d requests", b.Requests))
-		}
-		var today int64
-		for _, tokens := range l.Periods {
-			today += tokens
-		}
-		for _, limit := range []struct {
-			key, user     string
-			allowed, used int64
-		}{{"max_tokens", "this run has", b.Tokens, used.Tokens}, {"max_tokens_per_day", "the last 24 hours have", b.TokensPerDay, today}} {
-			left := limit.allowed - limit.used
-			switch {
-			case limit.allowed == 0 || r.Tokens <= left:
-			case b.pending > 0:
-				mayFitLater = b.settled
-				return ErrSpent
-			case cost.Tokens < left:
-				r.Tokens = left
-			default:
-				return b.spentError(limit.key, fmt.Sprintf("%s used %d of %d tokens, and this request could use %d", limit.user, limit.used, limit.allowed, r.Tokens))
-			}
-		}
 		l.Runs[run.Name] = spent{used.Requests + 1, used.Tokens + r.Tokens, time.Now().Add(run.Kept)}
 		l.Periods[r.period] += r.Tokens
+		l.Pending[r.slot.Name()] = pending{run.Name, r.Tokens}
 		return nil
 	})
 	if err != nil {
-		return nil, mayFitLater, err
+		r.slot.Close() // which may be nil
+		return nil, err
 	}
-	b.pending++
-	return r, nil, nil
+	return r, nil
+}
+
+// fit returns the tokens to reserve for a request.
+func (b *Budget) fit(l *ledger, run Run, cost Cost) (tokens int64, err error) {
+	if b.Requests > 0 && l.Runs[run.Name].Requests >= b.Requests {
+		return 0, b.spentError("max_requests", fmt.Sprintf("this run has made its %d requests", b.Requests))
+	}
+	type limit struct {
+		key, user string
+		// used includes pending.
+		allowed, used, pending int64
+	}
+	own := limit{key: "max_tokens", user: "this run has", allowed: b.Tokens, used: l.Runs[run.Name].Tokens}
+	daily := limit{key: "max_tokens_per_day", user: "the last 24 hours have", allowed: b.TokensPerDay}
+	for _, used := range l.Periods {
+		daily.used += used
+	}
+	for _, p := range l.Pending {
+		daily.pending += p.Tokens
+		if p.Run == run.Name {
+			own.pending += p.Tokens
+		}
+	}
+	tokens = cost.Tokens + cost.Guess
+	for _, limit := range []limit{own, daily} {
+		switch left := limit.allowed - limit.used; {
+		case limit.allowed == 0 || tokens <= left:
+		case cost.Tokens+min(cost.Guess, 1) > left+limit.pending:
+			return 0, b.spentError(limit.key, fmt.Sprintf("%s used %d of %d tokens, and this request could use %d", limit.user, limit.used, limit.allowed, tokens))
+		case limit.pending > 0:
+			err = errMayFitLater
+		default:
+			tokens = left
+		}
+	}
+	return tokens, err
 }
 
 func (b *Budget) spentError(key, reason string) error {
@@ -144,16 +172,9 @@ func (b *Budget) spentError(key, reason string) error {
 
 // Settle replaces the reserved tokens with those that were used. It must be called once.
 func (r *Reservation) Settle(tokens int64) error {
-	b := r.budget
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.pending--
-	close(b.settled)
-	b.settled = make(chan struct{})
-	if tokens == r.Tokens {
-		return nil
-	}
-	return b.update(func(l *ledger) error {
+	defer r.slot.Close()
+	return r.budget.update(func(l *ledger) error {
+		delete(l.Pending, r.slot.Name())
 		used := l.Runs[r.run.Name]
 		l.Runs[r.run.Name] = spent{used.Requests, max(0, used.Tokens+tokens-r.Tokens), time.Now().Add(r.run.Kept)}
 		l.Periods[r.period] = max(0, l.Periods[r.period]+tokens-r.Tokens)
@@ -184,9 +205,10 @@ func (b *Budget) update(change func(*ledger) error) error {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return broken(err)
 	}
-	current := ledger{map[string]spent{}, map[int64]int64{}}
+	current := ledger{map[string]spent{}, map[int64]int64{}, map[string]pending{}}
 	maps.Copy(current.Runs, l.Runs)
 	maps.Copy(current.Periods, l.Periods)
+	maps.Copy(current.Pending, l.Pending)
 	maps.DeleteFunc(current.Runs, func(_ string, s spent) bool { return time.Now().After(s.Expires) })
 	maps.DeleteFunc(current.Periods, func(end, _ int64) bool { return time.Since(time.Unix(end, 0)) > day })
 	if err := change(&current); err != nil {

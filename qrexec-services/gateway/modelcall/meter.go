@@ -2,22 +2,12 @@ package modelcall
 
 import (
 	"bytes"
-	"slices"
-	"strings"
+	"encoding/json"
 	"sync"
-
-	"github.com/go-json-experiment/json/jsontext"
 )
 
 // maxReplyPart is the longest event, or reply without events, whose usage is read.
 const maxReplyPart = 16 << 20
-
-// counters has the folded names of the counts, and whether each counts output.
-var counters = map[string]bool{
-	"inputtokens": false, "cachecreationinputtokens": false, "cachereadinputtokens": false, "prompttokens": false,
-	"prompttokencount": false, "tooluseprompttokencount": false,
-	"outputtokens": true, "completiontokens": true, "candidatestokencount": true, "thoughtstokencount": true,
-}
 
 // Meter reads the usage from a copy of a reply, which is JSON or server-sent events. It is
 // safe for concurrent use.
@@ -29,7 +19,7 @@ type Meter struct {
 	isJSON  bool
 	part    []byte
 	tooLong bool
-	counts  map[string]int64
+	tally   tally
 	// complete is set once no larger count can follow.
 	complete bool
 }
@@ -57,7 +47,7 @@ func (m *Meter) Write(reply []byte) (int, error) {
 func (m *Meter) End() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.complete = m.endPart() && len(m.counts) > 0 || m.complete
+	m.complete = m.endPart() && len(m.tally.counts) > 0 || m.complete
 }
 
 // endPart reports whether the part could be read.
@@ -66,41 +56,40 @@ func (m *Meter) endPart() bool {
 	m.part, m.tooLong = m.part[:0], false
 	switch {
 	case string(data) == "[DONE]":
-		m.complete = len(m.counts) > 0
+		m.complete = len(m.tally.counts) > 0
 	case fits && bytes.Contains(data, []byte(`"usage`)):
-		return walk(data, m.visit) == nil
+		return m.read(data) == nil
 	}
 	return fits
 }
 
-// visit looks only where the provider writes, and not into what the model has written.
-func (m *Meter) visit(at path, _ jsontext.Kind, text string) (descend bool) {
-	if len(at) == 0 {
-		return true
+// event has only the places where the provider writes, and none where the model does.
+type event struct {
+	Usage, UsageMetadata report
+	Message, Response    struct{ Usage report }
+}
+
+func (m *Meter) read(data []byte) error {
+	events := make([]event, 1)
+	var into any = &events[0]
+	if data[0] == '[' {
+		into = &events
 	}
-	table, key := strings.Join(at[:len(at)-1], "."), at[len(at)-1]
-	tables := []string{"usage", "message.usage", "response.usage", "usagemetadata"}
-	if _, counts := counters[key]; counts && slices.Contains(tables, table) {
-		if m.counts == nil {
-			m.counts = map[string]int64{}
-		}
-		m.counts[key] = max(m.counts[key], number(text)) // each event repeats the total so far
+	err := json.Unmarshal(data, into)
+	for _, e := range events {
+		plain, inResponse := m.tally.add(e.Usage), m.tally.add(e.Response.Usage)
+		m.tally.add(e.Message.Usage)
+		m.tally.add(e.UsageMetadata)
 		// An agent may hang up after these, which come last.
-		m.complete = m.complete || table == "response.usage" || table == "usage" && m.Format == Anthropic
+		m.complete = m.complete || inResponse || plain && m.Format == Anthropic
 	}
-	return len(at) == 1 || slices.Contains(tables, table+"."+key)
+	return err
 }
 
 // Usage returns the tokens that were reported, and whether that report is the final one.
 func (m *Meter) Usage() (input, output int64, complete bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for key, n := range m.counts {
-		if counters[key] {
-			output += n
-		} else {
-			input += n
-		}
-	}
-	return input, output, m.complete
+	total := m.tally.total()
+	return total.in, total.out, m.complete
 }

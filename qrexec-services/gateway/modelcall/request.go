@@ -1,18 +1,35 @@
+// Package modelcall reads the JSON of a model call: which of the provider's own tools a
+// request asks for, and how many tokens its reply says were used.
 package modelcall
 
 import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
 	"slices"
 	"strings"
 
-	"qubicle/internal/pattern"
-
 	"github.com/go-json-experiment/json/jsontext"
+
+	"qubicle/internal/pattern"
 )
 
-// Tool is something that a request asks the provider itself to do.
+// Format is the API whose JSON a provider speaks.
+type Format string
+
+// The formats.
+const (
+	Anthropic Format = "anthropic"
+	OpenAI    Format = "openai"
+	Gemini    Format = "gemini"
+)
+
+// Tool is something that a request asks the provider itself to do, or an unknown part that might.
 type Tool struct {
 	UntrustedName string
-	// Search is set for a web search, which takes a query and no address.
+	// Search is set for a web search, which takes a query and opens no address.
 	Search bool
 }
 
@@ -21,121 +38,168 @@ type Request struct {
 	UntrustedModel string
 	// Tools has a few of the tools that are asked for, and always one that is no search if there is such a one.
 	Tools []Tool
-	// MaxOutput is the most tokens that the reply may have, or 0 if the request sets no limit.
+	// MaxOutput is the most tokens that a reply may have, or 0 if the request sets no limit.
 	MaxOutput int64
-	// Choices is how many replies are asked for.
-	Choices int64
+	// Choices is how many replies are asked for, and Fallbacks how often the provider may start again with another model.
+	Choices, Fallbacks int64
+	// Uncounted is set if the request can spend more than its reply reports.
+	Uncounted bool
 }
 
-const maxTools = 8
+const (
+	maxTools = 8
+	// maxDepth is for known objects and lists, of which no request nests more than a dozen.
+	maxDepth = 32
+	// maxFallbacks is above what a provider accepts, and keeps the cost from overflowing.
+	maxFallbacks = 100
+)
 
-// dialect has what differs between the formats. Its keys are folded.
-type dialect struct {
-	// clientTools run in the agent, and searchTools send only a query. A type may have a date or a
-	// variant after an underscore. Every other type of tool is taken for one that can reach any address.
-	clientTools, searchTools []string
-	// freeForm keys hold the agent's own data, such as a tool's schema or arguments.
-	freeForm []string
-	// toolKeys ask for a tool by being at the top of a request.
-	toolKeys map[string]Tool
-	// limits and choices are the paths, joined by dots, of the output limit and the number of replies.
-	limits, choices []string
-}
-
-var dialects = map[Format]dialect{
-	Anthropic: {
-		clientTools: []string{"custom", "bash", "text_editor", "computer", "memory", "tool_search_tool"},
-		searchTools: []string{"web_search"},
-		freeForm:    []string{"inputschema", "inputexamples", "input", "schema"},
-		toolKeys:    map[string]Tool{"mcpservers": {"mcp_servers", false}, "container": {"container", false}},
-		limits:      []string{"maxtokens"},
-	},
-	OpenAI: {
-		clientTools: []string{"function", "custom", "namespace", "local_shell", "apply_patch", "computer", "tool_search"},
-		searchTools: []string{"web_search"},
-		freeForm:    []string{"parameters", "schema", "outputschema", "metadata", "clientmetadata"},
-		toolKeys: map[string]Tool{
-			"websearchoptions": {"web_search_options", true}, "prompt": {"a stored prompt", false},
-			"plugins": {"plugins", false}, "datasources": {"data_sources", false},
-		},
-		limits:  []string{"maxtokens", "maxcompletiontokens", "maxoutputtokens"},
-		choices: []string{"n"},
-	},
-	Gemini: {
-		clientTools: []string{"functiondeclarations", "computeruse"},
-		searchTools: []string{"googlesearch", "googlesearchretrieval"},
-		freeForm:    []string{"functiondeclarations", "args", "response", "responseschema", "responsejsonschema"},
-		toolKeys:    map[string]Tool{"cachedcontent": {"cached content", false}},
-		limits:      []string{"generationconfig.maxoutputtokens"},
-		choices:     []string{"generationconfig.candidatecount"},
-	},
-}
-
-// addressKeys hold an address from which the provider fetches a file.
-var addressKeys = []path{{"source", "url"}, {"imageurl"}, {"imageurl", "url"}, {"fileurl"}, {"videourl", "url"}, {"audiourl", "url"}, {"fileuri"}, {"serverurl"}}
-
-// Inspect reads the body of a request. It looks at every spelling of a key, so one that a
-// provider would ignore can only make a request look worse than it is.
+// Inspect reads the body of a request. It refuses a key that appears twice or in an unusual
+// spelling, because a provider might read that in another way.
 func Inspect(format Format, untrustedBody []byte) (Request, error) {
-	i := inspector{Request: Request{Choices: 1}, format: format, dialect: dialects[format]}
-	err := walk(untrustedBody, i.visit)
+	i := inspector{
+		Request: Request{Choices: 1}, format: format, shapes: shapes[format](),
+		untrustedBody: untrustedBody, in: jsontext.NewDecoder(bytes.NewBuffer(untrustedBody), lenient),
+	}
+	if err := i.value(field{kind: "request"}); err != nil {
+		return i.Request, err
+	}
+	if _, err := i.in.ReadToken(); err != io.EOF {
+		return i.Request, errors.New("more follows the JSON value")
+	}
 	if i.unlimited {
 		i.MaxOutput = 0
 	}
-	return i.Request, err
+	return i.Request, nil
 }
 
 type inspector struct {
 	Request
-	format Format
-	dialect
+	format        Format
+	shapes        map[shapeName]shape
+	untrustedBody []byte
+	in            *jsontext.Decoder
+	ahead         jsontext.Decoder
 	// unlimited is set if a provider might ignore the output limit that was found.
 	unlimited bool
 }
 
-func (i *inspector) visit(at path, kind jsontext.Kind, untrustedText string) (descend bool) {
-	if len(at) == 0 {
-		return true
-	}
-	key, isScalar := at[len(at)-1], kind != '{' && kind != '['
+// value reads what a field holds. An unknown field has only a name.
+func (i *inspector) value(f field) error {
+	kind := i.in.PeekKind()
 	switch {
-	case i.format == Gemini && at.endsIn("tools", key):
-		i.addTool(key)
-	case at.endsIn("tools", "type") && isScalar:
-		i.addTool(untrustedText)
-	case isScalar && slices.ContainsFunc(addressKeys, func(keys path) bool { return at.endsIn(keys...) }):
-		if !strings.HasPrefix(untrustedText, "data:") {
+	case i.in.StackDepth() >= maxDepth:
+		return fmt.Errorf("it is nested more than %d deep", maxDepth)
+	case f.rule == data || kind == 'n':
+		return i.in.SkipValue()
+	case kind == '[':
+		_, err := i.in.ReadToken()
+		for err == nil && i.in.PeekKind() != ']' {
+			err = i.value(f)
+		}
+		if err == nil {
+			_, err = i.in.ReadToken()
+		}
+		return err
+	case f.rule == fallback:
+		i.Fallbacks = min(i.Fallbacks+1, maxFallbacks)
+	}
+	switch {
+	case kind != '{':
+		untrustedScalar, err := i.in.ReadValue()
+		if err == nil {
+			i.scalar(f, untrustedScalar)
+		}
+		return err
+	case f.kind == "":
+		i.add(Tool{UntrustedName: f.name})
+		return i.in.SkipValue()
+	case f.rule == search:
+		i.add(Tool{f.name, true})
+	}
+	return i.object(f)
+}
+
+// typeDate is the version of a type, as in web_search_20250305 and web_search_2025_08_26.
+var typeDate = pattern.Lazy(`\B(_[0-9]+)+$`)
+
+func (i *inspector) object(of field) error {
+	_, err := i.in.ReadToken()
+	s, name := i.shapes[shapeName{of.kind, ""}], of.name
+	if s.hasTypes {
+		untrustedType := typeOf(&i.ahead, i.untrustedBody, i.in.InputOffset())
+		s, name = i.shapes[shapeName{of.kind, cmp.Or(typeDate().ReplaceAllString(untrustedType, ""), "-")}], cmp.Or(untrustedType, name)
+	}
+	if s.fields == nil {
+		i.add(Tool{UntrustedName: name})
+	}
+	lacking := s.needed
+	for err == nil && i.in.PeekKind() != '}' {
+		var f field
+		f, err = i.key(s)
+		if err != nil {
+			break
+		}
+		if next := i.in.PeekKind(); f.rule == off && next == 'f' || f.rule == required && next == '{' {
+			lacking = ""
+		}
+		err = i.value(f)
+	}
+	if lacking != "" {
+		i.add(Tool{UntrustedName: name + " without " + lacking})
+	}
+	if err == nil {
+		_, err = i.in.ReadToken()
+	}
+	return err
+}
+
+// key reads the next key of an object.
+func (i *inspector) key(s shape) (field, error) {
+	raw, err := i.in.ReadValue()
+	untrustedName := textOf(raw, maxText)
+	f, known := s.fields[fold(untrustedName)]
+	switch {
+	case s.fields == nil: // the whole object has been reported
+		return field{rule: data}, err
+	case !known:
+		return field{name: untrustedName}, err
+	case untrustedName != f.name && i.format != Gemini: // which takes two spellings, and rejects the others
+		return f, fmt.Errorf("it spells the key %s as %s", f.name, untrustedName)
+	}
+	return f, err
+}
+
+func (i *inspector) scalar(f field, untrustedScalar jsontext.Value) {
+	if f.rule == text || f.rule == off {
+		return
+	}
+	switch untrustedText := textOf(untrustedScalar, maxText); f.rule {
+	case inline, contents:
+		if !strings.HasPrefix(untrustedText, "data:") && (f.rule == inline || strings.ContainsAny(untrustedText, ":. ")) {
 			i.add(Tool{UntrustedName: "a file by its URL"})
 		}
-	case at.is("model"):
+	case tool:
+		i.add(Tool{UntrustedName: f.name})
+	case search:
+		i.add(Tool{untrustedText, true})
+	case model:
 		i.UntrustedModel = untrustedText
-		if name := strings.ToLower(untrustedText); strings.Contains(name, "-search") || strings.HasSuffix(name, ":online") {
-			i.add(Tool{"a model that searches", true})
+		if name := strings.ToLower(untrustedText); strings.Contains(name, "-search") || strings.Contains(name, ":online") {
+			i.add(Tool{UntrustedName: "a model that browses"})
 		}
-	case len(at) <= 2 && slices.Contains(i.limits, strings.Join(at, ".")):
+	case limit:
 		i.MaxOutput, i.unlimited = max(i.MaxOutput, number(untrustedText)), i.unlimited || number(untrustedText) == 0
-	case len(at) <= 2 && slices.Contains(i.choices, strings.Join(at, ".")):
+	case choices:
 		i.Choices = max(i.Choices, number(untrustedText))
-	}
-	if tool, asks := i.toolKeys[at[0]]; asks && kind != '[' { // an empty list asks for nothing
-		i.add(tool)
-	}
-	return len(at) == 1 || !slices.Contains(i.freeForm, key)
-}
-
-func (i *inspector) addTool(untrustedType string) {
-	among := func(known []string) bool {
-		return slices.ContainsFunc(known, func(name string) bool {
-			variant, found := strings.CutPrefix(untrustedType, name)
-			return found && toolVariant().MatchString(variant)
-		})
-	}
-	if !among(i.clientTools) {
-		i.add(Tool{untrustedType, among(i.searchTools)})
+	case uncounted:
+		i.Uncounted = i.Uncounted || untrustedScalar.Kind() != 'f'
+	default:
+		if !isHarmless(f.name, untrustedScalar) {
+			i.add(Tool{UntrustedName: f.name})
+		}
 	}
 }
-
-var toolVariant = pattern.Lazy(`^(_use|_preview|_regex|_bm25|_[0-9]+)*$`)
 
 func (i *inspector) add(tool Tool) {
 	alike := 0

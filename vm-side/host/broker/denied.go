@@ -21,9 +21,12 @@ func CheckDenied(untrustedDestinations []string) []string {
 }
 
 // DescribeDenied returns a destination together with the configuration line that would
-// allow it.
+// allow it, or with what to do instead.
 func DescribeDenied(destination, profile string) string {
 	d, _ := gateway.ParseDestination(destination)
+	if api := gateway.ProviderAt(d, nil); api != "" {
+		return fmt.Sprintf("%s: %s", d, gateway.ProviderAdvice(api))
+	}
 	return fmt.Sprintf("%s: under [profile.%s.gateway], allow = [%q]", d, profile, d.Rule())
 }
 

@@ -48,13 +48,14 @@ type Proposal struct {
 	Installed []string
 	// ProjectHosts are the hosts that only the project names.
 	ProjectHosts []ProjectHost
-	// LimitsTools is set unless the default profile has a provider_tools of its own.
-	LimitsTools bool
 	// Notes are for the user to read before they agree.
 	Notes []string
 
 	// DispVM is set if the profile's other parts belong in other qubes.
 	DispVM string
+
+	// apis are the default profile's.
+	apis map[string]config.API
 }
 
 // ProjectHost is an entry for allow, and the file that suggests it.
@@ -76,7 +77,11 @@ func New(ctx context.Context, c *config.Config, root, name string) (*Proposal, e
 		return nil, err
 	}
 	defer folder.Close()
-	p := &Proposal{Name: cmp.Or(name, freeName(c, root)), Root: root}
+	parent, err := c.Profile(config.DefaultProfile)
+	if err != nil {
+		return nil, err
+	}
+	p := &Proposal{Name: cmp.Or(name, freeName(c, root)), Root: root, apis: parent.Gateway.API}
 	var used []tool
 	for _, t := range tools {
 		marks := present(root, t.marks)
@@ -86,11 +91,6 @@ func New(ctx context.Context, c *config.Config, root, name string) (*Proposal, e
 		}
 	}
 	p.addSetup(used)
-	parent, err := c.Profile(config.DefaultProfile)
-	if err != nil {
-		return nil, err
-	}
-	p.LimitsTools = parent.Gateway.ProviderTools == ""
 	p.Allow = slices.DeleteFunc(p.Allow, func(entry string) bool { return slices.Contains(parent.Gateway.Allow, entry) })
 	for _, t := range used {
 		p.addProjectHosts(folder, t, parent.Gateway.Allow)
@@ -207,14 +207,14 @@ func (p *Proposal) addCache(dir string) bool {
 
 func (p *Proposal) addHosts(addresses ...string) {
 	for _, address := range addresses {
-		if entry := allowEntry(address); entry != "" {
+		if entry := p.allowEntry(address); entry != "" {
 			add(&p.Allow, entry)
 		}
 	}
 }
 
-// allowEntry returns the entry of allow for a URL, or "" if there is none.
-func allowEntry(untrustedURL string) string {
+// allowEntry returns the entry of allow for a URL, or "" if there is none to propose.
+func (p *Proposal) allowEntry(untrustedURL string) string {
 	u, err := url.Parse(strings.Replace(untrustedURL, `\:`, ":", 1)) // as Java's properties files have it
 	if err != nil {
 		return ""
@@ -222,6 +222,10 @@ func allowEntry(untrustedURL string) string {
 	port := cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme])
 	destination, err := gateway.ParseDestination(net.JoinHostPort(u.Hostname(), port))
 	if err != nil {
+		return ""
+	}
+	if api := gateway.ProviderAt(destination, p.apis); api != "" {
+		p.note("%s is left out: %s", destination.Rule(), gateway.ProviderAdvice(api))
 		return ""
 	}
 	return destination.Rule()
@@ -240,7 +244,7 @@ func (t tool) addresses(content []byte) (found []string) {
 func (p *Proposal) addProjectHosts(project *snapshot.Folder, t tool, allowed []string) {
 	for _, name := range present(p.Root, t.projectFiles) {
 		for _, untrustedURL := range t.addresses(readFile(project, name)) {
-			switch entry := allowEntry(untrustedURL); {
+			switch entry := p.allowEntry(untrustedURL); {
 			case entry == "" || slices.Contains(p.Allow, entry) || slices.Contains(allowed, entry):
 			case slices.ContainsFunc(p.ProjectHosts, func(h ProjectHost) bool { return h.Entry == entry }):
 			case len(p.ProjectHosts) == maxProjectHosts:

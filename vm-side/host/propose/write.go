@@ -54,11 +54,7 @@ func inheriting(items []string) []string {
 }
 
 func (p *Proposal) gatewayText() string {
-	text := fmt.Sprintf("[profile.%s.gateway]\n", p.Name)
-	if p.LimitsTools {
-		text += fmt.Sprintf("provider_tools = %q    # the model's provider may search, and fetches nothing for the agent\n", config.SearchTools)
-	}
-	text += fmt.Sprintf("allow = [\n  %q,\n", config.Inherited)
+	text := fmt.Sprintf("[profile.%s.gateway]\nallow = [\n  %q,\n", p.Name, config.Inherited)
 	for _, entry := range p.Allow {
 		text += fmt.Sprintf("  %q,\n", entry)
 	}

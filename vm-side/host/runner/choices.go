@@ -100,8 +100,14 @@ func (r *Runner) isClean() bool { return r.Clean || r.From != nil && r.From.Clea
 func (r *Runner) widen(named Choices) error {
 	p := &r.Profile
 	if len(named.Allow) > 0 && backend.Choose(*p).OtherQubes {
-		return failure.Hint(errors.New("--allow cannot widen the network on Qubes OS, where only the gateway qube decides"),
-			"in the gateway qube's configuration, under [profile.%s.gateway], add %s to allow", p.Name, untrusted.Name(strings.Join(named.Allow, ", ")))
+		err := errors.New("--allow cannot widen the network on Qubes OS, where only the gateway qube decides")
+		for _, entry := range named.Allow {
+			host, _, _ := strings.Cut(strings.ToLower(entry), ":")
+			if api := gateway.ProviderAt(gateway.Destination{Host: host, Port: 443}, p.Gateway.API); api != "" {
+				return failure.Hint(err, "%s: %s", untrusted.Name(entry), gateway.ProviderAdvice(api))
+			}
+		}
+		return failure.Hint(err, "in the gateway qube's configuration, under [profile.%s.gateway], add %s to allow", p.Name, untrusted.Name(strings.Join(named.Allow, ", ")))
 	}
 	for _, entry := range named.Allow {
 		if err := gateway.CheckRule(entry); err != nil {

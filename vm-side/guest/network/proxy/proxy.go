@@ -220,13 +220,18 @@ func (p *Proxy) tunnel(ctx context.Context, destination string) (stream, error) 
 		return s, fmt.Errorf("%s: %s", destination, verdict.Problem)
 	}
 	err = fmt.Errorf("the gateway %w %s: %s", errDenied, destination, verdict.Problem)
-	if d, invalid := gateway.ParseDestination(destination); invalid == nil {
+	d, invalid := gateway.ParseDestination(destination)
+	// The caller would suggest a rule for a provider that is not built in. The gateway reports that one itself.
+	if invalid != nil || verdict.Provider && gateway.ProviderAt(d, nil) == "" {
+		return s, err
+	}
+	if !verdict.Provider {
 		err = fmt.Errorf("%w\nto allow it, add %q to allow in the profile's gateway table", err, d.Rule())
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		if len(p.denied) < runproto.MaxDenied && !slices.Contains(p.denied, d.String()) {
-			p.denied = append(p.denied, d.String())
-		}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.denied) < runproto.MaxDenied && !slices.Contains(p.denied, d.String()) {
+		p.denied = append(p.denied, d.String())
 	}
 	return s, err
 }

@@ -1,0 +1,34 @@
+package modelcall
+
+import (
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"qubicle/internal/pattern"
+)
+
+const (
+	toolWords    = `mcp|plugins?|connectors?|containers?|skills?|fetch|brows(?:e|er|ing)|web|internet|search|grounding|retrieval|interpreter`
+	addressWords = `ur[il]s?|href|links?|hosts?|hostname|domains?|servers?|endpoints?|address(?:es)?|proxy|webhooks?|callbacks?|api_base`
+	accountWords = `api_?key|authorization|credentials?|account|workspace|organization|project|profile|tenant`
+)
+
+var (
+	wordStart = pattern.Lazy(`[A-Z]+`)
+	riskyKey  = pattern.Lazy(`(?:^|[^a-z])(?:(?:` + toolWords + `|` + addressWords + `|` + accountWords + `)(?:$|[^a-z])|tools?$)|^_?type$`)
+	toolName  = pattern.Lazy(`^(?:\w+_)?(?:` + toolWords + `|code_execution|url_context)(?:_\w+)?$`)
+	// address is text that holds a URL, or that is a host.
+	address = pattern.Lazy(`(?i):[/\\]{2}|^\s*(?:[/\\]{2}|https?:|(?:[^\s/]+\.\pL{2,}|\d+(?:\.\d+){3}|localhost|\[[\w:.]+\])\.?(?:[:/?#]\S*)?\s*$)`)
+)
+
+// isHarmless reports whether a scalar that no grammar lists may pass, as most options of a newer agent
+// can. It may not if its key or its text could name a tool, an address or an account.
+func isHarmless(untrustedKey string, untrustedScalar jsontext.Value) bool {
+	if kind := untrustedScalar.Kind(); kind == 'f' || kind == '0' {
+		return true
+	}
+	untrustedText := textOf(untrustedScalar, len(untrustedScalar))
+	words := strings.ToLower(wordStart().ReplaceAllString(untrustedKey, "_$0"))
+	return untrustedText == "" || !riskyKey().MatchString(words) && !toolName().MatchString(untrustedText) && !address().MatchString(untrustedText)
+}
