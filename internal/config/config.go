@@ -126,7 +126,7 @@ func Load() (*Config, error) {
 
 // Parse reads a configuration. Errors name path, the line and the likely fix.
 func Parse(path string, data []byte) (*Config, error) {
-	return parse(configfile.File{Path: path, Text: configfile.Decode(data)})
+	return parse(configfile.File{Path: path, Text: configfile.AsUTF8(data)})
 }
 
 func parse(file configfile.File) (_ *Config, err error) {

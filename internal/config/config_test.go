@@ -30,14 +30,45 @@ func TestSavedFormsReadAlike(t *testing.T) {
 	}
 	for name, text := range map[string]string{
 		"clean": sample, "bom": "\ufeff" + sample, "utf-16": string(utf16le), "no last newline": strings.TrimSpace(sample),
-		"utf-16 big-endian": string(utf16be), "utf-16 and one more byte": string(utf16le) + "\n", "end-of-file mark": sample + "\x1a",
-		"bom and latin-1 comment": "\ufeff# caf\xe9\n" + sample,
-		"crlf":                    strings.ReplaceAll(sample, "\n", "\r\n"), "cr": strings.ReplaceAll(sample, "\n", "\r"),
-		"no-break indent": strings.ReplaceAll(sample, "\n", "\n\u00a0\u00a0"), "latin-1 comment": "# caf\xe9\n" + sample,
+		"utf-16 big-endian": string(utf16be), "crlf": strings.ReplaceAll(sample, "\n", "\r\n"),
 	} {
 		c, err := Parse("c.toml", []byte(text))
 		if err != nil || !reflect.DeepEqual(c.Profiles["work"], want) {
 			t.Errorf("%s: %+v, %v", name, c, err)
+		}
+	}
+}
+
+func TestAStringKeepsEveryCharacter(t *testing.T) {
+	const want = "TEXT=a \n# b\n\n\t  c\u00a0\n\u200b\ufeffd"
+	for _, quotes := range []string{`"""`, "'''"} {
+		c, err := Parse("c.toml", []byte("[profile.default]\nenv = ["+quotes+want+quotes+"]\n"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := c.Profiles["default"].Env[0]; got != want {
+			t.Errorf("in %s: got %q, want %q", quotes, got, want)
+		}
+	}
+}
+
+func TestWhatIsNotTOMLNamesLineAndFix(t *testing.T) {
+	const start = "[profile.default]\n\n"
+	for name, c := range map[string]struct{ text, line, fix string }{
+		"latin-1 comment":         {start + "# caf\xe9\n", "3", "as UTF-8"},
+		"latin-1 in a string":     {start + "env = ['''A=\ncaf\xe9''']\n", "4", "as UTF-8"},
+		"utf-16 without a mark":   {"#\x00\n\x00", "1", "as UTF-8"},
+		"utf-16 and half a unit":  {"\xff\xfe#\x00\n\x00\n", "2", "as UTF-8"},
+		"carriage returns alone":  {"[profile.default]\rlayer = 'auto'\r", "1", "line ends"},
+		"no-break indentation":    {start + "\u00a0\u00a0layer = 'auto'\n", "3", "type it again"},
+		"zero-width space":        {start + "layer = 'auto'\u200b\n", "3", "type it again"},
+		"a later byte order mark": {start + "\ufeff[profile.b]\n", "3", "type it again"},
+		"escape in a comment":     {start + "# \x1b[m\n", "3", "type it again"},
+		"end-of-file mark":        {start + "\x1a", "3", "type it again"},
+	} {
+		_, err := Parse("c.toml", []byte(c.text))
+		if err == nil || !strings.HasPrefix(err.Error(), "c.toml:"+c.line+": ") || !strings.Contains(err.Error(), c.fix) {
+			t.Errorf("%s: %v", name, err)
 		}
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -41,28 +40,14 @@ func Load() (File, error) {
 			return File{}, failure.Hint(fmt.Errorf("cannot read the configuration: %w", err),
 				"make it a readable file, or remove it")
 		}
-		return File{path, Decode(data)}, nil
+		return File{path, AsUTF8(data)}, nil
 	}
 	return File{Path: Paths()[0]}, nil
 }
 
-// Decode returns the text of a UTF-8 or UTF-16 file with Unix line ends. It removes
-// indentation, which may be no-break spaces from a web page, and it empties comment
-// lines, which may be in another encoding. Line numbers do not change.
-func Decode(data []byte) string {
-	lines := strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(AsUTF8(data)), "\n")
-	for i, line := range lines {
-		lines[i] = strings.Trim(line, " \t\u00a0\u200b\ufeff")
-		if strings.HasPrefix(lines[i], "#") {
-			lines[i] = ""
-		}
-	}
-	return strings.Join(lines, "\n")
-}
-
-// AsUTF8 is the part of Decode that loses nothing that the user has written.
+// AsUTF8 removes a byte order mark, and converts the UTF-16 that it may announce.
+// It changes no character.
 func AsUTF8(data []byte) string {
 	text, _, _ := transform.String(unicode.BOMOverride(transform.Nop), string(data)) // these decoders accept any bytes
-	// A file may end in DOS's end-of-file mark, or in half a UTF-16 unit.
-	return strings.TrimRight(text, "\x1a\ufffd")
+	return text
 }

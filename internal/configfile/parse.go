@@ -7,7 +7,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-	"unicode/utf8"
+	"unicode"
 
 	"github.com/BurntSushi/toml"
 
@@ -95,17 +95,23 @@ func (f File) syntaxError(err error) error {
 	if !ok {
 		return fmt.Errorf("%s: %w", f.Path, err)
 	}
-	before := f.Text[:min(max(parse.Position.Start, 0), len(f.Text))]
+	at := parse.Position.Start
+	if strings.Contains(parse.Message, "0x") { // it names a forbidden byte, which follows the position
+		at += parse.Position.Len
+	}
+	before := f.Text[:min(max(at, 0), len(f.Text))]
 	number := strings.Count(before, "\n") + 1
-	line := strings.Split(f.Text, "\n")[number-1]
+	line := strings.TrimSuffix(strings.Split(f.Text, "\n")[number-1], "\r")
 	hint := `lines look like [profile.NAME] or key = "value"; lists look like ["a", "b"]`
 	switch {
-	case !utf8.ValidString(line):
+	case strings.ContainsAny(line, "\x00\ufffd"): // which also matches bytes that are not UTF-8
 		hint = "save the file as UTF-8"
+	case strings.Contains(line, "\r"):
+		hint = "save the file with Unix or Windows line ends"
 	case strings.ContainsAny(line, "“”„‘’"):
 		hint = `replace the typographic quotes with plain ones: "`
-	case strings.ContainsAny(line, "\u00a0\u202f\u200b\u3000"):
-		hint = "this line holds a no-break or invisible space; type it again"
+	case strings.ContainsFunc(line, func(r rune) bool { return r != '\t' && !unicode.IsPrint(r) }):
+		hint = "this line holds a no-break space or an invisible character; type it again"
 	case strings.Contains(parse.Message, "already"):
 		hint = "keep one of the two"
 	case strings.Contains(line, "=") && !strings.ContainsAny(line, `"'[`):

@@ -15,8 +15,8 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"qubicle/internal/config"
-	"qubicle/internal/configfile"
 	"qubicle/internal/failure"
+	"qubicle/internal/plaintext"
 	"qubicle/internal/syntax"
 	"qubicle/internal/xdg"
 	"qubicle/qrexec-services/gateway/budget"
@@ -204,5 +204,5 @@ func readSecret(path config.Path) (string, error) {
 		return "", failure.Hint(fmt.Errorf("others can read %s", file), "chmod 600 %s", file)
 	}
 	text, err := io.ReadAll(io.LimitReader(f, maxKey))
-	return strings.TrimSpace(configfile.Decode(text)), err
+	return strings.TrimSpace(plaintext.Clean(text)), err
 }

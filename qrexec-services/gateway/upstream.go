@@ -21,8 +21,8 @@ import (
 	"time"
 
 	"qubicle/internal/config"
-	"qubicle/internal/configfile"
 	"qubicle/internal/failure"
+	"qubicle/internal/plaintext"
 	"qubicle/internal/relay"
 	"qubicle/internal/xdg"
 )
@@ -151,7 +151,7 @@ func (u *upstream) setAuthorities(file config.Path) error {
 	if _, err := x509.ParseCertificate(data); err == nil { // as Windows exports one
 		data = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: data})
 	}
-	for block, rest := pem.Decode([]byte(configfile.Decode(data))); block != nil; block, rest = pem.Decode(rest) {
+	for block, rest := pem.Decode([]byte(plaintext.Clean(data))); block != nil; block, rest = pem.Decode(rest) {
 		if block.Type == "CERTIFICATE" {
 			u.authorities = append(u.authorities, pem.EncodeToMemory(block)...)
 		}

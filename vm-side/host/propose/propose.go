@@ -21,9 +21,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"qubicle/internal/config"
-	"qubicle/internal/configfile"
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
+	"qubicle/internal/plaintext"
 	"qubicle/internal/process"
 	"qubicle/internal/syntax"
 	"qubicle/internal/untrusted"
@@ -235,7 +235,7 @@ func (t tool) addresses(content []byte) (found []string) {
 	if t.address == "" {
 		return nil
 	}
-	for _, match := range regexp.MustCompile(t.address).FindAllStringSubmatch(configfile.Decode(content), -1) {
+	for _, match := range regexp.MustCompile(t.address).FindAllStringSubmatch(plaintext.Clean(content), -1) {
 		found = append(found, match[1])
 	}
 	return found
