@@ -77,3 +77,19 @@ func TestPortsThatCannotBePublished(t *testing.T) {
 	w.CheckResets("qubicle forward r 80")
 	w.CheckResets("qubicle forward r $1", taken)
 }
+
+func TestAPortAnswersOnlyItsOwner(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	port := harness.FreePort(t)
+	w.Sh(`qubicle run -d --name r --publish $1:7000 -- socat TCP-LISTEN:7000,fork SYSTEM:'echo >>/tmp/calls; echo hello'`, port)
+	w.Until(`test "$(socat -u TCP:127.0.0.1:$1 -)" = hello`, port)
+	own := strings.TrimSuffix(strings.TrimPrefix(w.Sh("qubicle forward r 7000"), "http://"), "/\n")
+	for _, address := range []string{"TCP4:" + own, "TCP4:127.0.0.1:" + port, "TCP6:[::ffff:127.0.0.1]:" + port} {
+		other := w.Start(`unshare --user --map-auto --setuid 1 --setgid 1 socat -d -u "$1" - 2>&1 || true`, address)
+		other.Exits(0)
+		harness.Contains(t, other.Stdout.String(), "Connection reset by peer")
+		harness.Equal(t, w.Sh(`socat -u "$1" -`, address), "hello\n")
+	}
+	harness.Equal(t, w.Sh("qubicle shell -- grep -c '' /tmp/calls"), "4\n")
+}

@@ -19,6 +19,7 @@ func forwardCommand() *cobra.Command {
 ends, and print its URL. With HOSTPORT it listens on 127.0.0.1. Without, the run
 gets a loopback address of its own, so that it does not see your other cookies.
 
+The port answers only your own programs, and not those of other users or root.
 A page that you open in a browser has that browser's network.`,
 		Example:           "  qubicle forward login 3000\n  qubicle forward login 8080:3000",
 		ValidArgsFunction: completeRuns,

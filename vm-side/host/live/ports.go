@@ -2,6 +2,7 @@ package live
 
 import (
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"net"
 	"path/filepath"
@@ -13,6 +14,7 @@ import (
 	"qubicle/internal/fsutil"
 	"qubicle/internal/relay"
 	"qubicle/internal/xdg"
+	"qubicle/vm-side/host/owner"
 	"qubicle/vm-side/host/store"
 )
 
@@ -71,14 +73,16 @@ func (p *ports) listen(forward Forward) (port store.Port, isNew bool, err error)
 	switch {
 	case known:
 	case forward.Host != 0:
-		listener, err = net.Listen("tcp4", fmt.Sprintf("127.0.0.1:%d", forward.Host))
+		listener, err = owner.Listen(fmt.Sprintf("127.0.0.1:%d", forward.Host))
 	default:
-		listener, err = net.Listen("tcp4", fmt.Sprintf("%s:%d", ownAddress(p.id), forward.Guest))
+		listener, err = owner.Listen(fmt.Sprintf("%s:%d", ownAddress(p.id), forward.Guest))
 		if err != nil { // the port is privileged, or a program here listens on it on every address
-			listener, err = net.Listen("tcp4", ownAddress(p.id)+":0")
+			listener, err = owner.Listen(ownAddress(p.id) + ":0")
 		}
 	}
-	if err != nil {
+	if errors.Is(err, owner.ErrUnknown) {
+		return port, false, fmt.Errorf("cannot publish port %d: %w", forward.Guest, err)
+	} else if err != nil {
 		return port, false, failure.Hint(fmt.Errorf("cannot publish port %d: %w", forward.Guest, err), "choose another HOSTPORT, or leave it out")
 	}
 	p.listeners[forward] = listener
