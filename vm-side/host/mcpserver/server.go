@@ -40,6 +40,8 @@ type diffInput struct {
 	Stat  bool     `json:"stat,omitempty" jsonschema:"only the changed files and their line counts"`
 }
 
+const unknownWork = " If has_result is false, no work has come back, and what the run has changed is unknown."
+
 // Serve serves one client on stdin and stdout, until that ends.
 func (s Server) Serve(ctx context.Context) error {
 	server := mcp.NewServer(&mcp.Implementation{Name: "qubicle", Version: version.Version}, &mcp.ServerOptions{
@@ -51,11 +53,11 @@ func (s Server) Serve(ctx context.Context) error {
 	}
 	mcp.AddTool(server, tool("exec", "Run a shell command on the project, in a sandbox. /tmp, the home folder and background processes last from one command to the next.", false), s.exec)
 	mcp.AddTool(server, tool("start_run", "Start a program on a copy of the project, in the background, and print the run's ID.", false), s.start)
-	mcp.AddTool(server, tool("list_runs", "List the project's runs, as JSON.", true),
+	mcp.AddTool(server, tool("list_runs", "List the project's runs, as JSON. The counts of a live run are those of its last checkpoint."+unknownWork, true),
 		func(ctx context.Context, _ *mcp.CallToolRequest, _ struct{}) (*mcp.CallToolResult, outcome, error) {
 			return s.qubicle(ctx, "", "list", "--json")
 		})
-	mcp.AddTool(server, tool("show_run", "Describe a run's state and changed files, as JSON.", true), s.onRun("show", "--json"))
+	mcp.AddTool(server, tool("show_run", "Describe a run's state and changed files, as JSON."+unknownWork, true), s.onRun("show", "--json"))
 	mcp.AddTool(server, tool("run_output", "Print what a run has printed.", true), s.onRun("output"))
 	mcp.AddTool(server, tool("stop_run", "End a run, and keep its work.", false), s.onRun("stop"))
 	mcp.AddTool(server, tool("run_diff", "Print a run's changes as a patch.", true), s.diff)

@@ -45,6 +45,10 @@ type Listing struct {
 	Branch     exact.String `json:"branch,omitempty"`
 	Commits    int          `json:"commits"`
 	review.Totals
+	// HasResult is false until work has come back. Until then the counts above are zero, whatever the command has changed.
+	HasResult bool `json:"has_result"`
+	// Incomplete is set if some of the run's files did not come back.
+	Incomplete bool `json:"incomplete,omitempty"`
 	// Partial is set if the project has only an earlier state of the run's files.
 	Partial    bool         `json:"partial,omitempty"`
 	Problem    string       `json:"problem,omitempty"`
@@ -79,6 +83,7 @@ func ListingOf(run *store.Run) Listing {
 		l.Branch = run.Applied.Branch
 	}
 	if run.Result != nil {
+		l.HasResult, l.Incomplete = true, run.Result.Problem != ""
 		l.Checkpoint, l.Commits, l.Totals = run.Result.Checkpoint, run.Result.Commits, run.Result.Totals
 		l.Partial = l.Applied && run.Applied.Partial && run.Applied.Tree != run.Result.Tree
 	}
@@ -108,17 +113,29 @@ func (l Listing) Status() string {
 	return strings.Join(words, ", ")
 }
 
-// Summary counts the changed files, lines and commits.
+// Summary says what is known of the run's work.
 func (l Listing) Summary() string {
+	switch {
+	case l.Session:
+		return "in place"
+	case !l.HasResult && l.State == store.Running:
+		return "no checkpoint yet"
+	case !l.HasResult:
+		return "nothing came back"
+	case l.Incomplete:
+		return describeWork(l.Totals, l.Commits) + " in the part that came back"
+	}
+	return describeWork(l.Totals, l.Commits)
+}
+
+// describeWork counts the changed files, lines and commits.
+func describeWork(totals review.Totals, commits int) string {
 	text := "no changes"
-	if l.Session {
-		text = "in place"
+	if totals.Files > 0 {
+		text = fmt.Sprintf("%s changed, +%d -%d", Count(totals.Files, "file"), totals.Insertions, totals.Deletions)
 	}
-	if l.Files > 0 {
-		text = fmt.Sprintf("%s changed, +%d -%d", Count(l.Files, "file"), l.Insertions, l.Deletions)
-	}
-	if l.Commits > 0 {
-		text += ", " + Count(l.Commits, "commit")
+	if commits > 0 {
+		text += ", " + Count(commits, "commit")
 	}
 	return text
 }

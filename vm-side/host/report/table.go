@@ -25,7 +25,7 @@ func WriteTable(w io.Writer, listings []Listing, withProject bool) error {
 	used := make([]bool, len(rows[0]))
 	for _, l := range listings {
 		var age, lastOutput, held, tokens, project string
-		if l.Held != nil {
+		if l.Held != nil && l.HasResult {
 			held = strconv.Itoa(*l.Held)
 		}
 		if l.Tokens > 0 {

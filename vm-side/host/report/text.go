@@ -30,7 +30,7 @@ func (r Report) String() string {
 	}
 	var files, checkpoints []string
 	for _, c := range r.Checkpoints {
-		line := fmt.Sprintf("%s@%-4d %s  %s", cmp.Or(r.Name, r.ID), c.Number, c.Time.Local().Format(time.DateTime), Listing{Totals: c.Totals, Commits: c.Commits}.Summary())
+		line := fmt.Sprintf("%s@%-4d %s  %s", cmp.Or(r.Name, r.ID), c.Number, c.Time.Local().Format(time.DateTime), describeWork(c.Totals, c.Commits))
 		if c.Final {
 			line += " (final)"
 		}
