@@ -8,10 +8,9 @@ import (
 	"strings"
 	"sync"
 	"unicode/utf8"
-)
 
-// maxSequence is longer than any real control sequence. Strings are never kept.
-const maxSequence = 128
+	"qubicle/internal/escape"
+)
 
 // privateModes are the DEC modes that a guest may switch, each with the state
 // that it is left in. None makes the terminal answer, save to the person's own
@@ -23,15 +22,6 @@ var privateModes = map[string]bool{
 	"1004": false,                // focus reports
 	"2004": false, "2026": false, // bracketed paste, synchronised drawing
 }
-
-type state int
-
-const (
-	ground state = iota
-	escape
-	control // after ESC [
-	text    // in an OSC, DCS, APC, PM or SOS string
-)
 
 // Filter passes text, colours, cursor movement and erasing to a terminal, and
 // drops every other sequence: no clipboard, no title, and no question, because
@@ -45,8 +35,7 @@ type Filter struct {
 	mu       sync.Mutex
 	terminal io.Writer
 	answer   func(query Query)
-	state    state
-	pending  []byte            // the sequence or character so far
+	splitter escape.Splitter
 	undo     map[string]string // what the guest changed, and how to change it back
 	midLine  bool
 	// movedUp is set if the guest may have left text below the cursor.
@@ -77,9 +66,17 @@ func (f *Filter) Write(untrustedOutput []byte) (int, error) {
 		return 0, io.ErrClosedPipe
 	}
 	out := make([]byte, 0, len(untrustedOutput))
-	for _, b := range untrustedOutput {
-		out = f.step(out, b)
-	}
+	f.splitter.Split(untrustedOutput, func(untrustedPiece escape.Piece) {
+		switch untrustedPiece.Kind {
+		case escape.Character:
+			out = f.appendCharacter(out, untrustedPiece.Rune)
+		case escape.Escape:
+			out = append(out, f.escapeSequence(untrustedPiece.Body+string(untrustedPiece.Final))...)
+		case escape.Control:
+			out = append(out, f.controlSequence(untrustedPiece.Body, untrustedPiece.Final)...)
+		case escape.String: // none passes
+		}
+	})
 	if _, err := f.terminal.Write(out); err != nil {
 		return 0, err
 	}
@@ -110,55 +107,16 @@ func (f *Filter) Close() error {
 	return err
 }
 
-func (f *Filter) step(out []byte, b byte) []byte {
-	const esc, bell, cancel, substitute = 0x1b, 0x07, 0x18, 0x1a
+func (f *Filter) appendCharacter(out []byte, r rune) []byte {
 	switch {
-	case b == esc:
-		f.state, f.pending = escape, f.pending[:0]
-	case f.state == ground:
-		return f.character(out, b)
-	case f.state == text:
-		// A newline ends it too, so one stray byte cannot swallow all later output.
-		if b == bell || b == cancel || b == substitute || b == '\n' {
-			f.state = ground
-		}
-	case b < ' ' || b > '~':
-		f.state, f.pending = ground, f.pending[:0]
-		return f.character(out, b)
-	case f.state == escape && len(f.pending) == 0 && b == '[':
-		f.state = control
-	case f.state == escape && len(f.pending) == 0 && strings.IndexByte("]P_^Xk", b) >= 0:
-		f.state = text
-	case f.state == escape && b >= '0':
-		out = append(out, f.escapeSequence(string(f.pending)+string(b))...)
-		f.state, f.pending = ground, f.pending[:0]
-	case f.state == control && b >= '@':
-		if len(f.pending) < maxSequence {
-			out = append(out, f.controlSequence(string(f.pending), b)...)
-		}
-		f.state, f.pending = ground, f.pending[:0]
-	case len(f.pending) < maxSequence:
-		f.pending = append(f.pending, b)
+	case r == '\n':
+		f.midLine = false
+	case r >= ' ' && r <= '~' || r >= 0xa0:
+		f.midLine = true
+	case !strings.ContainsRune("\a\b\t\r", r):
+		return out
 	}
-	return out
-}
-
-func (f *Filter) character(out []byte, b byte) []byte {
-	f.pending = append(f.pending, b)
-	for len(f.pending) > 0 && utf8.FullRune(f.pending) {
-		r, size := utf8.DecodeRune(f.pending)
-		f.pending = f.pending[:copy(f.pending, f.pending[size:])]
-		switch {
-		case r == '\n':
-			f.midLine = false
-		case r >= ' ' && r <= '~' || r >= 0xa0:
-			f.midLine = true
-		case !strings.ContainsRune("\a\b\t\r", r):
-			continue
-		}
-		out = utf8.AppendRune(out, r)
-	}
-	return out
+	return utf8.AppendRune(out, r)
 }
 
 func (f *Filter) escapeSequence(body string) string {

@@ -26,6 +26,7 @@ var drawing = []string{
 var steering = []string{
 	"\x1b]52;c;ZXZpbA==\a", "\x1b]0;title\x1b\\", "\x1bktitle\x1b\\", "\x1b]8;;https://example.com\a", "\x1bP$q\"p\x1b\\", "\x1b_Ga=q\x1b\\",
 	"\x1b[6n", "\x1b[c", "\x1b[>c", "\x1b[21t", "\x1b[?u", "\x1b[?2004$p", "\x1b[>0q", "\x1bZ", "\x05", "\x1b[?1004h", "\x1b[5i", "\x1b[3J",
+	"\x1b]0;✳ title\a", "\x1b_✳ Лх\x1b\\", "\x1b]0;" + strings.Repeat("✳", 500) + "\a",
 	"\x1bc", "\u009b", "\u009d", "\x0e", "\x1b[1;1;1;1;1T", "\x1b[12l", "\x1b[" + strings.Repeat("1", 500) + "m",
 }
 

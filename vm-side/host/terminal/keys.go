@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"qubicle/internal/escape"
 )
 
 // In raw mode Ctrl-C belongs to the guest, which may ignore it. So the host listens
@@ -40,7 +42,7 @@ func nextKey(input []byte) (key, int) {
 		return keyOther, 1
 	}
 	end := bytes.IndexFunc(input[2:], func(r rune) bool { return !strings.ContainsRune("0123456789;:", r) })
-	if end < 0 && len(input) < maxSequence {
+	if end < 0 && len(input) < escape.MaxBody {
 		return keyOther, 0
 	}
 	if end < 0 {
