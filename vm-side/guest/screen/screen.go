@@ -16,6 +16,7 @@ import (
 	"github.com/charmbracelet/x/ansi"
 	"github.com/charmbracelet/x/vt"
 
+	"qubicle/internal/escape"
 	"qubicle/qrexec-services/runproto"
 )
 
@@ -29,34 +30,61 @@ const (
 // Screen is the model of one terminal.
 type Screen struct {
 	mu       sync.Mutex
+	splitter escape.Splitter
 	emulator *vt.Emulator
 	// offset counts the bytes that have been written.
 	offset int64
 	// modes has the private modes that the command has set or reset.
 	modes map[int]bool
-	// margins is the last sequence that set the scrolling region.
-	margins  string
+	// margins and shape are the last sequences that set the scrolling region and the cursor's shape.
+	margins, shape string
+	pen            uv.Style
+	saved          cursor
+	// covered is the main screen as it was when the alternate one took its place.
+	covered  picture
 	keyboard keyboard
+}
+
+// picture is what one of the two screens shows.
+type picture struct {
+	lines  []string
+	cursor cursor
 }
 
 // New returns the model of a terminal. Answers to the command's queries go to input.
 func New(terminal runproto.Terminal, input io.Writer) *Screen {
 	s := &Screen{emulator: vt.NewEmulator(bounded(terminal.Size)), modes: map[int]bool{}}
 	s.emulator.SetScrollbackSize(scrollbackLines)
-	noteMode := func(set bool) func(ansi.Mode) {
-		return func(mode ansi.Mode) {
-			if private, ok := mode.(ansi.DECMode); ok && slices.Contains(restoredModes, int(private)) {
-				s.modes[int(private)] = set
+	s.emulator.SetCallbacks(vt.Callbacks{
+		EnableMode:  func(mode ansi.Mode) { s.noteMode(mode, true) },
+		DisableMode: func(mode ansi.Mode) { s.noteMode(mode, false) },
+		AltScreen: func(on bool) {
+			if !on {
+				s.pen = s.covered.cursor.pen
 			}
+		},
+	})
+	s.emulator.RegisterCsiHandler(ansi.Command('?', 0, 'h'), func(parameters ansi.Params) bool {
+		if !s.emulator.IsAltScreen() && (slices.Contains(parameters, 1047) || slices.Contains(parameters, 1049)) {
+			s.covered = s.picture()
 		}
-	}
-	s.emulator.SetCallbacks(vt.Callbacks{EnableMode: noteMode(true), DisableMode: noteMode(false)})
+		return false
+	})
+	s.emulator.RegisterCsiHandler('J', func(parameters ansi.Params) bool {
+		const scrollback = 3 // for which the emulator would erase the screen too
+		what, _, _ := parameters.Param(0, 0)
+		if what == scrollback {
+			s.emulator.ClearScrollback()
+		}
+		return what == scrollback
+	})
 	s.emulator.RegisterCsiHandler('r', func(parameters ansi.Params) bool {
 		top, _, _ := parameters.Param(0, 0)
 		bottom, _, _ := parameters.Param(1, 0)
 		s.margins = fmt.Sprintf("\x1b[%d;%dr", top, bottom)
 		return false // so that the emulator handles it too
 	})
+	s.trackCursor()
 	s.trackKeyboard()
 	s.adopt(terminal)
 	go relayAnswers(s.emulator, input)
@@ -68,6 +96,22 @@ func New(terminal runproto.Terminal, input io.Writer) *Screen {
 // restoredModes are set again by Redraw: cursor keys, wrapping, the cursor, the mouse,
 // focus reports and bracketed paste.
 var restoredModes = []int{1, 7, 12, 25, 1000, 1002, 1003, 1004, 1006, 1007, 2004}
+
+// mouseModes exclude each other, and resetting any of them turns the mouse off.
+var mouseModes = []int{1000, 1002, 1003}
+
+func (s *Screen) noteMode(mode ansi.Mode, set bool) {
+	private, ok := mode.(ansi.DECMode)
+	if !ok || !slices.Contains(restoredModes, int(private)) {
+		return
+	}
+	if slices.Contains(mouseModes, int(private)) {
+		for _, other := range mouseModes {
+			delete(s.modes, other)
+		}
+	}
+	s.modes[int(private)] = set
+}
 
 func bounded(size runproto.TerminalSize) (columns, rows int) {
 	return min(max(int(size.Cols), 1), maxSide), min(max(int(size.Rows), 1), maxSide)
@@ -115,7 +159,9 @@ func (s *Screen) Write(output []byte) (n int, err error) {
 		_ = recover()
 		n, err = len(output), nil
 	}()
-	return s.emulator.Write(output)
+	translated := make([]byte, 0, len(output))
+	s.splitter.Split(output, func(piece escape.Piece) { translated = translate(translated, piece) })
+	return s.emulator.Write(translated)
 }
 
 // Close ends the answers.
@@ -159,6 +205,14 @@ func (s *Screen) line(y int) uv.Line {
 	return line
 }
 
+func (s *Screen) picture() picture {
+	p := picture{cursor: s.cursor()}
+	for y := range s.emulator.Height() {
+		p.lines = append(p.lines, s.line(y).Render())
+	}
+	return p
+}
+
 // Redraw fits the model to another terminal. It returns the output that makes that
 // terminal show the screen, and how many bytes of the command's output this stands for.
 func (s *Screen) Redraw(terminal runproto.Terminal) (output []byte, offset int64) {
@@ -167,29 +221,26 @@ func (s *Screen) Redraw(terminal runproto.Terminal) (output []byte, offset int64
 	s.adopt(terminal)
 	s.resize(terminal.Size)
 	var out bytes.Buffer
-	out.WriteString("\x1b[m")
+	// What the user's terminal shows now scrolls up, and is not overwritten.
+	out.WriteString("\x1b[m" + strings.Repeat("\r\n", s.emulator.Height()) + "\x1b[H")
+	for _, line := range s.emulator.Scrollback().Lines() {
+		out.WriteString(line.Render() + "\r\n")
+	}
 	if s.emulator.IsAltScreen() {
-		out.WriteString(s.keyboard.restore(false) + "\x1b[?1049h\x1b[H\x1b[2J")
-	} else {
-		// What the user's terminal shows now scrolls up, and is not overwritten.
-		out.WriteString(strings.Repeat("\r\n", s.emulator.Height()) + "\x1b[H")
-		for _, line := range s.emulator.Scrollback().Lines() {
-			out.WriteString(line.Render() + "\x1b[m\r\n")
-		}
+		out.WriteString(strings.Join(s.covered.lines, "\r\n") + s.covered.cursor.restore())
+		out.WriteString(s.keyboard.restore(false) + "\x1b[?1049h\x1b[m\x1b[H\x1b[2J")
 	}
-	for y := range s.emulator.Height() {
-		if y > 0 {
-			out.WriteString("\r\n")
-		}
-		out.WriteString(s.line(y).Render() + "\x1b[m")
-	}
-	out.WriteString(s.margins + s.keyboard.restore(s.emulator.IsAltScreen()))
+	out.WriteString(strings.Join(s.picture().lines, "\r\n"))
+	out.WriteString(s.margins + s.shape + s.keyboard.restore(s.emulator.IsAltScreen()))
 	for _, mode := range restoredModes {
 		if set, changed := s.modes[mode]; changed {
 			fmt.Fprintf(&out, "\x1b[?%d%c", mode, map[bool]byte{true: 'h', false: 'l'}[set])
 		}
 	}
-	cursor := s.emulator.CursorPosition()
-	fmt.Fprintf(&out, "\x1b[%d;%dH", cursor.Y+1, cursor.X+1)
+	if s.saved != (cursor{}) {
+		out.WriteString(s.saved.restore() + "\x1b7")
+	}
+	// The command's next output may be the rest of a sequence or a character.
+	out.WriteString(s.restoreCursor() + s.splitter.Unfinished())
 	return out.Bytes(), s.offset
 }
