@@ -13,7 +13,7 @@ func TestNobodyIsAskedAboutAProvidersHost(t *testing.T) {
 	var profile config.Profile
 	profile.Gateway.Unlisted, profile.Gateway.Allow = config.Unlisted(config.Ask), []string{"us.api.openai.com"}
 	profile.Gateway.API = map[string]config.API{"own": {Upstream: "https://models.example.com/api", Paths: []string{"/v1/*"}}}
-	g, err := New(profile, nil)
+	g, err := New(profile, func(string) string { return "" })
 	if err != nil {
 		t.Fatal(err)
 	}
