@@ -25,7 +25,9 @@ edits since the run began survive. The index and HEAD stay as they are.
 With paths or -p, and for a live run or a checkpoint RUN@N, the run is applied in
 part. A later apply brings the rest, and undo takes back one step at a time.
 
-The exit status is 126 if a held change stops it, and 1 for a conflict.`,
+Once you have read a diff on a terminal, apply takes only what it showed.
+
+The exit status is 126 if a held or unread change stops it, and 1 for a conflict.`,
 		Example: `  qubicle apply
   qubicle apply --dry-run
   qubicle apply -p 3fa9 -- src/
@@ -45,9 +47,9 @@ The exit status is 126 if a held change stops it, and 1 for a conflict.`,
 				options.Caution = apply.AcceptRisky
 			}
 			if byHunk {
-				options.Chooser = &apply.Chooser{Out: os.Stdout, Colour: terminal.HasColour(), Ask: terminal.Ask}
+				options.Chooser = &apply.Chooser{Out: os.Stdout, Colour: terminal.HasColour(), OnTerminal: terminal.Is(os.Stdout), Ask: terminal.Ask}
 			}
-			return withSnapshot(cmd.Context(), runs, func(run *store.Run, fresh bool) error { return applyRun(run, fresh, branch, options) })
+			return withSnapshot(cmd.Context(), runs, func(run *store.Run) error { return applyRun(run, runs, branch, options) })
 		},
 	}
 	f := cmd.Flags()
@@ -63,18 +65,13 @@ The exit status is 126 if a held change stops it, and 1 for a conflict.`,
 	return cmd
 }
 
-func applyRun(run *store.Run, fresh bool, branch string, options apply.Options) error {
+func applyRun(run *store.Run, typed []string, branch string, options apply.Options) error {
 	if options.Chooser == nil { // which shows all that it applies
-		if err := report.CheckShown(run, fresh, terminal.Say); err != nil {
+		if err := apply.CheckMeant(run, typed); err != nil {
 			return err
 		}
 	}
 	ctx, release := terminal.UntilSignal(terminal.CatchSignals())
 	defer release()
-	err := report.Apply(ctx, run, branch, options, terminal.Say)
-	// While some of what the person read is not applied, a later apply is still checked against it.
-	if err == nil && run.Shown() != 0 && !options.DryRun && len(options.Paths) == 0 && options.Chooser == nil {
-		err = run.SetShown(0)
-	}
-	return err
+	return report.Apply(ctx, run, branch, options, terminal.Say)
 }

@@ -40,11 +40,11 @@ show are escaped. Into a pipe or file it is exact, binary files included.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var runs []string
 			runs, f.paths = splitPaths(cmd, args)
-			return withSnapshot(cmd.Context(), runs, func(run *store.Run, _ bool) error {
+			return withSnapshot(cmd.Context(), runs, func(run *store.Run) error {
 				if len(runs) < 2 {
 					return f.printRun(cmd.Context(), run)
 				}
-				return withSnapshot(cmd.Context(), runs[1:], func(other *store.Run, _ bool) error { return f.printBoth(cmd.Context(), run, other) })
+				return withSnapshot(cmd.Context(), runs[1:], func(other *store.Run) error { return f.printBoth(cmd.Context(), run, other) })
 			})
 		},
 	}
@@ -59,17 +59,20 @@ func (f diffFlags) printRun(ctx context.Context, run *store.Run) error {
 		return err
 	}
 	report.SayIfCheckpoint(run, terminal.Say)
-	// A person is reading, and apply must not silently go beyond this.
-	if (run.State == store.Running || run.Shown() != 0) && terminal.Is(os.Stderr) {
-		if err := run.SetShown(run.Result.Number); err != nil {
-			return err
-		}
-	}
 	diff, err := report.Diff(ctx, run, f.commits)
 	if err != nil {
 		return err
 	}
-	return f.print(diff, run)
+	diff, read, err := f.print(diff, run)
+	switch {
+	case err != nil || !read:
+		return err
+	case !f.commits:
+		return run.RecordReading(func(r *store.Reading) { r.Saw(diff.Changes(), diff.Covers) })
+	case len(f.paths) == 0:
+		return report.RecordCommits(ctx, run)
+	}
+	return nil
 }
 
 func (f diffFlags) printBoth(ctx context.Context, a, b *store.Run) error {
@@ -83,20 +86,46 @@ func (f diffFlags) printBoth(ctx context.Context, a, b *store.Run) error {
 	if err != nil {
 		return err
 	}
-	return f.print(diff, a)
-}
-
-func (f diffFlags) print(diff review.Diff, run *store.Run) error {
-	diff, changed, err := report.Narrow(diff, run, f.paths, terminal.Say)
-	if err != nil || !changed {
+	diff, read, err := f.print(diff, a, b)
+	if err != nil || !read {
 		return err
 	}
-	if !terminal.Is(os.Stdout) {
-		return diff.WriteExact(os.Stdout, f.stat)
+	return b.RecordReading(func(r *store.Reading) { r.SawComparison(a.Reading(), diff.Changes(), diff.Covers) })
+}
+
+// print prints the part of a diff of runs that the flags select, and returns that part. It
+// reports whether a person was shown its whole patch.
+func (f diffFlags) print(diff review.Diff, runs ...*store.Run) (_ review.Diff, read bool, err error) {
+	diff, changed, err := report.Narrow(diff, runs[0], f.paths, terminal.Say)
+	if err != nil {
+		return diff, false, err
 	}
-	err = terminal.Page(!f.noPager, func(w io.Writer) error { return diff.WriteEscaped(w, f.stat, terminal.HasColour()) })
-	if errors.Is(err, syscall.EPIPE) {
-		return nil // the person left the pager
+	watched := f.reachesPerson()
+	if watched { // from now on apply takes only what was shown, even if this process is killed
+		for _, run := range runs {
+			if err := run.RecordReading(func(*store.Reading) {}); err != nil {
+				return diff, false, err
+			}
+		}
 	}
-	return err
+	switch {
+	case !changed:
+		return diff, false, nil
+	case !terminal.Is(os.Stdout):
+		err = diff.WriteExact(os.Stdout, f.stat)
+	default:
+		err = terminal.Page(!f.noPager, func(w io.Writer) error { return diff.WriteEscaped(w, f.stat, terminal.HasColour()) })
+	}
+	if errors.Is(err, syscall.EPIPE) { // the person left the pager
+		return diff, false, nil
+	}
+	return diff, watched && !f.stat, err
+}
+
+// reachesPerson reports whether the output goes to a terminal, or is a patch that goes from
+// a terminal into a pipe, as it does to a pager of the user's own.
+func (f diffFlags) reachesPerson() bool {
+	info, err := os.Stdout.Stat()
+	toPipe := err == nil && info.Mode()&os.ModeNamedPipe != 0
+	return terminal.Is(os.Stdout) || toPipe && !f.stat && terminal.Is(os.Stderr)
 }

@@ -36,8 +36,8 @@ func onRun(cmd *cobra.Command, when func(*store.Run) time.Time, do func(context.
 }
 
 // withSnapshot calls do with the run that args name, or the latest. It takes a snapshot
-// of a live run first, and tells do whether it has.
-func withSnapshot(ctx context.Context, args []string, do func(_ *store.Run, fresh bool) error) error {
+// of a live run first.
+func withSnapshot(ctx context.Context, args []string, do func(*store.Run) error) error {
 	run, err := locate.Run(ctx, args, nil)
 	if err != nil {
 		return err
@@ -47,7 +47,7 @@ func withSnapshot(ctx context.Context, args []string, do func(_ *store.Run, fres
 		if fresh && run.Result != nil { // so that a later checkpoint does not take its place
 			run.Selected = run.Result.Number
 		}
-		return do(run, fresh)
+		return do(run)
 	})
 }
 

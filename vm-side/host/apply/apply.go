@@ -154,9 +154,15 @@ func (t *Target) Files(options Options) (Outcome, error) {
 	if err != nil {
 		return Outcome{}, err
 	}
-	changes, err = t.selectChanges(changes, options, moved)
-	if err == nil && options.Chooser != nil {
+	selected, err := t.selection(changes, options, moved)
+	if err != nil {
+		return Outcome{}, err
+	}
+	changes = slices.DeleteFunc(changes, func(c git.Change) bool { return !selected(c.Path) })
+	if options.Chooser != nil { // which shows all that it applies
 		changes, err = t.choose(options, base, changes, moved)
+	} else if reading := t.run.Reading(); reading != nil && options.Caution != RefuseNoted && len(changes) > 0 {
+		err = t.checkFilesRead(reading, selected)
 	}
 	if err != nil || len(changes) == 0 {
 		return Outcome{}, err

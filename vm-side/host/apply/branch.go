@@ -47,8 +47,8 @@ func (t *Target) Branch(name string, options Options) (Outcome, error) {
 	}
 	defer os.RemoveAll(filepath.Dir(b.workTree))
 
-	head := cmp.Or(t.run.Result.Head, t.run.Sent.Head)
-	_, committed, err := b.newChanges(head)
+	agentsHead := cmp.Or(t.run.Result.Head, t.run.Sent.Head)
+	_, committed, err := b.newChanges(agentsHead)
 	if err != nil {
 		return Outcome{}, err
 	}
@@ -57,17 +57,18 @@ func (t *Target) Branch(name string, options Options) (Outcome, error) {
 	if err != nil {
 		return Outcome{}, err
 	}
-	excluded, err := t.exclusion(touched, options.Exclude, moved)
+	isExcluded, err := t.exclusion(touched, options.Exclude, moved)
 	if err != nil {
 		return Outcome{}, err
 	}
+	excluded := func(c git.Change) bool { return isExcluded(c.Path) }
 	if len(options.Exclude) > 0 {
 		if err := b.checkExcluded(excluded); err != nil {
 			return Outcome{}, err
 		}
 	}
 	touched = slices.DeleteFunc(touched, excluded)
-	head, err = b.commitUncommitted(head, touched)
+	head, err := b.commitUncommitted(agentsHead, touched)
 	if err != nil || head == t.run.Sent.Head && len(t.run.Result.Refs) == 0 {
 		return Outcome{}, err
 	}
@@ -78,6 +79,11 @@ func (t *Target) Branch(name string, options Options) (Outcome, error) {
 	}
 	if err := b.checkPlain(t.project.Repo(t.ctx), pathsOf(all)); err != nil { // on the agent's other branches too
 		return Outcome{}, err
+	}
+	if reading := t.run.Reading(); reading != nil {
+		if err := t.checkBranchRead(reading, agentsHead, head); err != nil {
+			return Outcome{}, err
+		}
 	}
 	findings, err := review.Commits(t.ctx, t.project, t.store, all)
 	if err == nil {

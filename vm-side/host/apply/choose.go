@@ -11,12 +11,15 @@ import (
 	"qubicle/internal/untrusted"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/host/review"
+	"qubicle/vm-side/host/store"
 )
 
 // Chooser is the person who decides about each hunk.
 type Chooser struct {
 	Out    io.Writer
 	Colour bool
+	// OnTerminal is set if what goes to Out counts as a diff that a person has read.
+	OnTerminal bool
 	// Ask returns the answer to a question, or io.EOF if no more answers will come.
 	Ask func(ctx context.Context, question string) (string, error)
 }
@@ -34,6 +37,8 @@ type choice struct {
 	*Target
 	diff review.Diff
 	quit bool
+	// shown has the paths whose whole change was shown.
+	shown map[string]bool
 }
 
 // choose returns what the person takes of changes. A rename is one question.
@@ -42,7 +47,7 @@ func (t *Target) choose(options Options, base string, changes []git.Change, move
 	if err != nil {
 		return nil, err
 	}
-	c := choice{Chooser: options.Chooser, Target: t}
+	c := choice{Chooser: options.Chooser, Target: t, shown: map[string]bool{}}
 	c.diff, err = review.TreeDiff(t.store, base, t.run.Result.Tree, true)
 	if err != nil {
 		return nil, err
@@ -81,7 +86,10 @@ func (t *Target) choose(options Options, base string, changes []git.Change, move
 		chosen = append(chosen, file...)
 	}
 	slices.SortFunc(chosen, func(a, b git.Change) int { return strings.Compare(a.Path, b.Path) })
-	return chosen, nil
+	if c.OnTerminal {
+		err = t.run.RecordReading(func(r *store.Reading) { r.Saw(changes, func(path string) bool { return c.shown[path] }) })
+	}
+	return chosen, err
 }
 
 // ofFile returns what the person takes of one change, or of the two sides of a rename.
@@ -95,6 +103,9 @@ func (c *choice) ofFile(file []git.Change) ([]git.Change, error) {
 		if err := c.diff.Only(pathsOf(file)...).WriteEscaped(c.Out, false, c.Colour); err != nil {
 			return nil, err
 		}
+		for _, part := range file {
+			c.shown[part.Path] = true
+		}
 		if answer, err := c.ask("Apply this change to " + name); err != nil || answer != "y" && answer != "a" {
 			return nil, err
 		}
@@ -103,10 +114,14 @@ func (c *choice) ofFile(file []git.Change) ([]git.Change, error) {
 	var taken []review.Hunk
 	answer := ""
 	for i, hunk := range hunks {
-		if answer == "" || answer == "y" || answer == "n" {
-			if err := review.Render(c.Out, bufio.NewReader(strings.NewReader(name+"\n"+hunk.UntrustedPatch)), c.Colour); err != nil {
-				return nil, err
-			}
+		if answer == "d" || answer == "q" {
+			break
+		}
+		if err := review.Render(c.Out, bufio.NewReader(strings.NewReader(name+"\n"+hunk.UntrustedPatch)), c.Colour); err != nil {
+			return nil, err
+		}
+		c.shown[file[0].Path] = i == len(hunks)-1
+		if answer != "a" {
 			answer, err = c.ask(fmt.Sprintf("Apply hunk %d of %d to %s", i+1, len(hunks), name))
 			if err != nil {
 				return nil, err

@@ -30,19 +30,19 @@ func (t *Target) named(flag string, typed []string, changes []git.Change) (func(
 	}, nil
 }
 
-// exclusion returns a function that reports whether a change is excluded. If the agent
+// exclusion returns a function that reports whether a path is excluded. If the agent
 // renamed a to b and b is excluded, the deletion of a is excluded too.
-func (t *Target) exclusion(changes []git.Change, exclude []string, moved renames) (func(git.Change) bool, error) {
+func (t *Target) exclusion(changes []git.Change, exclude []string, moved renames) (func(path string) bool, error) {
 	named, err := t.named("--exclude", exclude, changes)
-	return func(c git.Change) bool {
-		to, renamed := moved[c.Path]
-		return named(c.Path) || renamed && named(to)
+	return func(path string) bool {
+		to, renamed := moved[path]
+		return named(path) || renamed && named(to)
 	}, err
 }
 
-// selectChanges returns the changes that the options' paths leave. Naming either side of a
-// rename selects both.
-func (t *Target) selectChanges(changes []git.Change, options Options, moved renames) ([]git.Change, error) {
+// selection returns a function that reports whether the options take a path. Naming either
+// side of a rename selects both.
+func (t *Target) selection(changes []git.Change, options Options, moved renames) (func(path string) bool, error) {
 	excluded, err := t.exclusion(changes, options.Exclude, moved)
 	if err != nil {
 		return nil, err
@@ -52,8 +52,8 @@ func (t *Target) selectChanges(changes []git.Change, options Options, moved rena
 		return nil, err
 	}
 	otherSide := moved.otherSides()
-	return slices.DeleteFunc(slices.Clone(changes), func(c git.Change) bool {
-		other, renamed := otherSide[c.Path]
-		return excluded(c) || len(options.Paths) > 0 && !named(c.Path) && (!renamed || !named(other))
-	}), nil
+	return func(path string) bool {
+		other, renamed := otherSide[path]
+		return !excluded(path) && (len(options.Paths) == 0 || named(path) || renamed && named(other))
+	}, nil
 }

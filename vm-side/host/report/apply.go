@@ -97,20 +97,3 @@ func SayIfCheckpoint(run *store.Run, say Say) {
 		say("this is %s@%d, a checkpoint and not the run's final state", run.Label(), run.Selected)
 	}
 }
-
-// CheckShown guards against an agent that changes its work between a person's diff and
-// their apply. It refuses a fresh snapshot that they have not read, and warns about the
-// result of a run that has ended since.
-func CheckShown(run *store.Run, fresh bool, say Say) error {
-	shown := run.Shown()
-	switch {
-	case shown == 0 || run.Result == nil || shown == run.Result.Number:
-	case fresh:
-		return failure.WithStatus(failure.Refused, failure.Hint(
-			fmt.Errorf("nothing was applied, because run %s has changed since you read its diff", run.Label()),
-			"qubicle apply %s@%d applies what you read; qubicle diff %[1]s shows the run as it is now", run.Label(), shown))
-	case run.Selected == 0:
-		say("warning: run %s has changed since you read the diff of %[1]s@%d", run.Label(), shown)
-	}
-	return nil
-}

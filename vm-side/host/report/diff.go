@@ -1,18 +1,21 @@
 package report
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"qubicle/internal/failure"
+	"qubicle/vm-side/git"
 	"qubicle/vm-side/host/review"
 	"qubicle/vm-side/host/store"
 )
 
 // Diff returns the changes to the files, or each of the commits.
 func Diff(ctx context.Context, run *store.Run, commits bool) (review.Diff, error) {
-	if commits && run.Result.Commits == 0 {
+	if commits && len(run.Result.Tips()) == 0 {
 		return review.Diff{}, fmt.Errorf("run %s has no commits", run.ID)
 	}
 	if commits {
@@ -23,6 +26,28 @@ func Diff(ctx context.Context, run *store.Run, commits bool) (review.Diff, error
 		return review.Diff{}, err
 	}
 	return review.TreeDiff(run.Store(ctx), base, run.Result.Tree, true)
+}
+
+// RecordCommits records that a person has read all of the run's commits. If those of its
+// HEAD add up to the changes to the files, these count as read too.
+func RecordCommits(ctx context.Context, run *store.Run) error {
+	files, err := Diff(ctx, run, false)
+	if err != nil {
+		return err
+	}
+	var committed []git.Change
+	if objects := run.Store(ctx); run.Result.Head != "" {
+		committed, err = objects.Changes(cmp.Or(run.Sent.Head, objects.Format.EmptyTree()), run.Result.Head)
+		if err != nil {
+			return err
+		}
+	}
+	return run.RecordReading(func(r *store.Reading) {
+		r.Tips = run.Result.Tips()
+		if slices.Equal(committed, files.Changes()) {
+			r.Saw(committed, files.Covers)
+		}
+	})
 }
 
 // Compare returns the changes that turn the files of run a into those of run b.

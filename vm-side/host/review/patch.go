@@ -73,6 +73,11 @@ func (d Diff) command(options ...string) []string {
 	return args
 }
 
+// Covers reports whether the diff would show a change to path.
+func (d Diff) Covers(path string) bool {
+	return len(d.paths) == 0 || slices.ContainsFunc(d.paths, func(name string) bool { return Covers(name, path) })
+}
+
 // Changes returns the files that the whole diff changes.
 func (d Diff) Changes() []git.Change { return d.changes }
 

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,7 +11,6 @@ import (
 	"path/filepath"
 	"reflect"
 	"slices"
-	"strconv"
 	"time"
 
 	"qubicle/internal/config"
@@ -25,9 +25,6 @@ const maxCheckpoints = 32
 
 // keptName is the archive of kept state, in the folder of a result's store.
 const keptName = "kept"
-
-// shownName is the file that holds the number of the checkpoint that a person saw last.
-const shownName = "shown"
 
 // Results returns the checkpoints and then Result, if there is one.
 func (r *Record) Results() []*Result {
@@ -70,7 +67,7 @@ func (r *Run) add(result *Result, maxSize int64) (dropped []*Result) {
 	result.Number = previous.Number + 1
 	r.Checkpoints = append(slices.Clone(r.Checkpoints), previous)
 	for len(r.Checkpoints) > maxCheckpoints || len(r.Checkpoints) > 0 && r.checkpointBytes() > maxSize {
-		i := leastNeeded(r.Started, r.Checkpoints, result.Received, r.Shown())
+		i := leastNeeded(r.Started, r.Checkpoints, result.Received, cmp.Or(r.ownReading(), &Reading{}).Checkpoint)
 		if i < 0 {
 			break
 		}
@@ -188,16 +185,4 @@ func (r *Run) KeepResult(ctx context.Context) error {
 		return nil
 	}
 	return r.copyTree(ctx, r, r.Result.Tree, r.FirstSent())
-}
-
-// SetShown records that a person has seen the diff of checkpoint number. Zero forgets it.
-func (r *Run) SetShown(number int) error {
-	return os.WriteFile(filepath.Join(r.dir, shownName), []byte(strconv.Itoa(number)), 0o600)
-}
-
-// Shown returns what SetShown has recorded, or 0.
-func (r *Run) Shown() int {
-	text, _ := os.ReadFile(filepath.Join(r.dir, shownName))
-	number, _ := strconv.Atoi(string(text))
-	return number
 }

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"os"
 	"strconv"
 	"testing"
 	"time"
@@ -14,7 +15,7 @@ func TestANightOfCheckpointsKeepsOneForEveryHour(t *testing.T) {
 	r.Started = start
 	const interval, count = 30 * time.Second, 10 * 120
 	const shown = 500
-	if err := r.SetShown(shown); err != nil {
+	if err := os.WriteFile(r.dir+"/"+shownName, []byte(strconv.Itoa(shown)), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	for i := 1; i <= count; i++ {

@@ -4,6 +4,7 @@
 //	sent/         a git store of what the guest was given
 //	result-N/     a git store for each checkpoint and for the result, which borrows from sent/
 //	output/       the end of what the command printed
+//	shown         the Reading
 //	control.sock  the socket of a live run
 //
 // A run is live while its holder has the lock on the folder.
@@ -141,9 +142,9 @@ func (r *Run) Scratch() string { return filepath.Join(r.dir, "scratch") }
 func (r *Run) removeTemporaries() {
 	entries, _ := os.ReadDir(r.dir)
 	for _, entry := range entries {
-		// An apply may be saving the record, under a name that starts like it.
+		// Another command may be saving the record or the reading, under a name that starts like it.
 		name := entry.Name()
-		if !strings.HasPrefix(name, recordName) && !slices.Contains([]string{sentName, outputName, shownName}, name) && !r.hasStore(name) {
+		if !strings.HasPrefix(name, recordName) && !strings.HasPrefix(name, shownName) && name != sentName && name != outputName && !r.hasStore(name) {
 			r.removeUnlessHeld(name)
 		}
 	}
