@@ -79,3 +79,29 @@ func TestACopyThatWouldMissAFileLeavesNothing(t *testing.T) {
 		harness.Equal(t, w.Sh("qubicle shell -- ls"), "f\ng\n")
 	}
 }
+
+func TestCopyingOutHoldsThePlacesThatApplyHolds(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	startIdle(w)
+	w.Sh(`mkdir -p .claude/commands tools/hooks scripts shared half/{objects,refs} ~/.claude/commands
+		git config core.hooksPath tools/hooks; echo 'scripts/lint.sh; sh more/x' >tools/hooks/pre-commit
+		ln -s .claude/commands commands; mkdir sub; ln -s ../shared sub/.vscode; git init -q ../other; echo '. env' >../other/.envrc
+		qubicle shell -- sh -c 'mkdir /tmp/d; touch /tmp/d/x'`)
+	before := w.Fingerprint("project", false)
+	for destination, said := range map[string]string{
+		".claude/commands/x.md":              "agents take settings",
+		"commands/x.md":                      "agents take settings",
+		w.Path("home/.claude/commands/x.md"): "agents take settings",
+		"shared/tasks.json":                  "editors run tasks",
+		"tools/hooks/pre-push":               "git hooks run it",
+		"scripts/lint.sh":                    "tools/hooks/pre-commit may run or load it",
+		"../other/env":                       ".envrc may run or load it",
+		"half/HEAD":                          "part of a git repository",
+	} {
+		w.Start(`qubicle cp r:g "$1"`, destination).Exits(1, said)
+	}
+	w.Start("qubicle cp r:/tmp/d more").Exits(1, "more/x is a held name")
+	harness.Equal(t, w.Fingerprint("project", false), before)
+	w.Sh("qubicle cp r:g scripts/notes; qubicle cp r:/tmp/d tools/report")
+}

@@ -106,14 +106,15 @@ func addToArchive(archive *tar.Writer, file, name string) error {
 
 // CopyOut copies a file or folder of the run to destination, which must not exist.
 func (c Client) CopyOut(ctx context.Context, source, destination string) error {
-	if err := checkDestination(destination); err != nil {
+	to, err := findDestination(ctx, destination, string(c.Run.Project))
+	if err != nil {
 		return err
 	}
 	return c.transfer(ctx, runproto.OperationCopyOut, source, func(stream runner.Watched, limits runproto.Limits) error {
 		if _, err := stream.ReadReply(); err != nil {
 			return err
 		}
-		return extract(stream, destination, limits)
+		return extract(stream, to, limits)
 	})
 }
 

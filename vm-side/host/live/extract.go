@@ -21,43 +21,14 @@ import (
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/git/snapshot"
 	"qubicle/vm-side/host/project"
-	"qubicle/vm-side/host/review"
 )
 
 // What qubicle cp takes out of a run passes no review. So it becomes one new file or
 // folder, under the name that the user typed, and holds nothing that acts by itself.
 
-// checkDestination refuses a name that is taken, or at which a new file would be run unasked.
-func checkDestination(destination string) error {
-	absolute, err := filepath.Abs(destination)
-	if err != nil {
-		return err
-	}
-	if fsutil.Exists(absolute) {
-		return failure.Hint(fmt.Errorf("%s exists, and cp neither overwrites nor merges", untrusted.Name(destination)),
-			"give the new file or folder its own name, such as %s", untrusted.Shell(filepath.Join(destination, "NAME")))
-	}
-	parent := fsutil.Real(filepath.Dir(absolute))
-	if info, err := os.Stat(parent); err != nil || !info.IsDir() {
-		return failure.Hint(fmt.Errorf("there is no folder %s", untrusted.Name(filepath.Dir(destination))), "create it first")
-	}
-	reason := review.HeldName(filepath.Join(filepath.Base(parent), filepath.Base(absolute)))
-	if !git.SafePath(filepath.Join(parent, filepath.Base(absolute))[1:], git.File) {
-		reason = "it is part of a git repository"
-	}
-	if reason != "" {
-		return failure.Hint(fmt.Errorf("%s is a held name: %s", untrusted.Name(destination), reason), "copy it under another name, read it, and then rename it")
-	}
-	return nil
-}
-
-// extract makes destination from a tar whose top entry is ".". After an error, nothing is left.
-func extract(untrustedArchive io.Reader, destination string, limits runproto.Limits) error {
-	destination, err := filepath.Abs(destination)
-	if err != nil {
-		return err
-	}
-	staging, err := os.MkdirTemp(filepath.Dir(destination), ".qubicle-cp-")
+// extract makes the destination from a tar whose top entry is ".". After an error, nothing is left.
+func extract(untrustedArchive io.Reader, to destination, limits runproto.Limits) error {
+	staging, err := os.MkdirTemp(filepath.Dir(to.path), ".qubicle-cp-")
 	if err != nil {
 		return err
 	}
@@ -67,23 +38,24 @@ func extract(untrustedArchive io.Reader, destination string, limits runproto.Lim
 		return err
 	}
 	defer root.Close()
-	e := extractor{root: root, top: filepath.Base(destination), limits: limits}
+	e := extractor{root: root, to: to, top: filepath.Base(to.path), limits: limits}
 	if err := e.extractAll(untrustedArchive); err != nil {
 		return fmt.Errorf("nothing was copied: %w", err)
 	}
 	staged := filepath.Join(staging, e.top)
-	err = unix.Renameat2(unix.AT_FDCWD, staged, unix.AT_FDCWD, destination, unix.RENAME_NOREPLACE)
-	if errors.Is(err, unix.EINVAL) && !fsutil.Exists(destination) { // NFS has no such flag
-		err = os.Rename(staged, destination)
+	err = unix.Renameat2(unix.AT_FDCWD, staged, unix.AT_FDCWD, to.path, unix.RENAME_NOREPLACE)
+	if errors.Is(err, unix.EINVAL) && !fsutil.Exists(to.path) { // NFS has no such flag
+		err = os.Rename(staged, to.path)
 	}
 	if err != nil {
-		return fmt.Errorf("cannot create %s: %w", untrusted.Name(destination), err)
+		return fmt.Errorf("cannot create %s: %w", untrusted.Name(to.path), err)
 	}
 	return nil
 }
 
 type extractor struct {
 	root   *os.Root
+	to     destination
 	top    string
 	limits runproto.Limits
 	tally  snapshot.Tally
@@ -126,14 +98,20 @@ func (e *extractor) extractOne(untrustedHeader *tar.Header, content io.Reader) e
 		return failure.Hint(fmt.Errorf("%s has a control character in its name", shown), cure)
 	}
 	name := path.Join(e.top, untrustedName)
-	if reason := review.HeldName(name); reason != "" {
-		return failure.Hint(fmt.Errorf("%s is a held name: %s", shown, reason), cure)
+	mode := git.File
+	if untrustedHeader.Typeflag == tar.TypeDir {
+		mode = git.Folder
+	} else if untrustedHeader.Mode&0o100 != 0 {
+		mode = git.Executable
+	}
+	if reason := e.to.reason(untrustedName, mode); reason != "" {
+		return failure.Hint(fmt.Errorf("%s is a held name: %s", untrusted.Name(untrusted.Clip(name, 200)), reason), cure)
 	}
 	e.tally.Add(name, min(untrustedHeader.Size, e.limits.Size+1))
 	if err := e.tally.Check("the copy", e.limits); err != nil {
 		return err
 	}
-	if err := e.create(name, untrustedHeader, content); err != nil {
+	if err := e.create(name, mode, content); err != nil {
 		return err
 	}
 	dir := path.Dir(name)
@@ -146,16 +124,15 @@ func (e *extractor) extractOne(untrustedHeader *tar.Header, content io.Reader) e
 	return nil
 }
 
-// create takes nothing from the header but the kind and the executable bit.
-func (e *extractor) create(name string, untrustedHeader *tar.Header, content io.Reader) error {
-	if untrustedHeader.Typeflag == tar.TypeDir {
+func (e *extractor) create(name string, mode git.Mode, content io.Reader) error {
+	if mode == git.Folder {
 		return e.root.Mkdir(name, 0o777)
 	}
-	mode := fs.FileMode(0o666)
-	if untrustedHeader.Mode&0o100 != 0 {
-		mode = 0o777
+	permissions := fs.FileMode(0o666)
+	if mode == git.Executable {
+		permissions = 0o777
 	}
-	f, err := e.root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	f, err := e.root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, permissions)
 	if err != nil {
 		return err
 	}

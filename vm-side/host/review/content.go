@@ -30,7 +30,7 @@ func (r *reviewer) checkContent() error {
 		return err
 	}
 	for _, c := range r.changes {
-		if _, suspect := texts[c.NewID]; suspect && c.OldMode.Regular() {
+		if c.NewMode.Regular() && c.OldMode.Regular() {
 			before = append(before, c.OldID)
 		}
 	}
@@ -39,11 +39,16 @@ func (r *reviewer) checkContent() error {
 	}
 	for _, c := range r.changes {
 		now, was := texts[c.NewID], texts[c.OldID]
-		if now.binary && !was.binary && (now.script || isSource(c.Path) || c.OldMode.Regular() && c.OldID != r.store.Format.EmptyBlob()) {
+		s, isNew := now.firstNew(was)
+		switch wasText := !was.binary && c.OldMode.Regular() && c.OldID != r.store.Format.EmptyBlob(); {
+		case c.NewID == c.OldID || !c.NewMode.Regular() || c.NewID == r.store.Format.EmptyBlob():
+		case now.binary && (wasText || now.disguise.hidesText(c.Path)):
 			r.add(c.Path, Held, "text with a hidden NUL byte, which keeps the diff from showing it")
-		} else if now.huge {
+		case now.huge:
 			r.add(c.Path, Held, "text that is too large for the diff to show")
-		} else if s, ok := now.firstNew(was); ok {
+		case !now.binary && (was.binary || was.huge):
+			r.add(c.Path, Held, "text in place of a binary or very large file, which keeps the diff from showing it")
+		case isNew:
 			r.add(c.Path, Held, fmt.Sprintf("hidden or bidirectional character %U on line %d", s.hidden, s.line))
 		}
 	}

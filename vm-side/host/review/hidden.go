@@ -23,7 +23,8 @@ const (
 
 // text describes the content of one file.
 type text struct {
-	binary, script, huge bool
+	binary, huge bool
+	disguise     disguise
 	// suspects are the lines that hold a hidden character.
 	suspects []suspect
 }
@@ -47,9 +48,11 @@ func (s scanner) scan(content io.Reader) (text, error) {
 	counted := &io.LimitedReader{R: content, N: largestShown + 1}
 	s.reader.Reset(counted)
 	start, _ := s.reader.Peek(binaryPrefix) // an error shows again below
-	t := text{binary: bytes.IndexByte(start, 0) >= 0, script: bytes.HasPrefix(start, []byte("#!"))}
+	t := text{binary: bytes.IndexByte(start, 0) >= 0}
 	if t.binary {
-		return t, nil
+		var err error
+		t.disguise, err = examine(start, s.reader)
+		return t, err
 	}
 	var hash maphash.Hash
 	hash.SetSeed(s.seed)

@@ -21,21 +21,29 @@ type rule struct {
 var heldNames = []rule{
 	{"runs when a shell enters the folder", []string{
 		".envrc", ".envrc.*", ".direnv", ".autoenv", ".autoenv.zsh", "mise.toml", "mise.*.toml", ".mise.toml", ".mise.*.toml",
-		".mise", ".config/mise*", ".rtx.toml", ".rvmrc",
+		".mise", ".miserc.toml", "mise/config*.toml", "mise/conf.d", ".config/mise*", ".rtx.toml", ".rvmrc", ".flox",
 	}},
 	{"git hooks run it", []string{
 		".husky", ".huskyrc*", ".githooks", ".git-hooks", ".hooks", "githooks", "git-hooks", ".pre-commit-config.y*ml",
 		"lefthook*.y*ml", ".lefthook*", "lefthook*.toml", ".overcommit.yml", ".lintstagedrc*", "lint-staged.config.*",
+		"lefthook*.json*", ".config/lefthook*", "prek.toml", "hk.pkl", "hk.local.pkl", ".vite-hooks", ".cargo-husky",
+		"husky.config.*", ".simple-git-hooks*", "simple-git-hooks.*", "captainhook.json", "commitlint.config.*", ".commitlintrc*",
 	}},
 	{"changes what git does", []string{".gitattributes", ".gitmodules", ".gitconfig", ".lfsconfig"}},
 	{"editors run tasks and plug-ins from it", []string{
 		".vscode", "*.code-workspace", ".idea", ".run", ".zed", ".helix", ".fleet", ".devcontainer", ".devcontainer.json",
 		"*.sublime-project", ".exrc", ".vimrc", ".lvimrc", ".nvimrc", ".nvim.lua", ".lazy.lua", ".vim", ".dir-locals*.el", ".gdbinit", ".lldbinit",
+		".nvim", ".neoconf.json", ".theia", "eslint.config.*", ".eslintrc*js", "prettier.config.*", ".prettierrc*js",
 	}},
 	{"agents take settings or instructions from it", []string{
 		".claude", ".claude.json", "claude.md", "claude.local.md", "agents.md", "agents.override.md", "gemini.md", ".agents",
 		".mcp.json", "mcp.json", ".codex", ".gemini", ".opencode", "opencode.json*", ".cursor", ".cursorrules",
 		".windsurf", ".windsurfrules", ".clinerules", ".roo", ".continue", ".kiro", ".aider*", ".github/copilot-instructions.md",
+		".pi", ".claude-plugin", ".codex-plugin", ".cursor-plugin", ".lsp.json", ".agent", ".aiassistant", ".amazonq", ".amp",
+		".augment*", ".cline", ".copilot", ".crush*", "crush.json", ".deepagents", ".devin", ".factory", ".goose", ".goosehints", ".grok",
+		".hermes*", ".junie", ".kilo", ".kilocode*", "kilo.json*", ".kimi-code", ".openhands", ".qwen", "qwen.md", "qwen.local.md",
+		".roomodes", ".roorules*", ".rovodev", ".rules", ".trae", ".warp", "warp.md", ".github/copilot", ".github/hooks",
+		".github/instructions", ".github/prompts", ".github/agents", ".github/skills", ".github/chatmodes",
 	}},
 }
 
@@ -48,7 +56,8 @@ var notedNames = []rule{
 	{"a build file", []string{
 		"makefile", "gnumakefile", "makefile.am", "*.mk", "cmakelists.txt", "*.cmake", "meson.build", "configure", "configure.ac",
 		"justfile", ".justfile", "taskfile.y*ml", "rakefile", "gemfile", "*.gemspec", "build.bazel", "module.bazel", "*.bzl", ".bazelrc",
-		"package.json", "package-lock.json", "yarn.lock", "pnpm-lock.yaml", ".npmrc", ".yarnrc*", ".yarn", ".pnpmfile.cjs",
+		"package.json", "package-lock.json", "yarn.lock", "pnpm-lock.yaml", ".npmrc", ".yarnrc*", ".yarn", ".pnpmfile.*",
+		"pnpm-workspace.yaml", "bunfig.toml", "deno.json*", "uv.toml", "sitecustomize.py", "mise-tasks", ".mise-tasks", "mise/tasks",
 		"setup.py", "setup.cfg", "pyproject.toml", "requirements*.txt", "tox.ini", "noxfile.py", "conftest.py", "*.pth",
 		"cargo.toml", "build.rs", ".cargo", "rust-toolchain*", "go.mod", "go.work", "pom.xml", ".mvn", "mvnw",
 		"*.gradle", "*.gradle.kts", "gradlew", "gradle/wrapper", "*.csproj", "composer.json", "*.nix",
@@ -76,8 +85,11 @@ func match(rules []rule, name string) string {
 }
 
 func contains(names []string, pattern string) bool {
-	first, second, isPair := strings.Cut(pattern, "/")
 	for i, name := range names {
+		if name == "" || pattern[0] != '*' && pattern[0] != name[0] { // for speed, since every file of a project passes here
+			continue
+		}
+		first, second, isPair := strings.Cut(pattern, "/")
 		if matches(first, name) && (!isPair || i+1 < len(names) && matches(second, names[i+1])) {
 			return true
 		}
@@ -91,9 +103,4 @@ func matches(pattern, name string) bool {
 	}
 	ok, _ := path.Match(pattern, name)
 	return ok
-}
-
-// isSource reports whether a file is text by its name, whatever it holds.
-func isSource(name string) bool {
-	return slices.Contains(strings.Fields(".c .cc .cjs .cpp .go .h .java .js .jsx .lua .mjs .php .pl .py .rb .rs .sh .tsx"), path.Ext(name))
 }

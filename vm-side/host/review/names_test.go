@@ -11,6 +11,8 @@ func TestNames(t *testing.T) {
 	for name, want := range map[string]Level{
 		".envrc": Held, "a/b/.ENVRC": Held, ".envrc .": Held, ".env\u200crc": Held, "x/.vscode/tasks.json": Held,
 		".config/mise.toml": Held, ".github/copilot-instructions.md": Held, "CLAUDE.md": Held,
+		".pi/extensions/x.ts": Held, ".github/hooks/x.json": Held, ".github/instructions/x.instructions.md": Held, ".qwen/settings.json": Held,
+		"mise/config.toml": Held, "prek.toml": Held, "eslint.config.js": Held, "bunfig.toml": Noted, ".pnpmfile.mjs": Noted, "mise/main.go": "",
 		"sub/Makefile": Noted, ".github/workflows/ci.yml": Noted, "requirements-dev.txt": Noted,
 		"envrc": "", "a.envrc": "", ".config/other": "", ".github": "", "workflows/ci.yml": "", "main.go": "",
 	} {

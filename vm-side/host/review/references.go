@@ -22,6 +22,8 @@ type References struct {
 	Paths map[string]string
 	// ForGit has those of Paths that git itself reads or runs.
 	ForGit []string
+	// hooks has the absolute paths of git's hooks and hook folders.
+	hooks []string
 }
 
 // Reason returns why a change to name affects a referenced path, or "" if it does not.
@@ -78,10 +80,12 @@ func FindReferences(ctx context.Context, proj project.Project, root string) (Ref
 		if dir == proj.Root {
 			for _, name := range hookNames {
 				r.Add(filepath.Join(dir, name), "git hooks run it")
+				r.hooks = append(r.hooks, filepath.Join(dir, name))
 			}
 			continue
 		}
 		r.addWithLinks(dir, "git hooks run it")
+		r.hooks = append(r.hooks, dir)
 	}
 	r.ForGit = slices.Collect(maps.Keys(r.Paths))
 	if self, err := os.Executable(); err == nil {

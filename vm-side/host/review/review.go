@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 
 	"qubicle/internal/exact"
 	"qubicle/vm-side/git"
@@ -66,7 +67,7 @@ func review(ctx context.Context, project project.Project, store git.Store, chang
 	r := &reviewer{ctx: ctx, project: project, folder: folder, store: store, changes: changes}
 	ignored := map[string]bool{}
 	for _, repo := range r.repositories() {
-		if err := errors.Join(r.ignored(repo, ignored), r.checkReferenced(repo)); err != nil {
+		if err := errors.Join(r.ignored(repo, ignored), r.checkPlaces(repo)); err != nil {
 			return nil, err
 		}
 	}
@@ -96,29 +97,22 @@ func (r *reviewer) add(path string, level Level, reason string) {
 	r.findings = append(r.findings, Finding{Path: exact.String(path), Level: level, Reason: reason})
 }
 
-// checkReferenced looks at all changes, since a hook may lead out of its own repository.
-func (r *reviewer) checkReferenced(repo *repository) error {
-	referenced, err := FindReferences(r.ctx, repo.Project, r.project.Root)
-	if err == nil {
-		err = repo.Lister(r.ctx, r.store).EachIndexEntry(git.Symlink, func(e git.Entry) {
-			if reason := HeldName(e.Path); reason != "" {
-				referenced.Add(repo.Root+"/"+e.Path, reason)
-			}
-		})
+// checkPlaces looks at all changes, since a hook may lead out of its own repository.
+func (r *reviewer) checkPlaces(repo *repository) error {
+	places, err := FindPlaces(r.ctx, repo.Project, repo.Lister(r.ctx, r.store), r.project.Root)
+	if err != nil {
+		return err
 	}
 	for _, c := range r.changes {
-		if reason := referenced.Reason(c.Path); reason != "" {
+		if reason := cmp.Or(places.Reason(c.Path, c.NewMode), places.Reason(c.Path, c.OldMode)); reason != "" {
 			r.add(c.Path, Held, reason)
 		}
 	}
-	return err
+	return nil
 }
 
 func (r *reviewer) checkNames() error {
 	for _, c := range r.changes {
-		if reason := HeldName(c.Path); reason != "" {
-			r.add(c.Path, Held, reason)
-		}
 		if c.NewMode != git.Absent && c.OldMode == git.Absent && hasHidden(c.Path) {
 			r.add(c.Path, Held, "its name holds a hidden character")
 		}
@@ -127,6 +121,12 @@ func (r *reviewer) checkNames() error {
 		}
 		if reason := match(notedNames, c.Path); reason != "" {
 			r.add(c.Path, Noted, reason)
+		}
+		// The lists of names will always lag behind the tools.
+		if top, _, _ := strings.Cut(c.Path, "/"); top[0] == '.' && c.OldMode == git.Absent {
+			if info, _ := r.folder.Lstat(top); info.Mode == git.Absent {
+				r.add(c.Path, Noted, "a new hidden file or folder, which some tool may load")
+			}
 		}
 	}
 	return nil

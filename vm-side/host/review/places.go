@@ -1,0 +1,74 @@
+package review
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"qubicle/internal/untrusted"
+	"qubicle/vm-side/git"
+	"qubicle/vm-side/host/project"
+)
+
+// startDepth is how many levels of an ignored or linked held folder are read. That reaches
+// .husky/_/h, and stays out of the checkouts and caches that agents keep in such folders.
+const startDepth = 2
+
+// Places has the paths that are held whatever is written there: the held names, the files to
+// which a project's configuration and links refer, and all that any of these call.
+type Places struct {
+	references References
+	calls      *calls
+}
+
+// FindPlaces returns the places of proj that lie under root, which is empty for all of
+// them. lister is the project's Lister.
+func FindPlaces(ctx context.Context, proj project.Project, lister git.Repo, root string) (Places, error) {
+	references, err := FindReferences(ctx, proj, root)
+	if err != nil {
+		return Places{}, err
+	}
+	configured, err := proj.Settings(ctx)
+	if err != nil {
+		return Places{}, err
+	}
+	calls := newCalls(proj.Root)
+	for _, s := range configured {
+		from := caller{dir: proj.Root, origin: "your git setting " + untrusted.Name(s.Key), kind: shellScript}
+		if !strings.Contains(s.Value, " ") { // a lone word, such as "main", is no file
+			from.kind = settings
+		}
+		calls.scan(from, s.Value)
+	}
+	for _, hook := range references.hooks {
+		calls.start(hook, 1)
+	}
+	// The files that git ignores, such as a private .envrc, are listed without entering their folders.
+	for _, which := range [][]string{{"--cached", "--others"}, {"--others", "--ignored", "--directory"}} {
+		err := lister.Records(nil, 0, func(name string) error {
+			if reason := HeldName(name); reason != "" {
+				path := filepath.Join(proj.Root, name)
+				if _, err := os.Readlink(path); err == nil {
+					references.Add(path, reason)
+				}
+				calls.start(path, startDepth)
+			}
+			return nil
+		}, append([]string{"ls-files", "-z", "--exclude-standard"}, which...)...)
+		if err != nil {
+			return Places{}, err
+		}
+	}
+	calls.follow()
+	return Places{references, calls}, nil
+}
+
+// Reason returns why it is held to add or remove an entry of this mode at name, which is
+// relative to the root. It returns "" if that is not held.
+func (p Places) Reason(name string, mode git.Mode) string {
+	path := p.references.root + "/" + name
+	// The folders above the project do not count: it may itself lie in an agent's folder.
+	return cmp.Or(p.references.Reason(name), HeldName(strings.TrimPrefix(path, cmp.Or(p.references.root, p.calls.root)+"/")), p.calls.reason(path, mode))
+}
