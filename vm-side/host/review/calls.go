@@ -45,6 +45,7 @@ type reach int
 
 const (
 	anyFile   reach = iota
+	asText          // like anyFile, but an agent only reads the file
 	aScript         // at the path
 	itsScript       // a script directly in that folder
 	aLink           // in place of that folder, which would redirect a call
@@ -76,7 +77,7 @@ func (c *calls) reason(path string, mode git.Mode) string {
 		return "your hooks and settings name too many files to tell whether they call it"
 	}
 	path = strings.ToLower(path)
-	origin := c.origins[mark{path, anyFile}]
+	origin := cmp.Or(c.origins[mark{path, anyFile}], c.origins[mark{path, asText}])
 	if mode == git.Symlink {
 		origin = cmp.Or(origin, c.origins[mark{path, aLink}], c.origins[mark{path, itsScript}])
 	}
@@ -104,11 +105,11 @@ func (c *calls) start(path string, depth int) {
 	}
 }
 
-// enqueue has a file read once. Installed packages are not read, because they name much
-// and call little.
+// enqueue has a file read once. Installed packages and their lock files are not read,
+// because they name much and call little.
 func (c *calls) enqueue(path string, kind kind, origin string) {
 	next := caller{path: path, dir: filepath.Dir(fsutil.Real(path)), kind: kind}
-	if !c.done[next] && !strings.Contains(strings.TrimPrefix(path, c.root), "/node_modules/") {
+	if !c.done[next] && !strings.Contains(strings.TrimPrefix(path, c.root), "/node_modules/") && !strings.HasSuffix(path, ".lock") {
 		c.done[next], next.origin = true, origin
 		c.queue = append(c.queue, next)
 	}
@@ -192,6 +193,8 @@ func (c *calls) look(from caller, path string, reach reach) (folder string) {
 	case err != nil || !inProject && !fsutil.Within(path, xdg.Home()) && !fsutil.Within(path, from.dir):
 	case info.IsDir() && inProject:
 		return path
+	case reach == asText:
+		c.enqueue(path, instructions, from.origin)
 	case info.Mode().IsRegular() && (reach == anyFile || info.Mode()&0o100 != 0 || isShellName(path)):
 		c.enqueue(path, kindOf(path, false), from.origin)
 	}

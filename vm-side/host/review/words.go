@@ -38,7 +38,7 @@ func kindOf(file string, held bool) kind {
 		return instructions
 	case isShellName(name) || strings.HasPrefix(name, ".envrc"):
 		return shellScript
-	case slices.Contains([]string{".gitattributes", ".gitmodules", ".gitignore", ".xml", ".iml", ".lock"}, extension),
+	case slices.Contains([]string{".gitattributes", ".gitmodules", ".gitignore", ".xml", ".iml"}, extension),
 		name == "launch.json", match(notedNames, name) != "", isData && !held:
 		return mentions
 	case isData || extension == name || extension == ".pkl" || extension == ".code-workspace":
@@ -122,6 +122,8 @@ func (from caller) names(text string, words []string) (names []mark) {
 			}
 			switch {
 			case name == "" || from.kind != shellScript && !strings.ContainsAny(name, "./"):
+			case from.kind == instructions && word[0] == '@':
+				add(asText, name)
 			case from.kind == mentions || from.kind == code && !loads:
 				add(aScript, withoutVariable(name))
 			default:
