@@ -119,7 +119,7 @@ func TestApplyDoesNotGoBeyondTheDiffThatAPersonRead(t *testing.T) {
 	w.OnTerminal("qubicle diff --no-pager").Exits(0)
 	w.Start("qubicle shell -- touch unread; qubicle apply").Exits(126, "has changed since you read its diff", "qubicle apply r@1")
 	w.HasOnly(".git f g")
-	w.Start("qubicle stop; qubicle apply").Exits(0, "warning: run r has changed since you read the diff of r@1")
-	w.Sh("qubicle undo; qubicle apply r@1")
+	w.Start("qubicle stop; qubicle apply").Exits(126, "has changed since you read its diff", "qubicle apply r@1")
+	w.Sh("qubicle apply r@1")
 	w.HasOnly(".git f g read")
 }

@@ -108,14 +108,19 @@ func (t *Target) changesByPath(base string) (map[string]git.Change, error) {
 
 // unread returns the refusal. With arguments, qubicle diff shows what is missing.
 func (t *Target) unread(reading *store.Reading, what, arguments string) error {
-	name := t.run.ID
+	label := t.run.Label()
+	if found, err := store.Find(label); err != nil || found.ID != t.run.ID { // the name has passed to a newer run
+		label = t.run.ID
+	}
+	state := label
 	if t.run.Selected != 0 {
-		name += fmt.Sprint("@", t.run.Selected)
+		state += fmt.Sprint("@", t.run.Selected)
 	}
-	hint := "read qubicle diff " + name + arguments + " to its end, then apply again"
-	if reading.Checkpoint != 0 && reading.Checkpoint != t.run.Result.Number {
-		hint += fmt.Sprintf("\n      qubicle apply %s@%d takes the run as it was when you read it", t.run.ID, reading.Checkpoint)
+	cause := "the diff that you read of run " + label
+	hint := "read qubicle diff " + state + arguments + " to its end, then apply again"
+	if reading.Checkpoint != 0 && reading.Checkpoint < t.run.Result.Number {
+		cause = "run " + label + " has changed since you read its diff, which"
+		hint += fmt.Sprintf("\n      qubicle apply %s@%d takes the run as it was when you read it", label, reading.Checkpoint)
 	}
-	return failure.WithStatus(failure.Refused, failure.Hint(
-		fmt.Errorf("nothing was applied, because the diff that you read of run %s did not show %s", t.run.ID, what), "%s", hint))
+	return failure.WithStatus(failure.Refused, failure.Hint(fmt.Errorf("nothing was applied, because %s did not show %s", cause, what), "%s", hint))
 }
