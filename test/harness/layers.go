@@ -31,7 +31,9 @@ func (w *World) Probe(status int, flags string) map[string]probe.Column {
 	p := w.Start("qubicle probe --json " + flags)
 	p.Exits(status)
 	var columns []probe.Column
-	Must(w.T, json.Unmarshal([]byte(p.Stdout.String()), &columns))
+	if err := json.Unmarshal([]byte(p.Stdout.String()), &columns); err != nil {
+		w.T.Fatalf("%v: %s", err, p)
+	}
 	byLayer := map[string]probe.Column{}
 	for _, c := range columns {
 		byLayer[c.Layer] = c

@@ -115,7 +115,9 @@ func TestTheProbeReportsEachMissingProtection(t *testing.T) {
 				want += " leave-git-hook leave-envrc"
 			}
 			t.Run(how+"/"+layer, func(t *testing.T) {
-				t.Parallel()
+				if how != "network" { // two sandboxes in one network would want the same port for their proxy
+					t.Parallel()
+				}
 				w := harness.NewWorld(t)
 				weaken(w, how)
 				columns := w.Probe(min(len(want), 1), "--layer "+layer)
