@@ -50,3 +50,17 @@ func BenchmarkExec(b *testing.B) {
 		})
 	})
 }
+
+// BenchmarkSearchForPrivateFiles measures the first start, and a start with a toolchain of 110,000 files.
+func BenchmarkSearchForPrivateFiles(b *testing.B) {
+	plain, large := harness.NewWorld(b), harness.NewWorld(b)
+	goTrees(large, 1)
+	large.Sh("mkdir ~/sdk; for i in $(seq 10); do cp -al src1 ~/sdk/$i; done; rm -rf src1 .git; sync; sleep 2")
+	inPlain, inLarge := plain.DirectCommand("qubicle", "exec", "--", "true"), large.DirectCommand("qubicle", "exec", "--", "true")
+	inLarge()
+	b.Run("large_toolchain_beside_none", func(b *testing.B) { harness.Compare(b, 21, inLarge, inPlain) })
+	b.Run("first_start_beside_find", func(b *testing.B) {
+		harness.CompareAfter(b, 5, func() { plain.Sh("rm -rf ~/.cache/qubicle/private") }, inPlain,
+			func() { plain.Sh("find /usr /etc /opt ! -perm -o=r >/dev/null 2>&1 || true") })
+	})
+}
