@@ -130,7 +130,7 @@ var (
 // isTestData reports whether path belongs to the tests of a published package, whose keys are no secret.
 func isTestData(path string) bool {
 	match := installedPackage().FindStringIndex(path)
-	return match != nil && testFolder().MatchString(path[match[1]:])
+	return match != nil && testFolder().MatchString(path[match[1]-1:])
 }
 
 func isOwn(path string) bool {

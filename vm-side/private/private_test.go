@@ -74,7 +74,7 @@ func TestNamesCountUnderEveryUmask(t *testing.T) {
 		t/uv-receipt.toml upload.keystore a/b.p12 master.key id_ed25519 .credentials.json oauth_creds.json .git-credentials a/credentials
 		.vault-token client_secret.json plugin/.git/config backups/.claude.json.backup.17 .codex/auth.json maven/conf/settings.xml`)
 	public := strings.Fields(`go.env .env.example env id_ed25519.pub config a/credentials.py node_modules/dep/locales/en/auth.json include/c++/stop_token
-		node_modules/dep/tokens.json site-packages/dep/tests/server.key settings.xml bin/activate`)
+		node_modules/dep/tokens.json site-packages/dep/tests/server.key lib/python3.11/test/key.pem settings.xml bin/activate`)
 	for _, mask := range []fs.FileMode{0o022, 0o027, 0o077} {
 		tr := newTree(t, mask)
 		for _, name := range slices.Concat(secrets, public) {
