@@ -32,14 +32,14 @@ func TestNarrowDiffsAddUp(t *testing.T) {
 	w.Start("qubicle apply --accept-risky").Exits(126, unread)
 	w.Start("qubicle apply --branch x").Exits(126, unread)
 	w.Start("qubicle apply -- a").Exits(0, "1 file changed")
-	read(w, "qubicle diff -- b | cat")
+	read(w, "set -m; qubicle diff -- b | cat")
 	w.Start("qubicle apply").Exits(0, "2 files changed")
 }
 
 func TestADiffThatReachesNoTerminalBindsNothing(t *testing.T) {
 	w := withRun(t, "echo new >>a; echo new >>b")
 	w.Sh("qubicle diff -- a")
-	read(w, "qubicle diff -- a >../patch; qubicle diff --stat | cat; qubicle show")
+	read(w, "qubicle diff -- a >../patch; text=$(qubicle diff); qubicle diff | cat; set -m; qubicle diff --stat | cat; qubicle show")
 	w.Start("qubicle apply").Exits(0, "2 files changed")
 }
 

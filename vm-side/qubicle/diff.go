@@ -122,10 +122,11 @@ func (f diffFlags) print(diff review.Diff, runs ...*store.Run) (_ review.Diff, r
 	return diff, watched && !f.stat, err
 }
 
-// reachesPerson reports whether the output goes to a terminal, or is a patch that goes from
-// a terminal into a pipe, as it does to a pager of the user's own.
+// reachesPerson reports whether the output goes to a terminal, or is a patch that a person has piped
+// into a pager of their own. Only an interactive shell gives a pipeline its own process group, so a
+// script that reads the patch is not taken for a person.
 func (f diffFlags) reachesPerson() bool {
 	info, err := os.Stdout.Stat()
 	toPipe := err == nil && info.Mode()&os.ModeNamedPipe != 0
-	return terminal.Is(os.Stdout) || toPipe && !f.stat && terminal.Is(os.Stderr)
+	return terminal.Is(os.Stdout) || toPipe && !f.stat && terminal.Is(os.Stderr) && syscall.Getpgrp() == os.Getpid()
 }
