@@ -28,24 +28,31 @@ func Report(say func(string), paths []string, key string) {
 	for line := range strings.Lines(string(text)) {
 		said[line] = true
 	}
-	var names []string
-	var lines []byte
-	for _, path := range slices.SortedFunc(slices.Values(paths), topmostFirst) {
+	var fresh []string
+	for _, path := range paths {
 		if line := fmt.Sprintf("%.8x\n", sha256.Sum256([]byte(path))); !said[line] && isNews(path) {
-			said[line], lines = true, append(lines, line...)
-			names = append(names, untrusted.Name(fromHome(path)))
+			said[line], text, fresh = true, append(text, line...), append(fresh, path)
 		}
 	}
-	if len(names) == 0 {
+	if len(fresh) == 0 {
 		return
 	}
 	if os.MkdirAll(xdg.Cache(), 0o700) == nil {
-		_ = os.WriteFile(file, append(text, lines...), 0o600)
+		_ = os.WriteFile(file, text, 0o600)
 	}
-	if len(names) > maxNamed {
-		names = append(names[:maxNamed], fmt.Sprintf("and %d more", len(names)-maxNamed))
+	say(Describe(fresh, key))
+}
+
+// Describe says that paths were left out, and where the user can name them.
+func Describe(paths []string, key string) string {
+	var names []string
+	for _, path := range slices.SortedFunc(slices.Values(paths), topmostFirst)[:min(len(paths), maxNamed)] {
+		names = append(names, untrusted.Name(fromHome(path)))
 	}
-	say(fmt.Sprintf("left out as private: %s; to send one, name that file in %s", strings.Join(names, ", "), key))
+	if len(paths) > maxNamed {
+		names = append(names, fmt.Sprintf("and %d more", len(paths)-maxNamed))
+	}
+	return fmt.Sprintf("left out as private: %s; to send one, name that file in %s", strings.Join(names, ", "), key)
 }
 
 // isNews reports whether the user would want to hear of path. That is not so for a file that came

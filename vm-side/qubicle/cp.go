@@ -10,6 +10,7 @@ import (
 	"qubicle/vm-side/host/live"
 	"qubicle/vm-side/host/locate"
 	"qubicle/vm-side/host/terminal"
+	"qubicle/vm-side/private"
 )
 
 func cpCommand() *cobra.Command {
@@ -19,6 +20,7 @@ func cpCommand() *cobra.Command {
 		Long: `Copy a file or folder into or out of a live run. One of the two is RUN:PATH, or
 :PATH for the latest live run. PATH counts from the folder in which the command
 started, and may begin with ~/ or /tmp/. Write ./ before a local name that has a colon.
+Private files in a folder, such as .env, do not go in unless you name them.
 
 What comes out becomes one new file or folder, under the name that you type.
 Nothing is overwritten or merged. Links, held names and repositories are refused.`,
@@ -40,7 +42,11 @@ Nothing is overwritten or merged. Links, held names and repositories are refused
 			if isInRun(args[0]) {
 				return live.Client{Run: run}.CopyOut(ctx, path, args[1])
 			}
-			return live.Client{Run: run}.CopyIn(ctx, args[0], path)
+			leftOut, err := live.Client{Run: run}.CopyIn(ctx, args[0], path)
+			if err == nil && len(leftOut) > 0 {
+				terminal.Say("%s", private.Describe(leftOut, "another cp"))
+			}
+			return err
 		},
 	}
 }

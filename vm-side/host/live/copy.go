@@ -21,20 +21,27 @@ import (
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/git/snapshot"
 	"qubicle/vm-side/host/runner"
+	"qubicle/vm-side/private"
 )
 
-// CopyIn copies a file or folder of this machine into the run, as cp would.
-func (c Client) CopyIn(ctx context.Context, source, destination string) error {
-	resolved, err := filepath.EvalSymlinks(source)
-	if err != nil {
-		return err
-	}
+// CopyIn copies a file or folder of this machine into the run, as cp would. It leaves the private
+// files in a folder out, and returns their paths.
+func (c Client) CopyIn(ctx context.Context, source, destination string) (leftOut []string, err error) {
 	absolute, err := filepath.Abs(source)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return c.transfer(ctx, runproto.OperationCopyIn, destination, func(stream runner.Watched, limits runproto.Limits) error {
-		if err := writeArchive(stream, resolved, filepath.Base(absolute), limits); err != nil {
+	resolved, err := filepath.EvalSymlinks(absolute)
+	if err != nil {
+		return nil, err
+	}
+	err = c.transfer(ctx, runproto.OperationCopyIn, destination, func(stream runner.Watched, limits runproto.Limits) error {
+		var files []string
+		files, leftOut, err = listCopied(resolved, limits)
+		if err != nil {
+			return err
+		}
+		if err := writeArchive(stream, files, filepath.Base(absolute)); err != nil {
 			return err
 		}
 		if err := stream.Conn.(*net.UnixConn).CloseWrite(); err != nil {
@@ -43,36 +50,46 @@ func (c Client) CopyIn(ctx context.Context, source, destination string) error {
 		_, err := stream.ReadReply()
 		return err
 	})
+	return leftOut, err
 }
 
-// writeArchive writes a tar of source under the name top. Links inside it stay links.
-func writeArchive(w io.Writer, source, top string, limits runproto.Limits) error {
-	var files []string
+// listCopied returns source and all below it, apart from the private paths.
+func listCopied(source string, limits runproto.Limits) (files, leftOut []string, err error) {
 	var tally snapshot.Tally
-	err := filepath.WalkDir(source, func(file string, entry fs.DirEntry, err error) error {
+	rule, judges := private.Below(source), map[string]private.Folder{}
+	err = filepath.WalkDir(source, func(file string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return err
 		}
 		info, err := entry.Info()
-		if err == nil && info.Mode().Type()&^(fs.ModeDir|fs.ModeSymlink) != 0 {
-			err = fmt.Errorf("%s is not a file, a folder or a link", untrusted.Name(file))
-		}
-		if err == nil && info.Mode().IsRegular() && unix.Access(file, unix.R_OK) != nil { // before the run gets a part of the copy
-			err = fmt.Errorf("nothing was copied, because %s cannot be read", untrusted.Name(file))
-		}
-		if err != nil {
+		switch {
+		case err != nil:
 			return err
+		case info.Mode().Type()&^(fs.ModeDir|fs.ModeSymlink) != 0:
+			return fmt.Errorf("%s is not a file, a folder or a link", untrusted.Name(file))
+		case info.Mode().Type() != fs.ModeSymlink && unix.Access(file, unix.R_OK) != nil: // before the run gets a part of the copy
+			return fmt.Errorf("nothing was copied, because %s cannot be read", untrusted.Name(file))
+		case file != source && judges[filepath.Dir(file)].IsPrivate(entry.Name(), info.Mode()):
+			leftOut = append(leftOut, file)
+			if entry.IsDir() {
+				return fs.SkipDir
+			}
+			return nil
+		case entry.IsDir():
+			judges[file] = rule.In(file)
 		}
 		files = append(files, file)
 		tally.Add(file, info.Size())
 		return tally.Check("the copy", limits)
 	})
-	if err != nil {
-		return err
-	}
+	return files, leftOut, err
+}
+
+// writeArchive writes a tar of files, the first of which holds the others and gets the name top. Links stay links.
+func writeArchive(w io.Writer, files []string, top string) error {
 	archive := tar.NewWriter(w)
 	for _, file := range files {
-		if err := addToArchive(archive, file, top+file[len(source):]); err != nil {
+		if err := addToArchive(archive, file, top+file[len(files[0]):]); err != nil {
 			return err
 		}
 	}
