@@ -10,6 +10,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -24,14 +26,17 @@ import (
 // renaming an entry moves its folder's change time, so a search of a large folder is saved, and
 // the next one reads only the folders whose time has moved.
 const (
-	// worthSaving is the number of entries from which a search is saved.
-	worthSaving = 2000
+	// worthSaving is the number of entries from which a search is saved. One in a folder that only
+	// root can change counts for rootWeight, since it is less likely to change unnoticed.
+	worthSaving, rootWeight = 2000, 10
 	// alwaysRead is how many entries near the top are read all the same. A change of mode does
 	// not move the folder's time.
 	alwaysRead = 500
-	// checkedDepth is how far down the times of the system's folders are checked, if only root
-	// can change them.
+	// checkedDepth is how far down the times of the system's folders are checked beyond those, if
+	// only root can change them.
 	checkedDepth = 2
+	// parallelDepth is how far down subfolders are visited side by side.
+	parallelDepth = 2
 	// maxAge bounds how long a change that is missed in one of those two ways goes unnoticed.
 	maxAge = 24 * time.Hour
 )
@@ -60,25 +65,28 @@ type search struct {
 	Rule
 	skipped []string
 	settled int64
-	found   []string
 	// unsaved counts the entries that had to be read, in folders that need not be read again.
-	unsaved int
+	unsaved atomic.Int64
+
+	mu    sync.Mutex
+	found []string
 }
 
 // Search returns the private files and folders below top that this user can read. It does not
 // enter the folders in skipped.
 func (r Rule) Search(top string, skipped ...string) []string {
 	file := filepath.Join(xdg.Cache(), "private", fmt.Sprintf("%.16x", sha256.Sum256(fmt.Append(nil, version.Version, r, os.Getuid(), top))))
-	saved, needed := load(file), 1
+	saved, needed := load(file), int64(1)
 	if saved.Top == nil {
 		saved, needed = savedSearch{time.Now(), &searched{}}, worthSaving
 	}
 	s := search{Rule: r, skipped: skipped, settled: settled()}
 	s.visit(top, saved.Top, 0, alwaysRead)
 	var encoded bytes.Buffer
-	if s.unsaved >= needed && gob.NewEncoder(&encoded).Encode(saved) == nil {
+	if s.unsaved.Load() >= needed && gob.NewEncoder(&encoded).Encode(saved) == nil {
 		_ = cache.Save(file, encoded.Bytes()) // a failure only costs time
 	}
+	slices.Sort(s.found)
 	return slices.DeleteFunc(s.found, func(path string) bool { return !isReadable(path) })
 }
 
@@ -105,17 +113,39 @@ func (s *search) visit(dir string, known *searched, depth, allowance int) (check
 			known.Stamp = stamp
 		}
 		if known.Stamp != before.Stamp || !slices.Equal(known.Private, before.Private) {
-			s.unsaved += 1 + known.Entries
+			weight := 1
+			if onlyRoot {
+				weight = rootWeight
+			}
+			s.unsaved.Add(int64(weight * (1 + known.Entries)))
 		}
 	}
 	for _, name := range known.Private {
+		s.mu.Lock()
 		s.found = append(s.found, filepath.Join(dir, name))
+		s.mu.Unlock()
 	}
-	allowance = max(0, allowance-known.Entries) / max(1, len(known.Folders))
-	known.Folders = slices.DeleteFunc(known.Folders, func(inner *searched) bool {
-		return !s.visit(dir+"/"+inner.Name, inner, depth+1, allowance)
-	})
-	return !onlyRoot || depth <= checkedDepth || len(known.Private)+len(known.Folders) > 0
+	s.visitFolders(dir, known, depth+1, max(0, allowance-known.Entries)/max(1, len(known.Folders)))
+	return !onlyRoot || depth <= checkedDepth || allowance > 0 || len(known.Private)+len(known.Folders) > 0
+}
+
+// visitFolders visits the subfolders of dir, and forgets those that need no checking.
+func (s *search) visitFolders(dir string, known *searched, depth, allowance int) {
+	var visiting sync.WaitGroup
+	for i, inner := range known.Folders {
+		visit := func() {
+			if !s.visit(dir+"/"+inner.Name, inner, depth, allowance) {
+				known.Folders[i] = nil
+			}
+		}
+		if depth <= parallelDepth && len(inner.Folders) > 0 {
+			visiting.Go(visit)
+		} else {
+			visit()
+		}
+	}
+	visiting.Wait()
+	known.Folders = slices.DeleteFunc(known.Folders, func(inner *searched) bool { return inner == nil })
 }
 
 // read lists a folder again, and keeps what is known of its subfolders. Unless the folder has
@@ -153,16 +183,16 @@ type entry struct {
 
 // list returns the entries of a folder, but for its links.
 func list(dir string) (entries []entry, err error) {
-	f, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
+	fd, err := unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0) // os.Open takes five more system calls
 	if err != nil {
 		return nil, err
 	}
+	f := os.NewFile(uintptr(fd), dir)
 	defer f.Close()
 	listed, err := f.ReadDir(-1)
 	if err != nil {
 		return nil, err
 	}
-	fd := int(f.Fd())
 	for _, e := range listed {
 		var stat unix.Stat_t
 		if e.Type() != fs.ModeSymlink && unix.Fstatat(fd, e.Name(), &stat, unix.AT_SYMLINK_NOFOLLOW) == nil { // else it is gone
