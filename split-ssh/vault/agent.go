@@ -1,6 +1,7 @@
 package vault
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -74,6 +75,7 @@ type agentConn struct {
 // serveAgent answers the messages in order. Whatever it sends to the real agent is rebuilt from
 // checked fields.
 func (v *Vault) serveAgent(ctx context.Context, conn io.ReadWriter, notice func(string)) error {
+	call := ctx // its end closes conn, perhaps before it reaches the context below
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	// Reading ahead detects a client that has disconnected, so that its prompt can be withdrawn. A
@@ -106,7 +108,7 @@ func (v *Vault) serveAgent(ctx context.Context, conn io.ReadWriter, notice func(
 			return err
 		}
 	}
-	return context.Cause(ctx)
+	return cmp.Or(context.Cause(call), context.Cause(ctx))
 }
 
 func (c *agentConn) answer(ctx context.Context, untrustedMessage []byte) (reply []byte, err error) {
