@@ -140,7 +140,8 @@ func (p *Pod) Await(ctx context.Context) error {
 	watching, stop := context.WithCancel(ctx)
 	defer stop()
 	var untrustedStderr process.Tail
-	cmd := p.kubectl(watching, "get", "pod", p.Name, "--watch", "--output=json")
+	// Given a name, kubectl drops the watch's first event, and with it a change that came after its own look.
+	cmd := p.kubectl(watching, "get", "pods", "--field-selector=metadata.name="+p.Name, "--watch", "--output=json")
 	cmd.Stderr, cmd.SysProcAttr = &untrustedStderr, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	untrustedStates, err := startLimited(cmd)
 	if err != nil {
