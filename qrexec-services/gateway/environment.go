@@ -56,7 +56,7 @@ func FindExported(apiName string, getenv func(string) string) Exported {
 	p, e := presets[apiName], Exported{API: apiName}
 	e.URLVariable, e.address = first(append([]string{p.urlEnv}, p.olderURLEnv...))
 	names := p.keyEnv
-	if e.URLVariable != "" && slices.Contains(names, bearerEnv) { // which is the one meant for another address
+	if e.URLVariable != "" && apiName == "anthropic" {
 		names = append([]string{bearerEnv}, names...)
 	}
 	e.KeyVariable, e.key = first(names)

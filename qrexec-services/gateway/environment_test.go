@@ -37,6 +37,7 @@ func TestAnExportedKeyGoesToTheAddressBesideIt(t *testing.T) {
 		{api: "openai", env: "OPENAI_API_KEY=k OPENAI_BASE_URL=http://127.0.0.1:1", settings: config.API{Upstream: "https://b.example"}, want: "https://b.example/v1/x Authorization k"},
 		{api: "openai", env: "OPENAI_API_KEY=k OPENAI_BASE_URL=http://10.0.0.1/v1", want: "OPENAI_BASE_URL would have OPENAI_API_KEY sent unencrypted"},
 		{api: "openai", env: "OPENAI_API_KEY=k OPENAI_BASE_URL=https://user:password@a.example", want: "OPENAI_BASE_URL is not a URL"},
+		{api: "anthropic", env: "ANTHROPIC_AUTH_TOKEN=t", want: "this API has no key"},
 		{api: "openai", env: "OPENAI_API_KEY=k OPENAI_BASE_URL=a.example", want: "OPENAI_BASE_URL is not a URL"},
 	} {
 		getenv := func(name string) string {

@@ -21,6 +21,11 @@ const (
 	escapeCharacters = syntax.Alphanumeric + `\%&#;+/-_`
 )
 
+// isPlaceholder reports whether key is one of the words that people give a server which needs no key.
+func isPlaceholder(key string) bool {
+	return len(key) < minSecret || slices.Contains([]string{"lm-studio", "not-needed", "sk-no-key-required", "placeholder"}, key)
+}
+
 // mask overwrites secrets with as many stars. It finds a secret as it is, with its punctuation
 // escaped for JSON, a URL or HTML, and anywhere within base64. The zero value masks nothing.
 type mask struct {

@@ -21,7 +21,7 @@ var presets = map[string]preset{
 	"anthropic": {
 		upstream: "https://api.anthropic.com", header: "X-Api-Key",
 		paths:  []string{"POST /v1/messages", "POST /v1/messages/count_tokens", "GET /v1/models", "GET /v1/models/*"},
-		urlEnv: "ANTHROPIC_BASE_URL", keyEnv: []string{"ANTHROPIC_API_KEY", subscriptionEnv, "ANTHROPIC_OAUTH_TOKEN", bearerEnv},
+		urlEnv: "ANTHROPIC_BASE_URL", keyEnv: []string{"ANTHROPIC_API_KEY", subscriptionEnv, "ANTHROPIC_OAUTH_TOKEN"},
 	},
 	"openai": {
 		upstream: "https://api.openai.com", header: "Authorization",
@@ -62,5 +62,6 @@ const (
 	subscriptionEnv    = "CLAUDE_CODE_OAUTH_TOKEN"
 )
 
-// bearerEnv holds a token that goes in the header Authorization, as other providers of Anthropic's API want it.
+// bearerEnv holds a token that goes in the header Authorization, as other providers of Anthropic's API
+// want it. It counts only beside an address, or Anthropic would get another provider's token.
 const bearerEnv = "ANTHROPIC_AUTH_TOKEN"

@@ -210,3 +210,12 @@ func FuzzMeter(f *testing.F) {
 		}
 	})
 }
+
+func TestOnlySoManyUnknownScalarsAreJudged(t *testing.T) {
+	for count, refused := range map[int]bool{maxUnknownTexts: false, maxUnknownTexts + 1: true} {
+		call, err := Inspect(Anthropic, []byte(`{"newOption": [`+strings.Repeat(`"a",`, count-1)+`"a"]}`))
+		if err != nil || (len(call.Tools) > 0) != refused {
+			t.Errorf("%d texts: got %v, %v", count, call.Tools, err)
+		}
+	}
+}

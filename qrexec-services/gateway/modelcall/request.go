@@ -58,7 +58,7 @@ const (
 // spelling, because a provider might read that in another way.
 func Inspect(format Format, untrustedBody []byte) (Request, error) {
 	i := inspector{
-		Request: Request{Choices: 1}, format: format, shapes: shapes[format](),
+		Request: Request{Choices: 1}, format: format, shapes: shapes[format](), unknown: unknowns{isRisky: map[string]bool{}},
 		untrustedBody: untrustedBody, in: jsontext.NewDecoder(bytes.NewBuffer(untrustedBody), lenient),
 	}
 	if err := i.value(field{kind: "request"}); err != nil {
@@ -80,6 +80,7 @@ type inspector struct {
 	untrustedBody []byte
 	in            *jsontext.Decoder
 	ahead         jsontext.Decoder
+	unknown       unknowns
 	// unlimited is set if a provider might ignore the output limit that was found.
 	unlimited bool
 }
@@ -195,7 +196,7 @@ func (i *inspector) scalar(f field, untrustedScalar jsontext.Value) {
 	case uncounted:
 		i.Uncounted = i.Uncounted || untrustedScalar.Kind() != 'f'
 	default:
-		if !isHarmless(f.name, untrustedScalar) {
+		if !i.unknown.isHarmless(f.name, untrustedScalar) {
 			i.add(Tool{UntrustedName: f.name})
 		}
 	}

@@ -22,13 +22,30 @@ var (
 	address = pattern.Lazy(`(?i):[/\\]{2}|^\s*(?:[/\\]{2}|https?:|(?:[^\s/]+\.\pL{2,}|\d+(?:\.\d+){3}|localhost|\[[\w:.]+\])\.?(?:[:/?#]\S*)?\s*$)`)
 )
 
-// isHarmless reports whether a scalar that no grammar lists may pass, as most options of a newer agent
-// can. It may not if its key or its text could name a tool, an address or an account.
-func isHarmless(untrustedKey string, untrustedScalar jsontext.Value) bool {
-	if kind := untrustedScalar.Kind(); kind == 'f' || kind == '0' {
+// These are far above what a long conversation has, and bound the time that a request can take.
+const maxUnknownKeys, maxUnknownTexts = 1000, 100_000
+
+// unknowns judges the scalars of one request that no grammar lists.
+type unknowns struct {
+	isRisky map[string]bool
+	texts   int
+}
+
+// isHarmless reports whether such a scalar may pass, as most options of a newer agent can. It may
+// not if its key or its text could name a tool, an address or an account.
+func (u *unknowns) isHarmless(untrustedKey string, untrustedScalar jsontext.Value) bool {
+	if kind := untrustedScalar.Kind(); kind == 'f' || kind == '0' || string(untrustedScalar) == `""` {
 		return true
 	}
+	u.texts++
+	if u.texts > maxUnknownTexts || len(u.isRisky) > maxUnknownKeys {
+		return false
+	}
+	risky, judged := u.isRisky[untrustedKey]
+	if !judged {
+		risky = riskyKey().MatchString(strings.ToLower(wordStart().ReplaceAllString(untrustedKey, "_$0")))
+		u.isRisky[untrustedKey] = risky
+	}
 	untrustedText := textOf(untrustedScalar, len(untrustedScalar))
-	words := strings.ToLower(wordStart().ReplaceAllString(untrustedKey, "_$0"))
-	return untrustedText == "" || !riskyKey().MatchString(words) && !toolName().MatchString(untrustedText) && !address().MatchString(untrustedText)
+	return !risky && !toolName().MatchString(untrustedText) && !address().MatchString(untrustedText)
 }
