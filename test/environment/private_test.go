@@ -36,6 +36,15 @@ func TestPrivateFilesBesideToolchainsStayHidden(t *testing.T) {
 	}
 }
 
+func TestALockedFolderOfScriptsStaysHidden(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	w.Sh(hide + "hide 700 ~/bin/deploy; chmod 700 ~/bin")
+	harness.Equal(t, w.Sh("qubicle run -- sh -c 'ls ~/bin'"), "")
+	w.Configure(`profile.default.read_only = ["~/bin/deploy"]`)
+	harness.Equal(t, w.Sh("qubicle run -- sh -ec '~/bin/deploy; touch ~/bin/installed'"), "SECRET\n")
+}
+
 func TestNamingAPrivateFileShowsIt(t *testing.T) {
 	t.Parallel()
 	w := harness.NewWorld(t)
@@ -63,6 +72,7 @@ func TestPrivateFilesInTheSystemStayHidden(t *testing.T) {
 
 	w.Sh("mkdir -p ../opt/data/mail; cd ../opt/data/mail; umask 077; touch {1..501}")
 	w.Start("bwrap --dev-bind / / --bind ../opt /opt qubicle run -- true").Exits(125, "most of them in /opt/data/mail, and the limit is 500", "chmod 700")
+	w.Sh("chmod 700 ../opt/data/mail; bwrap --dev-bind / / --bind ../opt /opt qubicle run -- true")
 }
 
 func TestUmask077EmptiesNothing(t *testing.T) {

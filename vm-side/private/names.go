@@ -21,12 +21,14 @@ type kind int
 
 const (
 	ordinary kind = iota
-	// suggestive is a name that ends in a word such as "token". Packages use those for code too.
+	// suggestive is a name with a word such as "token". Packages use those for code too.
 	suggestive
 	// secret is a file of keys, passwords, tokens or variables.
 	secret
 	// settings is a package manager's configuration or receipt, which has a private registry's password.
 	settings
+	// buildSettings is like settings, but packages also have such a file, and need it.
+	buildSettings
 	// pem may hold either a private key or a certificate.
 	pem
 )
@@ -41,9 +43,8 @@ var kinds = map[string]kind{
 	"npmrc": settings, "yarnrc": settings, "yarnrc.yml": settings, "bunfig.toml": settings,
 	"pip.conf": settings, "pypirc": settings, "uv.toml": settings, "uv-receipt.toml": settings, "pipx_metadata.json": settings, "condarc": settings,
 	"gemrc": settings, ".bundle/config": settings, "composer/auth.json": settings, ".composer/auth.json": settings, "nuget.config": settings,
-	"conf/settings.xml": settings, ".m2/settings.xml": settings, "maven/settings.xml": settings, "settings-security.xml": settings, "gradle.properties": settings,
-
-	"id_rsa": secret, "id_dsa": secret, "id_ecdsa": secret, "id_ed25519": secret, "id_ecdsa_sk": secret, "id_ed25519_sk": secret,
+	"conf/settings.xml": settings, ".m2/settings.xml": settings, "maven/settings.xml": settings, "settings-security.xml": settings,
+	"gradle.properties": buildSettings,
 }
 
 var extensions = map[string]kind{
@@ -71,20 +72,40 @@ func kindOf(dir, name string, mode fs.FileMode) kind {
 	if i := strings.LastIndexByte(name, '.'); i >= 0 {
 		stem, extension = name[:i], name[i+1:]
 	}
-	lastWord := stem[strings.LastIndexAny(stem, ".-_")+1:]
-	isData := slices.Contains([]string{"json", "toml", "yaml", "yml", "ini", "txt", "conf"}, extension)
+	isData := slices.Contains([]string{"json", "toml", "yaml", "yml", "ini", "txt", "conf", "properties"}, extension)
 	isBare := extension == "" && (hidden || mode&0o111 == 0) // and no program, such as git-secrets
 	switch {
-	case name == "go.env", slices.Contains([]string{"example", "sample", "template"}, extension):
+	case name == "go.env", slices.Contains([]string{"example", "sample", "template", "pub"}, extension):
 		return ordinary
-	case hidden && (name == "env" || strings.HasPrefix(name, "env.") || strings.HasPrefix(name, "env-") || strings.HasPrefix(name, "env_")):
+	case hidden && startsWithWord(name, "env"), extension == "" && isSSHKey(name):
 		return secret
-	case !isData && !isBare, !slices.Contains([]string{"credentials", "creds", "secret", "secrets", "token", "tokens", "password"}, lastWord):
-		return extensions[extension]
-	case hidden || stem == "credentials" || stem == "secrets":
+	case (isData || isBare) && hasSecretWord(stem) && hidden:
 		return secret
+	case (isData || isBare) && hasSecretWord(stem), extension == "sh" && (stem == "secrets" || stem == "credentials"):
+		return suggestive
 	}
-	return suggestive
+	return extensions[extension]
+}
+
+func startsWithWord(name, word string) bool {
+	rest, found := strings.CutPrefix(name, word)
+	return found && (rest == "" || isSeparator(rune(rest[0])))
+}
+
+func isSeparator(r rune) bool { return r == '.' || r == '-' || r == '_' }
+
+func isSSHKey(name string) bool {
+	return slices.ContainsFunc([]string{"id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"}, func(key string) bool { return startsWithWord(name, key) })
+}
+
+func hasSecretWord(stem string) bool {
+	for word := range strings.FieldsFuncSeq(stem, isSeparator) {
+		switch word {
+		case "credentials", "creds", "secret", "secrets", "token", "tokens", "password", "passwords", "key", "keys", "apikey", "keystore", "account":
+			return true
+		}
+	}
+	return false
 }
 
 // withoutBackupSuffix returns the name of the file of which name is a copy.
@@ -106,11 +127,11 @@ func (f Folder) hasSecretName(name string, mode fs.FileMode) bool {
 	isShared := f.system && !isOwn(path)
 	switch {
 	case k == suggestive:
-		return !isShared && !installedPackage().MatchString(path)
-	case k == settings && isShared:
+		return !installedPackage().MatchString(path) && (!isShared || strings.Contains(name, "credentials") || strings.Contains(name, "secret"))
+	case k == settings && isShared, k == buildSettings && (isShared || installedPackage().MatchString(path)):
 		content, whole := read(path)
 		return !whole || password().Match(xmlComment().ReplaceAll(content, nil))
-	case k != settings && isTestData(path):
+	case (k == secret || k == pem) && isTestData(path):
 		return false
 	case k == pem:
 		content, whole := read(path)
@@ -123,8 +144,9 @@ var (
 	password   = pattern.Lazy(`(?i)auth|passw|token|secret|://[^/\s]*@`)
 	xmlComment = pattern.Lazy(`(?s)<!--.*?-->`)
 	// installedPackage matches up to the folder below which files come from a published package.
-	installedPackage = pattern.Lazy(`/(node_modules|site-packages|dist-packages|gems|include|lib/python[0-9.]+|registry/src|go/src)/|@v[0-9]|^/usr/(lib|share)`)
-	testFolder       = pattern.Lazy(`/(tests?|test_?data|fixtures|examples)/`)
+	installedPackage = pattern.Lazy(`/(node_modules|site-packages|dist-packages|gems|include|lib/python[0-9.]+|go[0-9.]*/src)/|^/usr/(lib|share)` +
+		`|/(registry|repository|caches|install/cache|archive-v[0-9]+)/|@v[0-9]`) // the caches of Cargo, Maven, Gradle, Bun, uv and Go
+	testFolder = pattern.Lazy(`/(tests?|test_?data|fixtures|examples)/`)
 )
 
 // isTestData reports whether path belongs to the tests of a published package, whose keys are no secret.

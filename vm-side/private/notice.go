@@ -62,7 +62,7 @@ func isNews(path string) bool {
 	if strings.HasPrefix(path, "/usr/") && !strings.Contains(dir, "/etc/") && !isOwn(path) {
 		return false
 	}
-	return !isActivation(name) || filepath.Ext(name) == ""
+	return filepath.Ext(name) == "" || !isActivation(name)
 }
 
 // topmostFirst puts the user's own files before those deep in a package.

@@ -72,9 +72,11 @@ func (t tree) finds(rule Rule, want ...string) {
 func TestNamesCountUnderEveryUmask(t *testing.T) {
 	secrets := strings.Fields(`.env a/.env.local a/prod.env .envrc .npmrc .NPMRC.bak v1/etc/npmrc node_modules/dep/.npmrc node_modules/dep/test/.npmrc
 		t/uv-receipt.toml upload.keystore a/b.p12 master.key id_ed25519 .credentials.json oauth_creds.json .git-credentials a/credentials
-		.vault-token client_secret.json plugin/.git/config backups/.claude.json.backup.17 .codex/auth.json maven/conf/settings.xml`)
+		.vault-token client_secret.json plugin/.git/config backups/.claude.json.backup.17 .codex/auth.json maven/conf/settings.xml
+		id_ed25519_github keystore.properties service-account.json client_secret_1.json api_key.txt secrets.sh gradle.properties`)
 	public := strings.Fields(`go.env .env.example env id_ed25519.pub config a/credentials.py node_modules/dep/locales/en/auth.json include/c++/stop_token
-		node_modules/dep/tokens.json site-packages/dep/tests/server.key lib/python3.11/test/key.pem settings.xml bin/activate`)
+		node_modules/dep/tokens.json site-packages/dep/tests/server.key lib/python3.11/test/key.pem settings.xml bin/activate
+		node_modules/dep/credentials.json node_modules/dep/android/gradle.properties keyboard.json .environment hooks/block-secrets.sh`)
 	for _, mask := range []fs.FileMode{0o022, 0o027, 0o077} {
 		tr := newTree(t, mask)
 		for _, name := range slices.Concat(secrets, public) {
@@ -129,11 +131,11 @@ func TestModesCountInTheSystemUnderEveryUmask(t *testing.T) {
 
 func TestAVirtualenvHasOnlyItsOwnParts(t *testing.T) {
 	tr := newTree(t, 0o022)
-	for _, name := range strings.Fields(`pyvenv.cfg .gitignore bin/pip bin/activate bin/activate.fish bin/activate-completion lib/site.py
+	for _, name := range strings.Fields(`pyvenv.cfg .gitignore bin/pip bin/activate bin/activate.fish bin/activate~ bin/postdeactivate bin/activate-completion lib/site.py
 		etc/jupyter/a.json etc/passwords notes.txt data/dump.sql`) {
 		tr.write("v/"+name, "text")
 	}
-	tr.finds(Below(tr.top), "v/bin/activate", "v/bin/activate.fish", "v/etc/passwords", "v/notes.txt", "v/data")
+	tr.finds(Below(tr.top), "v/bin/activate", "v/bin/activate.fish", "v/bin/activate~", "v/bin/postdeactivate", "v/etc/passwords", "v/notes.txt", "v/data")
 }
 
 func TestASavedSearchNoticesChanges(t *testing.T) {
@@ -156,6 +158,11 @@ func TestASavedSearchNoticesChanges(t *testing.T) {
 	tr.write("a/b/c/1/new/.npmrc", "")
 	tr.must(os.Remove(tr.top + "/a/b/c/0/.env"))
 	all := []string{"a/b/c/1/1", "a/b/c/1/new/.npmrc", "near/notes"}
+	tr.finds(rule, all...)
+
+	tr.chmod("a/b/c/0", 0o700)
+	tr.finds(rule, append(all, "a/b/c/0")...)
+	tr.chmod("a/b/c/0", 0o755)
 	tr.finds(rule, all...)
 
 	saved, _ := filepath.Glob(os.Getenv("XDG_CACHE_HOME") + "/qubicle/private/*")

@@ -8,11 +8,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"qubicle/internal/fsutil"
+	"qubicle/internal/pattern"
 )
 
 // umask is read while this program has one goroutine, because reading it means setting it.
@@ -54,6 +54,14 @@ func Below(top string) Rule {
 			}
 		}
 	}
+	return ruleFor(seen)
+}
+
+// Own returns the rule for a folder in which the user keeps files of their own beside programs, such
+// as ~/bin. Only the umask counts there, since to lock all that is in it means that all is private.
+func Own() Rule { return ruleFor(othersRead | groupReads) }
+
+func ruleFor(seen fs.FileMode) Rule {
 	switch usual := seen &^ umask; {
 	case usual&othersRead != 0:
 		return Rule{readers: othersRead}
@@ -62,6 +70,8 @@ func Below(top string) Rule {
 	}
 	return Rule{}
 }
+
+func (r Rule) isNarrow(mode fs.FileMode) bool { return r.readers != 0 && mode&r.readers == 0 }
 
 // Folder judges the entries of one folder.
 type Folder struct {
@@ -104,7 +114,7 @@ func (f Folder) IsPrivate(name string, mode fs.FileMode) bool {
 		return false
 	case !mode.IsRegular() && !mode.IsDir(): // a socket or a pipe leads to one of the user's programs
 		return true
-	case f.readers != 0 && mode&f.readers == 0:
+	case f.isNarrow(mode):
 		return true
 	case f.isVirtualenv && !slices.Contains(virtualenvParts, name):
 		return true
@@ -116,9 +126,8 @@ func (f Folder) IsPrivate(name string, mode fs.FileMode) bool {
 	return f.hasSecretName(name, mode)
 }
 
-// isActivation reports whether a script in a virtualenv's bin sets up a shell. People add
-// their passwords to those.
-func isActivation(name string) bool {
-	stem, _, _ := strings.Cut(strings.ToLower(name), ".")
-	return slices.Contains([]string{"activate", "activate_this", "preactivate", "postactivate"}, stem)
-}
+// activation matches the scripts in a virtualenv's bin that set up a shell, and copies of them.
+// People add their passwords to those.
+var activation = pattern.Lazy(`(?i)^(pre|post)?(de)?activate([._~].*)?$`)
+
+func isActivation(name string) bool { return activation().MatchString(name) }

@@ -99,15 +99,19 @@ func load(file string) (saved savedSearch) {
 }
 
 // visit brings known up to date, and reports whether the next search must check it. It reads
-// at most allowance entries of folders that seem unchanged.
+// at most allowance entries of folders that seem unchanged, besides those with something private.
 func (s *search) visit(dir string, known *searched, depth, allowance int) (check bool) {
 	var stat unix.Stat_t
 	if depth > 0 && slices.Contains(s.skipped, dir) || unix.Lstat(dir, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFDIR {
 		return true
 	}
+	if depth > 0 && s.isNarrow(fs.FileMode(stat.Mode)) { // it has been locked since its own folder was read
+		s.add(dir)
+		return true
+	}
 	onlyRoot := s.system && (stat.Uid == 0 || int(stat.Uid) != os.Getuid()) && stat.Mode&(unix.S_IWGRP|unix.S_IWOTH) == 0
 	stamp, before := snapshot.StampOf(&stat), *known
-	if changed := stamp != known.Stamp; changed || known.Entries <= allowance {
+	if changed := stamp != known.Stamp; changed || known.Entries <= allowance || len(known.Private) > 0 {
 		s.read(dir, known, changed)
 		if stat.Ctim.Nano() < s.settled {
 			known.Stamp = stamp
@@ -121,12 +125,16 @@ func (s *search) visit(dir string, known *searched, depth, allowance int) (check
 		}
 	}
 	for _, name := range known.Private {
-		s.mu.Lock()
-		s.found = append(s.found, filepath.Join(dir, name))
-		s.mu.Unlock()
+		s.add(filepath.Join(dir, name))
 	}
 	s.visitFolders(dir, known, depth+1, max(0, allowance-known.Entries)/max(1, len(known.Folders)))
 	return !onlyRoot || depth <= checkedDepth || allowance > 0 || len(known.Private)+len(known.Folders) > 0
+}
+
+func (s *search) add(path string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.found = append(s.found, path)
 }
 
 // visitFolders visits the subfolders of dir, and forgets those that need no checking.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -11,6 +12,7 @@ import (
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
 	"qubicle/internal/untrusted"
+	"qubicle/internal/xdg"
 	"qubicle/vm-side/private"
 )
 
@@ -78,13 +80,24 @@ func (h *hider) keep(m Mount) bool {
 	m.Source = fsutil.Real(m.Source)
 	switch {
 	case isFolder(m.Source):
-		h.waiting = append(h.waiting, shownFolder{m, private.Below(m.Source)})
+		h.waiting = append(h.waiting, shownFolder{m, h.ruleFor(m.Source)})
 	case private.IsFile(m.Source) && !slices.Contains(h.needed(), m.Source):
 		h.hidden = append(h.hidden, m.Source)
 		return false
 	}
 	h.placed[m.Target] = true
 	return true
+}
+
+// ownFolders are the toolchain folders that no installer owns.
+var ownFolders = []string{"bin", "sdk"}
+
+func (h *hider) ruleFor(dir string) private.Rule {
+	isDir := func(name string) bool { return fsutil.Real(filepath.Join(xdg.Home(), name)) == dir }
+	if slices.ContainsFunc(ownFolders, isDir) && !slices.Contains(h.named, dir) {
+		return private.Own()
+	}
+	return private.Below(dir)
 }
 
 // search deals with the folders that are waiting, which may add others.

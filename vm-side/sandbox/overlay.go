@@ -53,7 +53,7 @@ func (v View) WithOverlays(scratch, home string) View {
 	for i, dir := range slices.Sorted(slices.Values(v.overlaid)) { // a folder sorts before what it holds
 		below := func(m Mount) bool { return m.Target != dir && fsutil.Within(m.Target, dir) }
 		replaceable := func(m Mount) bool {
-			return m.Kind == Hidden || m.Kind == ReadOnly && slices.Contains(v.overlaid, m.Target)
+			return m.Kind == Hidden || m.Kind == ReadOnly && (slices.Contains(v.overlaid, m.Target) || v.isPlainFile(m))
 		}
 		// The kernel refuses an overlay that would uncover what another mount covers.
 		if !slices.Contains(v.Mounts, Mount{ReadOnly, dir, dir}) || slices.ContainsFunc(v.Mounts, func(m Mount) bool {
@@ -80,6 +80,12 @@ func (v View) WithOverlays(scratch, home string) View {
 		v.Add(Writable, scratch, layers)
 	}
 	return v
+}
+
+// isPlainFile reports whether m shows a file that an overlay above it would show too.
+func (v View) isPlainFile(m Mount) bool {
+	return m.Source == m.Target && !isFolder(m.Source) &&
+		!slices.ContainsFunc(v.Mounts, func(other Mount) bool { return other.Kind == Hidden && fsutil.Within(m.Target, other.Target) })
 }
 
 // mountOverlays needs a mount namespace of the calling thread's own.

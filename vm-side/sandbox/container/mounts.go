@@ -1,6 +1,7 @@
 package container
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"os/exec"
@@ -44,7 +45,7 @@ func makeMountPoint(m sandbox.Mount, mounts []sandbox.Mount) (err error) {
 
 func (e Engine) mountOption(m sandbox.Mount) string {
 	fields := []string{"type=bind", "dst=" + m.Target, "src=" + m.Source, "ro"}
-	switch info, _ := os.Stat(m.Source); {
+	switch info, _ := os.Stat(cmp.Or(m.Source, m.Target)); {
 	case m.Kind == sandbox.Writable:
 		fields = fields[:3]
 	case m.Kind == sandbox.Hidden && (info == nil || !info.IsDir()):
