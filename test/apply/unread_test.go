@@ -32,7 +32,9 @@ func TestNarrowDiffsAddUp(t *testing.T) {
 	w.Start("qubicle apply --accept-risky").Exits(126, unread)
 	w.Start("qubicle apply --branch x").Exits(126, unread)
 	w.Start("qubicle apply -- a").Exits(0, "1 file changed")
-	read(w, "set -m; qubicle diff -- b | cat")
+	read(w, "set -m; qubicle diff | wc -l")
+	w.Start("qubicle apply").Exits(126, unread, "with no pipe")
+	read(w, "qubicle diff -- b")
 	w.Start("qubicle apply").Exits(0, "2 files changed")
 }
 
@@ -41,6 +43,28 @@ func TestADiffThatReachesNoTerminalBindsNothing(t *testing.T) {
 	w.Sh("qubicle diff -- a")
 	read(w, "qubicle diff -- a >../patch; text=$(qubicle diff); qubicle diff | cat; set -m; qubicle diff --stat | cat; qubicle show")
 	w.Start("qubicle apply").Exits(0, "2 files changed")
+}
+
+func TestAFirstDiffIntoAPagerOfOnesOwnCounts(t *testing.T) {
+	w := withRun(t, "echo new >>a; echo new >>b")
+	read(w, "set -m; qubicle diff -- a 2>&1 | cat")
+	w.Start("qubicle apply").Exits(126, unread, " -- b to its end")
+}
+
+func TestTextThatGitTakesForAChangedBinaryIsUnread(t *testing.T) {
+	const text = `{ seq 500; echo "run()"; } >util.py`
+	w := withRun(t, `printf '\377\0' >util.py; git add .; git commit -qm binary; `+text+"; git commit -qam text")
+	read(w, "qubicle diff --commits")
+	w.Start("qubicle apply").Exits(126, unread, "util.py")
+
+	w.Sh(`qubicle run --name binary -- sh -c "printf '\377\0' >util.py"`)
+	read(w, "qubicle diff binary; qubicle diff binary r")
+	w.Start("qubicle apply r").Exits(126, unread, "util.py")
+
+	w.Sh(`{ printf '\0'; seq 500; } >data; git add data; git commit -qm data; qubicle run -- sh -c "$1"`, "rm data; "+text)
+	s := w.OnTerminal("qubicle diff --no-pager")
+	s.Exits(0)
+	s.Prints("run()")
 }
 
 func TestADiffThatWasLeftEarlyIsUnread(t *testing.T) {
@@ -120,6 +144,9 @@ func TestALiveRunIsAppliedAsItWasRead(t *testing.T) {
 	read(w, "qubicle diff")
 	agent("echo good >c; echo check >>a")
 	read(w, "qubicle diff")
+	agent("touch c2")
+	read(w, "qubicle diff --stat")
+	agent("rm c2")
 	for script, path := range map[string]string{"echo bad >c": "c", "git checkout -q a": "a", "chmod +x c": "c"} {
 		agent(script)
 		w.Start("qubicle apply").Exits(126, "does to:\n    "+path+"\n", "@2 takes the run as it was")

@@ -6,11 +6,13 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"qubicle/internal/failure"
+	"qubicle/vm-side/host/ask"
 	"qubicle/vm-side/host/report"
 	"qubicle/vm-side/host/review"
 	"qubicle/vm-side/host/store"
@@ -68,9 +70,14 @@ func (f diffFlags) printRun(ctx context.Context, run *store.Run) error {
 	case err != nil || !read:
 		return err
 	case !f.commits:
-		return run.RecordReading(func(r *store.Reading) { r.Saw(diff.Changes(), diff.Covers) })
+		return run.RecordReading(func(r *store.Reading) {
+			r.Saw(diff.Changes(), diff.Covers)
+			if len(f.paths) == 0 {
+				r.Checkpoint = run.Result.Number
+			}
+		})
 	case len(f.paths) == 0:
-		return report.RecordCommits(ctx, run)
+		return report.RecordCommits(ctx, run, diff)
 	}
 	return nil
 }
@@ -90,6 +97,9 @@ func (f diffFlags) printBoth(ctx context.Context, a, b *store.Run) error {
 	if err != nil || !read {
 		return err
 	}
+	if hidesText, err := diff.MayHideText(); err != nil || hidesText {
+		return err
+	}
 	return b.RecordReading(func(r *store.Reading) { r.SawComparison(a.Reading(), diff.Changes(), diff.Covers) })
 }
 
@@ -100,7 +110,7 @@ func (f diffFlags) print(diff review.Diff, runs ...*store.Run) (_ review.Diff, r
 	if err != nil {
 		return diff, false, err
 	}
-	watched := f.reachesPerson()
+	watched := terminal.Is(os.Stdout) || f.isPipedByHand() && !slices.ContainsFunc(runs, func(run *store.Run) bool { return run.Reading() != nil })
 	if watched { // from now on apply takes only what was shown, even if this process is killed
 		for _, run := range runs {
 			if err := run.RecordReading(func(*store.Reading) {}); err != nil {
@@ -122,11 +132,10 @@ func (f diffFlags) print(diff review.Diff, runs ...*store.Run) (_ review.Diff, r
 	return diff, watched && !f.stat, err
 }
 
-// reachesPerson reports whether the output goes to a terminal, or is a patch that a person has piped
-// into a pager of their own. Only an interactive shell gives a pipeline its own process group, so a
-// script that reads the patch is not taken for a person.
-func (f diffFlags) reachesPerson() bool {
+// isPipedByHand reports whether a person has piped the patch into another program. Only an interactive
+// shell gives a pipeline its own process group. The program may be a pager, so apply should take no
+// more than this. It may also be wc, so this must not add to what a person has read before.
+func (f diffFlags) isPipedByHand() bool {
 	info, err := os.Stdout.Stat()
-	toPipe := err == nil && info.Mode()&os.ModeNamedPipe != 0
-	return terminal.Is(os.Stdout) || toPipe && !f.stat && terminal.Is(os.Stderr) && syscall.Getpgrp() == os.Getpid()
+	return err == nil && info.Mode()&os.ModeNamedPipe != 0 && !f.stat && syscall.Getpgrp() == os.Getpid() && ask.HasTerminal()
 }

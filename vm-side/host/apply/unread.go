@@ -117,7 +117,7 @@ func (t *Target) unread(reading *store.Reading, what, arguments string) error {
 		state += fmt.Sprint("@", t.run.Selected)
 	}
 	cause := "the diff that you read of run " + label
-	hint := "read qubicle diff " + state + arguments + " to its end, then apply again"
+	hint := "read qubicle diff " + state + arguments + " to its end, with no pipe, then apply again"
 	if reading.Checkpoint != 0 && reading.Checkpoint < t.run.Result.Number {
 		cause = "run " + label + " has changed since you read its diff, which"
 		hint += fmt.Sprintf("\n      qubicle apply %s@%d takes the run as it was when you read it", label, reading.Checkpoint)

@@ -29,8 +29,12 @@ func Diff(ctx context.Context, run *store.Run, commits bool) (review.Diff, error
 }
 
 // RecordCommits records that a person has read all of the run's commits. If those of its
-// HEAD add up to the changes to the files, these count as read too.
-func RecordCommits(ctx context.Context, run *store.Run) error {
+// HEAD add up to the changes to the files, and have shown all text, these count as read too.
+func RecordCommits(ctx context.Context, run *store.Run, commits review.Diff) error {
+	hidesText, err := commits.MayHideText()
+	if err != nil {
+		return err
+	}
 	files, err := Diff(ctx, run, false)
 	if err != nil {
 		return err
@@ -44,7 +48,7 @@ func RecordCommits(ctx context.Context, run *store.Run) error {
 	}
 	return run.RecordReading(func(r *store.Reading) {
 		r.Tips = run.Result.Tips()
-		if slices.Equal(committed, files.Changes()) {
+		if !hidesText && slices.Equal(committed, files.Changes()) {
 			r.Saw(committed, files.Covers)
 		}
 	})

@@ -44,11 +44,12 @@ type mark struct {
 type reach int
 
 const (
-	anyFile   reach = iota
-	asText          // like anyFile, but an agent only reads the file
-	aScript         // at the path
-	itsScript       // a script directly in that folder
-	aLink           // in place of that folder, which would redirect a call
+	anyFile     reach = iota
+	asText            // like anyFile, but an agent only reads the file
+	aScript           // at the path
+	itsScript         // a script directly in that folder
+	itsGoSource       // a Go file directly in that folder
+	aLink             // in place of that folder, which would redirect a call
 )
 
 // calls finds what the callers of one project call. Its paths are absolute.
@@ -83,6 +84,9 @@ func (c *calls) reason(path string, mode git.Mode) string {
 	}
 	if mode == git.Symlink || mode == git.Executable || isShellName(path) {
 		origin = cmp.Or(origin, c.origins[mark{path, aScript}], c.origins[mark{filepath.Dir(path), itsScript}])
+	}
+	if strings.HasSuffix(path, ".go") {
+		origin = cmp.Or(origin, c.origins[mark{filepath.Dir(path), itsGoSource}])
 	}
 	if origin == "" || mode == git.Folder {
 		return ""

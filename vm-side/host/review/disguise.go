@@ -26,6 +26,8 @@ const (
 // A compiler accepts binary bytes only inside a comment or a string, which must open before them.
 var (
 	opensComment = regexp.MustCompile(`^[^\x00-\x08\x0e-\x1f\x{fffd}]*(/\*|//|--|\(\*|\{-|<[?!%]|#[! ]|"""|''')`)
+	// startsAsCode is for make and the shells, which run what precedes the binary bytes.
+	startsAsCode = regexp.MustCompile(`^[\t\n\r -~]{0,200}([\t -~]{7}[\n ;(=|]|[\n ;(=|][\t -~]{7})`)
 	opensBriefly = regexp.MustCompile(`^[^\x00-\x08\x0e-\x1f\x{fffd}]*[#"'` + "`]")
 )
 
@@ -42,7 +44,7 @@ type disguise struct {
 // examine reads a file that git takes for binary, and that begins with start.
 func examine(start []byte, content io.Reader) (disguise, error) {
 	isUTF16 := bytes.HasPrefix(start, []byte("\xff\xfe")) || bytes.HasPrefix(start, []byte("\xfe\xff"))
-	d := disguise{isText: opensComment.Match(start), mayBeText: isUTF16 || opensBriefly.Match(start), magic: string(start[:min(len(start), 8)])}
+	d := disguise{isText: opensComment.Match(start) || startsAsCode.Match(start), mayBeText: isUTF16 || opensBriefly.Match(start), magic: string(start[:min(len(start), 8)])}
 	var c census
 	_, err := io.Copy(&c, content)
 	endsInLine := c.previous == '\n' && c.lines > 1 && c.run >= minLine
@@ -58,14 +60,15 @@ func (d disguise) hidesText(name string) bool {
 	if magic, known := fullOfText[extension]; known && strings.HasPrefix(d.magic, magic) {
 		return false
 	}
-	return d.isText || d.mayBeText && !slices.Contains(startsAtRandom, extension) || slices.Contains(neverBinary, extension)
+	return d.isText || d.mayBeText && !slices.Contains(startsAtRandom, extension) || slices.Contains(neverBinary, extension) ||
+		match(notedNames, path.Base(name)) != ""
 }
 
 // fullOfText has the binary formats that would pass for text. Name and signature must agree.
-var fullOfText = map[string]string{".pdf": "%PDF-", ".a": "!<arch>\n", ".deb": "!<arch>\n", ".mo": "\xde\x12\x04\x95", ".sqlite": "SQLite f", ".db": "SQLite f"}
+var fullOfText = map[string]string{".pdf": "%PDF-", ".a": "!<arch>\n", ".deb": "!<arch>\n", ".mo": "\xde\x12\x04\x95", ".sqlite": "SQLite f", ".sqlite3": "SQLite f", ".db": "SQLite f"}
 
 // startsAtRandom are the kinds of file that have any byte at their start, or after a few letters.
-var startsAtRandom = []string{"", ".bin", ".dat", ".gif", ".bmp", ".webp", ".wav", ".avi"}
+var startsAtRandom = []string{".bin", ".dat", ".gif", ".bmp", ".webp", ".wav", ".avi"}
 
 // neverBinary backs the rules up where a miss costs most. Shells and PHP skip binary bytes
 // anywhere in a file and go on, so no content is safe under their names.

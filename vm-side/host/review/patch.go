@@ -42,9 +42,11 @@ func findLarge(store git.Store, changes []git.Change) (largeFiles, error) {
 	return large, err
 }
 
+const exactRenames = "--find-renames=100%"
+
 func (l largeFiles) renameOption() string {
 	if len(l.ids) > 0 && l.added && l.deleted {
-		return "--find-renames=100%"
+		return exactRenames
 	}
 	return "--find-renames"
 }
@@ -89,12 +91,52 @@ func TreeDiff(store git.Store, from, to string, renames bool) (Diff, error) {
 	}
 	d := Diff{store: store, changes: changes, args: []string{"diff-tree", "-r", from, to}}
 	d.large, err = findLarge(store, changes)
-	if renames {
-		d.args = append(d.args, d.large.renameOption())
-	} else {
-		d.args = append(d.args, "--full-index")
+	if err == nil && renames {
+		return d.withRenames()
 	}
+	d.args = append(d.args, "--full-index")
 	return d, err
+}
+
+// withRenames shows moved files as such. Git would not show a text that it takes for a changed
+// copy of a binary file, so only unchanged files count as moved if a binary one is deleted.
+func (d Diff) withRenames() (Diff, error) {
+	option := d.large.renameOption()
+	if slices.ContainsFunc(d.changes, func(c git.Change) bool { return c.OldMode == git.Absent }) {
+		deletesBinary, err := d.wasBinary(func(c git.Change) bool { return c.NewMode == git.Absent })
+		if err != nil {
+			return d, err
+		} else if deletesBinary {
+			option = exactRenames
+		}
+	}
+	d.args = append(d.args, option)
+	return d, nil
+}
+
+// MayHideText reports whether the diff changes a binary or very large file. Git then does not show
+// the new content either, even if that is text.
+func (d Diff) MayHideText() (bool, error) {
+	return d.wasBinary(func(c git.Change) bool { return c.NewMode != git.Absent })
+}
+
+// wasBinary reports whether one of the chosen changes starts from a file that git does not show.
+func (d Diff) wasBinary(chosen func(git.Change) bool) (found bool, err error) {
+	var ids []string
+	for _, c := range d.changes {
+		if c.OldMode.Regular() && c.OldID != c.NewID && chosen(c) {
+			ids = append(ids, c.OldID)
+		}
+	}
+	if slices.ContainsFunc(d.large.ids, func(id string) bool { return slices.Contains(ids, id) }) {
+		return true, nil
+	}
+	err = d.store.Blobs(ids, func(_ int, content io.Reader) error {
+		start, err := io.ReadAll(io.LimitReader(content, binaryPrefix))
+		found = found || slices.Contains(start, 0)
+		return err
+	})
+	return found, err
 }
 
 // CommitDiff describes each commit that is reachable from tips but not from base, which
@@ -117,8 +159,10 @@ func CommitDiff(store git.Store, base string, tips []string) (Diff, error) {
 		d.args = append(d.args, "^"+base)
 	}
 	d.large, err = findLarge(store, changes)
-	d.args = append(d.args, d.large.renameOption())
-	return d, err
+	if err != nil {
+		return d, err
+	}
+	return d.withRenames()
 }
 
 // WriteExact writes a patch that git apply takes, binary files included, or only its statistics.

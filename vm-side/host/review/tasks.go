@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -29,17 +30,31 @@ func (c *calls) scanTasks(from caller, dir string, words []string) {
 			if from.kind == shellScript {
 				c.look(from, file, anyFile)
 			}
-			for _, task := range words[i:min(i+taskWords, len(words))] {
-				next := caller{path: file + ":" + task, dir: dir, kind: shellScript}
-				if text := c.tasksOf(file)[task]; text != "" && !c.done[next] && !c.exhausted() {
-					c.done[next], next.origin = true, from.origin
-					c.look(from, file, anyFile)
-					c.scan(next, text)
-				}
-			}
+			c.scanNamedTasks(from, file, words[i:min(i+taskWords, len(words))])
 		}
 	}
 }
+
+// scanNamedTasks scans the tasks of file that a command names, or else its default task.
+func (c *calls) scanNamedTasks(from caller, file string, command []string) {
+	tasks := c.tasksOf(file)
+	if !slices.ContainsFunc(command, func(word string) bool { return tasks[word] != "" }) {
+		command = []string{defaultTask}
+	}
+	for _, task := range append([]string{included}, command...) {
+		next := caller{path: file + ":" + task, dir: filepath.Dir(file), kind: shellScript}
+		if text := tasks[task]; text != "" && !c.done[next] && !c.exhausted() {
+			c.done[next], next.origin = true, from.origin
+			c.look(from, file, anyFile)
+			c.scan(next, text)
+		}
+	}
+}
+
+// These stand for the first rule of a Makefile or justfile, and for the names of the files that it includes.
+const defaultTask, included = " default", " included"
+
+var include = regexp.MustCompile(`(?m)^(?:-?include|import\??) +(.+)`)
 
 // recipe matches a rule of make or just: its name, what it depends on, and its commands.
 var recipe = regexp.MustCompile(`(?m)^([\w.-]+)[^:=\n]*:(.*)((?:\n[ \t].*)*)`)
@@ -52,7 +67,16 @@ func (c *calls) tasksOf(file string) map[string]string {
 	tasks, text := map[string]string{}, c.read(file)
 	c.tasks[file] = tasks
 	if !strings.HasSuffix(file, ".json") {
+		for _, match := range include.FindAllStringSubmatch(text, -1) {
+			for _, name := range splitWords(match[1]) {
+				tasks[included] += "source " + name + "\n"
+				text += "\n" + c.read(filepath.Join(filepath.Dir(file), name))
+			}
+		}
 		for _, match := range recipe.FindAllStringSubmatch(text, -1) {
+			if tasks[defaultTask] == "" && match[1][0] != '.' {
+				tasks[defaultTask] = "make just " + match[1]
+			}
 			for _, needed := range strings.Fields(match[2]) {
 				tasks[match[1]] += "make just " + needed + "\n"
 			}

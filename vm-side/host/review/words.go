@@ -14,7 +14,8 @@ import (
 type kind int
 
 const (
-	// shellScript may call a file or use a folder by any word.
+	// shellScript may use a folder or a script by any word. It may call another file by any word
+	// with a slash or a dot, and by one that it gives to an interpreter or an option.
 	shellScript kind = iota
 	// settings has commands among its values. Its words with a slash or a dot count.
 	settings
@@ -58,12 +59,14 @@ var (
 	onRequest = regexp.MustCompile(`/\.[\w-]+/(commands|prompts|skills)/`)
 	// permission matches what an agent may do unasked, such as "Read(src/main.go)". That is no call.
 	permission = regexp.MustCompile(`"[A-Z][A-Za-z]+\(.*?\)"`)
+	// redirection matches a file to which a shell writes.
+	redirection = regexp.MustCompile(`(?m)(^|[ \t0-9&])>>?[ \t]*[\w./-]+`)
 	// embedded matches what an agent loads or runs by itself: @file, !`command`, and a hook in front matter.
 	embedded = regexp.MustCompile("(?m)(^|\\s)@\\S+|!`.*?`|^[ \t-]*command:.*")
 	// quoted matches a file name with a space in it.
 	quoted = regexp.MustCompile(`["']([\w$./-][\w$./ -]* [\w./-]+)\\?["']`)
 	// pythonImport matches the module, and the names that are taken from it, which may be modules too.
-	pythonImport = regexp.MustCompile(`(?m)^[ \t]*from +([\w.]+) +import +(\([^)]*|.*)|^[ \t]*import +([\w., ]+)$|-m["', ]+([\w.]+)`)
+	pythonImport = regexp.MustCompile(`(?m)^[ \t]*from +([\w.]+) +import +(\([^)]*|.*)|^[ \t]*import +([\w., ]+)(?:$|[#;\r])|-m["', ]+([\w.]+)`)
 )
 
 // commands returns the part of a caller's text that can call anything.
@@ -76,6 +79,9 @@ func (k kind) commands(text string) string {
 		if start := strings.TrimSpace(line); !strings.HasPrefix(start, "# ") && !strings.HasPrefix(start, "// ") {
 			kept.WriteString(line)
 		}
+	}
+	if k == shellScript {
+		return redirection.ReplaceAllString(kept.String(), "")
 	}
 	if k == settings {
 		return permission.ReplaceAllString(kept.String(), "")
@@ -92,8 +98,8 @@ func splitWords(text string) []string {
 	})
 }
 
-// loaders are the words after which code names a file that it runs.
-var loaders = strings.Fields("import from require require_relative load dofile source node tsx ts-node bun deno run python python3 ruby perl php sh bash")
+// loaders are the words after which a script names a file that it runs.
+var loaders = strings.Fields(". source_env source_env_if_exists dash zsh import from require require_relative load dofile source node tsx ts-node bun deno run python python3 ruby perl php sh bash")
 
 // names returns the paths that the words of a caller's text may stand for, in order.
 func (from caller) names(text string, words []string) (names []mark) {
@@ -114,7 +120,10 @@ func (from caller) names(text string, words []string) (names []mark) {
 		}
 	}
 	loads := false
-	for _, word := range words {
+	for i, word := range words {
+		if i >= 2 && words[i-2] == "go" && words[i-1] == "run" {
+			add(itsGoSource, withoutVariable(word))
+		}
 		for name := range strings.SplitSeq(strings.ReplaceAll(word, ":-", ":"), ":") { // as in ${TOOL:-./tool}
 			name = strings.TrimLeft(name, "@")
 			if from.kind == instructions { // it may end a sentence
@@ -124,13 +133,13 @@ func (from caller) names(text string, words []string) (names []mark) {
 			case name == "" || from.kind != shellScript && !strings.ContainsAny(name, "./"):
 			case from.kind == instructions && word[0] == '@':
 				add(asText, name)
-			case from.kind == mentions || from.kind == code && !loads:
+			case from.kind == mentions || !loads && (from.kind == code || !strings.ContainsAny(name, "./")):
 				add(aScript, withoutVariable(name))
 			default:
 				add(anyFile, spellings(name)...)
 			}
 		}
-		loads = slices.Contains(loaders, word) || loads && word[0] == '-'
+		loads = slices.Contains(loaders, path.Base(word)) || word[0] == '-' && (loads || from.kind == shellScript)
 	}
 	return names
 }

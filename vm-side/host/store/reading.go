@@ -23,7 +23,7 @@ const shownName = "shown"
 // Reading is what a person has been shown of a run. Once a run has one, apply takes nothing else.
 type Reading struct {
 	At time.Time
-	// Checkpoint is the number of the result that was shown last.
+	// Checkpoint is the number of the result whose whole diff Files has, or 0.
 	Checkpoint int
 	// Files has, for each path, the change that was shown last. An earlier one does not
 	// count, because the person may have rejected it.
@@ -109,8 +109,12 @@ func (r *Run) RecordReading(update func(*Reading)) error {
 	if reading == nil {
 		reading = &Reading{Files: map[string]git.Change{}}
 	}
-	reading.At, reading.Checkpoint = time.Now(), r.Result.Number
+	before := Reading{Checkpoint: reading.Checkpoint, Files: maps.Clone(reading.Files)}
+	reading.At, reading.Checkpoint = time.Now(), 0
 	update(reading)
+	if reading.Checkpoint == 0 && maps.Equal(reading.Files, before.Files) {
+		reading.Checkpoint = before.Checkpoint
+	}
 	var data bytes.Buffer
 	if err := gob.NewEncoder(&data).Encode(reading); err != nil {
 		return err
