@@ -36,6 +36,26 @@ func TestPrivateFilesBesideToolchainsStayHidden(t *testing.T) {
 	}
 }
 
+func TestSavingAPrivateFileDoesNotUncoverIt(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	w.WithPodman()
+	w.Sh(hide + "put ~/data/a/notes public; hide 600 ~/data/a/.env; hide 600 ~/data/.env")
+	w.Configure(`profile.default.read_only = ["~/data"]`)
+	for _, flags := range []string{"", "--image tiny"} {
+		harness.Equal(t, w.Sh(`qubicle run $1 -d -- sleep 600 >/dev/null; sed -i s/echo/printf/ ~/data/.env ~/data/a/.env
+			qubicle shell -- sh -c 'cd ~/data; find . -mindepth 1; touch new 2>/dev/null || echo read-only'; qubicle stop`, flags), "./a\n./a/notes\nread-only\n")
+	}
+}
+
+func TestAPrivateFileCanBeNamedThroughALink(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	w.Sh(hide + "hide 700 ~/dotfiles/bin/deploy; ln -s dotfiles/bin ~/bin")
+	w.Configure(`profile.default.read_only = ["~/bin/deploy"]`)
+	harness.Equal(t, w.Sh("qubicle run -- sh -c '~/bin/deploy'"), "SECRET\n")
+}
+
 func TestALockedFolderOfScriptsStaysHidden(t *testing.T) {
 	t.Parallel()
 	w := harness.NewWorld(t)
@@ -70,7 +90,7 @@ func TestPrivateFilesInTheSystemStayHidden(t *testing.T) {
 	}
 	harness.Equal(t, w.Sh(`PATH=/opt/node/bin:$PATH; bwrap --dev-bind / / --bind ../opt /opt qubicle exec -- sh -c 'node1; grep -rls SECRET /opt; true'`), "node\n")
 
-	w.Sh("mkdir -p ../opt/data/mail; cd ../opt/data/mail; umask 077; touch {1..501}")
+	w.Sh("mkdir -p ../opt/data/mail; cd ../opt/data/mail; umask 077; mkdir {1..501}")
 	w.Start("bwrap --dev-bind / / --bind ../opt /opt qubicle run -- true").Exits(125, "most of them in /opt/data/mail, and the limit is 500", "chmod 700")
 	w.Sh("chmod 700 ../opt/data/mail; bwrap --dev-bind / / --bind ../opt /opt qubicle run -- true")
 }
@@ -105,12 +125,13 @@ func TestCopyingAFolderLeavesItsLoginOut(t *testing.T) {
 	harness.EachLayer(t, func(t *testing.T, w *harness.World) {
 		w.Sh(hide + `cd ~; put .claude/CLAUDE.md rules; hide 644 .claude/.credentials.json; hide 600 .claude/history.jsonl; hide 644 .claude/backups/.claude.json.backup.1
 			put .claude/settings.local.json '{"env": {"KEY": "SECRET-of-the-user"}}'; hide 644 .aws/config; ln -s ~/.aws/config .claude/linked
+			put .claude/settings.json '{"env": {"ANTHROPIC_AUTH_TOKEN": "SECRET-of-another"}}'; put .claude/mcp.json '{"OPENAI_API_KEY": "${OPENAI_API_KEY}"}'
 			put .dotfiles/skill skill; ln -s ~/.dotfiles/skill .claude/skill`)
 		w.Env = append(w.Env, "ANTHROPIC_API_KEY=SECRET-of-the-user")
 		const look = `qubicle run $L -- sh -c 'cd ~/.claude; cat CLAUDE.md skill; grep -rls SECRET .; true'`
 		w.Configure(`profile.default.copy = ["~/.claude"]`)
 		p := w.Start(look)
-		p.Exits(0, "left out as private: ~/.claude/.credentials.json, ~/.claude/history.jsonl, ~/.claude/linked, ~/.claude/settings.local.json", "name that file in copy")
+		p.Exits(0, "left out as private: ~/.claude/.credentials.json, ~/.claude/history.jsonl, ~/.claude/linked, ~/.claude/settings.json, ~/.claude/settings.local.json", "name that file in copy")
 		harness.Equal(t, p.Stdout.String(), "rules\nskill\n")
 		w.Configure(`profile.default.copy = ["~/.claude", "~/.claude/history.jsonl"]`)
 		harness.Equal(t, w.Sh(look), "rules\nskill\n./history.jsonl\n")

@@ -77,6 +77,8 @@ func kindOf(dir, name string, mode fs.FileMode) kind {
 	switch {
 	case name == "go.env", slices.Contains([]string{"example", "sample", "template", "pub"}, extension):
 		return ordinary
+	case startsWithWord(name, "env") && hidden && slices.Contains([]string{"js", "cjs", "mjs", "ts"}, extension):
+		return suggestive
 	case hidden && startsWithWord(name, "env"), extension == "" && isSSHKey(name):
 		return secret
 	case (isData || isBare) && hasSecretWord(stem) && hidden:

@@ -2,7 +2,6 @@ package private
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -30,7 +29,7 @@ func Report(say func(string), paths []string, key string) {
 	}
 	var fresh []string
 	for _, path := range paths {
-		if line := fmt.Sprintf("%.8x\n", sha256.Sum256([]byte(path))); !said[line] && isNews(path) {
+		if line := untrusted.Name(path) + "\n"; !said[line] && isNews(path) {
 			said[line], text, fresh = true, append(text, line...), append(fresh, path)
 		}
 	}
@@ -40,7 +39,11 @@ func Report(say func(string), paths []string, key string) {
 	if os.MkdirAll(xdg.Cache(), 0o700) == nil {
 		_ = os.WriteFile(file, text, 0o600)
 	}
-	say(Describe(fresh, key))
+	notice := Describe(fresh, key)
+	if len(fresh) > maxNamed {
+		notice += "\n" + fromHome(file) + " lists them all"
+	}
+	say(notice)
 }
 
 // Describe says that paths were left out, and where the user can name them.

@@ -76,7 +76,7 @@ func TestNamesCountUnderEveryUmask(t *testing.T) {
 		id_ed25519_github keystore.properties service-account.json client_secret_1.json api_key.txt secrets.sh gradle.properties`)
 	public := strings.Fields(`go.env .env.example env id_ed25519.pub config a/credentials.py node_modules/dep/locales/en/auth.json include/c++/stop_token
 		node_modules/dep/tokens.json site-packages/dep/tests/server.key lib/python3.11/test/key.pem settings.xml bin/activate
-		node_modules/dep/credentials.json node_modules/dep/android/gradle.properties keyboard.json .environment hooks/block-secrets.sh`)
+		node_modules/dep/credentials.json node_modules/dep/android/gradle.properties node_modules/dep/.env.js keyboard.json .environment hooks/block-secrets.sh`)
 	for _, mask := range []fs.FileMode{0o022, 0o027, 0o077} {
 		tr := newTree(t, mask)
 		for _, name := range slices.Concat(secrets, public) {

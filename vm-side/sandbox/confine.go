@@ -31,7 +31,9 @@ func (v View) Confinement(nested bool) *Confinement {
 		}
 	}
 	for _, overlay := range v.Overlays {
-		c.Writable = append(c.Writable, string(overlay.Target))
+		if overlay.Upper != "" {
+			c.Writable = append(c.Writable, string(overlay.Target))
+		}
 	}
 	return c
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -15,11 +16,11 @@ import (
 	"qubicle/internal/fsutil"
 )
 
-// Overlay is a read-only folder that the job may change, with no effect outside. Init mounts
-// it, because bubblewrap has had overlays only since version 0.11.
+// Overlay is a read-only folder that the job may change, with no effect outside, or from which
+// files are hidden. Init mounts it, because bubblewrap has had overlays only since version 0.11.
 type Overlay struct {
 	Target exact.String `json:"target"`
-	// Upper is the folder that takes the changes, relative to layers.
+	// Upper is the folder that takes the changes, relative to layers. Without it, there can be none.
 	Upper exact.String `json:"upper"`
 	// Hidden paths, relative to Target, do not exist in the overlay.
 	Hidden exact.List `json:"hidden,omitempty"`
@@ -51,26 +52,16 @@ func (v *View) ExposeAsOverlay(path string) {
 func (v View) WithOverlays(scratch, home string) View {
 	v.Mounts = slices.Clone(v.Mounts)
 	for i, dir := range slices.Sorted(slices.Values(v.overlaid)) { // a folder sorts before what it holds
-		below := func(m Mount) bool { return m.Target != dir && fsutil.Within(m.Target, dir) }
-		replaceable := func(m Mount) bool {
-			return m.Kind == Hidden || m.Kind == ReadOnly && (slices.Contains(v.overlaid, m.Target) || v.isPlainFile(m))
-		}
-		// The kernel refuses an overlay that would uncover what another mount covers.
-		if !slices.Contains(v.Mounts, Mount{ReadOnly, dir, dir}) || slices.ContainsFunc(v.Mounts, func(m Mount) bool {
-			return below(m) && !replaceable(m) || m.Kind == Hidden && fsutil.Within(dir, m.Target)
-		}) {
-			continue
-		}
-		overlay := Overlay{Target: exact.String(dir), Upper: exact.String("upper/" + strconv.Itoa(i))}
+		upper := "upper/" + strconv.Itoa(i)
 		if name, inHome := strings.CutPrefix(dir, home+"/"); inHome {
-			overlay.Upper = exact.String("home/" + name)
+			upper = "home/" + name
 		}
-		for _, m := range v.Mounts {
-			if below(m) && m.Kind == Hidden {
-				overlay.Hidden = append(overlay.Hidden, strings.TrimPrefix(m.Target, dir+"/"))
-			}
+		if slices.Contains(v.Mounts, Mount{ReadOnly, dir, dir}) {
+			v.overlay(dir, upper)
 		}
-		v.Mounts, v.Overlays = slices.DeleteFunc(v.Mounts, below), append(v.Overlays, overlay)
+	}
+	for _, dir := range v.foldersOfHiddenFiles() {
+		v.overlay(dir, "")
 	}
 	switch {
 	case len(v.Overlays) == 0:
@@ -80,6 +71,52 @@ func (v View) WithOverlays(scratch, home string) View {
 		v.Add(Writable, scratch, layers)
 	}
 	return v
+}
+
+// overlay replaces the mounts below dir with an overlay, if that can do all that they do.
+func (v *View) overlay(dir, upper string) {
+	below := func(m Mount) bool { return m.Target != dir && fsutil.Within(m.Target, dir) }
+	replaceable := func(m Mount) bool {
+		return m.Kind == Hidden || m.Kind == ReadOnly && (upper != "" && slices.Contains(v.overlaid, m.Target) || v.isPlainFile(m))
+	}
+	// The kernel refuses an overlay that would uncover what another mount covers.
+	if slices.ContainsFunc(v.Mounts, func(m Mount) bool {
+		return below(m) && !replaceable(m) || m.Kind == Hidden && fsutil.Within(dir, m.Target)
+	}) {
+		return
+	}
+	overlay := Overlay{Target: exact.String(dir), Upper: exact.String(upper)}
+	for _, m := range v.Mounts {
+		if below(m) && m.Kind == Hidden {
+			overlay.Hidden = append(overlay.Hidden, strings.TrimPrefix(m.Target, dir+"/"))
+		}
+	}
+	if upper != "" || len(overlay.Hidden) > 0 {
+		v.Mounts, v.Overlays = slices.DeleteFunc(v.Mounts, below), append(v.Overlays, overlay)
+	}
+}
+
+// foldersOfHiddenFiles returns, in order, the folders that can take an overlay and have a hidden file
+// which the user can save. An editor saves by replacing the file, and that removes a mount on it.
+func (v View) foldersOfHiddenFiles() (dirs []string) {
+	mounts := sync.OnceValue(func() string {
+		text, _ := os.ReadFile("/proc/self/mountinfo") // without it, the overlay may fail
+		return strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`).Replace(string(text))
+	})
+	system := sync.OnceValue(SystemMounts)
+	for _, m := range v.Mounts {
+		source, dir := filepath.Dir(m.Source), filepath.Dir(m.Target)
+		if m.Kind != Hidden || slices.Contains(dirs, dir) || isFolder(m.Source) || unix.Access(source, unix.W_OK) != nil || v.inProject(dir) {
+			continue
+		}
+		hasMount := strings.Contains(mounts(), " "+source+"/") ||
+			slices.ContainsFunc(system(), func(other Mount) bool { return other.Target != dir && fsutil.Within(other.Target, dir) })
+		if !hasMount {
+			dirs = append(dirs, dir)
+		}
+	}
+	slices.Sort(dirs)
+	return dirs
 }
 
 // isPlainFile reports whether m shows a file that an overlay above it would show too.
@@ -124,5 +161,8 @@ func (o Overlay) mount(dir string) error {
 	}
 	// With volatile, unmounting does not flush the whole file system.
 	options := fmt.Sprintf("userxattr,volatile,lowerdir=/proc/self/fd/%d:/proc/self/fd/%d,upperdir=/proc/self/fd/%d,workdir=/proc/self/fd/%d", descriptors...)
+	if o.Upper == "" {
+		options = fmt.Sprintf("userxattr,lowerdir=/proc/self/fd/%d:/proc/self/fd/%d", descriptors[:2]...)
+	}
 	return unix.Mount("overlay", string(o.Target), "overlay", unix.MS_NOSUID|unix.MS_NODEV, options)
 }

@@ -144,6 +144,7 @@ func (v *View) Expose(path string) {
 	}
 	resolved := fsutil.Real(path)
 	if v.expose(resolved) && resolved != path && !v.shows(path) {
+		v.Mounts = slices.DeleteFunc(v.Mounts, func(m Mount) bool { return m.Kind == Link && fsutil.Within(m.Target, path) }) // this one leads to them
 		v.Add(Link, resolved, path)
 	}
 }

@@ -81,7 +81,7 @@ func (c *copier) add(path, top string, rule private.Rule) error {
 	switch {
 	case err != nil:
 		return fmt.Errorf("copy: %w", err)
-	case path != top && c.keys.areIn(string(content)):
+	case path != top && (c.keys.areIn(string(content)) || setsKey(path, string(content))):
 		c.leftOut = append(c.leftOut, full)
 	default:
 		c.files = append(c.files, runproto.File{Path: exact.String(strings.TrimPrefix(path, "~/")), Content: content, Executable: info.Mode()&0o100 != 0})

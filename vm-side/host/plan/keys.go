@@ -2,6 +2,7 @@ package plan
 
 import (
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -42,4 +43,17 @@ var providersKey = pattern.Lazy(`sk-(ant-[a-z]+[0-9]+|proj|svcacct|admin)-[\w-]{
 func (keys knownKeys) areIn(text string) bool {
 	return slices.ContainsFunc(keys, func(key string) bool { return strings.Contains(text, key) }) ||
 		strings.Contains(text, "sk-") && providersKey().MatchString(text)
+}
+
+// assignment matches a name that is given a long value, and not one that only refers to a variable.
+var assignment = pattern.Lazy(`(\w+)["']?[ \t]*[:=][ \t]*["'][\w-]{12}|export (\w+)=[\w-]{12}`)
+
+// setsKey reports whether a file of settings gives a value to a key.
+func setsKey(name, text string) bool {
+	if filepath.Ext(name) == ".md" { // instructions may show an example
+		return false
+	}
+	return slices.ContainsFunc(assignment().FindAllStringSubmatch(text, -1), func(match []string) bool {
+		return gateway.IsKeyVariable(match[1]+match[2]) || strings.HasSuffix(strings.ToLower(match[1]), "apikey")
+	})
 }
