@@ -95,6 +95,11 @@ func TestAResumedRunIsReadAsFarAsItsEarlierOne(t *testing.T) {
 	w.Start("qubicle apply next").Exits(126, unread, " -- c to its end")
 	read(w, "qubicle diff r next")
 	w.Start("qubicle apply").Exits(0, "2 files changed")
+
+	w.Sh("qubicle run --continue next -- touch d")
+	w.Start("qubicle apply").Exits(126, "does to:\n    d\n")
+	read(w, "qubicle diff")
+	w.Start("qubicle apply").Exits(0, "1 file changed")
 }
 
 func TestAComparisonShowsOnlyTheDifference(t *testing.T) {

@@ -105,3 +105,13 @@ func TestCopyingOutHoldsThePlacesThatApplyHolds(t *testing.T) {
 	harness.Equal(t, w.Fingerprint("project", false), before)
 	w.Sh("qubicle cp r:g scripts/notes; qubicle cp r:/tmp/d tools/report")
 }
+
+func TestCopyingOutAmongIgnoredPathsAndThroughALinkedHome(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	w.Sh(`printf '.env*\n.venv\ndist\n' >.gitignore; touch f; git init -q; mkdir -p .venv/lib dist; touch .venv/pyvenv.cfg; ln -s home ../link`)
+	w.Env = append(w.Env, "HOME="+w.Path("link"))
+	w.Sh("qubicle run -d -- sleep 600; qubicle cp :f dist/f; qubicle cp :f ~/f")
+	w.Start("qubicle cp :f .venv/lib/x.pth").Exits(1, "programs load their dependencies from there")
+	w.Start("qubicle cp :f .env.local").Exits(1, "programs take their variables from it")
+}

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
@@ -13,17 +15,21 @@ import (
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/host/project"
 	"qubicle/vm-side/host/review"
+	"qubicle/vm-side/private"
 )
 
 // destination is a new name to which qubicle cp may copy.
 type destination struct {
 	// path has no links in it, and typed may have. Both are absolute.
 	path, typed string
-	places      []review.Places
+	// root is the top folder of the run's project.
+	root   string
+	places []review.Places
 }
 
 // findDestination refuses a name that is taken, or at which a new file would be run unasked.
 func findDestination(ctx context.Context, typed, projectRoot string) (d destination, err error) {
+	d.root = projectRoot
 	d.typed, err = filepath.Abs(typed)
 	if err != nil {
 		return d, err
@@ -43,7 +49,7 @@ func findDestination(ctx context.Context, typed, projectRoot string) (d destinat
 		if err != nil {
 			return d, err
 		}
-		reason = d.reason(".", git.Folder)
+		reason = cmp.Or(d.reason(".", git.Folder), loadedUnasked(d.path))
 	}
 	if reason != "" {
 		return d, failure.Hint(fmt.Errorf("%s is a held name: %s", untrusted.Name(typed), reason), "copy it under another name, read it, and then rename it")
@@ -57,9 +63,23 @@ func (d destination) reason(name string, mode git.Mode) (reason string) {
 		reason = cmp.Or(reason, places.Reason(filepath.Join(d.path, name)[1:], mode))
 	}
 	if reason == "" && d.typed != d.path { // a link with a held name may lead there
-		reason = d.places[0].Reason(filepath.Join(d.typed, name)[1:], mode)
+		reason = review.HeldName(strings.TrimPrefix(filepath.Join(d.typed, name), d.root+"/"))
 	}
 	return reason
+}
+
+// loadedUnasked returns why programs would load a file at path, or "". Apply holds every ignored
+// path, but cp exists to bring build output and reports, which are ignored too.
+func loadedUnasked(path string) string {
+	if name := filepath.Base(path); name == ".env" || strings.HasPrefix(name, ".env.") {
+		return "programs take their variables from it"
+	}
+	for dir := range fsutil.SelfAndParents(path) {
+		if slices.Contains([]string{"node_modules", "site-packages", "__pycache__"}, filepath.Base(dir)) || private.IsVirtualenv(dir) {
+			return "programs load their dependencies from there"
+		}
+	}
+	return ""
 }
 
 // inBareRepository reports whether a folder above path is a bare repository once path exists.

@@ -62,21 +62,22 @@ func (r *Reading) SawComparison(first *Reading, changes []git.Change, covers fun
 	}
 }
 
-// Reading returns what a person has been shown of the run, or else of a run that it continues
-// and that still waits to be applied. It returns nil if there is neither.
+// Reading returns what a person has been shown of the run, or else of a run that it continues.
+// It returns nil if there is neither.
 func (r *Run) Reading() *Reading {
 	if own := r.ownReading(); own != nil {
 		return own
 	}
 	for _, a := range slices.Backward(r.Lineage) {
 		if ancestor, err := open(a.ID); err == nil {
-			if ancestor.isSettled() {
-				break
+			inherited := ancestor.ownReading()
+			if inherited == nil {
+				continue
+			} else if ancestor.isSettled() { // its changes are no longer in the diff
+				clear(inherited.Files)
 			}
-			if inherited := ancestor.ownReading(); inherited != nil {
-				inherited.Checkpoint = 0
-				return inherited
-			}
+			inherited.Checkpoint = 0
+			return inherited
 		}
 	}
 	return nil
