@@ -4,9 +4,10 @@ import (
 	"bytes"
 	"io"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
+
+	"qubicle/internal/pattern"
 )
 
 // Git takes any file with an early NUL for binary, and does not show it. This file tells
@@ -25,10 +26,10 @@ const (
 
 // A compiler accepts binary bytes only inside a comment or a string, which must open before them.
 var (
-	opensComment = regexp.MustCompile(`^[^\x00-\x08\x0e-\x1f\x{fffd}]*(/\*|//|--|\(\*|\{-|<[?!%]|#[! ]|"""|''')`)
+	opensComment = pattern.Lazy(`^[^\x00-\x08\x0e-\x1f\x{fffd}]*(/\*|//|--|\(\*|\{-|<[?!%]|#[! ]|"""|''')`)
 	// startsAsCode is for make and the shells, which run what precedes the binary bytes.
-	startsAsCode = regexp.MustCompile(`^[\t\n\r -~]{0,200}([\t -~]{7}[\n ;(=|]|[\n ;(=|][\t -~]{7})`)
-	opensBriefly = regexp.MustCompile(`^[^\x00-\x08\x0e-\x1f\x{fffd}]*[#"'` + "`]")
+	startsAsCode = pattern.Lazy(`^[\t\n\r -~]{0,200}([\t -~]{7}[\n ;(=|]|[\n ;(=|][\t -~]{7})`)
+	opensBriefly = pattern.Lazy(`^[^\x00-\x08\x0e-\x1f\x{fffd}]*[#"'` + "`]")
 )
 
 // disguise describes a file that git takes for binary.
@@ -44,7 +45,7 @@ type disguise struct {
 // examine reads a file that git takes for binary, and that begins with start.
 func examine(start []byte, content io.Reader) (disguise, error) {
 	isUTF16 := bytes.HasPrefix(start, []byte("\xff\xfe")) || bytes.HasPrefix(start, []byte("\xfe\xff"))
-	d := disguise{isText: opensComment.Match(start) || startsAsCode.Match(start), mayBeText: isUTF16 || opensBriefly.Match(start), magic: string(start[:min(len(start), 8)])}
+	d := disguise{isText: opensComment().Match(start) || startsAsCode().Match(start), mayBeText: isUTF16 || opensBriefly().Match(start), magic: string(start[:min(len(start), 8)])}
 	var c census
 	_, err := io.Copy(&c, content)
 	endsInLine := c.previous == '\n' && c.lines > 1 && c.run >= minLine

@@ -3,9 +3,10 @@ package review
 import (
 	"encoding/json"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
+
+	"qubicle/internal/pattern"
 )
 
 // implied has the files that a command reads without being told their names.
@@ -54,10 +55,10 @@ func (c *calls) scanNamedTasks(from caller, file string, command []string) {
 // These stand for the first rule of a Makefile or justfile, and for the names of the files that it includes.
 const defaultTask, included = " default", " included"
 
-var include = regexp.MustCompile(`(?m)^(?:-?include|import\??) +(.+)`)
+var include = pattern.Lazy(`(?m)^(?:-?include|import\??) +(.+)`)
 
 // recipe matches a rule of make or just: its name, what it depends on, and its commands.
-var recipe = regexp.MustCompile(`(?m)^([\w.-]+)[^:=\n]*:(.*)((?:\n[ \t].*)*)`)
+var recipe = pattern.Lazy(`(?m)^([\w.-]+)[^:=\n]*:(.*)((?:\n[ \t].*)*)`)
 
 // tasksOf returns the commands of each task in a package.json, Makefile or justfile.
 func (c *calls) tasksOf(file string) map[string]string {
@@ -67,13 +68,13 @@ func (c *calls) tasksOf(file string) map[string]string {
 	tasks, text := map[string]string{}, c.read(file)
 	c.tasks[file] = tasks
 	if !strings.HasSuffix(file, ".json") {
-		for _, match := range include.FindAllStringSubmatch(text, -1) {
+		for _, match := range include().FindAllStringSubmatch(text, -1) {
 			for _, name := range splitWords(match[1]) {
 				tasks[included] += "source " + name + "\n"
 				text += "\n" + c.read(filepath.Join(filepath.Dir(file), name))
 			}
 		}
-		for _, match := range recipe.FindAllStringSubmatch(text, -1) {
+		for _, match := range recipe().FindAllStringSubmatch(text, -1) {
 			if tasks[defaultTask] == "" && match[1][0] != '.' {
 				tasks[defaultTask] = "make just " + match[1]
 			}

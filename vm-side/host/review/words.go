@@ -2,12 +2,12 @@ package review
 
 import (
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
 
 	"qubicle/internal/fsutil"
+	"qubicle/internal/pattern"
 )
 
 // The kind of a caller says which of its words may be calls.
@@ -35,7 +35,7 @@ func kindOf(file string, held bool) kind {
 	isData := slices.Contains([]string{".json", ".jsonc", ".toml", ".yaml", ".yml"}, extension)
 	switch {
 	case slices.Contains([]string{".md", ".mdc", ".txt"}, extension) || strings.HasSuffix(name, "rules") || strings.HasSuffix(name, "hints"),
-		held && onRequest.MatchString(file):
+		held && onRequest().MatchString(file):
 		return instructions
 	case isShellName(name) || strings.HasPrefix(name, ".envrc"):
 		return shellScript
@@ -56,23 +56,23 @@ func isShellName(name string) bool {
 
 var (
 	// onRequest matches an agent's prompts and skills, which run only when somebody asks for them.
-	onRequest = regexp.MustCompile(`/\.[\w-]+/(commands|prompts|skills)/`)
+	onRequest = pattern.Lazy(`/\.[\w-]+/(commands|prompts|skills)/`)
 	// permission matches what an agent may do unasked, such as "Read(src/main.go)". That is no call.
-	permission = regexp.MustCompile(`"[A-Z][A-Za-z]+\(.*?\)"`)
+	permission = pattern.Lazy(`"[A-Z][A-Za-z]+\(.*?\)"`)
 	// redirection matches a file to which a shell writes.
-	redirection = regexp.MustCompile(`(?m)(^|[ \t0-9&])>>?[ \t]*[\w./-]+`)
+	redirection = pattern.Lazy(`(?m)(^|[ \t0-9&])>>?[ \t]*[\w./-]+`)
 	// embedded matches what an agent loads or runs by itself: @file, !`command`, and a hook in front matter.
-	embedded = regexp.MustCompile("(?m)(^|\\s)@\\S+|!`.*?`|^[ \t-]*command:.*")
+	embedded = pattern.Lazy("(?m)(^|\\s)@\\S+|!`.*?`|^[ \t-]*command:.*")
 	// quoted matches a file name with a space in it.
-	quoted = regexp.MustCompile(`["']([\w$./-][\w$./ -]* [\w./-]+)\\?["']`)
+	quoted = pattern.Lazy(`["']([\w$./-][\w$./ -]* [\w./-]+)\\?["']`)
 	// pythonImport matches the module, and the names that are taken from it, which may be modules too.
-	pythonImport = regexp.MustCompile(`(?m)^[ \t]*from +([\w.]+) +import +(\([^)]*|.*)|^[ \t]*import +([\w., ]+)(?:$|[#;\r])|-m["', ]+([\w.]+)`)
+	pythonImport = pattern.Lazy(`(?m)^[ \t]*from +([\w.]+) +import +(\([^)]*|.*)|^[ \t]*import +([\w., ]+)(?:$|[#;\r])|-m["', ]+([\w.]+)`)
 )
 
 // commands returns the part of a caller's text that can call anything.
 func (k kind) commands(text string) string {
 	if k == instructions {
-		return strings.Join(embedded.FindAllString(text, -1), "\n")
+		return strings.Join(embedded().FindAllString(text, -1), "\n")
 	}
 	var kept strings.Builder
 	for line := range strings.Lines(text) {
@@ -81,10 +81,10 @@ func (k kind) commands(text string) string {
 		}
 	}
 	if k == shellScript {
-		return redirection.ReplaceAllString(kept.String(), "")
+		return redirection().ReplaceAllString(kept.String(), "")
 	}
 	if k == settings {
-		return permission.ReplaceAllString(kept.String(), "")
+		return permission().ReplaceAllString(kept.String(), "")
 	}
 	return kept.String()
 }
@@ -115,7 +115,7 @@ func (from caller) names(text string, words []string) (names []mark) {
 		add(anyFile, pythonFiles(text)...)
 	}
 	if from.kind == shellScript || from.kind == settings {
-		for _, match := range quoted.FindAllStringSubmatch(text, -1) {
+		for _, match := range quoted().FindAllStringSubmatch(text, -1) {
 			add(anyFile, spellings(match[1])...)
 		}
 	}
@@ -166,7 +166,7 @@ func spellings(word string) []string {
 
 // pythonFiles returns the files that the import statements and -m options in text may load.
 func pythonFiles(text string) (names []string) {
-	for _, match := range pythonImport.FindAllStringSubmatch(text, -1) {
+	for _, match := range pythonImport().FindAllStringSubmatch(text, -1) {
 		for _, name := range splitWords(match[2] + match[3] + match[4]) {
 			module := strings.Trim(strings.ReplaceAll(match[1]+"."+name, ".", "/"), "/")
 			names = append(names, module+"/__main__.py")
