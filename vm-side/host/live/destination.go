@@ -16,6 +16,7 @@ import (
 	"qubicle/vm-side/host/project"
 	"qubicle/vm-side/host/review"
 	"qubicle/vm-side/private"
+	"qubicle/vm-side/sandbox/scratch"
 )
 
 // destination is a new name to which qubicle cp may copy.
@@ -109,12 +110,12 @@ func findPlaces(ctx context.Context, projectRoot, dir string) (all []review.Plac
 	if around.GitDir != "" && around.Root != own.Root {
 		projects = append(projects, around)
 	}
-	scratch, err := os.MkdirTemp("", "qubicle-cp-")
+	folder, err := scratch.New()
 	if err != nil {
 		return nil, err
 	}
-	defer os.RemoveAll(scratch)
-	empty, err := git.CreateStore(ctx, scratch, git.SHA1)
+	defer folder.Remove()
+	empty, err := git.CreateStore(ctx, folder.Path("."), git.SHA1)
 	if err != nil {
 		return nil, err
 	}

@@ -4,11 +4,11 @@ import (
 	"bufio"
 	"context"
 	"io"
-	"os"
 	"path/filepath"
 	"slices"
 
 	"qubicle/vm-side/git"
+	"qubicle/vm-side/sandbox/scratch"
 )
 
 // Git holds a whole file in memory to write its patch or to compare it with a
@@ -198,12 +198,12 @@ func (d Diff) streamPatch(exact bool, read func(untrustedPatch *bufio.Reader) er
 		repo = repo.Configured("core.quotePath", "false")
 	}
 	if len(d.large.ids) > 0 {
-		dir, err := os.MkdirTemp("", "qubicle-diff-")
+		folder, err := scratch.New()
 		if err != nil {
 			return err
 		}
-		defer os.RemoveAll(dir)
-		repo, err = withPlaceholders(repo, d.store, dir, d.large.ids)
+		defer folder.Remove()
+		repo, err = withPlaceholders(repo, d.store, folder.Path("."), d.large.ids)
 		if err != nil {
 			return err
 		}
