@@ -3,6 +3,7 @@
 package frame
 
 import (
+	"bytes"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -28,15 +29,19 @@ func WriteBytes(w io.Writer, body []byte) error {
 	return err
 }
 
-// Read reads one frame of at most limit bytes, and nothing after it. It returns io.EOF only if r
-// ends between frames.
+// Read reads one frame of at most limit bytes, and nothing after it. An unknown field is an error,
+// since it may be a restriction. It returns io.EOF only if r ends between frames.
 func Read(r io.Reader, limit int, untrustedMessage any) error {
 	untrustedBody, err := ReadBytes(r, limit)
 	if err != nil {
 		return err
 	}
-	if err := json.Unmarshal(untrustedBody, untrustedMessage); err != nil {
+	decoder := json.NewDecoder(bytes.NewReader(untrustedBody))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(untrustedMessage); err != nil {
 		return fmt.Errorf("%w: %.200s", ErrMalformed, err.Error())
+	} else if _, err := decoder.Token(); err != io.EOF {
+		return fmt.Errorf("%w: more follows its value", ErrMalformed)
 	}
 	return nil
 }

@@ -2,4 +2,4 @@
 package version
 
 // Version is the version of the programs and of their packages.
-const Version = "0.1.0"
+const Version = "0.3.0"

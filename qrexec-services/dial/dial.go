@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"strings"
 	"syscall"
 	"time"
 
@@ -100,6 +101,12 @@ func (c *Client) Greet(ctx context.Context, version int, timeout time.Duration) 
 	case errors.Is(err, qrexec.ErrNoGreeting):
 		return c.Explain()
 	}
+	if mismatch, ok := errors.AsType[qrexec.Mismatch](err); ok && mismatch.Theirs < version {
+		return failure.Hint(err, "update %s; after a template's update, shut it down and restart its qubes", c.provider())
+	} else if ok {
+		self, _ := os.Hostname() // which is the qube's name
+		return failure.Hint(err, "update Qubicle on %s, which made the call, or in its template", self)
+	}
 	return err
 }
 
@@ -114,15 +121,19 @@ func (c *Client) timeoutHint() string {
 	return hint
 }
 
-// installHint names the package that provides the service.
-func (c *Client) installHint() string {
-	switch c.call.Service {
-	case "qubicle.Approve":
-		return "install qubicle-dom0 in dom0"
-	case "qubicle.Sign":
-		return "install qubicle-vault in the target's template"
+// provider names the package that provides the service, and its place.
+func (c *Client) provider() string {
+	switch {
+	case c.target == "":
+		return "qubicle in " + c.String()
+	case c.call.Service == runService:
+		return "qubicle in the template of " + strings.TrimPrefix(c.target, "@dispvm:")
+	case c.call.Service == "qubicle.Gateway":
+		return "qubicle in the gateway's template"
+	case c.call.Service == "qubicle.Sign":
+		return "qubicle-vault in the vault's template"
 	}
-	return "install qubicle in the target's template"
+	return "qubicle-dom0 in dom0"
 }
 
 // Wait closes the call, and kills the process if it has not exited after timeout.
@@ -145,7 +156,7 @@ func (c *Client) Explain() error {
 			"check that the target exists and can start, and that policy in dom0 has a line like\n  %s +%s THIS-QUBE %s %s",
 			c.call.Service, c.call.Argument, c.target, action))
 	case c.target != "" && status == failure.NotFound:
-		return failure.Hint(fmt.Errorf("the target has no such service: %s%s", c, stderr), "%s", c.installHint())
+		return failure.Hint(fmt.Errorf("the target has no such service: %s%s", c, stderr), "install %s", c.provider())
 	}
 	return fmt.Errorf("%s ended (%s)%s", c, state, stderr)
 }

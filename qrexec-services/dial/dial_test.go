@@ -10,8 +10,8 @@ import (
 func TestHintsFitTheService(t *testing.T) {
 	t.Setenv("PATH", t.TempDir())
 	for service, install := range map[string]string{
-		"qubicle.Run": "install qubicle in", "qubicle.Gateway": "install qubicle in",
-		"qubicle.Sign": "install qubicle-vault in", "qubicle.Approve": "install qubicle-dom0 in",
+		"qubicle.Run": "qubicle in the template of agent-dvm", "qubicle.Gateway": "qubicle in the gateway's template",
+		"qubicle.Sign": "qubicle-vault in the vault's template", "qubicle.Approve": "qubicle-dom0 in dom0",
 	} {
 		call, isRun := qrexec.Call{Service: service}, service == "qubicle.Run"
 		_, err := Qube("@default", call)
@@ -23,9 +23,9 @@ func TestHintsFitTheService(t *testing.T) {
 			if hint := c.timeoutHint(); strings.Contains(hint, "connect_timeout") != isRun || strings.Contains(hint, "dom0") != (target != "") {
 				t.Errorf("%s: %s", c, hint)
 			}
-			if hint := c.installHint(); !strings.HasPrefix(hint, install) {
-				t.Errorf("%s: %s", c, hint)
-			}
+		}
+		if got := (&Client{call: call, target: "@dispvm:agent-dvm"}).provider(); got != install {
+			t.Errorf("%s is provided by %s, want %s", service, got, install)
 		}
 	}
 }

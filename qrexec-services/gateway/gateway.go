@@ -29,14 +29,7 @@ import (
 )
 
 // Service is qubicle.Gateway.
-var Service = offer.Service[Hello]{Name: "qubicle.Gateway", Version: 1, Features: []string{FeatureMethods, FeatureUsage}}
-
-// FeatureMethods means that the gateway allows each path of a known API only for
-// the method of its model call.
-const FeatureMethods = "api-methods"
-
-// FeatureUsage means that the gateway serves StreamUsage.
-const FeatureUsage = "usage"
+var Service = offer.Service[Hello]{Name: "qubicle.Gateway", Version: 2}
 
 // The kinds of stream, all opened by the guest.
 const (

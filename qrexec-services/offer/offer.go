@@ -27,22 +27,11 @@ const (
 type Service[T any] struct {
 	Name    string
 	Version int
-	// Features lists what this release of the service does that the first did not.
-	Features []string
 }
 
 type message[T any] struct {
-	Offer    T        `json:"offer,omitzero"`
-	Features []string `json:"features,omitempty"`
-	Problem  string   `json:"problem,omitempty"`
-}
-
-// Received is the calling side of a call whose offer has been read.
-type Received[T any] struct {
-	Offer T
-	// Features are those of the other side, which may be an older or a newer release.
-	Features []string
-	Session  *mux.Session
+	Offer   T      `json:"offer,omitzero"`
+	Problem string `json:"problem,omitempty"`
 }
 
 // Limit closes conn after maxCall, or when endCall is called. An approval is valid until its call
@@ -74,7 +63,7 @@ func (s Service[T]) Serve(ctx context.Context, conn io.ReadWriteCloser, maxCall 
 	if err != nil {
 		return frame.Write(conn, message[T]{Problem: err.Error()})
 	}
-	if err := frame.Write(conn, message[T]{Offer: offered, Features: s.Features}); err != nil {
+	if err := frame.Write(conn, message[T]{Offer: offered}); err != nil {
 		return err
 	}
 	link, err := mux.Service(conn)
@@ -86,7 +75,7 @@ func (s Service[T]) Serve(ctx context.Context, conn io.ReadWriteCloser, maxCall 
 }
 
 // Receive reads the offer that follows the greeting. It takes ownership of conn.
-func (s Service[T]) Receive(ctx context.Context, conn io.ReadWriteCloser) (Received[T], error) {
+func (s Service[T]) Receive(ctx context.Context, conn io.ReadWriteCloser) (offered T, _ *mux.Session, _ error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, offerTimeout, fmt.Errorf("%s made no offer within a minute", s.Name))
 	defer cancel()
 	stop := context.AfterFunc(ctx, func() { conn.Close() })
@@ -94,17 +83,18 @@ func (s Service[T]) Receive(ctx context.Context, conn io.ReadWriteCloser) (Recei
 	err := frame.Read(conn, maxOffer, &untrustedMessage)
 	switch {
 	case !stop():
-		return Received[T]{}, context.Cause(ctx)
+		err = context.Cause(ctx)
 	case errors.Is(err, frame.ErrMalformed):
-		conn.Close()
-		return Received[T]{}, fmt.Errorf("cannot read the offer of %s: %w", s.Name, err)
+		err = fmt.Errorf("cannot read the offer of %s: %w", s.Name, err)
 	case err != nil:
-		conn.Close()
-		return Received[T]{}, fmt.Errorf("%s ended before its offer, perhaps at its max_call: %w", s.Name, err)
+		err = fmt.Errorf("%s ended before its offer, perhaps at its max_call: %w", s.Name, err)
 	case untrustedMessage.Problem != "":
+		err = errors.New(untrusted.Text(untrustedMessage.Problem))
+	}
+	if err != nil {
 		conn.Close()
-		return Received[T]{}, errors.New(untrusted.Text(untrustedMessage.Problem))
+		return offered, nil, err
 	}
 	link, err := mux.Caller(conn)
-	return Received[T]{untrustedMessage.Offer, untrustedMessage.Features, link}, err
+	return untrustedMessage.Offer, link, err
 }

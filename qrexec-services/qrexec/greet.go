@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strconv"
 	"strings"
 
 	"qubicle/internal/failure"
@@ -11,6 +12,16 @@ import (
 
 // ErrNoGreeting means that a call ended before the service sent its greeting.
 var ErrNoGreeting = errors.New("the call ended before it was answered")
+
+// Mismatch means that the two sides of a call are from different releases.
+type Mismatch struct {
+	Service      string
+	Ours, Theirs int
+}
+
+func (m Mismatch) Error() string {
+	return fmt.Sprintf("version mismatch: this side speaks %s version %d and the other side version %d", m.Service, m.Ours, m.Theirs)
+}
 
 // maxGreeting is longer than any service name and version.
 const maxGreeting = 64
@@ -37,10 +48,9 @@ func Greet(conn io.ReadWriter, service string, version int) error {
 		}
 		return nil
 	}
-	if untrustedVersion, ok := strings.CutPrefix(string(untrustedLine), service+" "); ok {
-		return failure.Hint(
-			fmt.Errorf("version mismatch: this side speaks %s version %d and the other side version %q", service, version, untrustedVersion),
-			"update qubicle on both sides; in a template, shut it down and restart its qubes afterwards")
+	untrustedVersion, ok := strings.CutPrefix(string(untrustedLine), service+" ")
+	if theirs, err := strconv.Atoi(untrustedVersion); ok && err == nil {
+		return Mismatch{service, version, theirs}
 	}
 	return failure.Hint(fmt.Errorf("the other side does not speak %s: it sent %q", service, untrustedLine),
 		"check that its /etc/qubes-rpc/%s is ours and that no login script there prints anything", service)

@@ -11,13 +11,12 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"qubicle/internal/exact"
 	"qubicle/qrexec-services/usage"
 )
 
-var update = flag.Bool("update", false, "rewrite the golden files, but not those in testdata/released")
+var update = flag.Bool("update", false, "rewrite the golden files")
 
 var exampleManifest = Manifest{
 	Format: "sha1", Tree: objectID("1"), Repository: true, Head: objectID("2"), Branch: "refs/heads/caf\xe9",
@@ -55,7 +54,7 @@ var examples = map[string]any{
 			}},
 			Devcontainer: &Devcontainer{Env: exact.List{"NAME=\xff"}, RemoteEnv: exact.List{"NAME=\xfe"}, Steps: []Step{{Phase: "onCreateCommand", Argv: exact.List{"\xff"}}}},
 		},
-		Checkpoint: 30 * time.Second, CallerServes: true, Keep: exact.List{"notes/\xff"}, Restore: 512, Features: Features{"example"},
+		CallerServes: true, Keep: exact.List{"notes/\xff"}, Restore: 512,
 		Root: "/src/\xff", Borrow: Borrow{Named: exact.List{"\xfe"}, Default: exact.List{"\xff/venv"}, Files: exact.List{"\xfe/.npmrc"}, Sent: true}, CachedSetup: SetupNeeded, Images: 2,
 	},
 	"control-message": ControlMessage{Resize: &TerminalSize{Rows: 30, Cols: 100}, Stop: syscall.SIGTERM},
@@ -65,7 +64,7 @@ var examples = map[string]any{
 			Tools:  []string{"anthropic: web_search"}, Refused: []string{"the budget is spent"},
 		},
 		Denied:    []string{"example.com:443"},
-		Isolation: Isolation{Landlock: 6, Limits: "cgroup", Boundary: "runtime runsc"}, Features: Features{"example"}, Lifetime: 28800,
+		Isolation: Isolation{Landlock: 6, Limits: "cgroup", Boundary: "runtime runsc"}, Lifetime: 28800,
 	},
 	"work": Work{
 		Tree: objectID("7"), Base: objectID("a"), Head: objectID("8"), Branch: "refs/heads/main", Refs: []Ref{{Name: Stash, ID: objectID("9")}},
@@ -139,7 +138,7 @@ func TestGoldenFiles(t *testing.T) {
 			golden, err := os.ReadFile(file)
 			must(t, err)
 			if !bytes.Equal(encoded, golden) {
-				t.Errorf("the encoding differs from %s; if you added a field, run go test -update\n%s", file, encoded)
+				t.Errorf("the encoding differs from %s; raise Version, and run go test -update\n%s", file, encoded)
 			}
 			decoded := decode(t, golden, example)
 			if !reflect.DeepEqual(decoded.Interface(), example) {
@@ -161,68 +160,5 @@ func TestUnsetFieldsAreFoundAtAnyDepth(t *testing.T) {
 	got, want := unsetFields("", reflect.ValueOf(value)), []string{".Size.Cols", ".Refs[].ID", ".Names"}
 	if !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
-	}
-}
-
-// The files in testdata/released hold the examples as the first release encodes them.
-// Each must decode to its example, less the fields that were added later.
-func TestReleasedMessagesDecodeWhole(t *testing.T) {
-	for name, example := range examples {
-		if slices.Contains(addedMessages, name) {
-			continue
-		}
-		t.Run(name, func(t *testing.T) {
-			data, err := os.ReadFile(filepath.Join("testdata", "released", name+".json"))
-			must(t, err)
-			for _, text := range unusedKeys[name] {
-				data = bytes.Replace(data, []byte(text), nil, 1)
-			}
-			decoded := decode(t, data, example)
-			compareReleasedFields(t, decoded.Type().Name(), decoded, reflect.ValueOf(example))
-		})
-	}
-}
-
-// unusedKeys are keys that the first release encodes only because it sent its internal
-// structs. Its caller never sets dir, and a PatchRequest never passes between two releases.
-var unusedKeys = map[string][]string{
-	"request":       {`"dir":"",`},
-	"patch-request": {`"Workspace":"",`, `"Scratch":"","Final":false,`},
-}
-
-// The first release does not have these messages and fields.
-var (
-	addedMessages = []string{"operation", "reply", "exit"}
-	addedFields   = []string{
-		"Request.Features", "Request.Keep", "Request.Restore", "Event.Features", "Event.Lifetime", "Work.Base",
-		"Request.Plan.Command.Terminal.Foreground", "Request.Plan.Command.Terminal.Background",
-		"Request.Plan.Command.Terminal.Row", "Request.Plan.Command.Terminal.KittyKeyboard",
-		"Request.Root", "Request.Borrow", "Request.CachedSetup", "Request.Plan.Borrowed", "Request.Plan.Command.AgentProgram", "Request.Plan.Command.Agent",
-		"Request.Plan.ReadOnlyWorkspace", "Event.Usage.Models", "Event.Usage.Tools", "Event.Usage.Refused", "Request.Manifest.Remotes", "PatchRequest.Manifest.Remotes",
-		"Request.Manifest.Shared", "Request.Manifest.OriginHead", "Request.Manifest.SignCommits", "Request.Manifest.SignTags",
-		"PatchRequest.Manifest.Shared", "PatchRequest.Manifest.OriginHead", "PatchRequest.Manifest.SignCommits", "PatchRequest.Manifest.SignTags",
-		"Request.Images", "Request.Plan.Command.Brought", "Request.Plan.Resources.CPUs", "Request.Plan.Resources.Disk", "Request.Plan.Engine", "Request.Plan.Runtime",
-		"Request.Plan.Search", "Request.Plan.Sidecars", "Request.Plan.Devcontainer", "Request.Plan.Docker", "Request.Plan.Bare", "Event.Isolation.Boundary", "VMAccount.Root",
-	}
-)
-
-func compareReleasedFields(t *testing.T, path string, got, want reflect.Value) {
-	switch kind := got.Kind(); {
-	case slices.Contains(addedFields, path):
-		if !got.IsZero() {
-			t.Errorf("%s is %v, but the first release does not send it", path, got)
-		}
-	case kind == reflect.Struct:
-		for i := range got.NumField() {
-			compareReleasedFields(t, path+"."+got.Type().Field(i).Name, got.Field(i), want.Field(i))
-		}
-	case kind == reflect.Pointer && !got.IsNil():
-		compareReleasedFields(t, path, got.Elem(), want.Elem())
-	case kind == reflect.Slice && got.Len() == want.Len():
-		for i := range got.Len() {
-			compareReleasedFields(t, path+"[]", got.Index(i), want.Index(i))
-		}
-	case !reflect.DeepEqual(got.Interface(), want.Interface()):
-		t.Errorf("%s is %#v, want %#v; if the field is new, list it in addedFields", path, got, want)
 	}
 }

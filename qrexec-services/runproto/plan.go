@@ -9,7 +9,7 @@ import (
 
 // Plan is a command and the isolation that it is to run in.
 type Plan struct {
-	Command Command `json:"job"`
+	Command Command `json:"command"`
 	// ReadOnly has paths of the machine that runs the command, which the command may read.
 	ReadOnly exact.List `json:"read_only,omitempty"`
 	// Borrowed has folders below ~/ on that machine. The command's changes do not reach them.

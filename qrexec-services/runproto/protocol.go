@@ -2,9 +2,7 @@
 // import it, and neither imports the other. docs/architecture.md describes the
 // protocol, and testdata has an example of every message.
 //
-// Host and guest may be different releases. A field can be added, but never
-// renamed, removed or given another meaning. A released guest ignores fields that
-// it does not know, so a field that it must honour also needs a Feature.
+// Both sides refuse a field that they do not know, so any change to a message needs a new Version.
 package runproto
 
 import (
@@ -20,7 +18,7 @@ import (
 // The service and the version of its protocol.
 const (
 	Service = "qubicle.Run"
-	Version = 1
+	Version = 2
 )
 
 // Workspace is a path at which the command always finds the project.
@@ -38,12 +36,11 @@ const (
 	// The caller opens this while the command runs, once for each Operation.
 	StreamOperation = 'o'
 
-	// The guest opens these one at a time, and sends a Work and its packs. The
-	// caller closes the stream when it has stored them.
-	StreamCheckpoint = 'k'
-	StreamResult     = 'r'
+	// The guest opens this once, and sends a Work and its packs. The caller closes
+	// the stream when it has stored them.
+	StreamResult = 'r'
 
-	// If CallerServes is set, the guest opens each of these for one call, and the caller
+	// If CallerServes is set, the guest opens one of these for each call, and the caller
 	// serves the gateway or the vault on it.
 	StreamGateway = 'g'
 	StreamVault   = 's'
@@ -72,8 +69,6 @@ type Request struct {
 	Subfolder exact.String `json:"subfolder"`
 	Limits    Limits       `json:"limits"`
 	Plan      Plan         `json:"plan"`
-	// Checkpoint is the time between two checkpoints, in nanoseconds.
-	Checkpoint time.Duration `json:"checkpoint"`
 	// CallerServes is set if the guest is to reach the gateway and the vault through the caller.
 	CallerServes bool `json:"serves,omitempty"`
 	// Keep has the paths below the home folder that OperationKept returns.
@@ -87,8 +82,6 @@ type Request struct {
 	// Images is how many built images the Plan names. Before all else, the caller opens an
 	// OperationLoad for each, after an OperationBuild if it does not have the image yet.
 	Images int `json:"images,omitempty"`
-	// Features are the caller's. The guest sends no event and opens no stream that needs another.
-	Features Features `json:"features,omitempty"`
 }
 
 // The values of Request.CachedSetup.
@@ -133,17 +126,16 @@ type Event struct {
 	Message   string       `json:"message,omitempty"`
 	Denied    []string     `json:"denied,omitempty"`
 	Usage     usage.Report `json:"usage,omitzero"`
-	Isolation Isolation    `json:"walls,omitzero"`
-	Features  Features     `json:"features,omitempty"`
+	Isolation Isolation    `json:"isolation,omitzero"`
 	// Lifetime is how many seconds the guest's machine may run before it is killed.
 	Lifetime int64 `json:"lifetime,omitempty"`
 }
 
 // The kinds of Event, with the fields that each has.
 const (
-	EventAlive   = "alive"   // the first one has the guest's Features
+	EventAlive   = "alive"
 	EventStarted = "started" // Isolation, and Lifetime if there is one
-	EventRunning = "running" // FeatureLive: the set-up is done, and the command itself has started
+	EventRunning = "running" // the set-up is done, and the command itself has started
 	EventNotice  = "notice"  // Message
 	EventExited  = "exited"  // Status, Denied, Usage, and a Message if the command could not be run
 	EventFailed  = "failed"  // Message; nothing follows

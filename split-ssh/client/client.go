@@ -8,7 +8,6 @@ import (
 	"errors"
 	"io"
 	"net"
-	"slices"
 	"time"
 
 	"qubicle/internal/frame"
@@ -32,14 +31,9 @@ type Link struct {
 // Open reads the vault's offer from a call that has been greeted, and then owns
 // conn. The vault's reasons for refusing go to notice.
 func Open(ctx context.Context, conn io.ReadWriteCloser, notice func(string)) (*Link, error) {
-	received, err := vault.SignService.Receive(ctx, conn)
+	keys, session, err := vault.SignService.Receive(ctx, conn)
 	if err != nil {
 		return nil, err
-	}
-	keys, session := received.Offer, received.Session
-	hasOpenPGP := slices.ContainsFunc(keys, func(key vault.Key) bool { return !key.Fingerprint.IsSSH() })
-	if hasOpenPGP && !slices.Contains(received.Features, vault.FeatureExactSubkey) {
-		notice("the vault may sign with another subkey than its rule names; update qubicle-vault in its template")
 	}
 	notices, err := mux.Open(ctx, session, vault.StreamNotices)
 	if err != nil {

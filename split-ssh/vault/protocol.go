@@ -9,10 +9,7 @@ import (
 )
 
 // SignService offers the keys that rules name.
-var SignService = offer.Service[[]Key]{Name: "qubicle.Sign", Version: 1, Features: []string{FeatureExactSubkey}}
-
-// FeatureExactSubkey means that the vault signs with exactly the OpenPGP subkey that a rule names.
-const FeatureExactSubkey = "exact-subkey"
+var SignService = offer.Service[[]Key]{Name: "qubicle.Sign", Version: 2}
 
 // AgentService is the bare agent protocol.
 const AgentService = "qubicle.SshAgent"

@@ -13,10 +13,11 @@ import (
 	"qubicle/test/harness"
 )
 
-// oldHome is a world whose home is the one that the released qubicle left. See testdata/README.md.
+// oldHome is a world whose home is the one that an earlier release left. See testdata/README.md.
 type oldHome struct {
 	*harness.World
-	runs []oldRun
+	release string
+	runs    []oldRun
 }
 
 type oldRun struct{ name, id, project string }
@@ -28,17 +29,32 @@ func testdata(t *testing.T, name string) string {
 	return string(data)
 }
 
+// forEachRelease runs test in the home of each release.
+func forEachRelease(t *testing.T, test func(*testing.T, oldHome)) {
+	t.Parallel()
+	for _, release := range []string{"0.1.0", "0.2.0"} {
+		t.Run(release, func(t *testing.T) {
+			t.Parallel()
+			test(t, newOldHome(t, release))
+		})
+	}
+}
+
+func (w oldHome) printed(t *testing.T, name string) string {
+	return testdata(t, w.release+"/printed/"+name)
+}
+
 // newOldHome also sets a variable for each run, such as $applied, to its ID.
-func newOldHome(t *testing.T) oldHome {
-	w := oldHome{World: harness.NewWorld(t)}
-	w.Sh("tar -xpzf $SOURCE/test/compat/testdata/home.tar.gz -C ~")
+func newOldHome(t *testing.T, release string) oldHome {
+	w := oldHome{World: harness.NewWorld(t), release: release}
+	w.Sh("tar -xpzf $SOURCE/test/compat/testdata/$1/home.tar.gz -C ~", release)
 	w.Configure(testdata(t, "config.toml"))
-	for line := range strings.Lines(testdata(t, "runs.txt")) {
+	for line := range strings.Lines(testdata(t, release+"/runs.txt")) {
 		words := strings.Fields(line)
 		w.runs = append(w.runs, oldRun{words[0], words[1], filepath.Base(words[2])})
 		w.Env = append(w.Env, words[0]+"="+words[1])
 	}
-	harness.Equal(t, len(w.runs), 5)
+	harness.Equal(t, len(w.runs) >= 5, true)
 	return w
 }
 
@@ -96,37 +112,37 @@ func differences(path string, got, released any) (found []string) {
 }
 
 func TestAnOldStoreOpensWhole(t *testing.T) {
-	t.Parallel()
-	w := newOldHome(t)
-	for _, run := range w.runs {
-		for file, command := range map[string]string{run.project + ".list.json": "list --json", run.name + ".show.json": "show --json " + run.id} {
-			checkJSON(t, file, w.output(run.project, "qubicle "+command), testdata(t, "printed/"+file))
+	forEachRelease(t, func(t *testing.T, w oldHome) {
+		for _, run := range w.runs {
+			for file, command := range map[string]string{run.project + ".list.json": "list --json", run.name + ".show.json": "show --json " + run.id} {
+				checkJSON(t, file, w.output(run.project, "qubicle "+command), w.printed(t, file))
+			}
+			harness.Equal(t, w.output(run.project, "qubicle diff "+run.id), w.printed(t, run.name+".diff"))
 		}
-		harness.Equal(t, w.output(run.project, "qubicle diff "+run.id), testdata(t, "printed/"+run.name+".diff"))
-	}
+	})
 }
 
 func TestAnOldLogOpensWholeAndGrows(t *testing.T) {
-	t.Parallel()
-	w := newOldHome(t)
-	asList := func(lines string) string { return "[" + strings.ReplaceAll(strings.TrimSpace(lines), "\n", ",") + "]" }
-	p := w.in("project", "qubicle log --json")
-	harness.Equal(t, p.Stderr.String(), "")
-	checkJSON(t, "log", asList(p.Stdout.String()), asList(testdata(t, "printed/log.jsonl")))
-	harness.Contains(t, w.output("project", "qubicle log $applied"), "connect deny", "host=example.com:80")
+	forEachRelease(t, func(t *testing.T, w oldHome) {
+		asList := func(lines string) string { return "[" + strings.ReplaceAll(strings.TrimSpace(lines), "\n", ",") + "]" }
+		p := w.in("project", "qubicle log --json")
+		harness.Equal(t, p.Stderr.String(), "")
+		checkJSON(t, "log", asList(p.Stdout.String()), asList(w.printed(t, "log.jsonl")))
+		harness.Contains(t, w.output("project", "qubicle log $applied"), "connect deny", "host=example.com:80")
 
-	added, kept := strings.CutPrefix(w.output("project", "qubicle run -- true newer; qubicle log --json"), p.Stdout.String())
-	harness.Equal(t, kept, true)
-	harness.Contains(t, added, `["true","newer"]`)
+		added, kept := strings.CutPrefix(w.output("project", "qubicle run -- true newer; qubicle log --json"), p.Stdout.String())
+		harness.Equal(t, kept, true)
+		harness.Contains(t, added, `["true","newer"]`)
+	})
 }
 
 func TestAnOldApplyCanBeUndone(t *testing.T) {
-	t.Parallel()
-	w := newOldHome(t)
-	applied := w.Fingerprint("home/project", false)
-	harness.Equal(t, w.output("project", "qubicle undo $applied; git status --porcelain; cat numbers old"), "1\n2\n3\nold\n")
-	w.in("project", "qubicle apply $applied")
-	harness.Equal(t, w.Fingerprint("home/project", false), applied)
+	forEachRelease(t, func(t *testing.T, w oldHome) {
+		applied := w.Fingerprint("home/project", false)
+		harness.Equal(t, w.output("project", "qubicle undo $applied; git status --porcelain; cat numbers old"), "1\n2\n3\nold\n")
+		w.in("project", "qubicle apply $applied")
+		harness.Equal(t, w.Fingerprint("home/project", false), applied)
+	})
 }
 
 func TestOldRunsCanBeApplied(t *testing.T) {
@@ -141,29 +157,66 @@ func TestOldRunsCanBeApplied(t *testing.T) {
 		"after a drop": {"qubicle drop $commits $applied $lost; qubicle apply $continued; cat one two numbers", "one\ntwo\n1\n2\n3\n4\n"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			harness.Equal(t, newOldHome(t).output("project", c.script), c.want)
+			forEachRelease(t, func(t *testing.T, w oldHome) { harness.Equal(t, w.output("project", c.script), c.want) })
 		})
 	}
 }
 
 func TestOldRunsCanBeContinued(t *testing.T) {
-	t.Parallel()
-	w := newOldHome(t)
-	harness.Equal(t, w.output("project", "qubicle run --continue $lost -- cat saved"), "saved\n")
-	harness.Equal(t, w.output("project", `qubicle run --continue $continued -- sh -c 'git log --format=%s; git tag; echo three >three'
+	forEachRelease(t, func(t *testing.T, w oldHome) {
+		harness.Equal(t, w.output("project", "qubicle run --continue $lost -- cat saved"), "saved\n")
+		harness.Equal(t, w.output("project", `qubicle run --continue $continued -- sh -c 'git log --format=%s; git tag; echo three >three'
 		qubicle apply; cat one two three loose`), "Two\nOne\nFirst\nv1\none\ntwo\nthree\nloose\n")
+	})
 }
 
 func TestAnOldInterruptedApplyIsRolledBack(t *testing.T) {
 	t.Parallel()
 	for _, command := range []string{"qubicle list", "qubicle exec -- true"} {
-		w := newOldHome(t)
-		harness.Equal(t, w.output("interrupted", "cat a z"), "after\nbefore\n")
-		harness.Contains(t, w.in("interrupted", command).Stderr.String(), "rolled back")
-		harness.Equal(t, w.output("interrupted", "ls -A; cat a z"), "a\nz\nbefore\nbefore\n")
-		harness.Equal(t, w.output("interrupted", "qubicle apply $interrupted; cat a z"), "after\nafter\n")
+		t.Run(command, func(t *testing.T) {
+			forEachRelease(t, func(t *testing.T, w oldHome) {
+				harness.Equal(t, w.output("interrupted", "cat a z"), "after\nbefore\n")
+				harness.Contains(t, w.in("interrupted", command).Stderr.String(), "rolled back")
+				harness.Equal(t, w.output("interrupted", "ls -A; cat a z"), "a\nz\nbefore\nbefore\n")
+				harness.Equal(t, w.output("interrupted", "qubicle apply $interrupted; cat a z"), "after\nafter\n")
+			})
+		})
 	}
+}
+
+// The run was applied in two parts, with a sync between them.
+func TestAnOldSyncedRunKeepsItsHistory(t *testing.T) {
+	t.Parallel()
+	w := newOldHome(t, "0.2.0")
+	w.Configure("[profile.keeps]\n")
+	harness.Equal(t, w.output("live", "qubicle output task; qubicle undo task; ls; qubicle apply task; cat a b c mine"), "printed\na\nmine\na\nb\nc\nsecond\n")
+	harness.Equal(t, w.output("live", "qubicle resume task@1 -- cat mine a; qubicle resume $synced -- sh -c 'cat ~/notes'"), "first\na\nremembered\n")
+}
+
+// A run that continues an applied one of format 1 must not offer that work again.
+func TestAnOldAppliedRunIsTheBaseOfItsSuccessor(t *testing.T) {
+	forEachRelease(t, func(t *testing.T, w oldHome) {
+		harness.Equal(t, w.output("project", "qubicle run --continue $applied@1 -- touch more; qubicle diff | grep ^diff"), "diff --git a/more b/more\n")
+	})
+}
+
+func TestALiveRunOfAnOlderReleaseIsLeftAlone(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	w.Configure("[profile.default]\ncheckpoint = \"1h\"\n")
+	w.Sh("qubicle run -d --name old -- sleep 600; qubicle shell -- touch work; qubicle diff")
+	cure := fmt.Sprintf("kill %d stops it", w.Holder())
+	const makeOld = `sed -i 's/"format": 3/"format": 2/' $RUNS/*/run.json; cat $RUNS/*/run.json`
+	record := w.Sh(makeOld)
+	for _, command := range []string{"stop old", "sync", "apply", "apply --branch b", "drop old", "forward old 3000"} {
+		w.Start("qubicle "+command).Exits(1, "an older qubicle started run old", cure)
+	}
+	harness.Equal(t, w.Sh("cat $RUNS/*/run.json; ls -A"), record)
+	harness.Equal(t, w.Sh(strings.TrimSuffix(cure, " stops it")+"; fails 143 '' qubicle wait old; qubicle apply; ls"), "work\n")
+
+	w.Sh("qubicle drop old; qubicle exec --session s -- true; " + makeOld)
+	w.Start("qubicle exec --session s -- true").Exits(125, "an older qubicle started run s", "kill ")
+	w.Sh(`sed -i 's/"format": 2/"format": 3/' $RUNS/*/run.json; qubicle stop s`)
 }
 
 func TestAnOldConfigFileOpensWhole(t *testing.T) {

@@ -1,4 +1,4 @@
-// Package compat tests this release against the programs and the files of the first release.
+// Package compat tests this release against what earlier releases have stored.
 package compat
 
 import (
@@ -7,4 +7,4 @@ import (
 	"qubicle/test/harness"
 )
 
-func TestMain(m *testing.M) { harness.MainWithRelease(m) }
+func TestMain(m *testing.M) { harness.Main(m) }

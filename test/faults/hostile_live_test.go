@@ -142,7 +142,7 @@ func init() {
 		if err != nil {
 			return err
 		}
-		d.sendEvents(fields{"kind": "alive", "features": []string{"live", "keep", "redial"}}, fields{"kind": "started"}, fields{"kind": "running"})
+		d.sendEvents(fields{"kind": "started"}, fields{"kind": "running"})
 		for {
 			stream, err := d.link.AcceptStream()
 			if err != nil {

@@ -46,7 +46,7 @@ func init() {
 		if err != nil {
 			return err
 		}
-		d.sendEvents(fields{"kind": "alive", "features": runproto.Supported})
+		d.sendEvents(fields{"kind": "alive"})
 		stream, err := d.link.AcceptStream()
 		if err != nil {
 			return err

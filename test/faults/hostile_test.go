@@ -85,12 +85,6 @@ var attacks = map[string]attack{
 		_ = d.finish(fields{"tree": tree, "head": head}, files.pack(), commits.pack()).CloseWrite()
 	}},
 
-	"endless-checkpoints": {125, "faster than", func(d *fakeGuest) {
-		d.sendEvents(fields{"kind": "started"})
-		var p packer
-		tree := p.tree("100644 f", p.blob("x"))
-		forever(func() { _ = d.send('k', fields{"tree": tree}, p.pack()).CloseWrite() })
-	}},
 	"endless-output": {0, "1 file changed", func(d *fakeGuest) {
 		d.sendEvents(fields{"kind": "started"}, fields{"kind": "exited"})
 		var p packer
@@ -102,6 +96,7 @@ var attacks = map[string]attack{
 	"status-256":        {125, `"exited" out of turn`, func(d *fakeGuest) { d.sendEvents(fields{"kind": "started"}, fields{"kind": "exited", "status": 256}) }},
 	"huge-frame":        {125, "4294967295 bytes where at most", func(d *fakeGuest) { _, _ = d.streams['c'].Write([]byte{0xff, 0xff, 0xff, 0xff}) }},
 	"not-json":          {125, "malformed message: invalid character", func(d *fakeGuest) { _, _ = d.streams['c'].Write([]byte("\x00\x00\x00\x03\x1b]0")) }},
+	"unknown-field":     {125, `unknown field "more"`, func(d *fakeGuest) { d.sendEvents(fields{"kind": "started", "more": 1}) }},
 	"cut-mid-frame":     {125, "the guest died", func(d *fakeGuest) { d.conn.cut([]byte{0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 1, 0, 'x'}) }},
 	"forbidden-stream":  {125, "stream that it may not ('c')", func(d *fakeGuest) { d.open('c') }},
 	"gateway-stream":    {125, "stream that it may not ('g')", func(d *fakeGuest) { d.open('g') }}, // on Qubes the caller serves nothing

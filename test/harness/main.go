@@ -32,10 +32,7 @@ var Stage = os.Getenv("QUBICLE_TEST_STAGE")
 func Source(path string) string { return filepath.Join(Stage, "src", path) }
 
 // Main is the TestMain of every package of end-to-end tests. With -short it runs nothing.
-func Main(m *testing.M) { run(m) }
-
-// run calls each of the steps with the checkout's top folder, once the stage exists.
-func run(m *testing.M, steps ...func(root string) error) {
+func Main(m *testing.M) {
 	if name := os.Getenv(HelperVariable); name != "" {
 		syscall.Exit(runHelper(name))
 	}
@@ -44,7 +41,7 @@ func run(m *testing.M, steps ...func(root string) error) {
 	switch {
 	case testing.Short():
 	case Stage == "":
-		err = runStaged(append(steps, stagePrograms, stageUpstream, copyCheckout))
+		err = runStaged(stagePrograms, stageUpstream, copyCheckout)
 	case os.Getuid() == 0: // started again by sudo
 		err = runAsTestUser()
 	default:
@@ -55,6 +52,9 @@ func run(m *testing.M, steps ...func(root string) error) {
 		os.Exit(1)
 	}
 }
+
+// Built returns the path of a program that was built from the checkout.
+func Built(program string) string { return filepath.Join(Stage, "bin", program) }
 
 // findCheckout returns the checkout's top folder, and the path from there to the package under test.
 func findCheckout() (root, pkg string, err error) {
@@ -70,7 +70,7 @@ func findCheckout() (root, pkg string, err error) {
 
 // runStaged builds the programs and runs this test binary again. Giving the tests a
 // user, a network and cgroups of their own takes root, so any other user needs sudo.
-func runStaged(steps []func(root string) error) (err error) {
+func runStaged(steps ...func(root string) error) (err error) {
 	Stage, err = os.MkdirTemp("", "qubicle-test-")
 	if err != nil {
 		return err

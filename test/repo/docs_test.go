@@ -15,7 +15,7 @@ import (
 func manual(t *testing.T) map[string]string {
 	pages := map[string]string{}
 	files, _ := filepath.Glob(harness.Source("docs/*.md"))
-	for _, file := range append(files, harness.Source("README.md")) {
+	for _, file := range append(files, harness.Source("README.md"), harness.Source("CHANGELOG.md")) {
 		text, err := os.ReadFile(file)
 		harness.Must(t, err)
 		pages[file] = string(text)

@@ -20,7 +20,7 @@ import (
 
 // linked returns the packages that have code in a built program.
 func linked(t *testing.T, program string) []string {
-	f, err := elf.Open(harness.Current(program))
+	f, err := elf.Open(harness.Built(program))
 	harness.Must(t, err)
 	defer f.Close()
 	lines, err := f.Section(".gopclntab").Data()

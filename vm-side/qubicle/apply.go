@@ -34,7 +34,7 @@ The exit status is 126 if a held or unread change stops it, and 1 for a conflict
   qubicle apply --exclude build/ --exclude .envrc
   qubicle apply 3fa9 --branch agent/fix-login`,
 		Args: cobra.MatchAll(runsThenPaths(1), func(cmd *cobra.Command, args []string) error {
-			if _, paths := splitPaths(cmd, args); len(paths) > 0 && branch != "" {
+			if _, paths := splitAtDash(cmd, args); len(paths) > 0 && branch != "" {
 				return errors.New("--branch stores whole commits, and takes no paths; --exclude leaves a path out")
 			}
 			return nil
@@ -42,7 +42,7 @@ The exit status is 126 if a held or unread change stops it, and 1 for a conflict
 		ValidArgsFunction: completeRunsThenPaths,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var runs []string
-			runs, options.Paths = splitPaths(cmd, args)
+			runs, options.Paths = splitAtDash(cmd, args)
 			if risky {
 				options.Caution = apply.AcceptRisky
 			}

@@ -41,7 +41,7 @@ show are escaped. Into a pipe or file it is exact, binary files included.`,
 		ValidArgsFunction: completeRunsThenPaths,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var runs []string
-			runs, f.paths = splitPaths(cmd, args)
+			runs, f.paths = splitAtDash(cmd, args)
 			return withSnapshot(cmd.Context(), runs, func(run *store.Run) error {
 				if len(runs) < 2 {
 					return f.printRun(cmd.Context(), run)

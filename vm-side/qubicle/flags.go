@@ -5,13 +5,11 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"qubicle/internal/config"
-	"qubicle/internal/fsutil"
 	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/host/backend"
@@ -49,18 +47,6 @@ func withSnapshot(ctx context.Context, args []string, do func(*store.Run) error)
 		}
 		return do(run)
 	})
-}
-
-// splitPaths splits the arguments of "[RUN...] [-- PATH...]". The first release took
-// "-- RUN" for a run, so a lone word that starts a run's ID and names no file still is one.
-func splitPaths(cmd *cobra.Command, args []string) (runs, paths []string) {
-	runs, paths = splitAtDash(cmd, args)
-	if len(args) == 1 && len(paths) == 1 && !fsutil.Exists(paths[0]) {
-		if run, _ := store.Find(paths[0]); run != nil && strings.HasPrefix(run.ID, paths[0]) {
-			return paths, nil
-		}
-	}
-	return runs, paths
 }
 
 // runsThenPaths checks the arguments of "[RUN...] [-- PATH...]".
@@ -117,7 +103,7 @@ func onLiveRuns(cmd *cobra.Command, do func(context.Context, []*store.Run) error
 	return cmd
 }
 
-// splitAtDash splits the arguments of "[RUN] [-- CMD]".
+// splitAtDash splits the arguments of "[RUN] [-- CMD]" or "[RUN...] [-- PATH...]".
 func splitAtDash(cmd *cobra.Command, args []string) (run, argv []string) {
 	if dash := cmd.ArgsLenAtDash(); dash >= 0 {
 		return args[:dash], args[dash:]

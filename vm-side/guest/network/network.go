@@ -61,9 +61,6 @@ func Connect(ctx context.Context, dial launch.Dialer, notify func(string)) launc
 		for _, warning := range n.proxy.Warnings {
 			notify("warning: " + untrusted.Line(warning))
 		}
-		if len(n.proxy.APIs) > 0 && !slices.Contains(n.proxy.Features, gateway.FeatureMethods) {
-			notify("the gateway allows more than model calls with its API keys; update qubicle in its template")
-		}
 	})
 	signing, first, err := redial.New(func() (*client.Link, error) {
 		conn, err := dial(ctx, vault.SignService.Name, vault.SignService.Version)

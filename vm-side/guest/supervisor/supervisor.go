@@ -38,8 +38,6 @@ type supervisor struct {
 	scratch      *scratch.Folder
 	room         *room.Guard
 	sendingEvent sync.Mutex
-	// called has the kinds of stream on which the caller has served a call.
-	called sync.Map
 
 	// process and screen are set before any operation is served. A command that has
 	// no terminal has no screen.
@@ -81,10 +79,6 @@ func Serve(ctx context.Context, call qrexec.Call, conn io.ReadWriteCloser) error
 	}
 	if err := frame.Read(s.Control, runproto.MaxRequest, &s.Request); err != nil {
 		return err
-	}
-	// The caller waits for this before it sends the project.
-	if s.sendEvent(runproto.Event{Kind: runproto.EventAlive, Features: runproto.Supported}) != nil {
-		return nil
 	}
 	go func() {
 		for range time.Tick(runproto.Heartbeat) {
@@ -132,9 +126,6 @@ func (s *supervisor) dial(ctx context.Context, service string, version int) (io.
 	kind := byte(runproto.StreamGateway)
 	if service != runproto.ServiceStreams[kind] {
 		kind = runproto.StreamVault
-	}
-	if _, again := s.called.LoadOrStore(kind, true); again && !s.Features.Has(runproto.FeatureRedial) {
-		return nil, errors.New("the qubicle that started this run serves one call only")
 	}
 	stream, err := mux.Open(ctx, s.link, kind)
 	if err != nil {
@@ -196,9 +187,9 @@ func (s *supervisor) run(ctx context.Context) (err error) {
 	s.scratch.Free("command/tmp")
 	if len(s.Keep) == 0 {
 		s.scratch.Free(worktree.HomeDir)
-		return s.sendWork(ctx, runproto.StreamResult)
+		return s.sendResult(ctx)
 	}
-	if err := s.sendWork(ctx, runproto.StreamResult); err != nil {
+	if err := s.sendResult(ctx); err != nil {
 		return err
 	}
 	<-ctx.Done() // the caller will ask for the kept state
@@ -209,14 +200,9 @@ func (s *supervisor) run(ctx context.Context) (err error) {
 func (s *supervisor) supervise(ctx context.Context, services launch.Services) (err error) {
 	running, stop := context.WithCancel(ctx)
 	defer stop()
-	var checkpoints sync.WaitGroup
-	if s.Features.Has(runproto.FeatureLive) {
-		s.screen = newScreen(s.Plan.Command.Terminal, s.process.Process)
-		s.process.OnRunning = func() { _ = s.sendEvent(runproto.Event{Kind: runproto.EventRunning}) }
-		go s.serveOperations(ctx, running)
-	} else {
-		checkpoints.Go(func() { s.sendCheckpoints(running) })
-	}
+	s.screen = newScreen(s.Plan.Command.Terminal, s.process.Process)
+	s.process.OnRunning = func() { _ = s.sendEvent(runproto.Event{Kind: runproto.EventRunning}) }
+	go s.serveOperations(ctx, running)
 	s.relayStreams()
 	go s.handleControl()
 
@@ -242,7 +228,6 @@ func (s *supervisor) supervise(ctx context.Context, services launch.Services) (e
 		exited.Usage = services.Usage()
 	}
 	services.Close()
-	checkpoints.Wait()
 	return s.sendEvent(exited)
 }
 

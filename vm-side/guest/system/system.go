@@ -52,10 +52,7 @@ func Serve() error {
 		return record(archive)
 	}
 	f, err := os.Open(archive)
-	if errors.Is(err, fs.ErrNotExist) {
-		fmt.Fprintln(os.Stderr, "qubicle: an older release ran the setup, and kept none of its system changes; qubicle drop --caches runs it again")
-		return nil
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
 	return errors.Join(restore(tar.NewReader(bufio.NewReader(f))), os.Remove(archive))

@@ -134,17 +134,6 @@ func Local(profile config.Profile) config.Layer {
 	return Sandbox
 }
 
-// Describe names the guest of a profile as the place in which to update qubicle.
-func (l Layer) Describe(profile config.Profile) string {
-	if l.OtherQubes {
-		return "the template of " + string(profile.DispVM)
-	}
-	if l.Remote {
-		return "the image " + string(profile.Kubernetes.Image)
-	}
-	return "the guest"
-}
-
 func (r Request) call() qrexec.Call {
 	return qrexec.Call{Source: qrexec.Local, Service: runproto.Service, Argument: r.Profile.Name}
 }

@@ -111,6 +111,9 @@ var ErrNotLive = errors.New("is not running")
 // call sends a request, and returns the connection for what follows the response.
 func (c Client) call(r request) (*net.UnixConn, response, error) {
 	var answer response
+	if err := c.Run.CheckRelease(); err != nil {
+		return nil, answer, err
+	}
 	conn, err := store.AtSocket(c.Run, net.Dial)
 	if err == nil {
 		err = frame.Write(conn, r)
@@ -129,7 +132,7 @@ func (c Client) call(r request) (*net.UnixConn, response, error) {
 		return nil, answer, errors.New(answer.Problem)
 	case c.Run.State == store.Running && !c.Run.HasHolder():
 		return nil, answer, failure.Hint(fmt.Errorf("run %s cannot be reached", c.Run.Label()),
-			"qubicle pipe or an older qubicle started it; Ctrl-C in its own terminal stops it")
+			"qubicle pipe started it; Ctrl-C in its own terminal stops it")
 	}
 	return nil, answer, failure.Hint(fmt.Errorf("run %s %w", c.Run.Label(), ErrNotLive), "qubicle resume %s continues it in a new guest", c.Run.Label())
 }

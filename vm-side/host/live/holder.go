@@ -54,12 +54,6 @@ func Hold() error {
 		Terminal: h.spec.Terminal, Console: h.console, Signals: signals,
 		OnCreated: h.created, OnRunning: h.running, KeepEmpty: h.console.isDetached,
 	}
-	switch {
-	case h.spec.Detach:
-		h.runner.Live = "a detached run"
-	case len(h.spec.Publish) > 0:
-		h.runner.Live = "--publish"
-	}
 	h.console.exit(h.run())
 	return nil
 }

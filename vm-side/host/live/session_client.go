@@ -56,6 +56,8 @@ func StartInSession(spec SessionSpec, program sandbox.Program, beforeStart func(
 func startCommand(run *store.Run, command sessionCommand) (*sandbox.Process, time.Duration, error) {
 	if run == nil {
 		return nil, 0, errEnding
+	} else if err := run.CheckRelease(); err != nil {
+		return nil, 0, err
 	}
 	socket, err := store.AtSocket(run, dialFile)
 	if err != nil {

@@ -5,16 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"time"
 
 	"qubicle/internal/config"
 	"qubicle/internal/failure"
-	"qubicle/internal/frame"
 	"qubicle/internal/syntax"
 	"qubicle/internal/version"
-	"qubicle/qrexec-services/mux"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/host/backend"
 	"qubicle/vm-side/sandbox"
@@ -38,7 +35,7 @@ func checkHops(ctx context.Context, t *Tester, profile config.Profile) (checks [
 	call := fmt.Sprintf("@dispvm:%s %s+%s", profile.DispVM, runproto.Service, profile.Name)
 	self, _ := os.Hostname() // which is the qube's name
 
-	features, err := askFeatures(ctx, profile)
+	err := greetDisposable(ctx, profile)
 	var refusal error
 	if failure.Status(err, failure.Internal) == failure.Refused {
 		refusal = errors.New("dom0 refused the call, or could not start the disposable")
@@ -47,10 +44,6 @@ func checkHops(ctx context.Context, t *Tester, profile config.Profile) (checks [
 		!add("disposable", true, "it starts and answers", err, updateAgents) {
 		return checks
 	}
-	if missing := slices.DeleteFunc(slices.Clone(runproto.Supported), features.Has); len(missing) > 0 {
-		err = fmt.Errorf("the disposable's qubicle lacks %v", missing)
-	}
-	add("features", false, "the disposable has all that this qubicle uses", err, updateAgents)
 
 	project, err := t.project()
 	var untrustedVersion, notices string
@@ -83,34 +76,13 @@ func checkHops(ctx context.Context, t *Tester, profile config.Profile) (checks [
 	return checks
 }
 
-// askFeatures starts a disposable, and leaves it after its first event.
-func askFeatures(ctx context.Context, profile config.Profile) (runproto.Features, error) {
+// greetDisposable starts a disposable, and leaves it after its greeting.
+func greetDisposable(ctx context.Context, profile config.Profile) error {
 	profile.Layer = backend.Qubes
 	guest, err := backend.Choose(profile).Start(ctx, backend.Request{Profile: profile, Plan: &runproto.Plan{}})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer guest.Kill()
-	timeout := time.Duration(profile.ConnectTimeout)
-	if err := guest.Greet(ctx, runproto.Version, timeout); err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	defer context.AfterFunc(ctx, func() { guest.Close() })()
-	link, err := mux.Caller(guest)
-	if err != nil {
-		return nil, err
-	}
-	defer link.Close()
-	var streams runproto.Streams
-	var untrustedEvent runproto.Event
-	if err := streams.Each(func(kind byte) (*mux.Stream, error) { return mux.Open(ctx, link, kind) }); err != nil {
-		return nil, err
-	}
-	err = frame.Write(streams.Control, runproto.Request{Features: runproto.Supported, CallerServes: true})
-	if err != nil || frame.Read(streams.Control, runproto.MaxEvent, &untrustedEvent) != nil {
-		return nil, errors.New("the disposable greeted us, and then did not answer")
-	}
-	return untrustedEvent.Features, nil
+	return guest.Greet(ctx, runproto.Version, time.Duration(profile.ConnectTimeout))
 }

@@ -183,7 +183,7 @@ func Of(ctx context.Context, run *store.Run) (Report, error) {
 	r.Refs = run.Result.Refs
 	if all := run.Results(); all[0].Checkpoint {
 		for _, result := range all {
-			r.Checkpoints = append(r.Checkpoints, Checkpoint{max(result.Number, 1), result.Received, !result.Checkpoint, result.Commits, result.Totals})
+			r.Checkpoints = append(r.Checkpoints, Checkpoint{result.Number, result.Received, !result.Checkpoint, result.Commits, result.Totals})
 		}
 	}
 	base, err := run.Base(ctx)

@@ -62,13 +62,6 @@ type callSettings struct {
 	// Lifetime is set if the caller knows when the guest will be killed.
 	Lifetime time.Duration
 
-	// Required names, for each feature that the run cannot do without, what needs it.
-	Required map[runproto.Feature]string
-	// Wanted names, for each feature that the run can do without, what would use it.
-	Wanted map[runproto.Feature]string
-	// GuestPlace says where the guest's program is installed.
-	GuestPlace string
-
 	// Keep has the paths of kept state, and Restore is the archive to start from, if any.
 	Keep    []string
 	Restore *os.File
@@ -113,9 +106,6 @@ type call struct {
 	// ended gets the first reason to end: nil once the final result is stored.
 	ended           chan error
 	controlMessages chan runproto.ControlMessage
-	// features are the guest's. They are set before negotiated is closed.
-	features   runproto.Features
-	negotiated chan struct{}
 	// returning is closed when the final result begins.
 	returning chan struct{}
 	// inSetup gets true when a cached setup begins, and false when it has succeeded.
@@ -150,7 +140,7 @@ func newCall(settings callSettings, conn io.ReadWriteCloser) (*call, error) {
 	c := &call{
 		callSettings: settings, link: link, deadline: time.After(transferTimeout + time.Duration(len(settings.Images))*buildTimeout),
 		events: make(chan runproto.Event), ended: make(chan error, 1), controlMessages: make(chan runproto.ControlMessage, 64),
-		returning: make(chan struct{}), negotiated: make(chan struct{}), started: make(chan struct{}), inSetup: make(chan bool, 2),
+		returning: make(chan struct{}), started: make(chan struct{}), inSetup: make(chan bool, 2),
 	}
 	c.live, c.endLive = context.WithCancelCause(context.Background())
 	return c, err

@@ -3,56 +3,15 @@ package runner
 import (
 	"cmp"
 	"errors"
-	"fmt"
-	"maps"
-	"slices"
-	"strings"
 	"syscall"
 	"time"
 
-	"qubicle/internal/failure"
 	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/host/terminal"
 )
 
-// negotiate takes the guest's features from its first event of life, and refuses a
-// guest that lacks one which the run requires.
-func (c *call) negotiate(untrustedFeatures runproto.Features) error {
-	select {
-	case <-c.negotiated:
-		return nil
-	default:
-	}
-	c.features = slices.DeleteFunc(slices.Clone(runproto.Supported), func(f runproto.Feature) bool { return !untrustedFeatures.Has(f) })
-	for _, feature := range slices.Sorted(maps.Keys(c.Required)) {
-		if !c.features.Has(feature) {
-			return tooOld(c.Required[feature], c.GuestPlace)
-		}
-	}
-	var lacks []string
-	for _, feature := range runproto.Supported {
-		if c.Wanted[feature] != "" && !c.features.Has(feature) {
-			lacks = append(lacks, c.Wanted[feature])
-		}
-	}
-	if len(lacks) > 0 {
-		c.Console.Say("%v", tooOld(strings.Join(lacks, ", and for "), c.GuestPlace))
-	}
-	close(c.negotiated)
-	return nil
-}
-
-func tooOld(need, guestPlace string) error {
-	return failure.Hint(fmt.Errorf("the guest's qubicle is too old for %s", need), "update qubicle in %s", guestPlace)
-}
-
 func (c *call) handle(untrustedEvent runproto.Event) error {
-	if untrustedEvent.Kind == runproto.EventAlive || untrustedEvent.Kind == runproto.EventStarted {
-		if err := c.negotiate(untrustedEvent.Features); err != nil {
-			return err
-		}
-	}
 	message := untrusted.Text(untrusted.Clip(untrustedEvent.Message, 4000))
 	switch kind := untrustedEvent.Kind; {
 	case kind == runproto.EventAlive:
@@ -72,11 +31,9 @@ func (c *call) handle(untrustedEvent runproto.Event) error {
 		c.watchLifetime(cmp.Or(int64(c.Lifetime.Seconds()), untrustedEvent.Lifetime))
 		c.Started(c.outcome.Isolation)
 		close(c.started)
-		if c.features.Has(runproto.FeatureLive) {
-			go c.requestCheckpoints()
-		}
+		go c.requestCheckpoints()
 		return c.attach()
-	case kind == runproto.EventRunning && c.outcome.Started && !c.running && c.features.Has(runproto.FeatureLive):
+	case kind == runproto.EventRunning && c.outcome.Started && !c.running:
 		c.running = true
 		c.Running()
 	case kind == runproto.EventExited && c.outcome.Started && !c.exited && untrustedEvent.Status == untrustedEvent.Status&0xff:
@@ -115,6 +72,6 @@ func (c *call) attach() error {
 	return c.Console.Attach(terminal.Peer{
 		Stdin: input{c.Stdin}, Stdout: c.outputs[0], Stderr: c.outputs[1],
 		Resize: func(size runproto.TerminalSize) { c.sendControl(runproto.ControlMessage{Resize: &size}) },
-		Escape: func() { c.Signals <- syscall.SIGTERM }, AnswersQueries: c.features.Has(runproto.FeatureLive),
+		Escape: func() { c.Signals <- syscall.SIGTERM }, AnswersQueries: true,
 	})
 }

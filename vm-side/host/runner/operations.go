@@ -21,28 +21,12 @@ import (
 // ErrEnded means that the command has ended, so that nothing more can be asked of its guest.
 var ErrEnded = errors.New("the run has ended")
 
-// has reports whether the guest is known to have a feature.
-func (c *call) has(feature runproto.Feature) bool {
-	select {
-	case <-c.negotiated:
-		return c.features.Has(feature)
-	default:
-		return false
-	}
-}
-
 func (c *call) checkLive(ctx context.Context) error {
 	select {
 	case <-c.started:
 	case <-ctx.Done():
 	}
-	switch {
-	case ctx.Err() != nil:
-		return context.Cause(ctx)
-	case !c.has(runproto.FeatureLive):
-		return tooOld("working with a live run", c.GuestPlace)
-	}
-	return nil
+	return context.Cause(ctx)
 }
 
 // open starts an operation, once the guest has started.
@@ -197,7 +181,7 @@ func (c *call) snapshot(quick bool, timeout time.Duration) error {
 
 // fetchKept stores the kept state with the newest result. It needs withStore.
 func (c *call) fetchKept(ctx context.Context) error {
-	if len(c.Keep) == 0 || !c.has(runproto.FeatureKeep) {
+	if len(c.Keep) == 0 {
 		return nil
 	}
 	err := c.exchange(ctx, runproto.Operation{Kind: runproto.OperationKept, Force: !c.keptStored}, c.ConnectTimeout, func(stream Watched) error {

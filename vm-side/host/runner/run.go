@@ -26,8 +26,7 @@ func (r *Runner) callSettings(e environment, setup *cachedSetup, images []*cache
 		Checkpoint:     time.Duration(r.Profile.Checkpoint),
 		ConnectTimeout: time.Duration(r.Profile.ConnectTimeout),
 		Borrow:         e.borrow, Borrowed: e.archive, Setup: setup, Images: images,
-		GuestPlace: r.layer.Describe(r.Profile),
-		Keep:       r.run.Keep, Restore: r.restore,
+		Keep: r.run.Keep, Restore: r.restore,
 		Console: r.Console, Signals: r.Signals, Running: func() {},
 		Started: func(isolation runproto.Isolation) {
 			go func() { _ = r.Update(func(run *store.Run) { run.Isolation = r.isolation(isolation) }) }() // Run records it too
@@ -55,54 +54,10 @@ func (r *Runner) callSettings(e environment, setup *cachedSetup, images []*cache
 	if !r.IncludeIgnored && r.Workspace != runproto.NoAccess { // the folder that pipe unpacks into has no path that matters
 		settings.Root = r.Project.Root
 	}
-	settings.Required, settings.Wanted = r.features(e, setup)
 	if r.broker != nil {
 		settings.Serve = r.broker.Serve
 	}
 	return settings
-}
-
-// features names what needs each feature of the guest, and what would only use it.
-func (r *Runner) features(e environment, setup *cachedSetup) (required, wanted map[runproto.Feature]string) {
-	required = map[runproto.Feature]string{}
-	wanted = map[runproto.Feature]string{runproto.FeatureEnvironment: "the project's own path, merged agent settings and your default branch"}
-	if r.Workspace == runproto.ReadOnly {
-		required[runproto.FeatureReadOnly] = "--workspace ro"
-	}
-	if r.Live != "" {
-		required[runproto.FeatureLive] = r.Live
-	}
-	if len(r.run.Keep) > 0 {
-		wanted[runproto.FeatureKeep] = "saving the agent's conversation"
-	}
-	if r.restore != nil {
-		required[runproto.FeatureKeep] = "restoring the agent's conversation"
-	}
-	if r.agent.Custom && len(r.agent.Settings)+len(r.agent.Env) > 0 {
-		required[runproto.FeatureEnvironment] = "the settings in [agent." + r.agent.Name + "]"
-	}
-	if len(e.borrow.Default) > 0 {
-		wanted[runproto.FeatureBorrow] = "borrowing"
-	}
-	if len(e.borrow.Named)+len(e.caches) > 0 {
-		required[runproto.FeatureBorrow] = "borrow"
-	}
-	if setup != nil {
-		required[runproto.FeatureSetupCache] = "setup_inputs"
-	}
-	if r.plan.NoSandbox && (r.plan.Container || setup != nil) {
-		wanted[runproto.FeatureRoot] = "installing packages as root"
-	}
-	p := r.plan
-	for name, used := range map[string]bool{
-		"a dev container": p.Devcontainer != nil, "a sidecar": len(p.Sidecars) > 0, "docker": p.Docker, "cpus": p.Resources.CPUs > 0,
-		"disk": p.Resources.Disk > 0, "runtime": p.Container && p.Runtime != "", "running without a sandbox of its own": p.Bare,
-	} {
-		if used {
-			required[runproto.FeatureContainers] = max(name, required[runproto.FeatureContainers])
-		}
-	}
-	return required, wanted
 }
 
 // Run runs the command. It returns the run, unless that was dropped because no work

@@ -66,8 +66,6 @@ type Runner struct {
 	Member Member
 	// Terminal describes the terminal that the command is to get, if any.
 	Terminal *runproto.Terminal
-	// Live names what the user has asked for that needs runproto.FeatureLive, if anything.
-	Live string
 	// OnCreated, if set, is called once the run has a folder. An error ends the run.
 	OnCreated func(*store.Run) error
 	// OnRunning, if set, is called when the set-up is done and the command has started.

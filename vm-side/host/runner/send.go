@@ -19,7 +19,7 @@ import (
 func (c *call) send(ctx context.Context) {
 	request := runproto.Request{
 		Manifest: c.Project.Manifest, Root: exact.String(c.Root), Subfolder: exact.String(c.Subfolder), Limits: c.Limits, Plan: c.Plan,
-		Checkpoint: c.Checkpoint, CallerServes: c.Serve != nil, Features: runproto.Supported, Keep: c.Keep, Borrow: c.Borrow,
+		CallerServes: c.Serve != nil, Keep: c.Keep, Borrow: c.Borrow,
 		Restore: fileSize(c.Restore), Images: len(c.Images),
 	}
 	if c.Setup != nil && c.Setup.result != nil {
@@ -29,13 +29,6 @@ func (c *call) send(ctx context.Context) {
 	}
 	if frame.Write(c.Control, request) != nil {
 		return // listen reports a cut link
-	}
-	// No guest starts the command without the project. So one that would ignore a
-	// restriction is refused before it has run anything.
-	select {
-	case <-c.negotiated:
-	case <-ctx.Done():
-		return
 	}
 	for _, image := range c.Images {
 		if err := c.provideImage(ctx, image); err != nil {
@@ -102,7 +95,7 @@ func (c *call) sendBundle() error {
 	if err == nil {
 		err = c.Project.Send(w)
 	}
-	if err == nil && c.Borrow.Sent && c.has(runproto.FeatureBorrow) {
+	if err == nil && c.Borrow.Sent {
 		err = folders.Pack(w, borrowed)
 	}
 	if err == nil {

@@ -23,8 +23,7 @@ const (
 
 // acceptStreams serves the streams that the guest opens.
 func (c *call) acceptStreams(ctx context.Context) {
-	start := time.Now()
-	var checkpoints, results, refusals atomic.Int64
+	var results atomic.Int64
 	calls := map[byte]*serviceCalls{runproto.StreamGateway: {}, runproto.StreamVault: {}}
 	for {
 		stream, err := c.link.AcceptStream()
@@ -35,16 +34,10 @@ func (c *call) acceptStreams(ctx context.Context) {
 			switch untrustedKind, err := mux.Kind(stream); {
 			case err != nil:
 				_ = stream.Reset()
-			case untrustedKind == runproto.StreamCheckpoint && !c.has(runproto.FeatureLive):
-				if checkpoints.Add(1) > 2+int64(time.Since(start)/c.Checkpoint) {
-					c.end(violation("it sends checkpoints faster than it was asked to"))
-				} else if err := c.receive(ctx, stream, true, &results); err != nil && refusals.Add(1) == 1 {
-					c.Console.Say("a checkpoint was refused: %v", err)
-				}
 			case untrustedKind == runproto.StreamResult && results.Add(1) == 1:
 				close(c.returning)
-				_ = c.receive(ctx, stream, false, &results) // it ends the run itself
-			case c.Serve != nil && calls[untrustedKind] != nil && calls[untrustedKind].admit(c.has(runproto.FeatureRedial)):
+				c.receiveResult(ctx, stream)
+			case c.Serve != nil && calls[untrustedKind] != nil && calls[untrustedKind].admit():
 				calls[untrustedKind].serve(ctx, func() { c.Serve(ctx, runproto.ServiceStreams[untrustedKind], stream) })
 			default:
 				c.end(violation("it opened a stream that it may not (%q)", untrustedKind))
@@ -58,16 +51,14 @@ const redialInterval = time.Second
 
 // serviceCalls are a guest's calls to one service. They are served one at a time.
 type serviceCalls struct {
-	made, open atomic.Int64
+	open atomic.Int64
 
 	serving sync.Mutex
 	last    time.Time
 }
 
 // admit allows for one call that waits while the one before it is ending.
-func (s *serviceCalls) admit(redial bool) bool {
-	return (s.made.Add(1) == 1 || redial) && s.open.Add(1) <= 2
-}
+func (s *serviceCalls) admit() bool { return s.open.Add(1) <= 2 }
 
 func (s *serviceCalls) serve(ctx context.Context, serve func()) {
 	defer s.open.Add(-1)
@@ -81,40 +72,23 @@ func (s *serviceCalls) serve(ctx context.Context, serve func()) {
 	}
 }
 
-// receive stores one return. One that the guest aborts is no refusal: either a
-// newer one follows, or an event that says what went wrong.
-func (c *call) receive(ctx context.Context, stream *mux.Stream, checkpoint bool, results *atomic.Int64) error {
-	c.receiving.Lock()
-	defer c.receiving.Unlock()
-	if ctx.Err() != nil || checkpoint && results.Load() > 0 {
-		return stream.Reset()
-	}
-	var untrustedWork io.Reader = stream
-	if !checkpoint {
-		meter := terminal.StartMeter(c.Console.Progress, "bringing the work back", 0)
-		defer meter.Stop()
-		untrustedWork = io.TeeReader(stream, meter)
-	}
-	switch err := c.Receive(ctx, untrustedWork, checkpoint); {
+// receiveResult stores the result, and ends the run. One that the guest aborts is no
+// refusal, because an event should follow that says what went wrong.
+func (c *call) receiveResult(ctx context.Context, stream *mux.Stream) {
+	meter := terminal.StartMeter(c.Console.Progress, "bringing the work back", 0)
+	err := c.withStore(func() error { return c.Receive(ctx, io.TeeReader(stream, meter), false) })
+	meter.Stop()
+	switch {
 	case err == nil:
-		if !checkpoint {
-			c.end(nil)
-		}
+		c.end(nil)
 		_ = stream.Close()
-		return nil
+		return
 	case mux.Aborted(err) || ctx.Err() != nil:
-		_ = stream.Reset()
-		if !checkpoint {
-			time.AfterFunc(missedHeartbeats*runproto.Heartbeat, func() { c.end(errors.New("the guest broke off its result")) })
-		}
-		return nil
+		time.AfterFunc(missedHeartbeats*runproto.Heartbeat, func() { c.end(errors.New("the guest broke off its result")) })
 	default:
-		if !checkpoint {
-			c.end(fmt.Errorf("the result was refused: %w", err)) // ahead of the guest's complaint about the reset
-		}
-		_ = stream.Reset()
-		return err
+		c.end(fmt.Errorf("the result was refused: %w", err)) // ahead of the guest's complaint about the reset
 	}
+	_ = stream.Reset()
 }
 
 // input is the command's stdin.

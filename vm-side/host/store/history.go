@@ -44,7 +44,7 @@ func (r *Run) Select(number int) error {
 		return nil
 	}
 	all := r.Results()
-	i := slices.IndexFunc(all, func(result *Result) bool { return max(result.Number, 1) == number })
+	i := slices.IndexFunc(all, func(result *Result) bool { return result.Number == number })
 	if i < 0 {
 		return failure.Hint(fmt.Errorf("run %s has no checkpoint %d", r.ID, number),
 			"qubicle show %s lists those that it has; older ones are thinned out", r.ID)

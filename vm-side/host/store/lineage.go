@@ -55,7 +55,7 @@ func (r *Record) isSynced() bool { return r.Result != nil && r.Result.Base != ""
 
 // appliedOn reports whether the project has work of this run that was based on the tree sent.
 func (r *Record) appliedOn(sent string) bool {
-	return r.InWorkingTree() && (r.Applied.Sent == "" || r.Applied.Sent == sent)
+	return r.InWorkingTree() && r.Applied.Sent == sent
 }
 
 // FirstSent returns the user's files that Result is based on: those of its last sync,

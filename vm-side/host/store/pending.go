@@ -64,7 +64,7 @@ func Interrupted() []*Run {
 			found = append(found, r)
 		}
 	}
-	if err != nil { // the first release did not keep the folder
+	if err != nil { // the folder is only an index
 		found, _, _ = List("")
 	}
 	found = slices.DeleteFunc(found, func(r *Run) bool { return r.Pending == nil })

@@ -19,10 +19,6 @@ import (
 	"qubicle/vm-side/host/review"
 )
 
-// Format is the newest version of a run's folder. Adding a field needs no new one.
-// Format 2 has files that a reader of format 1 would delete, or would get wrong.
-const Format = 2
-
 // ImportLayer is the layer of a run that no guest has made.
 const ImportLayer = "import"
 
@@ -125,7 +121,7 @@ type Result struct {
 	Received time.Time `json:"received"`
 	// Checkpoint is set if the command was still running.
 	Checkpoint bool `json:"checkpoint,omitempty"`
-	// Number is the N of RUN@N. It counts from 1, and the first release did not store it.
+	// Number is the N of RUN@N. It counts from 1.
 	Number int `json:"number,omitempty"`
 	// Kept is set if Store has an archive of kept state.
 	Kept bool `json:"kept,omitempty"`
@@ -139,7 +135,7 @@ type Applied struct {
 	Tree string `json:"tree,omitempty"`
 	// Base is what the changes were then measured against.
 	Base string `json:"base,omitempty"`
-	// Sent is the result's FirstSent. The first release did not store it.
+	// Sent is the result's FirstSent.
 	Sent string `json:"sent,omitempty"`
 	// Partial is set if a checkpoint or some of the changes were applied, so that more can be applied on top.
 	Partial bool `json:"partial,omitempty"`
@@ -175,15 +171,6 @@ func (r *Record) plausible(id string) bool {
 	})
 }
 
-// lowestFormat returns the oldest format whose readers understand the record.
-func (r *Record) lowestFormat() int {
-	if len(r.Bases)+len(r.Checkpoints) > 0 || r.Result != nil && r.Result.Kept || r.Applied != nil && r.Applied.Partial ||
-		r.Applied != nil && r.Applied.Previous != nil {
-		return 2
-	}
-	return 1
-}
-
 // Label returns what the user calls the run: its name, or else its ID.
 func (r *Record) Label() string { return cmp.Or(r.Name, r.ID) }
 
@@ -214,8 +201,10 @@ func (r *Record) CheckResult() error {
 }
 
 // CheckEnded returns an error while the run is live.
-func (r *Record) CheckEnded() error {
-	if r.State == Running {
+func (r *Run) CheckEnded() error {
+	if err := r.CheckRelease(); err != nil {
+		return err
+	} else if r.State == Running {
 		return failure.Hint(errors.New("run "+r.ID+" is still running"), "qubicle wait %s waits for it, and qubicle stop %[1]s ends it and keeps its work", r.ID)
 	}
 	return nil

@@ -84,6 +84,9 @@ func Create(record Record) (*Run, error) {
 // Save writes the record, wholly or not at all. A live run has two writers: its
 // holder, and an apply. Each saves its own fields and keeps the other's.
 func (r *Run) Save() error {
+	if err := r.CheckRelease(); err != nil {
+		return err
+	}
 	record := r.Record
 	if held, err := lock.Wait(filepath.Join(r.dir, sentName)); err == nil { // nothing can be applied before that exists
 		defer held.Close()
@@ -97,7 +100,7 @@ func (r *Run) Save() error {
 	} else if r.lock == nil {
 		return fmt.Errorf("cannot update run %s: %w", r.ID, err)
 	}
-	record.Format = record.lowestFormat()
+	record.Format = Format
 	data, err := json.MarshalIndent(record, "", "  ")
 	if err != nil {
 		return err
@@ -116,12 +119,12 @@ func (r *Run) Save() error {
 	return nil
 }
 
-func (r *Run) read() (stored Record, err error) {
+func (r *Run) read() (Record, error) {
 	data, err := os.ReadFile(filepath.Join(r.dir, recordName))
-	if err == nil {
-		err = json.Unmarshal(data, &stored)
+	if err != nil {
+		return Record{}, err
 	}
-	return stored, err
+	return decode(data)
 }
 
 // Finish records how a live run ended and lets go of it.
@@ -205,7 +208,8 @@ func open(id string) (*Run, error) {
 		return r, r.unreadable(failure.Hint(
 			fmt.Errorf("run %s is stored in format %d, and this qubicle reads up to format %d", id, version.Format, Format), "update qubicle"))
 	}
-	if json.Unmarshal(data, &r.Record) != nil || !r.plausible(id) {
+	r.Record, err = decode(data)
+	if err != nil || !r.plausible(id) {
 		r.Record = Record{}
 		return r, r.unreadable(failure.Hint(fmt.Errorf("%s is damaged", path), "qubicle drop %s removes the run", id))
 	}

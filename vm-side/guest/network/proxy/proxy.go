@@ -35,9 +35,7 @@ const (
 // Proxy is a command's connection to the gateway.
 type Proxy struct {
 	gateway.Hello
-	// Features are the gateway's.
-	Features []string
-	calls    *redial.Redialer[*mux.Session]
+	calls *redial.Redialer[*mux.Session]
 	// Authority is nil unless a host is intercepted. Authorities has the gateway's ca_file.
 	Authority   *Authority
 	Authorities []byte
@@ -63,14 +61,17 @@ func Open(ctx context.Context, dial func() (io.ReadWriteCloser, error)) (*Proxy,
 		if err != nil {
 			return nil, err
 		}
-		received, err := gateway.Service.Receive(ctx, conn)
+		hello, link, err := gateway.Service.Receive(ctx, conn)
+		if err != nil {
+			return nil, err
+		}
 		if p.calls == nil {
-			p.Hello, p.Features = received.Offer, received.Features
+			p.Hello = hello
 		}
-		if slices.Contains(received.Features, gateway.FeatureUsage) && len(p.APIs)+len(p.Intercepted) > 0 {
-			p.reports.follow(ctx, received.Session)
+		if len(p.APIs)+len(p.Intercepted) > 0 {
+			p.reports.follow(ctx, link)
 		}
-		return received.Session, err
+		return link, nil
 	})
 	if err != nil {
 		return nil, err
