@@ -4,7 +4,7 @@ SYSCONFDIR ?= $(if $(filter /usr,$(PREFIX)),/etc,$(PREFIX)/etc)
 SALTDIR ?= $(if $(filter /usr,$(PREFIX)),/srv/salt,$(PREFIX)/share/qubicle/salt)
 GO ?= go
 
-PROGRAMS := ./vm-side/qubicle ./split-ssh/qubicle-vault ./dom0/qubicle-dom0
+PROGRAMS := ./vm-side/qubicle ./qrexec-services/qubicle-gateway ./split-ssh/qubicle-vault ./dom0/qubicle-dom0
 # Installed apart from go.mod, so that its dependencies never become ours.
 LINTER_VERSION := v2.15.0
 TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/qubicle-tools
@@ -14,7 +14,7 @@ DEST := $(DESTDIR)$(PREFIX)
 ETC := $(DESTDIR)$(SYSCONFDIR)
 PYTHON_FILES = $(shell find . -name '*.py' -not -path './vendor/*')
 
-.PHONY: build install install-qubicle install-vault install-dom0 packages image
+.PHONY: build install install-qubicle install-gateway install-vault install-dom0 packages image
 .PHONY: demo test test-vm test-agents test-packages lint bench fuzz clean
 
 build:
@@ -26,7 +26,7 @@ bin/qubicle:
 	$(MAKE) build
 
 install: $(if $(shell command -v $(GO)),build,bin/qubicle)
-	@$(MAKE) --no-print-directory install-qubicle install-vault install-dom0
+	@$(MAKE) --no-print-directory install-qubicle install-gateway install-vault install-dom0
 
 services = install -D -m 755 -t '$(ETC)/qubes-rpc' $(addprefix qrexec-services/qubes-rpc/qubicle.,$1)
 
@@ -42,18 +42,22 @@ install -m 644 bin/$1.licenses '$(DEST)/share/doc/$1/LICENSE.dependencies'
 scripts/install-help bin/$1 '$(DEST)/share'
 endef
 
-# The three packages are these three targets.
+# The four packages are these four targets.
 install-qubicle:
 	$(call program,qubicle)
 	for link in qubicle-ssh-keygen qubicle-gpg qubicle-shell; do \
 		ln -sf qubicle '$(DEST)/bin/'$$link && ln -sf qubicle.1.gz '$(DEST)/share/man/man1/'$$link.1.gz || exit; \
 	done
 	install -m 644 kubernetes/qubicle.yaml '$(DEST)/share/doc/qubicle/kubernetes.yaml'
-	$(call services,Run Gateway)
+	$(call services,Run)
 	$(call units,user,qubicle-ssh-agent.service)
 	install -d '$(DEST)/lib/systemd/user/default.target.wants'
 	ln -sf ../qubicle-ssh-agent.service '$(DEST)/lib/systemd/user/default.target.wants/'
 	install -D -m 644 -t '$(ETC)/profile.d' systemd/qubicle-ssh-agent.sh
+
+install-gateway:
+	$(call program,qubicle-gateway)
+	$(call services,Gateway)
 
 install-vault:
 	$(call program,qubicle-vault)

@@ -129,7 +129,7 @@ func (c *Client) provider() string {
 	case c.call.Service == runService:
 		return "qubicle in the template of " + strings.TrimPrefix(c.target, "@dispvm:")
 	case c.call.Service == "qubicle.Gateway":
-		return "qubicle in the gateway's template"
+		return "qubicle-gateway in the gateway's template"
 	case c.call.Service == "qubicle.Sign":
 		return "qubicle-vault in the vault's template"
 	}

@@ -32,7 +32,7 @@
 {%- if grains['id'] == settings.agent_template %}
   {%- set ours, theirs = ['qubicle'], tools + ['curl', 'podman', family.rootless] + settings.packages + (['nodejs', 'npm'] if npm_packages else []) %}
 {%- elif grains['id'] == settings.trusted_template %}
-  {%- set ours, theirs = ['qubicle', 'qubicle-vault'], ['ca-certificates', 'qubes-core-agent-networking', family.ssh, family.gpg] %}
+  {%- set ours, theirs = ['qubicle', 'qubicle-gateway', 'qubicle-vault'], ['ca-certificates', 'qubes-core-agent-networking', family.ssh, family.gpg] %}
 {%- else %}
   {%- set ours, theirs = ['qubicle'], tools %}
 {%- endif %}

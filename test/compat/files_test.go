@@ -212,7 +212,7 @@ func TestALiveRunOfAnOlderReleaseIsLeftAlone(t *testing.T) {
 		w.Start("qubicle "+command).Exits(1, "an older qubicle started run old", cure)
 	}
 	harness.Equal(t, w.Sh("cat $RUNS/*/run.json; ls -A"), record)
-	harness.Equal(t, w.Sh(strings.TrimSuffix(cure, " stops it")+"; fails 143 '' qubicle wait old; qubicle apply; ls"), "work\n")
+	harness.Equal(t, w.Sh(strings.TrimSuffix(cure, " stops it")+"; fails 143 '1 file changed' qubicle wait old; qubicle apply; ls"), "work\n")
 
 	w.Sh("qubicle drop old; qubicle exec --session s -- true; " + makeOld)
 	w.Start("qubicle exec --session s -- true").Exits(125, "an older qubicle started run s", "kill ")

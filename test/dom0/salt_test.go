@@ -259,7 +259,7 @@ func TestSaltTemplates(t *testing.T) {
 		{"agent-template", "RedHat", "git git-lfs bubblewrap openssh-clients curl podman shadow-utils nodejs g++", "packages/qubicle.rpm"},
 		{
 			"agent-trusted-template", "Debian", "ca-certificates qubes-core-agent-networking openssh-client gnupg",
-			"packages/qubicle.deb packages/qubicle-vault.deb files/qubicle-vault-agent.service",
+			"packages/qubicle.deb packages/qubicle-gateway.deb packages/qubicle-vault.deb files/qubicle-vault-agent.service",
 		},
 		{"fedora-43-xfce", "RedHat", "git git-lfs bubblewrap openssh-clients", "packages/qubicle.rpm"},
 	} {

@@ -190,7 +190,7 @@ func TestGatewayMistakes(t *testing.T) {
 		"qubicle-placeholder-not-a-key\nnone\n")
 
 	w.ConfigureGateway("max_calls = 1\n")
-	const call = "QREXEC_REMOTE_DOMAIN=disp1 exec qubicle serve qubicle.Gateway < <(echo qubicle.Gateway 2; exec sleep 100 2>&-)"
+	const call = "QREXEC_REMOTE_DOMAIN=disp1 exec qubicle-gateway serve qubicle.Gateway < <(echo qubicle.Gateway 2; exec sleep 100 2>&-)"
 	w.Daemon(call).Prints("{")
 	w.Start(call).Prints("already has 1 calls")
 }

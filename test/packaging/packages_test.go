@@ -18,13 +18,15 @@ import (
 // packageFiles gives each format's files, by package.
 var packageFiles = map[string]map[string]string{
 	"rpm": {
-		"qubicle":       "qubicle-" + version.Version + "-1.x86_64.rpm",
-		"qubicle-vault": "qubicle-vault-" + version.Version + "-1.x86_64.rpm",
-		"qubicle-dom0":  "qubicle-dom0-" + version.Version + "-1.x86_64.rpm",
+		"qubicle":         "qubicle-" + version.Version + "-1.x86_64.rpm",
+		"qubicle-gateway": "qubicle-gateway-" + version.Version + "-1.x86_64.rpm",
+		"qubicle-vault":   "qubicle-vault-" + version.Version + "-1.x86_64.rpm",
+		"qubicle-dom0":    "qubicle-dom0-" + version.Version + "-1.x86_64.rpm",
 	},
 	"deb": {
-		"qubicle":       "qubicle_" + version.Version + "-1_amd64.deb",
-		"qubicle-vault": "qubicle-vault_" + version.Version + "-1_amd64.deb",
+		"qubicle":         "qubicle_" + version.Version + "-1_amd64.deb",
+		"qubicle-gateway": "qubicle-gateway_" + version.Version + "-1_amd64.deb",
+		"qubicle-vault":   "qubicle-vault_" + version.Version + "-1_amd64.deb",
 	},
 }
 
@@ -59,7 +61,7 @@ func unpack(w *harness.World, root string, files ...string) string {
 func unpackAll(w *harness.World, format string) string {
 	w.T.Helper()
 	files := packageFiles[format]
-	return unpack(w, "root", files["qubicle"], files["qubicle-vault"], packageFiles["rpm"]["qubicle-dom0"])
+	return unpack(w, "root", files["qubicle"], files["qubicle-gateway"], files["qubicle-vault"], packageFiles["rpm"]["qubicle-dom0"])
 }
 
 func TestPackagesAreReproducible(t *testing.T) {
@@ -100,7 +102,7 @@ func TestPackagesWork(t *testing.T) {
 				w.Sh(`qubicle apply --branch $1; git verify-commit $1`, layer)
 			}
 			harness.Contains(t, w.Sh(`HOME=$QREXEC_TEST_DIR/dom0/home qubicle-dom0 log`), "approve allow", "source=agent-vault")
-			harness.Contains(t, w.Sh(`HOME=$QREXEC_TEST_DIR/agent-gateway/home qubicle log`), "qubicle.Gateway")
+			harness.Contains(t, w.Sh(`HOME=$QREXEC_TEST_DIR/agent-gateway/home qubicle-gateway log`), "qubicle.Gateway")
 		})
 	}
 }
@@ -108,9 +110,10 @@ func TestPackagesWork(t *testing.T) {
 func TestPackagesOfferOnlyTheirOwnServices(t *testing.T) {
 	w := newPackageWorld(t)
 	want := map[string]string{
-		"qubicle":       "qubicle.Gateway\nqubicle.Run\n",
-		"qubicle-vault": "qubicle.Sign\nqubicle.SshAgent\n",
-		"qubicle-dom0":  "qubicle.Approve\n",
+		"qubicle":         "qubicle.Run\n",
+		"qubicle-gateway": "qubicle.Gateway\n",
+		"qubicle-vault":   "qubicle.Sign\nqubicle.SshAgent\n",
+		"qubicle-dom0":    "qubicle.Approve\n",
 	}
 	for _, files := range packageFiles {
 		for name, file := range files {
@@ -139,7 +142,7 @@ func TestPackagesForDom0AreOneFile(t *testing.T) {
 	file := packageFiles["rpm"]["qubicle-dom0"]
 	root := unpack(w, "root", file)
 	for format, files := range packageFiles {
-		for _, name := range []string{"qubicle", "qubicle-vault"} {
+		for _, name := range []string{"qubicle", "qubicle-gateway", "qubicle-vault"} {
 			w.Sh(`cmp "$DIST/$1" "$2"`, files[name], root+"/srv/salt/qubicle/packages/"+name+"."+format)
 		}
 	}
@@ -158,6 +161,21 @@ func TestPackagesGoIntoDom0AndOutAgain(t *testing.T) {
 	harness.Equal(t, w.Sh(rpm+`rpm -q --qf '[%{FILEFLAGS:fflags} %{BASENAMES}\n]' qubicle-dom0 | grep '\.policy$'`),
 		"cn 31-qubicle-profiles.policy\nc 32-qubicle.policy\n")
 	harness.Equal(t, w.Sh(rpm+`rpm -e qubicle-dom0; find ~/dom0 -name '*qubicle*'`), "")
+}
+
+// Before 0.3.0 the gateway's service file was a conffile of qubicle, and dpkg leaves such a file behind.
+func TestPackagesTakeOverTheGatewaysService(t *testing.T) {
+	w := newPackageWorld(t)
+	w.Write("old/DEBIAN/control", "Package: qubicle\nVersion: 0.1.0-1\nArchitecture: amd64\nMaintainer: x\nDescription: x\n")
+	w.Write("old/DEBIAN/conffiles", "/etc/qubes-rpc/qubicle.Gateway\n")
+	w.Write("old/etc/qubes-rpc/qubicle.Gateway", "#!/bin/sh\nexec qubicle serve qubicle.Gateway\n")
+	files := packageFiles["deb"]
+	w.Sh(`cd ..; chmod -R u=rwX,go=rX old; dpkg-deb --root-owner-group -b old old.deb; mkdir -p root/var/lib/dpkg
+		for file in old.deb "$DIST/$1" "$DIST/$2"; do
+			PATH=$PATH:/usr/sbin unshare --map-root-user dpkg --root root --log /dev/null --force-depends -i "$file" </dev/null
+		done
+		cmp root/etc/qubes-rpc/qubicle.Gateway "$SOURCE/qrexec-services/qubes-rpc/qubicle.Gateway"; test -x root/etc/qubes-rpc/qubicle.Gateway`,
+		files["qubicle"], files["qubicle-gateway"])
 }
 
 func TestPackagesExplainEveryCommandAndFlag(t *testing.T) {
@@ -186,7 +204,7 @@ func TestPackagesExplainEveryCommandAndFlag(t *testing.T) {
 		harness.Contains(t, manual(program), "Qubicle "+version.Version)
 	}
 
-	for _, name := range []string{"qubicle-vault", "qubicle-dom0"} {
+	for _, name := range []string{"qubicle-gateway", "qubicle-vault", "qubicle-dom0"} {
 		harness.Contains(t, manual(name), strings.Join(strings.Fields(w.Sh(`$1 --help | sed 1d`, name)), " "))
 		harness.Contains(t, w.Sh(`. "$1/usr/share/bash-completion/completions/$2"; complete -p $2`, root, name), "log", "serve")
 	}
@@ -195,7 +213,7 @@ func TestPackagesExplainEveryCommandAndFlag(t *testing.T) {
 
 func TestPackagesPassRpmlint(t *testing.T) {
 	w := newPackageWorld(t)
-	harness.Contains(t, w.Sh(`rpmlint --strict --config "$SOURCE/rpm/rpmlint.toml" "$DIST"/*.rpm`), "3 packages and 0 specfiles checked; 0 errors, 0 warnings")
+	harness.Contains(t, w.Sh(`rpmlint --strict --config "$SOURCE/rpm/rpmlint.toml" "$DIST"/*.rpm`), "4 packages and 0 specfiles checked; 0 errors, 0 warnings")
 }
 
 func TestPackagesPassLintian(t *testing.T) {

@@ -2,6 +2,7 @@ package repo
 
 import (
 	"bytes"
+	"debug/buildinfo"
 	"debug/elf"
 	"debug/gosym"
 	"fmt"
@@ -38,8 +39,9 @@ func TestTheTrustedProgramsLinkLittle(t *testing.T) {
 	t.Parallel()
 	both := []string{"qubicle/vm-side", "net/http", "crypto/tls", "qubicle/qrexec-services/run", "qubicle/qrexec-services/gateway", "github.com/spf13", "regexp"}
 	for program, forbidden := range map[string][]string{
-		"qubicle-dom0":  slices.Concat(both, []string{"github.com/BurntSushi", "github.com/libp2p", "golang.org/x/crypto", "qubicle/split-ssh"}),
-		"qubicle-vault": slices.Concat(both, []string{"github.com/godbus", "qubicle/policy", "qubicle/dom0"}),
+		"qubicle-dom0":    slices.Concat(both, []string{"github.com/BurntSushi", "github.com/libp2p", "golang.org/x/crypto", "qubicle/split-ssh"}),
+		"qubicle-gateway": {"qubicle/vm-side", "qubicle/qrexec-services/run", "qubicle/split-ssh/client", "qubicle/policy", "qubicle/dom0", "github.com/spf13"},
+		"qubicle-vault":   slices.Concat(both, []string{"github.com/godbus", "qubicle/policy", "qubicle/dom0"}),
 	} {
 		packages := linked(t, program)
 		harness.Equal(t, slices.Contains(packages, "qubicle/internal/audit"), true)
@@ -55,7 +57,7 @@ func TestTheAuditPageListsWhatIsBuilt(t *testing.T) {
 	t.Parallel()
 	sections := strings.Split(manual(t)[harness.Source("docs/audit.md")], "\n## ")
 	ceilings := regexp.MustCompile(`at most (\d),(\d{3})`).FindAllStringSubmatch(sections[0], -1)
-	for i, program := range []string{"dom0/qubicle-dom0", "split-ssh/qubicle-vault"} {
+	for i, program := range []string{"dom0/qubicle-dom0", "split-ssh/qubicle-vault", "qrexec-services/qubicle-gateway"} {
 		var listed []string
 		for _, cell := range regexp.MustCompile("(?m)^\\| `([^|]*)` \\|").FindAllStringSubmatch(sections[1]+sections[2+i], -1) {
 			listed = append(listed, strings.Split(cell[1], "`, `")...)
@@ -63,7 +65,7 @@ func TestTheAuditPageListsWhatIsBuilt(t *testing.T) {
 		built := map[string]int{}
 		countLines(t, program, built)
 		harness.Equal(t, fmt.Sprint(slices.Sorted(slices.Values(listed))), fmt.Sprint(slices.Sorted(maps.Keys(built))))
-		if _, ok := built["internal/config"]; ok {
+		if _, ok := built["internal/config"]; ok && i < 2 {
 			t.Errorf("%s imports internal/config, so every new key would grow it", program)
 		}
 		total := 0
@@ -73,6 +75,15 @@ func TestTheAuditPageListsWhatIsBuilt(t *testing.T) {
 		if ceiling, _ := strconv.Atoi(ceilings[i][1] + ceilings[i][2]); total > ceiling {
 			t.Errorf("%s has %d lines, and the page says %s", program, total, ceilings[i][0])
 		}
+	}
+}
+
+func TestTheGatewayLinksFewModules(t *testing.T) {
+	t.Parallel()
+	info, err := buildinfo.ReadFile(harness.Built("qubicle-gateway"))
+	harness.Must(t, err)
+	if count := len(info.Deps); count == 0 || count > 12 {
+		t.Errorf("qubicle-gateway links %d modules, and may link 12", count)
 	}
 }
 

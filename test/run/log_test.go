@@ -13,7 +13,7 @@ func TestLogReportsIncompleteRecords(t *testing.T) {
 	w := harness.NewWorld(t)
 	record := func(event string) string { return fmt.Sprintf(`{"time":"now","event":%q}`, event) }
 	const log, cut = "home/.local/state/qubicle/audit.log", `{"time":"now","ev`
-	for _, program := range []string{"qubicle", "qubicle-vault", "qubicle-dom0"} {
+	for _, program := range []string{"qubicle", "qubicle-gateway", "qubicle-vault", "qubicle-dom0"} {
 		w.Write(log, strings.Join([]string{record("one"), cut + record("two"), cut, record("three") + `{"ti`, record("four"), cut}, "\n"))
 		warnings := ""
 		for _, line := range []int{2, 3, 4, 6} {

@@ -3,11 +3,9 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"qubicle/qrexec-services/gateway"
 	"qubicle/qrexec-services/qrexec"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/guest/supervisor"
-	"qubicle/vm-side/host/broker"
 	"qubicle/vm-side/host/terminal"
 )
 
@@ -17,7 +15,7 @@ func serveCommand() *cobra.Command {
 		Short:       "Serve one qrexec call on stdin and stdout",
 		Hidden:      true,
 		Args:        cobra.MatchAll(cobra.ExactArgs(1), cobra.OnlyValidArgs),
-		ValidArgs:   []string{runproto.Service, gateway.Service.Name},
+		ValidArgs:   []string{runproto.Service},
 		Annotations: map[string]string{passesStatus: "yes"},
 		RunE: func(_ *cobra.Command, args []string) error {
 			call, err := qrexec.Incoming(args[0])
@@ -30,10 +28,7 @@ func serveCommand() *cobra.Command {
 			}
 			ctx, release := terminal.UntilSignal(terminal.CatchSignals())
 			defer release()
-			if call.Service == runproto.Service {
-				return supervisor.Serve(ctx, call, conn)
-			}
-			return broker.ServeGateway(ctx, call, conn)
+			return supervisor.Serve(ctx, call, conn)
 		},
 	}
 }

@@ -1,9 +1,10 @@
-package broker
+package main
 
 import (
 	"context"
 	"errors"
-	"io"
+	"os/signal"
+	"syscall"
 	"time"
 
 	"qubicle/internal/audit"
@@ -14,8 +15,16 @@ import (
 	"qubicle/qrexec-services/qrexec"
 )
 
-// ServeGateway serves a call of qubicle.Gateway from another qube.
-func ServeGateway(ctx context.Context, call qrexec.Call, conn io.ReadWriteCloser) error {
+// serve serves the call that qrexec has started this process for.
+func serve() error {
+	call, err := qrexec.Incoming(gateway.Service.Name)
+	if err != nil {
+		return err
+	}
+	conn, err := qrexec.Stdio()
+	if err != nil {
+		return err
+	}
 	log := audit.Log{}.With("source", call.Source)
 	profile, err := config.LoadProfile(call.Argument)
 	var g *gateway.Gateway
@@ -25,7 +34,7 @@ func ServeGateway(ctx context.Context, call qrexec.Call, conn io.ReadWriteCloser
 	if err != nil {
 		// The error may quote the gateway's configuration, so it goes only to the log.
 		_ = log.Decide("call", err, "service", call.Service, "profile", call.Argument)
-		return gateway.Service.Refuse(conn, errors.New("the gateway has no such profile, or its configuration has a mistake: run qubicle log there"))
+		return gateway.Service.Refuse(conn, errors.New("the gateway has no such profile, or its configuration has a mistake: run qubicle-gateway log there"))
 	}
 	slot, err := call.TakeSlot(int(profile.Gateway.MaxCalls))
 	if err := log.Decide("call", err, "service", call.Service, "profile", call.Argument); err != nil {
@@ -35,5 +44,8 @@ func ServeGateway(ctx context.Context, call qrexec.Call, conn io.ReadWriteCloser
 	g.Client, g.Ask, g.Log = call.Source, asker.InDom0, log
 	// A disposable lives for a day at most, and a later one may get its name.
 	g.Run = budget.Run{Name: call.Source, Kept: 24 * time.Hour}
+	// A signal ends the call in order, so that its usage is logged.
+	ctx, release := signal.NotifyContext(context.Background(), syscall.SIGHUP, syscall.SIGINT, syscall.SIGTERM)
+	defer release()
 	return g.Serve(ctx, conn)
 }
