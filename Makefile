@@ -15,7 +15,7 @@ ETC := $(DESTDIR)$(SYSCONFDIR)
 PYTHON_FILES = $(shell find . -name '*.py' -not -path './vendor/*')
 
 .PHONY: build install install-qubicle install-gateway install-vault install-dom0 packages image
-.PHONY: demo test test-vm test-agents test-packages lint bench fuzz clean
+.PHONY: demo test test-vm test-engines test-agents test-packages lint bench fuzz clean
 
 build:
 	CGO_ENABLED=0 $(GO) build -trimpath -buildvcs=false -ldflags='-s -w -buildid=' -o bin/ $(PROGRAMS)
@@ -109,6 +109,13 @@ test-vm:
 	@scripts/setup test
 	$(GO) test -race -count=1 -timeout 30m ./test/vm
 
+# Docker, gVisor and Kubernetes, which need more than a distribution's packages.
+test-engines:
+	@scripts/setup test
+	@scripts/setup engines
+	$(GO) test -tags engines -race -count=1 -timeout 30m ./test/kubernetes
+	$(GO) test -tags engines -race -count=1 -timeout 30m -run '^TestEngine' ./test/containers ./test/vm
+
 # Outside the checkout, and where the tests' user can read them.
 AGENTS ?= /var/tmp/qubicle-agents-$(shell id -u)
 
@@ -129,8 +136,8 @@ $(LINTER):
 lint: $(LINTER)
 	@scripts/setup lint
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
-	$(GO) vet -tags agents,packages,qubes ./...
-	$(LINTER) run --build-tags agents,packages,qubes
+	$(GO) vet -tags agents,engines,packages,qubes ./...
+	$(LINTER) run --build-tags agents,engines,packages,qubes
 	shellcheck .ci/run scripts/* qrexec-services/qubes-rpc/* systemd/*.sh test/harness/build-programs test/compat/testdata/generate test/upstream/qrexec-client-vm
 	flake8 --max-line-length 120 $(PYTHON_FILES)
 	mypy --strict --ignore-missing-imports --cache-dir /dev/null $(PYTHON_FILES)
@@ -138,9 +145,10 @@ lint: $(LINTER)
 bench:
 	@scripts/setup test
 	@scripts/setup agents
+	@scripts/setup engines
 	@scripts/setup bench
 	@scripts/install-agents '$(AGENTS)'
-	QUBICLE_AGENTS='$(AGENTS)' $(GO) test -run '^$$' -bench . -benchtime 1x -timeout 45m ./test/...
+	QUBICLE_AGENTS='$(AGENTS)' $(GO) test -tags engines -run '^$$' -bench . -benchtime 1x -timeout 45m ./test/...
 
 FUZZTIME ?= 3m
 

@@ -1,3 +1,5 @@
+//go:build engines
+
 // Package kubernetes tests the kubernetes layer with a real API server, etcd and kubectl. The node is a stand-in.
 package kubernetes
 
