@@ -32,6 +32,9 @@ func decode(data []byte) (r Record, err error) {
 // CheckRelease returns an error while an older release holds the run. Such a run may
 // only be read, because its holder would undo our changes and misread our requests.
 func (r *Run) CheckRelease() error {
+	if r.lock != nil {
+		return nil
+	}
 	stored, err := r.read()
 	if err != nil || stored.Format >= Format || stored.State != Running || !lock.Held(r.dir) {
 		return nil //nolint:nilerr // whoever needs the record reports that
