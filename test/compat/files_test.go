@@ -206,12 +206,13 @@ func TestALiveRunOfAnOlderReleaseIsLeftAlone(t *testing.T) {
 	w.Configure("[profile.default]\ncheckpoint = \"1h\"\n")
 	w.Sh("qubicle run -d --name old -- sleep 600; qubicle shell -- touch work; qubicle diff")
 	cure := fmt.Sprintf("kill %d stops it", w.Holder())
-	const makeOld = `sed -i 's/"format": 3/"format": 2/' $RUNS/*/run.json; cat $RUNS/*/run.json`
-	record := w.Sh(makeOld)
-	for _, command := range []string{"stop old", "sync", "apply", "apply --branch b", "drop old", "forward old 3000"} {
+	const makeOld = `sed -i 's/"format": 3/"format": 2/' $RUNS/*/run.json`
+	const look = "cat $RUNS/*/run.json; find $RUNS | sort; ls -A"
+	before := w.Sh(makeOld + "; " + look)
+	for _, command := range []string{"stop old", "sync", "apply", "apply --dry-run", "apply --branch b", "drop old", "forward old 3000"} {
 		w.Start("qubicle "+command).Exits(1, "an older qubicle started run old", cure)
 	}
-	harness.Equal(t, w.Sh("cat $RUNS/*/run.json; ls -A"), record)
+	harness.Equal(t, w.Sh(look), before)
 	harness.Equal(t, w.Sh(strings.TrimSuffix(cure, " stops it")+"; fails 143 '1 file changed' qubicle wait old; qubicle apply; ls"), "work\n")
 
 	w.Sh("qubicle drop old; qubicle exec --session s -- true; " + makeOld)

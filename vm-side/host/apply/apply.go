@@ -84,6 +84,9 @@ type Target struct {
 
 // Open locks the run's project and rolls back any apply that was interrupted there.
 func Open(ctx context.Context, run *store.Run) (*Target, error) {
+	if err := run.CheckRelease(); err != nil {
+		return nil, err
+	}
 	root := string(run.Project)
 	folder, err := snapshot.OpenFolder(root)
 	if errors.Is(err, fs.ErrNotExist) {

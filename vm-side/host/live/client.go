@@ -229,7 +229,7 @@ func (c Client) Exec(argv []string) error {
 	}
 	s := newStreams(conn, console, signals)
 	s.role = shell
-	if err := s.attach(started{console.Mode, true}); err != nil {
+	if err := s.attach(started{console.Mode}); err != nil {
 		return err
 	}
 	err = s.relay()

@@ -126,7 +126,7 @@ func (c *console) Attach(peer terminal.Peer) error {
 }
 
 func (c *console) sendStarted(to *client) {
-	data, _ := json.Marshal(started{c.spec.Terminal, c.peer.AnswersQueries}) // it cannot fail
+	data, _ := json.Marshal(started{c.spec.Terminal}) // it cannot fail
 	to.post(packetStarted, data)
 }
 

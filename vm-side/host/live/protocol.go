@@ -118,6 +118,5 @@ const (
 // started tells a client how to treat the command's streams.
 type started struct {
 	// Terminal is the command's, or nil.
-	Terminal       *runproto.Terminal
-	AnswersQueries bool
+	Terminal *runproto.Terminal
 }

@@ -69,7 +69,7 @@ func (s *streams) attach(info started) error {
 	stderr, toStderr := io.Pipe()
 	s.outputs = map[byte]*io.PipeWriter{runproto.PacketStdout: toStdout, runproto.PacketStderr: toStderr}
 	peer := terminal.Peer{
-		Stdin: s.stdin, Stdout: stdout, Stderr: stderr, AnswersQueries: info.AnswersQueries, NoTerminal: info.Terminal == nil,
+		Stdin: s.stdin, Stdout: stdout, Stderr: stderr, AnswersQueries: true, NoTerminal: info.Terminal == nil,
 		Resize: func(size runproto.TerminalSize) { _ = s.conn.SendJSON(runproto.PacketResize, size) },
 		Escape: func() { _ = s.conn.Send(runproto.PacketSignal, []byte{byte(syscall.SIGTERM)}) },
 		Detach: func() { _ = s.conn.Send(packetDetach, nil) },

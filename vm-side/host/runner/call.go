@@ -22,7 +22,7 @@ import (
 const (
 	// missedHeartbeats is how many heartbeats a guest may miss once it was told to stop.
 	missedHeartbeats = 10
-	// collectTimeout ends a guest that is alive but does not begin to return the work.
+	// collectTimeout ends a guest that is alive but does not begin to collect the work.
 	collectTimeout = 3 * time.Minute
 	// transferTimeout ends one that trickles, in either direction.
 	transferTimeout = 30 * time.Minute

@@ -48,7 +48,7 @@ func dir() string { return filepath.Join(xdg.Cache(), "setup") }
 func projectPrefix(root string) string { return fmt.Sprintf("%.8x-", sha256.Sum256([]byte(root))) }
 
 func (k Key) path() string {
-	encoded, _ := json.Marshal(k) // it holds only strings, numbers and bytes
+	encoded, _ := json.Marshal([]any{runproto.Version, k}) // another version may pack its result in another way
 	return filepath.Join(dir(), fmt.Sprintf("%s%x.tar", projectPrefix(string(k.Project)), sha256.Sum256(encoded)))
 }
 

@@ -29,8 +29,8 @@ func decode(data []byte) (r Record, err error) {
 	return r, nil
 }
 
-// CheckRelease returns an error while an older release holds the run. Such a run may
-// only be read, because its holder would undo our changes and misread our requests.
+// CheckRelease returns an error while an older release holds the run. We must not
+// change its record or its work, and its holder would misread our requests.
 func (r *Run) CheckRelease() error {
 	if r.lock != nil {
 		return nil
