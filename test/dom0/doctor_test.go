@@ -18,7 +18,7 @@ func TestDoctorNamesTheHopThatFails(t *testing.T) {
 		"policy": {"policy.d/10-x.policy", "qubicle.Run * * * deny", 1,
 			[]string{"qubes no", "policy no", "sudo qubesctl state.apply qubicle", "@dispvm:agent-dvm qubicle.Run+default"}},
 		"disposable":       {"agent-dvm/rpc/qubicle.Run", "#!/bin/sh\nexit 127", 1, []string{"policy ok", "disposable no", `--targets="$(qvm-prefs agent-dvm template)"`}},
-		"hostile":          {"agent-dvm/rpc/qubicle.Run", "#!/bin/sh\nprintf 'qubicle.Run 2\\n\\033]0;x\\a%999999s'", 1, []string{"disposable no"}},
+		"hostile":          {"agent-dvm/rpc/qubicle.Run", "#!/bin/sh\nprintf 'qubicle.Run 2\\n\\033]0;x\\a%999999s'", 1, []string{"disposable ok", "run no"}},
 		"gateway's policy": {"policy.d/10-x.policy", "qubicle.Gateway * * * deny", 0, []string{"gateway no qrexec refused", "qubicle-dom0 check"}},
 		"vault":            {"agent-vault/rpc/qubicle.Sign", "#!/bin/sh\nexit 127", 0, []string{"gateway ok", "vault no the target has no such service", "--targets=agent-trusted-template"}},
 	} {

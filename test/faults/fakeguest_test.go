@@ -44,7 +44,7 @@ func acceptCall(read func(d *fakeGuest, stream *mux.Stream, kind byte)) (*fakeGu
 	if err != nil {
 		return nil, err
 	}
-	if err := qrexec.Greet(conn, "qubicle.Run", 1); err != nil {
+	if err := qrexec.Greet(conn, "qubicle.Run", 2); err != nil {
 		return nil, err
 	}
 	d := &fakeGuest{conn: &cuttableConn{ReadWriteCloser: conn}, streams: map[byte]*mux.Stream{}}

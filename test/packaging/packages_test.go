@@ -170,7 +170,7 @@ func TestPackagesTakeOverTheGatewaysService(t *testing.T) {
 	w.Write("old/DEBIAN/conffiles", "/etc/qubes-rpc/qubicle.Gateway\n")
 	w.Write("old/etc/qubes-rpc/qubicle.Gateway", "#!/bin/sh\nexec qubicle serve qubicle.Gateway\n")
 	files := packageFiles["deb"]
-	w.Sh(`cd ..; chmod -R u=rwX,go=rX old; dpkg-deb --root-owner-group -b old old.deb; mkdir -p root/var/lib/dpkg
+	w.Sh(`cd ..; chmod -R 755 old; dpkg-deb --root-owner-group -b old old.deb; mkdir -p root/var/lib/dpkg
 		for file in old.deb "$DIST/$1" "$DIST/$2"; do
 			PATH=$PATH:/usr/sbin unshare --map-root-user dpkg --root root --log /dev/null --force-depends -i "$file" </dev/null
 		done
