@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"qubicle/internal/pattern"
+	"qubicle/internal/plaintext"
 	"qubicle/qrexec-services/gateway"
 )
 
@@ -30,7 +31,7 @@ func findKeys(files []string) (keys knownKeys) {
 	for _, file := range files {
 		if info, err := os.Stat(file); err == nil && info.Mode().IsRegular() && info.Size() <= maxKeyFile {
 			text, _ := os.ReadFile(file) // the gateway reports one that cannot be read
-			keys = append(keys, strings.TrimSpace(string(text)))
+			keys = append(keys, strings.TrimSpace(plaintext.Clean(text)))
 		}
 	}
 	return slices.DeleteFunc(keys, func(key string) bool { return len(key) < minKey })
