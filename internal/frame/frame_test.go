@@ -2,7 +2,9 @@ package frame
 
 import (
 	"bytes"
+	"errors"
 	"io"
+	"strings"
 	"testing"
 )
 
@@ -18,4 +20,14 @@ func FuzzReadStaysInBounds(f *testing.F) {
 			t.Errorf("read %d bytes of %q: %v", read, data, err)
 		}
 	})
+}
+
+func TestReadTakesOneValueWithKnownFields(t *testing.T) {
+	for body, problem := range map[string]string{`{"Kind":"a","more":1}`: `unknown field "more"`, `{"Kind":"a"}{}`: "more follows its value"} {
+		var wire bytes.Buffer
+		_ = WriteBytes(&wire, []byte(body))
+		if err := Read(&wire, 100, new(struct{ Kind string })); !errors.Is(err, ErrMalformed) || !strings.Contains(err.Error(), problem) {
+			t.Errorf("%s: got %v, want %s", body, err, problem)
+		}
+	}
 }
