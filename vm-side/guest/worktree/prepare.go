@@ -155,10 +155,11 @@ func (p Preparation) copyBorrowed(entries []folders.Entry) error {
 		return err
 	}
 	defer workspace.Close()
-	if err := folders.Copy(project, workspace, entries); err != nil {
-		return fmt.Errorf("cannot copy the borrowed folders: %w", err)
+	err = folders.Copy(project, workspace, entries)
+	if err == nil {
+		err = folders.SetFolderTimes(workspace, entries)
 	}
-	if err := folders.SetFolderTimes(workspace, entries); err != nil {
+	if err != nil {
 		return fmt.Errorf("cannot copy the borrowed folders: %w", err)
 	}
 	return nil

@@ -8,13 +8,12 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"qubicle/internal/failure"
 	"qubicle/internal/frame"
 	"qubicle/internal/relay"
 	"qubicle/qrexec-services/mux"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/host/owner"
 	"qubicle/vm-side/host/store"
 )
 
@@ -46,14 +45,9 @@ func acceptEach(listener net.Listener, serve func(net.Conn)) {
 }
 
 // isOwnUser backs up the permissions of the run's folder.
-func isOwnUser(conn *net.UnixConn) (own bool) {
-	if raw, err := conn.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) {
-			peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
-			own = err == nil && int(peer.Uid) == os.Getuid()
-		})
-	}
-	return own
+func isOwnUser(conn *net.UnixConn) bool {
+	peer := owner.Peer(conn)
+	return peer != nil && int(peer.Uid) == os.Getuid()
 }
 
 func (h *holder) serveClient(conn *net.UnixConn, r request) {

@@ -1,5 +1,5 @@
-// Package owner provides TCP listeners on loopback that answer only our own user. A port
-// has no permissions, so the kernel is asked who owns the other end of each connection.
+// Package owner asks the kernel who is at the other end of a connection. A port has no
+// permissions, so that is how its TCP listeners on loopback answer only our own user.
 package owner
 
 import (

@@ -113,10 +113,10 @@ func trialInDevcontainer(argument string) error {
 		return err
 	}
 	var report strings.Builder
-	if err := tryAll(input, &report); err != nil || argument == recordReport {
-		if err != nil {
-			return err
-		}
+	if err := tryAll(input, &report); err != nil {
+		return err
+	}
+	if argument == recordReport {
 		return os.WriteFile("/report", []byte(report.String()), 0o644)
 	}
 	listener, err := net.Listen("tcp", reportAddress)

@@ -72,8 +72,7 @@ func (r *Runner) findSetup(ctx context.Context) (_ *cachedSetup, err error) {
 
 // describePlace identifies the programs that a setup would find, as far as the caller can tell.
 func (r *Runner) describePlace(ctx context.Context) (place exact.List, err error) {
-	const view = "without private files" // a result that was made with them in view may hold one
-	place = exact.List{view, string(r.layer.Name), string(r.Profile.VM.Disk)}
+	place = exact.List{string(r.layer.Name), string(r.Profile.VM.Disk)}
 	switch {
 	case r.layer.OtherQubes:
 		return append(place, string(r.Profile.DispVM)), nil

@@ -5,10 +5,9 @@ import (
 	"fmt"
 	"net"
 
-	"golang.org/x/sys/unix"
-
 	"qubicle/internal/failure"
 	"qubicle/internal/lock"
+	"qubicle/vm-side/host/owner"
 )
 
 // Format is the version of a run's folder, and of its holder's socket. Adding a field to
@@ -47,18 +46,14 @@ func (r *Run) CheckRelease() error {
 }
 
 // holder returns the process that listens on the run's socket, or 0.
-func (r *Run) holder() (pid int32) {
+func (r *Run) holder() int32 {
 	conn, err := AtSocket(r, net.Dial)
 	if err != nil {
 		return 0
 	}
 	defer conn.Close()
-	if raw, err := conn.(*net.UnixConn).SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) {
-			if peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
-				pid = peer.Pid
-			}
-		})
+	if peer := owner.Peer(conn.(*net.UnixConn)); peer != nil {
+		return peer.Pid
 	}
-	return pid
+	return 0
 }
