@@ -107,7 +107,8 @@ func TestAHostileDevContainerChangesNothing(t *testing.T) {
 		{`{"dockerComposeFile": "Dockerfile", "service": "a"}`, "services: {a: {image: base, env_file: " + home + "/secret}}", "not inside the project"},
 		{`{"dockerComposeFile": "Dockerfile", "service": "a"}`, "services: {a: {image: base}, '--privileged': {image: base}}", "cannot name a service"},
 		{build, "FROM base\nCOPY home/secret /", "no such file or directory"},
-		{build, "FROM base\nCOPY . /p\nRUN cat /p/ignored", "can't open '/p/ignored'"},
+		// Podman does not wait for the last output of a step that fails, so only the status is certain to arrive.
+		{build, "FROM base\nCOPY . /p\nRUN test -e /p/.gitignore && test ! -e /p/ignored && exit 42", "exit status 42"},
 		{build, "FROM base\nADD http://127.0.0.1:" + port + "/secret /", "connection refused"},
 		{build, "FROM base\nRUN wget -O- http://example.com", "denied example.com:80"},
 	} {
