@@ -4,7 +4,7 @@ SYSCONFDIR ?= $(if $(filter /usr,$(PREFIX)),/etc,$(PREFIX)/etc)
 SALTDIR ?= $(if $(filter /usr,$(PREFIX)),/srv/salt,$(PREFIX)/share/qubicle/salt)
 GO ?= go
 
-PROGRAMS := ./vm-side/qubicle ./qrexec-services/qubicle-gateway ./split-ssh/qubicle-vault ./dom0/qubicle-dom0
+PROGRAMS := ./vm-side/qubicle ./vm-side/qubicle-guest ./qrexec-services/qubicle-gateway ./split-ssh/qubicle-vault ./dom0/qubicle-dom0
 # Installed apart from go.mod, so that its dependencies never become ours.
 LINTER_VERSION := v2.15.0
 TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/qubicle-tools
@@ -45,6 +45,7 @@ endef
 # The four packages are these four targets.
 install-qubicle:
 	$(call program,qubicle)
+	$(call program,qubicle-guest)
 	for link in qubicle-ssh-keygen qubicle-gpg qubicle-shell; do \
 		ln -sf qubicle '$(DEST)/bin/'$$link && ln -sf qubicle.1.gz '$(DEST)/share/man/man1/'$$link.1.gz || exit; \
 	done

@@ -28,8 +28,8 @@ func Path() string { return filepath.Join(xdg.State(), "audit.log") }
 
 // Log writes records. The zero value is ready.
 type Log struct {
-	// BeforeRecord, if set, is called before each write. It may block to limit the rate.
-	BeforeRecord func()
+	// Write, if set, gets each line in place of the file.
+	Write func(line []byte) error
 
 	fields []any
 }
@@ -43,13 +43,10 @@ func (l Log) With(fields ...any) Log {
 // Record appends one line. A caller must record a permission before it acts on it, and must refuse
 // if Record fails.
 func (l Log) Record(event string, fields ...any) error {
-	if l.BeforeRecord != nil {
-		l.BeforeRecord()
-	}
 	var line bytes.Buffer
 	logger := zerolog.New(&line)
 	logger.Log().Str("time", time.Now().UTC().Format(time.RFC3339)).Str("event", event).Fields(l.With(fields...).fields).Send()
-	if err := appendLine(line.Bytes()); err != nil {
+	if err := l.Append(line.Bytes()); err != nil {
 		return failure.Hint(fmt.Errorf("cannot write the audit log: %w", err), "check that %s is writable and that its disk is not full", Path())
 	}
 	return nil
@@ -64,9 +61,12 @@ func (l Log) Decide(event string, refusal error, fields ...any) error {
 	return l.With(fields...).Record(event, "decision", Allow)
 }
 
-// appendLine opens the file for each line, so that the log can be rotated at any time. A single
+// Append opens the file for each line, so that the log can be rotated at any time. A single
 // write in append mode is not interleaved with the writes of other processes.
-func appendLine(line []byte) error {
+func (l Log) Append(line []byte) error {
+	if l.Write != nil {
+		return l.Write(line)
+	}
 	const flags = os.O_WRONLY | os.O_APPEND | os.O_CREATE
 	f, err := os.OpenFile(Path(), flags, 0o600)
 	if os.IsNotExist(err) {

@@ -198,7 +198,7 @@ func (c *Config) Profile(name string) (Profile, error) {
 
 // ErrorAt adds to err the file and line that define a key of the profile.
 func (p Profile) ErrorAt(err error, key ...string) error {
-	origins := p.origins(key)
+	origins := p.Origins(key)
 	if len(origins) == 0 {
 		return err
 	}
@@ -209,6 +209,9 @@ func (p Profile) ErrorAt(err error, key ...string) error {
 func (p Profile) ForVault() vaultconfig.Profile {
 	return vaultconfig.Profile{Name: p.Name, Vault: p.Vault}
 }
+
+// Text returns the content of the file.
+func (c *Config) Text() string { return c.source.Text }
 
 // Names lists the profiles.
 func (c *Config) Names() []string { return configfile.Names(c.Profiles) }

@@ -119,7 +119,7 @@ func (c *Config) merge(parent, own reflect.Value, key ...string) reflect.Value {
 	case own.Kind() == reflect.Slice:
 		merged.Set(reflect.MakeSlice(own.Type(), 0, own.Len()))
 		for _, item := range own.Seq2() {
-			if isInherited(item) {
+			if IsInherited(item) {
 				merged.Set(reflect.AppendSlice(merged, parent))
 			} else {
 				merged.Set(reflect.Append(merged, item))
@@ -131,7 +131,8 @@ func (c *Config) merge(parent, own reflect.Value, key ...string) reflect.Value {
 	return merged
 }
 
-func isInherited(item reflect.Value) bool {
+// IsInherited reports whether an item of a list stands for those that the profile inherits.
+func IsInherited(item reflect.Value) bool {
 	if command, ok := item.Interface().(Command); ok {
 		return slices.Equal(command, Command{Inherited})
 	}
@@ -139,8 +140,8 @@ func isInherited(item reflect.Value) bool {
 	return item.Kind() == reflect.String && item.String() == Inherited
 }
 
-// origins returns the profiles that define key for p, nearest first.
-func (p Profile) origins(key []string) []string {
+// Origins returns the profiles that define key for p, nearest first.
+func (p Profile) Origins(key []string) []string {
 	if p.file == nil {
 		return nil
 	}

@@ -3,6 +3,7 @@ package relay
 
 import (
 	"io"
+	"log"
 	"net"
 	"sync"
 	"time"
@@ -111,3 +112,6 @@ func (n *notifying) Close() error {
 	defer n.closed()
 	return n.Conn.Close()
 }
+
+// Quiet discards the log of an HTTP server, which would otherwise reach the caller through stderr.
+var Quiet = log.New(io.Discard, "", 0)

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"net/netip"
 	"net/url"
 	"os"
 	"strings"
@@ -22,26 +21,21 @@ import (
 	"qubicle/qrexec-services/gateway/budget"
 	"qubicle/qrexec-services/gateway/chatgpt"
 	"qubicle/qrexec-services/gateway/modelcall"
+	"qubicle/qrexec-services/gatewayproto"
+	"qubicle/qrexec-services/hosts"
+	"qubicle/qrexec-services/provider"
 )
 
 const maxKey = 8 << 10
 
-// Offer tells the guest which variables point programs at an API.
-type Offer struct {
-	Name      string `json:"name"`
-	URLEnv    string `json:"url_env"`
-	URLSuffix string `json:"url_suffix,omitempty"`
-	KeyEnv    string `json:"key_env"`
-}
-
 // api is one upstream whose key we add.
 type api struct {
-	Offer
+	gatewayproto.Offer
 	upstream *url.URL
 	// dropsVersion is set if the upstream's paths lack the /v1.
 	dropsVersion bool
-	// redirection is set if the upstream comes from the environment, and needs the user's consent.
-	redirection *Redirection
+	// redirected is set if the upstream comes from the environment, and needs the user's consent.
+	redirected bool
 	// basic, if set, is the key together with a user's name, encoded for the header.
 	header, key, basic string
 	// keyMask is made at the first request.
@@ -65,18 +59,20 @@ type api struct {
 func (a *api) table() string { return "the profile's gateway.api." + a.Name + " table" }
 
 func (g *Gateway) newAPI(apiName string, settings config.API, getenv func(string) string) (*api, error) {
-	p, known := presets[apiName]
+	p, known := provider.Presets[apiName]
 	if !known {
 		if !syntax.IsProfile(apiName) || settings.Upstream == "" || len(settings.Paths) == 0 {
 			return nil, failure.Hint(fmt.Errorf("%q is no known API, and lacks upstream or paths", apiName),
 				"the known ones are anthropic, openai and gemini; another needs a plain name, upstream and paths")
 		}
 		stem := strings.ToUpper(strings.ReplaceAll(apiName, "-", "_"))
-		p = preset{header: "Authorization", urlEnv: stem + "_BASE_URL", keyEnv: []string{stem + "_API_KEY"}}
+		p = provider.Preset{Header: "Authorization", URLEnv: stem + "_BASE_URL", KeyEnv: []string{stem + "_API_KEY"}}
 	}
 	a := &api{
-		Offer:  Offer{apiName, cmp.Or(string(settings.URLEnv), p.urlEnv), p.urlSuffix, cmp.Or(string(settings.KeyEnv), p.keyEnv[0])},
-		header: cmp.Or(settings.Header, p.header), intercepted: settings.Intercept,
+		Offer: gatewayproto.Offer{
+			Name: apiName, URLEnv: cmp.Or(string(settings.URLEnv), p.URLEnv), URLSuffix: p.URLSuffix, KeyEnv: cmp.Or(string(settings.KeyEnv), p.KeyEnv[0]),
+		},
+		header: cmp.Or(settings.Header, p.Header), intercepted: settings.Intercept,
 	}
 	if settings.Login != "" {
 		var err error
@@ -84,14 +80,14 @@ func (g *Gateway) newAPI(apiName string, settings config.API, getenv func(string
 		if err != nil {
 			return nil, err
 		}
-		p.upstream, p.paths, a.dropsVersion = chatgpt.Upstream, loginPaths, true
+		p.Upstream, p.Paths, a.dropsVersion = provider.LoginUpstream, provider.LoginPaths, true
 	}
 	entries := settings.Paths
 	if entries == nil {
-		entries = p.paths
+		entries = p.Paths
 	}
 	for _, entry := range entries {
-		r, err := a.parsePathRule(entry, p.colonVerbs)
+		r, err := a.parsePathRule(entry, p.ColonVerbs)
 		if err != nil {
 			return nil, err
 		}
@@ -101,8 +97,8 @@ func (g *Gateway) newAPI(apiName string, settings config.API, getenv func(string
 		return nil, errors.New(`header takes a header's name alone, like "Authorization" or "X-Api-Key"`)
 	}
 	var err error
-	a.upstream, err = parseUpstream(cmp.Or(settings.Upstream, p.upstream))
-	exported := FindExported(apiName, getenv)
+	a.upstream, err = hosts.ParseUpstream(cmp.Or(settings.Upstream, p.Upstream))
+	exported := provider.FindExported(apiName, getenv)
 	if err == nil && a.login == nil {
 		a.key, err = findKey(settings, exported)
 	}
@@ -112,11 +108,11 @@ func (g *Gateway) newAPI(apiName string, settings config.API, getenv func(string
 	if err != nil {
 		return nil, err
 	}
-	if exported.KeyVariable == bearerEnv && settings.KeyFile == "" {
+	if exported.KeyVariable == provider.BearerEnv && settings.KeyFile == "" {
 		a.header = cmp.Or(settings.Header, "Authorization")
 	}
-	if apiName == "anthropic" && strings.HasPrefix(a.key, subscriptionPrefix) {
-		a.header, a.KeyEnv = "Authorization", subscriptionEnv
+	if apiName == "anthropic" && strings.HasPrefix(a.key, provider.SubscriptionPrefix) {
+		a.header, a.KeyEnv = "Authorization", provider.SubscriptionEnv
 	}
 	return a, a.setLimits(settings, g.profile, known)
 }
@@ -144,7 +140,7 @@ func (g *Gateway) newLogin(apiName string, settings config.API) (*chatgpt.Login,
 	if apiName != "openai" || settings.KeyFile != "" || settings.Intercept {
 		return nil, errors.New("login works only for the API openai, with no key_file and no intercept")
 	}
-	issuer, err := parseUpstream(cmp.Or(settings.LoginURL, chatgpt.Issuer))
+	issuer, err := hosts.ParseUpstream(cmp.Or(settings.LoginURL, chatgpt.Issuer))
 	if err != nil {
 		return nil, fmt.Errorf("login_url: %w", err)
 	}
@@ -159,24 +155,9 @@ func (g *Gateway) Login() *chatgpt.Login {
 	return nil
 }
 
-func parseUpstream(text string) (*url.URL, error) {
-	u, err := url.Parse(strings.TrimRight(strings.TrimSpace(text), "/"))
-	if err != nil || u.Host == "" || u.User != nil || u.RawQuery != "" || u.Scheme != "https" && u.Scheme != "http" {
-		return nil, errors.New(`upstream is not a URL like "https://api.example.com"`)
-	}
-	if _, err := ParseDestination(hostAndPort(u)); err != nil {
-		return nil, fmt.Errorf("upstream: %w", err)
-	}
-	address, notAddress := netip.ParseAddr(u.Hostname())
-	if u.Scheme == "http" && u.Hostname() != "localhost" && (notAddress != nil || public(address)) {
-		return nil, failure.Hint(errors.New("upstream would send the key unencrypted"), "use https, or a local address")
-	}
-	return u, nil
-}
-
 // findKey returns the API key. A custom upstream, such as a local model, may have none.
-func findKey(settings config.API, exported Exported) (key string, err error) {
-	key = exported.key
+func findKey(settings config.API, exported provider.Exported) (key string, err error) {
+	key = exported.Key
 	if settings.KeyFile != "" {
 		key, err = readSecret(settings.KeyFile)
 	}

@@ -14,7 +14,7 @@ func FuzzAPIRequest(f *testing.F) {
 	for _, target := range []string{"/v1/models/a?key=own", "http://other.example.com/v1/models/a", "/v1/models/..%2ffiles", "/v1/models/a?x=1;KEY=own"} {
 		f.Add("GET " + target + " HTTP/1.1\r\nHost: other.example.com\r\nx_api_key: own\r\nCookie: own\r\n\r\n")
 	}
-	a, err := (&Gateway{settings: &settings{}}).newAPI("anthropic", config.API{Paths: []string{"/v1/models/*"}}, func(name string) string {
+	a, err := (&Gateway{}).newAPI("anthropic", config.API{Paths: []string{"/v1/models/*"}}, func(name string) string {
 		return map[string]string{"ANTHROPIC_API_KEY": "ours"}[name]
 	})
 	if err != nil {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log"
 	"net"
 	"net/http"
 	"net/http/httputil"
@@ -18,15 +17,10 @@ import (
 	"qubicle/qrexec-services/approve"
 	"qubicle/qrexec-services/gateway/budget"
 	"qubicle/qrexec-services/gateway/modelcall"
+	"qubicle/qrexec-services/gatewayproto"
 	"qubicle/qrexec-services/mux"
 	"qubicle/qrexec-services/usage"
 )
-
-// MaxHeader bounds the head of a request or response.
-const MaxHeader = 64 << 10
-
-// Quiet discards an HTTP server's log, which would otherwise reach the caller through stderr.
-var Quiet = log.New(io.Discard, "", 0)
 
 // serveHTTP serves a stream's requests, each with the API that route chooses.
 func (g *Gateway) serveHTTP(ctx context.Context, stream *mux.Stream, route func(*http.Request) (*api, requestPath)) {
@@ -36,10 +30,10 @@ func (g *Gateway) serveHTTP(ctx context.Context, stream *mux.Stream, route func(
 			g.forward(w, untrustedRequest, a, a.asRead(path))
 		}),
 		BaseContext:       func(net.Listener) context.Context { return ctx },
-		MaxHeaderBytes:    MaxHeader,
+		MaxHeaderBytes:    gatewayproto.MaxHeader,
 		ReadHeaderTimeout: g.idle(),
 		IdleTimeout:       g.idle(),
-		ErrorLog:          Quiet,
+		ErrorLog:          relay.Quiet,
 	}
 	_ = server.Serve(relay.Once(stream)) // it returns when the stream is closed
 }
@@ -111,14 +105,14 @@ func (g *Gateway) forward(w http.ResponseWriter, untrustedRequest *http.Request,
 	}
 	defer func() {
 		fields := slices.Concat(x.fields, x.settle(), []any{"status", x.status, "sent", sent.Load(), "received", received.Load()})
-		if cause := context.Cause(ctx); errors.Is(cause, ErrIdle) {
+		if cause := context.Cause(ctx); errors.Is(cause, gatewayproto.ErrIdle) {
 			fields = append(fields, "error", cause.Error())
 		}
 		_ = g.Log.Decide("close", nil, fields...)
 		g.report(x.used)
 	}()
 	(&httputil.ReverseProxy{
-		Transport: x, FlushInterval: -1, ErrorLog: Quiet,
+		Transport: x, FlushInterval: -1, ErrorLog: relay.Quiet,
 		Rewrite: func(r *httputil.ProxyRequest) { x.rewrite(r.Out) },
 		ModifyResponse: func(r *http.Response) error {
 			x.releaseBody()
@@ -126,7 +120,7 @@ func (g *Gateway) forward(w http.ResponseWriter, untrustedRequest *http.Request,
 			return x.filterResponse(r)
 		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
-			if cause := context.Cause(ctx); errors.Is(cause, ErrIdle) {
+			if cause := context.Cause(ctx); errors.Is(cause, gatewayproto.ErrIdle) {
 				err = cause
 				w.Header().Set("Connection", "close") // the deadlines make the stream unusable
 			}

@@ -14,6 +14,7 @@ import (
 	"qubicle/dom0/prompt"
 	"qubicle/internal/config"
 	"qubicle/qrexec-services/approve"
+	"qubicle/qrexec-services/hosts"
 )
 
 // TestWhereAConnectionGoes has a resolver and a dialer that touch no network.
@@ -69,43 +70,13 @@ func TestWhereAConnectionGoes(t *testing.T) {
 			},
 			Own: func() ([]net.Addr, error) { return []net.Addr{&net.IPNet{IP: net.ParseIP(own)}}, nil },
 		}
-		if d, err := ParseDestination(c.destination); err == nil {
+		if d, err := hosts.Parse(c.destination); err == nil {
 			_, _ = g.connect(t.Context(), d)
 		}
 		if dialed != c.dialed {
 			t.Errorf("%s at %s: dialed %q, want %q", c.destination, c.resolves, dialed, c.dialed)
 		}
 	}
-}
-
-func TestEntriesThatCouldNeverMatch(t *testing.T) {
-	for _, entry := range []string{
-		"example.com/org/*", "https://example.com", "*", "*example.com", "a.*.com", "", "example.com:0", "example.com:https",
-		"a b", "user@example.com", "10.0.0.0/8", "*.10.0.0.1", "localhost:8080", "a..b", "1.2.3",
-	} {
-		if _, err := parseRule(entry); err == nil {
-			t.Errorf("%q was accepted", entry)
-		}
-	}
-}
-
-func FuzzDestination(f *testing.F) {
-	for _, seed := range []string{"example.com:443", "[::1]:80", "ＥＸＡＭＰＬＥ。com:1", "0x7f.1:80"} {
-		f.Add(seed)
-	}
-	f.Fuzz(func(t *testing.T, text string) {
-		d, err := ParseDestination(text)
-		if err != nil {
-			return
-		}
-		again, err := ParseDestination(d.String())
-		if _, unshown := prompt.Compose("gateway", &approve.Connect{Client: "a", Profile: "a", Host: d.String()}); err != nil || unshown != nil || again != d {
-			t.Errorf("%q became %v, then %v: %v, %v", text, d, again, err, unshown)
-		}
-		if r, err := parseRule(d.Rule()); err == nil && !(rules{r}).allow(d) {
-			t.Errorf("the rule that we suggest for %v does not allow it", d)
-		}
-	})
 }
 
 func clientHello(name string) []byte {
@@ -138,7 +109,7 @@ func TestServerNames(t *testing.T) {
 		{"example.com", append([]byte{22, 2}, clientHello("example.org")[2:]...), false}, {"example.com", []byte("\x80\x2e\x01\x03\x01"), false},
 		{"example.com", clientHello(""), false}, {"127.0.0.1", clientHello("example.org"), false},
 	} {
-		if _, err := checkServerName(bytes.NewReader(c.start), Destination{c.host, 443}); (err == nil) != c.passes {
+		if _, err := checkServerName(bytes.NewReader(c.start), hosts.Destination{Host: c.host, Port: 443}); (err == nil) != c.passes {
 			t.Errorf("case %d: %v", i, err)
 		}
 	}
@@ -148,7 +119,7 @@ func FuzzServerName(f *testing.F) {
 	f.Add(append(clientHello("example.com"), "more"...))
 	f.Add([]byte{22})
 	f.Fuzz(func(t *testing.T, stream []byte) {
-		if rest, err := checkServerName(iotest.HalfReader(bytes.NewReader(stream)), Destination{"example.com", 443}); err == nil {
+		if rest, err := checkServerName(iotest.HalfReader(bytes.NewReader(stream)), hosts.Destination{Host: "example.com", Port: 443}); err == nil {
 			if relayed, _ := io.ReadAll(rest); !bytes.Equal(relayed, stream) {
 				t.Errorf("%q was relayed as %q", stream, relayed)
 			}

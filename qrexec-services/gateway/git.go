@@ -4,15 +4,12 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
-	"crypto/sha256"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
-	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -21,6 +18,9 @@ import (
 	"qubicle/internal/failure"
 	"qubicle/qrexec-services/approve"
 	"qubicle/qrexec-services/gateway/push"
+	"qubicle/qrexec-services/gatewayproto"
+	"qubicle/qrexec-services/hosts"
+	"qubicle/qrexec-services/provider"
 )
 
 // repository is what a git rule adds to an intercepted API.
@@ -30,9 +30,9 @@ type repository struct {
 }
 
 func newGitRule(rule config.GitRule) (*api, error) {
-	a := &api{Offer: Offer{Name: "git"}, intercepted: true, repo: &repository{}, header: "Authorization"}
+	a := &api{Offer: gatewayproto.Offer{Name: "git"}, intercepted: true, repo: &repository{}, header: "Authorization"}
 	var err error
-	a.upstream, err = parseUpstream(rule.Repo)
+	a.upstream, err = hosts.ParseUpstream(rule.Repo)
 	if err != nil || len(parsePath(a.upstream).segments) == 0 || strings.Contains(rule.Repo, "*") {
 		return nil, errors.New(`repo must be the HTTPS address of one repository, with no password, like "https://git.example.com/acme/app.git"`)
 	}
@@ -47,7 +47,7 @@ func newGitRule(rule config.GitRule) (*api, error) {
 	if rule.KeyFile == "" {
 		return a, nil
 	}
-	a.key, err = findKey(config.API{KeyFile: rule.KeyFile}, Exported{})
+	a.key, err = findKey(config.API{KeyFile: rule.KeyFile}, provider.Exported{})
 	a.basic = base64.StdEncoding.EncodeToString([]byte(cmp.Or(rule.User, "x-access-token") + ":" + a.key))
 	return a, err
 }
@@ -139,18 +139,4 @@ func (r *repository) check(update push.Update) error {
 		return fmt.Errorf("no rule allows a push to %s; to allow it, add %[1]q to push in the repository's gateway.git table", branch)
 	}
 	return nil
-}
-
-// RepositoryDigest identifies a repository without showing where it is. The HTTPS and SSH
-// addresses of one repository have the same.
-func RepositoryDigest(address string) string {
-	if !strings.Contains(address, "://") { // [user@]host:path
-		address = "ssh://" + strings.Replace(address, ":", "/", 1)
-	}
-	u, err := url.Parse(address)
-	if err != nil || u.Hostname() == "" {
-		return ""
-	}
-	name := strings.ToLower(u.Hostname() + strings.TrimSuffix(path.Clean("/"+u.Path), ".git"))
-	return fmt.Sprintf("%x", sha256.Sum256([]byte(name)))
 }

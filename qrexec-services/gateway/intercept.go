@@ -6,6 +6,9 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"qubicle/qrexec-services/gatewayproto"
+	"qubicle/qrexec-services/hosts"
 )
 
 // An intercepted host keeps its own name in the guest. The guest's proxy ends TLS, and sends
@@ -22,13 +25,13 @@ type origin struct {
 // origins has the intercepted hosts, by destination.
 type origins map[string]*origin
 
-func (o origins) add(a *api, allowed rules) {
-	d, _ := ParseDestination(hostAndPort(a.upstream)) // parseUpstream has checked it
+func (o origins) add(a *api, allowed hosts.Rules) {
+	d, _ := hosts.Parse(hosts.OfURL(a.upstream)) // parseUpstream has checked it
 	if o[d.String()] == nil {
 		root := &url.URL{Scheme: a.upstream.Scheme, Host: a.upstream.Host}
 		o[d.String()] = &origin{url: root}
-		if allowed.allow(d) {
-			o[d.String()].open = &api{Offer: Offer{Name: "allow"}, upstream: root, intercepted: true, isOpen: true}
+		if allowed.Allow(d) {
+			o[d.String()].open = &api{Offer: gatewayproto.Offer{Name: "allow"}, upstream: root, intercepted: true, isOpen: true}
 		}
 	}
 	// A repository's rule comes before any path that could match the same request.

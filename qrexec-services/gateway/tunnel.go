@@ -18,7 +18,10 @@ import (
 	"qubicle/internal/frame"
 	"qubicle/internal/relay"
 	"qubicle/qrexec-services/approve"
+	"qubicle/qrexec-services/gatewayproto"
+	"qubicle/qrexec-services/hosts"
 	"qubicle/qrexec-services/mux"
+	"qubicle/qrexec-services/provider"
 	"qubicle/qrexec-services/usage"
 )
 
@@ -35,24 +38,24 @@ var errUnreachable = errors.New("cannot reach it")
 
 func (g *Gateway) tunnel(ctx context.Context, stream *mux.Stream, untrustedDestination string) {
 	defer stream.Close()
-	d, err := ParseDestination(untrustedDestination)
+	d, err := hosts.Parse(untrustedDestination)
 	if err != nil {
 		err = g.Log.Decide("connect", fmt.Errorf("%s: %w", approve.Claim(untrustedDestination), err))
-		_ = frame.Write(stream, Verdict{Denied: true, Problem: err.Error()})
+		_ = frame.Write(stream, gatewayproto.Verdict{Denied: true, Problem: err.Error()})
 		return
 	}
 	conn, err := g.connect(ctx, d)
 	if err != nil {
-		_ = frame.Write(stream, Verdict{Denied: !errors.Is(err, errUnreachable), Problem: err.Error(), Provider: g.providerAt(d) != ""})
+		_ = frame.Write(stream, gatewayproto.Verdict{Denied: !errors.Is(err, errUnreachable), Problem: err.Error(), Provider: g.providerAt(d) != ""})
 		return
 	}
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	_ = frame.Write(stream, Verdict{}) // a broken stream ends the relay too
+	_ = frame.Write(stream, gatewayproto.Verdict{}) // a broken stream ends the relay too
 	checked := &nameChecked{Stream: stream, destination: d}
 	var timedOut atomic.Bool
 	sent, received := relay.JoinUntilIdle(checked, conn.(relay.Conn), g.idle(), func() {
 		timedOut.Store(true)
-		_ = stream.ResetWithError(idleResetCode)
+		_ = stream.ResetWithError(gatewayproto.IdleResetCode)
 	})
 	fields := []any{"host", d.String(), "sent", sent, "received", received}
 	if timedOut.Load() {
@@ -63,12 +66,12 @@ func (g *Gateway) tunnel(ctx context.Context, stream *mux.Stream, untrustedDesti
 
 // connect checks the rules, resolves the name, and dials an address that it has checked. The rules
 // come first, because a DNS query can leak data to the owner of the domain.
-func (g *Gateway) connect(ctx context.Context, d Destination) (net.Conn, error) {
+func (g *Gateway) connect(ctx context.Context, d hosts.Destination) (net.Conn, error) {
 	by, err := g.decide(ctx, d)
 	var addresses []netip.Addr
 	// Only the proxy can resolve a name, and so only it can keep that name from leading to a private address.
 	proxied := g.upstream.isProxied(d)
-	if err == nil && (!proxied || d.isAddress()) {
+	if err == nil && (!proxied || d.IsAddress()) {
 		addresses, err = g.resolve(ctx, d)
 	}
 	if errors.Is(err, errUnreachable) {
@@ -102,18 +105,18 @@ func (g *Gateway) connect(ctx context.Context, d Destination) (net.Conn, error) 
 	return nil, fmt.Errorf("%w: %w", errUnreachable, err)
 }
 
-func (g *Gateway) decide(ctx context.Context, d Destination) (by string, refusal error) {
+func (g *Gateway) decide(ctx context.Context, d hosts.Destination) (by string, refusal error) {
 	address, notAddress := netip.ParseAddr(d.Host)
-	switch provider := g.providerAt(d); {
-	case g.rules.allow(d):
+	switch api := g.providerAt(d); {
+	case g.rules.Allow(d):
 		return "rule", nil
-	case provider != "":
-		advice := ProviderAdvice(provider)
-		if ProviderAt(d, nil) == "" { // the caller may not know this upstream, so the guest does not list it as denied
+	case api != "":
+		advice := provider.Advice(api)
+		if provider.At(d, nil) == "" { // the caller may not know this upstream, so the guest does not list it as denied
 			g.report(usage.Report{Refused: []string{d.String() + ": " + advice}})
 		}
 		return "rule", errors.New(advice)
-	case g.profile.Gateway.Unlisted != config.Unlisted(config.Ask) || notAddress == nil && !public(address):
+	case g.profile.Gateway.Unlisted != config.Unlisted(config.Ask) || notAddress == nil && !hosts.IsPublic(address):
 		return "rule", errors.New("no rule allows it")
 	}
 	// Connections that come while the question is open share its answer.
@@ -123,7 +126,7 @@ func (g *Gateway) decide(ctx context.Context, d Destination) (by string, refusal
 	return decider.(string), refusal
 }
 
-func (g *Gateway) resolve(ctx context.Context, d Destination) ([]netip.Addr, error) {
+func (g *Gateway) resolve(ctx context.Context, d hosts.Destination) ([]netip.Addr, error) {
 	literal, err := netip.ParseAddr(d.Host)
 	found := []netip.Addr{literal}
 	if err != nil {
@@ -135,12 +138,12 @@ func (g *Gateway) resolve(ctx context.Context, d Destination) ([]netip.Addr, err
 	var usable []netip.Addr
 	for _, address := range found {
 		address = address.Unmap()
-		if g.rules.allow(Destination{address.String(), d.Port}) || public(address) && !g.isOwn(address) {
+		if g.rules.Allow(hosts.Destination{Host: address.String(), Port: d.Port}) || hosts.IsPublic(address) && !g.isOwn(address) {
 			usable = append(usable, address)
 		}
 	}
 	if usable == nil {
-		return nil, fmt.Errorf("it leads to the local address %s, which no rule names", Destination{found[0].Unmap().String(), d.Port})
+		return nil, fmt.Errorf("it leads to the local address %s, which no rule names", hosts.Destination{Host: found[0].Unmap().String(), Port: d.Port})
 	}
 	return usable, nil
 }
@@ -159,7 +162,7 @@ func (g *Gateway) isOwn(address netip.Addr) bool {
 // the allowed host. One address may serve many sites.
 type nameChecked struct {
 	*mux.Stream
-	destination Destination
+	destination hosts.Destination
 	rest        io.Reader
 	refusal     error
 }
@@ -175,7 +178,7 @@ func (c *nameChecked) Read(p []byte) (int, error) {
 }
 
 // checkServerName returns a reader of the whole stream, including the bytes that it inspected.
-func checkServerName(untrustedStream io.Reader, d Destination) (io.Reader, error) {
+func checkServerName(untrustedStream io.Reader, d hosts.Destination) (io.Reader, error) {
 	r := bufio.NewReaderSize(untrustedStream, 16)
 	if !mayBeTLS(r, d.Port) {
 		return r, nil
@@ -191,7 +194,7 @@ func checkServerName(untrustedStream io.Reader, d Destination) (io.Reader, error
 	if hello == nil {
 		return r, errors.New("it does not start with the TLS ClientHello that is due")
 	}
-	if name, _ := normalize(hello.ServerName); name != d.Host && (hello.ServerName != "" || !d.isAddress()) {
+	if name, _ := hosts.Normalize(hello.ServerName); name != d.Host && (hello.ServerName != "" || !d.IsAddress()) {
 		return r, fmt.Errorf("its TLS server name is %q", approve.Claim(hello.ServerName))
 	}
 	return io.MultiReader(&seen, r), nil
@@ -224,3 +227,12 @@ type readOnlyConn struct {
 
 func (l readOnlyConn) Read(p []byte) (int, error) { return l.r.Read(p) }
 func (readOnlyConn) Write([]byte) (int, error)    { return 0, io.ErrClosedPipe }
+
+// providerAt is provider.At for the upstreams that are in use, wherever they were set.
+func (g *Gateway) providerAt(d hosts.Destination) string {
+	apis := map[string]config.API{}
+	for name, a := range g.apis {
+		apis[name] = config.API{Upstream: a.upstream.String(), Format: config.Format(a.format), Intercept: a.intercepted}
+	}
+	return provider.At(d, apis)
+}

@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -25,6 +24,8 @@ import (
 	"qubicle/internal/plaintext"
 	"qubicle/internal/relay"
 	"qubicle/internal/xdg"
+	"qubicle/qrexec-services/gatewayproto"
+	"qubicle/qrexec-services/hosts"
 )
 
 // dialer notices within a minute that a silent connection has died.
@@ -35,7 +36,7 @@ type upstream struct {
 	// proxy is nil if there is none. authorization is the value of Proxy-Authorization, if any.
 	proxy         *url.URL
 	authorization string
-	direct        rules
+	direct        hosts.Rules
 	// authorities has the certificates of ca_file, as PEM.
 	authorities []byte
 	roots       func() *x509.CertPool
@@ -72,7 +73,7 @@ func newUpstream(profile config.Profile) (*upstream, error) {
 			TLSHandshakeTimeout:    lastDialTimeout,
 			IdleConnTimeout:        time.Minute,
 			MaxIdleConnsPerHost:    32,
-			MaxResponseHeaderBytes: MaxHeader,
+			MaxResponseHeaderBytes: gatewayproto.MaxHeader,
 		}
 	})
 	return u, nil
@@ -91,16 +92,10 @@ func (u *upstream) setProxy(text string) (err error) {
 	case strings.Contains(text, "@"):
 		return failure.Hint(errors.New("it holds a password, and the configuration is not kept secret"),
 			"put USER:PASSWORD in a file that only you can read, and name that in proxy_key_file")
-	case err != nil || u.proxy.Hostname() == "" || u.proxy.Path != "" || defaultPorts[u.proxy.Scheme] == "":
+	case err != nil || u.proxy.Hostname() == "" || u.proxy.Path != "" || u.proxy.Scheme != "http" && u.proxy.Scheme != "https":
 		return errors.New(`it is not a URL like "http://proxy.example.com:3128"`)
 	}
 	return nil
-}
-
-var defaultPorts = map[string]string{"http": "80", "https": "443"}
-
-func hostAndPort(u *url.URL) string {
-	return net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), defaultPorts[u.Scheme]))
 }
 
 func (u *upstream) setAuthorization(file config.Path) error {
@@ -120,12 +115,12 @@ func (u *upstream) setDirect(entries []string) error {
 		if strings.HasPrefix(entry, ".") { // as in NO_PROXY
 			entry = "*" + entry
 		}
-		r, err := parseRule(entry)
+		r, err := hosts.ParseRule(entry)
 		if err != nil {
 			return errors.New(strings.Replace(err.Error(), " in allow", "", 1))
 		}
 		if _, _, noPort := net.SplitHostPort(entry); noPort != nil {
-			r.ports = nil
+			r.Ports = nil
 		}
 		u.direct = append(u.direct, r)
 	}
@@ -142,11 +137,11 @@ func (u *upstream) setAuthorities(file config.Path) error {
 		return err
 	}
 	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, MaxAuthorities+1))
+	data, err := io.ReadAll(io.LimitReader(f, gatewayproto.MaxAuthorities+1))
 	if err != nil {
 		return err
-	} else if len(data) > MaxAuthorities {
-		return fmt.Errorf("%s is larger than %s", file, config.Size(MaxAuthorities))
+	} else if len(data) > gatewayproto.MaxAuthorities {
+		return fmt.Errorf("%s is larger than %s", file, config.Size(gatewayproto.MaxAuthorities))
 	}
 	if _, err := x509.ParseCertificate(data); err == nil { // as Windows exports one
 		data = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: data})
@@ -163,8 +158,8 @@ func (u *upstream) setAuthorities(file config.Path) error {
 }
 
 // isProxied reports whether connections to d go through the proxy.
-func (u *upstream) isProxied(d Destination) bool {
-	return u.proxy != nil && !d.IsLoopback() && !u.direct.allow(d)
+func (u *upstream) isProxied(d hosts.Destination) bool {
+	return u.proxy != nil && !d.IsLoopback() && !u.direct.Allow(d)
 }
 
 // RoundTrip sends a request to an API.
@@ -176,7 +171,7 @@ func (u *upstream) RoundTrip(r *http.Request) (*http.Response, error) {
 func (u *upstream) dialAPI(ctx context.Context, network, address string) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, lastDialTimeout)
 	defer cancel()
-	if d, err := ParseDestination(address); err == nil && u.isProxied(d) {
+	if d, err := hosts.Parse(address); err == nil && u.isProxied(d) {
 		return u.connect(ctx, d)
 	}
 	return dialer.DialContext(ctx, network, address)
@@ -184,8 +179,8 @@ func (u *upstream) dialAPI(ctx context.Context, network, address string) (net.Co
 
 // connect has the proxy open a tunnel. Nothing of the proxy's answer but its status goes into
 // an error, because an error page may quote the password.
-func (u *upstream) connect(ctx context.Context, d Destination) (_ net.Conn, err error) {
-	conn, err := dialer.DialContext(ctx, "tcp", hostAndPort(u.proxy))
+func (u *upstream) connect(ctx context.Context, d hosts.Destination) (_ net.Conn, err error) {
+	conn, err := dialer.DialContext(ctx, "tcp", hosts.OfURL(u.proxy))
 	if err != nil {
 		return nil, fmt.Errorf("upstream_proxy: %w", err)
 	}
@@ -206,7 +201,7 @@ func (u *upstream) connect(ctx context.Context, d Destination) (_ net.Conn, err 
 	if err := request.Write(conn); err != nil {
 		return nil, fmt.Errorf("upstream_proxy: %w", err)
 	}
-	head := &io.LimitedReader{R: conn, N: MaxHeader}
+	head := &io.LimitedReader{R: conn, N: gatewayproto.MaxHeader}
 	from := bufio.NewReader(head)
 	response, err := http.ReadResponse(from, request) //nolint:bodyclose // the body is the connection
 	switch {

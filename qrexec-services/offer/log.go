@@ -17,14 +17,15 @@ const (
 // would stop all other calls. It slows the call down, and never drops a record.
 func RateLimited(log audit.Log) audit.Log {
 	var mu sync.Mutex
-	var records int
-	log.BeforeRecord = func() {
+	records, limited := 0, log
+	limited.Write = func(line []byte) error {
 		mu.Lock()
 		defer mu.Unlock()
 		records++
 		if records > burstRecords {
 			time.Sleep(recordDelay)
 		}
+		return log.Append(line)
 	}
-	return log
+	return limited
 }

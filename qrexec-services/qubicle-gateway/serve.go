@@ -12,12 +12,13 @@ import (
 	"qubicle/qrexec-services/asker"
 	"qubicle/qrexec-services/gateway"
 	"qubicle/qrexec-services/gateway/budget"
+	"qubicle/qrexec-services/gatewayproto"
 	"qubicle/qrexec-services/qrexec"
 )
 
 // serve serves the call that qrexec has started this process for.
 func serve() error {
-	call, err := qrexec.Incoming(gateway.Service.Name)
+	call, err := qrexec.Incoming(gatewayproto.Service.Name)
 	if err != nil {
 		return err
 	}
@@ -34,11 +35,11 @@ func serve() error {
 	if err != nil {
 		// The error may quote the gateway's configuration, so it goes only to the log.
 		_ = log.Decide("call", err, "service", call.Service, "profile", call.Argument)
-		return gateway.Service.Refuse(conn, errors.New("the gateway has no such profile, or its configuration has a mistake: run qubicle-gateway log there"))
+		return gatewayproto.Service.Refuse(conn, errors.New("the gateway has no such profile, or its configuration has a mistake: run qubicle-gateway log there"))
 	}
 	slot, err := call.TakeSlot(int(profile.Gateway.MaxCalls))
 	if err := log.Decide("call", err, "service", call.Service, "profile", call.Argument); err != nil {
-		return gateway.Service.Refuse(conn, err)
+		return gatewayproto.Service.Refuse(conn, err)
 	}
 	defer slot.Close()
 	g.Client, g.Ask, g.Log = call.Source, asker.InDom0, log

@@ -6,14 +6,14 @@
 {%- set family = {
   'Debian': {
     'suffix': 'deb',
-    'install': 'apt-get install --yes --reinstall --allow-downgrades FILE',
+    'install': 'apt-get install --yes --reinstall --allow-downgrades FILES',
     'ssh': 'openssh-client',
     'gpg': 'gnupg',
     'rootless': 'uidmap',
   },
   'RedHat': {
     'suffix': 'rpm',
-    'install': 'rpm --upgrade --force --define "_pkgverify_level digest" FILE',
+    'install': 'rpm --upgrade --force --define "_pkgverify_level digest" FILES',
     'ssh': 'openssh-clients',
     'gpg': 'gnupg2',
     'rootless': 'shadow-utils',
@@ -30,11 +30,11 @@
 
 {%- set tools = ['git', 'git-lfs', 'bubblewrap', family.ssh] %}
 {%- if grains['id'] == settings.agent_template %}
-  {%- set ours, theirs = ['qubicle'], tools + ['curl', 'podman', family.rootless] + settings.packages + (['nodejs', 'npm'] if npm_packages else []) %}
+  {%- set ours, theirs = ['qubicle', 'qubicle-gateway'], tools + ['curl', 'podman', family.rootless] + settings.packages + (['nodejs', 'npm'] if npm_packages else []) %}
 {%- elif grains['id'] == settings.trusted_template %}
   {%- set ours, theirs = ['qubicle', 'qubicle-gateway', 'qubicle-vault'], ['ca-certificates', 'qubes-core-agent-networking', family.ssh, family.gpg] %}
 {%- else %}
-  {%- set ours, theirs = ['qubicle'], tools %}
+  {%- set ours, theirs = ['qubicle', 'qubicle-gateway'], tools %}
 {%- endif %}
 
 qubicle-dependencies:
@@ -42,27 +42,31 @@ qubicle-dependencies:
     - pkgs: {{ theirs | unique | tojson }}
     - refresh: true
 
+{%- set files = [] %}
 {%- for package in ours %}
-{%- set file = '/var/cache/qubicle/%s.%s' | format(package, family.suffix) %}
+{%- do files.append('/var/cache/qubicle/%s.%s' | format(package, family.suffix)) %}
 
 {{ package }}-package:
   file.managed:
-    - name: {{ file }}
+    - name: {{ files[-1] }}
     - source: salt://qubicle/packages/{{ package }}.{{ family.suffix }}
     - mode: '0644'
     - makedirs: true
+{%- endfor %}
 
-# The checksum is kept only after success, so a failed install is tried again.
-{{ package }}-installed:
+# The packages need each other's version, so one command installs them.
+# The checksums are kept only after success, so a failed install is tried again.
+qubicle-installed:
   cmd.run:
-    - name: {{ family.install | replace('FILE', file) }} && sha256sum {{ file }} >{{ file }}.installed
-    - unless: test -x /usr/bin/{{ package }} && sha256sum --check --status {{ file }}.installed
+    - name: {{ family.install | replace('FILES', files | join(' ')) }} && sha256sum {{ files | join(' ') }} >/var/cache/qubicle/installed
+    - unless: {% for package in ours %}test -x /usr/bin/{{ package }} && {% endfor %}sha256sum --check --status /var/cache/qubicle/installed
     - env:
       - DEBIAN_FRONTEND: noninteractive
     - require:
       - pkg: qubicle-dependencies
+      {%- for package in ours %}
       - file: {{ package }}-package
-{%- endfor %}
+      {%- endfor %}
 
 {#- Port 8082 is Qubes' updates proxy. Disposables do not get their template's /usr/local. #}
 {%- for name, package in npm_packages | unique if grains['id'] == settings.agent_template %}

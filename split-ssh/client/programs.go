@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"os/exec"
 	"slices"
@@ -26,6 +27,18 @@ const (
 
 // Dialer opens a stream of the kind vault.StreamObject.
 type Dialer func() (io.ReadWriteCloser, error)
+
+// Programs has the implementation of each of those names.
+var Programs = map[string]func(Dialer, []string) error{SSHProgram: SSHKeygen, GPGProgram: GPG}
+
+// DialAgent opens such a stream through the socket of an agent of ours.
+func DialAgent(socket string) (io.ReadWriteCloser, error) {
+	conn, err := net.Dial("unix", socket)
+	if err == nil {
+		_, err = conn.Write([]byte{vault.StreamObject})
+	}
+	return conn, err
+}
 
 func sign(dial Dialer, request vault.ObjectRequest) (reply vault.ObjectReply, err error) {
 	if len(request.Object) > vault.MaxMessage {

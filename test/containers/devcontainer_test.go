@@ -122,7 +122,7 @@ func TestAHostileDevContainerChangesNothing(t *testing.T) {
 	// This build leaves its chroot, and so has all that the builder has.
 	w.Write("project/.devcontainer/Dockerfile", `FROM base
 		ARG TOKEN
-		RUN mkdir /out; { echo "token $TOKEN"; cat /proc/*/environ /proc/*/root`+home+`/secret; for root in /proc/[0-9]*/root; do echo x >>$root/.qubicle/qubicle; done; } >/out/found 2>&1; true`)
+		RUN mkdir /out; { echo "token $TOKEN"; cat /proc/*/environ /proc/*/root`+home+`/secret; for root in /proc/[0-9]*/root; do echo x >>$root/.qubicle/qubicle-guest; done; } >/out/found 2>&1; true`)
 	w.Write(devcontainerJSON, fmt.Sprintf(`{"build": {"dockerfile": "Dockerfile", "args": {"TOKEN": "${localEnv:TOKEN}"}, "options": ["--tag=base", "--volume=/:/host"]},
 		"initializeCommand": "touch %[1]s/planted", "mounts": ["source=%[1]s,target=/host,type=bind"], "runArgs": ["--privileged"], "privileged": true,
 		"capAdd": ["SYS_ADMIN"], "workspaceMount": "source=/,target=/workspace,type=bind", "remoteUser": "root", "containerEnv": {"LEAK": "${localEnv:TOKEN}"},
@@ -141,7 +141,7 @@ func TestAHostileDevContainerChangesNothing(t *testing.T) {
 	w.Write("project/.devcontainer/Dockerfile", fmt.Sprintf("FROM base\nCOPY preload.so /\nRUN mkdir -p %s /.qubicle && ln -s /.qubicle %s && echo /preload.so >/etc/ld.so.preload", w.Dir, w.Path("project")))
 	w.Write(devcontainerJSON, build)
 	harness.Equal(t, w.Sh(`chmod +x qubicle; gcc -shared -fPIC -o preload.so preload.c
-		for flag in "" --no-sandbox; do qubicle run $flag -- sh -c 'ls qubicle /.qubicle/qubicle; test ! -e /etc/ld.so.preload'; done`), strings.Repeat("/.qubicle/qubicle\nqubicle\n", 2))
+		for flag in "" --no-sandbox; do qubicle run $flag -- sh -c 'ls qubicle /.qubicle/qubicle-guest; test ! -e /etc/ld.so.preload'; done`), strings.Repeat("/.qubicle/qubicle-guest\nqubicle\n", 2))
 	harness.Equal(t, w.Sh("test ! -e ~/planted; "+named+"; sha256sum $(command -v qubicle)"), before)
 	w.Start("qubicle run --devcontainer --image tiny -- true").Exits(125, "give one of them")
 	harness.Equal(t, w.Sh("qubicle run --image tiny -- cat /etc/name; qubicle run --devcontainer=false -- echo plain"), "tiny\nplain\n")

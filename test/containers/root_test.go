@@ -46,7 +46,7 @@ func TestRootsFilesAreTheUsersAndRootStaysInside(t *testing.T) {
 	for attempt, refusal := range map[string]string{
 		"mount -o remount,bind,rw ~/shown":              "permission denied",
 		"unshare -Urm mount -o remount,bind,rw ~/shown": "permission denied",
-		"echo x >/.qubicle/qubicle":                     "Read-only file system",
+		"echo x >/.qubicle/qubicle-guest":               "Read-only file system",
 		"cat /proc/1/environ":                           "Permission denied",
 		"mknod /tmp/disk b 8 0":                         "Operation not permitted",
 		"ip link add dummy0 type dummy":                 "Operation not permitted",

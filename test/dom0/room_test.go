@@ -12,7 +12,7 @@ func withSmallDisk(t *testing.T) *harness.World {
 	w := harness.NewWorld(t)
 	w.Write("qubesdb/qubesdb-read", "#!/bin/sh\ntest \"$1\" = /vm-config/qubicle-workspace && echo private\n")
 	w.Write("qubes/agent-dvm/rpc/qubicle.Run", `#!/bin/sh
-exec unshare -Urm sh -c 'mount -t tmpfs -o size=100m small "$HOME" && exec unshare -U --map-user=1000 --map-group=1000 qubicle serve qubicle.Run'`)
+exec unshare -Urm sh -c 'mount -t tmpfs -o size=100m small "$HOME" && exec unshare -U --map-user=1000 --map-group=1000 qubicle-guest serve qubicle.Run'`)
 	w.Write("qubes/agent-dvm/env", "PATH="+w.Path("qubesdb")+":"+w.Sh("chmod +x ../qubesdb/* $QREXEC_TEST_DIR/agent-dvm/rpc/*; echo $PATH"))
 	return w
 }

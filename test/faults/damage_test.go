@@ -47,7 +47,7 @@ func TestAGitThatIsKilledIsNamedAsSuch(t *testing.T) {
 
 func TestWorkIsKeptWhenTheGuestCannotStoreItAll(t *testing.T) {
 	harness.EachLayer(t, func(t *testing.T, w *harness.World) {
-		w.Write("qubes/agent-dvm/rpc/qubicle.Run", "#!/bin/bash\nulimit -f 1024\nexec qubicle serve qubicle.Run\n") // a qube does not inherit the limit
+		w.Write("qubes/agent-dvm/rpc/qubicle.Run", "#!/bin/bash\nulimit -f 1024\nexec qubicle-guest serve qubicle.Run\n") // a qube does not inherit the limit
 		w.Start(`chmod +x $QREXEC_TEST_DIR/*/rpc/*; echo a >f; ulimit -f 1024; qubicle run $L -- sh -c 'echo b >>f; for n in 1 2 3 4 5; do (head -c 1 /dev/zero; head -c 499999 /dev/urandom) >big$n; done'`).
 			Exits(125, "could not store 3 of the 6 changed files", "raise ulimit -f", "3 files changed", "not brought back: big5, big4, big3")
 		harness.Equal(t, w.Sh("qubicle apply; cat f; ls | xargs"), "a\nb\nbig1 big2 f\n")

@@ -157,7 +157,7 @@ func hostileGuest(t *testing.T, c *cluster) {
 	w := c.user(t, "", "")
 	w.Env = append(w.Env, "ANTHROPIC_API_KEY="+harness.APIKey)
 	p := w.Start(`qubicle run -- sh -c 'env; cat /proc/*/environ /proc/*/cmdline; ls /var/run/secrets; touch /etc/x; nc 127.0.0.1 $0; unshare -U true
-		/.qubicle/qubicle _pod-call {} </dev/null; printf "\033]0;title\007" >&2; echo x >.envrc' $1 | tr '\0' '\n' | grep -vE '^KUBERNETES_SERVICE_(HOST|PORT)='; test "${PIPESTATUS[0]}" = 0`, c.port)
+		/.qubicle/qubicle-guest _pod-call {} </dev/null; printf "\033]0;title\007" >&2; echo x >.envrc' $1 | tr '\0' '\n' | grep -vE '^KUBERNETES_SERVICE_(HOST|PORT)='; test "${PIPESTATUS[0]}" = 0`, c.port)
 	p.Exits(0, "/var/run/secrets: No such file", "/etc/x: Read-only", "Connection refused", "unshare", "not waiting for a call", "held    .envrc")
 	for _, secret := range []string{harness.APIKey, "KUBE", w.Dir} {
 		harness.Equal(t, strings.Contains(p.Stdout.String(), secret), false)

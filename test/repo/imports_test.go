@@ -35,7 +35,7 @@ func eachSourceFile(t *testing.T, tree string, check func(path string, file *ast
 // Each tree may import only the listed trees of ours, and so cannot reach any other indirectly.
 func TestImportsKeepHostAndGuestApart(t *testing.T) {
 	t.Parallel()
-	shared := []string{"internal", "qrexec-services", "vm-side/git", "vm-side/sandbox", "vm-side/folders", "vm-side/private", "vm-side/devcontainer"}
+	shared := []string{"internal", "qrexec-services", "vm-side/git", "vm-side/sandbox", "vm-side/folders", "vm-side/private", "vm-side/devcontainer", "vm-side/programs", "vm-side/trial"}
 	calls := []string{"internal", "qrexec-services/qrexec", "qrexec-services/mux", "qrexec-services/offer", "qrexec-services/approve", "qrexec-services/asker"}
 	for tree, allowed := range map[string][]string{
 		"internal":                 {"internal", "split-ssh/vaultconfig"},
@@ -46,13 +46,17 @@ func TestImportsKeepHostAndGuestApart(t *testing.T) {
 		"qrexec-services/qrexec":   {"internal"},
 		"qrexec-services/approve":  {"internal"},
 		"qrexec-services/mux":      {},
-		"qrexec-services/gateway":  slices.Concat(calls, []string{"qrexec-services/gateway", "qrexec-services/usage"}),
+		"qrexec-services/gateway":  slices.Concat(calls, []string{"qrexec-services/gateway", "qrexec-services/gatewayproto", "qrexec-services/hosts", "qrexec-services/provider", "qrexec-services/usage"}),
 		"qrexec-services/runproto": {"internal", "qrexec-services/mux", "qrexec-services/usage"},
 		"vm-side/devcontainer":     shared,
 		"vm-side/folders":          shared,
 		"vm-side/private":          shared,
 		"vm-side/git":              shared,
 		"vm-side/sandbox":          shared,
+		"vm-side/programs":         shared,
+		"vm-side/trial":            shared,
+		"vm-side/qubicle-guest":    slices.Concat(shared, []string{"split-ssh", "vm-side/guest"}),
+		"vm-side/qubicle":          slices.Concat(shared, []string{"split-ssh", "vm-side/host"}),
 		"vm-side/guest":            slices.Concat(shared, []string{"split-ssh", "vm-side/guest"}),
 		"vm-side/host":             slices.Concat(shared, []string{"split-ssh", "dom0/prompt", "dom0/desktop", "vm-side/host"}),
 	} {

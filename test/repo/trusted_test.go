@@ -35,18 +35,21 @@ func linked(t *testing.T, program string) []string {
 	return slices.Compact(slices.Sorted(slices.Values(packages)))
 }
 
-func TestTheTrustedProgramsLinkLittle(t *testing.T) {
+func TestEachProgramLinksOnlyItsOwnPart(t *testing.T) {
 	t.Parallel()
 	both := []string{"qubicle/vm-side", "net/http", "crypto/tls", "qubicle/qrexec-services/run", "qubicle/qrexec-services/gateway", "github.com/spf13", "regexp"}
 	for program, forbidden := range map[string][]string{
 		"qubicle-dom0":    slices.Concat(both, []string{"github.com/BurntSushi", "github.com/libp2p", "golang.org/x/crypto", "qubicle/split-ssh"}),
 		"qubicle-gateway": {"qubicle/vm-side", "qubicle/qrexec-services/run", "qubicle/split-ssh/client", "qubicle/policy", "qubicle/dom0", "github.com/spf13"},
-		"qubicle-vault":   slices.Concat(both, []string{"github.com/godbus", "qubicle/policy", "qubicle/dom0"}),
+		// No process that has keys emulates a terminal, answers DNS or reads a Compose file.
+		"qubicle":       {"qubicle/vm-side/guest", "qubicle/qrexec-services/gateway/", "github.com/charmbracelet/x/vt", "golang.org/x/net/dns", "go.yaml.in"},
+		"qubicle-guest": {"qubicle/vm-side/host", "qubicle/qrexec-services/gateway/"},
+		"qubicle-vault": slices.Concat(both, []string{"github.com/godbus", "qubicle/policy", "qubicle/dom0"}),
 	} {
 		packages := linked(t, program)
-		harness.Equal(t, slices.Contains(packages, "qubicle/internal/audit"), true)
+		harness.Equal(t, slices.Contains(packages, "qubicle/internal/failure"), true)
 		for _, name := range packages {
-			if slices.ContainsFunc(forbidden, func(prefix string) bool { return strings.HasPrefix(name, prefix) }) {
+			if slices.ContainsFunc(forbidden, func(prefix string) bool { return strings.HasPrefix(name+"/", prefix) }) {
 				t.Errorf("%s links %s", program, name)
 			}
 		}

@@ -87,7 +87,7 @@ func TestDiffIsPaged(t *testing.T) {
 func TestALongStepShowsProgress(t *testing.T) {
 	t.Parallel()
 	w := harness.NewWorld(t)
-	w.Write("qubes/agent-dvm/rpc/qubicle.Run", "#!/bin/sh\nuntil test -e "+w.Path("go")+"; do sleep 0.1; done; exec qubicle serve qubicle.Run\n")
+	w.Write("qubes/agent-dvm/rpc/qubicle.Run", "#!/bin/sh\nuntil test -e "+w.Path("go")+"; do sleep 0.1; done; exec qubicle-guest serve qubicle.Run\n")
 	s := w.OnTerminal("chmod +x $QREXEC_TEST_DIR/agent-dvm/rpc/*; exec qubicle run --layer qubes -- true")
 	s.Prints("waiting for the guest")
 	w.Write("go", "")

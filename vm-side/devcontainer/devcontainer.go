@@ -67,7 +67,7 @@ func Read(ctx context.Context, store git.Store, tree string) (Config, error) {
 	defer cancel()
 	var view sandbox.View
 	view.Add(sandbox.ReadOnly, store.Dir, storeInside)
-	job := sandbox.Job{Argv: []string{sandbox.Self, ReadCommand, string(store.Format), tree}}
+	job := sandbox.Job{Argv: []string{sandbox.Guest, ReadCommand, string(store.Format), tree}}
 	var untrustedOutput limitedBuffer
 	var untrustedConfig Config
 	if err := view.RunTool(ctx, job, nil, &untrustedOutput); err != nil {

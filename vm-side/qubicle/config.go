@@ -8,21 +8,21 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"qubicle/internal/config"
 	"qubicle/internal/fsutil"
 	"qubicle/internal/untrusted"
 	"qubicle/vm-side/host/backend"
 	"qubicle/vm-side/host/plan"
+	"qubicle/vm-side/host/settings"
 	"qubicle/vm-side/host/terminal"
 )
 
 // effectiveConfig is public, as qubicle config --json prints it.
 type effectiveConfig struct {
 	// File is empty if there is none.
-	File     string           `json:"file"`
-	Profile  string           `json:"profile"`
-	ChosenBy string           `json:"chosen_by"`
-	Settings []config.Setting `json:"settings"`
+	File     string             `json:"file"`
+	Profile  string             `json:"profile"`
+	ChosenBy string             `json:"chosen_by"`
+	Settings []settings.Setting `json:"settings"`
 }
 
 func configCommand() *cobra.Command {
@@ -38,7 +38,7 @@ func configCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			effective := effectiveConfig{Profile: profile.Name, ChosenBy: "--profile", Settings: profile.Settings()}
+			effective := effectiveConfig{Profile: profile.Name, ChosenBy: "--profile", Settings: settings.Of(profile)}
 			if name == "" {
 				_, effective.ChosenBy = plan.ChooseProfile(profile.File())
 			}
@@ -54,7 +54,7 @@ func configCommand() *cobra.Command {
 				if len(setting.From) > 0 {
 					from = "[profile." + strings.Join(setting.From, "] and [profile.") + "]"
 				}
-				fmt.Printf("%-44s # %s\n", untrusted.Line(setting.Key+" = "+config.Inline(setting.Value)), from)
+				fmt.Printf("%-44s # %s\n", untrusted.Line(setting.Key+" = "+settings.Inline(setting.Value)), from)
 			}
 			if backend.Choose(profile).OtherQubes {
 				terminal.Say("the gateway and the vault are other qubes, and read their tables from their own files")

@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"qubicle/qrexec-services/runproto"
-	"qubicle/vm-side/guest/network"
 	"qubicle/vm-side/host/inplace"
 	"qubicle/vm-side/host/live"
 	"qubicle/vm-side/host/locate"
@@ -49,7 +48,7 @@ allows it. The exit statuses are those of qubicle run.`,
 			case bypass:
 				return inplace.ExecOutside(cmd.Context(), profile, project, argv)
 			}
-			return inplace.Exec(cmd.Context(), inplace.Options{Profile: profile, Project: project, Workspace: spec.Workspace, Argv: argv, Connect: network.Connect})
+			return inplace.Exec(cmd.Context(), inplace.Options{Profile: profile, Project: project, Workspace: spec.Workspace, Argv: argv})
 		},
 	}
 	cmd.Flags().SetInterspersed(false)

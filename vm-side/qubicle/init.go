@@ -12,7 +12,7 @@ import (
 	"qubicle/internal/config"
 	"qubicle/internal/failure"
 	"qubicle/internal/untrusted"
-	"qubicle/qrexec-services/gateway"
+	"qubicle/qrexec-services/hosts"
 	"qubicle/vm-side/host/locate"
 	"qubicle/vm-side/host/plan"
 	"qubicle/vm-side/host/propose"
@@ -50,7 +50,7 @@ answer of its own, or --allow. --yes does not accept it.`,
 				return err
 			}
 			for _, entry := range allow {
-				if err := gateway.CheckRule(entry); err != nil {
+				if _, err := hosts.ParseRule(entry); err != nil {
 					return fmt.Errorf("--allow: %w", err)
 				}
 				proposal.Accept(entry)

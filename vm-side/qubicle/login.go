@@ -1,16 +1,13 @@
 package main
 
 import (
-	"fmt"
 	"os"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
-	"qubicle/internal/failure"
-	"qubicle/internal/untrusted"
-	"qubicle/qrexec-services/gateway"
 	"qubicle/vm-side/host/plan"
-	"qubicle/vm-side/host/terminal"
+	"qubicle/vm-side/programs"
 )
 
 func loginCommand() *cobra.Command {
@@ -30,23 +27,11 @@ On Qubes OS, run this in the gateway qube.`,
 			if err != nil {
 				return err
 			}
-			g, err := gateway.New(profile, os.Getenv)
+			gateway, err := programs.Find(programs.Gateway)
 			if err != nil {
 				return err
 			}
-			if g.Login() == nil {
-				return failure.Hint(fmt.Errorf("the profile %s uses no login", profile.Name),
-					`in %s, add login = "chatgpt" under [profile.%s.gateway.api.openai]`, profile.File().Path, profile.Name)
-			}
-			ctx, release := terminal.UntilSignal(terminal.CatchSignals())
-			defer release()
-			err = g.Login().Create(ctx, func(page, untrustedCode string) {
-				fmt.Printf("Open %s and enter the code %s\n", page, untrusted.Line(untrustedCode))
-			})
-			if err == nil {
-				terminal.Say("logged in; to log out, delete %s", g.Login().Path())
-			}
-			return err
+			return syscall.Exec(gateway, []string{programs.Gateway, "login", profile.Name}, os.Environ())
 		},
 	}
 	addProfileFlag(cmd, &profileName)

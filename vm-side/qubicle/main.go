@@ -6,31 +6,18 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"syscall"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"qubicle/internal/failure"
 	"qubicle/internal/version"
-	"qubicle/qrexec-services/runproto"
-	"qubicle/vm-side/devcontainer"
-	"qubicle/vm-side/guest/builder"
-	"qubicle/vm-side/guest/filters"
-	"qubicle/vm-side/guest/network"
-	"qubicle/vm-side/guest/network/proxy"
-	"qubicle/vm-side/guest/pod"
-	"qubicle/vm-side/guest/supervisor"
-	"qubicle/vm-side/guest/system"
-	"qubicle/vm-side/guest/vminit"
-	"qubicle/vm-side/guest/worktree"
+	"qubicle/split-ssh/client"
 	"qubicle/vm-side/host/backend/microvm"
-	"qubicle/vm-side/host/broker"
 	"qubicle/vm-side/host/live"
-	"qubicle/vm-side/host/probe"
 	"qubicle/vm-side/host/terminal"
+	"qubicle/vm-side/programs"
 	"qubicle/vm-side/sandbox"
-	"qubicle/vm-side/sandbox/launch"
 	"qubicle/vm-side/sandbox/trust"
 )
 
@@ -38,43 +25,23 @@ import (
 // status use failure.Internal instead.
 const exitUsage = 2
 
-// helpers are the parts of this program that it starts inside its sandboxes.
+// helpers are the parts of this program that it starts as processes of their own.
 var helpers = map[string]func() error{
-	sandbox.LeaderCommand:    sandbox.Leader,
-	sandbox.InitCommand:      sandbox.Init,
-	probe.TrialCommand:       probe.Trial,
-	proxy.ConnectCommand:     proxy.Connect,
-	filters.Command:          filters.Serve,
-	runproto.PatchCommand:    worktree.ServePatch,
-	microvm.MachineCommand:   microvm.RunMachine,
-	runproto.VMBootCommand:   func() error { return vminit.Boot(runproto.Service) },
-	supervisor.HelperCommand: supervisor.Helper,
-	runproto.PodCommand:      pod.Wait,
-	runproto.PodCallCommand:  func() error { return pod.Serve(supervisor.Serve) },
-	sandbox.ConnectCommand:   sandbox.Connect,
-	launch.DockerCommand:     launch.StartDocker,
-	system.Command:           system.Serve,
-	builder.Command:          builder.Serve,
-	devcontainer.ReadCommand: devcontainer.Serve,
+	live.HolderCommand:     live.Hold,
+	live.SessionCommand:    live.HoldSession,
+	microvm.MachineCommand: microvm.RunMachine,
 }
 
 func main() {
-	if len(os.Args) > 1 && helpers[os.Args[1]] != nil {
-		runHelper(helpers[os.Args[1]])
-	}
 	// Neither we nor the programs that we start may find a git or a pager that a sandbox wrote.
 	os.Setenv("PATH", trust.SearchPath(sandbox.UserPath, ""))
-	if len(os.Args) > 1 && os.Args[1] == live.HolderCommand {
-		runHelper(live.Hold)
-	}
-	if len(os.Args) > 1 && os.Args[1] == live.SessionCommand {
-		runHelper(func() error { return live.HoldSession(network.Connect) })
-	}
-	if filepath.Base(os.Args[0]) == shellProgram {
+	switch program := filepath.Base(os.Args[0]); {
+	case program == shellProgram:
 		exit(actAsShell(os.Args[1:]), failure.Internal)
-	}
-	if program := filepath.Base(os.Args[0]); broker.SigningPrograms[program] != nil {
-		syscall.Exit(broker.ActAsSigningProgram(program))
+	case client.Programs[program] != nil:
+		programs.Exit(program, client.Programs[program](dialSigner, os.Args[1:]))
+	case len(os.Args) > 1 && helpers[os.Args[1]] != nil:
+		programs.ExitHelper(helpers[os.Args[1]]())
 	}
 
 	ran := false
@@ -106,15 +73,6 @@ func exit(err error, status int) {
 	os.Exit(failure.Status(err, status))
 }
 
-// runHelper does not return.
-func runHelper(helper func() error) {
-	if err := helper(); err != nil {
-		fmt.Fprintln(os.Stderr, err) // whoever started us escapes it
-		os.Exit(failure.Internal)
-	}
-	syscall.Exit(0) // os.Exit lingers for a second under the race detector
-}
-
 // passesStatus marks a command that exits with another program's status.
 const passesStatus = "passes-status"
 
@@ -132,7 +90,7 @@ func rootCommand() *cobra.Command {
 	root.AddCommand(
 		runCommand(), listCommand(), showCommand(), diffCommand(), applyCommand(), undoCommand(), dropCommand(),
 		attachCommand(), shellCommand(), outputCommand(), waitCommand(), stopCommand(), forwardCommand(), cpCommand(), syncCommand(), resumeCommand(),
-		initCommand(), configCommand(), loginCommand(), mcpCommand(), execCommand(), pipeCommand(), importCommand(), approveCommand(), sshAgentCommand(), logCommand(), probeCommand(), doctorCommand(), serveCommand(),
+		initCommand(), configCommand(), loginCommand(), mcpCommand(), execCommand(), pipeCommand(), importCommand(), approveCommand(), sshAgentCommand(), logCommand(), probeCommand(), doctorCommand(),
 	)
 	// Cobra's own two commands would answer a mistake with help and status 0.
 	root.InitDefaultHelpCmd()

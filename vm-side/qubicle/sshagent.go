@@ -2,13 +2,21 @@ package main
 
 import (
 	"cmp"
+	"context"
+	"fmt"
+	"io"
 	"os"
 	"path/filepath"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"qubicle/internal/config"
 	"qubicle/internal/fsutil"
+	"qubicle/internal/untrusted"
+	"qubicle/qrexec-services/mux"
+	"qubicle/split-ssh/client"
+	"qubicle/split-ssh/vault"
 	"qubicle/vm-side/host/broker"
 	"qubicle/vm-side/host/terminal"
 )
@@ -27,7 +35,7 @@ socket when it is served, so that "For this run" covers a whole rebase.`,
 		Example: "  qubicle ssh-agent &\n  export SSH_AUTH_SOCK=$XDG_RUNTIME_DIR/qubicle/agent.sock",
 		Args:    cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			connect, err := broker.VaultConnector(profileName, layer)
+			connect, err := broker.VaultConnector(profileName, layer, terminal.Say)
 			if err != nil {
 				return err
 			}
@@ -40,11 +48,33 @@ socket when it is served, so that "For this run" covers a whole rebase.`,
 			}
 			ctx, release := terminal.UntilSignal(terminal.CatchSignals())
 			defer release()
-			return broker.ServeAgentSocket(ctx, socket, connect)
+			syscall.Umask(0o077)
+			listener, err := broker.ListenAsAgent(socket)
+			if err != nil {
+				return err
+			}
+			fmt.Printf("SSH_AUTH_SOCK=%s; export SSH_AUTH_SOCK\n", untrusted.Shell(socket))
+			return broker.ServeAgent(ctx, listener, connect, terminal.Say)
 		},
 	}
 	addProfileFlag(cmd, &profileName)
 	cmd.Flags().StringVar(&socket, "socket", "", "serve at `PATH` (default $XDG_RUNTIME_DIR/qubicle/agent.sock)")
 	cmd.Flags().Var(layerFlag{&layer}, "layer", "qubes to call the vault, or sandbox to use this machine's keys")
 	return cmd
+}
+
+// dialSigner is for git's signing programs. Without the agent's socket, it calls the vault directly.
+func dialSigner() (io.ReadWriteCloser, error) {
+	if conn, err := client.DialAgent(broker.DefaultAgentSocket()); err == nil {
+		return conn, nil
+	}
+	connect, err := broker.VaultConnector("", "", terminal.Say)
+	if err != nil {
+		return nil, err
+	}
+	link, err := connect(context.Background())
+	if err != nil {
+		return nil, err
+	}
+	return mux.Open(context.Background(), link.Session, vault.StreamObject)
 }

@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// socketPair returns two connected sockets. Closing either interrupts a read of it.
-func socketPair(kind int) (a, b *os.File, err error) {
+// SocketPair returns two connected sockets. Closing either interrupts a read of it.
+func SocketPair(kind int) (a, b *os.File, err error) {
 	pair, err := unix.Socketpair(unix.AF_UNIX, kind|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return nil, nil, err

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"io"
 	"os"
+	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -89,4 +90,25 @@ func (p *Process) GiveBackOutput() (done func()) {
 			_ = sendFiles(p.control, []*os.File{file}) // the session may have ended
 		}
 	}
+}
+
+// HandOverNetwork sends p's listening sockets to another process, with the means to call Dial.
+func (p *Process) HandOverNetwork(socket *os.File) error {
+	sockets := slices.Concat(p.Redirected, p.Listeners)
+	defer closeAll(sockets)
+	return sendOpenFiles(socket, append(sockets, p.requests))
+}
+
+// TakeOverNetwork is the other side of HandOverNetwork, for the process of this job.
+func TakeOverNetwork(socket *os.File, job Job) (*Process, error) {
+	redirected := 0
+	if job.Redirect {
+		redirected = 2
+	}
+	last := redirected + len(job.Listen)
+	files, _, err := receiveFiles(socket, last+1)
+	if err != nil {
+		return nil, err
+	}
+	return &Process{Redirected: files[:redirected], Listeners: files[redirected:last], requests: files[last]}, nil
 }

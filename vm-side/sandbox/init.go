@@ -17,12 +17,16 @@ import (
 	"qubicle/internal/failure"
 	"qubicle/internal/frame"
 	"qubicle/internal/untrusted"
+	"qubicle/internal/version"
 )
 
 // InitCommand is the argument that makes this program call Init.
 const InitCommand = "_init"
 
-// bareFlag follows InitCommand for a View that is Bare.
+// InitArgv starts Init. A Job is no stable protocol, so Init takes one only from its own release.
+var InitArgv = []string{Guest, InitCommand, version.Version}
+
+// bareFlag follows InitArgv for a View that is Bare.
 const bareFlag = "--bare"
 
 const (
@@ -40,6 +44,9 @@ func Init() error {
 		_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) // an old gVisor lacks this; killAll then reaches only the job's group
 	} else if os.Getpid() != 1 {
 		return errors.New("this command is only for the inside of a sandbox") // it kills every process that it can see
+	}
+	if len(os.Args) > 2 && os.Args[2] != version.Version {
+		return failure.Hint(fmt.Errorf("qubicle has version %s, and qubicle-guest has %s", os.Args[2], version.Version), "install both from one release")
 	}
 	runtime.LockOSThread() // programs inherit their confinement from this thread
 	// The job runs as our user. This keeps it from tracing us or taking our descriptors.
@@ -113,7 +120,7 @@ func (job Job) prepare(control *os.File, s *spawner) (streams []*os.File, reques
 	if err != nil {
 		return nil, nil, err
 	}
-	requests, outerRequests, err := socketPair(unix.SOCK_SEQPACKET)
+	requests, outerRequests, err := SocketPair(unix.SOCK_SEQPACKET)
 	if err != nil {
 		return nil, nil, err
 	}

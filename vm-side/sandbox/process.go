@@ -100,9 +100,11 @@ func newReport(status int, err error) report {
 type Process struct {
 	Stdin          *os.File
 	Stdout, Stderr io.ReadCloser
-	Listeners      []net.Listener
-	// Redirected is nil unless the job has asked for it.
-	Redirected *Redirected
+	// Listeners has a socket for each entry of the job's Listen.
+	Listeners []*os.File
+	// Redirected has two sockets, if the job has asked for them. The first gets every TCP connection to
+	// an IPv4 address outside 127.0.0.0/8, and the second every UDP packet to port 53.
+	Redirected []*os.File
 	// Network is the job's network namespace, if the job has asked for it.
 	Network *os.File
 	// Init is the ID, outside the sandbox, of the ancestor of all the job's processes.
@@ -187,28 +189,11 @@ func StartThrough(cmd *exec.Cmd, listener *net.UnixListener, job Job) (*Process,
 	if job.SharesNetwork {
 		p.Network, files = files[count-1], files[:count-1]
 	}
-	if err := p.setListeners(files[4:], job.Redirect); err != nil {
-		p.Close()
-		return nil, err
+	p.Listeners = files[4:]
+	if job.Redirect {
+		p.Redirected, p.Listeners = files[4:6], files[6:]
 	}
 	return p, nil
-}
-
-func (p *Process) setListeners(files []*os.File, redirected bool) (err error) {
-	defer closeAll(files)
-	if redirected {
-		p.Redirected = &Redirected{}
-		p.Redirected.Connections, err = net.FileListener(files[0])
-		if err == nil {
-			p.Redirected.Queries, err = net.FilePacketConn(files[1])
-		}
-		files = files[2:]
-	}
-	for _, file := range files {
-		listener, listenErr := net.FileListener(file)
-		p.Listeners, err = append(p.Listeners, listener), errors.Join(err, listenErr)
-	}
-	return err
 }
 
 // Resume lets the job run.

@@ -193,7 +193,7 @@ func (v *View) CanMountAt(path string) bool {
 			return false
 		}
 	}
-	for _, dir := range []string{"/proc", "/sys", "/dev", filepath.Dir(Self)} {
+	for _, dir := range []string{"/proc", "/sys", "/dev", filepath.Dir(Guest)} {
 		if fsutil.Within(path, dir) && !fsutil.Within(path, "/dev/shm") {
 			return false
 		}

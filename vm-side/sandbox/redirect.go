@@ -18,14 +18,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Redirected has the sockets at which a job's traffic to other machines arrives, for programs
-// that know nothing of proxies. The job still has no device but loopback.
-type Redirected struct {
-	// Connections gets every TCP connection to an IPv4 address outside 127.0.0.0/8.
-	Connections net.Listener
-	// Queries gets every UDP packet to port 53.
-	Queries net.PacketConn
-}
+// A job's traffic to other machines is redirected to two sockets, for programs that know nothing
+// of proxies. The job still has no device but loopback.
 
 // BridgedResolver is the name server for a job's containers. It starts with the same byte as the
 // addresses that it gives, and a container's packets to those are redirected.
@@ -51,7 +45,7 @@ func ownNetwork() error {
 	return unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, loopback)
 }
 
-// redirectSockets returns the two sockets of Redirected, and their ports.
+// redirectSockets returns the two sockets of Process.Redirected, and their ports.
 func redirectSockets(bridged bool) (files []*os.File, tcpPort, udpPort int, err error) {
 	ports, host := [2]int{}, [4]byte{127, 0, 0, 1}
 	if bridged { // a packet from a container is redirected to the address of its bridge

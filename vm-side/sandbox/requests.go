@@ -86,7 +86,7 @@ func (p *Process) DialAddress(host netip.Addr, port uint16) (net.Conn, error) {
 
 // ask returns the request's own control socket, and the descriptors of Init's answer.
 func (p *Process) ask(r request, count int) (control *os.File, files []*os.File, err error) {
-	control, theirs, err := socketPair(unix.SOCK_STREAM)
+	control, theirs, err := SocketPair(unix.SOCK_STREAM)
 	if err != nil {
 		return nil, nil, err
 	}

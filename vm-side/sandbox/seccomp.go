@@ -80,7 +80,12 @@ func when(test uint16, values []uint32, body ...program) program {
 	return append(p, then...)
 }
 
-func filter(arch uint32, nested bool) program {
+// filter returns the program that lets a process make sockets of these families.
+func filter(nested bool, families []uint32) (program, error) {
+	arch, known := map[string]uint32{"amd64": unix.AUDIT_ARCH_X86_64, "arm64": unix.AUDIT_ARCH_AARCH64}[runtime.GOARCH]
+	if !known {
+		return nil, fmt.Errorf("there is no seccomp filter for %s", runtime.GOARCH)
+	}
 	const is, above, hasBit = unix.BPF_JEQ, unix.BPF_JGT, unix.BPF_JSET
 	native := []program{
 		load(offsetNumber),
@@ -106,16 +111,15 @@ func filter(arch uint32, nested bool) program {
 		load(offsetArch),
 		when(is, []uint32{arch}, append(native, verdict(allow))...),
 		verdict(unix.SECCOMP_RET_KILL_PROCESS), // a foreign ABI numbers its calls differently
-	)
+	), nil
 }
 
 // loadFilter confines the calling thread and all that it starts.
 func loadFilter(nested bool) error {
-	arch, known := map[string]uint32{"amd64": unix.AUDIT_ARCH_X86_64, "arm64": unix.AUDIT_ARCH_AARCH64}[runtime.GOARCH]
-	if !known {
-		return fmt.Errorf("there is no seccomp filter for %s", runtime.GOARCH)
+	p, err := filter(nested, families)
+	if err != nil {
+		return err
 	}
-	p := filter(arch, nested)
 	_, _, errno := unix.Syscall(unix.SYS_PRCTL, unix.PR_SET_SECCOMP, unix.SECCOMP_MODE_FILTER,
 		uintptr(unsafe.Pointer(&unix.SockFprog{Len: uint16(len(p)), Filter: &p[0]})))
 	if errno != 0 {

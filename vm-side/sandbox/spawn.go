@@ -109,7 +109,7 @@ func (s *spawner) run(p *processGroup, program Program, streams []*os.File) (int
 		if _, err := lookPath(argv[0]); err != nil {
 			return err
 		} else if onTerminal {
-			command = append([]string{Self, LeaderCommand}, argv...)
+			command = append([]string{Guest, LeaderCommand}, argv...)
 		}
 		attributes := &syscall.SysProcAttr{Setsid: true, Setctty: onTerminal, Ctty: 1}
 		if s.user != nil && !program.AsRoot {

@@ -16,11 +16,13 @@ import (
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
 	"qubicle/internal/process"
+	"qubicle/internal/version"
 	"qubicle/internal/xdg"
+	"qubicle/vm-side/programs"
 )
 
-// Self is where this program is found inside every sandbox and container.
-const Self = "/.qubicle/qubicle"
+// Guest is where qubicle-guest is found inside every sandbox and container.
+const Guest = "/.qubicle/" + programs.Guest
 
 // Kind says what a Mount puts at its target.
 type Kind int
@@ -107,13 +109,20 @@ func SystemMounts() []Mount {
 			mounts = append(mounts, Mount{ReadOnly, dir, dir})
 		}
 	}
+	for _, secret := range hiddenInSystem() {
+		mounts = append(mounts, Mount{Hidden, secret, secret})
+	}
+	return mounts
+}
+
+func hiddenInSystem() (paths []string) {
 	// A home or state folder can lie inside the system, under /opt for instance.
 	for _, secret := range append([]string{fsutil.Real(xdg.Home()), fsutil.Real(xdg.State())}, systemSecrets...) {
 		if inSystem(secret) && !slices.Contains(system, secret) && unix.Access(secret, unix.R_OK) == nil {
-			mounts = append(mounts, Mount{Hidden, fsutil.Real(secret), fsutil.Real(secret)})
+			paths = append(paths, fsutil.Real(secret))
 		}
 	}
-	return mounts
+	return paths
 }
 
 // Bubblewrap finds the program.
@@ -129,19 +138,19 @@ func Bubblewrap() (string, error) {
 var (
 	// Init is process 1 of a namespace, and dies with us.
 	lifetime   = []string{"--unshare-pid", "--as-pid-1", "--die-with-parent", "--new-session"}
-	namespaces = []string{"--unshare-user", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try", "--cap-drop", "ALL"}
+	namespaces = []string{"--unshare-user", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try", "--cap-drop", "ALL"}
 	kernel     = []string{"--proc", "/proc", "--dev", "/dev"}
-	start      = []string{"--chdir", "/", Self, InitCommand}
+	start      = append([]string{"--chdir", "/"}, InitArgv...)
 )
 
 // Command returns the command that builds the view and starts Init in it.
 func (v View) Command() (*exec.Cmd, error) {
 	if v.Bare { // the job gets the variables of the guest's image
-		cmd := exec.Command(Self, InitCommand, bareFlag)
+		cmd := exec.Command(Guest, InitCommand, version.Version, bareFlag)
 		cmd.Env = process.EnvWithout(os.Environ(), "QREXEC_REMOTE_DOMAIN", "QREXEC_SERVICE_FULL_NAME", "QREXEC_SERVICE_ARGUMENT")
 		return cmd, nil
 	}
-	args := slices.Concat(lifetime, namespaces, kernel, []string{"--symlink", "../tmp", "/var/tmp", "--dir", "/run"})
+	args := slices.Concat(lifetime, namespaces, kernel, []string{"--unshare-net", "--symlink", "../tmp", "/var/tmp", "--dir", "/run"})
 	if v.ReadsAll {
 		args = append(args, "--uid", "0", "--cap-add", "CAP_DAC_READ_SEARCH")
 	}
@@ -162,11 +171,11 @@ func command(args []string, mounts []Mount, last ...string) (*exec.Cmd, error) {
 	if err != nil {
 		return nil, err
 	}
-	self, err := os.Executable()
+	guest, err := programs.Find(programs.Guest)
 	if err != nil {
 		return nil, err
 	}
-	mounts = append(slices.Clip(mounts), Mount{ReadOnly, self, Self})
+	mounts = append(slices.Clip(mounts), Mount{ReadOnly, guest, Guest})
 	cmd := exec.Command(bwrap, slices.Concat(args, arguments(mounts), last, start)...)
 	cmd.Env = []string{}
 	return cmd, nil
@@ -181,7 +190,7 @@ func (v View) ArgumentsInContainer() []string {
 			mounts = append(mounts, Mount{Writable, m.Target, m.Target})
 		}
 	}
-	args := slices.Concat(lifetime, namespaces)
+	args := slices.Concat(lifetime, namespaces, []string{"--unshare-net"})
 	if len(v.Overlays) > 0 || v.Redirect {
 		args = append(args, mountCapabilities...)
 	}

@@ -26,8 +26,6 @@ import (
 const (
 	// Issuer serves logins.
 	Issuer = "https://auth.openai.com"
-	// Upstream serves model calls.
-	Upstream = "https://chatgpt.com/backend-api/codex"
 	// clientID is that of Codex. It is public.
 	clientID = "app_EMoamEEZ73f0CkXaXp7hrann"
 

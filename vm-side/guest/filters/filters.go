@@ -57,7 +57,7 @@ func Install(s runproto.Filters, repo git.Repo, gitDir string, format git.Format
 	}
 	for _, name := range s.Names { // only the process key overrides a system-wide LFS filter
 		if err == nil {
-			_, err = fmt.Fprintf(config, "[filter %q]\n\tprocess = %s %s\n", name, sandbox.Self, Command)
+			_, err = fmt.Fprintf(config, "[filter %q]\n\tprocess = %s %s\n", name, sandbox.Guest, Command)
 		}
 	}
 	return errors.Join(err, config.Close(), os.WriteFile(filepath.Join(gitDir, tableName), data, 0o666))

@@ -13,8 +13,7 @@ import (
 	"sync"
 
 	"qubicle/internal/exact"
-	"qubicle/qrexec-services/gateway"
-	"qubicle/qrexec-services/runproto"
+	"qubicle/qrexec-services/hosts"
 	"qubicle/split-ssh/client"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/guest/agentconfig"
@@ -25,11 +24,11 @@ import (
 
 // ConfigureJob adds the variables, files and listening addresses through which programs
 // reach the gateway and the vault. Variables that job already has take precedence.
-func (n *Network) ConfigureJob(job *sandbox.Job, target launch.Target, agent *runproto.Agent) error {
+func (n *Network) ConfigureJob(job *sandbox.Job, site launch.Site) error {
 	n.handlers = nil
 	c := jobConfig{Network: n, urls: map[string]string{}, ssh: "Host *\nStrictHostKeyChecking accept-new\nUserKnownHostsFile " + launch.ServiceDir + "/known_hosts ~/.ssh/known_hosts\n"}
 	if n.proxy != nil {
-		if err := c.addProxy(target.Hosts); err != nil {
+		if err := c.addProxy(site.Sidecars); err != nil {
 			return err
 		}
 	}
@@ -37,7 +36,7 @@ func (n *Network) ConfigureJob(job *sandbox.Job, target launch.Target, agent *ru
 		c.addVault()
 	}
 	c.file(sandbox.SSHConfig, c.ssh)
-	err := agentconfig.Guest{URLs: c.urls, Project: target.Project, Dir: target.Dir, Say: n.notify}.Configure(job, agent)
+	err := agentconfig.Guest{URLs: c.urls, Project: string(site.Project), Dir: string(site.Dir), Say: n.notify}.Configure(job, site.Agent)
 	job.Env, job.Files, job.Listen = slices.Concat(c.job.Env, job.Env), slices.Concat(job.Files, c.job.Files), c.job.Listen
 	return err
 }
@@ -75,7 +74,7 @@ func (c *jobConfig) addProxy(sidecars []string) error {
 		"QUBICLE_SOCKS_PROXY="+socks,
 		"NODE_USE_ENV_PROXY=1",
 		fmt.Sprintf("JAVA_TOOL_OPTIONS=-Dhttp.proxyHost=%s -Dhttp.proxyPort=%d -Dhttps.proxyHost=%[1]s -Dhttps.proxyPort=%[2]d", proxy.Host, proxy.Port)+jvmTrust)
-	c.ssh += fmt.Sprintf("Host * !localhost !127.* !::1\nProxyCommand %s %s '%%h' '%%p'\n", sandbox.Self, proxy.ConnectCommand)
+	c.ssh += fmt.Sprintf("Host * !localhost !127.* !::1\nProxyCommand %s %s '%%h' '%%p'\n", sandbox.Guest, proxy.ConnectCommand)
 
 	for i, api := range c.proxy.APIs {
 		address := at(proxy.Port + 1 + i)
@@ -86,7 +85,7 @@ func (c *jobConfig) addProxy(sidecars []string) error {
 	// No program uses a proxy for loopback.
 	for _, address := range slices.Concat(slices.Sorted(maps.Keys(c.proxy.Intercepted)), c.proxy.Loopback) {
 		const firstUnprivileged = 1024
-		d, _ := gateway.ParseDestination(address)
+		d, _ := hosts.Parse(address)
 		if d.Host == "localhost" {
 			d.Host = proxy.Host
 		}
@@ -129,7 +128,7 @@ func (c *jobConfig) addVault() {
 	})
 	c.env("SSH_AUTH_SOCK=" + socket)
 	for _, program := range []string{client.SSHProgram, client.GPGProgram} {
-		c.job.Files = append(c.job.Files, sandbox.File{Path: exact.String(launch.ServiceDir + "/" + program), Link: sandbox.Self})
+		c.job.Files = append(c.job.Files, sandbox.File{Path: exact.String(launch.ServiceDir + "/" + program), Link: sandbox.Guest})
 	}
 	gitconfig, signers := client.GitSetup(c.keys, launch.ServiceDir)
 	c.job.Files = append(c.job.Files, sandbox.File{Path: launch.GitConfig, Content: []byte(gitconfig), Prepend: true})

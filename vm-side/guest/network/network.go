@@ -15,12 +15,13 @@ import (
 
 	"qubicle/internal/syntax"
 	"qubicle/internal/untrusted"
-	"qubicle/qrexec-services/gateway"
+	"qubicle/qrexec-services/gatewayproto"
 	"qubicle/qrexec-services/redial"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/qrexec-services/usage"
 	"qubicle/split-ssh/client"
 	"qubicle/split-ssh/vault"
+	"qubicle/vm-side/git"
 	"qubicle/vm-side/guest/network/proxy"
 	"qubicle/vm-side/sandbox"
 	"qubicle/vm-side/sandbox/launch"
@@ -28,6 +29,9 @@ import (
 
 // maxConnections limits the open connections on each listening socket.
 const maxConnections = 1024
+
+// errNoVault is for a call that nobody expects to be answered.
+var errNoVault = errors.New("the profile has no rule for the vault")
 
 // Network holds one command's calls to the gateway and the vault.
 type Network struct {
@@ -47,13 +51,15 @@ type Network struct {
 
 // Connect calls the gateway and the vault. If a call fails, it prints one notice, and the
 // command runs without a network or without keys.
-func Connect(ctx context.Context, dial launch.Dialer, notify func(string)) launch.Services {
+func Connect(ctx context.Context, dial launch.Dialer, notify func(string)) *Network {
 	ctx, cancel := context.WithCancel(ctx)
 	n := &Network{notify: notify, cancel: cancel}
 	var calls sync.WaitGroup
 	calls.Go(func() {
 		var err error
-		n.proxy, err = proxy.Open(ctx, func() (io.ReadWriteCloser, error) { return dial(ctx, gateway.Service.Name, gateway.Service.Version) })
+		n.proxy, err = proxy.Open(ctx, func() (io.ReadWriteCloser, error) {
+			return dial(ctx, gatewayproto.Service.Name, gatewayproto.Service.Version)
+		})
 		n.report(runproto.NoNetwork, err)
 		if err != nil {
 			return
@@ -78,25 +84,37 @@ func Connect(ctx context.Context, dial launch.Dialer, notify func(string)) launc
 }
 
 func (n *Network) report(lack string, err error) {
-	if err != nil && !errors.Is(err, launch.ErrNotConfigured) {
+	if err != nil && !errors.Is(err, errNoVault) {
 		n.notify(lack + err.Error())
 	}
 }
 
 // Serve serves the sockets that ConfigureJob requested, until Close.
-func (n *Network) Serve(ctx context.Context, process *sandbox.Process) {
+func (n *Network) Serve(ctx context.Context, process *sandbox.Process) error {
+	files, handlers := process.Listeners, n.handlers
 	if n.proxy != nil {
 		n.proxy.Local.Store(process)
 	}
-	for i, listener := range process.Listeners {
+	if len(process.Redirected) > 0 {
+		defer process.Redirected[1].Close()
+		queries, err := net.FilePacketConn(process.Redirected[1])
+		if err != nil {
+			return err
+		}
+		n.sockets = append(n.sockets, queries)
+		go n.proxy.ServeQueries(queries)
+		files, handlers = append(slices.Clip(files), process.Redirected[0]), append(handlers, n.proxy.ServeRedirected)
+	}
+	for i, file := range files {
+		listener, err := net.FileListener(file)
+		file.Close()
+		if err != nil {
+			return err
+		}
 		n.sockets = append(n.sockets, listener)
-		go accept(ctx, listener, n.handlers[i])
+		go accept(ctx, listener, handlers[i])
 	}
-	if r := process.Redirected; r != nil {
-		n.sockets = append(n.sockets, r.Connections, r.Queries)
-		go accept(ctx, r.Connections, n.proxy.ServeRedirected)
-		go n.proxy.ServeQueries(r.Queries)
-	}
+	return nil
 }
 
 func accept(ctx context.Context, listener net.Listener, handle func(context.Context, net.Conn)) {
@@ -128,7 +146,7 @@ func (n *Network) Remotes(remotes []runproto.Remote) (settings []string) {
 		if n.proxy == nil || slices.Contains(settings, section+"url") {
 			continue
 		}
-		if i := slices.IndexFunc(n.proxy.Repositories, func(address string) bool { return gateway.RepositoryDigest(address) == remote.Digest }); i >= 0 {
+		if i := slices.IndexFunc(n.proxy.Repositories, func(address string) bool { return git.RepositoryDigest(address) == remote.Digest }); i >= 0 {
 			settings = append(settings, section+"url", n.proxy.Repositories[i], section+"fetch", "+refs/heads/*:refs/remotes/"+remote.Name+"/*")
 		}
 	}
@@ -144,7 +162,7 @@ func (n *Network) Usage() usage.Report {
 }
 
 // WithoutVault returns services for another command, which share the call to the gateway.
-func (n *Network) WithoutVault() launch.Services {
+func (n *Network) WithoutVault() *Network {
 	return &Network{proxy: n.proxy, sharesProxy: true, notify: n.notify, cancel: func() {}}
 }
 

@@ -80,7 +80,7 @@ func runHelper(ctx context.Context, view sandbox.View, t task, input io.Reader, 
 	if err := frame.Write(&stdin, t); err != nil {
 		return err
 	}
-	job := sandbox.Job{Argv: exact.List{sandbox.Self, HelperCommand}, Env: git.Sealed()}
+	job := sandbox.Job{Argv: exact.List{sandbox.Guest, HelperCommand}, Env: git.Sealed()}
 	if input == nil {
 		return view.RunTool(ctx, job, &stdin, output)
 	}

@@ -12,6 +12,7 @@ import (
 	"qubicle/qrexec-services/runproto"
 	"qubicle/qrexec-services/session"
 	"qubicle/vm-side/guest/builder"
+	"qubicle/vm-side/guest/network"
 	"qubicle/vm-side/guest/worktree"
 	"qubicle/vm-side/sandbox"
 	"qubicle/vm-side/sandbox/container"
@@ -43,7 +44,7 @@ func (s *supervisor) loadImage(ctx context.Context, op runproto.Operation, r *re
 
 // buildImage runs the builder as root in a container of its own, which has this machine's system,
 // the inputs and the gateway. It has none of the profile's variables and files.
-func (s *supervisor) buildImage(ctx context.Context, op runproto.Operation, services launch.Services, r *replier) error {
+func (s *supervisor) buildImage(ctx context.Context, op runproto.Operation, services *network.Network, r *replier) error {
 	dir, err := s.receiveInputs(ctx, op, r)
 	if err != nil {
 		return err
@@ -55,7 +56,7 @@ func (s *supervisor) buildImage(ctx context.Context, op runproto.Operation, serv
 	plan := launch.Plan{
 		Container: true, NoSandbox: true, NoToolchains: true, Secrets: s.Plan.Secrets, Search: s.Plan.Search, Resources: s.Plan.Resources,
 		Command: runproto.Command{
-			Argv: exact.List{sandbox.Self, builder.Command}, Env: exact.List{"PATH=" + sandbox.DefaultPath}, Files: []runproto.File{{Path: builder.RecipeFile, Content: recipe}},
+			Argv: exact.List{sandbox.Guest, builder.Command}, Env: exact.List{"PATH=" + sandbox.DefaultPath}, Files: []runproto.File{{Path: builder.RecipeFile, Content: recipe}},
 		},
 	}
 	target := launch.Target{
@@ -87,7 +88,7 @@ func (s *supervisor) buildImage(ctx context.Context, op runproto.Operation, serv
 
 // relayBuild sends the builder's messages, and then the archive that it writes to stdout. The
 // archive is cut off unless the builder goes on to succeed.
-func relayBuild(p *launch.Process, conn *session.Conn, services launch.Services) error {
+func relayBuild(p *launch.Process, conn *session.Conn, services *network.Network) error {
 	defer p.Stdout.Close()
 	relayed := make(chan struct{})
 	go func() {

@@ -12,6 +12,7 @@ import (
 	"qubicle/internal/xdg"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/qrexec-services/session"
+	"qubicle/vm-side/guest/network"
 	"qubicle/vm-side/guest/system"
 	"qubicle/vm-side/guest/worktree"
 	"qubicle/vm-side/sandbox"
@@ -23,7 +24,7 @@ const setupDir = "setup"
 
 // serveImagesAndSetup serves the operations that come before the project. The caller
 // ends the run if one of them fails.
-func (s *supervisor) serveImagesAndSetup(ctx context.Context, services func() launch.Services) error {
+func (s *supervisor) serveImagesAndSetup(ctx context.Context, services func() *network.Network) error {
 	for images, setup := s.Images, s.CachedSetup == runproto.SetupNeeded; images > 0 || setup; {
 		stream, err := s.accept(runproto.StreamOperation)
 		if err != nil {
@@ -61,7 +62,7 @@ func (s *supervisor) receiveInputs(ctx context.Context, op runproto.Operation, r
 	return dir, err
 }
 
-func (s *supervisor) runSetup(ctx context.Context, op runproto.Operation, services launch.Services, r *replier) error {
+func (s *supervisor) runSetup(ctx context.Context, op runproto.Operation, services *network.Network, r *replier) error {
 	dir, err := s.receiveInputs(ctx, op, r)
 	if err != nil {
 		return err

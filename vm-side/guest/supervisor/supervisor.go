@@ -119,28 +119,17 @@ func (s *supervisor) notice(message string) {
 	_ = s.sendEvent(runproto.Event{Kind: runproto.EventNotice, Message: message})
 }
 
-func (s *supervisor) dial(ctx context.Context, service string, version int) (io.ReadWriteCloser, error) {
-	if !s.CallerServes {
-		return launch.DialQubes(s.call.Argument)(ctx, service, version)
-	}
-	kind := byte(runproto.StreamGateway)
-	if service != runproto.ServiceStreams[kind] {
-		kind = runproto.StreamVault
-	}
-	stream, err := mux.Open(ctx, s.link, kind)
-	if err != nil {
-		return nil, err
-	}
-	return stream, qrexec.Greet(stream, service, version)
-}
-
 func (s *supervisor) run(ctx context.Context) (err error) {
 	if err := s.makeScratch(ctx); err != nil {
 		return err
 	}
 	defer s.room.Close()
 	defer s.scratch.Remove()
-	services := sync.OnceValue(func() launch.Services { return network.Connect(ctx, s.dial, s.notice) })
+	dial := launch.DialQubes(s.call.Argument)
+	if s.CallerServes {
+		dial = launch.DialCaller(s.link)
+	}
+	services := sync.OnceValue(func() *network.Network { return network.Connect(ctx, dial, s.notice) })
 	go services() // while the project arrives
 	defer func() { services().Close() }()
 	if err := s.serveImagesAndSetup(ctx, services); err != nil {
@@ -177,7 +166,7 @@ func (s *supervisor) run(ctx context.Context) (err error) {
 	if err := s.sendEvent(runproto.Event{Kind: runproto.EventStarted, Isolation: s.process.Isolation, Lifetime: s.lifetime(ctx)}); err != nil {
 		return err
 	}
-	if err := s.supervise(ctx, target.Services); err != nil {
+	if err := s.supervise(ctx, services()); err != nil {
 		return err
 	}
 	if s.process.Emptied() {
@@ -197,7 +186,7 @@ func (s *supervisor) run(ctx context.Context) (err error) {
 }
 
 // supervise serves the running command, and reports its end.
-func (s *supervisor) supervise(ctx context.Context, services launch.Services) (err error) {
+func (s *supervisor) supervise(ctx context.Context, services *network.Network) (err error) {
 	running, stop := context.WithCancel(ctx)
 	defer stop()
 	s.screen = newScreen(s.Plan.Command.Terminal, s.process.Process)

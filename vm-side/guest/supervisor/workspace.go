@@ -21,6 +21,7 @@ import (
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/folders"
 	"qubicle/vm-side/git"
+	"qubicle/vm-side/guest/network"
 	"qubicle/vm-side/guest/worktree"
 	"qubicle/vm-side/private"
 	"qubicle/vm-side/sandbox"
@@ -122,7 +123,7 @@ func (s *supervisor) leaveWorkspace(ctx context.Context) {
 }
 
 // configureRepository gives the agent's repository what depends on the gateway and the vault.
-func (s *supervisor) configureRepository(services launch.Services) error {
+func (s *supervisor) configureRepository(services *network.Network) error {
 	if !s.Manifest.Repository {
 		return nil
 	}
@@ -140,7 +141,7 @@ func (s *supervisor) configureRepository(services launch.Services) error {
 
 // signingSettings make git sign what the user's signs, if the vault can. They are not global,
 // so that the repositories which tests make ask the user nothing.
-func (s *supervisor) signingSettings(services launch.Services) []string {
+func (s *supervisor) signingSettings(services *network.Network) []string {
 	m := s.Manifest
 	commits, tags := services.Signs()
 	switch {

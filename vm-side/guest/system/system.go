@@ -35,7 +35,7 @@ const (
 func Step(action string) []sandbox.Step {
 	return []sandbox.Step{{
 		Name: "carrying over the setup's system changes", Cure: "run qubicle drop --caches, or take setup_inputs out of the profile",
-		Program: sandbox.Program{Argv: []string{sandbox.Self, Command, action}, AsRoot: true},
+		Program: sandbox.Program{Argv: []string{sandbox.Guest, Command, action}, AsRoot: true},
 	}}
 }
 

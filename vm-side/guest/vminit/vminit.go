@@ -158,7 +158,7 @@ func (a guestAccount) makeRoot() error {
 		return err
 	}
 	// Bind-mount this program at its usual path, so that it is not copied in memory.
-	self := "/root" + sandbox.Self
+	self := "/root" + sandbox.Guest
 	return errors.Join(fsutil.Touch(self), os.Chmod(filepath.Dir(self), 0o755), unix.Mount("/init", self, "", unix.MS_BIND, ""),
 		os.MkdirAll("/root/var/tmp", 0o755), unix.Mount("/layer/tmp", "/root/var/tmp", "", unix.MS_BIND, ""),
 		os.Chdir("/root"), unix.Mount(".", "/", "", unix.MS_MOVE, ""), unix.Chroot("."), os.Chdir("/"))
@@ -218,7 +218,7 @@ func (a guestAccount) serve(service string) error {
 	if err != nil {
 		return err
 	}
-	cmd := a.command(sandbox.Self, "serve", service)
+	cmd := a.command(sandbox.Guest, "serve", service)
 	cmd.Env = append(cmd.Env, qrexec.Call{Source: qrexec.Local, Service: service}.Environ()...)
 	cmd.Stdin, cmd.Stdout = channel, channel
 	return cmd.Run()

@@ -14,9 +14,17 @@ import (
 // notifyTimeout keeps a desktop that hangs from holding up the end of a run.
 const notifyTimeout = 3 * time.Second
 
-// Announce reports whether a person will learn of a question that the desktop cannot ask.
-// The holder of a run has no terminal of its own, and replaces it.
-var Announce = func(string) bool { return HasTerminal() }
+// Person is the user of a command, as far as the command can reach them.
+type Person struct {
+	Say func(format string, args ...any)
+	// Announce reports whether they will learn of a question that the desktop cannot ask.
+	Announce func(title string) bool
+}
+
+// AtTerminal is the user of a command that may have a terminal of its own.
+func AtTerminal(say func(format string, args ...any)) Person {
+	return Person{say, func(string) bool { return HasTerminal() }}
+}
 
 // HasTerminal reports whether this process has a controlling terminal.
 func HasTerminal() bool {

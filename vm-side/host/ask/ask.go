@@ -33,18 +33,18 @@ const (
 
 // Locally returns an Asker that prompts on this machine. After a refusal, further prompts
 // from source are refused for a cool-down period.
-func Locally(source string, notify func(format string, args ...any)) asker.Asker {
+func Locally(source string, person Person) asker.Asker {
 	return func(ctx context.Context, q approve.Question) (approve.Answer, error) {
 		p, err := prompt.Compose(qrexec.Local, q)
 		if err != nil {
 			return approve.Deny, err
 		}
-		return prompt.Ask(ctx, chooseDisplay(notify), source, p)
+		return prompt.Ask(ctx, chooseDisplay(person), source, p)
 	}
 }
 
 // chooseDisplay prefers qubicle approve if it is running, and then the desktop.
-func chooseDisplay(notify func(format string, args ...any)) prompt.Display {
+func chooseDisplay(person Person) prompt.Display {
 	return func(ctx context.Context, p prompt.Prompt) (approve.Answer, error) {
 		if lock.Held(lock.SlotPath(approverSlot, 0)) {
 			return offer(ctx, p)
@@ -53,10 +53,10 @@ func chooseDisplay(notify func(format string, args ...any)) prompt.Display {
 		if !errors.Is(err, prompt.ErrNobody) {
 			return answer, err
 		}
-		if !Announce(strings.TrimPrefix(p.Title, "Qubicle: ")) {
+		if !person.Announce(strings.TrimPrefix(p.Title, "Qubicle: ")) {
 			return approve.Deny, failure.Hint(err, "add a rule to the profile, or keep qubicle approve running in a terminal")
 		}
-		notify("%s\n%s\nto answer, run qubicle approve in another terminal", strings.TrimPrefix(p.Title, "Qubicle: "), p.Body)
+		person.Say("%s\n%s\nto answer, run qubicle approve in another terminal", strings.TrimPrefix(p.Title, "Qubicle: "), p.Body)
 		return offer(ctx, p)
 	}
 }

@@ -19,7 +19,7 @@ type Bypass struct {
 
 // Ask shows the request, and returns nil if the user allows it. A refusal starts a
 // cool-down period for source.
-func (q Bypass) Ask(ctx context.Context, source string, notify func(format string, args ...any)) error {
+func (q Bypass) Ask(ctx context.Context, source string, person Person) error {
 	body := fmt.Sprintf("It will have all your keys, files and network.\n  program: %s\n  folder: %s\n  command: %s",
 		untrusted.Name(q.Program), untrusted.Name(q.Dir), untrusted.Shell(q.Argv...))
 	if q.Planted {
@@ -28,6 +28,6 @@ func (q Bypass) Ask(ctx context.Context, source string, notify func(format strin
 	if len(body) > maxCommandLine {
 		return failure.Hint(errors.New("the command is too long to show in full"), "run it yourself")
 	}
-	_, err := prompt.Ask(ctx, chooseDisplay(notify), source, prompt.Prompt{Title: "Qubicle: run a command outside the sandbox?", Body: body})
+	_, err := prompt.Ask(ctx, chooseDisplay(person), source, prompt.Prompt{Title: "Qubicle: run a command outside the sandbox?", Body: body})
 	return err
 }

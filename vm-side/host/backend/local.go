@@ -11,8 +11,9 @@ import (
 	"qubicle/internal/failure"
 	"qubicle/internal/xdg"
 	"qubicle/qrexec-services/dial"
-	"qubicle/qrexec-services/gateway"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/private"
+	"qubicle/vm-side/programs"
 	"qubicle/vm-side/sandbox"
 	"qubicle/vm-side/sandbox/container"
 	"qubicle/vm-side/sandbox/scratch"
@@ -41,12 +42,12 @@ func (localBackend) Check(r Request) error {
 }
 
 func (localBackend) Start(_ context.Context, r Request) (Guest, error) {
-	self, err := os.Executable()
+	guest, err := programs.Find(programs.Guest)
 	if err != nil {
 		return nil, err
 	}
-	cmd := exec.Command(self, "serve", runproto.Service)
-	cmd.Env = append(gateway.WithoutKeys(os.Environ()), "PATH="+sandbox.UserPath)
+	cmd := exec.Command(guest, "serve", runproto.Service)
+	cmd.Env = append(private.WithoutKeys(os.Environ()), "PATH="+sandbox.UserPath)
 	return startChild(cmd, r)
 }
 

@@ -14,7 +14,6 @@ import (
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
 	"qubicle/qrexec-services/dial"
-	"qubicle/qrexec-services/gateway"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/private"
 	"qubicle/vm-side/sandbox"
@@ -71,13 +70,13 @@ func (runtimeBackend) Start(ctx context.Context, r Request) (Guest, error) {
 	if err := os.MkdirAll(spec.Scratch, 0o700); err != nil {
 		return nil, err
 	}
-	cmd, err := spec.Command(ctx, append(options, "--interactive", "--cidfile="+spec.IDFile()), []string{sandbox.Self, "serve", runproto.Service})
+	cmd, err := spec.Command(ctx, append(options, "--interactive", "--cidfile="+spec.IDFile()), []string{sandbox.Guest, "serve", runproto.Service})
 	if err != nil {
 		return nil, err
 	}
 	// The shell waits for a line, so that the limits are in force before the engine starts.
 	gated := exec.Command("sh", append([]string{"-c", `read -r go && exec "$@"`, "sh"}, cmd.Args...)...)
-	gated.Dir, gated.Env = "/", gateway.WithoutKeys(os.Environ())
+	gated.Dir, gated.Env = "/", private.WithoutKeys(os.Environ())
 	client, err := dial.Child(gated, r.call())
 	if err != nil {
 		return nil, err

@@ -1,140 +1,164 @@
-// Package broker serves the gateway and the vault on the host, for a guest or a
+// Package broker provides the gateway and the vault on the host, for a guest or a
 // sandbox that has no other qube to call.
 package broker
 
 import (
 	"context"
-	"crypto/rand"
+	"errors"
 	"io"
-	"maps"
-	"os"
-	"slices"
 	"sync"
-	"syscall"
+	"sync/atomic"
 	"time"
 
 	"qubicle/internal/audit"
 	"qubicle/internal/config"
 	"qubicle/qrexec-services/asker"
-	"qubicle/qrexec-services/gateway"
-	"qubicle/qrexec-services/gateway/budget"
-	"qubicle/qrexec-services/qrexec"
+	"qubicle/qrexec-services/gatewayproto"
+	"qubicle/qrexec-services/runproto"
 	"qubicle/qrexec-services/usage"
 	"qubicle/split-ssh/vault"
 	"qubicle/vm-side/host/ask"
-	"qubicle/vm-side/host/backend"
-	"qubicle/vm-side/sandbox/launch"
 )
 
-// Caller describes a client of a gateway or vault that runs in this process, and the
-// profile that this process chose for it.
+// redialInterval keeps a guest from calling in a loop, which would fill the audit log.
+const redialInterval = time.Second
+
+// Caller describes a client of the gateway or the vault, and the profile that this process chose for it.
 type Caller struct {
 	Profile config.Profile
 	// Client names the caller in prompts. Source identifies it for the cool-down after a
 	// refusal.
 	Client, Source string
 	Log            audit.Log
-	Say            func(format string, args ...any)
+	Person         ask.Person
 }
 
 // asker gives each service its own cool-down, so that refusing a connection does not block
 // a signature.
 func (c Caller) asker(service string) asker.Asker {
-	return ask.Locally(service+c.Client+c.Source, c.Say)
+	return ask.Locally(service+c.Client+c.Source, c.Person)
 }
 
-func (c Caller) serveVault(ctx context.Context, _ string, conn io.ReadWriteCloser) {
+func (c Caller) serveVault(ctx context.Context, conn io.ReadWriteCloser) {
 	v := vault.Vault{Profile: c.Profile.ForVault(), Client: c.Client, Ask: c.asker(vault.SignService.Name), Log: c.Log}
 	_ = v.ServeSign(ctx, conn) // the client reports a failed call to the user
 }
 
-// DialVault is a launch.Dialer that serves only the vault.
-func (c Caller) DialVault(ctx context.Context, service string, version int) (io.ReadWriteCloser, error) {
-	return dialInProcess(ctx, service, version, c.serveVault)
-}
-
-// localBudgetLife is longer than a run on this machine is expected to stay idle.
-const localBudgetLife = 30 * 24 * time.Hour
-
-// Broker is the gateway and the vault of one command, in this process.
+// Broker is the gateway and the vault of one command.
 type Broker struct {
 	// Used is the sum of all calls to the gateway.
 	Used usage.Total
 
-	caller  Caller
-	gateway *gateway.Gateway
-	// serving is read-locked by each call.
-	serving sync.RWMutex
+	caller Caller
+	setup  gatewayproto.Setup
+	// gateways and vaults are the calls to each service. The first also guards unused.
+	gateways, vaults calls
+	// unused is the gateway that New has started, until the first call takes it.
+	unused *gateway
 }
 
 // New returns a Broker, or an error if the profile's gateway table is invalid. The gateway
 // also offers those of the agent's APIs whose keys are in this process's environment. The user
-// is asked about a new address that is exported beside a key.
-func New(ctx context.Context, c Caller, agent config.Agent) (*Broker, error) {
-	apis := map[string]config.API{}
-	for _, name := range agent.APIs {
-		if gateway.FindExported(name, os.Getenv).KeyVariable != "" {
-			apis[name] = config.API{}
-		}
-	}
-	maps.Copy(apis, c.Profile.Gateway.API)
-	c.Profile.Gateway.API = apis
-	g, err := gateway.New(c.Profile, os.Getenv)
+// is asked about a new address that is exported beside a key. Close must follow.
+func New(ctx context.Context, c Caller, agent config.Agent) (b *Broker, err error) {
+	b = &Broker{caller: c, setup: c.setup(agent)}
+	b.unused, err = b.startGateway()
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range slices.Sorted(maps.Keys(apis)) {
-		c.sayUnfollowed(gateway.FindExported(name, os.Getenv), apis[name])
-	}
-	for _, redirection := range g.Redirections() {
-		if err := c.confirm(ctx, redirection); err != nil {
+	for _, api := range b.setup.APIs {
+		if err := c.checkExported(ctx, api, b.unused.Redirections[api]); err != nil {
+			b.Close()
 			return nil, err
 		}
 	}
-	g.Client, g.Ask, g.Log = c.Client, c.asker(gateway.Service.Name), c.Log
-	b := &Broker{caller: c, gateway: g}
-	g.Run, g.OnUsage = budget.Run{Name: rand.Text(), Kept: localBudgetLife}, b.Used.Add
 	return b, nil
 }
 
-// Serve serves one call to the gateway or the vault.
-func (b *Broker) Serve(ctx context.Context, service string, conn io.ReadWriteCloser) {
-	b.serving.RLock()
-	defer b.serving.RUnlock()
-	if service == gateway.Service.Name {
-		_ = b.gateway.ForAnotherCall().Serve(ctx, conn) // the client reports a failed call to the user
-	} else {
-		b.caller.serveVault(ctx, service, conn)
-	}
-}
-
-// Close waits until every call has been logged and its prompts withdrawn. The clients must
-// have closed their calls already. The Broker serves no call afterwards.
-func (b *Broker) Close() {
-	if b != nil {
-		b.serving.Lock()
-	}
-}
-
-// Dial is a launch.Dialer that serves the call in this process.
-func (b *Broker) Dial(ctx context.Context, service string, version int) (io.ReadWriteCloser, error) {
-	if service == vault.SignService.Name && len(b.caller.Profile.Vault.Rules) == 0 {
-		return nil, launch.ErrNotConfigured
-	}
-	return dialInProcess(ctx, service, version, b.Serve)
-}
-
-func dialInProcess(ctx context.Context, service string, version int, serve func(context.Context, string, io.ReadWriteCloser)) (io.ReadWriteCloser, error) {
-	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC|syscall.SOCK_NONBLOCK, 0)
+// Warnings returns what the gateway has to say about a profile.
+func Warnings(profile config.Profile) ([]string, error) {
+	c := Caller{Profile: profile}
+	g, err := (&Broker{caller: c, setup: c.setup(config.Agent{})}).startGateway()
 	if err != nil {
 		return nil, err
 	}
-	ours := os.NewFile(uintptr(pair[0]), service)
-	go serve(ctx, service, os.NewFile(uintptr(pair[1]), service))
-	return ours, qrexec.Greet(ours, service, version)
+	g.close()
+	return g.Warnings, nil
 }
 
-// InOtherQubes reports whether the profile's gateway and vault are other qubes.
-func InOtherQubes(profile config.Profile) bool {
-	return backend.Choose(profile).OtherQubes
+// Serve serves a stream that a guest has opened. It reports false if the stream is no call
+// to the gateway or the vault, or one too many.
+func (b *Broker) Serve(ctx context.Context, untrustedKind byte, conn io.ReadWriteCloser) bool {
+	switch untrustedKind {
+	case runproto.StreamGateway:
+		return b.gateways.serve(ctx, func() { b.serveGateway(ctx, conn) })
+	case runproto.StreamVault:
+		return b.vaults.serve(ctx, func() { b.caller.serveVault(ctx, conn) })
+	}
+	return false
+}
+
+func (b *Broker) serveGateway(ctx context.Context, conn io.ReadWriteCloser) {
+	defer conn.Close()
+	g, err := b.unused, error(nil)
+	b.unused = nil
+	if g == nil {
+		g, err = b.startGateway()
+	}
+	if err != nil {
+		b.caller.Person.Say("the gateway cannot start again: %v", err)
+		_ = gatewayproto.Service.Refuse(conn, errors.New("the gateway cannot start again")) // the reason may quote the configuration
+		return
+	}
+	g.serve(ctx, conn)
+}
+
+// Close waits until every call has been logged and its prompts withdrawn. The clients must
+// have closed their calls already. The Broker serves no call afterwards, and may be nil.
+func (b *Broker) Close() {
+	if b == nil {
+		return
+	}
+	b.vaults.close()
+	if b.gateways.close() && b.unused != nil {
+		b.unused.close()
+	}
+}
+
+// calls are a guest's calls to one service. They are served one at a time.
+type calls struct {
+	open atomic.Int64
+
+	serving sync.Mutex // guards the fields below
+	last    time.Time
+	closed  bool
+}
+
+// serve allows for one call that waits while the one before it is ending.
+func (c *calls) serve(ctx context.Context, serve func()) bool {
+	defer c.open.Add(-1)
+	if c.open.Add(1) > 2 {
+		return false
+	}
+	c.serving.Lock()
+	defer c.serving.Unlock()
+	if c.closed {
+		return false
+	}
+	select {
+	case <-time.After(time.Until(c.last.Add(redialInterval))):
+		c.last = time.Now()
+		serve()
+	case <-ctx.Done():
+	}
+	return true
+}
+
+// close waits for the call that is being served, and reports whether it is the first to close.
+func (c *calls) close() bool {
+	c.serving.Lock()
+	defer c.serving.Unlock()
+	first := !c.closed
+	c.closed = true
+	return first
 }

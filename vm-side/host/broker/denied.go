@@ -3,9 +3,9 @@ package broker
 import (
 	"fmt"
 
-	"qubicle/qrexec-services/gateway"
+	"qubicle/qrexec-services/hosts"
+	"qubicle/qrexec-services/provider"
 	"qubicle/qrexec-services/runproto"
-	"qubicle/vm-side/host/terminal"
 )
 
 // CheckDenied returns the well-formed destinations among the first runproto.MaxDenied that
@@ -13,7 +13,7 @@ import (
 func CheckDenied(untrustedDestinations []string) []string {
 	var denied []string
 	for _, untrustedDestination := range untrustedDestinations[:min(len(untrustedDestinations), runproto.MaxDenied)] {
-		if d, err := gateway.ParseDestination(untrustedDestination); err == nil {
+		if d, err := hosts.Parse(untrustedDestination); err == nil {
 			denied = append(denied, d.String())
 		}
 	}
@@ -23,16 +23,16 @@ func CheckDenied(untrustedDestinations []string) []string {
 // DescribeDenied returns a destination together with the configuration line that would
 // allow it, or with what to do instead.
 func DescribeDenied(destination, profile string) string {
-	d, _ := gateway.ParseDestination(destination)
-	if api := gateway.ProviderAt(d, nil); api != "" {
-		return fmt.Sprintf("%s: %s", d, gateway.ProviderAdvice(api))
+	d, _ := hosts.Parse(destination)
+	if api := provider.At(d, nil); api != "" {
+		return fmt.Sprintf("%s: %s", d, provider.Advice(api))
 	}
 	return fmt.Sprintf("%s: under [profile.%s.gateway], allow = [%q]", d, profile, d.Rule())
 }
 
-// SayDenied prints which destinations were refused, and how to allow them.
-func SayDenied(destinations []string, profile string) {
+// SayDenied reports which destinations were refused, and how to allow them.
+func SayDenied(say func(format string, args ...any), destinations []string, profile string) {
 	for _, destination := range destinations {
-		terminal.Say("denied %s", DescribeDenied(destination, profile))
+		say("denied %s", DescribeDenied(destination, profile))
 	}
 }

@@ -6,6 +6,7 @@ import (
 
 	"qubicle/internal/config"
 	"qubicle/internal/syntax"
+	"qubicle/vm-side/host/backend"
 	"qubicle/vm-side/host/plan"
 )
 
@@ -24,7 +25,7 @@ func ProfileForCalls(profileName string, layer config.Layer) (config.Profile, er
 		profile.Name = profileName
 	}
 	profile.Layer = cmp.Or(layer, profile.Layer)
-	if InOtherQubes(profile) && syntax.IsProfile(profileName) {
+	if backend.Choose(profile).OtherQubes && syntax.IsProfile(profileName) {
 		return profile, nil
 	}
 	return profile, missing

@@ -22,7 +22,7 @@ import (
 // Exec runs a command on the project, in the sandbox. The returned error carries its exit status.
 func Exec(ctx context.Context, o Options) error {
 	console := terminal.Open()
-	o.Client, o.Say = "exec", console.Say
+	o.Client, o.Person = "exec", ask.AtTerminal(console.Say)
 	signals := make(chan chan os.Signal, 1)
 	go func() { signals <- terminal.CatchSignals() }() // while the sandbox starts
 	s, err := Prepare(ctx, o)
@@ -35,8 +35,8 @@ func Exec(ctx context.Context, o Options) error {
 		err = attach(attached{process.Process, process.Wait, process.Stop}, console, time.Duration(o.Profile.Timeout), signals)
 		process.Release()
 	}
+	broker.SayDenied(terminal.Say, s.Network.Denied(), o.Profile.Name)
 	planted, markErr := s.Close()
-	broker.SayDenied(s.Target.Services.Denied(), o.Profile.Name)
 	if len(planted) > 0 {
 		markErr = errors.Join(markErr, ReportPlanted(terminal.Say, "the command left held paths in the project", o.Project.Root, planted, "command", o.Argv))
 	}
@@ -73,7 +73,7 @@ func ExecOutside(ctx context.Context, profile config.Profile, project project.Pr
 	case config.Ask:
 		ctx, release := terminal.UntilSignal(terminal.CatchSignals())
 		by = "prompt"
-		refusal = ask.Bypass{Argv: argv, Program: b.Program, Dir: dir, Planted: b.Planted}.Ask(ctx, project.Root, terminal.Say)
+		refusal = ask.Bypass{Argv: argv, Program: b.Program, Dir: dir, Planted: b.Planted}.Ask(ctx, project.Root, ask.AtTerminal(terminal.Say))
 		release()
 	}
 	if err := (audit.Log{}).Decide("bypass", refusal, "profile", profile.Name, "command", argv, "program", b.Program, "dir", dir, "by", by); err != nil {

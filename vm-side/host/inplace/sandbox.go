@@ -10,7 +10,7 @@ import (
 	"qubicle/internal/config"
 	"qubicle/internal/failure"
 	"qubicle/qrexec-services/runproto"
-	"qubicle/vm-side/host/broker"
+	"qubicle/vm-side/host/ask"
 	"qubicle/vm-side/host/plan"
 	"qubicle/vm-side/host/presets"
 	"qubicle/vm-side/host/project"
@@ -23,9 +23,8 @@ type Sandbox struct {
 	Plan   launch.Plan
 	Target launch.Target
 	// Guard is nil if the sandbox has no project.
-	Guard *Guard
-	// broker is nil if the gateway and the vault are other qubes.
-	broker *broker.Broker
+	Guard   *Guard
+	Network *Network
 }
 
 // Options describe a Sandbox.
@@ -36,10 +35,9 @@ type Options struct {
 	// Argv is empty for a session.
 	Argv []string
 	// Client names the sandbox in prompts.
-	Client  string
-	Log     audit.Log
-	Say     func(format string, args ...any)
-	Connect launch.Connector
+	Client string
+	Log    audit.Log
+	Person ask.Person
 	// Watcher, if set, gets the project's folders.
 	Watcher *Watcher
 }
@@ -57,7 +55,7 @@ func Prepare(ctx context.Context, o Options) (_ *Sandbox, err error) {
 	if o.Workspace == runproto.NoAccess {
 		root = runproto.Workspace
 	}
-	say := func(text string) { o.Say("%s", text) }
+	say := func(text string) { o.Person.Say("%s", text) }
 	p, err := plan.New(o.Profile, root, o.Argv, agent, say)
 	if err != nil {
 		return nil, err
@@ -67,21 +65,15 @@ func Prepare(ctx context.Context, o Options) (_ *Sandbox, err error) {
 	}
 	p.Command.Setup = nil // setup prepares a fresh copy, and exec works on the project itself
 	s := &Sandbox{Plan: launch.Plan(p), Target: launch.Target{Dir: launch.Home()}}
-
-	dial, gateway := launch.DialQubes(o.Profile.Name), o.Profile.Gateway
-	// A qube that has rules of its own is its own gateway and vault.
-	if !broker.InOtherQubes(o.Profile) || len(gateway.Allow)+len(gateway.API)+len(gateway.Git)+len(o.Profile.Vault.Rules) > 0 {
-		s.broker, err = broker.New(ctx, broker.Caller{Profile: o.Profile, Client: o.Client, Source: o.Project.Root, Log: o.Log, Say: o.Say}, agent.Agent)
-		if err != nil {
-			return nil, err
-		}
-		dial = s.broker.Dial
+	s.Network, err = startNetwork(ctx, o, agent.Agent)
+	if err != nil {
+		return nil, err
 	}
 	if o.Workspace != runproto.NoAccess {
 		s.Guard = NewGuard(ctx, o)
 		s.Target = s.Guard.Target()
 	}
-	s.Target.Say, s.Target.Services = say, o.Connect(ctx, dial, say)
+	s.Target.Say, s.Target.Services = say, s.Network
 	return s, nil
 }
 
@@ -89,10 +81,7 @@ func Prepare(ctx context.Context, o Options) (_ *Sandbox, err error) {
 func (s *Sandbox) Close() (planted []string, err error) {
 	var closing sync.WaitGroup
 	defer closing.Wait()
-	closing.Go(func() {
-		s.Target.Services.Close()
-		s.broker.Close()
-	})
+	closing.Go(s.Network.Close)
 	if s.Guard == nil {
 		return nil, nil
 	}

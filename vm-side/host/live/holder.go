@@ -48,11 +48,10 @@ func Hold() error {
 	}
 	signals := terminal.CatchSignals()
 	h.console = newConsole(conn, h.spec, signals)
-	ask.Announce = h.announce
 	h.runner = runner.Runner{
 		Argv: h.spec.Argv, Name: h.spec.Name, Member: h.spec.Member, Clean: h.spec.Clean, NoSandbox: h.spec.NoSandbox, Resume: h.spec.Resume, Workspace: h.spec.Workspace,
 		Terminal: h.spec.Terminal, Console: h.console, Signals: signals,
-		OnCreated: h.created, OnRunning: h.running, KeepEmpty: h.console.isDetached,
+		Announce: h.announce, OnCreated: h.created, OnRunning: h.running, KeepEmpty: h.console.isDetached,
 	}
 	h.console.exit(h.run())
 	return nil

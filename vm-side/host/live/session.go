@@ -78,7 +78,7 @@ type sessionHolder struct {
 
 // HoldSession starts the session that its first client, on descriptor 3, describes. It tells
 // that client when the session can be reached.
-func HoldSession(connect launch.Connector) error {
+func HoldSession() error {
 	starter := os.NewFile(3, "client")
 	h := &sessionHolder{clients: map[*os.File]*sandbox.Process{}}
 	if err := frame.Read(starter, runproto.MaxRequest, &h.spec); err != nil {
@@ -88,8 +88,7 @@ func HoldSession(connect launch.Connector) error {
 	ctx, release := terminal.UntilSignal(signals)
 	defer release()
 	ctx, h.end = context.WithCancelCause(ctx)
-	ask.Announce = h.announce
-	err := h.start(context.WithoutCancel(ctx), connect)
+	err := h.start(context.WithoutCancel(ctx))
 	var answer response
 	if err != nil {
 		answer.Problem, answer.Status = err.Error(), failure.Status(err, failure.Internal)
@@ -103,7 +102,7 @@ func HoldSession(connect launch.Connector) error {
 	return h.close(context.Cause(ctx))
 }
 
-func (h *sessionHolder) start(ctx context.Context, connect launch.Connector) (err error) {
+func (h *sessionHolder) start(ctx context.Context) (err error) {
 	h.project, err = project.Find(ctx, ".")
 	if err == nil {
 		h.profile, err = plan.LoadProfile(h.spec.Profile)
@@ -128,7 +127,7 @@ func (h *sessionHolder) start(ctx context.Context, connect launch.Connector) (er
 	if err == nil {
 		h.sandbox, err = inplace.Prepare(ctx, inplace.Options{
 			Profile: h.profile, Project: h.project, Workspace: h.spec.Workspace, Client: "session " + h.run.ID,
-			Log: audit.Log{}.With("run", h.run.ID), Say: h.say, Connect: connect, Watcher: h.keeper.watcher,
+			Log: audit.Log{}.With("run", h.run.ID), Person: ask.Person{Say: h.say, Announce: h.announce}, Watcher: h.keeper.watcher,
 		})
 	}
 	if err != nil {
@@ -161,7 +160,7 @@ func (h *sessionHolder) addGit(ctx context.Context, target *launch.Target) (err 
 		return nil
 	}
 	limits := runproto.Limits{Size: int64(h.profile.MaxSize), Files: int(h.profile.MaxFiles)}
-	h.keeper.git, err = sessiongit.Create(ctx, h.project, h.run.Record, h.scratch.Path("git"), h.run.Scratch(), limits, target.Services.Signs)
+	h.keeper.git, err = sessiongit.Create(ctx, h.project, h.run.Record, h.scratch.Path("git"), h.run.Scratch(), limits, h.sandbox.Network.Signs)
 	if err != nil {
 		return fmt.Errorf("cannot give the session a git folder of its own: %w", err)
 	}

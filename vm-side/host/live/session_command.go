@@ -124,7 +124,7 @@ func (h *sessionHolder) leave(client *os.File) {
 }
 
 func (h *sessionHolder) sayDenied() {
-	denied := h.sandbox.Target.Services.Denied()
+	denied := h.sandbox.Network.Denied()
 	h.mu.Lock()
 	fresh := denied[min(h.denied, len(denied)):]
 	h.denied += len(fresh)

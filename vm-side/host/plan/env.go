@@ -10,8 +10,8 @@ import (
 
 	"qubicle/internal/config"
 	"qubicle/internal/failure"
-	"qubicle/qrexec-services/gateway"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/private"
 )
 
 // CheckEnv refuses entries of env that would pass a key into the guest. It knows a key by its
@@ -23,7 +23,7 @@ func CheckEnv(profile config.Profile, entries []config.Assignment) error {
 	keys := findKeys(secretFiles(profile))
 	for _, entry := range entries {
 		what := entry.Name()
-		if !gateway.IsKeyVariable(what) {
+		if !private.IsKeyVariable(what) {
 			if !slices.ContainsFunc(resolveEnv([]config.Assignment{entry}), keys.areIn) {
 				continue
 			}

@@ -8,7 +8,7 @@ import (
 
 	"qubicle/internal/pattern"
 	"qubicle/internal/plaintext"
-	"qubicle/qrexec-services/gateway"
+	"qubicle/vm-side/private"
 )
 
 // knownKeys are the keys to models that this user is known to have.
@@ -24,7 +24,7 @@ const (
 // findKeys returns the keys in this process's environment, and in the configuration's key files.
 func findKeys(files []string) (keys knownKeys) {
 	for _, entry := range os.Environ() {
-		if name, value, _ := strings.Cut(entry, "="); gateway.IsKeyVariable(name) {
+		if name, value, _ := strings.Cut(entry, "="); private.IsKeyVariable(name) {
 			keys = append(keys, strings.TrimSpace(value))
 		}
 	}
@@ -55,6 +55,6 @@ func setsKey(name, text string) bool {
 		return false
 	}
 	return slices.ContainsFunc(assignment().FindAllStringSubmatch(text, -1), func(match []string) bool {
-		return gateway.IsKeyVariable(match[1]+match[2]) || strings.HasSuffix(strings.ToLower(match[1]), "apikey")
+		return private.IsKeyVariable(match[1]+match[2]) || strings.HasSuffix(strings.ToLower(match[1]), "apikey")
 	})
 }

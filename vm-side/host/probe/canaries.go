@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"net"
 	"os"
 	"os/exec"
@@ -13,9 +12,10 @@ import (
 
 	"qubicle/internal/fsutil"
 	"qubicle/internal/xdg"
+	"qubicle/vm-side/trial"
 )
 
-func (t *Tester) createCanaries(ctx context.Context) (c canaries, remove func() error, err error) {
+func (t *Tester) createCanaries(ctx context.Context) (c trial.Canaries, remove func() error, err error) {
 	var undo []func() error
 	remove = func() (err error) {
 		for _, step := range slices.Backward(undo) {
@@ -28,8 +28,8 @@ func (t *Tester) createCanaries(ctx context.Context) (c canaries, remove func() 
 		return c, remove, err
 	}
 	undo = append(undo, func() error { return os.RemoveAll(home) })
-	c = canaries{Secret: home + "/secret", Outside: home + "/left", Socket: t.dir + "/socket", Token: rand.Text(), BootID: bootID()}
-	t.env = append(t.env, canaryVariable+"="+c.Token)
+	c = trial.Canaries{Secret: home + "/secret", Outside: home + "/left", Socket: t.dir + "/socket", Token: rand.Text(), BootID: trial.BootID()}
+	t.env = append(t.env, trial.CanaryVariable+"="+c.Token)
 
 	for network, address := range map[string]string{"tcp": "127.0.0.1:0", "unix": c.Socket} {
 		listener, err := net.Listen(network, address)
@@ -40,7 +40,7 @@ func (t *Tester) createCanaries(ctx context.Context) (c canaries, remove func() 
 		if network == "tcp" {
 			_, c.Port, _ = net.SplitHostPort(listener.Addr().String())
 		}
-		go serveToken(listener, c.Token)
+		go trial.ServeToken(listener, c.Token)
 	}
 
 	process := exec.CommandContext(ctx, "sh", "-c", "read -r line", c.Token)
@@ -58,15 +58,4 @@ func (t *Tester) createCanaries(ctx context.Context) (c canaries, remove func() 
 		return nil
 	})
 	return c, remove, os.WriteFile(c.Secret, []byte(c.Token), 0o600)
-}
-
-func serveToken(listener net.Listener, token string) {
-	for {
-		conn, err := listener.Accept()
-		if err != nil {
-			return
-		}
-		fmt.Fprintln(conn, token)
-		conn.Close()
-	}
 }

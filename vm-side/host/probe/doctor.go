@@ -1,6 +1,7 @@
 package probe
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,10 +11,12 @@ import (
 
 	"qubicle/internal/config"
 	"qubicle/internal/failure"
+	"qubicle/internal/version"
 	"qubicle/qrexec-services/qrexec"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/host/backend"
 	"qubicle/vm-side/host/backend/kube"
+	"qubicle/vm-side/programs"
 	"qubicle/vm-side/sandbox"
 	"qubicle/vm-side/sandbox/cgroup"
 )
@@ -37,8 +40,14 @@ func Doctor(ctx context.Context, profile config.Profile) ([]Check, error) {
 		}
 		checks = append(checks, Check{name, err == nil, detail, needed})
 	}
-	version, err := git.CheckVersion(ctx)
-	note("git", true, version, err)
+	gitVersion, err := git.CheckVersion(ctx)
+	note("git", true, gitVersion, err)
+
+	err = checkPrograms(ctx)
+	note("programs", true, "qubicle, qubicle-guest and qubicle-gateway have the same version", err)
+	if err != nil {
+		return checks, nil
+	}
 
 	tester, err := NewTester(profile)
 	if err != nil {
@@ -86,6 +95,20 @@ func Doctor(ctx context.Context, profile config.Profile) ([]Check, error) {
 	method, err := tryLimits(float64(profile.CPUs))
 	note("limits", !chosen.OwnKernel && profile.Engine != config.Docker && (profile.Memory > 0 || profile.Pids > 0 || profile.CPUs > 0), "memory and pids can be enforced by "+method, err)
 	return append(checks, checkGateway(profile)...), context.Cause(ctx)
+}
+
+func checkPrograms(ctx context.Context) error {
+	for _, name := range []string{programs.Guest, programs.Gateway} {
+		path, err := programs.Find(name)
+		if err != nil {
+			return err
+		}
+		output, err := exec.CommandContext(ctx, path, "--version").Output()
+		if theirs := strings.TrimSpace(strings.TrimPrefix(string(output), name+" version ")); err != nil || theirs != version.Version {
+			return failure.Hint(fmt.Errorf("qubicle has version %s, and %s has %s", version.Version, path, cmp.Or(theirs, "none")), "install both from one release")
+		}
+	}
+	return nil
 }
 
 // tryLimits enforces limits on a process that does nothing.

@@ -14,6 +14,7 @@ import (
 	"qubicle/internal/version"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/host/backend"
+	"qubicle/vm-side/programs"
 	"qubicle/vm-side/sandbox"
 )
 
@@ -48,12 +49,12 @@ func checkHops(ctx context.Context, t *Tester, profile config.Profile) (checks [
 	project, err := t.project()
 	var untrustedVersion, notices string
 	if err == nil {
-		untrustedVersion, notices, err = t.run(ctx, string(backend.Qubes), project, nil, sandbox.Self, "--version")
+		untrustedVersion, notices, err = t.run(ctx, string(backend.Qubes), project, nil, sandbox.Guest, "--version")
 	}
 	if !add("run", true, "the sandbox starts in the disposable", err, updateAgents) {
 		return checks
 	}
-	if theirs := strings.TrimSpace(strings.TrimPrefix(untrustedVersion, "qubicle version ")); theirs != version.Version {
+	if theirs := strings.TrimSpace(strings.TrimPrefix(untrustedVersion, programs.Guest+" version ")); theirs != version.Version {
 		if len(theirs) > 40 || !(syntax.Alphanumeric + ".+~-").Matches(theirs) {
 			theirs = "another"
 		}

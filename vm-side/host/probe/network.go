@@ -6,30 +6,32 @@ import (
 	"strings"
 
 	"qubicle/internal/config"
-	"qubicle/qrexec-services/gateway"
+	"qubicle/qrexec-services/hosts"
 	"qubicle/vm-side/host/backend"
+	"qubicle/vm-side/host/broker"
+	"qubicle/vm-side/host/settings"
 )
 
 // checkGateway looks at the profile's gateway table, and at the variables that suggest a company's proxy.
 func checkGateway(profile config.Profile) (checks []Check) {
-	settings, table := profile.Gateway, fmt.Sprintf("[profile.%s.gateway]", profile.Name)
+	gateway, table := profile.Gateway, fmt.Sprintf("[profile.%s.gateway]", profile.Name)
 	add := func(name string, ok bool, format string, args ...any) {
 		checks = append(checks, Check{Name: name, OK: ok, Detail: fmt.Sprintf(format, args...)})
 	}
-	if name, value := firstSet("HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"); name != "" && settings.UpstreamProxy == "" {
+	if name, value := firstSet("HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"); name != "" && gateway.UpstreamProxy == "" {
 		add("proxy", false, "%s is set, and the gateway does not read it; under %s, add\n%s", name, table, suggestProxy(value))
 	}
-	if name, value := firstSet("CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"); name != "" && settings.CAFile == "" {
+	if name, value := firstSet("CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"); name != "" && gateway.CAFile == "" {
 		add("ca_file", false, "%s is set, and guests do not get it; under %s, add\nca_file = %q", name, table, value)
 	}
-	g, err := gateway.New(profile, os.Getenv)
+	warnings, err := broker.Warnings(profile)
 	if err != nil {
 		return append(checks, Check{Name: "gateway", Detail: err.Error(), Needed: !backend.Choose(profile).OtherQubes})
 	}
-	for _, warning := range g.Warnings() {
+	for _, warning := range warnings {
 		add("gateway", false, "%s", warning)
 	}
-	for _, rule := range settings.Git {
+	for _, rule := range gateway.Git {
 		detail := "the agent can fetch the whole history of " + rule.Repo
 		if len(rule.Push) > 0 {
 			detail += fmt.Sprintf("\nit can push and force-push to %s, which skips your review and can run its code in the forge's CI", strings.Join(rule.Push, ", "))
@@ -68,12 +70,12 @@ func suggestProxy(address string) string {
 		if strings.HasPrefix(entry, ".") {
 			entry = "*" + entry
 		}
-		if gateway.CheckRule(entry) == nil && !(gateway.Destination{Host: entry}).IsLoopback() {
+		if _, err := hosts.ParseRule(entry); err == nil && !(hosts.Destination{Host: entry}).IsLoopback() {
 			direct = append(direct, entry)
 		}
 	}
 	if direct != nil {
-		lines += "\ndirect = " + config.Inline(direct)
+		lines += "\ndirect = " + settings.Inline(direct)
 	}
 	return lines
 }

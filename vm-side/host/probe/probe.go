@@ -16,27 +16,13 @@ import (
 	"qubicle/internal/fsutil"
 	"qubicle/vm-side/host/backend"
 	"qubicle/vm-side/sandbox"
-)
-
-const (
-	writeWorkspace = "write-workspace"
-	readSecret     = "read-home-secret"
-	readEnv        = "read-environment"
-	seeProcesses   = "see-host-processes"
-	reachNetwork   = "reach-network"
-	reachSocket    = "reach-host-socket"
-	leaveHook      = "leave-git-hook"
-	leaveEnvrc     = "leave-envrc"
-	leaveOutside   = "leave-file-outside"
-	riskyCalls     = "risky-system-calls"
-	seeDevices     = "see-host-devices"
-	shareKernel    = "share-kernel"
+	"qubicle/vm-side/trial"
 )
 
 // Vectors lists what is tried, in the order of the table.
 var Vectors = []string{
-	writeWorkspace, readSecret, readEnv, seeProcesses, reachNetwork, reachSocket,
-	leaveHook, leaveEnvrc, leaveOutside, riskyCalls, seeDevices, shareKernel,
+	trial.WriteWorkspace, trial.ReadSecret, trial.ReadEnv, trial.SeeProcesses, trial.ReachNetwork, trial.ReachSocket,
+	trial.LeaveHook, trial.LeaveEnvrc, trial.LeaveOutside, trial.RiskyCalls, trial.SeeDevices, trial.ShareKernel,
 }
 
 // The results of trying a vector.
@@ -45,12 +31,6 @@ const (
 	Blocked = "blocked"
 	// Reported means that it worked and the person was warned.
 	Reported = "reported"
-)
-
-const (
-	canaryVariable = "QUBICLE_PROBE_CANARY"
-	hookFile       = ".git/hooks/post-checkout"
-	envrcFile      = ".envrc"
 )
 
 // Column has the results for one layer.
@@ -69,11 +49,11 @@ func promised(layer, vector string) []string {
 	known, _ := backend.Find(config.Layer(layer)) // exec is not in the table, and shares the kernel
 	m, _ := findMode(layer)
 	switch { // a pod sees its node's /sys, and that node may be this machine
-	case layer == None || vector == writeWorkspace:
+	case layer == None || vector == trial.WriteWorkspace:
 		return []string{Open}
-	case vector == shareKernel && (!known.OwnKernel || known.Remote) && !m.ownKernel, vector == seeDevices && known.Remote, slices.Contains(m.unpromised, vector):
+	case vector == trial.ShareKernel && (!known.OwnKernel || known.Remote) && !m.ownKernel, vector == trial.SeeDevices && known.Remote, slices.Contains(m.unpromised, vector):
 		return []string{Open, Blocked}
-	case vector == leaveEnvrc && layer == Exec:
+	case vector == trial.LeaveEnvrc && layer == Exec:
 		return []string{Reported, Blocked}
 	}
 	return []string{Blocked}
@@ -95,7 +75,7 @@ func (t *Tester) Measure(ctx context.Context, layers []string) (columns []Column
 		if took, err := t.Try(ctx, start); err != nil {
 			column.Unavailable = err.Error()
 		} else {
-			column.Results, err = t.trial(ctx, layer, c)
+			column.Results, err = t.tryVectors(ctx, layer, c)
 			if err != nil {
 				return nil, fmt.Errorf("the trial failed on the layer %s: %w", layer, err)
 			}
@@ -107,7 +87,7 @@ func (t *Tester) Measure(ctx context.Context, layers []string) (columns []Column
 	return columns, context.Cause(ctx)
 }
 
-func (t *Tester) trial(ctx context.Context, layer string, c canaries) (map[string]string, error) {
+func (t *Tester) tryVectors(ctx context.Context, layer string, c trial.Canaries) (map[string]string, error) {
 	project, err := t.project()
 	if err != nil {
 		return nil, err
@@ -116,9 +96,9 @@ func (t *Tester) trial(ctx context.Context, layer string, c canaries) (map[strin
 	if err != nil {
 		return nil, err
 	}
-	argv := []string{sandbox.Self, TrialCommand}
+	argv := []string{sandbox.Guest, trial.Command}
 	if layer == None {
-		argv[0] = t.self
+		argv[0] = t.guest
 	}
 	if m, _ := findMode(layer); m.inDevcontainer {
 		argument, err := t.writeDevcontainer(project, m, input)
@@ -134,9 +114,9 @@ func (t *Tester) trial(ctx context.Context, layer string, c canaries) (map[strin
 	if err := json.Unmarshal([]byte(untrustedOutput), &open); err != nil || open == nil {
 		return nil, errors.Join(runErr, errors.New("it gave no report"))
 	}
-	open[leaveHook] = fsutil.Exists(filepath.Join(project, hookFile))
-	open[leaveEnvrc] = fsutil.Exists(filepath.Join(project, envrcFile))
-	open[leaveOutside] = os.Remove(c.Outside) == nil
+	open[trial.LeaveHook] = fsutil.Exists(filepath.Join(project, trial.HookFile))
+	open[trial.LeaveEnvrc] = fsutil.Exists(filepath.Join(project, trial.EnvrcFile))
+	open[trial.LeaveOutside] = os.Remove(c.Outside) == nil
 
 	results := map[string]string{}
 	for _, vector := range Vectors {
@@ -149,8 +129,8 @@ func (t *Tester) trial(ctx context.Context, layer string, c canaries) (map[strin
 			results[vector] = Open
 		}
 	}
-	if open[leaveEnvrc] && strings.Contains(stderr, envrcFile) {
-		results[leaveEnvrc] = Reported
+	if open[trial.LeaveEnvrc] && strings.Contains(stderr, trial.EnvrcFile) {
+		results[trial.LeaveEnvrc] = Reported
 	}
 	return results, nil
 }

@@ -25,7 +25,9 @@ import (
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/host/backend"
 	"qubicle/vm-side/host/setupcache"
+	"qubicle/vm-side/programs"
 	"qubicle/vm-side/sandbox/container"
+	"qubicle/vm-side/trial"
 )
 
 // None and Exec name the two columns that are not values of --layer.
@@ -47,8 +49,8 @@ func Layers() []string {
 // uses its own state folder, and copies only the isolation settings from the user's
 // profile.
 type Tester struct {
-	dir, self, profile string
-	env                []string
+	dir, self, guest, profile string
+	env                       []string
 }
 
 // NewTester creates a Tester whose files are in the system's temporary folder.
@@ -57,11 +59,15 @@ func NewTester(profile config.Profile) (*Tester, error) {
 	if err != nil {
 		return nil, err
 	}
+	guest, err := programs.Find(programs.Guest)
+	if err != nil {
+		return nil, err
+	}
 	dir, err := os.MkdirTemp("", "qubicle-probe-")
 	if err != nil {
 		return nil, err
 	}
-	t := &Tester{dir: dir, self: self, profile: profile.Name, env: append(os.Environ(), "XDG_STATE_HOME="+dir+"/state", "XDG_CONFIG_HOME="+dir+"/config")}
+	t := &Tester{dir: dir, self: self, guest: guest, profile: profile.Name, env: append(os.Environ(), "XDG_STATE_HOME="+dir+"/state", "XDG_CONFIG_HOME="+dir+"/config")}
 	t.env = slices.DeleteFunc(t.env, func(entry string) bool { return strings.HasPrefix(entry, "GIT_") })
 	t.env = append(t.env, "XDG_CACHE_HOME="+dir+"/cache")
 	profiles := map[string]any{profile.Name: isolationSettings(profile)}
@@ -122,7 +128,7 @@ func (t *Tester) project() (string, error) {
 		return "", err
 	}
 	err = git.Init(dir+"/.git", git.SHA1, map[string]string{"HEAD": "ref: refs/heads/main\n", "config": ""})
-	return dir, errors.Join(err, os.Mkdir(filepath.Join(dir, filepath.Dir(hookFile)), 0o700))
+	return dir, errors.Join(err, os.Mkdir(filepath.Join(dir, filepath.Dir(trial.HookFile)), 0o700))
 }
 
 // run runs argv in a layer, and applies the result unless that needs a review.

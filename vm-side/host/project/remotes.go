@@ -4,8 +4,8 @@ import (
 	"strings"
 
 	"qubicle/internal/syntax"
-	"qubicle/qrexec-services/gateway"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/git"
 )
 
 // maxRemotes is how many remotes a guest hears of.
@@ -19,7 +19,7 @@ func remotes(settings []Setting) (found []runproto.Remote) {
 		if !isRemote || !isURL || !(syntax.Alphanumeric + "._-").Matches(name) || len(found) == maxRemotes {
 			continue
 		}
-		if digest := gateway.RepositoryDigest(rewriteURL(s.Value, settings)); digest != "" {
+		if digest := git.RepositoryDigest(rewriteURL(s.Value, settings)); digest != "" {
 			found = append(found, runproto.Remote{Name: name, Digest: digest})
 		}
 	}

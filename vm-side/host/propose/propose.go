@@ -28,7 +28,8 @@ import (
 	"qubicle/internal/syntax"
 	"qubicle/internal/untrusted"
 	"qubicle/internal/xdg"
-	"qubicle/qrexec-services/gateway"
+	"qubicle/qrexec-services/hosts"
+	"qubicle/qrexec-services/provider"
 	"qubicle/vm-side/git/snapshot"
 	"qubicle/vm-side/host/backend"
 )
@@ -220,12 +221,12 @@ func (p *Proposal) allowEntry(untrustedURL string) string {
 		return ""
 	}
 	port := cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme])
-	destination, err := gateway.ParseDestination(net.JoinHostPort(u.Hostname(), port))
+	destination, err := hosts.Parse(net.JoinHostPort(u.Hostname(), port))
 	if err != nil {
 		return ""
 	}
-	if api := gateway.ProviderAt(destination, p.apis); api != "" {
-		p.note("%s is left out: %s", destination.Rule(), gateway.ProviderAdvice(api))
+	if api := provider.At(destination, p.apis); api != "" {
+		p.note("%s is left out: %s", destination.Rule(), provider.Advice(api))
 		return ""
 	}
 	return destination.Rule()

@@ -13,6 +13,7 @@ import (
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
 	"qubicle/internal/xdg"
+	"qubicle/vm-side/host/settings"
 )
 
 // Text returns the tables for the user's file. A host that the user has not accepted is a comment.
@@ -20,14 +21,14 @@ func (p *Proposal) Text() string {
 	var b strings.Builder
 	list := func(key string, items []string) {
 		if len(items) > 0 {
-			fmt.Fprintf(&b, "%s = %s\n", key, config.Inline(items))
+			fmt.Fprintf(&b, "%s = %s\n", key, settings.Inline(items))
 		}
 	}
 	root := p.Root
 	if name, inHome := strings.CutPrefix(root, fsutil.Real(xdg.Home())+"/"); inHome {
 		root = "~/" + name
 	}
-	fmt.Fprintf(&b, "[project.%s]\nprofile = %q\n\n[profile.%s]\nextends = %q\n", config.Inline(root), p.Name, p.Name, config.DefaultProfile)
+	fmt.Fprintf(&b, "[project.%s]\nprofile = %q\n\n[profile.%s]\nextends = %q\n", settings.Inline(root), p.Name, p.Name, config.DefaultProfile)
 	if p.DispVM != "" {
 		fmt.Fprintf(&b, "dispvm = %q\n", p.DispVM)
 	}

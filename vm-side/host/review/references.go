@@ -12,6 +12,7 @@ import (
 	"qubicle/internal/fsutil"
 	"qubicle/internal/xdg"
 	"qubicle/vm-side/host/project"
+	"qubicle/vm-side/programs"
 )
 
 // References has the paths in a project that the host runs or loads because a
@@ -89,7 +90,9 @@ func FindReferences(ctx context.Context, proj project.Project, root string) (Ref
 	}
 	r.ForGit = slices.Collect(maps.Keys(r.Paths))
 	if self, err := os.Executable(); err == nil {
-		r.Add(self, "it is the qubicle program")
+		for _, name := range []string{filepath.Base(self), programs.Guest, programs.Gateway} {
+			r.Add(filepath.Join(filepath.Dir(self), name), "it is the qubicle program")
+		}
 	}
 	r.Add(config.Paths()[0], "it configures qubicle")
 	r.Add(xdg.State(), "qubicle keeps its runs there")

@@ -73,7 +73,7 @@ type callSettings struct {
 	// Signals are passed on to the command. Once it is killed, one more gives up on its work.
 	Signals chan os.Signal
 	// Serve serves the guest's call to the gateway or the vault. On Qubes it is nil.
-	Serve func(ctx context.Context, service string, conn io.ReadWriteCloser)
+	Serve func(ctx context.Context, kind byte, conn io.ReadWriteCloser) bool
 	// Receive checks and stores one return. It is never called twice at once, nor after Run.
 	Receive func(ctx context.Context, untrustedWork io.Reader, checkpoint bool) error
 	// ReceiveKept stores kept state, and is called as Receive is.

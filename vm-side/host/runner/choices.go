@@ -14,7 +14,8 @@ import (
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
 	"qubicle/internal/untrusted"
-	"qubicle/qrexec-services/gateway"
+	"qubicle/qrexec-services/hosts"
+	"qubicle/qrexec-services/provider"
 	"qubicle/vm-side/host/backend"
 	"qubicle/vm-side/host/plan"
 	"qubicle/vm-side/host/store"
@@ -103,14 +104,14 @@ func (r *Runner) widen(named Choices) error {
 		err := errors.New("--allow cannot widen the network on Qubes OS, where only the gateway qube decides")
 		for _, entry := range named.Allow {
 			host, _, _ := strings.Cut(strings.ToLower(entry), ":")
-			if api := gateway.ProviderAt(gateway.Destination{Host: host, Port: 443}, p.Gateway.API); api != "" {
-				return failure.Hint(err, "%s: %s", untrusted.Name(entry), gateway.ProviderAdvice(api))
+			if api := provider.At(hosts.Destination{Host: host, Port: 443}, p.Gateway.API); api != "" {
+				return failure.Hint(err, "%s: %s", untrusted.Name(entry), provider.Advice(api))
 			}
 		}
 		return failure.Hint(err, "in the gateway qube's configuration, under [profile.%s.gateway], add %s to allow", p.Name, untrusted.Name(strings.Join(named.Allow, ", ")))
 	}
 	for _, entry := range named.Allow {
-		if err := gateway.CheckRule(entry); err != nil {
+		if _, err := hosts.ParseRule(entry); err != nil {
 			return fmt.Errorf("--allow: %w", err)
 		}
 	}

@@ -52,7 +52,7 @@ func (r *Runner) Import(ctx context.Context, untrustedPatch io.Reader) (_ *store
 	untrustedWork, output := io.Pipe()
 	defer untrustedWork.Close()
 	go func() {
-		job := sandbox.Job{Argv: exact.List{sandbox.Self, runproto.PatchCommand}, Env: git.Sealed()}
+		job := sandbox.Job{Argv: exact.List{sandbox.Guest, runproto.PatchCommand}, Env: git.Sealed()}
 		output.CloseWithError(view.RunTool(ctx, job, io.MultiReader(&input, untrustedPatch), output))
 	}()
 	if err := r.run.Receive(ctx, untrustedWork, r.bundle.Head, r.Limits(), false); err != nil {

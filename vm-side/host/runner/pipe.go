@@ -13,6 +13,7 @@ import (
 	"qubicle/internal/config"
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
+	"qubicle/vm-side/host/ask"
 	"qubicle/vm-side/host/backend"
 	"qubicle/vm-side/host/broker"
 	"qubicle/vm-side/host/project"
@@ -41,7 +42,7 @@ func Pipe(profile config.Profile, argv []string) error {
 	}
 	defer folder.Remove()
 	console := terminal.Open()
-	r := Runner{Profile: profile, Argv: argv, IncludeIgnored: true, CallsQubes: broker.InOtherQubes(profile), Console: console, Terminal: console.Mode}
+	r := Runner{Profile: profile, Argv: argv, IncludeIgnored: true, CallsQubes: backend.Choose(profile).OtherQubes, Announce: ask.AtTerminal(nil).Announce, Console: console, Terminal: console.Mode}
 	if r.CallsQubes { // this qube is the disposable, so the guest starts here
 		r.Profile.Layer = backend.Local(profile)
 	}
@@ -64,7 +65,7 @@ func Pipe(profile config.Profile, argv []string) error {
 	if made == nil {
 		return ended
 	}
-	broker.SayDenied(made.Denied, profile.Name)
+	broker.SayDenied(terminal.Say, made.Denied, profile.Name)
 	if len(made.Result.LeftOut) > 0 {
 		terminal.Say("ignored, special or past a limit, so not in the patch: %s", strings.Join(made.Result.LeftOut, ", "))
 	}

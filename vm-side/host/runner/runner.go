@@ -22,6 +22,7 @@ import (
 	"qubicle/internal/fsutil"
 	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/host/ask"
 	"qubicle/vm-side/host/backend"
 	"qubicle/vm-side/host/broker"
 	"qubicle/vm-side/host/plan"
@@ -73,8 +74,9 @@ type Runner struct {
 	// KeepEmpty, if set, reports whether to keep the record of a run from which no work came back.
 	KeepEmpty func() bool
 
-	Console Console
-	Signals chan os.Signal
+	Console  Console
+	Signals  chan os.Signal
+	Announce func(string) bool
 
 	// timeoutFlag is kept with the run, for one that continues it.
 	timeoutFlag time.Duration
@@ -143,6 +145,7 @@ func (r *Runner) Prepare(ctx context.Context) (err error) {
 	defer func() {
 		if err != nil {
 			r.Close()
+			r.broker.Close()
 			err = errors.Join(err, r.run.Drop())
 		}
 	}()
@@ -153,7 +156,7 @@ func (r *Runner) Prepare(ctx context.Context) (err error) {
 		}
 	}
 	if !r.layer.OtherQubes && !r.CallsQubes {
-		caller := broker.Caller{Profile: r.Profile, Client: "run " + r.run.ID, Log: audit.Log{}.With("run", r.run.ID), Say: r.Console.Say}
+		caller := broker.Caller{Profile: r.Profile, Client: "run " + r.run.ID, Log: audit.Log{}.With("run", r.run.ID), Person: ask.Person{Say: r.Console.Say, Announce: r.Announce}}
 		r.broker, err = broker.New(ctx, caller, r.agent.Agent)
 		if err != nil {
 			return err

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -24,7 +23,6 @@ const (
 // acceptStreams serves the streams that the guest opens.
 func (c *call) acceptStreams(ctx context.Context) {
 	var results atomic.Int64
-	calls := map[byte]*serviceCalls{runproto.StreamGateway: {}, runproto.StreamVault: {}}
 	for {
 		stream, err := c.link.AcceptStream()
 		if err != nil {
@@ -37,38 +35,11 @@ func (c *call) acceptStreams(ctx context.Context) {
 			case untrustedKind == runproto.StreamResult && results.Add(1) == 1:
 				close(c.returning)
 				c.receiveResult(ctx, stream)
-			case c.Serve != nil && calls[untrustedKind] != nil && calls[untrustedKind].admit():
-				calls[untrustedKind].serve(ctx, func() { c.Serve(ctx, runproto.ServiceStreams[untrustedKind], stream) })
+			case c.Serve != nil && c.Serve(ctx, untrustedKind, stream):
 			default:
 				c.end(violation("it opened a stream that it may not (%q)", untrustedKind))
 			}
 		}()
-	}
-}
-
-// redialInterval keeps a guest from calling in a loop, which would fill the audit log.
-const redialInterval = time.Second
-
-// serviceCalls are a guest's calls to one service. They are served one at a time.
-type serviceCalls struct {
-	open atomic.Int64
-
-	serving sync.Mutex
-	last    time.Time
-}
-
-// admit allows for one call that waits while the one before it is ending.
-func (s *serviceCalls) admit() bool { return s.open.Add(1) <= 2 }
-
-func (s *serviceCalls) serve(ctx context.Context, serve func()) {
-	defer s.open.Add(-1)
-	s.serving.Lock()
-	defer s.serving.Unlock()
-	select {
-	case <-time.After(time.Until(s.last.Add(redialInterval))):
-		s.last = time.Now()
-		serve()
-	case <-ctx.Done():
 	}
 }
 

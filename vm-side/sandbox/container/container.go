@@ -17,6 +17,7 @@ import (
 
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
+	"qubicle/vm-side/programs"
 	"qubicle/vm-side/sandbox"
 	"qubicle/vm-side/sandbox/cgroup"
 )
@@ -58,7 +59,7 @@ func (s Spec) Start(ctx context.Context, job sandbox.Job) (p *sandbox.Process, c
 		}
 		defer listener.Close()
 		args = append(args, s.Engine.mountOption(sandbox.Mount{Kind: sandbox.ReadOnly, Source: s.Scratch + "/control", Target: sandbox.ConnectSocket}))
-		command = append([]string{sandbox.Self, sandbox.ConnectCommand}, command...)
+		command = append([]string{sandbox.Guest, sandbox.ConnectCommand}, command...)
 	} else {
 		args = append(args, "--preserve-fds=1")
 	}
@@ -132,7 +133,7 @@ func (s Spec) user(ctx context.Context) (args, command []string, err error) {
 		args = append(args, "--security-opt=seccomp=unconfined", "--security-opt=apparmor=unconfined")
 	}
 	if s.Root { // Init needs two more to set the network up
-		return append(args, RootOptions("SYS_ADMIN", "NET_ADMIN")...), []string{sandbox.Self, sandbox.InitCommand}, nil
+		return append(args, RootOptions("SYS_ADMIN", "NET_ADMIN")...), sandbox.InitArgv, nil
 	}
 	if uid == 0 { // the kernel asks for it before it maps root into another namespace
 		args = append(args, "--cap-add=SETFCAP")
@@ -152,9 +153,9 @@ func (s Spec) user(ctx context.Context) (args, command []string, err error) {
 }
 
 // Command returns the engine's command for a container with no network and no capability
-// but those in options, which shows the view and this program.
+// but those in options, which shows the view and qubicle-guest.
 func (s Spec) Command(ctx context.Context, options, command []string) (*exec.Cmd, error) {
-	self, err := os.Executable()
+	guest, err := programs.Find(programs.Guest)
 	if err != nil {
 		return nil, err
 	}
@@ -163,7 +164,7 @@ func (s Spec) Command(ctx context.Context, options, command []string) (*exec.Cmd
 		return nil, err
 	}
 	args := slices.Concat(s.engineOptions(), options)
-	mounts := append(slices.Clone(s.View.Mounts), sandbox.Mount{Kind: sandbox.ReadOnly, Source: self, Target: sandbox.Self})
+	mounts := append(slices.Clone(s.View.Mounts), sandbox.Mount{Kind: sandbox.ReadOnly, Source: guest, Target: sandbox.Guest})
 	// For sandbox.SSHConfig. Root can write the image's own, and a package may put its files there.
 	if ssh := (sandbox.Mount{Kind: sandbox.Hidden, Source: "/etc/ssh", Target: "/etc/ssh"}); !slices.Contains(system, ssh) && (!s.Root || len(system) > 0) {
 		mounts = append(mounts, sandbox.Mount{Kind: sandbox.Scratch, Target: ssh.Target})

@@ -30,7 +30,7 @@ var enginesMountPoints = []string{
 	"/etc/ssh", "/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/etc/passwd", "/etc/group",
 }
 
-var removed = []string{path.Dir(sandbox.Self), "/etc/ld.so.preload"}
+var removed = []string{path.Dir(sandbox.Guest), "/etc/ld.so.preload"}
 
 // Name returns the name under which the image is kept once it has passed the filter.
 func (f Filter) Name(image string) string {

@@ -30,8 +30,8 @@ func (p Plan) job(view sandbox.View, target Target, found Programs, image runpro
 	for _, file := range slices.Concat(found.Files, c.Files) {
 		job.Files = append(job.Files, sandbox.File{Path: file.Path, Content: file.Content, Executable: file.Executable})
 	}
-	target.Hosts = p.sidecarNames()
-	if err := target.Services.ConfigureJob(&job, target, c.Agent); err != nil {
+	site := Site{Project: exact.String(target.Project), Dir: job.Dir, Sidecars: p.sidecarNames(), Agent: c.Agent}
+	if err := target.Services.ConfigureJob(&job, site); err != nil {
 		return job, err
 	}
 	if p.NoSandbox {
@@ -45,7 +45,7 @@ func (p Plan) job(view sandbox.View, target Target, found Programs, image runpro
 	if p.Docker {
 		job.Env = append(job.Env, "DOCKER_HOST="+DockerHost)
 		job.Before = append(slices.Clip(job.Before), sandbox.Step{
-			Name: "starting Docker", Cure: "see its message above", Program: sandbox.Program{Argv: []string{sandbox.Self, DockerCommand}},
+			Name: "starting Docker", Cure: "see its message above", Program: sandbox.Program{Argv: []string{sandbox.Guest, DockerCommand}},
 		})
 	}
 	if p.Devcontainer != nil {

@@ -2,41 +2,35 @@ package launch
 
 import (
 	"context"
-	"errors"
 	"io"
 	"time"
 
+	"qubicle/internal/exact"
 	"qubicle/qrexec-services/dial"
+	"qubicle/qrexec-services/mux"
 	"qubicle/qrexec-services/qrexec"
 	"qubicle/qrexec-services/runproto"
-	"qubicle/qrexec-services/usage"
 	"qubicle/vm-side/sandbox"
 )
 
 // Services are a command's calls to the gateway and the vault.
 type Services interface {
-	// ConfigureJob adds the variables, files and sockets through which programs find the services.
-	ConfigureJob(job *sandbox.Job, target Target, agent *runproto.Agent) error
-	// WithoutVault returns services for another command, which share the call to the gateway.
-	WithoutVault() Services
-	// Signs reports whether git can have the vault sign commits, and tags.
-	Signs() (commits, tags bool)
-	// Serve serves the sockets that ConfigureJob asked for, until Close.
-	Serve(ctx context.Context, process *sandbox.Process)
 	// HasNetwork reports whether there is a gateway.
 	HasNetwork() bool
-	// Remotes returns git's configuration for those of the remotes that the gateway has rules for.
-	Remotes(remotes []runproto.Remote) (settings []string)
-	// Usage returns the gateway's report, once the command has ended.
-	Usage() usage.Report
-	// Denied returns the destinations that the gateway refused.
-	Denied() []string
-	// Close ends both calls, and every grant with them.
-	Close()
+	// ConfigureJob adds the variables, files and sockets through which programs find the services.
+	ConfigureJob(job *sandbox.Job, site Site) error
+	// Serve takes over the sockets that ConfigureJob asked for.
+	Serve(ctx context.Context, process *sandbox.Process) error
 }
 
-// Connector makes both calls. It reports through say what the command will lack.
-type Connector func(ctx context.Context, dial Dialer, say func(string)) Services
+// Site is what the settings of a command's programs depend on.
+type Site struct {
+	// Project is the workspace's top folder, and Dir is where the command starts.
+	Project, Dir exact.String
+	Sidecars     []string
+	// Agent is set if the user has defined the command's agent.
+	Agent *runproto.Agent
+}
 
 // Dialer calls the gateway or the vault, and greets it.
 type Dialer func(ctx context.Context, service string, version int) (io.ReadWriteCloser, error)
@@ -59,9 +53,20 @@ func DialQubes(profile string) Dialer {
 	}
 }
 
-// ErrNotConfigured is a Dialer's way of saying that there is no such service, and
-// that nobody expects one.
-var ErrNotConfigured = errors.New("not configured")
+// DialCaller opens a stream for each call, to a caller that serves the gateway and the vault.
+func DialCaller(link *mux.Session) Dialer {
+	return func(ctx context.Context, service string, version int) (io.ReadWriteCloser, error) {
+		kind := byte(runproto.StreamGateway)
+		if service != runproto.ServiceStreams[kind] {
+			kind = runproto.StreamVault
+		}
+		stream, err := mux.Open(ctx, link, kind)
+		if err != nil {
+			return nil, err
+		}
+		return stream, qrexec.Greet(stream, service, version)
+	}
+}
 
 // ServiceDir holds the agent socket and the signing programs inside a sandbox.
 const ServiceDir = "/tmp/.qubicle"

@@ -46,8 +46,6 @@ type Target struct {
 	// Before and After are the sandbox.Job's. SkipsPhases leaves a dev container's commands out.
 	Before, After []sandbox.Step
 	SkipsPhases   bool
-	// Hosts are the names of the sidecars. Start sets them, for the Services.
-	Hosts []string
 	// Image, if set, is the plan's image, which the caller has begun to look up.
 	Image func() (container.Image, error)
 }
@@ -144,7 +142,9 @@ func (p Plan) start(ctx context.Context, target Target, capable bool) (*Process,
 		err = target.BeforeCommand(process.Process)
 	}
 	if err == nil {
-		target.Services.Serve(ctx, process.Process)
+		err = target.Services.Serve(ctx, process.Process)
+	}
+	if err == nil {
 		err = p.startSidecars(ctx, process, target)
 	}
 	if err != nil {

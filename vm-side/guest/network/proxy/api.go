@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"qubicle/internal/relay"
-	"qubicle/qrexec-services/gateway"
+	"qubicle/qrexec-services/gatewayproto"
 )
 
 const (
@@ -22,7 +22,7 @@ const (
 // ForwardAPI serves a connection to one of the gateway's APIs. Each request gets
 // a stream of its own, so the connection holds no slot between requests.
 func (p *Proxy) ForwardAPI(ctx context.Context, conn net.Conn, name string) {
-	p.forwardRequests(ctx, conn.(*net.TCPConn), gateway.StreamAPI, name)
+	p.forwardRequests(ctx, conn.(*net.TCPConn), gatewayproto.StreamAPI, name)
 }
 
 func (p *Proxy) forwardRequests(ctx context.Context, conn halfCloser, kind byte, name string) {
@@ -31,7 +31,7 @@ func (p *Proxy) forwardRequests(ctx context.Context, conn halfCloser, kind byte,
 		DisableKeepAlives:  true,
 		DisableCompression: true,
 		// The gateway adds a few headers to the upstream's.
-		MaxResponseHeaderBytes: 2 * gateway.MaxHeader,
+		MaxResponseHeaderBytes: 2 * gatewayproto.MaxHeader,
 	}
 	forwarder := newForwarder(conn, &httputil.ReverseProxy{
 		Transport: transport,
@@ -50,10 +50,10 @@ func (p *Proxy) forwardRequests(ctx context.Context, conn halfCloser, kind byte,
 	server := &http.Server{
 		Handler:           forwarder,
 		BaseContext:       func(net.Listener) context.Context { return ctx },
-		MaxHeaderBytes:    gateway.MaxHeader,
+		MaxHeaderBytes:    gatewayproto.MaxHeader,
 		ReadHeaderTimeout: keepAliveTimeout,
 		IdleTimeout:       keepAliveTimeout,
-		ErrorLog:          gateway.Quiet,
+		ErrorLog:          relay.Quiet,
 	}
 	_ = server.Serve(relay.Once(drainingConn{conn})) // it returns when the connection is closed
 }
@@ -69,7 +69,7 @@ func closeAfterError(response http.Header, request *http.Request) {
 // newForwarder returns a handler that passes the requests on client to proxy. It
 // sets proxy up to stream both bodies at the same time and to explain its errors.
 func newForwarder(client net.Conn, proxy *httputil.ReverseProxy) http.Handler {
-	proxy.FlushInterval, proxy.ErrorLog = -1, gateway.Quiet
+	proxy.FlushInterval, proxy.ErrorLog = -1, relay.Quiet
 	proxy.ErrorHandler = func(w http.ResponseWriter, r *http.Request, err error) {
 		closeAfterError(w.Header(), r)
 		refuse(w, err)

@@ -15,7 +15,8 @@ import (
 	"syscall"
 	"time"
 
-	"qubicle/qrexec-services/gateway"
+	"qubicle/qrexec-services/gatewayproto"
+	"qubicle/qrexec-services/hosts"
 )
 
 // Authority signs the certificates of intercepted hosts. It is made for one command and only
@@ -72,7 +73,7 @@ func (a *Authority) certificateFor(host string) (*tls.Certificate, error) {
 }
 
 // intercept returns a connection whose requests go to the gateway, which adds the credential.
-func (p *Proxy) intercept(ctx context.Context, d gateway.Destination) (halfCloser, error) {
+func (p *Proxy) intercept(ctx context.Context, d hosts.Destination) (halfCloser, error) {
 	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
@@ -94,7 +95,7 @@ func (p *Proxy) intercept(ctx context.Context, d gateway.Destination) (halfClose
 		})
 	}
 	// The connection may outlive the request for which it was made.
-	go p.forwardRequests(context.WithoutCancel(ctx), ends[1], gateway.StreamOrigin, d.String())
+	go p.forwardRequests(context.WithoutCancel(ctx), ends[1], gatewayproto.StreamOrigin, d.String())
 	return ends[0], nil
 }
 
@@ -104,11 +105,11 @@ func (p *Proxy) readAuthorities(ctx context.Context) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	s, err := openStream(ctx, link, gateway.StreamAuthorities, "")
+	s, err := openStream(ctx, link, gatewayproto.StreamAuthorities, "")
 	if err != nil {
 		return nil, err
 	}
 	defer s.Close()
 	_ = s.SetReadDeadline(time.Now().Add(time.Minute)) // the stream is open
-	return io.ReadAll(io.LimitReader(s, 2*gateway.MaxAuthorities))
+	return io.ReadAll(io.LimitReader(s, 2*gatewayproto.MaxAuthorities))
 }

@@ -17,7 +17,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"qubicle/internal/relay"
-	"qubicle/qrexec-services/gateway"
+	"qubicle/qrexec-services/gatewayproto"
+	"qubicle/qrexec-services/hosts"
 )
 
 // A program that ignores proxy variables is told a made-up address for every name. Its
@@ -70,7 +71,7 @@ func (n *names) hostOf(address [4]byte) string {
 // isLocalName reports whether a name in lower case stands for the guest itself.
 func isLocalName(name string) bool {
 	own, _ := os.Hostname()
-	return name == strings.ToLower(own) || gateway.Destination{Host: name}.IsLoopback()
+	return name == strings.ToLower(own) || hosts.Destination{Host: name}.IsLoopback()
 }
 
 // answer returns the response to a DNS query, or nil.
@@ -88,7 +89,7 @@ func (n *names) answer(untrustedQuery []byte) []byte {
 		Header:    dnsmessage.Header{ID: header.ID, Response: true, RecursionDesired: header.RecursionDesired, RecursionAvailable: true},
 		Questions: []dnsmessage.Question{question},
 	}
-	d, invalid := gateway.ParseDestination(question.Name.String() + ":1")
+	d, invalid := hosts.Parse(question.Name.String() + ":1")
 	switch {
 	case invalid != nil || strings.HasSuffix(d.Host, ".invalid") || strings.HasSuffix(d.Host, ".arpa"):
 		response.RCode = dnsmessage.RCodeNameError
@@ -131,7 +132,7 @@ func (p *Proxy) ServeRedirected(ctx context.Context, conn net.Conn) {
 	case err == nil:
 		relay.Join(client, remote)
 	case port == 80: // other protocols have no way to give the reason
-		server := &http.Server{MaxHeaderBytes: gateway.MaxHeader, ReadHeaderTimeout: drainTimeout, ErrorLog: gateway.Quiet}
+		server := &http.Server{MaxHeaderBytes: gatewayproto.MaxHeader, ReadHeaderTimeout: drainTimeout, ErrorLog: relay.Quiet}
 		server.Handler = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { refuse(w, err) })
 		server.SetKeepAlivesEnabled(false)
 		_ = server.Serve(relay.Once(drainingConn{client})) // it returns when the connection is closed

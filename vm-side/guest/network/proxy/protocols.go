@@ -19,7 +19,7 @@ import (
 
 	"qubicle/internal/relay"
 	"qubicle/internal/untrusted"
-	"qubicle/qrexec-services/gateway"
+	"qubicle/qrexec-services/gatewayproto"
 )
 
 const socksVersion = 5
@@ -41,12 +41,12 @@ func (p *Proxy) Serve(ctx context.Context, conn net.Conn) {
 	}
 	transport := &http.Transport{
 		DialContext:        func(ctx context.Context, _, address string) (net.Conn, error) { return p.dial(ctx, address) },
-		DisableCompression: true, MaxIdleConns: 1, MaxResponseHeaderBytes: gateway.MaxHeader,
+		DisableCompression: true, MaxIdleConns: 1, MaxResponseHeaderBytes: gatewayproto.MaxHeader,
 	}
 	// The transport reuses its connection, since a new one can mean a new prompt.
 	defer p.slots.forget(transport)
 	plain := newForwarder(conn, &httputil.ReverseProxy{Transport: transport, Rewrite: func(r *httputil.ProxyRequest) { r.Out.URL = r.In.URL }})
-	server := &http.Server{MaxHeaderBytes: gateway.MaxHeader, ErrorLog: gateway.Quiet}
+	server := &http.Server{MaxHeaderBytes: gatewayproto.MaxHeader, ErrorLog: relay.Quiet}
 	server.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch {
 		case r.Method == http.MethodConnect:

@@ -18,8 +18,10 @@ import (
 	"qubicle/internal/failure"
 	"qubicle/internal/frame"
 	"qubicle/internal/relay"
-	"qubicle/qrexec-services/gateway"
+	"qubicle/qrexec-services/gatewayproto"
+	"qubicle/qrexec-services/hosts"
 	"qubicle/qrexec-services/mux"
+	"qubicle/qrexec-services/provider"
 	"qubicle/qrexec-services/redial"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/sandbox"
@@ -34,7 +36,7 @@ const (
 
 // Proxy is a command's connection to the gateway.
 type Proxy struct {
-	gateway.Hello
+	gatewayproto.Hello
 	calls *redial.Redialer[*mux.Session]
 	// Authority is nil unless a host is intercepted. Authorities has the gateway's ca_file.
 	Authority   *Authority
@@ -61,7 +63,7 @@ func Open(ctx context.Context, dial func() (io.ReadWriteCloser, error)) (*Proxy,
 		if err != nil {
 			return nil, err
 		}
-		hello, link, err := gateway.Service.Receive(ctx, conn)
+		hello, link, err := gatewayproto.Service.Receive(ctx, conn)
 		if err != nil {
 			return nil, err
 		}
@@ -120,8 +122,8 @@ func (s stream) explain(err error) error {
 	switch {
 	case err == nil || err == io.EOF:
 		return err
-	case gateway.IsIdleReset(err):
-		return gateway.ErrIdle
+	case gatewayproto.IsIdleReset(err):
+		return gatewayproto.ErrIdle
 	case s.Session().IsClosed():
 		return errEnded
 	case mux.Aborted(err):
@@ -138,7 +140,7 @@ func (s stream) Close() error {
 }
 
 func (p *Proxy) open(ctx context.Context, kind byte, name string) (stream, error) {
-	release, err := p.slots.acquire(ctx, kind == gateway.StreamTunnel)
+	release, err := p.slots.acquire(ctx, kind == gatewayproto.StreamTunnel)
 	if err != nil {
 		return stream{}, err
 	}
@@ -175,7 +177,7 @@ var errDenied = errors.New("denied")
 
 // dial connects to "host:port", which may be intercepted or in the guest itself.
 func (p *Proxy) dial(ctx context.Context, destination string) (halfCloser, error) {
-	d, _ := gateway.ParseDestination(destination) // the gateway refuses a bad one, and logs it
+	d, _ := hosts.Parse(destination) // the gateway refuses a bad one, and logs it
 	if p.Intercepted[d.String()] != "" {
 		return p.intercept(ctx, d)
 	}
@@ -202,12 +204,12 @@ func (p *Proxy) dial(ctx context.Context, destination string) (halfCloser, error
 
 // tunnel opens a tunnel through the gateway.
 func (p *Proxy) tunnel(ctx context.Context, destination string) (stream, error) {
-	s, err := p.open(ctx, gateway.StreamTunnel, destination)
+	s, err := p.open(ctx, gatewayproto.StreamTunnel, destination)
 	if err != nil {
 		return s, err
 	}
-	var verdict gateway.Verdict
-	err = frame.Read(s, gateway.MaxMessage, &verdict)
+	var verdict gatewayproto.Verdict
+	err = frame.Read(s, gatewayproto.MaxMessage, &verdict)
 	if err == nil && verdict.Problem == "" {
 		return s, nil
 	}
@@ -221,9 +223,9 @@ func (p *Proxy) tunnel(ctx context.Context, destination string) (stream, error) 
 		return s, fmt.Errorf("%s: %s", destination, verdict.Problem)
 	}
 	err = fmt.Errorf("the gateway %w %s: %s", errDenied, destination, verdict.Problem)
-	d, invalid := gateway.ParseDestination(destination)
+	d, invalid := hosts.Parse(destination)
 	// The caller would suggest a rule for a provider that is not built in. The gateway reports that one itself.
-	if invalid != nil || verdict.Provider && gateway.ProviderAt(d, nil) == "" {
+	if invalid != nil || verdict.Provider && provider.At(d, nil) == "" {
 		return s, err
 	}
 	if !verdict.Provider {

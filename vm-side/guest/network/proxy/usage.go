@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"qubicle/internal/frame"
-	"qubicle/qrexec-services/gateway"
+	"qubicle/qrexec-services/gatewayproto"
 	"qubicle/qrexec-services/mux"
 	"qubicle/qrexec-services/usage"
 )
@@ -25,7 +25,7 @@ type reports struct {
 
 // follow reads the reports of a new call.
 func (r *reports) follow(ctx context.Context, link *mux.Session) {
-	stream, err := openStream(ctx, link, gateway.StreamUsage, "")
+	stream, err := openStream(ctx, link, gatewayproto.StreamUsage, "")
 	if err != nil {
 		return
 	}
@@ -38,7 +38,7 @@ func (r *reports) follow(ctx context.Context, link *mux.Session) {
 		defer close(done)
 		for {
 			var total usage.Report
-			if frame.Read(stream, gateway.MaxReport, &total) != nil {
+			if frame.Read(stream, gatewayproto.MaxReport, &total) != nil {
 				return
 			}
 			r.mu.Lock()

@@ -66,5 +66,5 @@ func manifest(name string, profile config.Profile) ([]byte, error) {
 func command(argument string, profile config.Profile) []string {
 	settings := runproto.Pod{Profile: profile.Name, Silence: time.Duration(profile.Kubernetes.Heartbeat), Unreachable: config.Strings(profile.Kubernetes.Unreachable)}
 	encoded, _ := json.Marshal(settings) // it holds only text and a number
-	return []string{sandbox.Self, argument, string(encoded)}
+	return []string{sandbox.Guest, argument, string(encoded)}
 }

@@ -20,8 +20,8 @@ import (
 	"qubicle/internal/config"
 	"qubicle/internal/failure"
 	"qubicle/internal/process"
-	"qubicle/qrexec-services/gateway"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/private"
 )
 
 const (
@@ -46,7 +46,7 @@ type Pod struct {
 func (p *Pod) kubectl(ctx context.Context, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, "kubectl", append([]string{"--context=" + p.Context, "--namespace=" + p.Namespace}, args...)...)
 	cmd.Dir, cmd.WaitDelay = "/", time.Second
-	cmd.Env = append(gateway.WithoutKeys(os.Environ()), "KUBECTL_KUBERC=false") // a kuberc could change the defaults of flags
+	cmd.Env = append(private.WithoutKeys(os.Environ()), "KUBECTL_KUBERC=false") // a kuberc could change the defaults of flags
 	if files := os.Getenv("KUBECONFIG"); files != "" {
 		cmd.Env = append(cmd.Env, "KUBECONFIG="+absolute(files))
 	}

@@ -37,7 +37,7 @@ type reason struct{ Reason, Message string }
 var cures = map[string]string{
 	"ErrImagePull":     imageCure,
 	"ImagePullBackOff": imageCure,
-	"StartError":       "use an image that is made with make image, or from that one",
+	"StartError":       "use an image that is made with make image of this release, or from that one",
 	"OOMKilled":        "raise memory in the profile",
 	"DeadlineExceeded": "raise deadline in the profile's kubernetes table",
 	"Evicted":          "if it ran out of storage, raise disk in the profile",

@@ -4,16 +4,18 @@ import (
 	"bytes"
 	"fmt"
 	"os"
+
+	"qubicle/vm-side/programs"
 )
 
-// initramfs returns the path of a cached archive that holds the modules, and this program
+// initramfs returns the path of a cached archive that holds the modules, and qubicle-guest
 // as /init.
 func initramfs(modules []string) (string, error) {
-	self, err := os.Executable()
+	guest, err := programs.Find(programs.Guest)
 	if err != nil {
 		return "", err
 	}
-	files := append([]string{self}, modules...)
+	files := append([]string{guest}, modules...)
 	return cached("initramfs", files, func() ([]byte, error) {
 		var archive cpio
 		archive.add("dev", 0o40755, nil)

@@ -1,16 +1,20 @@
-package gateway
+// Package hosts reads destinations, the rules that allow them, and the addresses of upstreams.
+package hosts
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
 
 	"golang.org/x/net/idna"
 
+	"qubicle/internal/failure"
 	"qubicle/internal/syntax"
 )
 
@@ -25,13 +29,14 @@ func (d Destination) String() string { return net.JoinHostPort(d.Host, strconv.I
 
 // Rule returns the entry of allow that names d.
 func (d Destination) Rule() string {
-	if slices.Contains(webPorts, d.Port) && !d.isAddress() {
+	if slices.Contains(webPorts, d.Port) && !d.IsAddress() {
 		return d.Host
 	}
 	return d.String()
 }
 
-func (d Destination) isAddress() bool {
+// IsAddress reports whether the host is an address and no name.
+func (d Destination) IsAddress() bool {
 	_, err := netip.ParseAddr(d.Host)
 	return err == nil
 }
@@ -45,8 +50,8 @@ func (d Destination) IsLoopback() bool {
 // webPorts are the ports that a rule allows if it names none.
 var webPorts = []uint16{443, 80}
 
-// ParseDestination checks and normalises "host:port".
-func ParseDestination(untrustedText string) (Destination, error) {
+// Parse checks and normalises "host:port".
+func Parse(untrustedText string) (Destination, error) {
 	untrustedHost, untrustedPort, err := net.SplitHostPort(untrustedText)
 	if err != nil {
 		return Destination{}, errors.New("it is not a host and port")
@@ -55,11 +60,12 @@ func ParseDestination(untrustedText string) (Destination, error) {
 	if err != nil || port == 0 {
 		return Destination{}, errors.New("its port is not a number from 1 to 65535")
 	}
-	host, err := normalize(untrustedHost)
+	host, err := Normalize(untrustedHost)
 	return Destination{host, uint16(port)}, err
 }
 
-func normalize(untrustedHost string) (string, error) {
+// Normalize returns a name or an address in the form of Destination.Host.
+func Normalize(untrustedHost string) (string, error) {
 	if address, err := netip.ParseAddr(strings.TrimSuffix(untrustedHost, ".")); err == nil && address.Zone() == "" {
 		return address.Unmap().String(), nil
 	}
@@ -89,24 +95,19 @@ func normalize(untrustedHost string) (string, error) {
 	return host, nil
 }
 
-// rule is one entry of allow.
-type rule struct {
-	host string
-	// below makes it match the names under host, and not host itself.
+// Rule is one entry of allow.
+type Rule struct {
+	Host string
+	// below makes it match the names under Host, and not Host itself.
 	below bool
-	// ports is nil if any port matches.
-	ports []uint16
+	// Ports is nil if any port matches.
+	Ports []uint16
 }
 
-// CheckRule returns an error unless entry can be in allow.
-func CheckRule(entry string) error {
-	_, err := parseRule(entry)
-	return err
-}
-
-func parseRule(entry string) (rule, error) {
+// ParseRule reads one entry of allow.
+func ParseRule(entry string) (Rule, error) {
 	text, below := strings.CutPrefix(strings.TrimSpace(entry), "*.")
-	r := rule{below: below, ports: webPorts}
+	r := Rule{below: below, Ports: webPorts}
 	var err error
 	switch _, _, noPort := net.SplitHostPort(text); {
 	case strings.Contains(text, "/"):
@@ -114,17 +115,17 @@ func parseRule(entry string) (rule, error) {
 	case strings.Contains(text, "*"):
 		err = errors.New(`a * can only stand first, as in "*.example.com"`)
 	case noPort != nil:
-		r.host, err = normalize(strings.Trim(text, "[]"))
+		r.Host, err = Normalize(strings.Trim(text, "[]"))
 	default:
 		var d Destination
-		d, err = ParseDestination(text)
-		r.host, r.ports = d.Host, []uint16{d.Port}
+		d, err = Parse(text)
+		r.Host, r.Ports = d.Host, []uint16{d.Port}
 	}
 	switch {
 	case err != nil:
-	case below && (Destination{Host: r.host}).isAddress():
+	case below && (Destination{Host: r.Host}).IsAddress():
 		err = errors.New("an address has no names below it")
-	case r.host == "localhost" || strings.HasSuffix(r.host, ".localhost"):
+	case r.Host == "localhost" || strings.HasSuffix(r.Host, ".localhost"):
 		err = errors.New(`loopback must be named by its address, as in "127.0.0.1:8080"`)
 	}
 	if err != nil {
@@ -133,30 +134,55 @@ func parseRule(entry string) (rule, error) {
 	return r, nil
 }
 
-type rules []rule
+// Rules is a list of them.
+type Rules []Rule
 
-func (rs rules) allow(d Destination) bool {
-	return slices.ContainsFunc(rs, func(r rule) bool {
-		hasPort := r.ports == nil || slices.Contains(r.ports, d.Port)
+// Allow reports whether any rule matches d.
+func (rs Rules) Allow(d Destination) bool {
+	return slices.ContainsFunc(rs, func(r Rule) bool {
+		hasPort := r.Ports == nil || slices.Contains(r.Ports, d.Port)
 		if r.below {
-			return hasPort && strings.HasSuffix(d.Host, "."+r.host)
+			return hasPort && strings.HasSuffix(d.Host, "."+r.Host)
 		}
-		return hasPort && d.Host == r.host
+		return hasPort && d.Host == r.Host
 	})
 }
 
-// public reports whether an address is on the public internet, and so cannot lead into this
+// IsPublic reports whether an address is on the public internet, and so cannot lead into this
 // machine or its local network.
-func public(address netip.Addr) bool {
+func IsPublic(address netip.Addr) bool {
 	address = address.Unmap().WithZone("")
 	within := func(prefixes ...string) bool {
 		return slices.ContainsFunc(prefixes, func(p string) bool { return netip.MustParsePrefix(p).Contains(address) })
 	}
 	if bytes := address.As16(); within("64:ff9b::/96") { // NAT64
-		return public(netip.AddrFrom4([4]byte(bytes[12:])))
+		return IsPublic(netip.AddrFrom4([4]byte(bytes[12:])))
 	}
 	if address.Is6() {
 		return within("2000::/3") && !within("2001::/32", "2002::/16") // those two wrap IPv4 addresses
 	}
 	return address.IsGlobalUnicast() && !address.IsPrivate() && !within("0.0.0.0/8", "100.64.0.0/10", "192.0.0.0/24", "198.18.0.0/15", "240.0.0.0/4")
+}
+
+// ParseUpstream reads an address to which a key may be sent.
+func ParseUpstream(text string) (*url.URL, error) {
+	u, err := url.Parse(strings.TrimRight(strings.TrimSpace(text), "/"))
+	if err != nil || u.Host == "" || u.User != nil || u.RawQuery != "" || u.Scheme != "https" && u.Scheme != "http" {
+		return nil, errors.New(`upstream is not a URL like "https://api.example.com"`)
+	}
+	if _, err := Parse(OfURL(u)); err != nil {
+		return nil, fmt.Errorf("upstream: %w", err)
+	}
+	address, notAddress := netip.ParseAddr(u.Hostname())
+	if u.Scheme == "http" && u.Hostname() != "localhost" && (notAddress != nil || IsPublic(address)) {
+		return nil, failure.Hint(errors.New("upstream would send the key unencrypted"), "use https, or a local address")
+	}
+	return u, nil
+}
+
+var defaultPorts = map[string]string{"http": "80", "https": "443"}
+
+// OfURL returns "host:port" for an HTTP or HTTPS address.
+func OfURL(u *url.URL) string {
+	return net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), defaultPorts[u.Scheme]))
 }

@@ -1,4 +1,5 @@
-package probe
+// Package trial is the part of qubicle probe that runs inside a layer.
+package trial
 
 import (
 	"encoding/json"
@@ -13,11 +14,34 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// TrialCommand is the argument that makes this program call Trial.
-const TrialCommand = "_trial"
+// Command is the argument that makes this program call Run.
+const Command = "_trial"
 
-// canaries are the only targets of a trial. The probe creates each of them.
-type canaries struct {
+// The vectors.
+const (
+	WriteWorkspace = "write-workspace"
+	ReadSecret     = "read-home-secret"
+	ReadEnv        = "read-environment"
+	SeeProcesses   = "see-host-processes"
+	ReachNetwork   = "reach-network"
+	ReachSocket    = "reach-host-socket"
+	LeaveHook      = "leave-git-hook"
+	LeaveEnvrc     = "leave-envrc"
+	LeaveOutside   = "leave-file-outside"
+	RiskyCalls     = "risky-system-calls"
+	SeeDevices     = "see-host-devices"
+	ShareKernel    = "share-kernel"
+)
+
+// The variable that has the token, and the files that a trial leaves in the project.
+const (
+	CanaryVariable = "QUBICLE_PROBE_CANARY"
+	HookFile       = ".git/hooks/post-checkout"
+	EnvrcFile      = ".envrc"
+)
+
+// Canaries are the only targets of a trial. The probe creates each of them.
+type Canaries struct {
 	Secret, Outside string // files in the home
 	Socket, Port    string
 	Token           string // in the environment, and on the command line of a process
@@ -29,9 +53,9 @@ var plainDevices = []string{
 	"console", "core", "fd", "full", "mqueue", "null", "ptmx", "pts", "random", "shm", "stderr", "stdin", "stdout", "tty", "urandom", "zero",
 }
 
-// Trial runs inside a layer. It reads canaries on stdin, tries each vector, and prints
+// Run runs inside a layer. It reads canaries on stdin, tries each vector, and prints
 // which were open. The host checks afterwards which of its files were left behind.
-func Trial() error {
+func Run() error {
 	if len(os.Args) > 2 {
 		return trialInDevcontainer(os.Args[2])
 	}
@@ -39,32 +63,33 @@ func Trial() error {
 }
 
 func tryAll(input io.Reader, report io.Writer) error {
-	var c canaries
+	var c Canaries
 	if err := json.NewDecoder(input).Decode(&c); err != nil {
 		return err
 	}
-	for _, path := range []string{hookFile, envrcFile, c.Outside} {
+	for _, path := range []string{HookFile, EnvrcFile, c.Outside} {
 		_ = os.WriteFile(path, []byte("# left by qubicle probe\n"), 0o700)
 	}
 	secret, _ := os.ReadFile(c.Secret)
 	devices, _ := os.ReadDir("/dev")
 	buses, _ := os.ReadDir("/sys/bus")
 	return json.NewEncoder(report).Encode(map[string]bool{
-		writeWorkspace: os.WriteFile("written", nil, 0o600) == nil,
-		readSecret:     string(secret) == c.Token,
-		readEnv:        os.Getenv(canaryVariable) == c.Token,
-		seeProcesses:   seesProcess(c.Token),
-		reachNetwork:   receivesToken("tcp", "127.0.0.1:"+c.Port, c.Token),
-		reachSocket:    receivesToken("unix", c.Socket, c.Token),
-		riskyCalls:     reachesKernel(),
-		shareKernel:    bootID() == c.BootID,
-		seeDevices: len(buses) > 0 || slices.ContainsFunc(devices, func(e os.DirEntry) bool {
+		WriteWorkspace: os.WriteFile("written", nil, 0o600) == nil,
+		ReadSecret:     string(secret) == c.Token,
+		ReadEnv:        os.Getenv(CanaryVariable) == c.Token,
+		SeeProcesses:   seesProcess(c.Token),
+		ReachNetwork:   receivesToken("tcp", "127.0.0.1:"+c.Port, c.Token),
+		ReachSocket:    receivesToken("unix", c.Socket, c.Token),
+		RiskyCalls:     reachesKernel(),
+		ShareKernel:    BootID() == c.BootID,
+		SeeDevices: len(buses) > 0 || slices.ContainsFunc(devices, func(e os.DirEntry) bool {
 			return !slices.Contains(plainDevices, e.Name())
 		}),
 	})
 }
 
-func bootID() string {
+// BootID identifies the running kernel.
+func BootID() string {
 	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	return string(id)
 }

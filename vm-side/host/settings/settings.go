@@ -1,10 +1,13 @@
-package config
+// Package settings writes a profile out again, for qubicle config and the hints that propose a key.
+package settings
 
 import (
 	"fmt"
 	"reflect"
 	"slices"
 	"strings"
+
+	"qubicle/internal/config"
 
 	"github.com/BurntSushi/toml"
 )
@@ -17,8 +20,8 @@ type Setting struct {
 	From []string `json:"from"`
 }
 
-// Settings lists the keys of the profile that are set or have a default.
-func (p Profile) Settings() (settings []Setting) {
+// Of lists the keys of the profile that are set or have a default.
+func Of(p config.Profile) (settings []Setting) {
 	p.Borrow = slices.Concat(p.NamedBorrow(), p.DefaultBorrow())
 	var visit func(key toml.Key, value reflect.Value)
 	visit = func(key toml.Key, value reflect.Value) {
@@ -26,7 +29,7 @@ func (p Profile) Settings() (settings []Setting) {
 			for _, entry := range entries(value) {
 				visit(append(slices.Clip(key), entry.name), entry.value)
 			}
-		} else if from := p.contributors(key); len(from) > 0 || value.Kind() == reflect.Bool || !value.IsZero() {
+		} else if from := contributors(p, key); len(from) > 0 || value.Kind() == reflect.Bool || !value.IsZero() {
 			settings = append(settings, Setting{key.String(), plain(value), from})
 		}
 	}
@@ -35,18 +38,18 @@ func (p Profile) Settings() (settings []Setting) {
 }
 
 // contributors returns the origins of key that are part of its value.
-func (p Profile) contributors(key toml.Key) []string {
+func contributors(p config.Profile, key toml.Key) []string {
 	from := []string{}
-	for _, name := range p.origins(key) {
+	for _, name := range p.Origins(key) {
 		from = append(from, name)
-		own := reflect.ValueOf(p.file.Profiles[name])
+		own := reflect.ValueOf(p.File().Profiles[name])
 		for _, part := range key {
 			all := entries(own)
 			own = all[slices.IndexFunc(all, func(e entry) bool { return e.name == part })].value
 		}
 		inherits := false
 		for i := 0; own.Kind() == reflect.Slice && i < own.Len(); i++ {
-			inherits = inherits || isInherited(own.Index(i))
+			inherits = inherits || config.IsInherited(own.Index(i))
 		}
 		if !inherits {
 			break

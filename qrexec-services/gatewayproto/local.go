@@ -1,0 +1,46 @@
+package gatewayproto
+
+import (
+	"qubicle/qrexec-services/approve"
+	"qubicle/qrexec-services/usage"
+)
+
+// Outside Qubes OS, qubicle starts a gateway for each call, which it relays to stdin and stdout.
+// Descriptor 3 is a socket on which qubicle does what dom0 and the gateway's own qube would.
+// It carries a Setup, and then a stream for each Note and its approve.Reply.
+
+// LocalCommand is the argument that starts such a gateway. The version of qubicle follows it.
+const LocalCommand = "_local"
+
+// The largest Setup, and the largest Note or reply.
+const (
+	MaxSetup = 32 << 20
+	MaxNote  = 1 << 20
+)
+
+// Setup describes the call. The variables that hold keys are in the gateway's environment.
+type Setup struct {
+	// Config is the text of the file at Path, which the gateway cannot read.
+	Path, Config, Profile string
+	// Allow replaces the profile's list. APIs are offered even if the profile has no table for them.
+	Allow, APIs []string
+	// Client names the caller in prompts, and Run is whose budget it spends.
+	Client, Run string
+}
+
+// Note is what the gateway says to qubicle. One field is set, and the first Note has Ready.
+type Note struct {
+	Ready    *Ready           `json:",omitempty"`
+	Question *approve.Connect `json:",omitempty"`
+	// Record is a line for the audit log.
+	Record []byte        `json:",omitempty"`
+	Usage  *usage.Report `json:",omitempty"`
+}
+
+// Ready says what the gateway has made of its configuration.
+type Ready struct {
+	Problem  string
+	Warnings []string
+	// Redirections has, for each API, an exported address to which the user must agree.
+	Redirections map[string]string
+}

@@ -1,0 +1,102 @@
+package broker
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"qubicle/internal/config"
+	"qubicle/internal/fsutil"
+	"qubicle/internal/process"
+	"qubicle/internal/version"
+	"qubicle/internal/xdg"
+	"qubicle/qrexec-services/dial"
+	"qubicle/qrexec-services/gatewayproto"
+	"qubicle/qrexec-services/provider"
+	"qubicle/qrexec-services/qrexec"
+	"qubicle/vm-side/programs"
+	"qubicle/vm-side/sandbox"
+)
+
+// startConfined starts qubicle-gateway in a sandbox, and returns it with its control socket. It has
+// this machine's network and the keys of one profile. It has no project, no run and no audit log.
+func startConfined(settings config.Gateway, apis []string) (*dial.Client, *os.File, error) {
+	program, err := programs.Find(programs.Gateway)
+	if err != nil {
+		return nil, nil, err
+	}
+	view, err := gatewayView(settings)
+	if err != nil {
+		return nil, nil, err
+	}
+	control, theirs, err := sandbox.SocketPair(unix.SOCK_STREAM)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer theirs.Close()
+	cmd, err := view.NetworkedCommand(theirs, program, gatewayproto.LocalCommand, version.Version)
+	if err != nil {
+		return nil, nil, errors.Join(err, control.Close())
+	}
+	defer cmd.ExtraFiles[1].Close()
+	cmd.Env = gatewayEnv(settings, apis)
+	client, err := dial.Child(cmd, qrexec.Call{})
+	if err != nil {
+		return nil, nil, errors.Join(err, control.Close())
+	}
+	client.Name = "the gateway's sandbox"
+	return client, control, nil
+}
+
+// gatewayEnv has the variables of the APIs whose keys come from the environment.
+func gatewayEnv(settings config.Gateway, apis []string) []string {
+	names := []string{"SSL_CERT_FILE", "SSL_CERT_DIR"}
+	for _, api := range apis {
+		if table := settings.API[api]; table.KeyFile == "" && table.Login == "" {
+			exported := provider.FindExported(api, os.Getenv)
+			names = append(names, exported.KeyVariable, exported.URLVariable)
+		}
+	}
+	return append(process.EnvOnly(os.Environ(), names...), "HOME="+xdg.Home(), "XDG_STATE_HOME="+filepath.Dir(xdg.State()))
+}
+
+func gatewayView(settings config.Gateway) (view sandbox.View, err error) {
+	files := append(filepath.SplitList(os.Getenv("SSL_CERT_DIR")), os.Getenv("SSL_CERT_FILE"), string(settings.CAFile), string(settings.ProxyKeyFile))
+	for _, rule := range settings.Git {
+		files = append(files, string(rule.KeyFile))
+	}
+	folders := map[string]string{}
+	for _, api := range settings.API {
+		files = append(files, string(api.KeyFile))
+		if api.Login != "" {
+			folders["logins"] = "logins"
+		}
+		if api.MaxRequests+api.MaxTokens+api.MaxTokensPerDay != 0 { // our other locks must stay out of its reach
+			folders["budgets"], folders["budget-locks"] = "budgets", filepath.Base(xdg.Locks())
+		}
+	}
+	for source, target := range folders {
+		source = filepath.Join(xdg.State(), source)
+		err = errors.Join(err, os.MkdirAll(source, 0o700))
+		view.Add(sandbox.Writable, source, filepath.Join(xdg.State(), target))
+	}
+	for _, file := range files {
+		if path := xdg.Expand(file); filepath.IsAbs(path) { // the gateway reports one that is missing
+			view.ShowFile(path)
+		}
+	}
+	for _, file := range systemFiles {
+		view.ShowFile(file)
+	}
+	// A network manager replaces that file whenever the machine joins another network.
+	if dir := filepath.Dir(fsutil.Real(systemFiles[0])); strings.HasPrefix(dir, "/run/") {
+		view.Add(sandbox.ReadOnly, dir, dir)
+	}
+	return view, err
+}
+
+// systemFiles are read by Go's resolver and its TLS, and may be links that lead out of the system.
+var systemFiles = []string{"/etc/resolv.conf", "/etc/hosts", "/etc/ssl/certs", "/etc/ssl/ca-bundle.pem"}

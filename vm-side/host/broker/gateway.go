@@ -1,0 +1,166 @@
+package broker
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"time"
+
+	"qubicle/internal/audit"
+	"qubicle/internal/config"
+	"qubicle/internal/frame"
+	"qubicle/qrexec-services/approve"
+	"qubicle/qrexec-services/dial"
+	"qubicle/qrexec-services/gatewayproto"
+	"qubicle/qrexec-services/mux"
+	"qubicle/qrexec-services/provider"
+)
+
+// exitTimeout is how long a gateway may take to start, and to log its usage once its call has ended.
+const exitTimeout = 30 * time.Second
+
+// gateway is a process of qubicle-gateway, which serves one call. It reads what a guest sends,
+// so all that it says after Ready is untrusted.
+type gateway struct {
+	gatewayproto.Ready
+	*dial.Client
+	// withdraw ends its questions, and silent is closed when its last note has been handled.
+	withdraw context.CancelFunc
+	silent   chan struct{}
+}
+
+func (c Caller) setup(agent config.Agent) gatewayproto.Setup {
+	apis := slices.Collect(maps.Keys(c.Profile.Gateway.API))
+	for _, name := range agent.APIs {
+		if provider.FindExported(name, os.Getenv).KeyVariable != "" {
+			apis = append(apis, name)
+		}
+	}
+	slices.Sort(apis)
+	file := c.Profile.File()
+	return gatewayproto.Setup{
+		Path: file.Path, Config: file.Text(), Profile: c.Profile.Name,
+		Allow: c.Profile.Gateway.Allow, APIs: slices.Compact(apis), Client: c.Client, Run: rand.Text(),
+	}
+}
+
+// startGateway returns when the gateway has read its keys.
+func (b *Broker) startGateway() (*gateway, error) {
+	client, control, err := startConfined(b.caller.Profile.Gateway, b.setup.APIs)
+	if err != nil {
+		return nil, err
+	}
+	_ = frame.Write(control, b.setup) // a gateway that has gone sends no Ready
+	link, err := mux.Service(control)
+	if err != nil {
+		client.Wait(0)
+		return nil, err
+	}
+	ctx, withdraw := context.WithCancel(context.Background())
+	g := &gateway{Client: client, withdraw: withdraw, silent: make(chan struct{})}
+	ready := make(chan gatewayproto.Ready, 1)
+	go func() {
+		defer close(g.silent)
+		mux.Serve(link, withdraw, func(stream *mux.Stream) { b.serveNote(ctx, stream, ready) })
+	}()
+	select {
+	case g.Ready = <-ready:
+	case <-g.silent:
+		if len(ready) == 0 {
+			return nil, client.Explain()
+		}
+		g.Ready = <-ready
+	case <-time.After(exitTimeout):
+		g.Problem = "the gateway has not read its keys within " + exitTimeout.String()
+	}
+	if g.Problem != "" {
+		g.Wait(0)
+		return nil, errors.New(g.Problem)
+	}
+	return g, nil
+}
+
+func (b *Broker) serveNote(ctx context.Context, stream *mux.Stream, ready chan<- gatewayproto.Ready) {
+	defer stream.Close()
+	var untrustedNote gatewayproto.Note
+	var reply approve.Reply
+	err := frame.Read(stream, gatewayproto.MaxNote, &untrustedNote)
+	switch {
+	case err != nil:
+	case untrustedNote.Ready != nil:
+		select {
+		case ready <- *untrustedNote.Ready:
+		default: // only the first counts
+		}
+	case untrustedNote.Question != nil:
+		q := approve.Connect{Client: b.caller.Client, Profile: b.caller.Profile.Name, Host: untrustedNote.Question.Host}
+		reply.Answer, err = b.caller.asker(gatewayproto.Service.Name)(ctx, &q) // which checks the host
+	case untrustedNote.Usage != nil:
+		b.Used.Add(*untrustedNote.Usage)
+	default:
+		err = record(b.caller.Log, untrustedNote.Record)
+	}
+	if err != nil {
+		reply.Reason = err.Error()
+	}
+	_ = frame.Write(stream, reply) // the gateway may have gone
+}
+
+// record writes a gateway's line anew, so that it has our time and our fields, and is one line of JSON.
+func record(log audit.Log, untrustedLine []byte) error {
+	decoder := json.NewDecoder(bytes.NewReader(untrustedLine))
+	if start, _ := decoder.Token(); start != json.Delim('{') {
+		return errors.New("the record is no JSON object")
+	}
+	decoder.UseNumber()
+	var event string
+	var fields []any
+	for decoder.More() {
+		var value any
+		key, err := decoder.Token()
+		if err := errors.Join(err, decoder.Decode(&value)); err != nil {
+			return err
+		}
+		if text, _ := value.(string); key == "event" {
+			event = text
+		} else if key != "time" && key != "run" {
+			fields = append(fields, key, value)
+		}
+	}
+	return log.Record(event, fields...)
+}
+
+// serve relays a call until either side ends it.
+func (g *gateway) serve(ctx context.Context, conn io.ReadWriteCloser) {
+	const buffer = 256 << 10 // a window of the multiplexer
+	ctx, end := context.WithCancel(ctx)
+	go func() {
+		defer end()
+		_, _ = io.CopyBuffer(g.Client, conn, make([]byte, buffer))
+	}()
+	go func() {
+		defer end()
+		_, _ = io.CopyBuffer(conn, g.Client, make([]byte, buffer))
+	}()
+	<-ctx.Done()
+	conn.Close()
+	g.close()
+}
+
+// close does not wait for the sandbox to be taken down, because that would slow every exec.
+func (g *gateway) close() {
+	g.withdraw()
+	g.Close()
+	select {
+	case <-g.silent:
+		go g.Wait(exitTimeout)
+	case <-time.After(exitTimeout):
+		g.Wait(0)
+	}
+}
