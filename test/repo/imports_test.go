@@ -6,6 +6,7 @@ import (
 	"go/token"
 	"io/fs"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -66,6 +67,21 @@ func TestImportsKeepHostAndGuestApart(t *testing.T) {
 			}
 		})
 	}
+}
+
+// The parsers of a dev container's files run only in a guest or a sandbox, and the slow ones nowhere.
+func TestOnlyTheGuestImportsTheContainerLibraries(t *testing.T) {
+	t.Parallel()
+	libraries := regexp.MustCompile(`compose-spec/|moby/buildkit/|oras\.land/|go\.yaml\.in/`)
+	slowToStart := regexp.MustCompile(`compose-go/v2/(cli|loader|schema)"`)
+	eachSourceFile(t, ".", func(path string, file *ast.File) {
+		inGuest := strings.HasPrefix(path, harness.Source("vm-side/guest")+"/")
+		for _, imported := range file.Imports {
+			if name := imported.Path.Value; libraries.MatchString(name) && !inGuest || slowToStart.MatchString(name) {
+				t.Errorf("%s imports %s", path, name)
+			}
+		}
+	})
 }
 
 func TestNoConditionHidesASideEffect(t *testing.T) {

@@ -43,6 +43,7 @@ func TestTheTrustedProgramsLinkLittle(t *testing.T) {
 		"qubicle-gateway": {"qubicle/vm-side", "qubicle/qrexec-services/run", "qubicle/split-ssh/client", "qubicle/policy", "qubicle/dom0", "github.com/spf13"},
 		"qubicle-vault":   slices.Concat(both, []string{"github.com/godbus", "qubicle/policy", "qubicle/dom0"}),
 	} {
+		forbidden = append(forbidden, "github.com/compose-spec", "github.com/moby/buildkit", "oras.land", "go.yaml.in")
 		packages := linked(t, program)
 		harness.Equal(t, slices.Contains(packages, "qubicle/internal/audit"), true)
 		for _, name := range packages {

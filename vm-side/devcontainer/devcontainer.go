@@ -1,23 +1,16 @@
-// Package devcontainer turns a project's devcontainer.json, and its Compose files, into recipes and
-// settings. The agent may have written them. So they are read from the snapshot, in a sandbox,
-// and only the keys that this package asks for have any effect.
+// Package devcontainer asks a sandbox for the recipes and settings of a project's dev container, and
+// checks the reply. The agent may have written the files, so only package devfiles parses them, in that sandbox.
 package devcontainer
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"qubicle/internal/config"
-	"qubicle/internal/configfile"
 	"qubicle/internal/frame"
 	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/runproto"
@@ -25,18 +18,21 @@ import (
 	"qubicle/vm-side/sandbox"
 )
 
-// ReadCommand is the argument that makes this program call Serve.
+// ReadCommand is the argument that calls devfiles.Serve. The store's format and the tree follow it.
 const ReadCommand = "_devcontainer"
 
+// StoreInside is where the sandbox has the store.
+const StoreInside = "/run/store"
+
 const (
-	maxFile     = 1 << 20
+	// MaxInputs bounds the work of matching. A Dockerfile with more gets its whole context.
+	MaxInputs = 200
+	// MaxPattern is the length of the longest input.
+	MaxPattern = 1024
+
 	maxResult   = 8 << 20
 	maxServices = 16
-	// maxInputs bounds the work of matching. A Dockerfile with more gets its whole context.
-	maxInputs   = 200
-	maxPattern  = 1024
 	readTimeout = time.Minute
-	storeInside = "/run/store"
 )
 
 // Config is what a project's files ask for.
@@ -66,7 +62,7 @@ func Read(ctx context.Context, store git.Store, tree string) (Config, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, readTimeout, errors.New("reading the dev container's files took too long"))
 	defer cancel()
 	var view sandbox.View
-	view.Add(sandbox.ReadOnly, store.Dir, storeInside)
+	view.Add(sandbox.ReadOnly, store.Dir, StoreInside)
 	job := sandbox.Job{Argv: []string{sandbox.Self, ReadCommand, string(store.Format), tree}}
 	var untrustedOutput limitedBuffer
 	var untrustedConfig Config
@@ -101,8 +97,8 @@ func check(untrustedConfig Config) (Config, error) {
 		images = append(images, s.Image)
 	}
 	for _, image := range images {
-		if len(image.Inputs) > 2*maxInputs || slices.ContainsFunc(image.Inputs, func(pattern string) bool { return len(pattern) > maxPattern }) {
-			return Config{}, fmt.Errorf("an image of the dev container has more than %d features and volumes, or a path of more than %d bytes", maxInputs, maxPattern)
+		if len(image.Inputs) > 2*MaxInputs || slices.ContainsFunc(image.Inputs, func(pattern string) bool { return len(pattern) > MaxPattern }) {
+			return Config{}, fmt.Errorf("an image of the dev container has more than %d features and volumes, or a path of more than %d bytes", MaxInputs, MaxPattern)
 		}
 	}
 	checked := untrustedConfig
@@ -112,45 +108,3 @@ func check(untrustedConfig Config) (Config, error) {
 	}
 	return checked, nil
 }
-
-// Serve is the sandbox's side of Read.
-func Serve() error {
-	store, tree := git.OpenStore(context.Background(), storeInside, git.Format(os.Args[2])), os.Args[3]
-	c, err := Parse(func(name string) (string, error) { return readFile(store, tree, name) })
-	if err != nil {
-		return err
-	}
-	return frame.Write(os.Stdout, c)
-}
-
-// readFile follows the links that stay inside the tree.
-func readFile(store git.Store, tree, name string) (text string, err error) {
-	var problem error
-	err = store.Stream(strings.NewReader(tree+":"+name+"\n"), func(r *bufio.Reader) error {
-		header, err := r.ReadString('\n')
-		fields := strings.Fields(header)
-		if err != nil || len(fields) == 0 {
-			return err
-		}
-		switch size, _ := strconv.Atoi(fields[len(fields)-1]); {
-		case strings.HasSuffix(header, " missing\n"):
-			problem = fmt.Errorf("%s: %w", name, ErrNotSent)
-		case fields[0] == "symlink":
-			problem = fmt.Errorf("%s is a link that leads out of the project", name)
-		case len(fields) != 3 || fields[1] != "blob":
-			problem = fmt.Errorf("%s is not a file", name)
-		case size > maxFile:
-			problem = fmt.Errorf("%s is larger than %s", name, config.Size(maxFile))
-		default:
-			content := make([]byte, size)
-			_, err = io.ReadFull(r, content)
-			text = configfile.AsUTF8(content)
-		}
-		_, _ = io.Copy(io.Discard, r) // Stream reports how git ends
-		return err
-	}, "cat-file", "--batch", "--follow-symlinks")
-	return text, errors.Join(problem, err)
-}
-
-// ErrNotSent means that the snapshot has no such file.
-var ErrNotSent = errors.New("it is not among the files that are sent; if git ignores it, add it to include in the profile")

@@ -16,6 +16,7 @@ import (
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/devcontainer"
 	"qubicle/vm-side/guest/builder"
+	"qubicle/vm-side/guest/devfiles"
 	"qubicle/vm-side/guest/filters"
 	"qubicle/vm-side/guest/network"
 	"qubicle/vm-side/guest/network/proxy"
@@ -55,7 +56,7 @@ var helpers = map[string]func() error{
 	launch.DockerCommand:     launch.StartDocker,
 	system.Command:           system.Serve,
 	builder.Command:          builder.Serve,
-	devcontainer.ReadCommand: devcontainer.Serve,
+	devcontainer.ReadCommand: devfiles.Serve,
 }
 
 func main() {

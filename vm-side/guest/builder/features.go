@@ -15,7 +15,7 @@ import (
 	"qubicle/internal/configfile"
 	"qubicle/internal/syntax"
 	"qubicle/qrexec-services/runproto"
-	"qubicle/vm-side/devcontainer"
+	"qubicle/vm-side/guest/devfiles"
 )
 
 const maxFeatures = 100
@@ -46,7 +46,7 @@ func addDevcontainer(image string, base runproto.ImageConfig, recipe runproto.Re
 	}
 	containerUser = cmp.Or(recipe.ContainerUser, containerUser, base.User, "root")
 	remoteUser = cmp.Or(recipe.RemoteUser, remoteUser, containerUser)
-	features, err := fetchAll(recipe.Features)
+	features, err := fetchAll(recipe.Features, workDir+"/stage")
 	if err != nil {
 		return "", config, err
 	}
@@ -80,7 +80,7 @@ func readMetadata(label string) (dev runproto.Devcontainer, containerUser, remot
 		entries = []json.RawMessage{[]byte(label)}
 	}
 	for _, entry := range entries {
-		t, err := devcontainer.ParseJSON("the image's devcontainer.metadata", string(entry))
+		t, err := devfiles.ParseJSON("the image's devcontainer.metadata", string(entry))
 		if err != nil {
 			return dev, "", "", err
 		}
@@ -95,7 +95,7 @@ func readMetadata(label string) (dev runproto.Devcontainer, containerUser, remot
 	return dev, containerUser, remoteUser, nil
 }
 
-func finish(t devcontainer.Table) error {
+func finish(t devfiles.Table) error {
 	for _, notice := range t.Notices() {
 		fmt.Fprintln(os.Stderr, notice)
 	}
@@ -103,7 +103,7 @@ func finish(t devcontainer.Table) error {
 }
 
 // fetchAll also fetches the features that those depend on.
-func fetchAll(wanted []runproto.RecipeFeature) (features []feature, err error) {
+func fetchAll(wanted []runproto.RecipeFeature, stage string) (features []feature, err error) {
 	for ; len(wanted) > 0; wanted = wanted[1:] {
 		f := feature{RecipeFeature: wanted[0], folder: strconv.Itoa(len(features))}
 		if slices.ContainsFunc(features, func(other feature) bool { return other.Source == f.Source }) {
@@ -111,7 +111,7 @@ func fetchAll(wanted []runproto.RecipeFeature) (features []feature, err error) {
 		} else if len(features) == maxFeatures {
 			return nil, fmt.Errorf("there are more than %d features", maxFeatures)
 		}
-		dependencies, err := f.load()
+		dependencies, err := f.load(filepath.Join(stage, f.folder))
 		if err != nil {
 			return nil, fmt.Errorf("the feature %s: %w", f.Source, err)
 		}
@@ -120,8 +120,7 @@ func fetchAll(wanted []runproto.RecipeFeature) (features []feature, err error) {
 	return features, nil
 }
 
-func (f *feature) load() (dependencies []runproto.RecipeFeature, err error) {
-	dir := filepath.Join(workDir, "stage", f.folder)
+func (f *feature) load(dir string) (dependencies []runproto.RecipeFeature, err error) {
 	if err := fetch(f.Source, dir); err != nil {
 		return nil, err
 	}
@@ -132,7 +131,7 @@ func (f *feature) load() (dependencies []runproto.RecipeFeature, err error) {
 	if err != nil {
 		return nil, errors.New("it has no devcontainer-feature.json")
 	}
-	t, err := devcontainer.ParseJSON(f.Source, configfile.AsUTF8(text))
+	t, err := devfiles.ParseJSON(f.Source, configfile.AsUTF8(text))
 	if err != nil {
 		return nil, err
 	}
@@ -147,13 +146,13 @@ func (f *feature) load() (dependencies []runproto.RecipeFeature, err error) {
 	f.Options, f.after, f.env, f.steps = defaults, t.List("installsAfter"), t.Env("containerEnv"), t.Steps()
 	dependencies = t.Features("dependsOn")
 	for _, dependency := range dependencies {
-		f.after = append(f.after, devcontainer.FeatureID(dependency.Source))
+		f.after = append(f.after, devfiles.FeatureID(dependency.Source))
 	}
 	return dependencies, finish(t)
 }
 
 func inOrder(features []feature) []feature {
-	return sortAfter(features, func(f, other feature) bool { return slices.Contains(f.after, devcontainer.FeatureID(other.Source)) })
+	return sortAfter(features, func(f, other feature) bool { return slices.Contains(f.after, devfiles.FeatureID(other.Source)) })
 }
 
 // definedFirst puts each NAME=value before those that refer to it.

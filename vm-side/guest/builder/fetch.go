@@ -1,24 +1,32 @@
 package builder
 
 import (
-	"cmp"
-	"crypto/sha256"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"mime"
 	"net/http"
-	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+	"oras.land/oras-go/v2/content"
+	"oras.land/oras-go/v2/registry"
+	"oras.land/oras-go/v2/registry/remote"
+	"oras.land/oras-go/v2/registry/remote/auth"
+
 	"qubicle/qrexec-services/runproto"
-	"qubicle/vm-side/devcontainer"
 	"qubicle/vm-side/folders"
+	"qubicle/vm-side/guest/devfiles"
 )
+
+// maxDownload bounds the memory that a feature takes.
+const maxDownload = 256 << 20
+
+var errTooLarge = fmt.Errorf("it is larger than %d MiB", maxDownload>>20)
 
 // fetch puts a feature's files into the new folder dir.
 func fetch(source, dir string) error {
@@ -30,7 +38,7 @@ func fetch(source, dir string) error {
 	}
 	download := fromRegistry
 	if strings.HasPrefix(source, "https://") {
-		download = func(address string) ([]byte, error) { return new(client).get(address) }
+		download = fromURL
 	}
 	untrustedArchive, err := download(source)
 	if err == nil {
@@ -46,89 +54,56 @@ func fetch(source, dir string) error {
 	return nil
 }
 
-const maxDownload = 256 << 20
-
-// fromRegistry makes the two requests of an anonymous OCI pull. The usual libraries for that compile
-// their patterns whenever the program starts, which would slow every qubicle exec by a fifth.
-func fromRegistry(reference string) ([]byte, error) {
-	id := devcontainer.FeatureID(reference)
-	host, name, found := strings.Cut(strings.ToLower(id), "/")
-	if !found {
-		return nil, errors.New("name a feature as REGISTRY/NAME:VERSION, as an https URL, or as ./FOLDER")
-	}
-	base, version := "https://"+host+"/v2/"+name, cmp.Or(strings.TrimLeft(reference[len(id):], ":@"), "latest")
-	if bare, _, _ := strings.Cut(host, ":"); bare == "localhost" || bare == "127.0.0.1" {
-		base = strings.Replace(base, "https", "http", 1)
-	}
-	var c client
-	var manifest struct{ Layers []struct{ Digest string } }
-	text, err := c.getChecked(base+"/manifests/", version)
-	if err != nil {
-		return nil, err
-	} else if json.Unmarshal(text, &manifest) != nil || len(manifest.Layers) == 0 {
-		return nil, errors.New("its manifest lists no archive")
-	}
-	return c.getChecked(base+"/blobs/", manifest.Layers[0].Digest)
-}
-
-// client gets an anonymous token when a registry asks for one.
-type client struct {
-	token string
-	asked bool
-}
-
-func (c *client) getChecked(base, name string) ([]byte, error) {
-	body, err := c.get(base + name)
-	if err == nil && strings.Contains(name, ":") && name != fmt.Sprintf("sha256:%x", sha256.Sum256(body)) {
-		err = fmt.Errorf("what the registry sent does not match %s", name)
-	}
-	return body, err
-}
-
-func (c *client) get(address string) ([]byte, error) {
-	request, err := http.NewRequest(http.MethodGet, address, nil)
-	if err != nil {
-		return nil, err
-	}
-	request.Header.Set("Accept", "application/vnd.oci.image.manifest.v1+json, */*")
-	if c.token != "" {
-		request.Header.Set("Authorization", "Bearer "+c.token)
-	}
-	response, err := http.DefaultClient.Do(request)
+func fromURL(address string) ([]byte, error) {
+	response, err := http.Get(address)
 	if err != nil {
 		return nil, err
 	}
 	defer response.Body.Close()
-	if challenge, isBearer := strings.CutPrefix(response.Header.Get("WWW-Authenticate"), "Bearer "); isBearer && !c.asked {
-		c.asked = true
-		if err := c.logIn(challenge); err != nil {
-			return nil, err
-		}
-		return c.get(address)
-	} else if response.StatusCode != http.StatusOK {
+	if response.StatusCode != http.StatusOK {
 		return nil, fmt.Errorf("%s: %s", address, response.Status)
 	}
-	body, err := io.ReadAll(io.LimitReader(response.Body, maxDownload+1))
-	if len(body) > maxDownload {
-		return nil, fmt.Errorf("it is larger than %d MiB", maxDownload>>20)
+	untrustedBody, err := io.ReadAll(io.LimitReader(response.Body, maxDownload+1))
+	if len(untrustedBody) > maxDownload {
+		return nil, errTooLarge
 	}
-	return body, err
+	return untrustedBody, err
 }
 
-func (c *client) logIn(challenge string) error {
-	_, fields, err := mime.ParseMediaType("challenge; " + strings.ReplaceAll(challenge, `",`, `";`))
+// fromRegistry pulls the first layer of an OCI artifact, anonymously.
+func fromRegistry(source string) ([]byte, error) {
+	id := devfiles.FeatureID(source)
+	repository, err := remote.NewRepository(strings.ToLower(id) + source[len(id):])
 	if err != nil {
-		return fmt.Errorf("the registry asks for a login in an unknown way: %w", err)
+		return nil, fmt.Errorf("%w; name a feature as REGISTRY/NAME:VERSION, as an https URL, or as ./FOLDER", err)
 	}
-	anonymous := client{asked: true} // so that it does not log in itself
-	var answer struct {
-		Token       string
-		AccessToken string `json:"access_token"`
+	host, _, _ := strings.Cut(repository.Reference.Registry, ":")
+	repository.PlainHTTP = host == "localhost" || host == "127.0.0.1"
+	repository.Client = &auth.Client{Cache: auth.NewCache()} // the default one would repeat what the gateway has refused
+	untrustedText, err := pull(repository.Manifests(), repository.Reference.ReferenceOrDefault())
+	if err != nil {
+		return nil, err
 	}
-	text, err := anonymous.get(fields["realm"] + "?" + url.Values{"service": {fields["service"]}, "scope": {fields["scope"]}}.Encode())
-	if err == nil {
-		err = json.Unmarshal(text, &answer)
+	var untrustedManifest ocispec.Manifest
+	if json.Unmarshal(untrustedText, &untrustedManifest) != nil || len(untrustedManifest.Layers) == 0 {
+		return nil, errors.New("its manifest lists no archive")
 	}
-	c.token = cmp.Or(answer.Token, answer.AccessToken)
-	return err
+	return pull(repository.Blobs(), untrustedManifest.Layers[0].Digest.String())
+}
+
+// pull checks what it gets against the digest.
+func pull(store registry.ReferenceFetcher, reference string) ([]byte, error) {
+	descriptor, untrustedBody, err := store.FetchReference(context.Background(), reference)
+	if err != nil {
+		return nil, err
+	}
+	defer untrustedBody.Close()
+	if descriptor.Size > maxDownload {
+		return nil, errTooLarge
+	}
+	body, err := content.ReadAll(untrustedBody, descriptor)
+	if errors.Is(err, content.ErrMismatchedDigest) {
+		return nil, fmt.Errorf("what the registry sent does not match %s", descriptor.Digest)
+	}
+	return body, err
 }

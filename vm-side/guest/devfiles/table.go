@@ -1,4 +1,4 @@
-package devcontainer
+package devfiles
 
 import (
 	"encoding/json"
@@ -133,13 +133,18 @@ func (t Table) text(key string, value any) string {
 	return ""
 }
 
-// List returns a list of texts, for which a single one may stand.
-func (t Table) List(key string) (texts []string) {
+// items returns a list, for which a single value may stand.
+func (t Table) items(key string) []any {
 	if t.has(key) && !t.isList(key) {
-		return []string{t.Text(key)}
+		return []any{t.take(key)}
 	}
 	items, _ := t.take(key).([]any)
-	for _, item := range items {
+	return items
+}
+
+// List returns items as texts.
+func (t Table) List(key string) (texts []string) {
+	for _, item := range t.items(key) {
 		texts = append(texts, t.text(key, item))
 	}
 	return texts

@@ -1,13 +1,15 @@
-package devcontainer
+package devfiles
 
 import (
 	"fmt"
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"qubicle/vm-side/devcontainer"
 )
 
-func parse(files map[string]string) (Config, error) {
+func parse(files map[string]string) (devcontainer.Config, error) {
 	return Parse(func(name string) (string, error) {
 		if text, exists := files[name]; exists {
 			return text, nil
@@ -69,7 +71,7 @@ func TestMistakesNameTheFileAndTheKey(t *testing.T) {
 		`{"image": "a", "containerEnv": "A=1"}`: "containerEnv must hold keys and values",
 		`{"image": "a", "remoteEnv": {"A=": ""}}`:            `remoteEnv cannot set the variable "A="`,
 		`{"dockerComposeFile": []}`:                          "dockerComposeFile names no file",
-		`{"dockerComposeFile": "bad.yaml"}`:                  "bad.yaml: line 1",
+		`{"dockerComposeFile": "bad.yaml"}`:                  "bad.yaml: while parsing a flow node at line 1",
 		`{"dockerComposeFile": "good.yaml", "service": "b"}`: `good.yaml has no service "b"`,
 	} {
 		_, err := parse(map[string]string{".devcontainer.json": text, "bad.yaml": "a: [", "good.yaml": "services: {a: {image: a}}"})
@@ -84,6 +86,9 @@ func TestABuildSeesWhatItsDockerfileNames(t *testing.T) {
 		"FROM a\nRUN echo COPY x y":                                          "",
 		"copy --chown=1 a b* \\\n# note\n  ../c /d":                          "app/a app/b* app/c",
 		`ADD ["with space", "/d"]` + "\nADD https://example.com/a /":         "app/with space",
+		"RUN <<EOF\nCOPY a b\nEOF\nCOPY <<EOF c /d/\ntext\nEOF":              "app/c",
+		"# escape=`\nCOPY a `\n b /d":                                        "app/a app/b",
+		"RUN --mount=from=build,target=/b true":                              "",
 		"COPY --from=build /a /b":                                            "",
 		"RUN --mount=type=cache,target=/c --mount=src=go.mod,target=/m true": "app/go.mod",
 		"RUN --mount=type=bind,target=/src true":                             "app",
@@ -92,8 +97,19 @@ func TestABuildSeesWhatItsDockerfileNames(t *testing.T) {
 			t.Errorf("%q: got %q, want %q", dockerfile, got, want)
 		}
 	}
-	if got := inputsOf("COPY a /\nCOPY $NAME /", "app"); len(got) != 1 || got[0] != "app" {
-		t.Errorf("a variable gives %q, want the whole context", got)
+}
+
+func TestABuildSeesItsWholeContextWhenInDoubt(t *testing.T) {
+	for name, dockerfile := range map[string]string{
+		"a variable":   "COPY a /\nCOPY $NAME /",
+		"a mistake":    "COPY a /\nRUN <<EOF",
+		"a long line":  "RUN " + strings.Repeat("a", maxFile/2) + "\nCOPY a /",
+		"many sources": strings.Repeat("COPY a /\n", devcontainer.MaxInputs),
+		"deep nesting": strings.Repeat("ONBUILD \\\n", maxFile/10) + "COPY a /",
+	} {
+		if got := inputsOf(dockerfile, "app"); len(got) != 1 || got[0] != "app" {
+			t.Errorf("%s gives %q, want the whole context", name, got)
+		}
 	}
 }
 

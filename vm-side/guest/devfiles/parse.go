@@ -1,4 +1,4 @@
-package devcontainer
+package devfiles
 
 import (
 	"cmp"
@@ -13,13 +13,14 @@ import (
 	"qubicle/internal/config"
 	"qubicle/internal/failure"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/devcontainer"
 )
 
 // Files returns the text of a file of the project.
 type Files func(name string) (string, error)
 
 // Parse reads the project's devcontainer.json, and the files that it names.
-func Parse(files Files) (c Config, err error) {
+func Parse(files Files) (c devcontainer.Config, err error) {
 	name := ".devcontainer/devcontainer.json"
 	text, err := files(name)
 	if errors.Is(err, ErrNotSent) {
@@ -93,7 +94,7 @@ func (t Table) image() string {
 	return name
 }
 
-func parseBuild(files Files, build Table, context, dockerfile string) (Image, error) {
+func parseBuild(files Files, build Table, context, dockerfile string) (devcontainer.Image, error) {
 	recipe := runproto.Recipe{Context: context, Target: build.Text("target"), Args: build.Pairs("args")}
 	err := build.Err()
 	if err == nil {
@@ -102,7 +103,7 @@ func parseBuild(files Files, build Table, context, dockerfile string) (Image, er
 	if err == nil && strings.TrimSpace(recipe.Dockerfile) == "" {
 		err = errors.New(dockerfile + " is empty")
 	}
-	return Image{recipe, inputsOf(recipe.Dockerfile, context)}, err
+	return devcontainer.Image{Recipe: recipe, Inputs: inputsOf(recipe.Dockerfile, context)}, err
 }
 
 // Features returns a table of features and their options.
