@@ -177,7 +177,7 @@ func (c *composeFiles) substitute(text string) string {
 	}
 	expanded, err := template.Substitute(text, c.lookup)
 	if err != nil && c.err == nil {
-		c.err = failure.Hint(fmt.Errorf("%s: %.200s", c.name, err), "variables come only from a .env that is sent, beside the first Compose file; $$ is a dollar sign")
+		c.err = failure.Hint(fmt.Errorf("%s: %.200s", c.name, err.Error()), "variables come only from a .env that is sent, beside the first Compose file; $$ is a dollar sign")
 	}
 	return expanded
 }
