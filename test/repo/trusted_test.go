@@ -46,6 +46,7 @@ func TestEachProgramLinksOnlyItsOwnPart(t *testing.T) {
 		"qubicle-guest": {"qubicle/vm-side/host", "qubicle/qrexec-services/gateway/"},
 		"qubicle-vault": slices.Concat(both, []string{"github.com/godbus", "qubicle/policy", "qubicle/dom0"}),
 	} {
+		forbidden = append(forbidden, "github.com/compose-spec", "github.com/moby/buildkit", "oras.land", "go.yaml.in")
 		packages := linked(t, program)
 		harness.Equal(t, slices.Contains(packages, "qubicle/internal/failure"), true)
 		for _, name := range packages {

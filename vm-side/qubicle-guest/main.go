@@ -17,6 +17,7 @@ import (
 	"qubicle/split-ssh/client"
 	"qubicle/vm-side/devcontainer"
 	"qubicle/vm-side/guest/builder"
+	"qubicle/vm-side/guest/devfiles"
 	"qubicle/vm-side/guest/filters"
 	"qubicle/vm-side/guest/network"
 	"qubicle/vm-side/guest/network/proxy"
@@ -50,7 +51,7 @@ var helpers = map[string]func() error{
 	filters.Command:          filters.Serve,
 	system.Command:           system.Serve,
 	builder.Command:          builder.Serve,
-	devcontainer.ReadCommand: devcontainer.Serve,
+	devcontainer.ReadCommand: devfiles.Serve,
 	trial.Command:            trial.Run,
 	runproto.PatchCommand:    worktree.ServePatch,
 	runproto.VMBootCommand:   func() error { return vminit.Boot(runproto.Service) },
