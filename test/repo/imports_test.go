@@ -35,7 +35,7 @@ func eachSourceFile(t *testing.T, tree string, check func(path string, file *ast
 // Each tree may import only the listed trees of ours, and so cannot reach any other indirectly.
 func TestImportsKeepHostAndGuestApart(t *testing.T) {
 	t.Parallel()
-	shared := []string{"internal", "qrexec-services", "vm-side/git", "vm-side/sandbox", "vm-side/folders", "vm-side/private", "vm-side/devcontainer"}
+	shared := []string{"internal", "qrexec-services", "vm-side/archive", "vm-side/git", "vm-side/sandbox", "vm-side/folders", "vm-side/private", "vm-side/devcontainer"}
 	calls := []string{"internal", "qrexec-services/qrexec", "qrexec-services/mux", "qrexec-services/offer", "qrexec-services/approve", "qrexec-services/asker"}
 	for tree, allowed := range map[string][]string{
 		"internal":                 {"internal", "split-ssh/vaultconfig"},
@@ -48,6 +48,7 @@ func TestImportsKeepHostAndGuestApart(t *testing.T) {
 		"qrexec-services/mux":      {},
 		"qrexec-services/gateway":  slices.Concat(calls, []string{"qrexec-services/gateway", "qrexec-services/usage"}),
 		"qrexec-services/runproto": {"internal", "qrexec-services/mux", "qrexec-services/usage"},
+		"vm-side/archive":          {"internal", "qrexec-services/runproto", "vm-side/git"},
 		"vm-side/devcontainer":     shared,
 		"vm-side/folders":          shared,
 		"vm-side/private":          shared,
@@ -66,6 +67,20 @@ func TestImportsKeepHostAndGuestApart(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestOnlyOnePackageHandlesTar(t *testing.T) {
+	t.Parallel()
+	eachSourceFile(t, ".", func(path string, file *ast.File) {
+		if strings.HasSuffix(path, "_test.go") || filepath.Dir(path) == harness.Source("vm-side/archive") {
+			return
+		}
+		for _, imported := range file.Imports {
+			if imported.Path.Value == `"archive/tar"` {
+				t.Errorf("%s imports archive/tar: use vm-side/archive", path)
+			}
+		}
+	})
 }
 
 func TestNoConditionHidesASideEffect(t *testing.T) {

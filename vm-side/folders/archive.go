@@ -1,21 +1,18 @@
 package folders
 
 import (
-	"archive/tar"
 	"bufio"
-	"errors"
-	"fmt"
 	"io"
+	"io/fs"
+	"os"
 	"path"
-	"path/filepath"
 	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"qubicle/internal/failure"
-	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/archive"
 	"qubicle/vm-side/git/snapshot"
 )
 
@@ -42,22 +39,24 @@ func ArchiveSize(parts []Part) (size int64) {
 
 // Pack writes an archive. Times are cut to whole seconds.
 func Pack(w io.Writer, parts []Part) error {
-	buffered, buffer := bufio.NewWriterSize(w, 256<<10), make([]byte, 128<<10)
-	archive := tar.NewWriter(buffered)
-	for _, part := range parts {
-		for _, e := range part.Entries {
-			if err := part.pack(archive, e, buffer); err != nil {
-				return err
+	buffered := bufio.NewWriterSize(w, 256<<10)
+	err := archive.Write(buffered, func(out *archive.Writer) error {
+		for _, part := range parts {
+			for _, e := range part.Entries {
+				if err := part.pack(out, e); err != nil {
+					return err
+				}
 			}
 		}
-	}
-	if err := archive.Close(); err != nil {
+		return nil
+	})
+	if err != nil {
 		return err
 	}
 	return buffered.Flush()
 }
 
-func (p Part) pack(archive *tar.Writer, e Entry, buffer []byte) error {
+func (p Part) pack(out *archive.Writer, e Entry) error {
 	content, target, err := open(p.Root, &e)
 	if isGone(err) {
 		return nil
@@ -65,63 +64,40 @@ func (p Part) pack(archive *tar.Writer, e Entry, buffer []byte) error {
 		return err
 	}
 	defer content.Close()
-	header := &tar.Header{
-		Name: path.Join(p.Prefix, e.Path), Linkname: target, Mode: int64(e.Mode & 0o777), ModTime: time.Unix(e.Modified.Sec, 0), Format: tar.FormatGNU,
-		Typeflag: map[uint32]byte{unix.S_IFDIR: tar.TypeDir, unix.S_IFLNK: tar.TypeSymlink, unix.S_IFREG: tar.TypeReg}[e.kind()],
+	header := &archive.Header{Name: path.Join(p.Prefix, e.Path), Mode: int64(e.Mode & 0o777), ModTime: time.Unix(e.Modified.Sec, 0), Format: archive.Compact}
+	switch e.kind() {
+	case unix.S_IFDIR:
+		header.Typeflag = archive.Folder
+	case unix.S_IFLNK:
+		header.Typeflag, header.Linkname = archive.Symlink, target
+	default:
+		header.Typeflag, header.Size = archive.File, e.Size
 	}
-	if content == nil {
-		return archive.WriteHeader(header)
-	}
-	header.Size = e.Size
-	if err := archive.WriteHeader(header); err != nil {
-		return err
-	}
-	n, err := io.CopyBuffer(archive, io.LimitReader(content, e.Size), buffer)
-	if err == nil && n < e.Size {
-		err = failure.Hint(fmt.Errorf("%s changed while it was being read", untrusted.Name(e.Path)), "try again when no program is writing it")
-	}
-	return err
+	return out.Add(header, content)
 }
 
-// Destination is the folder for the entries with one prefix.
-type Destination struct {
-	Root *snapshot.Folder
-	// Skip, if set, names the paths to leave out.
-	Skip func(name string) bool
-}
-
-// Unpack makes the entries of an archive, as create does, and reads no further than its end.
-func Unpack(untrustedArchive io.Reader, byPrefix map[string]Destination, room runproto.Limits) error {
-	made := map[*snapshot.Folder][]Entry{}
-	for archive := tar.NewReader(untrustedArchive); ; {
-		untrustedHeader, err := archive.Next()
-		if err == io.EOF {
-			break
-		} else if err != nil {
-			return err
-		}
-		prefix, name, _ := strings.Cut(untrustedHeader.Name, "/")
-		to, known := byPrefix[prefix+"/"]
-		kind := map[byte]uint32{tar.TypeDir: unix.S_IFDIR, tar.TypeSymlink: unix.S_IFLNK, tar.TypeReg: unix.S_IFREG}[untrustedHeader.Typeflag]
-		e := Entry{Path: name, Mode: kind | uint32(untrustedHeader.Mode&0o777), Size: untrustedHeader.Size, Modified: unix.Timespec{Sec: untrustedHeader.ModTime.Unix()}}
-		switch {
-		case !known || kind == 0 || !filepath.IsLocal(name) || path.Clean(name) != name || len(name) >= unix.PathMax:
-			return fmt.Errorf("it holds %.200q, which is not a file, folder or link of the workspace or the home folder", untrustedHeader.Name)
-		case to.Skip != nil && to.Skip(name):
-			continue
-		case !take(&room, e):
-			return errors.New("it holds more than max_size or max_files allows")
-		case e.IsFolder():
-			made[to.Root] = append(made[to.Root], e)
-		}
-		if err := create(to.Root, e, archive, untrustedHeader.Linkname); err != nil {
-			return err
-		}
-	}
-	for root, entries := range made {
-		if err := SetFolderTimes(root, entries); err != nil {
-			return err
-		}
-	}
-	return nil
+// Unpack makes the entries of an archive in a workspace and a home, as create does. It leaves out
+// the paths of the workspace that skip names, and reads no further than the archive's end.
+func Unpack(untrustedArchive io.Reader, workspace, home *os.Root, skip func(name string) bool, limits runproto.Limits) error {
+	return archive.Extract(untrustedArchive, archive.Policy{
+		Place: func(untrustedHeader *archive.Header) (*os.Root, string, error) {
+			switch prefix, name, _ := strings.Cut(untrustedHeader.Name, "/"); {
+			case prefix+"/" == runproto.ArchiveHome:
+				return home, name, nil
+			case prefix+"/" != runproto.ArchiveWorkspace:
+				return nil, "", archive.ErrUnwanted
+			case skip(name):
+				return nil, "", nil
+			default:
+				return workspace, name, nil
+			}
+		},
+		Kinds:        []byte{archive.File, archive.Folder, archive.Symlink},
+		Wanted:       "a file, folder or link of the workspace or the home folder",
+		Limits:       limits,
+		Existing:     archive.Keep,
+		FileMode:     func(mode fs.FileMode) fs.FileMode { return mode | 0o400 },
+		FileTimes:    true,
+		ExactFolders: true,
+	})
 }

@@ -3,7 +3,6 @@
 package system
 
 import (
-	"archive/tar"
 	"bufio"
 	"cmp"
 	"errors"
@@ -18,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/archive"
 	"qubicle/vm-side/sandbox"
 )
 
@@ -44,18 +44,18 @@ const listing = "listing"
 
 // Serve does what its argument says. The archive lies in the home folder, which is part of a setup's result.
 func Serve() error {
-	archive := filepath.Join(os.Getenv("HOME"), ".qubicle-system.tar")
+	file := filepath.Join(os.Getenv("HOME"), ".qubicle-system.tar")
 	switch os.Args[2] {
 	case Mark: // its change time is the mark
-		return os.WriteFile(archive, nil, 0o600)
+		return os.WriteFile(file, nil, 0o600)
 	case Record:
-		return record(archive)
+		return record(file)
 	}
-	f, err := os.Open(archive)
+	f, err := os.Open(file)
 	if err != nil {
 		return err
 	}
-	return errors.Join(restore(tar.NewReader(bufio.NewReader(f))), os.Remove(archive))
+	return errors.Join(restore(archive.NewReader(bufio.NewReader(f), archive.Unlimited)), os.Remove(file))
 }
 
 // isSystem reports whether path belongs to the root file system, and is no place for temporary files.
@@ -66,10 +66,10 @@ func isSystem(path string, stat unix.Statx_t) bool {
 
 func nanoseconds(t unix.StatxTimestamp) int64 { return t.Sec*1e9 + int64(t.Nsec) }
 
-func record(archive string) error {
-	marked, markErr := sandbox.Statx(archive)
+func record(file string) error {
+	marked, markErr := sandbox.Statx(file)
 	top, topErr := sandbox.Statx("/")
-	f, err := os.Create(archive)
+	f, err := os.Create(file)
 	if err := cmp.Or(markErr, topErr, err); err != nil {
 		return err
 	}
@@ -80,38 +80,30 @@ func record(archive string) error {
 		untouchedBefore = nanoseconds(top.Btime)
 	}
 	buffered := bufio.NewWriter(f)
-	w := tar.NewWriter(buffered)
-	err = filepath.WalkDir("/", func(path string, entry fs.DirEntry, _ error) error {
-		stat, err := sandbox.Statx(path)
-		switch skip := err != nil || !isSystem(path, stat) || nanoseconds(stat.Ctime) < untouchedBefore; {
-		case skip && entry.IsDir():
-			return fs.SkipDir
-		case skip || nanoseconds(stat.Ctime) < nanoseconds(marked.Ctime):
-			return nil
-		}
-		return add(w, path, entry)
+	err = archive.Write(buffered, func(out *archive.Writer) error {
+		out.Owners = true
+		return filepath.WalkDir("/", func(path string, entry fs.DirEntry, _ error) error {
+			stat, err := sandbox.Statx(path)
+			switch skip := err != nil || !isSystem(path, stat) || nanoseconds(stat.Ctime) < untouchedBefore; {
+			case skip && entry.IsDir():
+				return fs.SkipDir
+			case skip || nanoseconds(stat.Ctime) < nanoseconds(marked.Ctime):
+				return nil
+			}
+			return add(out, path, entry)
+		})
 	})
-	if err == nil {
-		err = w.Close()
-	}
 	if err == nil {
 		err = buffered.Flush()
 	}
 	return errors.Join(err, f.Close())
 }
 
-func add(w *tar.Writer, path string, entry fs.DirEntry) error {
-	info, err := entry.Info()
-	if err != nil || entry.Type()&^(fs.ModeDir|fs.ModeSymlink) != 0 {
-		return err
+func add(out *archive.Writer, path string, entry fs.DirEntry) error {
+	if entry.Type()&^(fs.ModeDir|fs.ModeSymlink) != 0 {
+		return nil
 	}
-	target, _ := os.Readlink(path) // it is empty for all but a link
-	header, err := tar.FileInfoHeader(info, target)
-	if err != nil {
-		return err
-	}
-	header.Name = path
-	if err := w.WriteHeader(header); err != nil || target != "" {
+	if err := out.AddPath(path, path); err != nil || !entry.IsDir() {
 		return err
 	}
 	f, err := os.Open(path)
@@ -119,20 +111,16 @@ func add(w *tar.Writer, path string, entry fs.DirEntry) error {
 		return err
 	}
 	defer f.Close()
-	if !entry.IsDir() {
-		_, err := io.CopyN(w, f, header.Size)
+	names, err := f.Readdirnames(-1)
+	if err != nil {
 		return err
 	}
-	names, err := f.Readdirnames(-1)
-	text := strings.Join(names, "/")
-	err = errors.Join(err, w.WriteHeader(&tar.Header{Name: listing + path + "/.", Size: int64(len(text))}))
-	if err == nil {
-		_, err = io.WriteString(w, text)
-	}
-	return err
+	text := strings.NewReader(strings.Join(names, "/"))
+	return out.Add(&archive.Header{Name: listing + path + "/.", Typeflag: archive.File, Size: text.Size()}, text)
 }
 
-func restore(untrustedArchive *tar.Reader) error {
+// restore is no archive.Extract, because it deletes, sets owners and stays off this run's mounts.
+func restore(untrustedArchive *archive.Reader) error {
 	for {
 		header, err := untrustedArchive.Next()
 		if err == io.EOF {
@@ -176,20 +164,20 @@ func remove(path string) {
 	}
 }
 
-func create(header *tar.Header, content io.Reader) (err error) {
+func create(header *archive.Header, content io.Reader) (err error) {
 	path := header.Name
 	if stat, err := sandbox.Statx(path); err == nil && !isSystem(path, stat) {
 		return nil
-	} else if header.Typeflag != tar.TypeDir || stat.Mode&unix.S_IFMT != unix.S_IFDIR {
+	} else if header.Typeflag != archive.Folder || stat.Mode&unix.S_IFMT != unix.S_IFDIR {
 		remove(path)
 	}
 	switch header.Typeflag {
-	case tar.TypeSymlink:
+	case archive.Symlink:
 		if err := os.Symlink(header.Linkname, path); err != nil {
 			return err
 		}
 		return os.Lchown(path, header.Uid, header.Gid)
-	case tar.TypeDir:
+	case archive.Folder:
 		err = os.MkdirAll(path, 0o700)
 	default:
 		var f *os.File

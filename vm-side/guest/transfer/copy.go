@@ -1,19 +1,17 @@
 package transfer
 
 import (
-	"archive/tar"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"qubicle/internal/fsutil"
+	"qubicle/vm-side/archive"
 )
 
 // CopyOut writes a tar of a file or folder, whose own entry is named ".". It
@@ -28,26 +26,15 @@ func CopyOut(source string, w io.Writer) error {
 	if err := filepath.WalkDir(source, checkReadable); err != nil {
 		return err
 	}
-	archive := tar.NewWriter(w)
-	err = filepath.WalkDir(source, func(file string, entry fs.DirEntry, err error) error {
-		if err != nil {
-			return err
-		}
-		name, _ := filepath.Rel(source, file) // both are absolute
-		switch entry.Type() {
-		case fs.ModeDir:
-			return archive.WriteHeader(&tar.Header{Name: name, Typeflag: tar.TypeDir})
-		case fs.ModeSymlink:
-			return archive.WriteHeader(&tar.Header{Name: name, Typeflag: tar.TypeSymlink, Linkname: "."})
-		case 0:
-			return addWhole(archive, name, file)
-		}
-		return archive.WriteHeader(&tar.Header{Name: name, Typeflag: tar.TypeFifo})
+	return archive.Write(w, func(out *archive.Writer) error {
+		return filepath.WalkDir(source, func(file string, _ fs.DirEntry, err error) error {
+			if err != nil {
+				return err
+			}
+			name, _ := filepath.Rel(source, file) // both are absolute
+			return out.AddPath(name, file)
+		})
 	})
-	if err != nil {
-		return err
-	}
-	return archive.Close()
 }
 
 func checkReadable(file string, entry fs.DirEntry, err error) error {
@@ -60,53 +47,42 @@ func checkReadable(file string, entry fs.DirEntry, err error) error {
 	return nil
 }
 
-// addWhole adds a regular file, and fails if it shrinks or is replaced meanwhile.
-func addWhole(archive *tar.Writer, name, file string) error {
-	f, err := os.OpenFile(file, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	info, err := f.Stat()
-	if err != nil {
-		return err
-	}
-	if !info.Mode().IsRegular() {
-		return fmt.Errorf("%s is no longer a file", file)
-	}
-	return addFile(archive, name, info, f)
-}
-
 // CopyIn unpacks a tar of one file or folder as cp would: into destination if that is
 // a folder, and under that name otherwise. It must end up below one of writable.
 func CopyIn(destination string, writable []string, r io.Reader) error {
-	archive := tar.NewReader(r)
-	header, err := archive.Next()
-	if err != nil {
-		return err
+	var root *os.Root
+	var top, target string
+	err := archive.Extract(r, archive.Policy{
+		Place: func(header *archive.Header) (_ *os.Root, _ string, err error) {
+			if root == nil {
+				top = header.Name
+				root, target, err = openTarget(destination, top, writable)
+			}
+			return root, filepath.Join(target, strings.TrimPrefix(header.Name, top)), err
+		},
+		Kinds:     []byte{archive.File, archive.Folder, archive.Symlink},
+		Wanted:    "a file, a folder or a link",
+		Limits:    archive.Unlimited,
+		Existing:  archive.Replace,
+		FileTimes: true,
+	})
+	if root != nil {
+		root.Close()
 	}
-	top := header.Name
+	return err
+}
+
+// openTarget opens the writable folder that a copy of top goes to, and returns its path in there.
+func openTarget(destination, top string, writable []string) (*os.Root, string, error) {
 	if info, err := os.Stat(destination); err == nil && info.IsDir() || strings.HasSuffix(destination, "/") {
 		destination = filepath.Join(destination, top)
 	}
 	destination = fsutil.Real(destination)
-	i := slices.IndexFunc(writable, func(dir string) bool { return fsutil.Within(destination, dir) })
-	if i < 0 {
-		return fmt.Errorf("%s is outside the run's workspace, home folder and /tmp", destination)
-	}
-	root, err := os.OpenRoot(writable[i])
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	for ; err == nil; header, err = archive.Next() {
-		name := filepath.Join(".", destination[len(writable[i]):], strings.TrimPrefix(header.Name, top))
-		if err := extract(root, name, header, archive); err != nil {
-			return err
+	for _, dir := range writable {
+		if fsutil.Within(destination, dir) {
+			root, err := os.OpenRoot(dir)
+			return root, filepath.Join(".", destination[len(dir):]), err
 		}
 	}
-	if err != io.EOF {
-		return err
-	}
-	return nil
+	return nil, "", fmt.Errorf("%s is outside the run's workspace, home folder and /tmp", destination)
 }

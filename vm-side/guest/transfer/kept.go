@@ -3,7 +3,6 @@
 package transfer
 
 import (
-	"archive/tar"
 	"bytes"
 	"compress/gzip"
 	"crypto/sha256"
@@ -15,13 +14,13 @@ import (
 	"path"
 	"slices"
 	"syscall"
-	"time"
 
 	"qubicle/internal/config"
 	"qubicle/internal/exact"
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/archive"
 )
 
 // Kept describes the state that a run keeps in its home folder.
@@ -65,19 +64,15 @@ func (k Kept) Save(w io.Writer) error {
 		return nil
 	}
 	compressed, _ := gzip.NewWriterLevel(w, gzip.BestSpeed) // the level is valid
-	archive := tar.NewWriter(compressed)
-	for _, name := range names {
-		f, err := home.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-		if err != nil {
-			continue // it has just been deleted
+	err = archive.Write(compressed, func(out *archive.Writer) error {
+		for _, name := range names {
+			if err := addPadded(out, home, name); err != nil {
+				return err
+			}
 		}
-		err = addPadded(archive, name, f)
-		f.Close()
-		if err != nil {
-			return err
-		}
-	}
-	if err := archive.Close(); err != nil {
+		return nil
+	})
+	if err != nil {
 		return err
 	}
 	if err := compressed.Close(); err != nil {
@@ -87,22 +82,21 @@ func (k Kept) Save(w io.Writer) error {
 	return nil
 }
 
-// addPadded adds an open file if it is regular. One that shrinks meanwhile is padded with zeros.
-func addPadded(archive *tar.Writer, name string, f *os.File) error {
+// addPadded adds a file if it is still a regular one. One that shrinks meanwhile is padded with zeros.
+func addPadded(out *archive.Writer, home *os.Root, name string) error {
+	f, err := home.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil //nolint:nilerr // it has just been deleted
+	}
+	defer f.Close()
 	info, err := f.Stat()
 	if err != nil || !info.Mode().IsRegular() {
 		return err
 	}
-	return addFile(archive, name, info, io.MultiReader(f, zeros{}))
-}
-
-func addFile(archive *tar.Writer, name string, info fs.FileInfo, content io.Reader) error {
-	header := &tar.Header{Name: name, Size: info.Size(), Mode: int64(info.Mode().Perm()), ModTime: info.ModTime(), Format: tar.FormatPAX}
-	if err := archive.WriteHeader(header); err != nil {
-		return err
-	}
-	_, err := io.CopyN(archive, content, info.Size())
-	return err
+	return out.Add(&archive.Header{
+		Name: name, Typeflag: archive.File, Size: info.Size(), Mode: int64(info.Mode().Perm()),
+		ModTime: info.ModTime(), Format: archive.Precise,
+	}, io.MultiReader(f, zeros{}))
 }
 
 type zeros struct{}
@@ -125,44 +119,22 @@ func (k Kept) Restore(untrustedArchive io.Reader) error {
 		return err
 	}
 	// Twice the limit leaves room for the headers, which bound the number of files too.
-	for archive, left := tar.NewReader(io.LimitReader(uncompressed, 2*runproto.MaxKept)), int64(runproto.MaxKept); ; {
-		header, err := archive.Next()
-		if err == io.EOF {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		left -= header.Size
-		isKept := slices.ContainsFunc(k.Paths, func(top string) bool { return fsutil.Within(path.Clean(header.Name), top) })
-		switch {
-		case header.Typeflag != tar.TypeReg || !isKept:
-			return fmt.Errorf("it holds %.200q, which is not a file below a path in keep", header.Name)
-		case left < 0:
-			return fmt.Errorf("it holds more than %s", config.Size(runproto.MaxKept))
-		}
-		if err := extract(home, header.Name, header, archive); err != nil {
-			return err
-		}
+	err = archive.Extract(io.LimitReader(uncompressed, 2*runproto.MaxKept), archive.Policy{
+		Place: func(untrustedHeader *archive.Header) (*os.Root, string, error) {
+			name := path.Clean(untrustedHeader.Name)
+			if !slices.ContainsFunc(k.Paths, func(top string) bool { return fsutil.Within(name, top) }) {
+				return nil, "", archive.ErrUnwanted
+			}
+			return home, name, nil
+		},
+		Kinds:     []byte{archive.File},
+		Wanted:    "a file below a path in keep",
+		Limits:    runproto.Limits{Size: runproto.MaxKept, Files: archive.Unlimited.Files},
+		Existing:  archive.Replace,
+		FileTimes: true, // agents find their newest conversation by its time
+	})
+	if _, tooLarge := errors.AsType[archive.TooLargeError](err); tooLarge {
+		return fmt.Errorf("it holds more than %s", config.Size(runproto.MaxKept))
 	}
-}
-
-// extract makes one entry of an archive, and the folders above it.
-func extract(root *os.Root, name string, header *tar.Header, content io.Reader) error {
-	if err := root.MkdirAll(path.Dir(name), 0o777); err != nil {
-		return err
-	}
-	switch header.Typeflag {
-	case tar.TypeDir:
-		return root.MkdirAll(name, 0o777)
-	case tar.TypeSymlink:
-		_ = root.Remove(name) // if something stays there, Symlink says so
-		return root.Symlink(header.Linkname, name)
-	}
-	f, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|syscall.O_NONBLOCK, header.FileInfo().Mode().Perm())
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(f, content)
-	// Agents find their newest conversation by its time.
-	return errors.Join(err, f.Close(), root.Chtimes(name, time.Time{}, header.ModTime))
+	return err
 }

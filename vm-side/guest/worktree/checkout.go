@@ -3,12 +3,11 @@
 package worktree
 
 import (
-	"archive/tar"
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -18,6 +17,7 @@ import (
 
 	"qubicle/internal/fsutil"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/archive"
 	"qubicle/vm-side/folders"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/guest/filters"
@@ -141,27 +141,22 @@ func (m checkout) config() string {
 
 // receive unpacks the tar that project.Bundle.Send wrote into packDir.
 func receive(r io.Reader, packDir string) error {
-	archive := tar.NewReader(r)
-	for buffer := make([]byte, 256<<10); ; {
-		header, err := archive.Next()
-		if err == io.EOF {
-			return nil
-		}
-		if err != nil {
-			return err
-		}
-		if !strings.HasPrefix(header.Name, "pack-") || strings.Contains(header.Name, "/") {
-			return fmt.Errorf("%q is not a pack", header.Name)
-		}
-		_ = os.Remove(filepath.Join(packDir, header.Name)) // a sync that is tried again sends it again
-		f, err := os.OpenFile(filepath.Join(packDir, header.Name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o444)
-		if err != nil {
-			return err
-		}
-		_, err = io.CopyBuffer(struct{ io.Writer }{f}, archive, buffer)
-		err = errors.Join(err, f.Close())
-		if err != nil {
-			return err
-		}
+	root, err := os.OpenRoot(packDir)
+	if err != nil {
+		return err
 	}
+	defer root.Close()
+	return archive.Extract(r, archive.Policy{
+		Place: func(header *archive.Header) (*os.Root, string, error) {
+			if !strings.HasPrefix(header.Name, "pack-") || strings.Contains(header.Name, "/") {
+				return nil, "", archive.ErrUnwanted
+			}
+			_ = root.Remove(header.Name) // a sync that is tried again sends it again
+			return root, header.Name, nil
+		},
+		Kinds:    []byte{archive.File},
+		Wanted:   "a pack",
+		Limits:   archive.Unlimited,
+		FileMode: func(fs.FileMode) fs.FileMode { return 0o444 },
+	})
 }

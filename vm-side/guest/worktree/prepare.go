@@ -167,26 +167,25 @@ func (p Preparation) copyBorrowed(entries []folders.Entry) error {
 
 // unpack reads the archives. Neither replaces a file that is there already.
 func (p Preparation) unpack(bundle io.Reader, borrowed folderSet) error {
-	workspace, err := snapshot.OpenFolder(p.path(WorkspaceDir))
+	workspace, err := os.OpenRoot(p.path(WorkspaceDir))
 	if err != nil {
 		return err
 	}
 	defer workspace.Close()
-	home, err := snapshot.OpenFolder(p.path(HomeDir))
+	home, err := os.OpenRoot(p.path(HomeDir))
 	if err != nil {
 		return err
 	}
 	defer home.Close()
-	unpack := func(skip func(string) bool, room runproto.Limits) error {
-		return folders.Unpack(bundle, map[string]folders.Destination{runproto.ArchiveWorkspace: {Root: workspace, Skip: skip}, runproto.ArchiveHome: {Root: home}}, room)
-	}
 	if p.Borrow.Sent { // the caller has checked its size
-		if err := unpack(func(name string) bool { return !borrowed.holds(name) }, folders.Unlimited); err != nil {
+		skip := func(name string) bool { return !borrowed.holds(name) }
+		if err := folders.Unpack(bundle, workspace, home, skip, folders.Unlimited); err != nil {
 			return fmt.Errorf("cannot unpack the borrowed folders: %w", err)
 		}
 	}
 	if p.HasSetupResult {
-		if err := unpack(func(name string) bool { return fsutil.Within(name, ".git") || borrowed.holds(name) }, p.Limits); err != nil {
+		skip := func(name string) bool { return fsutil.Within(name, ".git") || borrowed.holds(name) }
+		if err := folders.Unpack(bundle, workspace, home, skip, p.Limits); err != nil {
 			return failure.Hint(fmt.Errorf("cannot unpack the result of the setup: %w", err), "qubicle drop --caches makes the setup run again")
 		}
 	}

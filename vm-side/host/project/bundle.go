@@ -1,7 +1,6 @@
 package project
 
 import (
-	"archive/tar"
 	"cmp"
 	"context"
 	"errors"
@@ -16,6 +15,7 @@ import (
 	"qubicle/internal/fsutil"
 	"qubicle/internal/xdg"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/archive"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/git/snapshot"
 )
@@ -256,9 +256,16 @@ func (b *Bundle) Size() int64 {
 // Send writes the packs as a tar. It includes their indexes: the guest trusts the host,
 // and so need not hash every object again.
 func (b *Bundle) Send(w io.Writer) error {
-	archive := tar.NewWriter(w)
-	if err := archive.AddFS(os.DirFS(b.Store.PackDir())); err != nil {
+	files, err := os.ReadDir(b.Store.PackDir())
+	if err != nil {
 		return err
 	}
-	return archive.Close()
+	return archive.Write(w, func(out *archive.Writer) error {
+		for _, file := range files {
+			if err := out.AddPath(file.Name(), filepath.Join(b.Store.PackDir(), file.Name())); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 }

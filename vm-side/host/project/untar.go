@@ -1,21 +1,20 @@
 package project
 
 import (
-	"archive/tar"
 	"bufio"
-	"bytes"
 	"compress/gzip"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path"
+	"slices"
 	"strings"
 
 	"qubicle/internal/failure"
-	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/runproto"
-	"qubicle/vm-side/git/snapshot"
+	"qubicle/vm-side/archive"
 )
 
 // Untar makes the new folder dir from a tar, gzipped or not, and writes nowhere else.
@@ -28,9 +27,6 @@ func Untar(r io.Reader, dir string, limits runproto.Limits) error {
 		return err
 	}
 	defer root.Close()
-	notTar := func(err error) error {
-		return failure.Hint(fmt.Errorf("stdin is not a whole tar: %w", err), "try: git archive HEAD | qubicle pipe -- CMD")
-	}
 	input := bufio.NewReader(r)
 	magic, err := input.Peek(2)
 	if err != nil {
@@ -43,71 +39,39 @@ func Untar(r io.Reader, dir string, limits runproto.Limits) error {
 			return notTar(err)
 		}
 	}
-	var tally snapshot.Tally
-	var zeros TrailingZeros
-	for archive := tar.NewReader(io.TeeReader(r, &zeros)); ; {
-		_, _ = io.Copy(io.Discard, archive) // what was not extracted; Next reports an error
-		zeros = 0
-		header, err := archive.Next()
-		if err == io.EOF && !zeros.EndsTar() {
-			return notTar(errors.New("its end-of-archive marker is missing"))
-		} else if err == io.EOF {
-			_, err = io.Copy(io.Discard, r)
-			if err == nil { // the padding, and gzip's checksum
-				return nil
-			}
-		}
-		if err != nil {
-			return notTar(err)
-		}
-		tally.Add(header.Name, header.Size)
-		if err := tally.Check("the tar", limits); err != nil {
-			return err
-		}
-		if err := extract(root, header, archive); err != nil {
-			return fmt.Errorf("cannot unpack %s: %w", untrusted.Name(header.Name), err)
-		}
-	}
-}
-
-// TrailingZeros counts the zero bytes at the end of what is written to it.
-type TrailingZeros int
-
-func (z *TrailingZeros) Write(p []byte) (int, error) {
-	rest := len(bytes.TrimRight(p, "\x00"))
-	if rest > 0 {
-		*z = 0
-	}
-	*z += TrailingZeros(len(p) - rest)
-	return len(p), nil
-}
-
-// EndsTar reports whether the zeros fill a block. Package tar accepts an archive that
-// lacks its closing blocks, and so cannot tell one that was cut between two entries.
-func (z *TrailingZeros) EndsTar() bool { return *z >= 512 }
-
-func extract(root *os.Root, header *tar.Header, content io.Reader) error {
-	name := path.Clean(strings.TrimLeft(header.Name, "/"))
-	if header.Typeflag == tar.TypeXGlobalHeader || path.Base(name) == ".git" && header.Typeflag != tar.TypeDir {
-		return nil // a linked working tree's .git names a path on another machine
-	}
-	if err := root.MkdirAll(path.Dir(name), 0o777); err != nil {
+	err = archive.Extract(r, projectPolicy(root, limits))
+	if tooLarge, ok := errors.AsType[archive.TooLargeError](err); ok {
+		return tooLarge.Tally.Check("the tar", limits)
+	} else if _, ok := errors.AsType[archive.ReadError](err); ok {
+		return notTar(err)
+	} else if err != nil {
 		return err
 	}
-	switch header.Typeflag {
-	case tar.TypeDir:
-		return root.MkdirAll(name, 0o777)
-	case tar.TypeSymlink:
-		return root.Symlink(header.Linkname, name)
-	case tar.TypeLink:
-		return root.Link(path.Clean(header.Linkname), name)
-	case tar.TypeReg, tar.TypeGNUSparse:
-		f, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, header.FileInfo().Mode().Perm()|0o600)
-		if err != nil {
-			return err
-		}
-		_, err = io.Copy(f, content)
-		return errors.Join(err, f.Close())
+	if _, err := io.Copy(io.Discard, r); err != nil { // the padding, and gzip's checksum
+		return notTar(err)
 	}
-	return nil // git cannot store a device or a pipe
+	return nil
+}
+
+func notTar(err error) error {
+	return failure.Hint(fmt.Errorf("stdin is not a whole tar: %w", err), "try: git archive HEAD | qubicle pipe -- CMD")
+}
+
+func projectPolicy(root *os.Root, limits runproto.Limits) archive.Policy {
+	kinds := []byte{archive.File, archive.SparseFile, archive.Folder, archive.Symlink, archive.HardLink}
+	return archive.Policy{
+		Place: func(untrustedHeader *archive.Header) (*os.Root, string, error) {
+			name, kind := path.Clean(strings.TrimLeft(untrustedHeader.Name, "/")), untrustedHeader.Typeflag
+			// Git cannot store a device or a pipe, and a linked working tree's .git names a path on another machine.
+			if !slices.Contains(kinds, kind) || path.Base(name) == ".git" && kind != archive.Folder {
+				return nil, "", nil
+			}
+			return root, name, nil
+		},
+		Kinds:    kinds,
+		Wanted:   "a path inside the project",
+		Limits:   limits,
+		Existing: archive.Replace,
+		FileMode: func(mode fs.FileMode) fs.FileMode { return mode | 0o600 },
+	}
 }

@@ -1,7 +1,6 @@
 package container
 
 import (
-	"archive/tar"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -12,6 +11,7 @@ import (
 
 	"qubicle/internal/fsutil"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/archive"
 	"qubicle/vm-side/sandbox"
 )
 
@@ -38,6 +38,14 @@ func (f Filter) Name(image string) string {
 }
 
 func (f Filter) copy(w io.Writer, untrustedTar io.Reader) error {
+	err := archive.Write(w, func(out *archive.Writer) error { return f.copyEntries(out, archive.NewReader(untrustedTar, f.Limits)) })
+	if _, tooLarge := errors.AsType[archive.TooLargeError](err); tooLarge {
+		return fmt.Errorf("%w; raise those in the profile", err)
+	}
+	return err
+}
+
+func (f Filter) copyEntries(out *archive.Writer, in *archive.Reader) error {
 	noLinks := map[string]bool{}
 	for _, point := range slices.Concat(f.MountPoints, enginesMountPoints) {
 		for ; len(point) > 1; point = path.Dir(point) {
@@ -46,31 +54,27 @@ func (f Filter) copy(w io.Writer, untrustedTar io.Reader) error {
 	}
 	// Every entry must lie in a folder that came before it, so none is written through a link.
 	digest := func(name string) [32]byte { return sha256.Sum256([]byte(name)) } // a name can be long
-	folders, room := map[[32]byte]bool{digest("/"): true}, f.Limits
-	in, out := tar.NewReader(untrustedTar), tar.NewWriter(w)
+	folders := map[[32]byte]bool{digest("/"): true}
 	for {
 		untrustedHeader, err := in.Next()
 		if err == io.EOF {
-			return out.Close()
+			return nil
 		} else if err != nil {
 			return err
 		}
-		room.Files, room.Size = room.Files-1, room.Size-max(untrustedHeader.Size, 0)
 		name, kind := path.Clean("/"+untrustedHeader.Name), untrustedHeader.Typeflag
-		isLink := kind == tar.TypeSymlink || kind == tar.TypeLink // a hard link can be to a symbolic one
+		isLink := kind == archive.Symlink || kind == archive.HardLink // a hard link can be to a symbolic one
 		switch {
-		case room.Files < 0 || room.Size < 0:
-			return errors.New("it holds more than max_size or max_files allows; raise those in the profile")
 		case name == "/" || slices.ContainsFunc(removed, func(dir string) bool { return fsutil.Within(name, dir) }):
 			continue
-		case isLink && noLinks[name], !isLink && kind != tar.TypeReg && kind != tar.TypeDir, strings.HasPrefix(path.Base(name), ".wh."):
+		case isLink && noLinks[name], !isLink && kind != archive.File && kind != archive.Folder, strings.HasPrefix(path.Base(name), ".wh."):
 			continue // the last is a deletion to an engine
-		case len(name) >= 4096 || !folders[digest(path.Dir(name))] || folders[digest(name)] && kind != tar.TypeDir:
+		case len(name) >= 4096 || !folders[digest(path.Dir(name))] || folders[digest(name)] && kind != archive.Folder:
 			return fmt.Errorf("its entry %.200q does not lie in a folder of the image, or replaces one", name)
-		case kind == tar.TypeDir:
+		case kind == archive.Folder:
 			folders[digest(name)] = true
 		}
-		header := &tar.Header{
+		header := &archive.Header{
 			Typeflag: kind, Name: name[1:], Linkname: untrustedHeader.Linkname, Size: untrustedHeader.Size, Mode: untrustedHeader.Mode & 0o7777,
 			Uid: untrustedHeader.Uid, Gid: untrustedHeader.Gid, ModTime: untrustedHeader.ModTime,
 		}
@@ -78,10 +82,7 @@ func (f Filter) copy(w io.Writer, untrustedTar io.Reader) error {
 		if value := untrustedHeader.PAXRecords[capabilities]; value != "" {
 			header.PAXRecords = map[string]string{capabilities: value}
 		}
-		if err := out.WriteHeader(header); err != nil {
-			return err
-		}
-		if _, err := io.Copy(out, in); err != nil {
+		if err := out.Add(header, in); err != nil {
 			return err
 		}
 	}

@@ -1,7 +1,6 @@
 package container
 
 import (
-	"archive/tar"
 	"bytes"
 	"cmp"
 	"context"
@@ -20,6 +19,7 @@ import (
 	"qubicle/internal/untrusted"
 	"qubicle/internal/xdg"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/archive"
 	"qubicle/vm-side/sandbox"
 )
 
@@ -159,18 +159,20 @@ func (e Engine) DropBuilt(ctx context.Context, name string) (count int) {
 
 // systemImage returns an image with only the system's links, because Docker runs no root folder.
 func (e Engine) systemImage(ctx context.Context, links []sandbox.Mount) (Image, error) {
-	var archive bytes.Buffer
-	err, files := frame.Write(&archive, runproto.ImageConfig{}), tar.NewWriter(&archive)
-	for _, link := range links {
-		err = errors.Join(err, files.WriteHeader(&tar.Header{Typeflag: tar.TypeSymlink, Name: link.Target[1:], Linkname: link.Source}))
+	var image bytes.Buffer
+	if err := frame.Write(&image, runproto.ImageConfig{}); err != nil {
+		return Image{}, err
 	}
-	if err == nil {
-		err = files.Close()
-	}
-	name := fmt.Sprintf("%s%x", runproto.BuiltPrefix, sha256.Sum256(archive.Bytes()))
+	err := archive.Write(&image, func(out *archive.Writer) (err error) {
+		for _, link := range links {
+			err = errors.Join(err, out.Add(&archive.Header{Typeflag: archive.Symlink, Name: link.Target[1:], Linkname: link.Source}, nil))
+		}
+		return err
+	})
+	name := fmt.Sprintf("%s%x", runproto.BuiltPrefix, sha256.Sum256(image.Bytes()))
 	filter := Filter{Limits: runproto.Limits{Files: len(links)}}
 	if err == nil && !e.Has(ctx, filter.Name(name)) {
-		err = e.Load(ctx, name, filter, &archive)
+		err = e.Load(ctx, name, filter, &image)
 	}
 	if err != nil {
 		return Image{}, err

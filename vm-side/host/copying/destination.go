@@ -1,4 +1,4 @@
-package live
+package copying
 
 import (
 	"cmp"
@@ -19,8 +19,8 @@ import (
 	"qubicle/vm-side/sandbox/scratch"
 )
 
-// destination is a new name to which qubicle cp may copy.
-type destination struct {
+// Destination is a new name to which qubicle cp may copy.
+type Destination struct {
 	// path has no links in it, and typed may have. Both are absolute.
 	path, typed string
 	// root is the top folder of the run's project.
@@ -28,8 +28,8 @@ type destination struct {
 	places []review.Places
 }
 
-// findDestination refuses a name that is taken, or at which a new file would be run unasked.
-func findDestination(ctx context.Context, typed, projectRoot string) (d destination, err error) {
+// FindDestination refuses a name that is taken, or at which a new file would be run unasked.
+func FindDestination(ctx context.Context, typed, projectRoot string) (d Destination, err error) {
 	d.root = projectRoot
 	d.typed, err = filepath.Abs(typed)
 	if err != nil {
@@ -59,7 +59,7 @@ func findDestination(ctx context.Context, typed, projectRoot string) (d destinat
 }
 
 // reason returns why apply would hold a new entry at name, below the destination, or "".
-func (d destination) reason(name string, mode git.Mode) (reason string) {
+func (d Destination) reason(name string, mode git.Mode) (reason string) {
 	for _, places := range d.places {
 		reason = cmp.Or(reason, places.Reason(filepath.Join(d.path, name)[1:], mode))
 	}
