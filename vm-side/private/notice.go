@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"qubicle/internal/cache"
 	"qubicle/internal/untrusted"
 	"qubicle/internal/xdg"
 )
@@ -21,8 +22,8 @@ func Report(say func(string), paths []string, key string) {
 	if len(paths) == 0 || say == nil {
 		return
 	}
-	file := filepath.Join(xdg.Cache(), "left-out")
-	text, _ := os.ReadFile(file) // without it, all is said again
+	file := cache.Policy{}.At("left-out")
+	text, _ := os.ReadFile(file.Path) // without it, all is said again
 	said := map[string]bool{}
 	for line := range strings.Lines(string(text)) {
 		said[line] = true
@@ -36,12 +37,10 @@ func Report(say func(string), paths []string, key string) {
 	if len(fresh) == 0 {
 		return
 	}
-	if os.MkdirAll(xdg.Cache(), 0o700) == nil {
-		_ = os.WriteFile(file, text, 0o600)
-	}
+	_ = file.Save(text) // or else it is said again
 	notice := Describe(fresh, key)
 	if len(fresh) > maxNamed {
-		notice += "\n" + fromHome(file) + " lists them all"
+		notice += "\n" + fromHome(file.Path) + " lists them all"
 	}
 	say(notice)
 }

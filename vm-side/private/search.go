@@ -2,10 +2,8 @@ package private
 
 import (
 	"bytes"
-	"crypto/sha256"
 	"encoding/gob"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -18,7 +16,6 @@ import (
 
 	"qubicle/internal/cache"
 	"qubicle/internal/version"
-	"qubicle/internal/xdg"
 	"qubicle/vm-side/git/snapshot"
 )
 
@@ -75,8 +72,8 @@ type search struct {
 // Search returns the private files and folders below top that this user can read. It does not
 // enter the folders in skipped.
 func (r Rule) Search(top string, skipped ...string) []string {
-	file := filepath.Join(xdg.Cache(), "private", fmt.Sprintf("%.16x", sha256.Sum256(fmt.Append(nil, version.Version, r, os.Getuid(), top))))
-	saved, needed := load(file), int64(1)
+	file := cache.Usual.For("private", version.Version, r, os.Getuid(), top)
+	saved, needed := load(file.Path), int64(1)
 	if saved.Top == nil {
 		saved, needed = savedSearch{time.Now(), &searched{}}, worthSaving
 	}
@@ -84,7 +81,7 @@ func (r Rule) Search(top string, skipped ...string) []string {
 	s.visit(top, saved.Top, 0, alwaysRead)
 	var encoded bytes.Buffer
 	if s.unsaved.Load() >= needed && gob.NewEncoder(&encoded).Encode(saved) == nil {
-		_ = cache.Save(file, encoded.Bytes()) // a failure only costs time
+		_ = file.Save(encoded.Bytes()) // a failure only costs time
 	}
 	slices.Sort(s.found)
 	return slices.DeleteFunc(s.found, func(path string) bool { return !isReadable(path) })

@@ -43,12 +43,12 @@ const maxRemembered = 100_000
 type Hashes map[Stamp]string
 
 // Save writes the hashes to a file.
-func (h Hashes) Save(path string) error {
+func (h Hashes) Save(file cache.Entry) error {
 	var encoded bytes.Buffer
 	if err := gob.NewEncoder(&encoded).Encode(h); err != nil {
 		return err
 	}
-	return cache.Save(path, encoded.Bytes())
+	return file.Save(encoded.Bytes())
 }
 
 // memory is what a Folder knows of its files' hashes.

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"qubicle/internal/cache"
 	"qubicle/internal/fsutil"
 	"qubicle/vm-side/folders"
 	"qubicle/vm-side/git"
@@ -123,7 +124,7 @@ func (p Preparation) record(wanted map[string]source, present inventory) error {
 		var stat unix.Stat_t
 		err = errors.Join(os.Chmod(dir, 0o700), unix.Lstat(dir, &stat))
 		if err == nil && stat.Ctim.Nano() > newest {
-			_ = hashes.Save(p.path(StoreDir + "/" + hashesName)) // without it, every file is read at the end
+			_ = hashes.Save(cache.Entry{Path: p.path(StoreDir + "/" + hashesName)}) // without it, every file is read at the end
 			return nil
 		} else if time.Now().After(deadline) { // the clock has been set back
 			break

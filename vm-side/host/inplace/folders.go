@@ -1,7 +1,6 @@
 package inplace
 
 import (
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -19,7 +18,6 @@ import (
 
 	"qubicle/internal/cache"
 	"qubicle/internal/fsutil"
-	"qubicle/internal/xdg"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/git/snapshot"
 	"qubicle/vm-side/host/review"
@@ -62,14 +60,13 @@ var keepChangeTimes = []uint32{unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix
 
 const zfsMagic = 0x2fc12fc1
 
-func (f *folders) cacheFile() string {
-	key := sha256.Sum256([]byte(f.root + "\x00" + fsutil.Identity(f.root) + review.HeldNames()))
-	return filepath.Join(xdg.Cache(), "folders", fmt.Sprintf("%.16x", key))
+func (f *folders) saved() cache.Entry {
+	return cache.Usual.For("folders", f.root, fsutil.Identity(f.root), review.HeldNames())
 }
 
 func loadFolders(root string) *folders {
 	f := &folders{root: root}
-	if data, err := os.ReadFile(f.cacheFile()); err == nil {
+	if data, err := os.ReadFile(f.saved().Path); err == nil {
 		f.known = decodeFolders(string(data))
 	}
 	return f
@@ -79,7 +76,7 @@ func loadFolders(root string) *folders {
 func (f *folders) save() {
 	if f.unsaved >= worthSaving {
 		f.unsaved = 0
-		_ = cache.Save(f.cacheFile(), encodeFolders(f.known))
+		_ = f.saved().Save(encodeFolders(f.known))
 	}
 }
 

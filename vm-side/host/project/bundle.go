@@ -153,7 +153,7 @@ func (p Project) listFiles(ctx context.Context, bundle *Bundle, dir string, sele
 		return nil, err
 	}
 	if !selection.Clean {
-		bundle.hashes = folder.Remember(p.hashesPath())
+		bundle.hashes = folder.Remember(p.savedHashes().Path)
 	}
 	found, err := snapshot.NewListing(folder, bundle.Store, selection.Limits, ownRepositories(ctx))
 	if err != nil {
