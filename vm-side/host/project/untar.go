@@ -9,10 +9,12 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"qubicle/internal/failure"
+	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/archive"
 )
@@ -66,10 +68,13 @@ func projectPolicy(root *os.Root, limits runproto.Limits) archive.Policy {
 			if !slices.Contains(kinds, kind) || path.Base(name) == ".git" && kind != archive.Folder {
 				return nil, "", nil
 			}
+			if !filepath.IsLocal(name) {
+				return nil, "", fmt.Errorf("cannot unpack %s: its path escapes from the project", untrusted.Name(untrustedHeader.Name))
+			}
 			return root, name, nil
 		},
 		Kinds:    kinds,
-		Wanted:   "a path inside the project",
+		Wanted:   "a path of a length that this system allows",
 		Limits:   limits,
 		Existing: archive.Replace,
 		FileMode: func(mode fs.FileMode) fs.FileMode { return mode | 0o600 },
