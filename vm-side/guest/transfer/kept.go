@@ -86,7 +86,7 @@ func (k Kept) Save(w io.Writer) error {
 func addPadded(out *archive.Writer, home *os.Root, name string) error {
 	f, err := home.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
-		return nil //nolint:nilerr // it has just been deleted
+		return nil // it has just been deleted
 	}
 	defer f.Close()
 	info, err := f.Stat()
