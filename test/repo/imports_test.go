@@ -4,6 +4,7 @@ import (
 	"go/ast"
 	"go/parser"
 	"go/token"
+	"go/types"
 	"io/fs"
 	"path/filepath"
 	"regexp"
@@ -116,6 +117,23 @@ func TestNoConditionHidesASideEffect(t *testing.T) {
 			}
 			if assignment, ok := initialiser.(*ast.AssignStmt); initialiser != nil && (!ok || assignment.Tok != token.DEFINE) {
 				t.Errorf("%s, byte %d: put this statement on a line of its own", path, initialiser.Pos())
+			}
+			return true
+		})
+	})
+}
+
+// A file named main.go is where a process of ours begins, and package terminal is the user's terminal.
+func TestLibraryCodeLeavesTheProcessAlone(t *testing.T) {
+	t.Parallel()
+	forbidden := regexp.MustCompile(`^(fmt\.Print.*|os\.(Stdout|Stderr|Chdir|Setenv|Unsetenv|Exit)|syscall\.Umask|terminal\.Say)$`)
+	eachSourceFile(t, "vm-side/host", func(path string, file *ast.File) {
+		if strings.HasSuffix(path, "_test.go") || filepath.Base(path) == "main.go" || file.Name.Name == "terminal" {
+			return
+		}
+		ast.Inspect(file, func(node ast.Node) bool {
+			if selector, ok := node.(*ast.SelectorExpr); ok && forbidden.MatchString(types.ExprString(selector)) {
+				t.Errorf("%s uses %s", path, types.ExprString(selector))
 			}
 			return true
 		})

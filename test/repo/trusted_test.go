@@ -41,12 +41,14 @@ func TestEachProgramLinksOnlyItsOwnPart(t *testing.T) {
 	for program, forbidden := range map[string][]string{
 		"qubicle-dom0":    slices.Concat(both, []string{"github.com/BurntSushi", "github.com/libp2p", "golang.org/x/crypto", "qubicle/split-ssh"}),
 		"qubicle-gateway": {"qubicle/vm-side", "qubicle/qrexec-services/run", "qubicle/split-ssh/client", "qubicle/policy", "qubicle/dom0", "github.com/spf13"},
-		// No process that has keys emulates a terminal, answers DNS or reads a Compose file.
-		"qubicle":       {"qubicle/vm-side/guest", "qubicle/qrexec-services/gateway/", "github.com/charmbracelet/x/vt", "golang.org/x/net/dns", "go.yaml.in"},
-		"qubicle-guest": {"qubicle/vm-side/host", "qubicle/qrexec-services/gateway/"},
-		"qubicle-vault": slices.Concat(both, []string{"github.com/godbus", "qubicle/policy", "qubicle/dom0"}),
+		"qubicle":         {"qubicle/vm-side/guest", "qubicle/qrexec-services/gateway/"},
+		"qubicle-guest":   {"qubicle/vm-side/host", "qubicle/qrexec-services/gateway/"},
+		"qubicle-vault":   slices.Concat(both, []string{"github.com/godbus", "qubicle/policy", "qubicle/dom0"}),
 	} {
-		forbidden = append(forbidden, "github.com/compose-spec", "github.com/moby/buildkit", "oras.land", "go.yaml.in")
+		// No process that has keys emulates a terminal, answers DNS or reads a Compose file.
+		if program != "qubicle-guest" {
+			forbidden = append(forbidden, "github.com/compose-spec", "github.com/moby/buildkit", "oras.land", "go.yaml.in", "github.com/charmbracelet/x/vt", "golang.org/x/net/dns")
+		}
 		packages := linked(t, program)
 		harness.Equal(t, slices.Contains(packages, "qubicle/internal/failure"), true)
 		for _, name := range packages {

@@ -2,10 +2,14 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 
+	"qubicle/internal/untrusted"
+	"qubicle/vm-side/git"
 	"qubicle/vm-side/host/apply"
 	"qubicle/vm-side/host/report"
 	"qubicle/vm-side/host/store"
@@ -73,5 +77,30 @@ func applyRun(run *store.Run, typed []string, branch string, options apply.Optio
 	}
 	ctx, release := terminal.UntilSignal(terminal.CatchSignals())
 	defer release()
-	return report.Apply(ctx, run, branch, options, terminal.Say)
+	outcome, err := report.Apply(ctx, run, branch, options, terminal.Say)
+	if err == nil && options.DryRun {
+		return printDryRun(run, outcome)
+	}
+	return err
+}
+
+// printDryRun lists the files that an apply would change, and fails if that apply would.
+func printDryRun(run *store.Run, outcome apply.Outcome) error {
+	for _, c := range outcome.Files {
+		action := "modify"
+		switch _, conflicts := slices.BinarySearch(outcome.Conflicts, c.Path); {
+		case conflicts:
+			action = "conflict"
+		case c.OldMode == git.Absent:
+			action = "add"
+		case c.NewMode == git.Absent:
+			action = "delete"
+		}
+		fmt.Printf("%-8s %s\n", action, untrusted.Name(c.Path))
+	}
+	terminal.Say("applying run %s would change %s; nothing was changed", run.ID, report.Count(len(outcome.Files), "file"))
+	if len(outcome.Conflicts) > 0 {
+		return fmt.Errorf("it would leave conflicts in %s", report.Count(len(outcome.Conflicts), "file"))
+	}
+	return nil
 }

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"os"
+
 	"github.com/spf13/cobra"
 
 	"qubicle/vm-side/host/ask"
@@ -18,7 +20,7 @@ until Ctrl-C. While it runs, questions come here and not to the desktop.`,
 		RunE: func(*cobra.Command, []string) error {
 			ctx, release := terminal.UntilSignal(terminal.CatchSignals())
 			defer release()
-			return ask.Approve(ctx)
+			return ask.Approve(ctx, os.Stdout)
 		},
 	}
 }

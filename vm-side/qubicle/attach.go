@@ -5,7 +5,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"qubicle/vm-side/host/attach"
 	"qubicle/vm-side/host/live"
+	"qubicle/vm-side/host/terminal"
 )
 
 func attachCommand() *cobra.Command {
@@ -19,5 +21,7 @@ Ctrl-] and then d detaches. Closing this terminal leaves the run going too.
 If the run ends while you are attached, the exit status is the run's.`,
 		Example:     "  qubicle attach\n  qubicle attach login",
 		Annotations: map[string]string{passesStatus: "yes"},
-	}, func(_ context.Context, client live.Client) error { return client.Attach() })
+	}, func(_ context.Context, client live.Client) error {
+		return attach.Again(client, terminal.Open(), terminal.CatchSignals())
+	})
 }

@@ -16,6 +16,7 @@ import (
 	"qubicle/internal/pattern"
 	"qubicle/vm-side/host/live"
 	"qubicle/vm-side/host/plan"
+	"qubicle/vm-side/host/sessions"
 	"qubicle/vm-side/host/store"
 	"qubicle/vm-side/host/terminal"
 	"qubicle/vm-side/sandbox"
@@ -36,14 +37,14 @@ func actAsShell(args []string) error {
 	prepare := prepareSession(context.Background(), spec.Workspace)
 	match := savesFolder().FindStringSubmatch(args[0])
 	if match == nil { // a hook or an MCP server
-		return live.ExecInSession(spec, []string{"bash", "-c", args[0]}, prepare)
+		return sessions.Exec(spec, []string{"bash", "-c", args[0]}, terminal.Open(), prepare)
 	}
 	// The sandbox cannot write that file, so it writes one of its own.
 	saved := "/tmp/.qubicle-folder-" + rand.Text()
-	if err := live.ExecInSession(spec, []string{"bash", "-c", match[1] + " && pwd -P >| " + saved}, prepare); failure.Status(err, failure.Internal) != 0 {
+	if err := sessions.Exec(spec, []string{"bash", "-c", match[1] + " && pwd -P >| " + saved}, terminal.Open(), prepare); failure.Status(err, failure.Internal) != 0 {
 		return err
 	}
-	reader, _, err := live.StartInSession(spec, sandbox.Program{Argv: []string{"sh", "-c", `head -c 4096 "$0" && rm "$0"`, saved}}, prepare)
+	reader, _, err := sessions.Start(spec, sandbox.Program{Argv: []string{"sh", "-c", `head -c 4096 "$0" && rm "$0"`, saved}}, prepare)
 	if err != nil {
 		return err
 	}

@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"qubicle/vm-side/host/live"
-	"qubicle/vm-side/host/locate"
 	"qubicle/vm-side/host/terminal"
 	"qubicle/vm-side/private"
 )
@@ -35,7 +34,7 @@ Nothing is overwritten or merged. Links, held names and repositories are refused
 			ctx, release := terminal.UntilSignal(terminal.CatchSignals())
 			defer release()
 			name, path, _ := strings.Cut(args[slices.IndexFunc(args, isInRun)], ":")
-			run, err := locate.LiveRun(ctx, strings.Fields(name))
+			run, err := find.LiveRun(ctx, strings.Fields(name))
 			if err != nil {
 				return err
 			}

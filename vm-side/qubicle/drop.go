@@ -10,8 +10,6 @@ import (
 
 	"qubicle/internal/config"
 	"qubicle/vm-side/host/backend"
-	"qubicle/vm-side/host/backend/kube"
-	"qubicle/vm-side/host/locate"
 	"qubicle/vm-side/host/project"
 	"qubicle/vm-side/host/report"
 	"qubicle/vm-side/host/setupcache"
@@ -42,9 +40,9 @@ func dropCommand() *cobra.Command {
 					return err
 				}
 			}
-			doomed, err := locate.RunsToDrop(cmd.Context(), ids)
+			doomed, err := find.RunsToDrop(cmd.Context(), ids)
 			if age > 0 {
-				doomed, err = locate.OldRuns(cmd.Context(), time.Duration(age), all)
+				doomed, err = find.OldRuns(cmd.Context(), time.Duration(age), all)
 			}
 			if err != nil {
 				return err
@@ -55,8 +53,11 @@ func dropCommand() *cobra.Command {
 				}
 			}
 			terminal.Say("dropped %s", report.Count(len(doomed), "run"))
-			if slices.ContainsFunc(doomed, func(run *store.Run) bool { return run.Layer == string(backend.Kubernetes) }) {
-				if _, err := kube.Sweep(); err != nil { // a run that crashed has left its pod
+			for _, layer := range backend.Layers {
+				if layer.Sweep == nil || !slices.ContainsFunc(doomed, func(run *store.Run) bool { return run.Layer == string(layer.Name) }) {
+					continue
+				}
+				if _, err := layer.Sweep(); err != nil { // a run that crashed may have left its guest
 					terminal.Say("%v", err)
 				}
 			}
@@ -72,7 +73,7 @@ func dropCommand() *cobra.Command {
 func dropCaches(ctx context.Context, everywhere bool) (err error) {
 	var here project.Project
 	if !everywhere {
-		here, err = locate.Project(ctx)
+		here, err = find.Project(ctx)
 		if err != nil {
 			return err
 		}

@@ -10,8 +10,9 @@ import (
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/host/inplace"
 	"qubicle/vm-side/host/live"
-	"qubicle/vm-side/host/locate"
 	"qubicle/vm-side/host/plan"
+	"qubicle/vm-side/host/sessions"
+	"qubicle/vm-side/host/terminal"
 )
 
 func execCommand() *cobra.Command {
@@ -35,20 +36,21 @@ allows it. The exit statuses are those of qubicle run.`,
 		RunE: func(cmd *cobra.Command, argv []string) error {
 			if spec.Name != "" {
 				spec.Profile = cmp.Or(spec.Profile, os.Getenv(plan.ProfileVariable))
-				return live.ExecInSession(spec, argv, prepareSession(cmd.Context(), spec.Workspace))
+				return sessions.Exec(spec, argv, terminal.Open(), prepareSession(cmd.Context(), spec.Workspace))
 			}
 			profile, err := plan.LoadProfile(spec.Profile)
 			if err != nil {
 				return err
 			}
-			project, err := locate.ProjectFor(cmd.Context(), spec.Workspace)
+			project, err := find.ProjectFor(cmd.Context(), spec.Workspace)
 			switch {
 			case err != nil:
 				return err
 			case bypass:
-				return inplace.ExecOutside(cmd.Context(), profile, project, argv)
+				return inplace.ExecOutside(cmd.Context(), profile, project, argv, terminal.Open())
 			}
-			return inplace.Exec(cmd.Context(), inplace.Options{Profile: profile, Project: project, Workspace: spec.Workspace, Argv: argv})
+			os.Setenv("PATH", inplace.SearchPath(project, spec.Workspace))
+			return inplace.Exec(cmd.Context(), inplace.Options{Profile: profile, Project: project, Workspace: spec.Workspace, Argv: argv}, terminal.Open())
 		},
 	}
 	cmd.Flags().SetInterspersed(false)
@@ -64,7 +66,7 @@ allows it. The exit statuses are those of qubicle run.`,
 // prepareSession returns what has to happen before a session starts.
 func prepareSession(ctx context.Context, access runproto.Access) func() error {
 	return func() error {
-		_, err := locate.ProjectFor(ctx, access)
+		_, err := find.ProjectFor(ctx, access)
 		return err
 	}
 }

@@ -15,20 +15,24 @@ import (
 	"qubicle/vm-side/host/backend"
 	"qubicle/vm-side/host/live"
 	"qubicle/vm-side/host/locate"
+	"qubicle/vm-side/host/ports"
 	"qubicle/vm-side/host/project"
 	"qubicle/vm-side/host/store"
 	"qubicle/vm-side/host/terminal"
 )
 
+// find finds the project and the runs that a command acts on.
+var find = locate.Finder{Say: terminal.Say}
+
 // onRun makes cmd a command that takes an optional RUN.
 func onRun(cmd *cobra.Command, when func(*store.Run) time.Time, do func(context.Context, *store.Run) error) *cobra.Command {
 	cmd.Args, cmd.ValidArgsFunction = cobra.MaximumNArgs(1), completeRuns
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		run, err := locate.Run(cmd.Context(), args, when)
+		run, err := find.Run(cmd.Context(), args, when)
 		if err != nil {
 			return err
 		}
-		return holding(cmd.Context(), run, func() error { return do(cmd.Context(), run) })
+		return run.Holding(cmd.Context(), func() error { return do(cmd.Context(), run) })
 	}
 	return cmd
 }
@@ -36,17 +40,11 @@ func onRun(cmd *cobra.Command, when func(*store.Run) time.Time, do func(context.
 // withSnapshot calls do with the run that args name, or the latest. It takes a snapshot
 // of a live run first.
 func withSnapshot(ctx context.Context, args []string, do func(*store.Run) error) error {
-	run, err := locate.Run(ctx, args, nil)
+	run, err := find.Run(ctx, args, nil)
 	if err != nil {
 		return err
 	}
-	fresh := live.Client{Run: run}.Snapshot(terminal.Say)
-	return holding(ctx, run, func() error {
-		if fresh && run.Result != nil { // so that a later checkpoint does not take its place
-			run.Selected = run.Result.Number
-		}
-		return do(run)
-	})
+	return live.Client{Run: run}.WithSnapshot(ctx, terminal.Say, func() error { return do(run) })
 }
 
 // runsThenPaths checks the arguments of "[RUN...] [-- PATH...]".
@@ -67,21 +65,11 @@ func completeRunsThenPaths(cmd *cobra.Command, args []string, typed string) ([]s
 	return completeRuns(cmd, args, typed)
 }
 
-// holding calls do while the run's result cannot be deleted.
-func holding(ctx context.Context, run *store.Run, do func() error) error {
-	release, err := run.Hold()
-	if err != nil {
-		return err
-	}
-	defer release()
-	return run.Explain(ctx, do())
-}
-
 // onLiveRun makes cmd a command that takes an optional RUN, and talks to its holder.
 func onLiveRun(cmd *cobra.Command, do func(context.Context, live.Client) error) *cobra.Command {
 	cmd.Args, cmd.ValidArgsFunction = cobra.MaximumNArgs(1), completeRuns
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		run, err := locate.LiveRun(cmd.Context(), args)
+		run, err := find.LiveRun(cmd.Context(), args)
 		if err != nil {
 			return err
 		}
@@ -94,7 +82,7 @@ func onLiveRun(cmd *cobra.Command, do func(context.Context, live.Client) error) 
 func onLiveRuns(cmd *cobra.Command, do func(context.Context, []*store.Run) error) *cobra.Command {
 	cmd.ValidArgsFunction = completeRuns
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		runs, err := locate.LiveRuns(cmd.Context(), args)
+		runs, err := find.LiveRuns(cmd.Context(), args)
 		if err != nil {
 			return err
 		}
@@ -175,10 +163,10 @@ func (layerFlag) Type() string { return "layer" }
 func (f layerFlag) String() string { return string(*f.layer) }
 
 // publishFlag is the value of --publish.
-type publishFlag struct{ forwards *[]live.Forward }
+type publishFlag struct{ forwards *[]ports.Forward }
 
 func (f publishFlag) Set(text string) error {
-	forward, err := live.ParseForward(text)
+	forward, err := ports.Parse(text)
 	if err == nil && !slices.Contains(*f.forwards, forward) {
 		*f.forwards = append(*f.forwards, forward)
 	}

@@ -6,12 +6,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"qubicle/vm-side/host/live"
-	"qubicle/vm-side/host/locate"
+	"qubicle/vm-side/host/ports"
 	"qubicle/vm-side/host/terminal"
 )
 
 func forwardCommand() *cobra.Command {
-	var forward live.Forward
+	var forward ports.Forward
 	return &cobra.Command{
 		Use:   "forward RUN [HOSTPORT:]GUESTPORT",
 		Short: "Reach a server in a live run from this machine",
@@ -24,11 +24,11 @@ A page that you open in a browser has that browser's network.`,
 		Example:           "  qubicle forward login 3000\n  qubicle forward login 8080:3000",
 		ValidArgsFunction: completeRuns,
 		Args: cobra.MatchAll(cobra.ExactArgs(2), func(_ *cobra.Command, args []string) (err error) {
-			forward, err = live.ParseForward(args[1])
+			forward, err = ports.Parse(args[1])
 			return err
 		}),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			run, err := locate.LiveRun(cmd.Context(), args[:1])
+			run, err := find.LiveRun(cmd.Context(), args[:1])
 			if err != nil {
 				return err
 			}
@@ -36,7 +36,7 @@ A page that you open in a browser has that browser's network.`,
 			if err != nil {
 				return err
 			}
-			terminal.Say("%s", live.DescribePort(port))
+			terminal.Say("%s", ports.Describe(port))
 			_, err = fmt.Printf("http://%s/\n", port.Address)
 			return err
 		},

@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"qubicle/internal/failure"
-	"qubicle/vm-side/host/locate"
 	"qubicle/vm-side/host/plan"
 	"qubicle/vm-side/host/report"
 	"qubicle/vm-side/host/runner"
@@ -40,12 +39,12 @@ quarantine and review as any run. Its paths count from the current folder.`,
 			}
 			ctx, release := terminal.UntilSignal(terminal.CatchSignals())
 			defer release()
-			r := runner.Runner{Profile: profile, Argv: []string{"qubicle", "import"}, Console: terminal.Open()}
-			r.Project, err = locate.ProjectToRun(ctx)
+			choice := plan.Choice{Options: plan.Options{Argv: []string{"qubicle", "import"}}, Settings: profile}
+			choice.Project, err = find.ProjectToRun(ctx)
 			if err != nil {
 				return err
 			}
-			run, err := r.Import(ctx, untrustedPatch)
+			run, err := runner.Import(ctx, choice, untrustedPatch, terminal.Open())
 			if err == nil {
 				_, err = report.Summarize(ctx, run, false, terminal.Say)
 			}

@@ -13,7 +13,6 @@ import (
 	"qubicle/internal/failure"
 	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/hosts"
-	"qubicle/vm-side/host/locate"
 	"qubicle/vm-side/host/plan"
 	"qubicle/vm-side/host/propose"
 	"qubicle/vm-side/host/terminal"
@@ -37,7 +36,7 @@ answer of its own, or --allow. --yes does not accept it.`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, release := terminal.UntilSignal(terminal.CatchSignals())
 			defer release()
-			project, err := locate.ProjectToRun(cmd.Context())
+			project, err := find.ProjectToRun(cmd.Context())
 			if err != nil {
 				return err
 			}

@@ -6,7 +6,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"qubicle/internal/untrusted"
-	"qubicle/vm-side/host/locate"
 	"qubicle/vm-side/host/report"
 	"qubicle/vm-side/host/terminal"
 )
@@ -20,21 +19,17 @@ func listCommand() *cobra.Command {
 		ValidArgsFunction: completeRuns,
 		RunE: func(cmd *cobra.Command, names []string) error {
 			if len(names) > 0 {
-				named, err := locate.LiveRuns(cmd.Context(), names)
+				named, err := find.LiveRuns(cmd.Context(), names)
 				if err != nil {
 					return err
 				}
 				return printRuns(report.Reviewed(cmd.Context(), named, terminal.Say), all, asJSON)
 			}
-			found, err := locate.Runs(cmd.Context(), all)
+			found, err := find.Runs(cmd.Context(), all)
 			if err != nil {
 				return err
 			}
-			listings := []report.Listing{}
-			for _, run := range found {
-				listings = append(listings, report.ListingOf(run))
-			}
-			return printRuns(listings, all, asJSON)
+			return printRuns(report.ListingsOf(found), all, asJSON)
 		},
 	}
 	cmd.Flags().BoolVar(&all, "all", false, "list the runs of every project")

@@ -14,7 +14,9 @@ import (
 	"qubicle/internal/version"
 	"qubicle/split-ssh/client"
 	"qubicle/vm-side/host/backend/microvm"
+	"qubicle/vm-side/host/holder"
 	"qubicle/vm-side/host/live"
+	"qubicle/vm-side/host/sessions"
 	"qubicle/vm-side/host/terminal"
 	"qubicle/vm-side/programs"
 	"qubicle/vm-side/sandbox"
@@ -27,8 +29,8 @@ const exitUsage = 2
 
 // helpers are the parts of this program that it starts as processes of their own.
 var helpers = map[string]func() error{
-	live.HolderCommand:     live.Hold,
-	live.SessionCommand:    live.HoldSession,
+	live.HolderCommand:     holder.Main,
+	sessions.Command:       sessions.Main,
 	microvm.MachineCommand: microvm.RunMachine,
 }
 

@@ -2,10 +2,10 @@ package main
 
 import (
 	"cmp"
+	"os"
 
 	"github.com/spf13/cobra"
 
-	"qubicle/vm-side/host/locate"
 	"qubicle/vm-side/host/mcpserver"
 	"qubicle/vm-side/host/plan"
 	"qubicle/vm-side/host/store"
@@ -28,8 +28,11 @@ apply a run or leave the sandbox, and it cannot choose the project or the profil
 			if err != nil {
 				return err
 			}
-			project, err := locate.ProjectToRun(cmd.Context())
+			project, err := find.ProjectToRun(cmd.Context())
 			if err := cmp.Or(err, store.CheckName(server.Session)); err != nil {
+				return err
+			}
+			if err := os.Chdir(project.Root); err != nil { // the tools' paths count from there
 				return err
 			}
 			server.Root, server.Profile = project.Root, profile.Name

@@ -2,10 +2,17 @@ package main
 
 import (
 	"context"
+	"errors"
+	"io"
+	"os"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
+	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/host/live"
+	"qubicle/vm-side/host/report"
+	"qubicle/vm-side/host/store"
 	"qubicle/vm-side/host/terminal"
 )
 
@@ -22,6 +29,28 @@ On a terminal the output is filtered. Into a pipe or file it is exact.`,
 	return onLiveRun(cmd, func(_ context.Context, client live.Client) error {
 		ctx, release := terminal.UntilSignal(terminal.CatchSignals())
 		defer release()
-		return live.PrintOutput(ctx, client.Run, follow)
+		return printOutput(ctx, client.Run, follow)
 	})
+}
+
+// printOutput prints what the run has printed. On a terminal it is filtered.
+func printOutput(ctx context.Context, run *store.Run, follow bool) error {
+	writers := map[byte]io.Writer{}
+	for kind, file := range map[byte]*os.File{runproto.PacketStdout: os.Stdout, runproto.PacketStderr: os.Stderr} {
+		writers[kind] = file
+		if terminal.Is(file) {
+			filter := terminal.NewFilter(file, func(terminal.Query) {})
+			filter.NoMouse = true
+			defer filter.Close()
+			writers[kind] = filter
+		}
+	}
+	if run.Session {
+		return run.SessionError()
+	}
+	err := report.WriteOutput(ctx, run, follow, writers[runproto.PacketStdout], writers[runproto.PacketStderr], terminal.Say)
+	if errors.Is(err, syscall.EPIPE) {
+		return nil
+	}
+	return err
 }

@@ -4,7 +4,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"qubicle/vm-side/host/live"
-	"qubicle/vm-side/host/locate"
 )
 
 func resumeCommand() *cobra.Command {
@@ -25,7 +24,7 @@ The exit statuses are those of qubicle run.`,
 		Annotations:       map[string]string{passesStatus: "yes"},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			named, argv := splitAtDash(cmd, args)
-			from, err := locate.Run(cmd.Context(), named, nil)
+			from, err := find.Run(cmd.Context(), named, nil)
 			if err != nil {
 				return err
 			}

@@ -1,8 +1,12 @@
 package main
 
 import (
+	"cmp"
+	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
+	"os"
 	"strconv"
 	"strings"
 
@@ -11,10 +15,14 @@ import (
 	"qubicle/internal/config"
 	"qubicle/internal/failure"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/host/ask"
+	"qubicle/vm-side/host/attach"
 	"qubicle/vm-side/host/backend"
+	"qubicle/vm-side/host/group"
 	"qubicle/vm-side/host/live"
 	"qubicle/vm-side/host/locate"
 	"qubicle/vm-side/host/plan"
+	"qubicle/vm-side/host/terminal"
 )
 
 func runCommand() *cobra.Command {
@@ -39,7 +47,7 @@ The exit status is the command's own, or: 124 time-out, 125 qubicle failed,
   qubicle run --env CI=1 --borrow ~/go/pkg/mod -- go test ./...
   qubicle run --continue 3fa9 -- bash`,
 		Args: func(cmd *cobra.Command, argv []string) error {
-			if len(argv) == 0 && spec.Choices.Agent != "" {
+			if len(argv) == 0 && spec.Agent != "" {
 				return nil
 			}
 			return needsCommand(cmd, argv)
@@ -52,7 +60,7 @@ The exit status is the command's own, or: 124 time-out, 125 qubicle failed,
 				if err != nil {
 					return err
 				}
-				agent, err := c.Agent(spec.Choices.Agent)
+				agent, err := c.Agent(spec.Agent)
 				if err != nil {
 					return err
 				}
@@ -68,7 +76,7 @@ The exit status is the command's own, or: 124 time-out, 125 qubicle failed,
 	f := cmd.Flags()
 	f.SetInterspersed(false)
 	f.BoolVar(&spec.Clean, "clean", false, "send HEAD, without uncommitted changes, and borrow only what --borrow names")
-	f.StringArrayVar((*[]string)(&spec.Choices.Include), "include", nil, "also send the ignored file, folder or pattern `PATH`; may be repeated")
+	f.StringArrayVar((*[]string)(&spec.Include), "include", nil, "also send the ignored file, folder or pattern `PATH`; may be repeated")
 	f.StringVar(&spec.From, "continue", "", "start from the files and commits of `RUN`, with its profile, layer, image and time-out")
 	f.IntVar(&count, "count", 0, "with -d, start `N` runs of one snapshot, each with its number in $QUBICLE_INDEX; --name then names the group")
 	addWorkspaceFlag(cmd, &spec.Workspace)
@@ -82,24 +90,24 @@ The exit status is the command's own, or: 124 time-out, 125 qubicle failed,
 // addRunFlags adds the flags that run and resume share.
 func addRunFlags(cmd *cobra.Command, spec *live.Spec) {
 	f := cmd.Flags()
-	addProfileFlag(cmd, &spec.Choices.Profile)
+	addProfileFlag(cmd, &spec.Profile)
 	f.BoolVarP(&spec.Detach, "detach", "d", false, "print the run's ID once the command has started, and let it go on alone")
 	f.StringVar(&spec.Name, "name", "", "give the run a `NAME`, which works wherever its ID does")
 	f.Var(publishFlag{&spec.Publish}, "publish", "forward `[HOSTPORT:]GUESTPORT` from this machine's loopback to the run; may be repeated")
-	f.Var(layerFlag{&spec.Choices.Layer}, "layer", "the boundary: "+strings.Join(backend.Choices(), ", "))
-	f.StringVar(&spec.Choices.Image, "image", "", "run in a container of `IMAGE`: a local image, the path of a root folder, or \"devcontainer\"")
+	f.Var(layerFlag{&spec.Layer}, "layer", "the boundary: "+strings.Join(backend.Choices(), ", "))
+	f.StringVar(&spec.Image, "image", "", "run in a container of `IMAGE`: a local image, the path of a root folder, or \"devcontainer\"")
 	f.BoolFunc("devcontainer", "build the project's dev container, and run in it", func(value string) error {
 		wanted, err := strconv.ParseBool(value)
-		spec.Choices.Devcontainer = &wanted
+		spec.Devcontainer = &wanted
 		return err
 	})
 	f.BoolVar(&spec.NoSandbox, "no-sandbox", false, "give the command root in its container or VM")
-	f.Var((*config.Duration)(&spec.Choices.Timeout), "timeout", "stop the command after this long, and keep its work")
+	f.Var((*config.Duration)(&spec.Timeout), "timeout", "stop the command after this long, and keep its work")
 	f.BoolVar(&spec.Apply, "apply", false, "apply the work if the command succeeds and nothing is held or noted")
-	f.StringVar(&spec.Choices.Agent, "agent", "", "treat the command as the agent `NAME`; with no command, start that agent")
-	f.StringArrayVar((*[]string)(&spec.Choices.Env), "env", nil, "pass the variable `NAME[=VALUE]` in; may be repeated")
-	f.StringArrayVar((*[]string)(&spec.Choices.Allow), "allow", nil, "let this run connect to `HOST`, except on Qubes OS; may be repeated")
-	f.StringArrayVar((*[]string)(&spec.Choices.Borrow), "borrow", nil, "also borrow the ignored folder or the cache `PATH`; may be repeated")
+	f.StringVar(&spec.Agent, "agent", "", "treat the command as the agent `NAME`; with no command, start that agent")
+	f.StringArrayVar((*[]string)(&spec.Env), "env", nil, "pass the variable `NAME[=VALUE]` in; may be repeated")
+	f.StringArrayVar((*[]string)(&spec.Allow), "allow", nil, "let this run connect to `HOST`, except on Qubes OS; may be repeated")
+	f.StringArrayVar((*[]string)(&spec.Borrow), "borrow", nil, "also borrow the ignored folder or the cache `PATH`; may be repeated")
 	completeFlag(cmd, "agent", completeFromConfig((*config.Config).AgentNames))
 	completeFlag(cmd, "layer", cobra.FixedCompletions(backend.Choices(), cobra.ShellCompDirectiveNoFileComp))
 }
@@ -115,24 +123,62 @@ func startRun(cmd *cobra.Command, spec live.Spec) error {
 	if spec.Apply && spec.Workspace != runproto.ReadWrite {
 		return fmt.Errorf("with --workspace %s no work comes back, so there is nothing to --apply", spec.Workspace)
 	}
-	if _, err := locate.ProjectFor(cmd.Context(), spec.Workspace); err != nil {
+	if _, err := (locate.Finder{Dir: spec.Dir, Say: terminal.Say}).ProjectFor(cmd.Context(), spec.Workspace); err != nil {
 		return err
 	}
-	return live.Start(spec)
+	spec.HasTerminal = ask.HasTerminal()
+	console, signals := terminal.Open(), terminal.CatchSignals()
+	if !spec.Detach {
+		return attach.Foreground(spec, console, signals)
+	}
+	spec.Terminal = terminal.ForDetached()
+	holder, err := live.Start(spec, detachedInput())
+	if err != nil {
+		return err
+	}
+	ctx, release := terminal.UntilSignal(signals)
+	defer release()
+	defer console.Close()
+	id, err := holder.AwaitRunning(ctx, func(event live.Event) { event.Show(console) })
+	if err == nil {
+		console.Progress("")
+		fmt.Println(id)
+		console.Say("started run %s; qubicle attach %[1]s, output %[1]s and stop %[1]s reach it", cmp.Or(spec.Name, id))
+	}
+	return err
+}
+
+// detachedInput returns nil unless stdin is a file or a pipe.
+func detachedInput() io.Reader {
+	if terminal.HasInput() {
+		return os.Stdin
+	}
+	return nil
 }
 
 func startGroup(cmd *cobra.Command, spec live.Spec, count int) error {
 	switch {
-	case count < 1 || count > live.MaxCount:
-		return fmt.Errorf("--count must be from 1 to %d", live.MaxCount)
+	case count < 1 || count > group.MaxCount:
+		return fmt.Errorf("--count must be from 1 to %d", group.MaxCount)
 	case !spec.Detach:
 		return failure.Hint(errors.New("the runs of --count cannot share your terminal"), "add -d, and then use qubicle wait")
 	case spec.Apply:
 		return failure.Hint(errors.New("the runs of --count cannot all be applied"), "leave --apply out, and apply the best one afterwards")
 	}
-	proj, err := locate.ProjectFor(cmd.Context(), spec.Workspace)
+	proj, err := find.ProjectFor(cmd.Context(), spec.Workspace)
 	if err != nil {
 		return err
 	}
-	return live.StartGroup(proj, spec, count)
+	spec.Name = cmp.Or(spec.Name, "group-"+strings.ToLower(rand.Text()[:4]))
+	spec.Terminal, spec.HasTerminal = terminal.ForDetached(), ask.HasTerminal()
+	ctx, release := terminal.UntilSignal(terminal.CatchSignals())
+	defer release()
+	console := terminal.Open()
+	defer console.Close()
+	ids, err := group.Start(ctx, proj, spec, count, detachedInput(), console)
+	if len(ids) > 0 {
+		fmt.Println(strings.Join(ids, "\n"))
+		console.Say("started %d of %d runs as the group %s; qubicle list %[3]s compares them, and wait, stop and drop take that name", len(ids), count, spec.Name)
+	}
+	return err
 }

@@ -3,8 +3,10 @@ package main
 import (
 	"github.com/spf13/cobra"
 
+	"qubicle/vm-side/host/attach"
 	"qubicle/vm-side/host/live"
-	"qubicle/vm-side/host/locate"
+	"qubicle/vm-side/host/sessions"
+	"qubicle/vm-side/host/terminal"
 )
 
 func shellCommand() *cobra.Command {
@@ -21,11 +23,14 @@ The exit statuses are those of qubicle run.`,
 		Annotations:       map[string]string{passesStatus: "yes"},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			named, argv := splitAtDash(cmd, args)
-			run, err := locate.LiveRun(cmd.Context(), named)
+			run, err := find.LiveRun(cmd.Context(), named)
 			if err != nil {
 				return err
 			}
-			return live.Client{Run: run}.Exec(argv)
+			if run.Session {
+				return sessions.Shell(run, argv, terminal.Open())
+			}
+			return attach.Shell(live.Client{Run: run}, argv, terminal.Open())
 		},
 	}
 }

@@ -21,18 +21,21 @@ Then wait until its work has come back.`,
 	}, func(ctx context.Context, runs []*store.Run) (failed error) {
 		var stopped []*store.Run
 		for _, run := range runs {
-			client := live.Client{Run: run}
-			if run.Session {
-				failed = errors.Join(failed, client.StopSession(terminal.Say))
-				continue
-			}
-			if err := client.Stop(); errors.Is(err, live.ErrNotLive) && len(runs) == 1 {
-				terminal.Say("run %s had already ended", run.Label())
-			} else if err != nil && !errors.Is(err, live.ErrNotLive) {
+			notices, err := live.Client{Run: run}.Stop()
+			switch hadEnded := errors.Is(err, live.ErrEnded); {
+			case err != nil && (run.Session || !hadEnded):
 				failed = errors.Join(failed, err)
-				continue
+			case run.Session:
+				run.AwaitResult()
+				for _, text := range append(notices, "stopped the session "+run.Name) {
+					terminal.Say("%s", text)
+				}
+			default:
+				if hadEnded && len(runs) == 1 {
+					terminal.Say("run %s had already ended", run.Label())
+				}
+				stopped = append(stopped, run)
 			}
-			stopped = append(stopped, run)
 		}
 		if len(stopped) == 0 {
 			return failed

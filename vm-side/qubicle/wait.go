@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"qubicle/internal/failure"
+	"qubicle/vm-side/host/live"
 	"qubicle/vm-side/host/report"
 	"qubicle/vm-side/host/store"
 	"qubicle/vm-side/host/terminal"
@@ -42,7 +43,15 @@ func waitCommand() *cobra.Command {
 // awaitAll ends with the summary of one run, or with a comparison of several.
 func awaitAll(ctx context.Context, runs []*store.Run) error {
 	if len(runs) == 1 {
-		return awaitAndSummarize(ctx, runs[0])
+		console := terminal.Open()
+		// A run that has ended has no events, and its record says the rest.
+		_ = live.Client{Run: runs[0]}.Follow(func(event live.Event) {
+			if event.Kind == live.EventProgress {
+				event.Show(console)
+			}
+		})
+		console.Progress("")
+		return report.Ended(ctx, runs[0], terminal.Say)
 	}
 	for _, run := range runs {
 		if err := run.AwaitEnd(); err != nil {
@@ -50,15 +59,4 @@ func awaitAll(ctx context.Context, runs []*store.Run) error {
 		}
 	}
 	return report.WriteTable(os.Stderr, report.Reviewed(ctx, runs, terminal.Say), false)
-}
-
-func awaitAndSummarize(ctx context.Context, run *store.Run) error {
-	if err := run.AwaitEnd(); err != nil {
-		return err
-	}
-	if problem := report.ListingOf(run).Problem; problem != "" {
-		terminal.Say("%s", problem)
-	}
-	_, err := report.Summarize(ctx, run, run.InWorkingTree() && !run.Applied.Partial, terminal.Say)
-	return err
 }

@@ -8,8 +8,8 @@ import (
 	"qubicle/internal/failure"
 )
 
-// diagnose turns the error output of bubblewrap or Podman into a cause and a cure.
-func diagnose(stderr string) error {
+// Diagnose turns the error output of bubblewrap or Podman into a cause and a cure.
+func Diagnose(stderr string) error {
 	return diagnoseWith(stderr, func(name string) string {
 		value, _ := os.ReadFile("/proc/sys/" + strings.ReplaceAll(name, ".", "/"))
 		return strings.TrimSpace(string(value))

@@ -182,7 +182,7 @@ func StartThrough(cmd *exec.Cmd, listener *net.UnixListener, job Job) (*Process,
 		if !peerIsGone(err) { // Init then says only that we have closed the socket
 			return nil, fmt.Errorf("cannot start the sandbox: %w", err)
 		}
-		return nil, diagnose(p.child.UntrustedStderr.String())
+		return nil, Diagnose(p.child.UntrustedStderr.String())
 	}
 	p.setStreams(files)
 	p.requests = files[3]

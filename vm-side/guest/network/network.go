@@ -11,8 +11,8 @@ import (
 	"net"
 	"slices"
 	"sync"
-	"time"
 
+	"qubicle/internal/accept"
 	"qubicle/internal/syntax"
 	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/gatewayproto"
@@ -112,28 +112,9 @@ func (n *Network) Serve(ctx context.Context, process *sandbox.Process) error {
 			return err
 		}
 		n.sockets = append(n.sockets, listener)
-		go accept(ctx, listener, handlers[i])
+		go accept.Each(listener, maxConnections, func(conn net.Conn) { handlers[i](ctx, conn) })
 	}
 	return nil
-}
-
-func accept(ctx context.Context, listener net.Listener, handle func(context.Context, net.Conn)) {
-	slots := make(chan struct{}, maxConnections)
-	for {
-		slots <- struct{}{}
-		conn, err := listener.Accept()
-		if errors.Is(err, net.ErrClosed) {
-			return
-		} else if err != nil { // out of descriptors, most likely
-			<-slots
-			time.Sleep(100 * time.Millisecond)
-			continue
-		}
-		go func() {
-			handle(ctx, conn)
-			<-slots
-		}()
-	}
 }
 
 // HasNetwork reports whether the gateway has answered.

@@ -9,8 +9,8 @@ import (
 	"path/filepath"
 
 	"qubicle/internal/exact"
+	"qubicle/qrexec-services/packets"
 	"qubicle/qrexec-services/runproto"
-	"qubicle/qrexec-services/session"
 	"qubicle/vm-side/guest/builder"
 	"qubicle/vm-side/guest/network"
 	"qubicle/vm-side/guest/worktree"
@@ -83,12 +83,12 @@ func (s *supervisor) buildImage(ctx context.Context, op runproto.Operation, serv
 	if err := r.reply(runproto.Reply{}); err != nil {
 		return err
 	}
-	return relayBuild(p, &session.Conn{ReadWriteCloser: r.Stream}, services)
+	return relayBuild(p, &packets.Conn{ReadWriteCloser: r.Stream}, services)
 }
 
 // relayBuild sends the builder's messages, and then the archive that it writes to stdout. The
 // archive is cut off unless the builder goes on to succeed.
-func relayBuild(p *launch.Process, conn *session.Conn, services *network.Network) error {
+func relayBuild(p *launch.Process, conn *packets.Conn, services *network.Network) error {
 	defer p.Stdout.Close()
 	relayed := make(chan struct{})
 	go func() {

@@ -16,8 +16,8 @@ import (
 	"qubicle/internal/relay"
 	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/mux"
+	"qubicle/qrexec-services/packets"
 	"qubicle/qrexec-services/runproto"
-	"qubicle/qrexec-services/session"
 	"qubicle/vm-side/guest/screen"
 	"qubicle/vm-side/guest/worktree"
 	"qubicle/vm-side/sandbox"
@@ -183,7 +183,7 @@ func (s *supervisor) shell(op runproto.Operation, r *replier) error {
 	if err := r.reply(runproto.Reply{}); err != nil {
 		return err
 	}
-	conn, model := &session.Conn{ReadWriteCloser: r.Stream}, newScreen(op.Terminal, p)
+	conn, model := &packets.Conn{ReadWriteCloser: r.Stream}, newScreen(op.Terminal, p)
 	var relaying sync.WaitGroup
 	for kind, output := range outputs {
 		to := conn.Writer(kind)
@@ -197,7 +197,7 @@ func (s *supervisor) shell(op runproto.Operation, r *replier) error {
 	go func() {
 		defer close(inputEnded)
 		defer hangUp()
-		_ = conn.ServeInput(session.Input{
+		_ = conn.ServeInput(packets.Input{
 			Stdin: p.Stdin, Signal: p.Signal,
 			Resize: func(size runproto.TerminalSize) { resize(p, model, size) },
 			CloseOutput: func(kind byte) {

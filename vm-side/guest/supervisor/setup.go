@@ -10,8 +10,8 @@ import (
 	"qubicle/internal/frame"
 	"qubicle/internal/fsutil"
 	"qubicle/internal/xdg"
+	"qubicle/qrexec-services/packets"
 	"qubicle/qrexec-services/runproto"
-	"qubicle/qrexec-services/session"
 	"qubicle/vm-side/guest/network"
 	"qubicle/vm-side/guest/system"
 	"qubicle/vm-side/guest/worktree"
@@ -91,7 +91,7 @@ func (s *supervisor) runSetup(ctx context.Context, op runproto.Operation, servic
 		return err
 	}
 
-	conn := &session.Conn{ReadWriteCloser: r.Stream}
+	conn := &packets.Conn{ReadWriteCloser: r.Stream}
 	var exit runproto.Exit
 	exit.Status, err = p.Collect(conn.Writer(runproto.PacketStderr)) // which returns when none of its processes is left
 	if err != nil {

@@ -43,7 +43,7 @@ func newFixture(t *testing.T, script string) fixture {
 	run.Result.Tree, err = guest.Output("write-tree")
 	gittest.Must(t, err)
 	gittest.Must(t, run.Finish(store.Finished, 0))
-	target, err := Open(t.Context(), run)
+	target, err := Open(t.Context(), run.Run)
 	gittest.Must(t, err)
 	t.Cleanup(target.Close)
 	return fixture{target, t, root}
@@ -130,7 +130,7 @@ func TestAnInterruptedApplyIsRolledBack(t *testing.T) {
 	gittest.Must(t, err)
 	// This is commit without its last step, which clears the journal.
 	f.run.Journal = store.Journal{Pending: &m.Transition, Staging: true}
-	gittest.Must(t, errors.Join(f.run.Save(), f.write(m, nil), f.lock.Close()))
+	gittest.Must(t, errors.Join(f.run.SaveLedger(), f.write(m, nil), f.lock.Close()))
 	f.want("sed -i s/5/user/ a; ls", "a c")
 	if ids, err := Recover(t.Context(), f.root); err != nil || len(ids) != 1 || ids[0] != f.run.ID {
 		t.Errorf("got %q, %v", ids, err)

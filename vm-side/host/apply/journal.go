@@ -26,7 +26,7 @@ func (t *Target) commit(m *merged, restore []store.Permission, applied *store.Ap
 	// Ctrl-C is ignored from here on, because finishing is quicker than rolling back.
 	t.store = t.run.LastingStore(context.WithoutCancel(t.ctx)).Durable()
 	t.run.Journal = store.Journal{Pending: &m.Transition, Staging: true}
-	if err := t.run.Save(); err != nil {
+	if err := t.run.SaveLedger(); err != nil {
 		t.run.Journal = store.Journal{}
 		return fmt.Errorf("nothing was changed: %w", err)
 	}
@@ -34,7 +34,7 @@ func (t *Target) commit(m *merged, restore []store.Permission, applied *store.Ap
 	if err == nil {
 		unfinished := t.run.Record
 		t.run.Journal, t.run.Applied = store.Journal{}, applied
-		err = t.run.Save()
+		err = t.run.SaveLedger()
 		if err == nil {
 			return nil
 		}

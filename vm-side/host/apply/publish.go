@@ -73,7 +73,7 @@ func (t *Target) publish(name, head string) (side []string, err error) {
 		t.run.Applied = &store.Applied{}
 	}
 	t.run.Applied.At, t.run.Applied.Branch, t.run.Applied.Refs = time.Now(), exact.String(name), refs
-	return side, t.run.Save()
+	return side, t.run.SaveLedger()
 }
 
 // unpublish deletes the refs that Branch created, unless one has moved or is checked out.
@@ -103,5 +103,5 @@ func (t *Target) unpublish() error {
 		return err
 	}
 	t.run.Applied = nil
-	return t.run.Save()
+	return t.run.SaveLedger()
 }

@@ -80,7 +80,7 @@ func (t *Target) rollBack() error {
 	}
 	if err == nil {
 		t.run.Journal = store.Journal{}
-		err = t.run.Save()
+		err = t.run.SaveLedger()
 	}
 	if err != nil {
 		err = failure.Hint(fmt.Errorf("an interrupted change by run %s could not be rolled back: %w", t.run.ID, t.run.Explain(t.ctx, err)),
@@ -173,7 +173,7 @@ func (r *rollback) mergeBack(back []git.Change) error {
 			return err
 		}
 		if len(m.conflicts) == 0 {
-			if err := r.run.Save(); err != nil { // the temporary names no longer hold displaced files
+			if err := r.run.SaveLedger(); err != nil { // the temporary names no longer hold displaced files
 				return err
 			}
 			return r.write(m, r.run.Pending.Permissions)

@@ -56,7 +56,7 @@ func (t *Target) write(m *merged, restore []store.Permission) error {
 		return err
 	}
 	t.run.Staging, t.run.Swapping = false, &m.Transition
-	if err := t.run.Save(); err != nil {
+	if err := t.run.SaveLedger(); err != nil {
 		return err
 	}
 

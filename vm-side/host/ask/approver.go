@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"strings"
@@ -25,7 +26,7 @@ import (
 const poll = 100 * time.Millisecond
 
 // Approve answers prompts from the terminal until its input or ctx ends.
-func Approve(ctx context.Context) error {
+func Approve(ctx context.Context, out io.Writer) error {
 	if !terminal.Is(os.Stdin) {
 		return failure.Hint(errors.New("answers come from a person, and stdin is no terminal"), "to allow without asking, add a rule to the profile")
 	}
@@ -48,10 +49,10 @@ func Approve(ctx context.Context) error {
 			}
 		}
 	}()
-	fmt.Println("Waiting for questions. Ctrl-C ends this.")
+	fmt.Fprintln(out, "Waiting for questions. Ctrl-C ends this.")
 	for ctx.Err() == nil {
 		if conn, err := atSocket(net.Dial); err == nil {
-			answer(ctx, conn, lines)
+			answer(ctx, conn, lines, out)
 		} else {
 			time.Sleep(poll)
 		}
@@ -59,7 +60,7 @@ func Approve(ctx context.Context) error {
 	return nil
 }
 
-func answer(ctx context.Context, conn net.Conn, lines <-chan string) {
+func answer(ctx context.Context, conn net.Conn, lines <-chan string, out io.Writer) {
 	defer conn.Close()
 	var p prompt.Prompt
 	if frame.Read(conn, maxPrompt, &p) != nil {
@@ -67,7 +68,7 @@ func answer(ctx context.Context, conn net.Conn, lines <-chan string) {
 	}
 	open, cancel := qrexec.UntilHangUp(ctx, conn)
 	defer cancel()
-	fmt.Printf("\a\n%s\n%s\n", untrusted.Line(p.Title), untrusted.Text(p.Body))
+	fmt.Fprintf(out, "\a\n%s\n%s\n", untrusted.Line(p.Title), untrusted.Text(p.Body))
 	time.Sleep(prompt.MinAnswerTime)
 	_ = unix.IoctlSetInt(int(os.Stdin.Fd()), unix.TCFLSH, unix.TCIFLUSH) // half a line typed ahead
 	choices := "[o]nce or [D]eny"
@@ -77,10 +78,10 @@ func answer(ctx context.Context, conn net.Conn, lines <-chan string) {
 	for len(lines) > 0 { // typed before the question could be read
 		<-lines
 	}
-	fmt.Printf("Allow %s? ", choices)
+	fmt.Fprintf(out, "Allow %s? ", choices)
 	select {
 	case <-open.Done():
-		fmt.Println("\nWithdrawn.")
+		fmt.Fprintln(out, "\nWithdrawn.")
 	case line := <-lines:
 		chosen := approve.Deny
 		switch strings.ToLower(strings.TrimSpace(line)) {
@@ -92,7 +93,7 @@ func answer(ctx context.Context, conn net.Conn, lines <-chan string) {
 			}
 		}
 		if frame.Write(conn, chosen) == nil {
-			fmt.Println(chosen.Label() + ".")
+			fmt.Fprintln(out, chosen.Label()+".")
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"qubicle/internal/config"
+	"qubicle/internal/exact"
 	"qubicle/internal/failure"
 	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/dial"
@@ -26,10 +27,7 @@ const SharedKernelPod = "pod with no runtime class"
 // minHeartbeat allows for a few missed beats.
 const minHeartbeat = config.Duration(5 * runproto.Heartbeat)
 
-// kubernetesBackend makes a pod, which is itself the boundary.
-type kubernetesBackend struct{}
-
-func (kubernetesBackend) Check(r Request) error {
+func checkPod(r Request) error {
 	refuse := func(problem, cure string, key ...string) error {
 		return r.Profile.ErrorAt(failure.Hint(errors.New(problem), "%s", cure), key...)
 	}
@@ -52,41 +50,62 @@ func (kubernetesBackend) Check(r Request) error {
 	return nil
 }
 
-// Start returns at once. The pod starts while the project is packed.
-func (kubernetesBackend) Start(ctx context.Context, r Request) (Guest, error) {
-	r.Isolation.Boundary = SharedKernelPod
-	if class := r.Profile.Kubernetes.RuntimeClass; class != "" {
-		r.Isolation.Boundary = "pod with runtime class " + class
+// resolvePod plans a pod, which is itself the boundary.
+func resolvePod(r Request, p *Placement) error {
+	if err := checkPod(r); err != nil {
+		return err
+	}
+	settings, isolation := r.Profile.Kubernetes, runproto.Isolation{Boundary: SharedKernelPod}
+	if settings.RuntimeClass != "" {
+		isolation.Boundary = "pod with runtime class " + settings.RuntimeClass
 	} else {
 		r.Say("warning: %s", NoRuntimeClass)
 	}
 	if len(r.Plan.ReadOnly) > 0 {
 		r.Say("read_only does not apply to a pod, which has only its image")
 	}
-	if r.Profile.Image != "" && r.Profile.Image != string(r.Profile.Kubernetes.Image) {
+	if r.Profile.Image != "" && r.Profile.Image != string(settings.Image) {
 		r.Say("the pod has the image in the profile's kubernetes table, and not %s", untrusted.Name(r.Profile.Image))
 	}
 	if r.Plan.Resources != (runproto.Resources{}) {
-		r.Isolation.Limits = "the cluster"
+		isolation.Limits = "the cluster"
 	}
-	r.Plan.Container, r.Plan.Resources, r.Plan.Secrets, r.Plan.ReadOnly = false, runproto.Resources{}, nil, nil
-	g := &podGuest{request: r}
+	p.sendFolders()
+	p.Plan.Image, p.Plan.Bare, p.Plan.Container = exact.String(settings.Image), true, false
+	p.Plan.Resources, p.Plan.Secrets, p.Plan.ReadOnly = runproto.Resources{}, nil, nil
+	p.machine = exact.List{settings.Context, settings.Namespace}
+	p.Life = Life{
+		Silence: time.Duration(settings.Heartbeat), Limit: time.Duration(settings.Deadline),
+		Warning: "the pod will soon reach its deadline", Ending: "its pod was about to reach its deadline", Setting: "deadline in the profile's kubernetes table",
+	}
+	p.Start = func(ctx context.Context, site Site) (Guest, error) { return startPod(ctx, r, site, isolation), nil }
+	return nil
+}
+
+// startPod returns at once. The pod starts while the project is packed.
+func startPod(ctx context.Context, r Request, site Site, isolation runproto.Isolation) Guest {
+	g := &podGuest{request: r, isolation: isolation}
 	g.background.Go(func() { _, _ = kube.Sweep() }) // doctor reports what cannot be deleted
-	g.create = sync.OnceValues(func() (*kube.Pod, error) { return kube.Create(context.WithoutCancel(ctx), r.Run, r.Profile) })
+	g.create = sync.OnceValues(func() (*kube.Pod, error) { return kube.Create(context.WithoutCancel(ctx), site.Run, r.Profile) })
 	g.background.Go(func() { _, _ = g.create() })
-	return g, nil
+	return g
 }
 
 type podGuest struct {
-	// Client is nil until Greet has reached the pod.
+	// Client is nil until Connect has reached the pod.
 	*dial.Client
 	request    Request
+	isolation  runproto.Isolation
 	create     func() (*kube.Pod, error)
 	background sync.WaitGroup
 	closing    sync.Once
 }
 
-func (g *podGuest) Greet(ctx context.Context, version int, timeout time.Duration) error {
+func (g *podGuest) Connect(ctx context.Context, timeout time.Duration) (runproto.Isolation, error) {
+	return g.isolation, g.connect(ctx, timeout)
+}
+
+func (g *podGuest) connect(ctx context.Context, timeout time.Duration) error {
 	pod, err := g.create()
 	if err != nil {
 		return err
@@ -101,25 +120,23 @@ func (g *podGuest) Greet(ctx context.Context, version int, timeout time.Duration
 		return err
 	}
 	g.Name = "the pod " + pod.Name
-	return g.Client.Greet(ctx, version, timeout)
+	return g.Greet(ctx, runproto.Version, timeout)
 }
 
 func (g *podGuest) Explain() error {
 	ended := g.Client.Explain()
-	pod, _ := g.create()                                // it has succeeded
-	if !g.Client.Wait(0).Exited() && g.Stderr() == "" { // kubectl has noticed nothing, and had to be killed
+	pod, _ := g.create()                         // it has succeeded
+	if !g.Wait(0).Exited() && g.Stderr() == "" { // kubectl has noticed nothing, and had to be killed
 		ended = failure.Hint(fmt.Errorf("nothing more comes from the pod %s", pod.Name),
 			"check its node, and your connection to the cluster; heartbeat_timeout in the profile's kubernetes table sets how long to wait")
 	}
 	return cmp.Or(pod.Explain(), ended)
 }
 
-func (g *podGuest) Wait() { g.Kill() }
-
-func (g *podGuest) Kill() {
+func (g *podGuest) End(bool) {
 	g.closing.Do(func() {
 		if g.Client != nil {
-			g.Client.Wait(0) // nothing in the pod needs cleaning up
+			g.Wait(0) // nothing in the pod needs cleaning up
 		}
 		pod, _ := g.create()
 		if err := pod.Delete(); err != nil {

@@ -1,7 +1,6 @@
 package backend
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -27,34 +26,8 @@ const (
 	abortTimeout = 3 * time.Second
 )
 
-// localBackend runs the guest's supervisor as a child process. The plan tells it
-// whether to put a container around the sandbox.
-type localBackend struct{}
-
-func (localBackend) Check(r Request) error {
-	switch p := r.Plan; {
-	case p.Docker:
-		return errDockerNeedsMachine
-	case p.Resources.Disk > 0 && (p.NoSandbox || p.Bare || len(p.Sidecars) > 0 || r.Profile.Devcontainer):
-		return r.Profile.ErrorAt(failure.Hint(errors.New("disk cannot limit what a container writes to its own system"), "use --layer vm"), "disk")
-	}
-	return cmp.Or(r.checkEngine(), checkLinks(string(r.Plan.Image)))
-}
-
-func (localBackend) Start(_ context.Context, r Request) (Guest, error) {
-	guest, err := programs.Find(programs.Guest)
-	if err != nil {
-		return nil, err
-	}
-	cmd := exec.Command(guest, "serve", runproto.Service)
-	cmd.Env = append(private.WithoutKeys(os.Environ()), "PATH="+sandbox.UserPath)
-	return startChild(cmd, r)
-}
-
-// sandboxBackend is localBackend with no container.
-type sandboxBackend struct{ localBackend }
-
-func (sandboxBackend) Check(r Request) error {
+func resolveSandbox(r Request, p *Placement) error {
+	p.Start = r.startHere
 	switch {
 	case r.Plan.NoSandbox:
 		return failure.Hint(errors.New("--no-sandbox would leave nothing around the command on the sandbox layer"), "add --layer container")
@@ -68,6 +41,35 @@ func (sandboxBackend) Check(r Request) error {
 		return errDockerNeedsMachine
 	}
 	return nil
+}
+
+func resolveContainer(r Request, p *Placement) error {
+	ownKernel := container.EngineOf(r.Plan).OwnKernel()
+	switch {
+	case r.Plan.Docker:
+		return errDockerNeedsMachine
+	case r.Plan.Resources.Disk > 0 && (r.Plan.NoSandbox || ownKernel || len(r.Plan.Sidecars) > 0 || r.Profile.Devcontainer):
+		return r.Profile.ErrorAt(failure.Hint(errors.New("disk cannot limit what a container writes to its own system"), "use --layer vm"), "disk")
+	}
+	if err := checkLinks(string(r.Plan.Image)); err != nil {
+		return err
+	}
+	if ownKernel {
+		return resolveRuntime(r, p)
+	}
+	p.Start = r.startHere
+	return r.checkEngine()
+}
+
+// startHere runs the guest as a child process. Its plan tells it whether to put a container around the sandbox.
+func (r Request) startHere(context.Context, Site) (Guest, error) {
+	guest, err := programs.Find(programs.Guest)
+	if err != nil {
+		return nil, err
+	}
+	cmd := exec.Command(guest, "serve", runproto.Service)
+	cmd.Env = append(private.WithoutKeys(os.Environ()), "PATH="+sandbox.UserPath)
+	return startChild(cmd, r)
 }
 
 // checkLinks refuses a root folder, kernel or disk that a sandbox could have pointed elsewhere.
@@ -91,9 +93,15 @@ func startChild(cmd *exec.Cmd, r Request) (Guest, error) {
 	return childGuest{client}, nil
 }
 
-func (g childGuest) Wait() { g.Client.Wait(cleanUpTimeout) }
+func (g childGuest) Connect(ctx context.Context, timeout time.Duration) (runproto.Isolation, error) {
+	return runproto.Isolation{}, g.Greet(ctx, runproto.Version, timeout)
+}
 
-func (g childGuest) Kill() {
-	g.Client.Wait(abortTimeout)
+func (g childGuest) End(finished bool) {
+	if finished {
+		g.Wait(cleanUpTimeout)
+		return
+	}
+	g.Wait(abortTimeout)
 	scratch.Sweep()
 }

@@ -22,25 +22,27 @@ import (
 	"qubicle/vm-side/sandbox/launch"
 )
 
-// runtimeBackend is the container layer with a runtime that has its own kernel. The whole
-// guest runs in the container, and the call is its stdin and stdout.
-type runtimeBackend struct{}
-
-func (runtimeBackend) Check(r Request) error {
-	p := r.Plan
-	if r.Profile.Devcontainer || len(p.Sidecars) > 0 {
-		return failure.Hint(fmt.Errorf("the runtime %s runs no dev container and no sidecar", p.Runtime), "take runtime out of the profile, and use --layer vm")
+// resolveRuntime is for a container whose runtime has its own kernel. The whole guest runs in
+// the container, and the call is its stdin and stdout.
+func resolveRuntime(r Request, p *Placement) error {
+	if r.Profile.Devcontainer || len(r.Plan.Sidecars) > 0 {
+		return failure.Hint(fmt.Errorf("the runtime %s runs no dev container and no sidecar", r.Plan.Runtime), "take runtime out of the profile, and use --layer vm")
 	}
-	return localBackend{}.Check(r)
+	p.sendFolders()
+	p.Plan.Bare = true
+	plan := launch.Plan(p.Plan)
+	plan.NoToolchains = true // they would not find themselves in another home
+	view, found, err := plan.WithPrograms(sandbox.View{Project: r.Project})
+	p.Plan.Container, p.Plan.Resources, p.Plan.Command.Brought = false, runproto.Resources{}, found.Brought
+	p.Start = func(ctx context.Context, site Site) (Guest, error) { return startRuntime(ctx, r, site, view) }
+	return err
 }
 
-func (runtimeBackend) Start(ctx context.Context, r Request) (Guest, error) {
-	plan := launch.Plan(*r.Plan)
-	plan.NoToolchains = true // they would not find themselves in another home
-	spec := container.Spec{Engine: container.EngineOf(*r.Plan), Root: true, Limits: plan.Limits(), Scratch: filepath.Join(r.Scratch, "container")}
-	view, found, viewErr := plan.WithPrograms(sandbox.View{Project: r.Project})
+func startRuntime(ctx context.Context, r Request, site Site, view sandbox.View) (Guest, error) {
+	plan := launch.Plan(r.Plan)
+	spec := container.Spec{Engine: container.EngineOf(r.Plan), Root: true, Limits: plan.Limits(), Scratch: filepath.Join(site.Scratch, "container")}
 	image, err := spec.Engine.Find(ctx, string(plan.Image))
-	if err := cmp.Or(viewErr, err); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	private.Report(r.say, view.HidePrivate(nil, plan.Image == ""), "read_only")
@@ -81,7 +83,7 @@ func (runtimeBackend) Start(ctx context.Context, r Request) (Guest, error) {
 	if err != nil {
 		return nil, err
 	}
-	guest := &runtimeGuest{childGuest: childGuest{client}, spec: spec, isolation: r.Isolation, group: &cgroup.Group{}}
+	guest := &runtimeGuest{childGuest: childGuest{client}, spec: spec, group: &cgroup.Group{}}
 	if !spec.Engine.Docker {
 		guest.group, err = spec.Limits.Enforce(client.Pid())
 	}
@@ -89,11 +91,9 @@ func (runtimeBackend) Start(ctx context.Context, r Request) (Guest, error) {
 		_, err = client.Write([]byte("\n"))
 	}
 	if err != nil {
-		guest.Kill()
+		guest.End(false)
 		return nil, err
 	}
-	r.Isolation.Boundary = "runtime " + filepath.Base(plan.Runtime)
-	r.Plan.Container, r.Plan.Resources, r.Plan.Command.Brought = false, runproto.Resources{}, found.Brought
 	return guest, nil
 }
 
@@ -101,33 +101,31 @@ type runtimeGuest struct {
 	childGuest
 	spec container.Spec
 	// id is the container's, once it has answered.
-	id        string
-	isolation *runproto.Isolation
-	group     *cgroup.Group
+	id    string
+	group *cgroup.Group
 }
 
-// Greet also reads the limits back, because an engine or a runtime may have moved the container.
-func (g *runtimeGuest) Greet(ctx context.Context, version int, timeout time.Duration) error {
-	err := g.childGuest.Greet(ctx, version, timeout)
+// Connect also reads the limits back, because an engine or a runtime may have moved the container.
+func (g *runtimeGuest) Connect(ctx context.Context, timeout time.Duration) (runproto.Isolation, error) {
+	isolation, err := g.childGuest.Connect(ctx, timeout)
+	isolation.Boundary = "runtime " + filepath.Base(g.spec.Engine.Runtime)
 	id, _ := os.ReadFile(g.spec.IDFile()) // it is missing if the container was never made
 	g.id = string(id)
 	if err != nil || g.spec.Limits == (cgroup.Limits{}) {
-		return err
+		return isolation, err
 	}
 	pid, err := g.spec.Engine.Pid(ctx, g.id)
 	if err != nil {
-		return fmt.Errorf("cannot read the container's limits back: %w", err)
+		return isolation, fmt.Errorf("cannot read the container's limits back: %w", err)
 	}
 	checked, err := g.spec.Limits.Check(pid, g.spec.Engine.String())
-	g.isolation.Limits = cmp.Or(g.group.Method, checked.Method)
-	return err
+	isolation.Limits = cmp.Or(g.group.Method, checked.Method)
+	return isolation, err
 }
 
-func (g *runtimeGuest) Wait() { g.Kill() }
-
-// Kill gives the guest no time to clean up, because the engine does that.
-func (g *runtimeGuest) Kill() {
-	if !g.Client.Wait(abortTimeout).Exited() && g.id != "" {
+// End gives the guest no time to clean up, because the engine does that.
+func (g *runtimeGuest) End(bool) {
+	if !g.Wait(abortTimeout).Exited() && g.id != "" {
 		g.spec.Engine.Remove(g.id)
 	}
 	g.group.Close()

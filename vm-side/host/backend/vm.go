@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"qubicle/internal/config"
+	"qubicle/internal/exact"
 	"qubicle/internal/xdg"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/host/backend/microvm"
@@ -16,16 +17,14 @@ import (
 	"qubicle/vm-side/sandbox/launch"
 )
 
-// vmBackend boots a QEMU microVM.
-type vmBackend struct{}
-
-func (vmBackend) Check(r Request) error {
+// resolveVM plans a QEMU microVM.
+func resolveVM(r Request, p *Placement) error {
 	_, err := microvm.Check(r.Profile)
-	return errors.Join(err, r.checkOwnMachine(), checkLinks(string(r.Plan.Image), string(r.Profile.VM.Kernel), string(r.Profile.VM.Disk)))
-}
-
-func (vmBackend) Start(ctx context.Context, r Request) (Guest, error) {
-	plan := launch.Plan(*r.Plan)
+	if err := errors.Join(err, r.checkOwnMachine(), checkLinks(string(r.Plan.Image), string(r.Profile.VM.Kernel), string(r.Profile.VM.Disk))); err != nil {
+		return err
+	}
+	p.sendFolders()
+	plan := launch.Plan(p.Plan)
 	plan.NoToolchains = r.Plan.Container && r.Profile.Devcontainer
 	shown, found, err := plan.WithPrograms(sandbox.View{Project: r.Project})
 	if err == nil && r.Plan.Container && r.Plan.Command.AgentProgram != "" { // for the guest to bring into its container
@@ -34,28 +33,36 @@ func (vmBackend) Start(ctx context.Context, r Request) (Guest, error) {
 	if err == nil && r.Plan.Docker {
 		err = errors.Join(shown.ExposeProgram("dockerd", sandbox.UserPath), shown.ExposeProgram("docker", sandbox.UserPath))
 	}
-	if err == nil && r.Profile.VM.Disk == "" { // a disk brings its own programs and images
-		r.Plan.Command.Files = append(found.Files, r.Plan.Command.Files...)
+	if disk := r.Profile.VM.Disk; disk != "" { // which brings its own programs and images
+		p.machine = exact.List{string(disk)}
+	} else {
+		p.Plan.Command.Files = append(found.Files, p.Plan.Command.Files...)
+	}
+	p.Plan.Search = runproto.SearchNothing
+	p.Plan.Resources.Memory = 0 // the size of the machine enforces it
+	p.Start = func(ctx context.Context, site Site) (Guest, error) { return startVM(ctx, r, site, shown) }
+	return err
+}
+
+func startVM(ctx context.Context, r Request, site Site, shown sandbox.View) (Guest, error) {
+	if r.Profile.VM.Disk == "" {
 		private.Report(r.say, shown.HidePrivate(nil, true), "read_only")
-		err = shown.CheckHidden()
+		if err := shown.CheckHidden(); err != nil {
+			return nil, err
+		}
+		if err := shareImages(ctx, r, site, &shown); err != nil {
+			return nil, err
+		}
 	}
-	if err == nil && r.Profile.VM.Disk == "" {
-		err = shareImages(ctx, r, &shown)
-	}
-	if err != nil {
-		return nil, err
-	}
-	r.Plan.Search = runproto.SearchNothing
 	cmd, err := microvm.Command(r.Profile, shown, microvm.Needs{Root: r.Plan.NoSandbox && !r.Plan.Container, Podman: r.Plan.Container})
 	if err != nil {
 		return nil, err
 	}
-	r.Plan.Resources.Memory = 0 // the size of the machine enforces it
 	return startChild(cmd, r)
 }
 
 // shareImages shows the VM the local images that the run may use.
-func shareImages(ctx context.Context, r Request, shown *sandbox.View) error {
+func shareImages(ctx context.Context, r Request, site Site, shown *sandbox.View) error {
 	var names []string
 	if r.Profile.Devcontainer {
 		names = config.Strings(r.Profile.LocalImages)
@@ -71,7 +78,7 @@ func shareImages(ctx context.Context, r Request, shown *sandbox.View) error {
 	if len(names) == 0 {
 		return nil
 	}
-	archive := filepath.Join(r.Scratch, "image.tar")
+	archive := filepath.Join(site.Scratch, "image.tar")
 	shown.Add(sandbox.ReadOnly, archive, runproto.VMImageArchive)
-	return container.EngineOf(*r.Plan).Save(ctx, slices.Compact(slices.Sorted(slices.Values(names))), archive)
+	return container.EngineOf(r.Plan).Save(ctx, slices.Compact(slices.Sorted(slices.Values(names))), archive)
 }

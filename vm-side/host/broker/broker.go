@@ -60,8 +60,8 @@ type Broker struct {
 // New returns a Broker, or an error if the profile's gateway table is invalid. The gateway
 // also offers those of the agent's APIs whose keys are in this process's environment. The user
 // is asked about a new address that is exported beside a key. Close must follow.
-func New(ctx context.Context, c Caller, agent config.Agent) (b *Broker, err error) {
-	b = &Broker{caller: c, setup: c.setup(agent)}
+func New(ctx context.Context, c Caller, agentAPIs []string) (b *Broker, err error) {
+	b = &Broker{caller: c, setup: c.setup(agentAPIs)}
 	b.unused, err = b.startGateway()
 	if err != nil {
 		return nil, err
@@ -78,7 +78,7 @@ func New(ctx context.Context, c Caller, agent config.Agent) (b *Broker, err erro
 // Warnings returns what the gateway has to say about a profile.
 func Warnings(profile config.Profile) ([]string, error) {
 	c := Caller{Profile: profile}
-	g, err := (&Broker{caller: c, setup: c.setup(config.Agent{})}).startGateway()
+	g, err := (&Broker{caller: c, setup: c.setup(nil)}).startGateway()
 	if err != nil {
 		return nil, err
 	}

@@ -47,7 +47,6 @@ func startConfined(settings config.Gateway, apis []string) (*dial.Client, *os.Fi
 	if err != nil {
 		return nil, nil, errors.Join(err, control.Close())
 	}
-	client.Name = "the gateway's sandbox"
 	return client, control, nil
 }
 

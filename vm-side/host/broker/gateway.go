@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"os"
@@ -13,13 +14,13 @@ import (
 	"time"
 
 	"qubicle/internal/audit"
-	"qubicle/internal/config"
 	"qubicle/internal/frame"
 	"qubicle/qrexec-services/approve"
 	"qubicle/qrexec-services/dial"
 	"qubicle/qrexec-services/gatewayproto"
 	"qubicle/qrexec-services/mux"
 	"qubicle/qrexec-services/provider"
+	"qubicle/vm-side/sandbox"
 )
 
 // exitTimeout is how long a gateway may take to start, and to log its usage once its call has ended.
@@ -35,9 +36,9 @@ type gateway struct {
 	silent   chan struct{}
 }
 
-func (c Caller) setup(agent config.Agent) gatewayproto.Setup {
+func (c Caller) setup(agentAPIs []string) gatewayproto.Setup {
 	apis := slices.Collect(maps.Keys(c.Profile.Gateway.API))
-	for _, name := range agent.APIs {
+	for _, name := range agentAPIs {
 		if provider.FindExported(name, os.Getenv).KeyVariable != "" {
 			apis = append(apis, name)
 		}
@@ -73,7 +74,8 @@ func (b *Broker) startGateway() (*gateway, error) {
 	case g.Ready = <-ready:
 	case <-g.silent:
 		if len(ready) == 0 {
-			return nil, client.Explain()
+			client.Wait(exitTimeout)
+			return nil, fmt.Errorf("the gateway did not start: %w", sandbox.Diagnose(client.Stderr()))
 		}
 		g.Ready = <-ready
 	case <-time.After(exitTimeout):

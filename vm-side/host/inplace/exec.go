@@ -20,8 +20,7 @@ import (
 )
 
 // Exec runs a command on the project, in the sandbox. The returned error carries its exit status.
-func Exec(ctx context.Context, o Options) error {
-	console := terminal.Open()
+func Exec(ctx context.Context, o Options, console *terminal.Console) error {
 	o.Client, o.Person = "exec", ask.AtTerminal(console.Say)
 	signals := make(chan chan os.Signal, 1)
 	go func() { signals <- terminal.CatchSignals() }() // while the sandbox starts
@@ -35,10 +34,10 @@ func Exec(ctx context.Context, o Options) error {
 		err = attach(attached{process.Process, process.Wait, process.Stop}, console, time.Duration(o.Profile.Timeout), signals)
 		process.Release()
 	}
-	broker.SayDenied(terminal.Say, s.Network.Denied(), o.Profile.Name)
+	broker.SayDenied(console.Say, s.Network.Denied(), o.Profile.Name)
 	planted, markErr := s.Close()
 	if len(planted) > 0 {
-		markErr = errors.Join(markErr, ReportPlanted(terminal.Say, "the command left held paths in the project", o.Project.Root, planted, "command", o.Argv))
+		markErr = errors.Join(markErr, ReportPlanted(console.Say, "the command left held paths in the project", o.Project.Root, planted, "command", o.Argv))
 	}
 	if markErr != nil {
 		return errors.Join(err, markErr)
@@ -59,7 +58,7 @@ func ReportPlanted(say func(format string, args ...any), what, root string, plan
 }
 
 // ExecOutside replaces this process with a command, if a rule or a person allows it.
-func ExecOutside(ctx context.Context, profile config.Profile, project project.Project, argv []string) error {
+func ExecOutside(ctx context.Context, profile config.Profile, project project.Project, argv []string, console *terminal.Console) error {
 	b, err := NewBypass(ctx, project, argv)
 	if err != nil {
 		return err
@@ -73,7 +72,7 @@ func ExecOutside(ctx context.Context, profile config.Profile, project project.Pr
 	case config.Ask:
 		ctx, release := terminal.UntilSignal(terminal.CatchSignals())
 		by = "prompt"
-		refusal = ask.Bypass{Argv: argv, Program: b.Program, Dir: dir, Planted: b.Planted}.Ask(ctx, project.Root, ask.AtTerminal(terminal.Say))
+		refusal = ask.Bypass{Argv: argv, Program: b.Program, Dir: dir, Planted: b.Planted}.Ask(ctx, project.Root, ask.AtTerminal(console.Say))
 		release()
 	}
 	if err := (audit.Log{}).Decide("bypass", refusal, "profile", profile.Name, "command", argv, "program", b.Program, "dir", dir, "by", by); err != nil {

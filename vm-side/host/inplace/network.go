@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"qubicle/internal/config"
 	"qubicle/internal/frame"
 	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/dial"
@@ -42,7 +41,7 @@ type Network struct {
 }
 
 // startNetwork makes the calls while the sandbox is being prepared. Close must follow.
-func startNetwork(ctx context.Context, o Options, agent config.Agent) (*Network, error) {
+func startNetwork(ctx context.Context, o Options, agentAPIs []string) (*Network, error) {
 	guest, err := programs.Find(programs.Guest)
 	if err != nil {
 		return nil, err
@@ -61,18 +60,18 @@ func startNetwork(ctx context.Context, o Options, agent config.Agent) (*Network,
 	}
 	n.child.Name = "the sandbox's proxy"
 	go n.readReplies(o.Person.Say)
-	n.connected = sync.OnceValues(func() (launch.NetworkReply, error) { return n.connect(ctx, o, agent) })
+	n.connected = sync.OnceValues(func() (launch.NetworkReply, error) { return n.connect(ctx, o, agentAPIs) })
 	go func() { _, _ = n.connected() }() // it keeps its result
 	return n, nil
 }
 
-func (n *Network) connect(ctx context.Context, o Options, agent config.Agent) (_ launch.NetworkReply, err error) {
+func (n *Network) connect(ctx context.Context, o Options, agentAPIs []string) (_ launch.NetworkReply, err error) {
 	gateway, hasVault := o.Profile.Gateway, len(o.Profile.Vault.Rules) > 0
 	// A qube that has rules of its own is its own gateway and vault.
 	if backend.Choose(o.Profile).OtherQubes && len(gateway.Allow)+len(gateway.API)+len(gateway.Git) == 0 && !hasVault {
 		return n.ask(launch.NetworkRequest{Profile: o.Profile.Name}, nil)
 	}
-	n.broker, err = broker.New(ctx, broker.Caller{Profile: o.Profile, Client: o.Client, Source: o.Project.Root, Log: o.Log, Person: o.Person}, agent)
+	n.broker, err = broker.New(ctx, broker.Caller{Profile: o.Profile, Client: o.Client, Source: o.Project.Root, Log: o.Log, Person: o.Person}, agentAPIs)
 	if err != nil {
 		return launch.NetworkReply{}, err
 	}

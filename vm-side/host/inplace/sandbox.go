@@ -42,11 +42,17 @@ type Options struct {
 	Watcher *Watcher
 }
 
+// SearchPath returns the PATH that a process must have before it calls Prepare. From then on, the
+// project's folders can hold programs that the command wrote.
+func SearchPath(proj project.Project, access runproto.Access) string {
+	if access != runproto.ReadWrite {
+		return os.Getenv("PATH")
+	}
+	return trust.SearchPath(os.Getenv("PATH"), proj.Root)
+}
+
 // Prepare starts to scan the project, and calls the gateway and the vault. Close must follow.
 func Prepare(ctx context.Context, o Options) (_ *Sandbox, err error) {
-	if o.Workspace == runproto.ReadWrite { // from here on, the project's folders can hold programs that the command wrote
-		os.Setenv("PATH", trust.SearchPath(os.Getenv("PATH"), o.Project.Root))
-	}
 	agent, err := presets.Find(o.Profile.File(), "", o.Argv)
 	if err != nil {
 		return nil, err
@@ -65,7 +71,7 @@ func Prepare(ctx context.Context, o Options) (_ *Sandbox, err error) {
 	}
 	p.Command.Setup = nil // setup prepares a fresh copy, and exec works on the project itself
 	s := &Sandbox{Plan: launch.Plan(p), Target: launch.Target{Dir: launch.Home()}}
-	s.Network, err = startNetwork(ctx, o, agent.Agent)
+	s.Network, err = startNetwork(ctx, o, agent.APIs)
 	if err != nil {
 		return nil, err
 	}

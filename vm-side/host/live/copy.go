@@ -4,13 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"net"
-	"time"
+	"io"
 
 	"qubicle/internal/exact"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/host/call"
 	"qubicle/vm-side/host/copying"
-	"qubicle/vm-side/host/runner"
 )
 
 // CopyIn copies a file or folder of this machine into the run, as cp would. It leaves the private
@@ -20,15 +19,11 @@ func (c Client) CopyIn(ctx context.Context, source, destination string) (leftOut
 	if err != nil {
 		return nil, err
 	}
-	err = c.transfer(ctx, runproto.OperationCopyIn, destination, func(stream runner.Watched, limits runproto.Limits) error {
-		leftOut, err = from.Send(stream, limits)
-		if err != nil {
+	err = c.transfer(ctx, runproto.OperationCopyIn, destination, func(stream call.Watched, limits runproto.Limits) error {
+		_, err := stream.Send(func(w io.Writer) (err error) {
+			leftOut, err = from.Send(w, limits)
 			return err
-		}
-		if err := stream.Conn.(*net.UnixConn).CloseWrite(); err != nil {
-			return err
-		}
-		_, err := stream.ReadReply()
+		})
 		return err
 	})
 	return leftOut, err
@@ -40,7 +35,7 @@ func (c Client) CopyOut(ctx context.Context, source, destination string) error {
 	if err != nil {
 		return err
 	}
-	return c.transfer(ctx, runproto.OperationCopyOut, source, func(stream runner.Watched, limits runproto.Limits) error {
+	return c.transfer(ctx, runproto.OperationCopyOut, source, func(stream call.Watched, limits runproto.Limits) error {
 		if _, err := stream.ReadReply(); err != nil {
 			return err
 		}
@@ -48,18 +43,14 @@ func (c Client) CopyOut(ctx context.Context, source, destination string) error {
 	})
 }
 
-// transferTimeout ends a copy that the guest keeps going with a trickle.
-const transferTimeout = 30 * time.Minute
-
-func (c Client) transfer(ctx context.Context, kind, path string, use func(runner.Watched, runproto.Limits) error) error {
-	conn, answer, err := c.call(request{Kind: requestOperation, Operation: runproto.Operation{Kind: kind, Path: exact.String(path)}})
+func (c Client) transfer(ctx context.Context, kind, path string, use func(call.Watched, runproto.Limits) error) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, call.TransferTimeout, errors.New("the copy took too long"))
+	defer cancel()
+	stream, limits, err := c.Operate(ctx, runproto.Operation{Kind: kind, Path: exact.String(path)})
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, transferTimeout, errors.New("the copy took too long"))
-	defer cancel()
-	context.AfterFunc(ctx, func() { conn.Close() })
-	if err := use(runner.Watched{Conn: conn, Timeout: answer.Timeout}, answer.Limits); err != nil {
+	if err := use(stream, limits); err != nil {
 		return cmp.Or(context.Cause(ctx), err)
 	}
 	return nil

@@ -1,100 +1,59 @@
-// Package live runs a command in a process of its own, the holder, so that the run
-// can outlive its terminal. The holder has the call to the guest, and listens on a
-// socket in the run's folder, which only the user can reach and no sandbox can see.
-// Every other process, a foreground qubicle run included, is its client.
+// Package live is how commands talk to a holder: the process that has a live run or a session, so
+// that it can outlive its terminal. The holder listens on a socket in the run's folder, which only
+// the user can reach and no sandbox can see. Every other process is its client.
 package live
 
 import (
-	"fmt"
-	"os"
-	"path/filepath"
-	"strings"
+	"errors"
+	"io"
 	"time"
 
-	"qubicle/internal/exact"
 	"qubicle/internal/failure"
+	"qubicle/internal/frame"
 	"qubicle/qrexec-services/runproto"
-	"qubicle/vm-side/host/runner"
-	"qubicle/vm-side/host/store"
+	"qubicle/vm-side/host/call"
+	"qubicle/vm-side/host/ports"
+	"qubicle/vm-side/sandbox"
 )
 
-// HolderCommand is the argument that makes this program call Hold.
-const HolderCommand = "_hold"
-
-// Spec describes the run that a holder is to make, in the folder that it is started in.
-type Spec struct {
-	Argv    exact.List
-	Name    string
-	Choices runner.Choices
-	Member  runner.Member
-	// From is the run to continue, with its @N if any. With Resume, the run also gets
-	// that run's kept state and starts in the same subfolder.
-	From   string
-	Resume bool
-
-	Clean, NoSandbox, Apply bool
-	Workspace               runproto.Access
-	// Detach lets the first client go as soon as the command has started.
-	Detach   bool
-	Publish  []Forward
-	Terminal *runproto.Terminal
-	// HasTerminal is set if the first client can show a question to a person.
-	HasTerminal bool
-}
-
-// ResumeFrom completes the Spec for a run that resumes from, and changes to that run's project.
-func (s *Spec) ResumeFrom(from *store.Run) (err error) {
-	s.From, s.Resume = from.ID, true
-	if from.Selected != 0 {
-		s.From += fmt.Sprintf("@%d", from.Selected)
-	}
-	if s.Name == "" && from.State != store.Running {
-		s.Name = from.Name
-	}
-	switch {
-	case len(s.Argv) > 0:
-	case from.Layer == store.ImportLayer || len(from.Command) == 0:
-		return failure.Hint(fmt.Errorf("run %s was imported, and has no command to start again", from.Label()), "qubicle resume %s -- CMD", from.Label())
-	case from.Resume != nil && from.KeptFile() != "":
-		s.Argv = from.Resume
-	default:
-		s.Argv = from.Command
-	}
-	if strings.HasPrefix(s.Choices.Image, ".") {
-		s.Choices.Image, err = filepath.Abs(s.Choices.Image)
-	}
-	if err != nil {
-		return err
-	}
-	return os.Chdir(string(from.Project))
-}
-
-// request is the first frame from a client of the control socket.
-type request struct {
-	Kind string
+// Request is the first frame from a client.
+type Request struct {
+	Kind RequestKind
 	// Terminal is the terminal of a client that attaches, if it has one.
 	Terminal  *runproto.Terminal `json:",omitempty"`
 	Operation runproto.Operation `json:",omitzero"`
-	Forward   Forward            `json:",omitzero"`
-	Command   sessionCommand     `json:",omitzero"`
+	Forward   ports.Forward      `json:",omitzero"`
+	// Program is for a session. Session is nil if the client has named the session's run, as qubicle shell does.
+	Program sandbox.Program `json:",omitzero"`
+	Session *SessionSpec    `json:",omitempty"`
 }
 
-// The kinds of request.
+// RequestKind says what a client wants.
+type RequestKind string
+
+// The kinds of Request, with what follows the Response.
 const (
-	requestAttach    = "attach"    // packets follow the response
-	requestOperation = "operation" // the guest's stream follows the response
-	requestSnapshot  = "snapshot"
-	requestSync      = "sync"
-	requestForward   = "forward"
-	requestStop      = "stop"
-	requestExec      = "exec" // for a session; sandbox.HandOver follows the response
+	RequestAttach    RequestKind = "attach"    // events and the command's streams
+	RequestFollow    RequestKind = "follow"    // events
+	RequestOperation RequestKind = "operation" // the guest's stream
+	RequestExec      RequestKind = "exec"      // sandbox.HandOver
+	RequestSnapshot  RequestKind = "snapshot"
+	RequestSync      RequestKind = "sync"
+	RequestForward   RequestKind = "forward"
+	RequestStop      RequestKind = "stop"
 )
 
-// response answers a request.
-type response struct {
-	Problem string `json:",omitempty"`
-	// Status is the exit status for a session that could not start.
-	Status int `json:",omitempty"`
+// SessionSpec names a session, and what it must have been started with.
+type SessionSpec struct {
+	Name string
+	// Profile is empty unless the user has named one.
+	Profile   string
+	Workspace runproto.Access
+}
+
+// Response answers a Request.
+type Response struct {
+	Error *Error `json:",omitempty"`
 	// Files is how many files a sync changed.
 	Files   int    `json:",omitempty"`
 	Address string `json:",omitempty"`
@@ -106,17 +65,49 @@ type response struct {
 	Limits  runproto.Limits `json:",omitzero"`
 }
 
-// A holder and its attached client use runproto's packets, and these.
-const (
-	packetNotice   = 'n' // a message of ours
-	packetProgress = 'p' // a line that the next one replaces
-	packetStarted  = 'b' // a started; the command's streams follow
-	packetEnded    = 'e' // the command's output has ended
-	packetDetach   = 'd' // from the client: let the run go on; to the client: a message that says so
-)
+// ErrEnded means that a run or a session has ended, or is about to.
+var ErrEnded = call.ErrEnded
 
-// started tells a client how to treat the command's streams.
-type started struct {
-	// Terminal is the command's, or nil.
-	Terminal *runproto.Terminal
+// codes has the errors that a client can tell apart with errors.Is.
+var codes = map[string]error{"ended": ErrEnded}
+
+// Error is an error that has crossed the socket.
+type Error struct {
+	Code string `json:",omitempty"`
+	// Status is the exit status that it leads to, if it has its own.
+	Status int `json:",omitempty"`
+	Text   string
 }
+
+// NewError returns nil for nil.
+func NewError(err error) *Error {
+	if err == nil {
+		return nil
+	}
+	e := &Error{Status: failure.Status(err, 0), Text: err.Error()}
+	for code, known := range codes {
+		if errors.Is(err, known) {
+			e.Code = code
+		}
+	}
+	return e
+}
+
+func (e *Error) Error() string { return e.Text }
+
+func (e *Error) Unwrap() error { return codes[e.Code] }
+
+// ReadResponse returns the Response's own error too.
+func ReadResponse(conn io.Reader) (answer Response, err error) {
+	if err := frame.Read(conn, runproto.MaxRequest, &answer); err != nil {
+		return answer, ErrCut
+	} else if answer.Error == nil {
+		return answer, nil
+	} else if answer.Error.Status != 0 {
+		return answer, failure.WithStatus(answer.Error.Status, answer.Error)
+	}
+	return answer, answer.Error
+}
+
+// ErrCut means that the holder went away in the middle of a request.
+var ErrCut = errors.New("the connection was cut")

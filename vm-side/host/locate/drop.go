@@ -8,12 +8,12 @@ import (
 	"time"
 
 	"qubicle/vm-side/host/store"
-	"qubicle/vm-side/host/terminal"
 )
 
 // RunsToDrop returns the runs and groups with these names. It includes damaged runs, so that the user
 // can delete them.
-func RunsToDrop(ctx context.Context, ids []string) ([]*store.Run, error) {
+func (f Finder) RunsToDrop(ctx context.Context, ids []string) ([]*store.Run, error) {
+	store.Sweep()
 	var named []*store.Run
 	for _, id := range ids {
 		found, err := store.FindSeveral(id)
@@ -24,12 +24,12 @@ func RunsToDrop(ctx context.Context, ids []string) ([]*store.Run, error) {
 	}
 	for _, run := range named {
 		if run.Pending != nil {
-			err := recoverAround(ctx, string(run.Project))
+			err := f.recoverAround(ctx, string(run.Project))
 			if err != nil && !errors.Is(err, store.ErrDamaged) {
 				return nil, err
 			}
 			if run.Reload() == nil && run.Pending != nil {
-				terminal.Say("warning: an interrupted change by run %s cannot be rolled back. %s", run.ID, store.HalfApplied(string(run.Project)))
+				f.Say("warning: an interrupted change by run %s cannot be rolled back. %s", run.ID, store.HalfApplied(string(run.Project)))
 			}
 		}
 		if err := cmp.Or(checkWhole(run), run.CheckEnded()); err != nil {
@@ -40,8 +40,8 @@ func RunsToDrop(ctx context.Context, ids []string) ([]*store.Run, error) {
 }
 
 // OldRuns returns the runs that ended longer ago than age.
-func OldRuns(ctx context.Context, age time.Duration, everywhere bool) ([]*store.Run, error) {
-	found, err := Runs(ctx, everywhere)
+func (f Finder) OldRuns(ctx context.Context, age time.Duration, everywhere bool) ([]*store.Run, error) {
+	found, err := f.Runs(ctx, everywhere)
 	return slices.DeleteFunc(found, func(run *store.Run) bool {
 		return run.State == store.Running || run.Pending != nil || time.Since(run.Started) < age || time.Since(run.Ended) < age
 	}), err

@@ -17,76 +17,84 @@ import (
 	"qubicle/vm-side/host/inplace"
 	"qubicle/vm-side/host/project"
 	"qubicle/vm-side/host/store"
-	"qubicle/vm-side/host/terminal"
 )
+
+// Finder finds what a command acts on.
+type Finder struct {
+	// Dir is where it starts, or "" for the current folder.
+	Dir string
+	// Say reports what it has cleaned up.
+	Say func(format string, args ...any)
+}
 
 // recoverAround cleans up after killed exec and apply commands in the projects at, above
 // and below dir. An empty dir means every project.
-func recoverAround(ctx context.Context, dir string) error {
+func (f Finder) recoverAround(ctx context.Context, dir string) error {
 	err := inplace.Recover(cmp.Or(dir, "/"), func(root string, planted []string) {
-		if err := inplace.ReportPlanted(terminal.Say, "a command that was killed left held paths in "+untrusted.Name(root), root, planted); err != nil {
-			terminal.Say("%v", err)
+		if err := inplace.ReportPlanted(f.Say, "a command that was killed left held paths in "+untrusted.Name(root), root, planted); err != nil {
+			f.Say("%v", err)
 		}
 	})
 	if err != nil {
 		return err
 	}
 	rolledBack, err := apply.Recover(ctx, dir)
-	SayRolledBack(rolledBack, terminal.Say)
+	SayRolledBack(rolledBack, f.Say)
 	return err
 }
 
 // Project returns the project around the current folder, after recovering it.
 // Every command that uses that project starts here.
-func Project(ctx context.Context) (project.Project, error) {
-	proj, err := project.Find(ctx, ".")
+func (f Finder) Project(ctx context.Context) (project.Project, error) {
+	proj, err := project.Find(ctx, cmp.Or(f.Dir, "."))
 	if err == nil {
-		err = recoverAround(ctx, proj.Root)
+		err = f.recoverAround(ctx, proj.Root)
 	}
 	if err == nil && proj.Distrusted != nil { // recovery may have cleared the repository, or marked it and so changed the hint
-		proj, err = project.Find(ctx, ".")
+		proj, err = project.Find(ctx, cmp.Or(f.Dir, "."))
 	}
 	if err == nil && proj.Distrusted != nil {
-		terminal.Say("a git repository here is treated as plain files, because %v", proj.Distrusted)
+		f.Say("a git repository here is treated as plain files, because %v", proj.Distrusted)
 	}
 	return proj, err
 }
 
 // Runs returns the runs of the current project or of all, newest first.
-func Runs(ctx context.Context, everywhere bool) ([]*store.Run, error) {
+func (f Finder) Runs(ctx context.Context, everywhere bool) ([]*store.Run, error) {
 	var project project.Project
 	var err error
 	if everywhere {
-		err = recoverAround(ctx, "")
+		err = f.recoverAround(ctx, "")
 	} else {
-		project, err = Project(ctx)
+		project, err = f.Project(ctx)
 	}
 	if err != nil {
 		return nil, err
 	}
+	store.Sweep()
 	found, unreadable, err := store.List(project.Root)
 	for _, u := range unreadable {
-		terminal.Say("%v", u)
+		f.Say("%v", u)
 	}
 	return found, err
 }
 
 // Run returns the run that args name, or else this project's latest run. The function when
 // returns the time by which runs are compared; nil means the start time.
-func Run(ctx context.Context, args []string, when func(*store.Run) time.Time) (*store.Run, error) {
+func (f Finder) Run(ctx context.Context, args []string, when func(*store.Run) time.Time) (*store.Run, error) {
 	if len(args) > 0 {
 		run, err := store.Find(args[0])
 		if err == nil && run.Session {
 			err = run.SessionError()
 		} else if err == nil {
-			err = recoverAround(ctx, string(run.Project))
+			err = f.recoverAround(ctx, string(run.Project))
 		}
 		if err != nil {
 			return run, err
 		}
 		return run, run.Reload()
 	}
-	project, err := Project(ctx)
+	project, err := f.Project(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -103,8 +111,8 @@ func Run(ctx context.Context, args []string, when func(*store.Run) time.Time) (*
 
 // ProjectToRun is Project for a command that gives the project to a sandbox. It refuses a
 // project that contains the home folder.
-func ProjectToRun(ctx context.Context) (project.Project, error) {
-	project, err := Project(ctx)
+func (f Finder) ProjectToRun(ctx context.Context) (project.Project, error) {
+	project, err := f.Project(ctx)
 	if err != nil {
 		return project, err
 	}
@@ -112,20 +120,20 @@ func ProjectToRun(ctx context.Context) (project.Project, error) {
 }
 
 // ProjectFor is ProjectToRun, unless the sandbox is to have no project. The folder then only says where it is listed.
-func ProjectFor(ctx context.Context, access runproto.Access) (project.Project, error) {
+func (f Finder) ProjectFor(ctx context.Context, access runproto.Access) (project.Project, error) {
 	if access == runproto.NoAccess {
-		return project.Find(ctx, ".")
+		return project.Find(ctx, cmp.Or(f.Dir, "."))
 	}
-	return ProjectToRun(ctx)
+	return f.ProjectToRun(ctx)
 }
 
 // LiveRun is Run for a command that talks to a live run and leaves the project alone.
 // Without a name, it prefers the project's latest live run to a later one that has ended.
-func LiveRun(ctx context.Context, args []string) (run *store.Run, err error) {
+func (f Finder) LiveRun(ctx context.Context, args []string) (run *store.Run, err error) {
 	if len(args) > 0 {
 		run, err = store.Find(args[0])
 	} else {
-		run, err = Run(ctx, nil, func(run *store.Run) time.Time {
+		run, err = f.Run(ctx, nil, func(run *store.Run) time.Time {
 			if run.State == store.Running {
 				return run.Started.AddDate(100, 0, 0)
 			}
@@ -139,9 +147,9 @@ func LiveRun(ctx context.Context, args []string) (run *store.Run, err error) {
 }
 
 // LiveRuns is LiveRun for any number of runs and groups.
-func LiveRuns(ctx context.Context, args []string) (runs []*store.Run, err error) {
+func (f Finder) LiveRuns(ctx context.Context, args []string) (runs []*store.Run, err error) {
 	if len(args) == 0 {
-		run, err := LiveRun(ctx, nil)
+		run, err := f.LiveRun(ctx, nil)
 		return []*store.Run{run}, err
 	}
 	for _, typed := range args {

@@ -1,5 +1,5 @@
-// Package plan loads a profile and builds from it the runproto.Plan that a guest or a
-// sandbox runs.
+// Package plan resolves what the user has asked for into one description of a run, which has the
+// runproto.Plan that a guest or a sandbox runs.
 package plan
 
 import (
@@ -59,8 +59,8 @@ func secretFiles(profile config.Profile) (paths []string) {
 	return paths
 }
 
-// Sidecars returns the profile's sidecars, in the order of their names.
-func Sidecars(profile config.Profile) (sidecars []runproto.Sidecar, err error) {
+// sidecars returns the profile's sidecars, in the order of their names.
+func sidecars(profile config.Profile) (sidecars []runproto.Sidecar, err error) {
 	for _, name := range slices.Sorted(maps.Keys(profile.Sidecars)) {
 		s := profile.Sidecars[name]
 		if err := CheckEnv(profile, s.Env); err != nil {

@@ -19,6 +19,7 @@ import (
 	"qubicle/vm-side/programs"
 	"qubicle/vm-side/sandbox"
 	"qubicle/vm-side/sandbox/cgroup"
+	"qubicle/vm-side/sandbox/container"
 )
 
 // Check is one line of qubicle doctor.
@@ -93,7 +94,8 @@ func Doctor(ctx context.Context, profile config.Profile) ([]Check, error) {
 	}
 	note("landlock", false, fmt.Sprintf("version %d", sandbox.Landlock()), err)
 	method, err := tryLimits(float64(profile.CPUs))
-	note("limits", !chosen.OwnKernel && profile.Engine != config.Docker && (profile.Memory > 0 || profile.Pids > 0 || profile.CPUs > 0), "memory and pids can be enforced by "+method, err)
+	usesOurCgroups := !chosen.OwnKernel && !(container.Engine{Runtime: string(profile.Runtime)}).OwnKernel() && profile.Engine != config.Docker
+	note("limits", usesOurCgroups && (profile.Memory > 0 || profile.Pids > 0 || profile.CPUs > 0), "memory and pids can be enforced by "+method, err)
 	return append(checks, checkGateway(profile)...), context.Cause(ctx)
 }
 

@@ -79,11 +79,11 @@ func checkHops(ctx context.Context, t *Tester, profile config.Profile) (checks [
 
 // greetDisposable starts a disposable, and leaves it after its greeting.
 func greetDisposable(ctx context.Context, profile config.Profile) error {
-	profile.Layer = backend.Qubes
-	guest, err := backend.Choose(profile).Start(ctx, backend.Request{Profile: profile, Plan: &runproto.Plan{}})
+	guest, err := backend.StartDisposable(profile)
 	if err != nil {
 		return err
 	}
-	defer guest.Kill()
-	return guest.Greet(ctx, runproto.Version, time.Duration(profile.ConnectTimeout))
+	defer guest.End(false)
+	_, err = guest.Connect(ctx, time.Duration(profile.ConnectTimeout))
+	return err
 }

@@ -46,7 +46,7 @@ type Column struct {
 
 // promised returns the results that the layer's documented guarantees allow for vector.
 func promised(layer, vector string) []string {
-	known, _ := backend.Find(config.Layer(layer)) // exec is not in the table, and shares the kernel
+	known := backend.Find(config.Layer(layer)) // exec is not in the table, and shares the kernel
 	m, _ := findMode(layer)
 	switch { // a pod sees its node's /sys, and that node may be this machine
 	case layer == None || vector == trial.WriteWorkspace:

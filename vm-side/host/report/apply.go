@@ -3,46 +3,43 @@ package report
 import (
 	"context"
 	"errors"
-	"fmt"
-	"slices"
 	"strings"
 
 	"qubicle/internal/failure"
 	"qubicle/internal/untrusted"
-	"qubicle/vm-side/git"
 	"qubicle/vm-side/host/apply"
 	"qubicle/vm-side/host/locate"
 	"qubicle/vm-side/host/store"
 )
 
 // Apply applies a run to the working tree, or to branch if that is not empty, and says what it did.
-func Apply(ctx context.Context, run *store.Run, branch string, options apply.Options, say Say) error {
+// Of a dry run it only returns the outcome.
+func Apply(ctx context.Context, run *store.Run, branch string, options apply.Options, say Say) (outcome apply.Outcome, err error) {
 	target, err := apply.Open(ctx, run)
 	if err != nil {
-		return err
+		return outcome, err
 	}
 	defer target.Close()
 	locate.SayRolledBack(target.RolledBack, say)
-	var outcome apply.Outcome
 	if branch != "" {
 		outcome, err = target.Branch(branch, options)
 	} else {
 		outcome, err = target.Files(options)
 	}
 	if err != nil {
-		return err
+		return outcome, err
 	}
 	SayIfCheckpoint(run, say)
 	files := Count(len(outcome.Files), "file")
 	switch {
 	case options.DryRun:
-		return printDryRun(run, outcome, say)
+		return outcome, nil
 	case len(outcome.Conflicts) > 0:
 		names := make([]string, len(outcome.Conflicts))
 		for i, name := range outcome.Conflicts {
 			names[i] = untrusted.Name(name)
 		}
-		return failure.Hint(errors.New("applied run "+run.ID+", with conflicts to resolve in:\n  "+strings.Join(names, "\n  ")),
+		return outcome, failure.Hint(errors.New("applied run "+run.ID+", with conflicts to resolve in:\n  "+strings.Join(names, "\n  ")),
 			"where a file cannot hold markers, your version or the edited one stays; qubicle undo %s takes it all back", run.ID)
 	case outcome.Commits > 0 || len(outcome.Refs) > 0:
 		say("stored %s on the branch %s", Count(outcome.Commits, "commit"), untrusted.Name(branch))
@@ -61,28 +58,7 @@ func Apply(ctx context.Context, run *store.Run, branch string, options apply.Opt
 	if outcome.Warning != "" {
 		say("warning: %s", outcome.Warning)
 	}
-	return nil
-}
-
-// printDryRun lists the files that an apply would change, and fails if that apply would.
-func printDryRun(run *store.Run, outcome apply.Outcome, say Say) error {
-	for _, c := range outcome.Files {
-		action := "modify"
-		switch _, conflicts := slices.BinarySearch(outcome.Conflicts, c.Path); {
-		case conflicts:
-			action = "conflict"
-		case c.OldMode == git.Absent:
-			action = "add"
-		case c.NewMode == git.Absent:
-			action = "delete"
-		}
-		fmt.Printf("%-8s %s\n", action, untrusted.Name(c.Path))
-	}
-	say("applying run %s would change %s; nothing was changed", run.ID, Count(len(outcome.Files), "file"))
-	if len(outcome.Conflicts) > 0 {
-		return fmt.Errorf("it would leave conflicts in %s", Count(len(outcome.Conflicts), "file"))
-	}
-	return nil
+	return outcome, nil
 }
 
 // SayIfCheckpoint tells the user if the run's Result is not its final state.

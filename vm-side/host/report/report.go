@@ -90,6 +90,15 @@ func ListingOf(run *store.Run) Listing {
 	return l
 }
 
+// ListingsOf is ListingOf for each run. It is never nil.
+func ListingsOf(runs []*store.Run) []Listing {
+	listings := []Listing{}
+	for _, run := range runs {
+		listings = append(listings, ListingOf(run))
+	}
+	return listings
+}
+
 // Status says how the run stands, in a few words.
 func (l Listing) Status() string {
 	words := []string{string(l.State)}

@@ -3,9 +3,11 @@ package report
 import (
 	"context"
 	"fmt"
+	"io"
 	"strings"
 	"time"
 
+	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/host/store"
 )
 
@@ -32,4 +34,31 @@ func Summarize(ctx context.Context, run *store.Run, applying bool, say Say) (cha
 	}
 	say("%s", strings.Join(lines, "\n"))
 	return len(r.Changes) > 0, nil
+}
+
+// WriteOutput writes what the run has printed, and says the messages that nobody was there to see.
+func WriteOutput(ctx context.Context, run *store.Run, follow bool, stdout, stderr io.Writer, say Say) error {
+	return run.ReadOutput(ctx, follow, func(kind byte, untrustedData []byte) (err error) {
+		switch kind {
+		case runproto.PacketStdout:
+			_, err = stdout.Write(untrustedData)
+		case runproto.PacketStderr:
+			_, err = stderr.Write(untrustedData)
+		default:
+			say("%s", untrustedData)
+		}
+		return err
+	}, func() { say("earlier output is no longer stored") })
+}
+
+// Ended says how a run that the user has waited for has ended.
+func Ended(ctx context.Context, run *store.Run, say Say) error {
+	if err := run.AwaitEnd(); err != nil {
+		return err
+	}
+	if problem := ListingOf(run).Problem; problem != "" {
+		say("%s", problem)
+	}
+	_, err := Summarize(ctx, run, run.InWorkingTree() && !run.Applied.Partial, say)
+	return err
 }

@@ -100,12 +100,11 @@ func Reviewed(ctx context.Context, runs []*store.Run, say Say) []Listing {
 }
 
 func countHeld(ctx context.Context, run *store.Run) (int, error) {
-	release, err := run.Hold()
-	if err != nil {
-		return 0, err
-	}
-	defer release()
-	r, err := Of(ctx, run)
+	var r Report
+	err := run.Holding(ctx, func() (err error) {
+		r, err = Of(ctx, run)
+		return err
+	})
 	paths := map[exact.String]bool{}
 	for _, finding := range r.Findings {
 		if finding.Level == review.Held {

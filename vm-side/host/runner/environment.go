@@ -26,8 +26,6 @@ const maxSentByDefault = 1 << 30
 // environment is what a guest gets besides the project's files.
 type environment struct {
 	borrow runproto.Borrow
-	// caches are the borrowed folders of the home, which start with ~/.
-	caches []string
 	// archive is the content of all borrowed folders, if that is sent.
 	archive    []folders.Part
 	publicKeys []byte
@@ -36,33 +34,30 @@ type environment struct {
 
 func (e *environment) note(text string) { e.notices = append(e.notices, text) }
 
-// findEnvironment only reads the Runner, so that it can run while the project is packed.
-func (r *Runner) findEnvironment(ctx context.Context, caches []string) (e environment, err error) {
-	if r.Workspace == runproto.NoAccess {
-		e.caches = caches
-		if r.layer.OwnKernel && len(caches) > 0 {
-			err = r.listBorrowed(&e)
+func (e *environment) find(ctx context.Context, p plan.Run, scratch string) error {
+	if p.Workspace != runproto.NoAccess {
+		settings, err := p.Project.Settings(ctx)
+		if err != nil {
+			return err
 		}
-		return e, err
+		e.publicKeys = plan.PublicKeys(ctx, p.Settings, settings)
+		if !p.Piped {
+			e.borrow, e.notices, err = p.Project.FindBorrowed(ctx, filepath.Join(scratch, "borrow"), p.Settings)
+		}
+		if err != nil {
+			return err
+		}
 	}
-	settings, err := r.Project.Settings(ctx)
-	if err != nil {
-		return e, err
+	if p.Placement.SendsFolders && len(e.borrow.Folders())+len(p.Caches) > 0 {
+		return e.listBorrowed(p)
 	}
-	e.caches, e.publicKeys = caches, plan.PublicKeys(ctx, r.Profile, settings)
-	if !r.IncludeIgnored {
-		e.borrow, e.notices, err = r.Project.FindBorrowed(ctx, filepath.Join(r.run.Scratch(), "borrow"), r.Profile)
-	}
-	if err == nil && r.layer.OwnKernel && len(e.borrow.Folders())+len(caches) > 0 {
-		err = r.listBorrowed(&e)
-	}
-	return e, err
+	return nil
 }
 
 // listBorrowed prepares the archive for a guest that cannot read this machine's files.
-func (r *Runner) listBorrowed(e *environment) error {
-	room := r.Limits()
-	for _, name := range e.caches {
+func (e *environment) listBorrowed(p plan.Run) error {
+	room := p.Limits()
+	for _, name := range p.Caches {
 		root, err := snapshot.OpenFolder(fsutil.Real(xdg.Expand(name)))
 		var entries []folders.Entry
 		var leftOut []string
@@ -79,11 +74,11 @@ func (r *Runner) listBorrowed(e *environment) error {
 	if len(e.borrow.Folders()) == 0 {
 		return nil
 	}
-	root, err := snapshot.OpenFolder(r.Project.Root)
+	root, err := snapshot.OpenFolder(p.Project.Root)
 	if err != nil {
 		return err
 	}
-	defaultSize := min(maxSentByDefault, cmp.Or(int64(r.Profile.Disk)/4, maxSentByDefault))
+	defaultSize := min(maxSentByDefault, cmp.Or(int64(p.Settings.Disk)/4, maxSentByDefault))
 	listed, err := folders.ListBorrowed(root, e.borrow, room, defaultSize)
 	e.borrow, e.notices = listed.Borrow, append(e.notices, listed.Skipped...)
 	private.Report(e.note, folders.Absolute(root.Root, listed.Private), "borrow")
@@ -91,21 +86,19 @@ func (r *Runner) listBorrowed(e *environment) error {
 	return err
 }
 
-// useEnvironment completes the plan and the record, and says what is borrowed.
-func (r *Runner) useEnvironment(e environment) {
+// announce says what is borrowed and what is left out, and returns the borrowed folders.
+func (e *environment) announce(caches []string, say func(format string, args ...any)) []string {
 	for _, notice := range e.notices {
-		r.Console.Say("%s", notice)
+		say("%s", notice)
 	}
-	if len(e.publicKeys) > 0 { // gpg reads a keyring of this name if it has no other
-		r.plan.Command.Files = append([]runproto.File{{Path: ".gnupg/pubring.gpg", Content: e.publicKeys}}, r.plan.Command.Files...)
+	borrowed := slices.Concat(caches, e.borrow.Folders())
+	if len(borrowed) == 0 {
+		return nil
 	}
-	r.run.Borrowed = slices.Concat(e.caches, e.borrow.Folders())
-	if len(r.run.Borrowed) == 0 {
-		return
-	}
-	text := "borrowing " + store.DescribeBorrowed(r.run.Borrowed, 6)
+	text := "borrowing " + store.DescribeBorrowed(borrowed, 6)
 	if e.borrow.Sent {
 		text += fmt.Sprintf(" (%s to send)", config.Size(folders.ArchiveSize(e.archive)))
 	}
-	r.Console.Say("%s; changes there do not come back", text)
+	say("%s; changes there do not come back", text)
+	return borrowed
 }

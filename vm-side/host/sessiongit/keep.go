@@ -118,7 +118,7 @@ func (w *work) makeRun() (_ *store.Run, err error) {
 	if err := run.Receive(w.ctx, stream, sent.Head, w.limits, false); err != nil {
 		return nil, err
 	}
-	return run, run.Finish(store.Finished, 0)
+	return run.Run, run.Finish(store.Finished, 0)
 }
 
 // trees returns the files of commit, and those that the agent has staged. A run's trees have no submodules.

@@ -24,7 +24,7 @@ const maxSharedPacks = 48
 // StoreSent stores what was sent. The packs of the project's previous run are shared
 // through hard links, and only what they lack is added. So every run stands
 // alone, dropping one needs no garbage collection, and none costs a full copy.
-func (r *Run) StoreSent(ctx context.Context, bundle *project.Bundle) error {
+func (r *Live) StoreSent(ctx context.Context, bundle *project.Bundle) error {
 	sent, err := r.createStore(ctx, sentName)
 	if err != nil {
 		return err
@@ -54,7 +54,7 @@ func (r *Run) createStore(ctx context.Context, name string) (git.Store, error) {
 
 // sharePacks links the packs of an earlier run, unless they have grown to twice
 // what a fresh start costs.
-func (r *Run) sharePacks(ctx context.Context, sent git.Store, fresh int64) bool {
+func (r *Live) sharePacks(ctx context.Context, sent git.Store, fresh int64) bool {
 	earlier, _, _ := List(string(r.Project)) // any readable one will do
 	for _, other := range earlier {
 		if other.ID == r.ID || other.Result == nil || other.objectFormat() != r.objectFormat() {
@@ -102,7 +102,7 @@ func flush(dir string) error {
 // Receive takes work through the quarantine into a new store, and makes that the
 // run's result. Until it has passed, the previous checkpoint stays the newest.
 // The guest started from the commit start.
-func (r *Run) Receive(ctx context.Context, untrustedWork io.Reader, start string, limits runproto.Limits, checkpoint bool) error {
+func (r *Live) Receive(ctx context.Context, untrustedWork io.Reader, start string, limits runproto.Limits, checkpoint bool) error {
 	previous, history := r.Result, r.Checkpoints
 	name := fmt.Sprintf("%s%d", resultPrefix, time.Now().UnixMicro())
 	store, err := r.createStore(ctx, name)

@@ -1,12 +1,19 @@
 package store
 
 import (
+	"bytes"
+	"encoding/gob"
 	"encoding/json"
 	"fmt"
 	"net"
+	"os"
+	"path/filepath"
+	"strconv"
 
 	"qubicle/internal/failure"
 	"qubicle/internal/lock"
+	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/git"
 	"qubicle/vm-side/host/owner"
 )
 
@@ -14,10 +21,17 @@ import (
 // the record needs no new one.
 const Format = 3
 
-// decode reads a record of any format up to ours. It is the only place that knows how they differ.
-// The file changes when the run is next saved.
+// decode reads a record of any format up to ours. This file is the only one that knows how they differ.
 func decode(data []byte) (r Record, err error) {
-	if err := json.Unmarshal(data, &r); err != nil || r.Format >= Format || r.Result == nil {
+	if err := json.Unmarshal(data, &r); err != nil || r.Format >= Format {
+		return r, err
+	}
+	// Formats 1 and 2 have the ledger in the record, and another name for the isolation.
+	earlier := struct {
+		*Ledger
+		Walls *runproto.Isolation
+	}{&r.Ledger, &r.Isolation}
+	if err := json.Unmarshal(data, &earlier); err != nil || r.Result == nil {
 		return r, err
 	}
 	// Format 1 may lack these two. It has no earlier checkpoints, and no sync.
@@ -28,10 +42,44 @@ func decode(data []byte) (r Record, err error) {
 	return r, nil
 }
 
+// upgrade rewrites the record of an earlier format once the run has a ledger, so that an earlier
+// release no longer trusts the ledger in that record. The run's holder has ended.
+func (r *Run) upgrade() {
+	if r.Format >= Format {
+		return
+	}
+	if stored, err := r.read(); err == nil {
+		stored.Format = Format
+		_ = r.write(recordName, stored) // we read it rightly either way
+	}
+}
+
+func (r *Run) read() (Record, error) {
+	data, err := os.ReadFile(filepath.Join(r.dir, recordName))
+	if err != nil {
+		return Record{}, err
+	}
+	return decode(data)
+}
+
+// decodeReading takes a file that it cannot decode for a reading that has covered nothing.
+// Formats 1 and 2 have only the number of the checkpoint there, or 0 for no reading.
+func (r *Run) decodeReading(data []byte) *Reading {
+	if string(data) == "0" {
+		return nil
+	}
+	reading := &Reading{Files: map[string]git.Change{}}
+	if gob.NewDecoder(bytes.NewReader(data)).Decode(reading) != nil {
+		number, _ := strconv.Atoi(string(data))
+		reading = &Reading{At: r.Started, Checkpoint: number, Files: map[string]git.Change{}}
+	}
+	return reading
+}
+
 // CheckRelease returns an error while an older release holds the run. We must not
 // change its record or its work, and its holder would misread our requests.
 func (r *Run) CheckRelease() error {
-	if r.lock != nil {
+	if r.Format >= Format {
 		return nil
 	}
 	stored, err := r.read()

@@ -124,7 +124,7 @@ func (r *Run) KeptFile() string {
 }
 
 // ReceiveKept stores the guest's kept state with Result. The host never unpacks it.
-func (r *Run) ReceiveKept(untrustedArchive io.Reader) error {
+func (r *Live) ReceiveKept(untrustedArchive io.Reader) error {
 	if r.Result == nil {
 		return errors.New("there is no checkpoint to store it with")
 	}
@@ -150,7 +150,7 @@ func (r *Run) ReceiveKept(untrustedArchive io.Reader) error {
 }
 
 // AddBase stores a newer snapshot of the user's files, on which the guest may base its work.
-func (r *Run) AddBase(ctx context.Context, bundle *project.Bundle) error {
+func (r *Live) AddBase(ctx context.Context, bundle *project.Bundle) error {
 	if slices.Contains(r.Bases, bundle.Tree) {
 		return nil
 	}

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"context"
 	"errors"
 	"path/filepath"
 
@@ -11,9 +12,18 @@ import (
 // A live run deletes the stores of older checkpoints. A reader keeps the
 // store in place with a shared lock on its folder.
 
-// Hold reads the record again, and keeps its result's store from being deleted
-// by a newer checkpoint until release is called.
-func (r *Run) Hold() (release func(), err error) {
+// Holding reads the record again, and calls do while a newer checkpoint cannot delete its
+// result. It explains an error that comes from damage to the run.
+func (r *Run) Holding(ctx context.Context, do func() error) error {
+	release, err := r.hold()
+	if err != nil {
+		return err
+	}
+	defer release()
+	return r.Explain(ctx, do())
+}
+
+func (r *Run) hold() (release func(), err error) {
 	for previous := ""; ; {
 		if err := r.Reload(); err != nil {
 			return nil, err
@@ -25,12 +35,7 @@ func (r *Run) Hold() (release func(), err error) {
 		name := r.Result.Store
 		held, err := lock.Share(filepath.Join(r.dir, name))
 		if err == nil && fsutil.Exists(filepath.Join(r.dir, name)) {
-			return func() {
-				held.Close()
-				if now, err := open(r.ID); err == nil && !now.hasStore(name) {
-					r.removeUnlessHeld(name)
-				}
-			}, nil
+			return func() { held.Close() }, nil
 		}
 		if err == nil {
 			held.Close()
@@ -39,8 +44,8 @@ func (r *Run) Hold() (release func(), err error) {
 	}
 }
 
-// removeUnlessHeld removes an entry of the run's folder. If a reader holds it, that
-// reader removes it, or else the end of the run or its drop does.
+// removeUnlessHeld removes an entry of the run's folder. If a reader holds it, the
+// end of the run or a Sweep does that.
 func (r *Run) removeUnlessHeld(name string) {
 	path := filepath.Join(r.dir, name)
 	held, err := lock.Try(path)

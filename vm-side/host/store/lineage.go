@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 
@@ -77,8 +78,14 @@ func (r *Run) copyTree(ctx context.Context, from *Run, tree, known string) error
 		"pack-objects", "--quiet", "--revs", "--window=0", filepath.Join(sent.PackDir(), "pack"))
 }
 
-// Continue makes the bundle for a run that starts where from stopped.
-func (r *Run) Continue(ctx context.Context, from *Run) (_ *project.Bundle, err error) {
+// Continue makes the bundle for a run that starts where from stopped. With resume, that
+// run's kept state becomes InitialKept.
+func (r *Live) Continue(ctx context.Context, from *Run, resume bool) (*project.Bundle, error) {
+	release, err := from.hold()
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	if from.Selected == 0 {
 		err = from.CheckEnded()
 	}
@@ -102,7 +109,12 @@ func (r *Run) Continue(ctx context.Context, from *Run) (_ *project.Bundle, err e
 	for _, a := range r.Lineage {
 		kept = append(kept, a.Applied)
 	}
-	return project.Repack(ctx, r.Scratch(), from.Store(ctx), from.asLeft(), kept...)
+	bundle, err := project.Repack(ctx, r.Scratch(), from.Store(ctx), from.asLeft(), kept...)
+	if err != nil || !resume || from.KeptFile() == "" {
+		return bundle, err
+	}
+	r.InitialKept = filepath.Join(r.Scratch(), keptName)
+	return bundle, os.Link(from.KeptFile(), r.InitialKept)
 }
 
 // asLeft describes the workspace as the agent left it.
@@ -153,7 +165,8 @@ func (r *Run) updateSuccessors() error {
 			return err
 		}
 		successor.Lineage[successor.indexOfAncestor(r)].Applied = r.Applied.Tree
-		if err := successor.Save(); err != nil {
+		successor.Ancestors = successor.Lineage
+		if err := successor.SaveLedger(); err != nil {
 			return err
 		}
 	}

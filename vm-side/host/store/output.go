@@ -56,7 +56,7 @@ type OutputWriter struct {
 }
 
 // CreateOutput makes the folder for the output.
-func (r *Run) CreateOutput() (*OutputWriter, error) {
+func (r *Live) CreateOutput() (*OutputWriter, error) {
 	if err := os.Mkdir(r.outputDir(), 0o700); err != nil {
 		return nil, err
 	}

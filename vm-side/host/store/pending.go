@@ -67,9 +67,5 @@ func Interrupted() []*Run {
 	if err != nil { // the folder is only an index
 		found, _, _ = List("")
 	}
-	found = slices.DeleteFunc(found, func(r *Run) bool { return r.Pending == nil })
-	if err != nil && len(found) == 0 && fsutil.Exists(root()) {
-		_ = os.Mkdir(pendingDir(), 0o700)
-	}
-	return found
+	return slices.DeleteFunc(found, func(r *Run) bool { return r.Pending == nil })
 }

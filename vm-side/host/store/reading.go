@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"time"
 
 	"qubicle/internal/fsutil"
@@ -83,20 +82,12 @@ func (r *Run) Reading() *Reading {
 	return nil
 }
 
-// ownReading takes a file that it cannot decode for a reading that has covered nothing.
-// Earlier releases stored only the number of the checkpoint there, or 0 for no reading.
 func (r *Run) ownReading() *Reading {
-	path := filepath.Join(r.dir, shownName)
-	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) || string(data) == "0" {
+	data, err := os.ReadFile(filepath.Join(r.dir, shownName))
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	reading := &Reading{Files: map[string]git.Change{}}
-	if gob.NewDecoder(bytes.NewReader(data)).Decode(reading) != nil {
-		number, _ := strconv.Atoi(string(data))
-		reading = &Reading{At: r.Started, Checkpoint: number, Files: map[string]git.Change{}}
-	}
-	return reading
+	return r.decodeReading(data)
 }
 
 // RecordReading records that a person is being shown Result, and lets update say what of it.

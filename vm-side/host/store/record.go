@@ -34,7 +34,7 @@ const (
 	Lost State = "lost"
 )
 
-// Record is run.json.
+// Record is run.json, which only the process that made the run writes.
 type Record struct {
 	Format int    `json:"format"`
 	ID     string `json:"id"`
@@ -55,7 +55,7 @@ type Record struct {
 	Workspace runproto.Access `json:"workspace,omitempty"`
 	// Timeout is what --timeout said, in this run or in the one that it continues.
 	Timeout   time.Duration      `json:"timeout,omitempty"`
-	Isolation runproto.Isolation `json:"walls"`
+	Isolation runproto.Isolation `json:"isolation"`
 	Continues string             `json:"continues,omitempty"`
 	Started   time.Time          `json:"started"`
 	Ended     time.Time          `json:"ended,omitzero"`
@@ -93,8 +93,15 @@ type Record struct {
 	// Checkpoints has some of the results that came before Result, oldest first.
 	Checkpoints []*Result `json:"checkpoints,omitempty"`
 
+	Ledger `json:"-"`
+}
+
+// Ledger is applied.json, which says what the project has of the run. Its holder never writes that.
+type Ledger struct {
 	Applied *Applied `json:"applied,omitempty"`
 	Journal
+	// Ancestors takes the place of the record's Lineage once one of them has been dropped.
+	Ancestors []Ancestor `json:"lineage,omitempty"`
 }
 
 // Journal describes a change to the project that has begun and not ended.

@@ -1,20 +1,20 @@
 // Package store keeps runs under $XDG_STATE_HOME/qubicle/runs, one folder each:
 //
 //	run.json      the Record
+//	applied.json  the Ledger
 //	sent/         a git store of what the guest was given
 //	result-N/     a git store for each checkpoint and for the result, which borrows from sent/
 //	output/       the end of what the command printed
 //	shown         the Reading
 //	control.sock  the socket of a live run
 //
-// A run is live while its holder has the lock on the folder.
+// A run is live while its holder has the lock on the folder. Reading a run changes nothing, and
+// only Sweep removes what a killed process has left.
 package store
 
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
-	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -23,7 +23,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
@@ -37,72 +36,26 @@ const IDLength = 8
 
 const (
 	recordName   = "run.json"
+	ledgerName   = "applied.json"
 	sentName     = "sent"
 	resultPrefix = "result-"
 	// droppedSuffix marks a folder that is being deleted.
 	droppedSuffix = ".dropped"
-	// A folder with no record that is this old is not about to get one.
-	strayAge = time.Minute
 )
 
 // Run is a stored run.
 type Run struct {
 	Record
 	dir string
-	// lock is set in the process that holds the live run.
-	lock *os.File
 	// Selected is the N of RUN@N, or 0. Result is then that checkpoint, and not the newest.
 	Selected int
-	// InitialKept is the file of kept state that a resumed run started with, if any.
-	InitialKept string
 }
 
 func root() string { return filepath.Join(xdg.State(), "runs") }
 
-// Create stores a new, live run.
-func Create(record Record) (*Run, error) {
-	id := make([]byte, IDLength/2)
-	rand.Read(id)
-	record.Format, record.ID, record.State, record.Started = Format, hex.EncodeToString(id), Running, time.Now()
-	r := &Run{Record: record, dir: filepath.Join(root(), record.ID)}
-	err := os.MkdirAll(root(), 0o700)
-	if err == nil {
-		err = os.Mkdir(r.dir, 0o700)
-	}
-	if err == nil {
-		r.lock, err = lock.Wait(r.dir)
-	}
-	if err != nil {
-		return nil, failure.Hint(fmt.Errorf("cannot store the run: %w", err), "make room there, or set XDG_STATE_HOME to a folder that you can write")
-	}
-	if err := r.claimName(); err != nil {
-		return nil, errors.Join(err, r.Drop())
-	}
-	return r, nil
-}
-
-// Save writes the record, wholly or not at all. A live run has two writers: its
-// holder, and an apply. Each saves its own fields and keeps the other's.
-func (r *Run) Save() error {
+// SaveLedger writes the Ledger, wholly or not at all.
+func (r *Run) SaveLedger() error {
 	if err := r.CheckRelease(); err != nil {
-		return err
-	}
-	record := r.Record
-	if held, err := lock.Wait(filepath.Join(r.dir, sentName)); err == nil { // nothing can be applied before that exists
-		defer held.Close()
-	}
-	if stored, err := r.read(); err == nil && r.lock != nil {
-		r.Applied, r.Journal = stored.Applied, stored.Journal
-		record = r.Record
-	} else if err == nil {
-		record = stored
-		record.Applied, record.Journal, record.Lineage = r.Applied, r.Journal, r.Lineage
-	} else if r.lock == nil {
-		return fmt.Errorf("cannot update run %s: %w", r.ID, err)
-	}
-	record.Format = Format
-	data, err := json.MarshalIndent(record, "", "  ")
-	if err != nil {
 		return err
 	}
 	if r.Pending != nil {
@@ -110,47 +63,22 @@ func (r *Run) Save() error {
 			return err
 		}
 	}
-	if err := fsutil.WriteAtomic(filepath.Join(r.dir, recordName), append(data, '\n')); err != nil {
-		return err
+	if err := r.write(ledgerName, r.Ledger); err != nil {
+		return fmt.Errorf("cannot update run %s: %w", r.ID, err)
 	}
 	if r.Pending == nil {
 		_ = os.Remove(pendingFile(r.ID)) // one that stays costs a look at the record
 	}
+	r.upgrade()
 	return nil
 }
 
-func (r *Run) read() (Record, error) {
-	data, err := os.ReadFile(filepath.Join(r.dir, recordName))
+func (r *Run) write(name string, value any) error {
+	data, err := json.MarshalIndent(value, "", "  ")
 	if err != nil {
-		return Record{}, err
+		return err
 	}
-	return decode(data)
-}
-
-// Finish records how a live run ended and lets go of it.
-func (r *Run) Finish(state State, exitCode int) error {
-	defer func() {
-		r.lock.Close()
-		r.lock = nil
-	}()
-	r.State, r.ExitCode, r.Ended, r.Published = state, &exitCode, time.Now(), nil
-	r.removeTemporaries() // first, in case the disk is full
-	return r.Save()
-}
-
-// Scratch returns a folder name for a live run's temporary files.
-func (r *Run) Scratch() string { return filepath.Join(r.dir, "scratch") }
-
-// removeTemporaries removes all that the record does not name and nobody is reading.
-func (r *Run) removeTemporaries() {
-	entries, _ := os.ReadDir(r.dir)
-	for _, entry := range entries {
-		// Another command may be saving the record or the reading, under a name that starts like it.
-		name := entry.Name()
-		if !strings.HasPrefix(name, recordName) && !strings.HasPrefix(name, shownName) && name != sentName && name != outputName && !r.hasStore(name) {
-			r.removeUnlessHeld(name)
-		}
-	}
+	return fsutil.WriteAtomic(filepath.Join(r.dir, name), append(data, '\n'))
 }
 
 // Drop deletes the run.
@@ -195,9 +123,6 @@ func open(id string) (*Run, error) {
 	path := filepath.Join(r.dir, recordName)
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) && (live || !r.hasResultStore()) {
-		if info, statErr := os.Stat(r.dir); !live && statErr == nil && time.Since(info.ModTime()) > strayAge {
-			_ = fsutil.RemoveAll(r.dir) // its caller died before it had anything to keep
-		}
 		return r, err
 	}
 	if errors.Is(err, fs.ErrPermission) {
@@ -209,18 +134,35 @@ func open(id string) (*Run, error) {
 			fmt.Errorf("run %s is stored in format %d, and this qubicle reads up to format %d", id, version.Format, Format), "update qubicle"))
 	}
 	r.Record, err = decode(data)
+	if err == nil && r.plausible(id) {
+		path, err = filepath.Join(r.dir, ledgerName), r.readLedger()
+	}
 	if err != nil || !r.plausible(id) {
 		r.Record = Record{}
 		return r, r.unreadable(failure.Hint(fmt.Errorf("%s is damaged", path), "qubicle drop %s removes the run", id))
 	}
 	if r.Session && !live { // its holder was killed
-		return r, cmp.Or(r.Drop(), fs.ErrNotExist)
+		return r, fs.ErrNotExist
 	}
 	if r.State == Running && !live {
 		r.State, r.Published = Lost, nil
-		r.removeTemporaries()
 	}
 	return r, nil
+}
+
+func (r *Run) readLedger() error {
+	data, err := os.ReadFile(filepath.Join(r.dir, ledgerName))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	r.Ledger = Ledger{}
+	err = json.Unmarshal(data, &r.Ledger)
+	if r.Ancestors != nil {
+		r.Lineage = r.Ancestors
+	}
+	return err
 }
 
 func ids() ([]string, error) {
@@ -230,11 +172,7 @@ func ids() ([]string, error) {
 	}
 	var names []string
 	for _, entry := range entries {
-		if strings.HasSuffix(entry.Name(), droppedSuffix) {
-			if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > strayAge {
-				_ = fsutil.RemoveAll(filepath.Join(root(), entry.Name())) // its drop was killed
-			}
-		} else if entry.IsDir() {
+		if entry.IsDir() && !strings.HasSuffix(entry.Name(), droppedSuffix) {
 			names = append(names, entry.Name())
 		}
 	}

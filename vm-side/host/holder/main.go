@@ -1,0 +1,149 @@
+// Package holder is the process that has the call to a run's guest. It stores the command's output,
+// and serves the clients that package live describes.
+package holder
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"sync"
+
+	"qubicle/internal/failure"
+	"qubicle/internal/relay"
+	"qubicle/vm-side/host/apply"
+	"qubicle/vm-side/host/ask"
+	"qubicle/vm-side/host/live"
+	"qubicle/vm-side/host/plan"
+	"qubicle/vm-side/host/ports"
+	"qubicle/vm-side/host/project"
+	"qubicle/vm-side/host/report"
+	"qubicle/vm-side/host/runner"
+	"qubicle/vm-side/host/store"
+	"qubicle/vm-side/host/terminal"
+)
+
+type holder struct {
+	spec    live.Spec
+	console *console
+	signals chan os.Signal
+
+	// These are set once there is a guest.
+	plan  plan.Run
+	run   *runner.Run
+	ports *ports.Set
+	stop  sync.Once
+}
+
+// Main makes the run that its first client describes, in the current folder.
+func Main() error {
+	h := &holder{signals: terminal.CatchSignals()}
+	conn, err := live.FirstClient(&h.spec)
+	if err != nil {
+		return err
+	}
+	h.console = newConsole(conn, h.spec, os.Stdin, h.signals)
+	h.console.exit(h.hold())
+	return nil
+}
+
+// hold takes the run from its description to its review. The error carries the exit status.
+func (h *holder) hold() error {
+	stored, listener, err := h.start()
+	if err != nil {
+		return err
+	}
+	defer h.run.Close()
+	go store.Sweep()
+	go live.Serve(listener, h.serveClient)
+	h.ports.Serve(func(port uint16) (relay.Conn, error) { return h.run.Dial(port) })
+	kept, ended := h.run.Wait(h.console.isDetached)
+	listener.Close()
+	h.ports.Close()
+	if !kept {
+		return ended
+	}
+	if ended != nil {
+		h.console.Say("%v", ended)
+	}
+	summary, err := h.conclude(stored.Run, ended)
+	if h.console.isUnattended() {
+		ask.Notify(fmt.Sprintf("Qubicle: run %s has ended", stored.Label()), summary)
+	}
+	if err != nil {
+		return err
+	}
+	return failure.WithStatus(failure.Status(ended, failure.Internal), nil)
+}
+
+// start returns when the guest has answered. After an error nothing is left of the run.
+func (h *holder) start() (*store.Live, net.Listener, error) {
+	ctx, release := terminal.UntilSignal(h.signals)
+	defer release()
+	proj, err := project.Find(ctx, ".")
+	if err != nil {
+		return nil, nil, err
+	}
+	choice, err := plan.Choose(proj, h.spec.Options)
+	if err != nil {
+		return nil, nil, err
+	}
+	h.plan, err = plan.Describe(choice, h.console.Say)
+	if err != nil {
+		return nil, nil, err
+	}
+	stored, err := store.Create(h.plan.Record)
+	if err != nil {
+		return nil, nil, err
+	}
+	listener, err := h.listen(stored)
+	if err == nil {
+		h.run, err = runner.Provision(ctx, h.plan, stored, runner.Frontend{
+			Console: h.console, Announce: h.console.announce, Signals: h.signals, OnRunning: func() { h.console.running(stored.ID) },
+		})
+	}
+	if err != nil {
+		return nil, nil, errors.Join(err, stored.Drop())
+	}
+	return stored, listener, nil
+}
+
+// listen makes the run's output and sockets. They are served once there is a guest.
+func (h *holder) listen(stored *store.Live) (listener net.Listener, err error) {
+	output, err := stored.CreateOutput()
+	if err == nil {
+		listener, err = live.Listen(stored)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot store the run: %w", err)
+	}
+	h.console.setRun(stored.Label(), output)
+	h.ports = ports.New(stored.ID)
+	for _, forward := range h.spec.Publish {
+		_, err := h.ports.Publish(forward, func(port store.Port) error {
+			stored.Published = append(stored.Published, port)
+			h.console.Say("%s", ports.Describe(port))
+			return nil
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return listener, nil
+}
+
+// conclude reviews the work, applies it if that was asked for, and returns one line about it.
+func (h *holder) conclude(run *store.Run, ended error) (summary string, err error) {
+	ctx, release := terminal.UntilSignal(h.signals)
+	defer release()
+	changed, err := report.Summarize(ctx, run, h.spec.Apply && ended == nil, h.console.Say)
+	switch {
+	case err != nil:
+	case h.spec.Apply && changed && ended == nil:
+		_, err = report.Apply(ctx, run, "", apply.Options{Caution: apply.RefuseNoted}, h.console.Say)
+	case h.spec.Apply && changed:
+		h.console.Say("nothing was applied, because the command did not succeed")
+	}
+	listing := report.ListingOf(run)
+	return listing.Status() + "; " + listing.Summary(), err
+}

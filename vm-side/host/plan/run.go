@@ -1,0 +1,144 @@
+package plan
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"qubicle/internal/exact"
+	"qubicle/internal/failure"
+	"qubicle/internal/fsutil"
+	"qubicle/internal/untrusted"
+	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/host/backend"
+	"qubicle/vm-side/host/presets"
+	"qubicle/vm-side/host/project"
+	"qubicle/vm-side/host/store"
+)
+
+// IndexVariable tells the command which run of its group it is.
+const IndexVariable = "QUBICLE_INDEX"
+
+// Run describes a run in full. Nothing changes it once Describe has returned.
+type Run struct {
+	Choice
+	Placement backend.Placement
+	// Record is what the store starts with.
+	Record store.Record
+	// APIs are those of the command's agent.
+	APIs []string
+	// Caches are the borrowed folders of the home, which start with ~/.
+	Caches []string
+}
+
+// Describe resolves a choice into a run, or returns the reason why it cannot be made. It starts nothing.
+func Describe(c Choice, say func(format string, args ...any)) (r Run, err error) {
+	agent, err := presets.Find(c.Settings.File(), c.Agent, c.Argv)
+	if err != nil {
+		return r, err
+	}
+	r = Run{Choice: c, Record: c.record(agent), APIs: agent.APIs}
+	if c.Workspace == runproto.NoAccess {
+		r.Project, r.Settings.SetupInputs = project.Project{Root: runproto.Workspace, Subfolder: "."}, nil
+	}
+	plan, err := r.plan(agent, say)
+	if err != nil {
+		return r, err
+	}
+	r.Caches = plan.Borrowed
+	r.Placement, err = backend.Resolve(backend.Request{Profile: r.Settings, Plan: plan, Project: r.Project.Root, InDisposable: c.Piped, Say: say})
+	if err != nil {
+		return r, err
+	}
+	r.Record.Layer, r.Record.Image = string(r.Placement.Layer), r.Placement.Plan.Image
+	if c.Earlier != nil {
+		say("%s", r.describeInherited())
+	}
+	return r, nil
+}
+
+func (c Choice) plan(agent presets.Match, say func(format string, args ...any)) (runproto.Plan, error) {
+	plan, err := New(c.Settings, c.Project.Root, c.guestArgv(), agent, func(text string) { say("%s", text) })
+	if err != nil {
+		return plan, err
+	}
+	for _, secret := range plan.Secrets {
+		if fsutil.Within(secret, c.Project.Root) {
+			return plan, failure.Hint(fmt.Errorf("the key %s lies in the project", untrusted.Name(secret)), "move it out, and change the configuration")
+		}
+	}
+	if c.Member.Index > 0 {
+		plan.Command.Env = append(plan.Command.Env, IndexVariable+"="+strconv.Itoa(c.Member.Index))
+	}
+	plan.Command.Terminal, plan.NoSandbox, plan.ReadOnlyWorkspace = c.Terminal, c.NoSandbox, c.Workspace == runproto.ReadOnly
+	plan.Sidecars, err = sidecars(c.Settings)
+	return plan, err
+}
+
+// guestArgv finds a program that is named by its place in the project, in every guest.
+func (c Choice) guestArgv() []string {
+	if !filepath.IsAbs(c.Argv[0]) {
+		return c.Argv
+	}
+	program := filepath.Join(fsutil.Real(filepath.Dir(c.Argv[0])), filepath.Base(c.Argv[0]))
+	if name, inside := strings.CutPrefix(program, c.Project.Root+"/"); inside {
+		return append([]string{runproto.Workspace + "/" + name}, c.Argv[1:]...)
+	}
+	return c.Argv
+}
+
+func (c Choice) record(agent presets.Match) store.Record {
+	record := store.Record{
+		Name: c.Name, Project: exact.String(c.Project.Root), Subfolder: exact.String(c.Project.Subfolder),
+		Command: c.Argv, Agent: c.Agent, Resume: agent.ResumeCommand(), Profile: c.Settings.Name,
+		Workspace: c.Workspace, NoSandbox: c.NoSandbox, Timeout: c.Timeout,
+		Clean: c.isClean(), Devcontainer: c.Settings.Devcontainer, Group: c.Member.Group, Index: c.Member.Index,
+	}
+	if c.Workspace != runproto.ReadWrite {
+		return record
+	}
+	var keep []string
+	for _, path := range slices.Concat(agent.Keep, c.Settings.Keep) {
+		keep = append(keep, strings.TrimPrefix(string(path), "~/"))
+	}
+	if c.Resume {
+		keep = append(keep, c.Earlier.Keep...)
+		if record.Resume == nil {
+			record.Resume = c.Earlier.Resume
+		}
+	}
+	slices.Sort(keep)
+	for _, path := range slices.Compact(keep) {
+		if !slices.ContainsFunc(record.Keep, func(outer string) bool { return fsutil.Within(path, outer) }) {
+			record.Keep = append(record.Keep, path)
+		}
+	}
+	return record
+}
+
+// describeInherited says what a run that continues another runs with.
+func (r Run) describeInherited() string {
+	settings := []string{"profile " + r.Settings.Name, "layer " + string(r.Placement.Layer)}
+	if r.Placement.Plan.Image != "" {
+		settings = append(settings, "image "+untrusted.Name(string(r.Placement.Plan.Image)))
+	}
+	if r.Settings.Devcontainer {
+		settings = append(settings, "the dev container")
+	}
+	if r.Settings.Timeout > 0 {
+		settings = append(settings, "timeout "+r.Settings.Timeout.String())
+	}
+	if r.Settings.Memory > 0 {
+		settings = append(settings, "memory "+r.Settings.Memory.String())
+	}
+	if r.Settings.Pids > 0 {
+		settings = append(settings, fmt.Sprintf("pids %d", r.Settings.Pids))
+	}
+	text := fmt.Sprintf("continuing run %s with %s", r.Earlier.ID, strings.Join(settings, ", "))
+	if r.Earlier.NoSandbox && !r.NoSandbox {
+		text += "\nthat run had --no-sandbox, which is not kept; give it again if you want it"
+	}
+	return text
+}

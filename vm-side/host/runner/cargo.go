@@ -1,0 +1,123 @@
+package runner
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"golang.org/x/sync/errgroup"
+
+	"qubicle/internal/exact"
+	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/folders"
+	"qubicle/vm-side/host/call"
+	"qubicle/vm-side/host/plan"
+	"qubicle/vm-side/host/project"
+	"qubicle/vm-side/host/store"
+)
+
+// cargo is all that a guest is sent before its command starts.
+type cargo struct {
+	request runproto.Request
+	project *project.Bundle
+	// restore is the archive of kept state to start from, if any.
+	restore *os.File
+	// borrowed is the content of the borrowed folders, if that is sent.
+	borrowed []folders.Part
+	images   []*product
+	// setup is nil unless the setup's result is stored.
+	setup *product
+
+	plan    plan.Run
+	scratch string
+	console call.Console
+}
+
+// load gathers the cargo. It calls start as soon as the project is known to fit the limits.
+func load(ctx context.Context, p plan.Run, stored *store.Live, console call.Console, start func() error) (*cargo, error) {
+	c := &cargo{plan: p, scratch: stored.Scratch(), console: console}
+	var e environment
+	var startErr, packErr error
+	var finding errgroup.Group
+	c.project, packErr = pack(ctx, p.Choice, stored, console, func() {
+		startErr = start()
+		finding.Go(func() error { return e.find(ctx, p, c.scratch) })
+	})
+	findErr := finding.Wait()
+	if err := cmp.Or(errors.Join(startErr, packErr), findErr); err != nil {
+		return nil, err
+	}
+	c.request = runproto.Request{
+		Manifest: c.project.Manifest, Subfolder: exact.String(p.Project.Subfolder), Limits: p.Limits(), Plan: p.Placement.Plan,
+		CallerServes: p.Placement.CallerServes, Keep: stored.Keep, Borrow: e.borrow,
+	}
+	if !p.Piped && p.Workspace != runproto.NoAccess {
+		c.request.Root = exact.String(p.Project.Root)
+	}
+	if stored.InitialKept != "" {
+		var err error
+		c.restore, err = os.Open(stored.InitialKept)
+		if err != nil {
+			return nil, err
+		}
+		c.request.Restore = whole(c.restore).Size()
+	}
+	if err := c.findImages(ctx); err != nil {
+		return nil, err
+	}
+	if err := c.findSetup(ctx); err != nil {
+		return nil, err
+	}
+	if len(e.publicKeys) > 0 { // gpg reads a keyring of this name if it has no other
+		files := &c.request.Plan.Command.Files
+		*files = append([]runproto.File{{Path: ".gnupg/pubring.gpg", Content: e.publicKeys}}, *files...)
+	}
+	c.borrowed, stored.Borrowed = e.archive, e.announce(p.Caches, console.Say)
+	return c, nil
+}
+
+// provide sends the cargo. A build and a setup come before the guest has the project.
+func (c *cargo) provide(ctx context.Context, guest call.Provisions) error {
+	for _, image := range c.images {
+		if err := c.provideImage(ctx, guest, image); err != nil {
+			return err
+		}
+	}
+	var setupResult *os.File
+	if c.setup != nil {
+		if err := c.provideSetup(ctx, guest); err != nil {
+			return fmt.Errorf("setup failed: %w", err)
+		}
+		setupResult = c.setup.result
+		defer setupResult.Close()
+	}
+	borrowed := c.borrowed
+	c.borrowed = nil // the list can be large, and the run can last for hours
+	for _, part := range borrowed {
+		defer part.Root.Close()
+	}
+	size := c.request.Restore + c.project.Size() + folders.ArchiveSize(borrowed) + whole(setupResult).Size()
+	return guest.Bundle(size, func(w io.Writer) error {
+		if err := call.Copy(w, whole(c.restore)); err != nil {
+			return err
+		}
+		if err := c.project.Send(w); err != nil {
+			return err
+		}
+		if c.request.Borrow.Sent {
+			if err := folders.Pack(w, borrowed); err != nil {
+				return err
+			}
+		}
+		return call.Copy(w, whole(setupResult))
+	})
+}
+
+// whole reads a file from its start. It is empty for no file.
+func whole(f *os.File) *io.SectionReader {
+	size, _ := f.Seek(0, io.SeekEnd)
+	return io.NewSectionReader(f, 0, size)
+}

@@ -1,0 +1,60 @@
+package store
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"qubicle/internal/fsutil"
+	"qubicle/internal/lock"
+)
+
+// A folder with no record that is this old is not about to get one.
+const strayAge = time.Minute
+
+// Sweep removes what killed processes have left, and the checkpoints that were being read when
+// their run thinned them out. What it cannot remove now, a later Sweep will.
+func Sweep() {
+	entries, err := os.ReadDir(root())
+	hasPending := false
+	for _, entry := range entries {
+		dir := filepath.Join(root(), entry.Name())
+		if !entry.IsDir() {
+			continue
+		}
+		live := lock.Held(dir)
+		r, err := open(entry.Name())
+		hasPending = hasPending || r.Pending != nil
+		switch isMissing := errors.Is(err, fs.ErrNotExist); {
+		case live:
+		case err == nil && r.State != Running:
+			r.removeTemporaries()
+		case isMissing && r.Session:
+			_ = r.Drop()
+		case isMissing || strings.HasSuffix(dir, droppedSuffix):
+			if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > strayAge {
+				_ = fsutil.RemoveAll(dir)
+			}
+		}
+	}
+	if err == nil && !hasPending { // from now on the index is complete
+		_ = os.Mkdir(pendingDir(), 0o700)
+	}
+}
+
+// removeTemporaries removes all that the record does not name and nobody is reading.
+func (r *Run) removeTemporaries() {
+	entries, _ := os.ReadDir(r.dir)
+	for _, entry := range entries {
+		// Another command may be saving a file, under a name that starts like it.
+		name := entry.Name()
+		isKept := slices.ContainsFunc([]string{recordName, ledgerName, shownName, sentName, outputName}, func(kept string) bool { return strings.HasPrefix(name, kept) })
+		if !isKept && !r.hasStore(name) {
+			r.removeUnlessHeld(name)
+		}
+	}
+}
