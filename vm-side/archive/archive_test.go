@@ -90,8 +90,8 @@ func into(t testing.TB, dir string, existing Existing) Policy {
 			}
 			return root, header.Name, nil
 		},
-		Kinds: allKinds, Wanted: "wanted", Limits: runproto.Limits{Size: 10, Files: 5}, Existing: existing,
-		FileMode: func(mode fs.FileMode) fs.FileMode { return mode | 0o600 },
+		Kinds: allKinds, Wanted: "wanted", Limits: runproto.Limits{Size: 10, Files: 5},
+		Style: Style{Existing: existing, FileMode: func(mode fs.FileMode) fs.FileMode { return mode | 0o600 }},
 	}
 }
 

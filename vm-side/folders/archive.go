@@ -3,11 +3,9 @@ package folders
 import (
 	"bufio"
 	"io"
-	"io/fs"
 	"os"
 	"path"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -57,26 +55,18 @@ func Pack(w io.Writer, parts []Part) error {
 }
 
 func (p Part) pack(out *archive.Writer, e Entry) error {
-	content, target, err := open(p.Root, &e)
+	header, content, err := open(p.Root, e)
 	if isGone(err) {
 		return nil
 	} else if err != nil {
 		return err
 	}
 	defer content.Close()
-	header := &archive.Header{Name: path.Join(p.Prefix, e.Path), Mode: int64(e.Mode & 0o777), ModTime: time.Unix(e.Modified.Sec, 0), Format: archive.Compact}
-	switch e.kind() {
-	case unix.S_IFDIR:
-		header.Typeflag = archive.Folder
-	case unix.S_IFLNK:
-		header.Typeflag, header.Linkname = archive.Symlink, target
-	default:
-		header.Typeflag, header.Size = archive.File, e.Size
-	}
+	header.Name, header.Format = path.Join(p.Prefix, e.Path), archive.Compact
 	return out.Add(header, content)
 }
 
-// Unpack makes the entries of an archive in a workspace and a home, as create does. It leaves out
+// Unpack makes the entries of an archive in a workspace and a home, and replaces nothing. It leaves out
 // the paths of the workspace that skip names, and reads no further than the archive's end.
 func Unpack(untrustedArchive io.Reader, workspace, home *os.Root, skip func(name string) bool, limits runproto.Limits) error {
 	return archive.Extract(untrustedArchive, archive.Policy{
@@ -92,12 +82,9 @@ func Unpack(untrustedArchive io.Reader, workspace, home *os.Root, skip func(name
 				return workspace, name, nil
 			}
 		},
-		Kinds:        []byte{archive.File, archive.Folder, archive.Symlink},
-		Wanted:       "a file, folder or link of the workspace or the home folder",
-		Limits:       limits,
-		Existing:     archive.Keep,
-		FileMode:     func(mode fs.FileMode) fs.FileMode { return mode | 0o400 },
-		FileTimes:    true,
-		ExactFolders: true,
+		Kinds:  []byte{archive.File, archive.Folder, archive.Symlink},
+		Wanted: "a file, folder or link of the workspace or the home folder",
+		Limits: limits,
+		Style:  style,
 	})
 }

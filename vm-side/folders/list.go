@@ -10,10 +10,12 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/archive"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/git/snapshot"
 )
@@ -127,25 +129,27 @@ func isGone(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission)
 }
 
-// open returns the content of a file, or the target of a link. It updates a file's size,
-// and returns fs.ErrNotExist if something else has taken the place of e.
-func open(root *snapshot.Folder, e *Entry) (content *os.File, target string, err error) {
+// open returns the header of e and, for a file, its content. It returns fs.ErrNotExist if
+// something else has taken the place of e.
+func open(root *snapshot.Folder, e Entry) (header *archive.Header, content *os.File, err error) {
+	header = &archive.Header{Typeflag: archive.Folder, Mode: int64(e.Mode & 0o777), ModTime: time.Unix(e.Modified.Unix())}
 	switch e.kind() {
 	case unix.S_IFDIR:
-		return nil, "", nil
+		return header, nil, nil
 	case unix.S_IFLNK:
-		target, err = root.Readlink(e.Path)
-		return nil, target, err
+		header.Typeflag = archive.Symlink
+		header.Linkname, err = root.Readlink(e.Path)
+		return header, nil, err
 	}
 	fd, err := root.Open(e.Path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
 	if err != nil {
-		return nil, "", err
+		return nil, nil, err
 	}
 	var stat unix.Stat_t
 	if err := unix.Fstat(fd, &stat); err != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG {
 		unix.Close(fd)
-		return nil, "", errors.Join(err, fs.ErrNotExist)
+		return nil, nil, errors.Join(err, fs.ErrNotExist)
 	}
-	e.Size = stat.Size
-	return os.NewFile(uintptr(fd), e.Path), "", nil
+	header.Typeflag, header.Size = archive.File, stat.Size
+	return header, os.NewFile(uintptr(fd), e.Path), nil
 }

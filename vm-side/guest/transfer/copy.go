@@ -60,11 +60,10 @@ func CopyIn(destination string, writable []string, r io.Reader) error {
 			}
 			return root, filepath.Join(target, strings.TrimPrefix(header.Name, top)), err
 		},
-		Kinds:     []byte{archive.File, archive.Folder, archive.Symlink},
-		Wanted:    "a file, a folder or a link",
-		Limits:    archive.Unlimited,
-		Existing:  archive.Replace,
-		FileTimes: true,
+		Kinds:  []byte{archive.File, archive.Folder, archive.Symlink},
+		Wanted: "a file, a folder or a link",
+		Limits: archive.Unlimited,
+		Style:  archive.Style{Existing: archive.Replace, FileTimes: true},
 	})
 	if root != nil {
 		root.Close()

@@ -127,11 +127,10 @@ func (k Kept) Restore(untrustedArchive io.Reader) error {
 			}
 			return home, name, nil
 		},
-		Kinds:     []byte{archive.File},
-		Wanted:    "a file below a path in keep",
-		Limits:    runproto.Limits{Size: runproto.MaxKept, Files: archive.Unlimited.Files},
-		Existing:  archive.Replace,
-		FileTimes: true, // agents find their newest conversation by its time
+		Kinds:  []byte{archive.File},
+		Wanted: "a file below a path in keep",
+		Limits: runproto.Limits{Size: runproto.MaxKept, Files: archive.Unlimited.Files},
+		Style:  archive.Style{Existing: archive.Replace, FileTimes: true}, // agents find their newest conversation by its time
 	})
 	if _, tooLarge := errors.AsType[archive.TooLargeError](err); tooLarge {
 		return fmt.Errorf("it holds more than %s", config.Size(runproto.MaxKept))

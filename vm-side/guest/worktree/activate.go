@@ -32,7 +32,7 @@ func (p Preparation) writeActivateScripts(borrowed []string) error {
 			continue
 		}
 		quoted := "'" + strings.ReplaceAll(path.Join(string(p.Root), dir), "'", `'\''`) + "'"
-		if err := folders.WriteFile(workspace, dir+"/bin/activate", "VIRTUAL_ENV="+quoted+activateScript); err != nil {
+		if err := folders.WriteFile(workspace.Root, dir+"/bin/activate", "VIRTUAL_ENV="+quoted+activateScript); err != nil {
 			return err
 		}
 	}

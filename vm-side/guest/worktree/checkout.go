@@ -154,9 +154,9 @@ func receive(r io.Reader, packDir string) error {
 			_ = root.Remove(header.Name) // a sync that is tried again sends it again
 			return root, header.Name, nil
 		},
-		Kinds:    []byte{archive.File},
-		Wanted:   "a pack",
-		Limits:   archive.Unlimited,
-		FileMode: func(fs.FileMode) fs.FileMode { return 0o444 },
+		Kinds:  []byte{archive.File},
+		Wanted: "a pack",
+		Limits: archive.Unlimited,
+		Style:  archive.Style{FileMode: func(fs.FileMode) fs.FileMode { return 0o444 }},
 	})
 }

@@ -150,16 +150,7 @@ func (p Preparation) copyBorrowed(entries []folders.Entry) error {
 		return err
 	}
 	defer project.Close()
-	workspace, err := snapshot.OpenFolder(p.path(WorkspaceDir))
-	if err != nil {
-		return err
-	}
-	defer workspace.Close()
-	err = folders.Copy(project, workspace, entries)
-	if err == nil {
-		err = folders.SetFolderTimes(workspace, entries)
-	}
-	if err != nil {
+	if err := folders.Copy(project, p.path(WorkspaceDir), entries); err != nil {
 		return fmt.Errorf("cannot copy the borrowed folders: %w", err)
 	}
 	return nil

@@ -61,18 +61,12 @@ type receiver struct {
 
 func (r *receiver) extract(untrustedArchive io.Reader, limits runproto.Limits) error {
 	err := archive.Extract(untrustedArchive, archive.Policy{
-		Place:    r.place,
-		Made:     r.checkNotBare,
-		Kinds:    []byte{archive.File, archive.Folder},
-		Wanted:   "a file or folder with a valid path",
-		Limits:   limits,
-		Existing: archive.Refuse,
-		FileMode: func(mode fs.FileMode) fs.FileMode {
-			if mode&0o100 != 0 {
-				return 0o777
-			}
-			return 0o666
-		},
+		Place:  r.place,
+		Made:   r.checkNotBare,
+		Kinds:  []byte{archive.File, archive.Folder},
+		Wanted: "a file or folder with a valid path",
+		Limits: limits,
+		Style:  archive.Style{Existing: archive.Refuse, FileMode: plainMode},
 	})
 	if tooLarge, ok := errors.AsType[archive.TooLargeError](err); ok {
 		return tooLarge.Tally.Check("the copy", limits)
@@ -81,6 +75,14 @@ func (r *receiver) extract(untrustedArchive io.Reader, limits runproto.Limits) e
 		return errors.New("the guest's archive is cut short")
 	}
 	return err
+}
+
+// plainMode keeps only whether a file is executable.
+func plainMode(mode fs.FileMode) fs.FileMode {
+	if mode&0o100 != 0 {
+		return 0o777
+	}
+	return 0o666
 }
 
 func (r *receiver) place(untrustedHeader *archive.Header) (*os.Root, string, error) {

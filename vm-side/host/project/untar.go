@@ -73,10 +73,9 @@ func projectPolicy(root *os.Root, limits runproto.Limits) archive.Policy {
 			}
 			return root, name, nil
 		},
-		Kinds:    kinds,
-		Wanted:   "a path of a length that this system allows",
-		Limits:   limits,
-		Existing: archive.Replace,
-		FileMode: func(mode fs.FileMode) fs.FileMode { return mode | 0o600 },
+		Kinds:  kinds,
+		Wanted: "a path of a length that this system allows",
+		Limits: limits,
+		Style:  archive.Style{Existing: archive.Replace, FileMode: func(mode fs.FileMode) fs.FileMode { return mode | 0o600 }},
 	}
 }
