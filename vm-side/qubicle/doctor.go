@@ -8,54 +8,46 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"qubicle/internal/config"
 	"qubicle/internal/failure"
 	"qubicle/internal/untrusted"
-	"qubicle/vm-side/host/plan"
 	"qubicle/vm-side/host/probe"
 	"qubicle/vm-side/host/terminal"
 )
 
 func doctorCommand() *cobra.Command {
-	var profileName string
 	var asJSON bool
-	cmd := &cobra.Command{
+	cmd := onProfile(&cobra.Command{
 		Use:     "doctor",
 		Short:   "Say which layers this machine can give, and how to mend the others",
 		Long:    "Start each layer once, and say how to mend those that fail.\nThe exit status is 1 if the profile could not run.",
 		Example: "  qubicle doctor\n  qubicle doctor --json",
-		Args:    cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
-			profile, err := plan.LoadProfile(profileName)
-			if err != nil {
-				return err
-			}
-			ctx, release := terminal.UntilSignal(terminal.CatchSignals())
-			defer release()
-			checkups, err := probe.Doctor(ctx, profile)
-			if err != nil {
-				return err
-			}
-			status := 0
-			for _, c := range checkups {
-				verdict := "ok"
-				if !c.OK {
-					verdict = "no"
-					if c.Needed {
-						status = 1
-					}
-				}
-				if !asJSON {
-					fmt.Printf("%-10s %-4s %s\n", c.Name, verdict,
-						strings.ReplaceAll(untrusted.Text(c.Detail), "\n", "\n"+strings.Repeat(" ", 16)))
+	}, func(_ *cobra.Command, profile config.Profile) error {
+		ctx, release := terminal.UntilSignal(terminal.CatchSignals())
+		defer release()
+		checkups, err := probe.Doctor(ctx, profile)
+		if err != nil {
+			return err
+		}
+		status := 0
+		for _, c := range checkups {
+			verdict := "ok"
+			if !c.OK {
+				verdict = "no"
+				if c.Needed {
+					status = 1
 				}
 			}
-			if asJSON {
-				err = untrusted.PrintJSON(os.Stdout, checkups)
+			if !asJSON {
+				fmt.Printf("%-10s %-4s %s\n", c.Name, verdict,
+					strings.ReplaceAll(untrusted.Text(c.Detail), "\n", "\n"+strings.Repeat(" ", 16)))
 			}
-			return errors.Join(err, failure.WithStatus(status, nil))
-		},
-	}
-	addProfileFlag(cmd, &profileName)
+		}
+		if asJSON {
+			err = untrusted.PrintJSON(os.Stdout, checkups)
+		}
+		return errors.Join(err, failure.WithStatus(status, nil))
+	})
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }

@@ -15,6 +15,7 @@ import (
 	"qubicle/vm-side/host/backend"
 	"qubicle/vm-side/host/live"
 	"qubicle/vm-side/host/locate"
+	"qubicle/vm-side/host/plan"
 	"qubicle/vm-side/host/ports"
 	"qubicle/vm-side/host/project"
 	"qubicle/vm-side/host/store"
@@ -122,6 +123,21 @@ func completeRuns(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.She
 		choices = append(choices, run.Label()+"\t"+untrusted.Clip(untrusted.Shell(run.Command...), 60))
 	}
 	return choices, cobra.ShellCompDirectiveNoFileComp | cobra.ShellCompDirectiveKeepOrder
+}
+
+// onProfile makes cmd a command that takes --profile and no arguments.
+func onProfile(cmd *cobra.Command, do func(*cobra.Command, config.Profile) error) *cobra.Command {
+	var name string
+	addProfileFlag(cmd, &name)
+	cmd.Args = cobra.NoArgs
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		profile, err := plan.LoadProfile(name)
+		if err != nil {
+			return err
+		}
+		return do(cmd, profile)
+	}
+	return cmd
 }
 
 func addProfileFlag(cmd *cobra.Command, profile *string) {

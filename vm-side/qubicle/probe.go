@@ -10,17 +10,16 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"qubicle/internal/config"
 	"qubicle/internal/untrusted"
-	"qubicle/vm-side/host/plan"
 	"qubicle/vm-side/host/probe"
 	"qubicle/vm-side/host/terminal"
 )
 
 func probeCommand() *cobra.Command {
-	var profileName string
 	var layers []string
 	var asJSON bool
-	cmd := &cobra.Command{
+	cmd := onProfile(&cobra.Command{
 		Use:   "probe",
 		Short: "Measure what each layer lets through",
 		Long: `Try a set of attacks from inside each available layer, against canaries that the
@@ -29,34 +28,27 @@ probe sets up itself. It touches no real secret and no other machine.
 The exit status is 1 if a layer lets through what it promises to stop, or if the
 control, which has no walls, finds a vector closed.`,
 		Example: "  qubicle probe\n  qubicle probe --layer sandbox --json",
-		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			for _, layer := range layers {
-				if !slices.Contains(probe.Layers(), layer) {
-					return fmt.Errorf("%q is not a layer: the choices are %s", layer, strings.Join(probe.Layers(), ", "))
-				}
+	}, func(cmd *cobra.Command, profile config.Profile) error {
+		for _, layer := range layers {
+			if !slices.Contains(probe.Layers(), layer) {
+				return fmt.Errorf("%q is not a layer: the choices are %s", layer, strings.Join(probe.Layers(), ", "))
 			}
-			profile, err := plan.LoadProfile(profileName)
-			if err != nil {
-				return err
-			}
-			ctx, release := terminal.UntilSignal(terminal.CatchSignals())
-			defer release()
-			bench, err := probe.NewTester(profile)
-			if err != nil {
-				return err
-			}
-			defer bench.Close()
-			columns, err := bench.Measure(ctx, slices.DeleteFunc(probe.Layers(), func(l string) bool {
-				return l != probe.None && !slices.Contains(layers, l) || probe.Unused(l, profile) && !cmd.Flags().Changed("layer")
-			}))
-			if err != nil {
-				return err
-			}
-			return errors.Join(printColumns(columns, asJSON), brokenPromises(columns, cmd.Flags().Changed("layer")))
-		},
-	}
-	addProfileFlag(cmd, &profileName)
+		}
+		ctx, release := terminal.UntilSignal(terminal.CatchSignals())
+		defer release()
+		bench, err := probe.NewTester(profile)
+		if err != nil {
+			return err
+		}
+		defer bench.Close()
+		columns, err := bench.Measure(ctx, slices.DeleteFunc(probe.Layers(), func(l string) bool {
+			return l != probe.None && !slices.Contains(layers, l) || probe.Unused(l, profile) && !cmd.Flags().Changed("layer")
+		}))
+		if err != nil {
+			return err
+		}
+		return errors.Join(printColumns(columns, asJSON), brokenPromises(columns, cmd.Flags().Changed("layer")))
+	})
 	cmd.Flags().StringSliceVar(&layers, "layer", probe.Layers()[1:], "the layers and modes to try, besides the control")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
