@@ -1,8 +1,6 @@
 package main
 
 import (
-	"context"
-
 	"github.com/spf13/cobra"
 
 	"qubicle/vm-side/host/attach"
@@ -21,7 +19,7 @@ Ctrl-] and then d detaches. Closing this terminal leaves the run going too.
 If the run ends while you are attached, the exit status is the run's.`,
 		Example:     "  qubicle attach\n  qubicle attach login",
 		Annotations: map[string]string{passesStatus: "yes"},
-	}, func(_ context.Context, client live.Client) error {
+	}, func(client live.Client) error {
 		return attach.Again(client, terminal.Open(), terminal.CatchSignals())
 	})
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -24,19 +23,6 @@ import (
 
 // find finds the project and the runs that a command acts on.
 var find = locate.Finder{Say: terminal.Say}
-
-// onRun makes cmd a command that takes an optional RUN.
-func onRun(cmd *cobra.Command, when func(*store.Run) time.Time, do func(context.Context, *store.Run) error) *cobra.Command {
-	cmd.Args, cmd.ValidArgsFunction = cobra.MaximumNArgs(1), completeRuns
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		run, err := find.Run(cmd.Context(), args, when)
-		if err != nil {
-			return err
-		}
-		return run.Holding(cmd.Context(), func() error { return do(cmd.Context(), run) })
-	}
-	return cmd
-}
 
 // withSnapshot calls do with the run that args name, or the latest. It takes a snapshot
 // of a live run first.
@@ -67,14 +53,14 @@ func completeRunsThenPaths(cmd *cobra.Command, args []string, typed string) ([]s
 }
 
 // onLiveRun makes cmd a command that takes an optional RUN, and talks to its holder.
-func onLiveRun(cmd *cobra.Command, do func(context.Context, live.Client) error) *cobra.Command {
+func onLiveRun(cmd *cobra.Command, do func(live.Client) error) *cobra.Command {
 	cmd.Args, cmd.ValidArgsFunction = cobra.MaximumNArgs(1), completeRuns
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		run, err := find.LiveRun(cmd.Context(), args)
 		if err != nil {
 			return err
 		}
-		return do(cmd.Context(), live.Client{Run: run})
+		return do(live.Client{Run: run})
 	}
 	return cmd
 }

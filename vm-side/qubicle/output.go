@@ -26,7 +26,7 @@ On a terminal the output is filtered. Into a pipe or file it is exact.`,
 		Example: "  qubicle output\n  qubicle output -f login",
 	}
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on printing until the run ends")
-	return onLiveRun(cmd, func(_ context.Context, client live.Client) error {
+	return onLiveRun(cmd, func(client live.Client) error {
 		ctx, release := terminal.UntilSignal(terminal.CatchSignals())
 		defer release()
 		return printOutput(ctx, client.Run, follow)

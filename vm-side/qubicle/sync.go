@@ -1,8 +1,6 @@
 package main
 
 import (
-	"context"
-
 	"github.com/spf13/cobra"
 
 	"qubicle/vm-side/host/live"
@@ -18,7 +16,7 @@ func syncCommand() *cobra.Command {
 them or none. A conflict changes nothing, and names the files. Afterwards diff
 and apply show only the agent's work. Your newer commits arrive as edits.`,
 		Example: "  qubicle sync\n  qubicle sync login",
-	}, func(_ context.Context, client live.Client) error {
+	}, func(client live.Client) error {
 		files, err := client.Sync()
 		if err == nil {
 			terminal.Say("synced run %s: %s changed there", client.Run.Label(), report.Count(files, "file"))
