@@ -8,33 +8,26 @@ import (
 
 // checkContent holds text in which the diff would not show what the compiler sees.
 func (r *reviewer) checkContent() error {
-	texts, scanner := map[string]text{}, newScanner()
-	scanAll := func(ids []string) error {
-		slices.Sort(ids)
-		ids = slices.Compact(ids)
-		return r.store.Blobs(ids, func(i int, content io.Reader) error {
-			t, err := scanner.scan(content)
-			if t.binary || t.huge || len(t.suspects) > 0 {
-				texts[ids[i]] = t
-			}
-			return err
-		})
-	}
-	var after, before []string
+	var ids []string
 	for _, c := range r.changes {
 		if c.NewMode.Regular() {
-			after = append(after, c.NewID)
+			ids = append(ids, c.NewID)
+			if c.OldMode.Regular() {
+				ids = append(ids, c.OldID)
+			}
 		}
 	}
-	if err := scanAll(after); err != nil {
+	slices.Sort(ids)
+	ids = slices.Compact(ids)
+	texts, scanner := map[string]text{}, newScanner()
+	err := r.store.Blobs(ids, func(i int, content io.Reader) error {
+		t, err := scanner.scan(content)
+		if t.binary || t.huge || len(t.suspects) > 0 {
+			texts[ids[i]] = t
+		}
 		return err
-	}
-	for _, c := range r.changes {
-		if c.NewMode.Regular() && c.OldMode.Regular() {
-			before = append(before, c.OldID)
-		}
-	}
-	if err := scanAll(before); err != nil {
+	})
+	if err != nil {
 		return err
 	}
 	for _, c := range r.changes {
