@@ -176,27 +176,23 @@ func (d Diff) WriteExact(w io.Writer, stat bool) error {
 	case len(d.large.ids) == 0:
 		return Differ(d.store).Run(nil, w, d.command("--patch", "--binary")...)
 	}
-	return d.streamPatch(true, func(untrustedPatch *bufio.Reader) error { return addBinaryHunks(w, untrustedPatch, d.writeLiteral) })
+	complete := func(untrustedPatch *bufio.Reader) error { return addBinaryHunks(w, untrustedPatch, d.writeLiteral) }
+	return d.streamPatch(Differ(d.store), complete, "--patch", "--full-index")
 }
 
 // WriteEscaped writes the patch or its statistics for a terminal.
 func (d Diff) WriteEscaped(w io.Writer, stat, colour bool) error {
 	render := func(untrustedPatch *bufio.Reader) error { return Render(w, untrustedPatch, colour && !stat) }
+	repo := Differ(d.store).Configured("core.quotePath", "false")
 	if stat {
-		return Differ(d.store).Configured("core.quotePath", "false").Stream(nil, render, d.command("--stat")...)
+		return repo.Stream(nil, render, d.command("--stat")...)
 	}
-	return d.streamPatch(false, render)
+	return d.streamPatch(repo, render, "--patch")
 }
 
 // streamPatch calls read with a patch that names binary and large files but omits their
 // content.
-func (d Diff) streamPatch(exact bool, read func(untrustedPatch *bufio.Reader) error) error {
-	repo, args := Differ(d.store), []string{"--patch"}
-	if exact {
-		args = append(args, "--full-index")
-	} else {
-		repo = repo.Configured("core.quotePath", "false")
-	}
+func (d Diff) streamPatch(repo git.Repo, read func(untrustedPatch *bufio.Reader) error, options ...string) error {
 	if len(d.large.ids) > 0 {
 		folder, err := scratch.New()
 		if err != nil {
@@ -208,7 +204,7 @@ func (d Diff) streamPatch(exact bool, read func(untrustedPatch *bufio.Reader) er
 			return err
 		}
 	}
-	return repo.Stream(nil, read, d.command(args...)...)
+	return repo.Stream(nil, read, d.command(options...)...)
 }
 
 // withPlaceholders returns a view of store in which git reads a few binary bytes in

@@ -40,15 +40,11 @@ func Sum(stats []FileStat) Totals {
 
 // Stat counts the lines that differ between two trees, as git diff would.
 func Stat(store git.Store, from, to string) ([]FileStat, error) {
-	changes, err := store.Changes(from, to)
+	diff, err := TreeDiff(store, from, to, false)
 	if err != nil {
 		return nil, err
 	}
-	large, err := findLarge(store, changes)
-	if err != nil {
-		return nil, err
-	}
-	records, err := Differ(store).List(nil, "diff-tree", "-r", "-z", large.renameOption(), "--raw", "--numstat", from, to)
+	records, err := Differ(store).List(nil, "diff-tree", "-r", "-z", diff.large.renameOption(), "--raw", "--numstat", from, to)
 	if err != nil {
 		return nil, err
 	}
