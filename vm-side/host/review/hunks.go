@@ -4,11 +4,11 @@ import (
 	"bytes"
 	"fmt"
 	"io"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
+	"qubicle/internal/pattern"
 	"qubicle/vm-side/git"
 )
 
@@ -22,7 +22,7 @@ type Hunk struct {
 // lineRange counts from 0, and excludes end.
 type lineRange struct{ start, end int }
 
-var hunkHeader = regexp.MustCompile(`^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@`)
+var hunkHeader = pattern.Lazy(`^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@`)
 
 // Hunks splits a change to a file's content. It returns none for any other kind of change,
 // and for a file that is binary or too large to show.
@@ -41,7 +41,7 @@ func Hunks(store git.Store, c git.Change) ([]Hunk, error) {
 	var hunks []Hunk
 	// Every line of content has a prefix, so only a header can start with @@.
 	for _, untrustedText := range strings.Split(untrustedPatch, "\n@@")[1:] {
-		match := hunkHeader.FindStringSubmatch("@@" + untrustedText)
+		match := hunkHeader().FindStringSubmatch("@@" + untrustedText)
 		if match == nil {
 			return nil, fmt.Errorf("git diff printed a hunk that starts with %.40q", untrustedText)
 		}

@@ -3,15 +3,14 @@ package terminal
 import (
 	"errors"
 	"os"
-	"regexp"
 	"strconv"
-	"sync"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
+	"qubicle/internal/pattern"
 	"qubicle/qrexec-services/runproto"
 )
 
@@ -55,9 +54,7 @@ func (c *Console) Describe() {
 	}
 }
 
-var answerPattern = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`\x1b\](1[01]);(rgba?:[0-9A-Fa-f/]{1,24})(?:\a|\x1b\\)|\x1b\[(\d+);\d+R|\x1b\[\?[\d;]*([uc])`)
-})
+var answerPattern = pattern.Lazy(`\x1b\](1[01]);(rgba?:[0-9A-Fa-f/]{1,24})(?:\a|\x1b\\)|\x1b\[(\d+);\d+R|\x1b\[\?[\d;]*([uc])`)
 
 // parseAnswers enters the terminal's answers in mode. It returns the rest of input,
 // which the user has typed, and whether the last answer has come.
