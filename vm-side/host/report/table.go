@@ -13,7 +13,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"qubicle/internal/exact"
 	"qubicle/internal/untrusted"
 	"qubicle/vm-side/host/review"
 	"qubicle/vm-side/host/store"
@@ -99,17 +98,15 @@ func Reviewed(ctx context.Context, runs []*store.Run, say Say) []Listing {
 	return listings
 }
 
-func countHeld(ctx context.Context, run *store.Run) (int, error) {
-	var r Report
-	err := run.Holding(ctx, func() (err error) {
-		r, err = Of(ctx, run)
+func countHeld(ctx context.Context, run *store.Run) (held int, err error) {
+	err = run.Holding(ctx, func() error {
+		r, err := Of(ctx, run)
+		for _, finding := range r.Findings { // there is at most one for each path
+			if finding.Level == review.Held {
+				held++
+			}
+		}
 		return err
 	})
-	paths := map[exact.String]bool{}
-	for _, finding := range r.Findings {
-		if finding.Level == review.Held {
-			paths[finding.Path] = true
-		}
-	}
-	return len(paths), err
+	return held, err
 }
