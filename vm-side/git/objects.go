@@ -185,10 +185,10 @@ func (r Repo) EachCommitChange(commits []string, each func(Change) error) error 
 	return r.EachChange(Terminated(commits, '\n'), each, "--stdin", "--root", "-m", "-t")
 }
 
-// EachIndexEntry calls each for every entry of the index that has this mode.
-func (r Repo) EachIndexEntry(mode Mode, each func(Entry)) error {
+// EachSubmodule calls each for every submodule in the index.
+func (r Repo) EachSubmodule(each func(Entry)) error {
 	return r.Records(nil, 0, func(record string) error {
-		if !strings.HasPrefix(record, string(mode)) {
+		if !strings.HasPrefix(record, string(Submodule)) {
 			return nil
 		}
 		e, err := ParseIndexEntry(record)
@@ -198,9 +198,6 @@ func (r Repo) EachIndexEntry(mode Mode, each func(Entry)) error {
 		return err
 	}, "ls-files", "-z", "--stage")
 }
-
-// EachSubmodule calls each for every submodule in the index.
-func (r Repo) EachSubmodule(each func(Entry)) error { return r.EachIndexEntry(Submodule, each) }
 
 // Sizes returns the size of each object of ids that the repository has.
 func (r Repo) Sizes(ids []string) (map[string]int64, error) {
