@@ -137,15 +137,10 @@ func open(root *snapshot.Folder, e *Entry) (content *os.File, target string, err
 		target, err = root.Readlink(e.Path)
 		return nil, target, err
 	}
-	fd, err := root.Open(e.Path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
+	fd, info, err := root.OpenRegular(e.Path)
 	if err != nil {
 		return nil, "", err
 	}
-	var stat unix.Stat_t
-	if err := unix.Fstat(fd, &stat); err != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG {
-		unix.Close(fd)
-		return nil, "", errors.Join(err, fs.ErrNotExist)
-	}
-	e.Size = stat.Size
+	e.Size = info.Stat.Size
 	return os.NewFile(uintptr(fd), e.Path), "", nil
 }

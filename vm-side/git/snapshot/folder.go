@@ -3,6 +3,7 @@
 package snapshot
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"io/fs"
@@ -147,10 +148,25 @@ func (f *Folder) Names(path string) ([]string, error) {
 	return dir.Readdirnames(-1)
 }
 
+// OpenRegular returns a descriptor from which to read a regular file. It never waits for a
+// pipe, and returns fs.ErrNotExist for a pipe, a folder or a link.
+func (f *Folder) OpenRegular(path string) (int, Info, error) {
+	fd, err := f.Open(path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
+	if err != nil {
+		return -1, Info{}, err
+	}
+	info, err := describe(fd)
+	if err != nil || !info.Mode.Regular() {
+		unix.Close(fd)
+		return -1, Info{}, cmp.Or(err, fs.ErrNotExist)
+	}
+	return fd, info, nil
+}
+
 // content opens what git would store for path: a file's bytes or a link's
 // target. The mode is git.Absent for anything else.
 func (f *Folder) content(path string) (io.ReadCloser, Info, error) {
-	fd, err := f.Open(path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
+	fd, info, err := f.OpenRegular(path)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENXIO) {
 		if target, err := f.Readlink(path); err == nil {
 			return io.NopCloser(strings.NewReader(target)), Info{git.Symlink, unix.Stat_t{Size: int64(len(target))}}, nil
@@ -158,11 +174,6 @@ func (f *Folder) content(path string) (io.ReadCloser, Info, error) {
 		return nil, Info{Mode: git.Absent}, nil
 	}
 	if err != nil {
-		return nil, Info{Mode: git.Absent}, err
-	}
-	info, err := describe(fd)
-	if err != nil || !info.Mode.Regular() {
-		unix.Close(fd)
 		return nil, Info{Mode: git.Absent}, err
 	}
 	return descriptor(fd), info, nil

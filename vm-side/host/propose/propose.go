@@ -18,8 +18,6 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"qubicle/internal/config"
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
@@ -260,15 +258,13 @@ func (p *Proposal) addProjectHosts(project *snapshot.Folder, t tool, allowed []s
 
 // readFile follows no link. What cannot be read proposes nothing.
 func readFile(project *snapshot.Folder, name string) (untrustedContent []byte) {
-	fd, err := project.Open(name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
+	fd, _, err := project.OpenRegular(name)
 	if err != nil {
 		return nil
 	}
 	f := os.NewFile(uintptr(fd), name)
 	defer f.Close()
-	if info, err := f.Stat(); err == nil && info.Mode().IsRegular() {
-		untrustedContent, _ = io.ReadAll(io.LimitReader(f, maxRead))
-	}
+	untrustedContent, _ = io.ReadAll(io.LimitReader(f, maxRead))
 	return untrustedContent
 }
 
