@@ -173,9 +173,7 @@ func (p Project) checkWorkTree(ctx context.Context) error {
 // mayChangeWorkTree reports whether a configuration file could make a repository
 // bare or move its working tree. It may return a false positive.
 func mayChangeWorkTree(file string) bool {
-	content, _ := os.ReadFile(file)
-	text := strings.ReplaceAll(strings.ToLower(string(content)), "bare = false", "")
-	return strings.Contains(text, "bare") || strings.Contains(text, "worktree") || strings.Contains(text, "include")
+	return mentions(strings.ReplaceAll(lowerCaseText(file), "bare = false", ""), "bare", "worktree", "include")
 }
 
 // At returns the project whose top folder is root.

@@ -113,27 +113,30 @@ func (p Project) MayMention(words ...string) bool {
 	// may be a link into the project.
 	program, _ := exec.LookPath("git")
 	return gitVariableSet() || program != "/usr/bin/git" && program != "/bin/git" || slices.ContainsFunc(files, func(file string) bool {
-		return mentions(file, append(words, "include")...) || namesProgramByPath(file) || fsutil.Within(fsutil.Real(file), p.Root) && !fsutil.Within(file, p.Root+"/.git")
+		text := lowerCaseText(file)
+		return mentions(text, append(words, "include")...) || namesProgramByPath(text) || fsutil.Within(fsutil.Real(file), p.Root) && !fsutil.Within(file, p.Root+"/.git")
 	})
 }
 
 // ProgramKeys are the last words of the configuration keys whose value git runs.
 var ProgramKeys = []string{"clean", "smudge", "process", "textconv", "command", "driver", "sshcommand", "helper", "program"}
 
-func namesProgramByPath(file string) bool {
-	content, _ := os.ReadFile(file)
-	for line := range strings.Lines(strings.ToLower(string(content))) {
-		key, value, _ := strings.Cut(line, "=")
-		if strings.ContainsAny(value, `/\`) && slices.ContainsFunc(ProgramKeys, func(word string) bool { return strings.Contains(key, word) }) {
+func namesProgramByPath(text string) bool {
+	for line := range strings.Lines(text) {
+		if key, value, _ := strings.Cut(line, "="); strings.ContainsAny(value, `/\`) && mentions(key, ProgramKeys...) {
 			return true
 		}
 	}
 	return false
 }
 
-func mentions(file string, words ...string) bool {
+// lowerCaseText returns "" for a file that cannot be read.
+func lowerCaseText(file string) string {
 	content, _ := os.ReadFile(file)
-	text := strings.ToLower(string(content))
+	return strings.ToLower(string(content))
+}
+
+func mentions(text string, words ...string) bool {
 	return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(text, word) })
 }
 
