@@ -141,15 +141,10 @@ func open(root *snapshot.Folder, e Entry) (header *archive.Header, content *os.F
 		header.Linkname, err = root.Readlink(e.Path)
 		return header, nil, err
 	}
-	fd, err := root.Open(e.Path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
+	fd, info, err := root.OpenRegular(e.Path)
 	if err != nil {
 		return nil, nil, err
 	}
-	var stat unix.Stat_t
-	if err := unix.Fstat(fd, &stat); err != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG {
-		unix.Close(fd)
-		return nil, nil, errors.Join(err, fs.ErrNotExist)
-	}
-	header.Typeflag, header.Size = archive.File, stat.Size
+	header.Typeflag, header.Size = archive.File, info.Stat.Size
 	return header, os.NewFile(uintptr(fd), e.Path), nil
 }
