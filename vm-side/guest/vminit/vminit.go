@@ -87,7 +87,7 @@ func boot(service string) error {
 	if err := a.mountSystem(); err != nil {
 		return err
 	}
-	if err := loopbackUp(); err != nil {
+	if err := sandbox.LoopbackUp(); err != nil {
 		return err
 	}
 	switch {
@@ -182,20 +182,6 @@ func (a guestAccount) mountSystem() error {
 		err = errors.Join(err, os.Symlink(fmt.Sprintf("/proc/self/fd/%d", i), "/dev/"+name))
 	}
 	return errors.Join(err, os.Symlink("/proc/self/fd", "/dev/fd"), unix.Sethostname([]byte("localhost")))
-}
-
-func loopbackUp() error {
-	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(fd)
-	request, err := unix.NewIfreq("lo")
-	if err != nil {
-		return err
-	}
-	request.SetUint16(unix.IFF_UP)
-	return unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request)
 }
 
 func (a guestAccount) serve(service string) error {
