@@ -190,11 +190,7 @@ func mountBelow(original, top int, name string, kind Kind) error {
 		return err
 	}
 	defer unix.Close(source)
-	mount, err := bind(source, target, attributes)
-	if err != nil {
-		return err
-	}
-	return unix.Close(mount)
+	return bind(source, target, attributes)
 }
 
 const whole = unix.AT_EMPTY_PATH | unix.AT_RECURSIVE
@@ -207,21 +203,17 @@ func attach(mount, target int) error {
 	return unix.MoveMount(mount, "", target, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
 }
 
-// bind mounts source, with the mounts below it, on target. It returns the new mount.
-func bind(source, target int, attributes uint64) (int, error) {
+// bind mounts source, with the mounts below it, on target.
+func bind(source, target int, attributes uint64) error {
 	mount, err := clone(source)
 	if err != nil {
-		return -1, err
+		return err
 	}
+	defer unix.Close(mount)
 	if attributes != 0 {
-		err = unix.MountSetattr(mount, "", whole, &unix.MountAttr{Attr_set: attributes})
+		if err := unix.MountSetattr(mount, "", whole, &unix.MountAttr{Attr_set: attributes}); err != nil {
+			return err
+		}
 	}
-	if err == nil {
-		err = attach(mount, target)
-	}
-	if err != nil {
-		unix.Close(mount)
-		return -1, err
-	}
-	return mount, nil
+	return attach(mount, target)
 }

@@ -173,9 +173,8 @@ func cover(path string, content []byte) error {
 	if _, err := f.Write(content); err != nil {
 		return err
 	}
-	mount, err := bind(int(f.Fd()), target, 0)
-	if err != nil {
+	if err := bind(int(f.Fd()), target, 0); err != nil {
 		return fmt.Errorf("cannot replace %s: %w", path, err)
 	}
-	return errors.Join(f.Chmod(0o644), unix.Close(mount))
+	return f.Chmod(0o644)
 }
