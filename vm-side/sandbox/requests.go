@@ -122,20 +122,30 @@ func (s *spawner) serveRequests(requests *os.File) {
 			if frame.Read(control, maxJob, &r) != nil {
 				return
 			}
-			serve := s.serveDial
-			switch {
-			case len(r.Argv) > 0:
-				serve = s.serveExec
-			case r.Protection != nil:
-				serve = s.serveProtect
-			case r.Port == 0:
-				serve = serveIsEmpty
-			}
-			if err := serve(control, r); err != nil {
+			if err := s.serve(control, r); err != nil {
 				_ = frame.Write(control, newReport(failure.Internal, err))
 			}
 		}()
 	}
+}
+
+// serve answers a request, unless it returns an error.
+func (s *spawner) serve(control *os.File, r request) error {
+	switch {
+	case len(r.Argv) > 0:
+		return s.serveExec(control, r)
+	case r.Protection != nil && s.protect == nil:
+		return errors.New("this sandbox cannot be given more protection")
+	case r.Protection != nil:
+		if err := s.protect(r.Protection); err != nil {
+			return err
+		}
+	case r.Port != 0:
+		return s.serveDial(control, r)
+	case !isAlone():
+		return errors.New("the sandbox has other processes")
+	}
+	return frame.Write(control, report{})
 }
 
 func (s *spawner) serveExec(control *os.File, r request) error {
@@ -160,23 +170,6 @@ func (s *spawner) serveExec(control *os.File, r request) error {
 
 // isAlone reports whether Init is the sandbox's only process.
 func isAlone() bool { return errors.Is(unix.Kill(-1, 0), unix.ESRCH) }
-
-func serveIsEmpty(control *os.File, _ request) error {
-	if !isAlone() {
-		return errors.New("the sandbox has other processes")
-	}
-	return frame.Write(control, report{})
-}
-
-func (s *spawner) serveProtect(control *os.File, r request) error {
-	if s.protect == nil {
-		return errors.New("this sandbox cannot be given more protection")
-	}
-	if err := s.protect(r.Protection); err != nil {
-		return err
-	}
-	return frame.Write(control, report{})
-}
 
 func (s *spawner) serveDial(control *os.File, r request) error {
 	hosts := []netip.Addr{r.Host}
