@@ -18,7 +18,7 @@ import (
 // HandOver sends p's streams to client, and relays signals from it. It returns a channel that is
 // closed when the client has gone. Notify and Finish use the same socket.
 func (p *Process) HandOver(client *os.File) (gone <-chan struct{}) {
-	_ = sendFiles(client, []*os.File{p.Stdin, p.stdout, p.Stderr.(*output).file}) // the read below notices a client that has gone
+	_ = sendFiles(client, []*os.File{p.Stdin, p.Stdout.file, p.Stderr.file}) // the read below notices a client that has gone
 	closed := make(chan struct{})
 	go func() {
 		defer close(closed)
@@ -74,7 +74,7 @@ func TakeOver(socket *os.File) (*Process, error) {
 // result once it has read the outputs to their end.
 func (p *Process) GiveBackOutput() (done func()) {
 	var kept []*os.File
-	for _, o := range []*output{p.Stdout.(*output), p.Stderr.(*output)} {
+	for _, o := range []*Output{p.Stdout, p.Stderr} {
 		if raw, err := o.file.SyscallConn(); err == nil && !p.alone {
 			_ = raw.Control(func(fd uintptr) { // it fails if the output is already closed
 				if copied, err := unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0); err == nil {

@@ -3,7 +3,6 @@ package sandbox
 import (
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -99,7 +98,7 @@ func newReport(status int, err error) report {
 // Process is a running job. Its owner closes the streams and listeners.
 type Process struct {
 	Stdin          *os.File
-	Stdout, Stderr io.ReadCloser
+	Stdout, Stderr *Output
 	// Listeners has a socket for each entry of the job's Listen.
 	Listeners []*os.File
 	// Redirected has two sockets, if the job has asked for them. The first gets every TCP connection to
@@ -114,7 +113,6 @@ type Process struct {
 	// OnNotice, if set, is called by Wait with what the job lacks.
 	OnNotice func(string)
 
-	stdout  *os.File // the terminal's master, if there is one
 	control *os.File
 	// requests and child are nil for a program that Process.Start started.
 	requests *os.File
@@ -200,12 +198,12 @@ func StartThrough(cmd *exec.Cmd, listener *net.UnixListener, job Job) (*Process,
 func (p *Process) Resume() { p.Signal(0) }
 
 func (p *Process) setStreams(files []*os.File) {
-	p.Stdin, p.Stdout, p.Stderr, p.stdout = files[0], &output{file: files[1]}, &output{file: files[2]}, files[1]
+	p.Stdin, p.Stdout, p.Stderr = files[0], &Output{file: files[1]}, &Output{file: files[2]}
 }
 
 // Resize sets the size of the job's terminal, if it has one.
 func (p *Process) Resize(size runproto.TerminalSize) {
-	if raw, err := p.stdout.SyscallConn(); err == nil {
+	if raw, err := p.Stdout.file.SyscallConn(); err == nil { // the terminal's master
 		_ = raw.Control(func(fd uintptr) {
 			_ = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Row: size.Rows, Col: size.Cols})
 		})

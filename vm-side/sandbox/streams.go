@@ -54,16 +54,17 @@ func (job Job) streams() (inner, outer []*os.File, err error) {
 	return inner, outer, nil
 }
 
-// output is a pipe or a terminal that a program writes to.
-type output struct {
+// Output is a pipe or a terminal that a program writes to.
+type Output struct {
 	file *os.File
 	// left is how much more is read once the program has exited.
 	left atomic.Int64
 }
 
-func (o *output) Close() error { return o.file.Close() }
+// Close implements io.Closer.
+func (o *Output) Close() error { return o.file.Close() }
 
-func (o *output) Read(p []byte) (int, error) {
+func (o *Output) Read(p []byte) (int, error) {
 	n, err := o.file.Read(p)
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		return o.readBuffered(p)
@@ -75,7 +76,7 @@ func (o *output) Read(p []byte) (int, error) {
 }
 
 // readBuffered returns what is there without waiting for more.
-func (o *output) readBuffered(p []byte) (n int, err error) {
+func (o *Output) readBuffered(p []byte) (n int, err error) {
 	raw, err := o.file.SyscallConn()
 	if err == nil {
 		err = raw.Control(func(fd uintptr) { n, _ = unix.Read(int(fd), p) })
@@ -89,14 +90,12 @@ func (o *output) readBuffered(p []byte) (n int, err error) {
 // EndOutput makes Stdout and Stderr end after what the program has already written.
 // Its background processes could otherwise keep them open forever.
 func (p *Process) EndOutput() {
-	p.Stdout.(*output).end()
-	p.EndStderr()
+	p.Stdout.End()
+	p.Stderr.End()
 }
 
-// EndStderr is the half of EndOutput that is for Stderr.
-func (p *Process) EndStderr() { p.Stderr.(*output).end() }
-
-func (o *output) end() {
+// End is EndOutput for one of the two.
+func (o *Output) End() {
 	const largestPipe = 1 << 20
 	o.left.Store(largestPipe)
 	_ = o.file.SetReadDeadline(time.Now()) // it fails if the output is already closed

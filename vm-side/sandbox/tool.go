@@ -51,7 +51,7 @@ func (p *Process) Communicate(ctx context.Context, name string, stdin io.Reader,
 	defer context.AfterFunc(ctx, func() {
 		p.Signal(syscall.SIGKILL)
 		p.Close()
-		closeAll([]*os.File{p.Stdin, p.stdout, p.Stderr.(*output).file}) // another process may hold their far ends
+		closeAll([]*os.File{p.Stdin, p.Stdout.file, p.Stderr.file}) // another process may hold their far ends
 	})()
 	if stdin == nil {
 		stdin = strings.NewReader("")

@@ -96,7 +96,7 @@ func relayBuild(p *launch.Process, conn *packets.Conn, services *network.Network
 		_, _ = io.Copy(conn.Writer(runproto.PacketStderr), p.Stderr) // sending the Exit reports a cut link
 	}()
 	archive := &lazyWriter{open: func() (io.Writer, error) {
-		p.EndStderr()
+		p.Stderr.End()
 		<-relayed
 		return conn.ReadWriteCloser, conn.SendJSON(runproto.PacketExit, runproto.Exit{})
 	}}
