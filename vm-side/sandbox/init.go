@@ -187,11 +187,7 @@ func (s *spawner) runJob(job Job, p *processGroup, streams []*os.File, control *
 		return failure.Internal, err
 	}
 	close(s.inWorkspace)
-	before := job.Before
-	if len(job.Setup) > 0 {
-		before = append(before, Step{Name: "setup", Cure: "fix setup in the profile", Program: Program{Argv: job.Setup, Dir: job.Dir}})
-	}
-	if err := s.runSteps(p, before, streams[2]); err != nil {
+	if err := s.runSteps(p, job.Before, streams[2]); err != nil {
 		return failure.Internal, err
 	}
 	err := s.do(func() (err error) {

@@ -30,8 +30,6 @@ const (
 
 // Job is what Init is to run.
 type Job struct {
-	// Setup, if any, runs first, with no input and its output on stderr.
-	Setup    exact.List         `json:"setup,omitempty"`
 	Argv     exact.List         `json:"argv"`
 	Env      exact.List         `json:"env"`
 	Dir      exact.String       `json:"dir"`
@@ -54,7 +52,7 @@ type Job struct {
 	// PidsLimited is set if Init may share a limit on processes with the job.
 	PidsLimited bool `json:"pids_limited,omitempty"`
 
-	// Before runs ahead of Setup, and After once Argv has succeeded.
+	// Before runs ahead of Argv, and After once that has succeeded.
 	Before []Step `json:"before,omitempty"`
 	After  []Step `json:"after,omitempty"`
 	// Root is set if the job is root in a container or a machine, or may become that.

@@ -22,7 +22,7 @@ type Plan runproto.Plan
 func (p Plan) job(view sandbox.View, target Target, found Programs, image runproto.ImageConfig) (sandbox.Job, error) {
 	c := p.Command
 	job := sandbox.Job{
-		Setup: c.Setup, Argv: c.Argv, Env: c.Env, Terminal: c.Terminal, Dir: exact.String(target.Dir),
+		Argv: c.Argv, Env: c.Env, Terminal: c.Terminal, Dir: exact.String(target.Dir),
 		FindProtection: target.FindProtection, Overlays: view.Overlays, Redirect: view.Redirect, Lasting: target.Lasting,
 		Before: target.Before, After: target.After, Brought: cmp.Or(c.Brought, found.Brought), SharesNetwork: len(p.Sidecars) > 0, Bridged: p.Docker,
 		PidsLimited: p.Resources.Pids > 0 || p.Bare, // a Bare guest is not told its container's limits
@@ -50,6 +50,11 @@ func (p Plan) job(view sandbox.View, target Target, found Programs, image runpro
 	}
 	if p.Devcontainer != nil {
 		p.addDevcontainer(&job, target, image)
+	}
+	if len(c.Setup) > 0 {
+		job.Before = append(slices.Clip(job.Before), sandbox.Step{
+			Name: "setup", Cure: "fix setup in the profile", Program: sandbox.Program{Argv: c.Setup, Dir: job.Dir},
+		})
 	}
 	if p.Image == "" && !p.Bare && !p.NoToolchains { // an image brings its own PATH
 		job.Env = slices.Concat(sandbox.LocalEnv(), job.Env)
