@@ -125,11 +125,8 @@ type Process struct {
 func Start(cmd *exec.Cmd, job Job) (*Process, error) { return StartThrough(cmd, nil, job) }
 
 // StartThrough is Start for a command that cannot pass a descriptor on. Its Init is started by
-// Connect, which gets the descriptor from listener. It closes listener, which may be nil.
+// Connect, which gets the descriptor from listener. The caller closes listener, which may be nil.
 func StartThrough(cmd *exec.Cmd, listener *net.UnixListener, job Job) (*Process, error) {
-	if listener != nil {
-		defer listener.Close()
-	}
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, err

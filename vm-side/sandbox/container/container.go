@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
@@ -41,21 +42,20 @@ type Spec struct {
 	Scratch string
 }
 
-// Start starts the container, and Init in it. cleanUp must follow its end, even after an error.
+// Start starts the container, and Init in it. cleanUp must follow its end.
 func (s Spec) Start(ctx context.Context, job sandbox.Job) (p *sandbox.Process, cleanUp func(), err error) {
-	cleanUp = func() {}
 	if err := errors.Join(os.RemoveAll(s.Scratch), os.MkdirAll(s.Scratch, 0o700)); err != nil { // an earlier try may have left it
-		return nil, cleanUp, err
+		return nil, nil, err
 	}
 	args, command, err := s.user(ctx)
 	if err != nil {
-		return nil, cleanUp, err
+		return nil, nil, err
 	}
 	var listener *net.UnixListener
 	if s.Engine.Docker {
 		listener, err = listen(s.Scratch)
 		if err != nil {
-			return nil, cleanUp, err
+			return nil, nil, err
 		}
 		defer listener.Close()
 		args = append(args, s.Engine.mountOption(sandbox.Mount{Kind: sandbox.ReadOnly, Source: s.Scratch + "/control", Target: sandbox.ConnectSocket}))
@@ -65,7 +65,7 @@ func (s Spec) Start(ctx context.Context, job sandbox.Job) (p *sandbox.Process, c
 	}
 	cmd, err := s.Command(ctx, append(args, "--cidfile="+s.IDFile()), command)
 	if err != nil {
-		return nil, cleanUp, err
+		return nil, nil, err
 	}
 	p, err = sandbox.StartThrough(cmd, listener, job)
 	id, _ := os.ReadFile(s.IDFile()) // it is missing if the container was never made
@@ -78,9 +78,10 @@ func (s Spec) Start(ctx context.Context, job sandbox.Job) (p *sandbox.Process, c
 		}
 	}
 	if err != nil {
-		return nil, cleanUp, Diagnose(err)
+		cleanUp()
+		return nil, nil, Diagnose(err)
 	}
-	return p, cleanUp, nil
+	return p, sync.OnceFunc(cleanUp), nil
 }
 
 // IDFile is where the engine is to write the container's ID.

@@ -62,7 +62,6 @@ func (p Plan) startSidecar(ctx context.Context, s runproto.Sidecar, main *Proces
 	spec := container.Spec{Engine: p.engine(), Image: image, Root: true, Hosts: p.sidecarNames(), Scratch: target.Scratch + "/sidecar-" + s.Name}
 	sidecar, cleanUp, err := spec.Start(ctx, job)
 	if err != nil {
-		cleanUp()
 		return err
 	}
 	ctx, ended := context.WithCancelCause(ctx)

@@ -121,7 +121,6 @@ func (p Plan) start(ctx context.Context, target Target, capable bool) (*Process,
 	if p.Container {
 		spec := container.Spec{Engine: p.engine(), Image: image, View: view, Root: p.NoSandbox, Hosts: p.sidecarNames(), Limits: p.Limits(), Scratch: target.Scratch + "/container"}
 		process.Process, process.cleanUp, err = spec.Start(ctx, job)
-		process.cleanUp = sync.OnceFunc(process.cleanUp)
 		if err != nil { // the image may not exist
 			_, findErr := p.engine().Find(ctx, string(p.Image))
 			err = cmp.Or(findErr, err)
@@ -130,7 +129,6 @@ func (p Plan) start(ctx context.Context, target Target, capable bool) (*Process,
 		process.Process, err = p.startSandbox(view, job)
 	}
 	if err != nil {
-		process.cleanUp()
 		return nil, err
 	}
 	if p.Container && p.engine().Docker {
