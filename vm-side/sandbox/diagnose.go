@@ -3,6 +3,7 @@ package sandbox
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"qubicle/internal/failure"
@@ -18,22 +19,18 @@ func Diagnose(stderr string) error {
 
 func diagnoseWith(stderr string, sysctl func(name string) string) error {
 	mentions := func(words ...string) bool {
-		for _, word := range words {
-			if strings.Contains(stderr, word) {
-				return true
-			}
-		}
-		return false
+		return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(stderr, word) })
 	}
+	failed := fmt.Errorf("cannot start the sandbox: %s", stderr)
 	if mentions("mount proc") {
-		return failure.Hint(fmt.Errorf("cannot start the sandbox: %s", stderr),
+		return failure.Hint(failed,
 			"a container around qubicle masks parts of /proc; start it with --security-opt 'unmask=/proc/*', or systempaths=unconfined in Docker")
 	}
 	if mentions(cannotProtect) && sysctl("kernel.apparmor_restrict_unprivileged_userns") == "1" {
-		return failure.Hint(fmt.Errorf("cannot start the sandbox: %s", stderr), "%s", appArmorCure)
+		return failure.Hint(failed, "%s", appArmorCure)
 	}
 	if mentions(cannotProtect, "cannot protect", cannotOverlay) || !mentions("namespace", "uid map", "gid map", "loopback") {
-		return fmt.Errorf("cannot start the sandbox: %s", stderr)
+		return failed
 	}
 	blocked := fmt.Errorf("cannot start the sandbox, because user namespaces are blocked\n%s", stderr)
 	switch {
