@@ -29,9 +29,7 @@ const (
 // StartDocker runs in the command's namespaces. It starts a Docker daemon that lasts as long
 // as they do, and returns when that answers.
 func StartDocker() error {
-	if _, err := exec.LookPath("dockerd"); err != nil {
-		os.Setenv("PATH", os.Getenv("PATH")+":"+sandbox.DefaultPath) // a user's PATH often lacks sbin
-	}
+	os.Setenv("PATH", os.Getenv("PATH")+":"+sandbox.DefaultPath) // a user's PATH often lacks sbin
 	program, err := exec.LookPath("dockerd")
 	if err != nil {
 		return failure.Hint(errors.New("dockerd is not installed in the guest"),
@@ -48,7 +46,6 @@ func StartDocker() error {
 	// Containers need no NAT, because Init redirects their connections to the gateway.
 	daemon := exec.Command(program, "--config-file="+config, "--host="+DockerHost, "--exec-root="+dockerState, "--pidfile="+dockerState+"/pid",
 		"--data-root="+dockerData, "--iptables=false", "--ip-masq=false", "--dns="+sandbox.BridgedResolver.String())
-	daemon.Env = append(os.Environ(), "PATH="+os.Getenv("PATH")+":"+sandbox.DefaultPath)
 	daemon.Stdout, daemon.Stderr, daemon.SysProcAttr = log, log, &syscall.SysProcAttr{Setsid: true}
 	if err := daemon.Start(); err != nil {
 		return err
