@@ -62,11 +62,9 @@ func New() (*Folder, error) {
 // Path returns the path of name in the folder.
 func (f *Folder) Path(name string) string { return filepath.Join(f.dir, name) }
 
-// Free removes parts of the folder.
-func (f *Folder) Free(names ...string) {
-	for _, name := range names {
-		_ = fsutil.RemoveAll(f.Path(name)) // Remove tries again
-	}
+// Free removes a part of the folder.
+func (f *Folder) Free(name string) {
+	_ = fsutil.RemoveAll(f.Path(name)) // Remove tries again
 }
 
 // Remove deletes the folder.
