@@ -36,16 +36,16 @@ func (c *Conn) SendJSON(kind byte, value any) error {
 }
 
 // Writer returns a writer that sends packets of this kind.
-func (c *Conn) Writer(kind byte) io.Writer { return packetWriter{c, kind} }
-
-type packetWriter struct {
-	conn *Conn
-	kind byte
+func (c *Conn) Writer(kind byte) io.Writer {
+	return packetWriter(func(data []byte) error { return c.Send(kind, data) })
 }
 
-func (w packetWriter) Write(data []byte) (int, error) {
+// packetWriter is called with each part of a write that fits into a packet.
+type packetWriter func(data []byte) error
+
+func (send packetWriter) Write(data []byte) (int, error) {
 	for chunk := range slices.Chunk(data, runproto.MaxPacket) {
-		if err := w.conn.Send(w.kind, chunk); err != nil {
+		if err := send(chunk); err != nil {
 			return 0, err
 		}
 	}
@@ -112,14 +112,7 @@ type Stdin struct {
 // runproto.PacketAck on to Acknowledge.
 func (c *Conn) NewStdin() *Stdin { return &Stdin{c, make(chan struct{}, runproto.StdinWindow)} }
 
-func (s *Stdin) Write(data []byte) (int, error) {
-	for chunk := range slices.Chunk(data, runproto.MaxPacket) {
-		if err := s.send(chunk); err != nil {
-			return 0, err
-		}
-	}
-	return len(data), nil
-}
+func (s *Stdin) Write(data []byte) (int, error) { return packetWriter(s.send).Write(data) }
 
 // Close ends the input.
 func (s *Stdin) Close() error { return s.send(nil) }
