@@ -17,6 +17,7 @@ import (
 
 	"qubicle/qrexec-services/gatewayproto"
 	"qubicle/qrexec-services/hosts"
+	"qubicle/vm-side/sandbox"
 )
 
 // Authority signs the certificates of intercepted hosts. It is made for one command and only
@@ -74,13 +75,12 @@ func (a *Authority) certificateFor(host string) (*tls.Certificate, error) {
 
 // intercept returns a connection whose requests go to the gateway, which adds the credential.
 func (p *Proxy) intercept(ctx context.Context, d hosts.Destination) (halfCloser, error) {
-	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
+	client, server, err := sandbox.SocketPair(syscall.SOCK_STREAM)
 	if err != nil {
 		return nil, err
 	}
 	var ends [2]halfCloser
-	for i, fd := range pair {
-		file := os.NewFile(uintptr(fd), "intercepted")
+	for i, file := range []*os.File{client, server} {
 		defer file.Close()
 		conn, err := net.FileConn(file)
 		if err != nil {
@@ -101,11 +101,7 @@ func (p *Proxy) intercept(ctx context.Context, d hosts.Destination) (halfCloser,
 
 // readAuthorities returns the gateway's ca_file.
 func (p *Proxy) readAuthorities(ctx context.Context) ([]byte, error) {
-	link, err := p.calls.Get()
-	if err != nil {
-		return nil, err
-	}
-	s, err := openStream(ctx, link, gatewayproto.StreamAuthorities, "")
+	s, err := p.open(ctx, gatewayproto.StreamAuthorities, "")
 	if err != nil {
 		return nil, err
 	}
