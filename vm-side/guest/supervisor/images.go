@@ -110,9 +110,7 @@ func relayBuild(p *launch.Process, conn *packets.Conn, services *network.Network
 		return err
 	}
 	<-relayed
-	exit := runproto.Exit{Status: max(status, 1), Denied: services.Denied()}
-	if err != nil {
-		exit.Problem = err.Error()
-	}
+	exit := newExit(max(status, 1), err)
+	exit.Denied = services.Denied()
 	return conn.SendJSON(runproto.PacketExit, exit)
 }

@@ -207,16 +207,19 @@ func (s *supervisor) shell(op runproto.Operation, r *replier) error {
 			},
 		})
 	}()
-	var exit runproto.Exit
-	exit.Status, err = p.Wait()
-	if err != nil {
-		exit.Problem = err.Error()
-	}
+	exit := newExit(p.Wait())
 	p.EndOutput()
 	relaying.Wait()
 	err = conn.SendJSON(runproto.PacketExit, exit)
 	<-inputEnded
 	return err
+}
+
+func newExit(status int, err error) runproto.Exit {
+	if err != nil {
+		return runproto.Exit{Status: status, Problem: err.Error()}
+	}
+	return runproto.Exit{Status: status}
 }
 
 // newScreen returns nil for a program that has no terminal.

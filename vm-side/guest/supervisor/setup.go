@@ -92,12 +92,8 @@ func (s *supervisor) runSetup(ctx context.Context, op runproto.Operation, servic
 	}
 
 	conn := &packets.Conn{ReadWriteCloser: r.Stream}
-	var exit runproto.Exit
-	exit.Status, err = p.Collect(conn.Writer(runproto.PacketStderr)) // which returns when none of its processes is left
-	if err != nil {
-		exit.Problem = err.Error()
-	}
-	if exit.Status != 0 || err != nil {
+	exit := newExit(p.Collect(conn.Writer(runproto.PacketStderr))) // which returns when none of its processes is left
+	if exit.Status != 0 || exit.Problem != "" {
 		exit.Denied = services.Denied()
 		return conn.SendJSON(runproto.PacketExit, exit)
 	}
