@@ -5,13 +5,12 @@ import (
 	"errors"
 	"path"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
 	"qubicle/internal/config"
 	"qubicle/internal/failure"
+	"qubicle/internal/pattern"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/devcontainer"
 )
@@ -171,4 +170,4 @@ func (f *file) expandDevcontainer(text string) string {
 	})
 }
 
-var variablePattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\$\{[^{}]*\}`) })
+var variablePattern = pattern.Lazy(`\$\{[^{}]*\}`)
