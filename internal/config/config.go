@@ -152,10 +152,10 @@ func parse(file configfile.File) (_ *Config, err error) {
 }
 
 func (c *Config) checkProfile(name string) error {
-	if _, err := c.lineage(name); err != nil {
+	profile, err := c.Profile(name)
+	if err != nil {
 		return err
 	}
-	profile, _ := c.Profile(name)
 	if len(profile.SetupInputs) > 0 && len(profile.Setup) == 0 && c.meta.IsDefined("profile", name, "setup_inputs") {
 		return profile.ErrorAt(failure.Hint(fmt.Errorf("profile.%s has setup_inputs and no setup", name),
 			`add the command, like setup = ["npm", "ci"]`), "setup_inputs")
