@@ -17,10 +17,11 @@ const lastReportTimeout = 3 * time.Second
 // reports has what the gateway has said about the usage of each call.
 type reports struct {
 	mu sync.Mutex
-	// ended is the sum of the calls that have ended, and current the last total of the newest.
-	ended, current usage.Report
-	stream         *mux.Stream
-	done           chan struct{}
+	// ended is the sum of the calls that have ended.
+	ended usage.Report
+	// stream belongs to the newest call. When it ends, last gets the last total that came on it.
+	stream *mux.Stream
+	last   <-chan usage.Report
 }
 
 // follow reads the reports of a new call.
@@ -30,37 +31,32 @@ func (r *reports) follow(ctx context.Context, link *mux.Session) {
 		return
 	}
 	r.finish()
-	done := make(chan struct{})
+	last := make(chan usage.Report, 1)
+	go func() { last <- readLastReport(stream) }()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.stream, r.done = stream, done
-	go func() {
-		defer close(done)
-		for {
-			var total usage.Report
-			if frame.Read(stream, gatewayproto.MaxReport, &total) != nil {
-				return
-			}
-			r.mu.Lock()
-			r.current = total
-			r.mu.Unlock()
+	r.stream, r.last = stream, last
+}
+
+func readLastReport(stream *mux.Stream) (last usage.Report) {
+	for {
+		var total usage.Report
+		if frame.Read(stream, gatewayproto.MaxReport, &total) != nil {
+			return last
 		}
-	}()
+		last = total
+	}
 }
 
 // finish waits for the last report of the newest call, and returns the sum of all.
 func (r *reports) finish() usage.Report {
 	r.mu.Lock()
-	stream, done := r.stream, r.done
-	r.mu.Unlock()
-	if stream != nil {
-		_, _ = stream.CloseWrite(), stream.SetReadDeadline(time.Now().Add(lastReportTimeout)) // the call may have ended
-		<-done
-	}
-	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.ended.Add(r.current)
-	r.current, r.stream = usage.Report{}, nil
+	if r.stream != nil {
+		_, _ = r.stream.CloseWrite(), r.stream.SetReadDeadline(time.Now().Add(lastReportTimeout)) // the call may have ended
+		r.ended.Add(<-r.last)
+		r.stream = nil
+	}
 	return r.ended
 }
 
