@@ -41,7 +41,7 @@ func (v *View) ExposeAsOverlay(path string) {
 	resolved := fsutil.Real(path)
 	shown := v.shows(resolved)
 	v.Expose(path)
-	if !shown && v.shows(resolved) && fsutil.Exists(resolved+"/") {
+	if !shown && v.shows(resolved) && isFolder(resolved) {
 		v.overlaid = append(v.overlaid, resolved)
 	}
 }

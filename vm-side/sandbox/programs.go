@@ -198,7 +198,7 @@ func (v *View) CanMountAt(path string) bool {
 			return false
 		}
 	}
-	return !v.shows(path) || fsutil.Real(path) == path && fsutil.Exists(path+"/")
+	return !v.shows(path) || fsutil.Real(path) == path && isFolder(path)
 }
 
 // shows reports whether the view already has the host's path at path.

@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"path/filepath"
 	"runtime"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"qubicle/internal/exact"
+	"qubicle/internal/fsutil"
 )
 
 // Protection has the paths in a writable folder that the job must not change.
@@ -139,7 +139,7 @@ func (p *protector) keep() (apply func(*Protection) error, err error) {
 func (p *Protection) kinds() map[string]Kind {
 	kinds := map[string]Kind{}
 	for _, name := range slices.Concat(p.ReadOnly, p.Hidden) {
-		for dir := filepath.Dir(name); dir != "."; dir = filepath.Dir(dir) {
+		for dir := range fsutil.Parents(name) {
 			kinds[dir] = Writable
 		}
 	}
@@ -151,7 +151,7 @@ func (p *Protection) kinds() map[string]Kind {
 	}
 	// A writable mount below a protected folder would undo the protection.
 	maps.DeleteFunc(kinds, func(name string, kind Kind) bool {
-		for dir := filepath.Dir(name); dir != "."; dir = filepath.Dir(dir) {
+		for dir := range fsutil.Parents(name) {
 			if above, listed := kinds[dir]; listed && (above == Hidden || above == ReadOnly && kind != Hidden) {
 				return true
 			}
