@@ -3,7 +3,6 @@ package sandbox
 import (
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -31,8 +30,6 @@ const (
 
 // Job is what Init is to run.
 type Job struct {
-	// Setup, if any, runs first, with no input and its output on stderr.
-	Setup    exact.List         `json:"setup,omitempty"`
 	Argv     exact.List         `json:"argv"`
 	Env      exact.List         `json:"env"`
 	Dir      exact.String       `json:"dir"`
@@ -55,7 +52,7 @@ type Job struct {
 	// PidsLimited is set if Init may share a limit on processes with the job.
 	PidsLimited bool `json:"pids_limited,omitempty"`
 
-	// Before runs ahead of Setup, and After once Argv has succeeded.
+	// Before runs ahead of Argv, and After once that has succeeded.
 	Before []Step `json:"before,omitempty"`
 	After  []Step `json:"after,omitempty"`
 	// Root is set if the job is root in a container or a machine, or may become that.
@@ -99,7 +96,7 @@ func newReport(status int, err error) report {
 // Process is a running job. Its owner closes the streams and listeners.
 type Process struct {
 	Stdin          *os.File
-	Stdout, Stderr io.ReadCloser
+	Stdout, Stderr *Output
 	// Listeners has a socket for each entry of the job's Listen.
 	Listeners []*os.File
 	// Redirected has two sockets, if the job has asked for them. The first gets every TCP connection to
@@ -114,7 +111,6 @@ type Process struct {
 	// OnNotice, if set, is called by Wait with what the job lacks.
 	OnNotice func(string)
 
-	stdout  *os.File // the terminal's master, if there is one
 	control *os.File
 	// requests and child are nil for a program that Process.Start started.
 	requests *os.File
@@ -129,11 +125,8 @@ type Process struct {
 func Start(cmd *exec.Cmd, job Job) (*Process, error) { return StartThrough(cmd, nil, job) }
 
 // StartThrough is Start for a command that cannot pass a descriptor on. Its Init is started by
-// Connect, which gets the descriptor from listener. It closes listener, which may be nil.
+// Connect, which gets the descriptor from listener. The caller closes listener, which may be nil.
 func StartThrough(cmd *exec.Cmd, listener *net.UnixListener, job Job) (*Process, error) {
-	if listener != nil {
-		defer listener.Close()
-	}
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
@@ -200,12 +193,12 @@ func StartThrough(cmd *exec.Cmd, listener *net.UnixListener, job Job) (*Process,
 func (p *Process) Resume() { p.Signal(0) }
 
 func (p *Process) setStreams(files []*os.File) {
-	p.Stdin, p.Stdout, p.Stderr, p.stdout = files[0], &output{file: files[1]}, &output{file: files[2]}, files[1]
+	p.Stdin, p.Stdout, p.Stderr = files[0], &Output{file: files[1]}, &Output{file: files[2]}
 }
 
 // Resize sets the size of the job's terminal, if it has one.
 func (p *Process) Resize(size runproto.TerminalSize) {
-	if raw, err := p.stdout.SyscallConn(); err == nil {
+	if raw, err := p.Stdout.file.SyscallConn(); err == nil { // the terminal's master
 		_ = raw.Control(func(fd uintptr) {
 			_ = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Row: size.Rows, Col: size.Cols})
 		})

@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"path/filepath"
 	"runtime"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"qubicle/internal/exact"
+	"qubicle/internal/fsutil"
 )
 
 // Protection has the paths in a writable folder that the job must not change.
@@ -139,7 +139,7 @@ func (p *protector) keep() (apply func(*Protection) error, err error) {
 func (p *Protection) kinds() map[string]Kind {
 	kinds := map[string]Kind{}
 	for _, name := range slices.Concat(p.ReadOnly, p.Hidden) {
-		for dir := filepath.Dir(name); dir != "."; dir = filepath.Dir(dir) {
+		for dir := range fsutil.Parents(name) {
 			kinds[dir] = Writable
 		}
 	}
@@ -151,7 +151,7 @@ func (p *Protection) kinds() map[string]Kind {
 	}
 	// A writable mount below a protected folder would undo the protection.
 	maps.DeleteFunc(kinds, func(name string, kind Kind) bool {
-		for dir := filepath.Dir(name); dir != "."; dir = filepath.Dir(dir) {
+		for dir := range fsutil.Parents(name) {
 			if above, listed := kinds[dir]; listed && (above == Hidden || above == ReadOnly && kind != Hidden) {
 				return true
 			}
@@ -190,11 +190,7 @@ func mountBelow(original, top int, name string, kind Kind) error {
 		return err
 	}
 	defer unix.Close(source)
-	mount, err := bind(source, target, attributes)
-	if err != nil {
-		return err
-	}
-	return unix.Close(mount)
+	return bind(source, target, attributes)
 }
 
 const whole = unix.AT_EMPTY_PATH | unix.AT_RECURSIVE
@@ -207,21 +203,17 @@ func attach(mount, target int) error {
 	return unix.MoveMount(mount, "", target, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
 }
 
-// bind mounts source, with the mounts below it, on target. It returns the new mount.
-func bind(source, target int, attributes uint64) (int, error) {
+// bind mounts source, with the mounts below it, on target.
+func bind(source, target int, attributes uint64) error {
 	mount, err := clone(source)
 	if err != nil {
-		return -1, err
+		return err
 	}
+	defer unix.Close(mount)
 	if attributes != 0 {
-		err = unix.MountSetattr(mount, "", whole, &unix.MountAttr{Attr_set: attributes})
+		if err := unix.MountSetattr(mount, "", whole, &unix.MountAttr{Attr_set: attributes}); err != nil {
+			return err
+		}
 	}
-	if err == nil {
-		err = attach(mount, target)
-	}
-	if err != nil {
-		unix.Close(mount)
-		return -1, err
-	}
-	return mount, nil
+	return attach(mount, target)
 }

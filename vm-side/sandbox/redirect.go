@@ -35,6 +35,11 @@ func ownNetwork() error {
 	if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
 		return err
 	}
+	return LoopbackUp()
+}
+
+// LoopbackUp brings up the loopback device of the calling thread's network.
+func LoopbackUp() error {
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return err
@@ -168,9 +173,8 @@ func cover(path string, content []byte) error {
 	if _, err := f.Write(content); err != nil {
 		return err
 	}
-	mount, err := bind(int(f.Fd()), target, 0)
-	if err != nil {
+	if err := bind(int(f.Fd()), target, 0); err != nil {
 		return fmt.Errorf("cannot replace %s: %w", path, err)
 	}
-	return errors.Join(f.Chmod(0o644), unix.Close(mount))
+	return f.Chmod(0o644)
 }
