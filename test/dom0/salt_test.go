@@ -255,13 +255,13 @@ func TestSaltRefusesBadPillars(t *testing.T) {
 func TestSaltTemplates(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct{ template, family, packages, files string }{
-		{"agent-template", "Debian", "git git-lfs bubblewrap openssh-client curl podman uidmap nodejs g++", "packages/qubicle.deb"},
-		{"agent-template", "RedHat", "git git-lfs bubblewrap openssh-clients curl podman shadow-utils nodejs g++", "packages/qubicle.rpm"},
+		{"agent-template", "Debian", "git git-lfs bubblewrap openssh-client curl podman uidmap nodejs g++", "packages/qubicle.deb packages/qubicle-gateway.deb"},
+		{"agent-template", "RedHat", "git git-lfs bubblewrap openssh-clients curl podman shadow-utils nodejs g++", "packages/qubicle.rpm packages/qubicle-gateway.rpm"},
 		{
 			"agent-trusted-template", "Debian", "ca-certificates qubes-core-agent-networking openssh-client gnupg",
 			"packages/qubicle.deb packages/qubicle-gateway.deb packages/qubicle-vault.deb files/qubicle-vault-agent.service",
 		},
-		{"fedora-43-xfce", "RedHat", "git git-lfs bubblewrap openssh-clients", "packages/qubicle.rpm"},
+		{"fedora-43-xfce", "RedHat", "git git-lfs bubblewrap openssh-clients", "packages/qubicle.rpm packages/qubicle-gateway.rpm"},
 	} {
 		steps := renderSalt(t, "qubicle", twoProfiles, c.template, c.family, "")
 		harness.Equal(t, strings.Join(steps[0].list("pkgs"), " "), c.packages)

@@ -55,7 +55,7 @@ the gateway refuses an unlisted host
 an approved commit is signed
 `)
 	report := w.Sh(`cat "$TMPDIR"/qubicle-report.*`)
-	harness.Contains(t, report, "the client's qubicle "+version.Version+"\nthe disposable's qubicle unknown\n", "FAIL  a denied commit is not\n", "ok    an approved")
+	harness.Contains(t, report, "the client's qubicle "+version.Version+"\nthe disposable's qubicle-guest unknown\n", "FAIL  a denied commit is not\n", "ok    an approved")
 	harness.Equal(t, regexp.MustCompile(`agent-|disp7|title|SHA256`).FindString(report), "")
 	if !strings.Contains(p.Stdout.String(), "\n9 failed") || !strings.Contains(log, "_]0;title_") {
 		t.Fatalf("a vault that never asks went unnoticed, or an escape reached the log: %s", p)

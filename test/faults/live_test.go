@@ -59,7 +59,7 @@ func TestKillsDuringEachOperation(t *testing.T) {
 				harness.Equal(t, attached.IsCooked(), victim != "clients")
 				w.Start("socat -u /dev/null TCP:$1", address).Exits(1, "Connection refused")
 				harness.Contains(t, w.Sh("qubicle show"), "state   "+c.state+"\n", c.said)
-				harness.Equal(t, w.Sh("find $RUNS -type s; qubicle resume -- cat f"), "work\n")
+				harness.Equal(t, w.Sh("qubicle list >/dev/null; find $RUNS -type s; qubicle resume -- cat f"), "work\n")
 				harness.Equal(t, len(harness.Leftovers(w.Dir)), 0)
 			})
 		})

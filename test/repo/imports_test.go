@@ -37,7 +37,7 @@ func eachSourceFile(t *testing.T, tree string, check func(path string, file *ast
 // Each tree may import only the listed trees of ours, and so cannot reach any other indirectly.
 func TestImportsKeepHostAndGuestApart(t *testing.T) {
 	t.Parallel()
-	shared := []string{"internal", "qrexec-services", "vm-side/archive", "vm-side/git", "vm-side/sandbox", "vm-side/folders", "vm-side/private", "vm-side/devcontainer", "vm-side/programs", "vm-side/trial"}
+	shared := []string{"internal", "qrexec-services", "vm-side/archive", "vm-side/git", "vm-side/sandbox", "vm-side/folders", "vm-side/private", "vm-side/devcontainer", "vm-side/programs", "vm-side/socket", "vm-side/trial"}
 	calls := []string{"internal", "qrexec-services/qrexec", "qrexec-services/mux", "qrexec-services/offer", "qrexec-services/approve", "qrexec-services/asker"}
 	for tree, allowed := range map[string][]string{
 		"internal":                 {"internal", "split-ssh/vaultconfig"},
@@ -57,6 +57,7 @@ func TestImportsKeepHostAndGuestApart(t *testing.T) {
 		"vm-side/git":              shared,
 		"vm-side/sandbox":          shared,
 		"vm-side/programs":         shared,
+		"vm-side/socket":           {},
 		"vm-side/trial":            shared,
 		"vm-side/qubicle-guest":    slices.Concat(shared, []string{"split-ssh", "vm-side/guest"}),
 		"vm-side/qubicle":          slices.Concat(shared, []string{"split-ssh", "vm-side/host"}),

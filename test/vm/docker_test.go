@@ -34,7 +34,7 @@ func TestEngineDockerInAVM(t *testing.T) {
 	w.Write("project/test.sh", `docker build -q -t app . >&2; docker-compose run -T --rm test </dev/null
 		mkdir -p /home/user/.config/qubicle /home/user/project; cd /home/user/project; chmod 666 "${DOCKER_HOST#unix://}"
 		printf '[profile.default]\nengine = "docker"\nimage = "app"\npids = 300\n' >../.config/qubicle/config.toml; chown -R 2000:2000 ..
-		inner() { setpriv --reuid 2000 --regid 2000 --clear-groups env -i HOME=/home/user PATH="$PATH" DOCKER_HOST="$DOCKER_HOST" /.qubicle/qubicle-guest "$@"; }
+		inner() { setpriv --reuid 2000 --regid 2000 --clear-groups env -i HOME=/home/user PATH="$PATH" DOCKER_HOST="$DOCKER_HOST" qubicle "$@"; }
 		inner run -- id -u; inner run --no-sandbox --apply -- sh -c 'id -u >f; chmod 600 f'; cat f; stat -c %u f; inner show | grep -o 'limits by Docker'`)
 	p := w.Start("qubicle run --no-sandbox -- sh -e test.sh")
 	p.Exits(0, "denied  other.example.com:80")

@@ -170,7 +170,8 @@ func inspect(image string) (config runproto.ImageConfig, err error) {
 	if err != nil {
 		return config, err
 	}
-	return config, json.Unmarshal([]byte(text), &config)
+	err = json.Unmarshal([]byte(text), &config)
+	return config, err
 }
 
 func export(image string, config runproto.ImageConfig, needsAccount bool) error {

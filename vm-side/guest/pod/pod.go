@@ -25,7 +25,8 @@ import (
 const callSocket = "@qubicle-pod"
 
 func settings() (p runproto.Pod, err error) {
-	return p, json.Unmarshal([]byte(os.Args[len(os.Args)-1]), &p)
+	err = json.Unmarshal([]byte(os.Args[len(os.Args)-1]), &p)
+	return p, err
 }
 
 // Wait is the pod's first process. It returns when the call has ended, or if none comes.

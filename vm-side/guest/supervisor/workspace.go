@@ -101,7 +101,8 @@ func (s *supervisor) writeWorkspace(ctx context.Context) (prepared worktree.Prep
 	if err := runHelper(ctx, view, task{Prepare: p}, s.Bundle, &output); err != nil {
 		return prepared, err
 	}
-	return prepared, frame.Read(&output, runproto.MaxRequest, &prepared)
+	err = frame.Read(&output, runproto.MaxRequest, &prepared)
+	return prepared, err
 }
 
 func (s *supervisor) reuseKey() scratch.Key {

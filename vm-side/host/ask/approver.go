@@ -21,6 +21,7 @@ import (
 	"qubicle/qrexec-services/approve"
 	"qubicle/qrexec-services/qrexec"
 	"qubicle/vm-side/host/terminal"
+	"qubicle/vm-side/socket"
 )
 
 const poll = 100 * time.Millisecond
@@ -51,7 +52,7 @@ func Approve(ctx context.Context, out io.Writer) error {
 	}()
 	fmt.Fprintln(out, "Waiting for questions. Ctrl-C ends this.")
 	for ctx.Err() == nil {
-		if conn, err := atSocket(net.Dial); err == nil {
+		if conn, err := socket.At(socketPath(), net.Dial); err == nil {
 			answer(ctx, conn, lines, out)
 		} else {
 			time.Sleep(poll)

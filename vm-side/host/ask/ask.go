@@ -6,7 +6,6 @@ package ask
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"os"
 	"path/filepath"
@@ -21,6 +20,7 @@ import (
 	"qubicle/qrexec-services/approve"
 	"qubicle/qrexec-services/asker"
 	"qubicle/qrexec-services/qrexec"
+	"qubicle/vm-side/socket"
 )
 
 const (
@@ -61,25 +61,14 @@ func chooseDisplay(person Person) prompt.Display {
 	}
 }
 
-// atSocket calls use with the address of the socket that carries prompts to qubicle
-// approve. The address goes through a descriptor, to stay within the length limit of
-// socket paths.
-func atSocket[T any](use func(network, address string) (T, error)) (T, error) {
-	dir, err := os.Open(xdg.Locks())
-	if err != nil {
-		var none T
-		return none, err
-	}
-	defer dir.Close()
-	return use("unix", fmt.Sprintf("/proc/self/fd/%d/prompt.sock", dir.Fd()))
-}
+// socketPath names the socket that carries prompts to qubicle approve.
+func socketPath() string { return filepath.Join(xdg.Locks(), "prompt.sock") }
 
 // offer waits for qubicle approve to connect, sends it p, and returns the answer.
 // prompt.Ask lets only one prompt at a time call it.
 func offer(ctx context.Context, p prompt.Prompt) (approve.Answer, error) {
-	socket := filepath.Join(xdg.Locks(), "prompt.sock")
-	_ = os.Remove(socket) // left by a process that was killed
-	listener, err := atSocket(net.Listen)
+	_ = os.Remove(socketPath()) // left by a process that was killed
+	listener, err := socket.At(socketPath(), net.Listen)
 	if err != nil {
 		return approve.Deny, err
 	}
@@ -87,7 +76,7 @@ func offer(ctx context.Context, p prompt.Prompt) (approve.Answer, error) {
 	stop := context.AfterFunc(ctx, func() { listener.Close() })
 	conn, err := listener.Accept()
 	stop()
-	if err := errors.Join(err, listener.Close(), os.Remove(socket)); conn == nil {
+	if err := errors.Join(err, listener.Close(), os.Remove(socketPath())); conn == nil {
 		return approve.Deny, err
 	}
 	defer conn.Close()

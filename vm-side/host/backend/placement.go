@@ -103,7 +103,8 @@ func Resolve(r Request) (p Placement, err error) {
 		r.Plan.Engine = string(config.Docker)
 	}
 	p.Layer, p.Plan = layer.Name, r.Plan
-	return p, layer.resolve(r, &p)
+	err = layer.resolve(r, &p)
+	return p, err
 }
 
 // sendFolders is for a guest that cannot read this machine's files.

@@ -93,7 +93,8 @@ func (n *Network) readReplies(say func(format string, args ...any)) {
 		var untrustedReply launch.NetworkReply
 		if frame.Read(n.control, runproto.MaxRequest, &untrustedReply) != nil {
 			return
-		} else if untrustedReply.Notice != "" {
+		}
+		if untrustedReply.Notice != "" {
 			say("%s", untrusted.Text(untrusted.Clip(untrustedReply.Notice, 4000)))
 		} else {
 			n.replies <- untrustedReply

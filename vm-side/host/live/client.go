@@ -12,6 +12,7 @@ import (
 	"qubicle/vm-side/host/call"
 	"qubicle/vm-side/host/ports"
 	"qubicle/vm-side/host/store"
+	"qubicle/vm-side/socket"
 )
 
 // Client talks to the holder of a live run or a session.
@@ -29,7 +30,7 @@ func (c Client) open(r Request) (_ *net.UnixConn, answer Response, _ error) {
 	if err := c.Run.CheckRelease(); err != nil {
 		return nil, answer, err
 	}
-	conn, err := store.AtSocket(c.Run, net.Dial)
+	conn, err := socket.At(c.Run.Socket(), net.Dial)
 	if err == nil {
 		_ = frame.Write(conn, r) // a holder that has gone sends no response
 		answer, err = ReadResponse(conn)

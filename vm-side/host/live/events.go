@@ -65,9 +65,10 @@ func (e Event) Status() error {
 
 // Show passes a notice or a line of progress on, and ignores any other event.
 func (e Event) Show(console call.Console) {
-	if e.Kind == EventNotice {
+	switch e.Kind {
+	case EventNotice:
 		console.Say("%s", e.Data)
-	} else if e.Kind == EventProgress {
+	case EventProgress:
 		console.Progress(string(e.Data))
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/host/owner"
 	"qubicle/vm-side/host/store"
+	"qubicle/vm-side/socket"
 )
 
 // FirstClient returns the connection of the process that has started this holder, and reads its spec.
@@ -24,7 +25,7 @@ func FirstClient(spec any) (net.Conn, error) {
 
 // Listen makes a run's socket. The end of the run removes it.
 func Listen(run *store.Live) (net.Listener, error) {
-	listener, err := store.AtSocket(run.Run, net.Listen)
+	listener, err := socket.At(run.Socket(), net.Listen)
 	if err == nil {
 		listener.(*net.UnixListener).SetUnlinkOnClose(false)
 	}

@@ -53,7 +53,7 @@ func Create(ctx context.Context, p project.Project, session store.Record, dir, s
 		return nil, err
 	}
 	r := &Repository{Dir: dir, project: p, scratch: scratch, format: git.Format(manifest.Format), limits: limits, session: session, made: map[string]bool{}}
-	r.base, err = r.read(p.Repo(ctx).Run, "refs/")
+	r.base, err = r.read(p.Repo(ctx).Run)
 	if err != nil {
 		return nil, err
 	}

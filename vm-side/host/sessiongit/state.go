@@ -61,8 +61,8 @@ func (g Git) output(limit int, args ...string) (string, error) {
 	return out.text.String(), err
 }
 
-// read returns the state of a repository, with the refs below the given prefix. Nothing in it is checked.
-func (r *Repository) read(g Git, refs string) (s state, err error) {
+// read returns the state of a repository. Nothing in it is checked.
+func (r *Repository) read(g Git) (s state, err error) {
 	const perEntry = 400 // bytes, on average
 	limit := perEntry*r.limits.Files + 1<<20
 	s.refs, s.index = map[string]string{}, map[string]git.Entry{}
@@ -76,7 +76,7 @@ func (r *Repository) read(g Git, refs string) (s state, err error) {
 		return err
 	})
 	group.Go(func() error {
-		listing, err := g.output(limit, "for-each-ref", "--format=%(objectname) %(refname) %(symref)", refs)
+		listing, err := g.output(limit, "for-each-ref", "--format=%(objectname) %(refname) %(symref)")
 		for line := range strings.Lines(listing) {
 			if fields := strings.Fields(line); len(fields) == 2 && fields[1] != runproto.Stash {
 				s.refs[fields[1]] = fields[0]

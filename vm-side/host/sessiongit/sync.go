@@ -29,11 +29,11 @@ func (r *Repository) Sync(ctx context.Context, private Git, say func(format stri
 	var untrustedStashes string
 	var group errgroup.Group
 	group.Go(func() (err error) {
-		user, err = r.read(users, "refs/")
+		user, err = r.read(users)
 		return err
 	})
 	group.Go(func() (err error) {
-		untrustedAgent, err = r.read(private, "refs/")
+		untrustedAgent, err = r.read(private)
 		return err
 	})
 	group.Go(func() error {

@@ -29,8 +29,8 @@ git branch release; git update-ref refs/remotes/origin/main HEAD`)
 // bringBack takes the steps of Sync, except for the quarantine, which needs a sandbox.
 func bringBack(t *testing.T, r *Repository, private Git) error {
 	users := r.project.Repo(t.Context()).Run
-	user, userErr := r.read(users, "refs")
-	agent, agentErr := r.read(private, "refs")
+	user, userErr := r.read(users)
+	agent, agentErr := r.read(private)
 	objects, storeErr := git.CreateStore(t.Context(), r.scratch+"/store", r.format)
 	gittest.Must(t, errors.Join(userErr, agentErr, storeErr))
 	gittest.Shell(t, r.Dir, `cp -R objects/?? ../scratch/store/objects || :`) // the agent may have made none

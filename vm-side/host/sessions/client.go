@@ -16,6 +16,7 @@ import (
 	"qubicle/vm-side/host/store"
 	"qubicle/vm-side/host/terminal"
 	"qubicle/vm-side/sandbox"
+	"qubicle/vm-side/socket"
 )
 
 // Exec runs a command in a session, which it starts if there is none. It calls beforeStart
@@ -59,21 +60,21 @@ func startCommand(run *store.Run, spec *live.SessionSpec, program sandbox.Progra
 	} else if err := run.CheckRelease(); err != nil {
 		return nil, 0, err
 	}
-	socket, err := store.AtSocket(run, dialFile)
+	conn, err := socket.At(run.Socket(), dialFile)
 	if err != nil {
 		return nil, 0, live.ErrEnded
 	}
-	_ = frame.Write(socket, live.Request{Kind: live.RequestExec, Session: spec, Program: program}) // a holder that has gone sends no response
-	answer, err := live.ReadResponse(socket)
+	_ = frame.Write(conn, live.Request{Kind: live.RequestExec, Session: spec, Program: program}) // a holder that has gone sends no response
+	answer, err := live.ReadResponse(conn)
 	if errors.Is(err, live.ErrCut) {
 		err = errors.New("the session has ended") // the command may have started, so it is not tried again
 	} else if errors.Is(err, live.ErrEnded) {
 		run.AwaitResult()
 	}
 	if err != nil {
-		return nil, 0, errors.Join(err, socket.Close())
+		return nil, 0, errors.Join(err, conn.Close())
 	}
-	process, err := sandbox.TakeOver(socket)
+	process, err := sandbox.TakeOver(conn)
 	return process, answer.Timeout, err
 }
 
@@ -97,8 +98,8 @@ func startSession(spec live.SessionSpec, dir string, beforeStart func() error) e
 	}
 	defer held.Close()
 	if run := store.FindSession(dir, spec.Name); run != nil {
-		if socket, err := store.AtSocket(run, dialFile); err == nil {
-			return socket.Close()
+		if conn, err := socket.At(run.Socket(), dialFile); err == nil {
+			return conn.Close()
 		}
 		run.AwaitResult()
 	}

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"qubicle/qrexec-services/runproto"
@@ -124,22 +125,19 @@ func (r *Live) Receive(ctx context.Context, untrustedWork io.Reader, start strin
 	if base := cmp.Or(work.Base, r.Sent.Tree); err == nil && work.Tree != base {
 		stats, err = review.Stat(store, base, work.Tree)
 	}
-	var dropped []*Result
 	if err == nil {
 		result := &Result{Work: work, Totals: review.Sum(stats), Store: name, Received: time.Now(), Checkpoint: checkpoint}
 		// Until newer kept state arrives, the last one goes with the result.
 		if kept := cmp.Or(r.KeptFile(), r.InitialKept); kept != "" {
 			result.Kept = os.Link(kept, filepath.Join(store.Dir, keptName)) == nil
 		}
-		dropped = r.add(result, limits.Size)
+		r.add(result, limits.Size)
 		err = r.Save()
 	}
 	if err != nil {
 		r.Result, r.Checkpoints = previous, history
 		return errors.Join(err, os.RemoveAll(store.Dir))
 	}
-	for _, result := range dropped {
-		r.removeUnlessHeld(result.Store)
-	}
+	r.removeUnnamed(func(name string) bool { return strings.HasPrefix(name, resultPrefix) })
 	return nil
 }

@@ -15,6 +15,7 @@ import (
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/host/owner"
+	"qubicle/vm-side/socket"
 )
 
 // Format is the version of a run's folder, and of its holder's socket. Adding a field to
@@ -95,7 +96,7 @@ func (r *Run) CheckRelease() error {
 
 // holder returns the process that listens on the run's socket, or 0.
 func (r *Run) holder() int32 {
-	conn, err := AtSocket(r, net.Dial)
+	conn, err := socket.At(r.Socket(), net.Dial)
 	if err != nil {
 		return 0
 	}

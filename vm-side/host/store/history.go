@@ -53,16 +53,16 @@ func (r *Run) Select(number int) error {
 	return nil
 }
 
-// add makes result the newest, and returns the results that are no longer kept.
-func (r *Run) add(result *Result, maxSize int64) (dropped []*Result) {
+// add makes result the newest, and thins out the checkpoints before it.
+func (r *Run) add(result *Result, maxSize int64) {
 	previous := r.Result
 	r.Result, result.Number = result, 1
 	switch {
 	case previous == nil:
-		return nil
+		return
 	case reflect.DeepEqual(previous.Work, result.Work) || !result.Checkpoint && sameState(previous, result):
 		result.Number = previous.Number
-		return []*Result{previous}
+		return
 	}
 	result.Number = previous.Number + 1
 	r.Checkpoints = append(slices.Clone(r.Checkpoints), previous)
@@ -71,10 +71,8 @@ func (r *Run) add(result *Result, maxSize int64) (dropped []*Result) {
 		if i < 0 {
 			break
 		}
-		dropped = append(dropped, r.Checkpoints[i])
 		r.Checkpoints = slices.Delete(r.Checkpoints, i, i+1)
 	}
-	return dropped
 }
 
 func sameState(a, b *Result) bool {

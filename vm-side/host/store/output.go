@@ -172,14 +172,5 @@ func (r *Run) AwaitEnd() error {
 	return err
 }
 
-// AtSocket calls use with the address of a live run's control socket. Going through
-// a descriptor avoids the limit on an address's length.
-func AtSocket[T any](r *Run, use func(network, address string) (T, error)) (T, error) {
-	dir, err := os.Open(r.dir)
-	if err != nil {
-		var none T
-		return none, err
-	}
-	defer dir.Close()
-	return use("unix", fmt.Sprintf("/proc/self/fd/%d/control.sock", dir.Fd()))
-}
+// Socket names the control socket of a live run.
+func (r *Run) Socket() string { return filepath.Join(r.dir, "control.sock") }

@@ -48,12 +48,17 @@ func Sweep() {
 
 // removeTemporaries removes all that the record does not name and nobody is reading.
 func (r *Run) removeTemporaries() {
+	r.removeUnnamed(func(name string) bool {
+		// Another command may be saving a file, under a name that starts like it.
+		return !slices.ContainsFunc([]string{recordName, ledgerName, shownName, sentName, outputName}, func(kept string) bool { return strings.HasPrefix(name, kept) })
+	})
+}
+
+// removeUnnamed removes the matching entries of the run's folder, except the stores of its results.
+func (r *Run) removeUnnamed(matches func(name string) bool) {
 	entries, _ := os.ReadDir(r.dir)
 	for _, entry := range entries {
-		// Another command may be saving a file, under a name that starts like it.
-		name := entry.Name()
-		isKept := slices.ContainsFunc([]string{recordName, ledgerName, shownName, sentName, outputName}, func(kept string) bool { return strings.HasPrefix(name, kept) })
-		if !isKept && !r.hasStore(name) {
+		if name := entry.Name(); matches(name) && !r.hasStore(name) {
 			r.removeUnlessHeld(name)
 		}
 	}

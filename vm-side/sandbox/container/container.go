@@ -21,6 +21,7 @@ import (
 	"qubicle/vm-side/programs"
 	"qubicle/vm-side/sandbox"
 	"qubicle/vm-side/sandbox/cgroup"
+	"qubicle/vm-side/socket"
 )
 
 // tools is the folder in the container for the host's bubblewrap and its libraries, which
@@ -89,12 +90,9 @@ func (s Spec) IDFile() string { return filepath.Join(s.Scratch, "id") }
 
 // listen makes the socket dir/control, whose path may be too long for an address.
 func listen(dir string) (*net.UnixListener, error) {
-	folder, err := os.Open(dir)
-	if err != nil {
-		return nil, err
-	}
-	defer folder.Close()
-	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: fmt.Sprintf("/proc/self/fd/%d/control", folder.Fd())})
+	listener, err := socket.At(filepath.Join(dir, "control"), func(network, address string) (*net.UnixListener, error) {
+		return net.ListenUnix(network, &net.UnixAddr{Name: address})
+	})
 	if err == nil {
 		listener.SetUnlinkOnClose(false)
 	}

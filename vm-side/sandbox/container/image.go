@@ -90,7 +90,8 @@ func (e Engine) inspect(ctx context.Context, name string) (image Image, err erro
 	}
 	id, untrustedConfig, _ := strings.Cut(out, " ")
 	image.ID = id
-	return image, json.Unmarshal([]byte(untrustedConfig), &image.Config)
+	err = json.Unmarshal([]byte(untrustedConfig), &image.Config)
+	return image, err
 }
 
 // Has reports whether the engine has a built image, by its name from Filter.Name.
@@ -116,7 +117,8 @@ func (e Engine) findBuilt(ctx context.Context, name string) (Image, error) {
 	}
 	untrustedConfig, err := base64.RawURLEncoding.DecodeString(image.Config.Labels[configLabel])
 	image.Config = runproto.ImageConfig{}
-	return image, errors.Join(err, json.Unmarshal(untrustedConfig, &image.Config))
+	err = errors.Join(err, json.Unmarshal(untrustedConfig, &image.Config))
+	return image, err
 }
 
 // Load adds a built image under filter's name for it. The engine gets only a tar of files, from
