@@ -62,7 +62,7 @@ func BenchmarkStartUp(b *testing.B) {
 	view.Add(sandbox.ReadOnly, w.Path("project/.git"), w.Path("project/.git"))
 	bwrap, err := view.Command()
 	harness.Must(b, err)
-	withoutInit := slices.Replace(bwrap.Args, len(bwrap.Args)-2, len(bwrap.Args), "true")
+	withoutInit := slices.Replace(bwrap.Args, slices.Index(bwrap.Args, "--chdir")+2, len(bwrap.Args), "true")
 	b.Run("mounts_beside_bwrap", func(b *testing.B) { harness.Compare(b, 301, w.DirectCommand(withoutInit...), bare) })
 	b.Run("version_beside_bwrap", func(b *testing.B) { harness.Compare(b, 301, w.DirectCommand("qubicle", "--version"), bare) })
 }
