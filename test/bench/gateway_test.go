@@ -69,7 +69,7 @@ func BenchmarkCheckingAModelCall(b *testing.B) {
 	defer model.Close()
 	w.ConfigureGateway(fmt.Sprintf(`api.anthropic = { upstream = %q, provider_tools = "none", max_tokens = 100000000 }
 api.plain = { upstream = %[1]q, paths = ["/v1/messages"] }`, model.URL))
-	source, err := os.ReadFile(harness.Source("vm-side/host/runner/call.go"))
+	source, err := os.ReadFile(harness.Source("vm-side/host/call/call.go"))
 	harness.Must(b, err)
 	message, _ := json.Marshal(map[string]any{"role": "user", "content": []map[string]string{{"type": "text", "text": string(source[:2000])}}})
 	w.Write("project/request", `{"max_tokens": 1, "messages": [`+strings.Repeat(string(message)+",", 5_000_000/len(message))+"{}]}")
