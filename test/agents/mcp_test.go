@@ -80,6 +80,20 @@ this project has no run "`+foreign+`" with the profile default
 	harness.Equal(t, w.Sh("git status --short"), "")
 }
 
+func TestTheMCPServerRunsNoProgramThatTheAgentWrote(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	withAgents(w)
+	w.Env = append(w.Env, "PATH="+w.Path("project/tools")+":"+strings.TrimSpace(w.Sh("mkdir tools; echo $PATH")))
+	planted := fmt.Sprintf("#!/bin/sh\ntouch %s; exec /usr/bin/git \"$@\"", w.Path("escaped"))
+	out := withClient(w, fmt.Sprintf(`await call("exec", { command: "cat >tools/git; chmod +x tools/git", stdin: %q })
+const run = (await call("start_run", { argv: ["touch", "work"] })).stdout.trim()
+await call("stop_run", { run })
+console.log((await call("run_diff", { run })).exit_status)`, planted), "qubicle", "mcp")
+	harness.Equal(t, out, "0\n")
+	w.Sh("test -x tools/git; test ! -e ../escaped")
+}
+
 // onHost makes agents on the host call a mock. It asks for the given calls of a tool, one in each turn.
 func onHost(w *harness.World, tool string, calls ...fields) (seen *requests) {
 	seen = withAgents(w)

@@ -206,7 +206,7 @@ func TestALiveRunOfAnOlderReleaseIsLeftAlone(t *testing.T) {
 	w.Configure("[profile.default]\ncheckpoint = \"1h\"\n")
 	w.Sh("qubicle run -d --name old -- sleep 600; qubicle shell -- touch work; qubicle diff")
 	cure := fmt.Sprintf("kill %d stops it", w.Holder())
-	const makeOld = `sed -i 's/"format": 3/"format": 2/' $RUNS/*/run.json`
+	const makeOld = `sed -i 's/"format": 4/"format": 2/' $RUNS/*/run.json`
 	const look = "cat $RUNS/*/run.json; find $RUNS | sort; ls -A"
 	before := w.Sh(makeOld + "; " + look)
 	for _, command := range []string{"stop old", "sync", "apply", "apply --dry-run", "apply --branch b", "drop old", "forward old 3000"} {
@@ -217,7 +217,7 @@ func TestALiveRunOfAnOlderReleaseIsLeftAlone(t *testing.T) {
 
 	w.Sh("qubicle drop old; qubicle exec --session s -- true; " + makeOld)
 	w.Start("qubicle exec --session s -- true").Exits(125, "an older qubicle started run s", "kill ")
-	w.Sh(`sed -i 's/"format": 2/"format": 3/' $RUNS/*/run.json; qubicle stop s`)
+	w.Sh(`sed -i 's/"format": 2/"format": 4/' $RUNS/*/run.json; qubicle stop s`)
 }
 
 func TestAnOldConfigFileOpensWhole(t *testing.T) {

@@ -1,8 +1,11 @@
 package gateway
 
 import (
+	"encoding/pem"
 	"fmt"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"strings"
 	"syscall"
@@ -31,11 +34,11 @@ func TestAGatewayThatIsTakenOverHasOnlyItsOwnKeysAndTheNetwork(t *testing.T) {
 		exec >&2
 		cat ~/link; cat </dev/tcp/%s
 		echo "sees:" $(find %s ! -type d -printf '%%f ') "variables:" $GITHUB_TOKEN $OPENAI_API_KEY "end"
-		echo x >>~/link; kill -0 %d; touch $XDG_STATE_HOME/qubicle/locks/planted
+		read -r -u 7; echo x >>~/link; kill -0 %d; touch $XDG_STATE_HOME/qubicle/locks/planted
 		perl -e 'socket(S, 1, 1, 0) or die "Unix socket: $!\n"'
 		exit 1`, strings.Replace(address, ":", "/", 1), w.Dir, os.Getpid()))
 	for _, command := range []string{"run", "exec"} {
-		w.Start("qubicle "+command+" -- touch ran").Exits(125, "the gateway did not start", "own-key", "the network", "sees: link variables: end",
+		w.Start("qubicle "+command+" -- touch ran 7<~/other").Exits(125, "the gateway did not start", "7: invalid file descriptor", "own-key", "the network", "sees: link variables: end",
 			"Read-only file system", "No such process", "Unix socket: Address family not supported")
 		w.Sh("test ! -e ran; test ! -e $RUNS/../locks/planted; rm $RUNS/../budget-locks/planted")
 	}
@@ -76,5 +79,33 @@ func TestAMissingOrMismatchedProgramIsNamed(t *testing.T) {
 		for _, command := range []string{"run", "exec"} {
 			w.Start("qubicle "+command+" -- true").Exits(125, name+" is not installed beside "+w.Path("copy/qubicle"), "hint: install the packages")
 		}
+	}
+}
+
+func TestTheDeathOfTheGatewayOrOfTheProxyIsReported(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	w.ConfigureGateway(`allow = ["example.com"]`)
+	for victim, said := range map[string]string{"qubicle-gateway _local": "the gateway was killed", "qubicle-guest _network": "proxy has died"} {
+		p := w.Start("exec qubicle exec -- sh -c 'echo ready; sleep 600'")
+		p.Prints("ready")
+		harness.Must(t, syscall.Kill(p.Descendant(victim), syscall.SIGKILL))
+		harness.Eventually(t, func() bool { return strings.Contains(p.Stderr.String(), said) }, said)
+		harness.Must(t, syscall.Kill(p.Cmd.Process.Pid, syscall.SIGTERM))
+		p.Exits(143)
+	}
+	harness.Contains(t, w.Sh("qubicle log"), "the gateway was killed")
+}
+
+func TestTheGatewayTrustsCertificatesBehindLinks(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	server := httptest.NewTLSServer(http.HandlerFunc(func(out http.ResponseWriter, _ *http.Request) { fmt.Fprint(out, "trusted") }))
+	defer server.Close()
+	w.Write("home/real.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})))
+	w.ConfigureGateway(fmt.Sprintf(`api.plain = { upstream = %q, paths = ["/v1"], url_env = "URL" }`, server.URL))
+	w.Sh("mkdir ~/certs; ln -s ../real.pem ~/certs/link.pem")
+	for _, env := range []string{"SSL_CERT_DIR=~/certs", "SSL_CERT_DIR=~/certs SSL_CERT_FILE=~/certs/link.pem", "SSL_CERT_FILE=../home/real.pem"} {
+		harness.Equal(t, w.Sh(env+` qubicle exec -- sh -c 'curl -s $URL/v1'`), "trusted")
 	}
 }

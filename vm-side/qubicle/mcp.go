@@ -7,6 +7,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"qubicle/internal/config"
+	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/host/inplace"
 	"qubicle/vm-side/host/mcpserver"
 	"qubicle/vm-side/host/store"
 	"qubicle/vm-side/host/terminal"
@@ -29,6 +31,7 @@ apply a run or leave the sandbox, and it cannot choose the project or the profil
 		if err := os.Chdir(project.Root); err != nil { // the tools' paths count from there
 			return err
 		}
+		os.Setenv("PATH", inplace.SearchPath(project, runproto.ReadWrite)) // we run git here, and the agent can write the project
 		server.Root, server.Profile = project.Root, profile.Name
 		ctx, release := terminal.UntilSignal(terminal.CatchSignals())
 		defer release()

@@ -24,6 +24,10 @@ func (v View) NetworkedCommand(control *os.File, program string, args ...string)
 	if err != nil {
 		return nil, err
 	}
+	// What the user's shell has left open could lead out of the view.
+	if err := unix.CloseRange(3, ^uint(0), unix.CLOSE_RANGE_CLOEXEC); err != nil {
+		return nil, err
+	}
 	rules, err := filter(false, networkFamilies)
 	if err != nil {
 		return nil, err
@@ -63,6 +67,13 @@ func (v *View) ShowFile(path string) {
 	}
 	if !isShownBySystem(path) {
 		v.Add(ReadOnly, source, path)
+	}
+}
+
+// HideFile hides a file that the system would show.
+func (v *View) HideFile(path string) {
+	if source, err := filepath.EvalSymlinks(path); err == nil && isShownBySystem(source) {
+		v.Add(Hidden, source, source)
 	}
 }
 

@@ -5,6 +5,7 @@ package broker
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"sync"
 	"sync/atomic"
@@ -106,11 +107,17 @@ func (b *Broker) serveGateway(ctx context.Context, conn io.ReadWriteCloser) {
 		g, err = b.startGateway()
 	}
 	if err != nil {
-		b.caller.Person.Say("the gateway cannot start again: %v", err)
+		b.report(fmt.Errorf("the gateway cannot start again: %w", err))
 		_ = gatewayproto.Service.Refuse(conn, errors.New("the gateway cannot start again")) // the reason may quote the configuration
 		return
 	}
-	g.serve(ctx, conn)
+	if err := g.serve(ctx, conn); err != nil {
+		b.report(err)
+	}
+}
+
+func (b *Broker) report(err error) {
+	b.caller.Person.Say("%v", errors.Join(err, b.caller.Log.Decide("call", err, "profile", b.caller.Profile.Name)))
 }
 
 // Close waits until every call has been logged and its prompts withdrawn. The clients must

@@ -2,6 +2,8 @@ package broker
 
 import (
 	"errors"
+	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -23,15 +25,16 @@ import (
 
 // startConfined starts qubicle-gateway in a sandbox, and returns it with its control socket. It has
 // this machine's network and the keys of one profile. It has no project, no run and no audit log.
-func startConfined(settings config.Gateway, apis []string) (*dial.Client, *os.File, error) {
+func startConfined(profile config.Profile, apis []string) (*dial.Client, *os.File, error) {
 	program, err := programs.Find(programs.Gateway)
 	if err != nil {
 		return nil, nil, err
 	}
-	view, err := gatewayView(settings)
+	view, err := gatewayView(profile)
 	if err != nil {
 		return nil, nil, err
 	}
+	env := append(gatewayEnv(profile.Gateway, apis), showCertificates(&view)...)
 	control, theirs, err := sandbox.SocketPair(unix.SOCK_STREAM)
 	if err != nil {
 		return nil, nil, err
@@ -42,7 +45,7 @@ func startConfined(settings config.Gateway, apis []string) (*dial.Client, *os.Fi
 		return nil, nil, errors.Join(err, control.Close())
 	}
 	defer cmd.ExtraFiles[1].Close()
-	cmd.Env = gatewayEnv(settings, apis)
+	cmd.Env = env
 	client, err := dial.Child(cmd, qrexec.Call{})
 	if err != nil {
 		return nil, nil, errors.Join(err, control.Close())
@@ -52,7 +55,7 @@ func startConfined(settings config.Gateway, apis []string) (*dial.Client, *os.Fi
 
 // gatewayEnv has the variables of the APIs whose keys come from the environment.
 func gatewayEnv(settings config.Gateway, apis []string) []string {
-	names := []string{"SSL_CERT_FILE", "SSL_CERT_DIR"}
+	var names []string
 	for _, api := range apis {
 		if table := settings.API[api]; table.KeyFile == "" && table.Login == "" {
 			exported := provider.FindExported(api, os.Getenv)
@@ -62,8 +65,9 @@ func gatewayEnv(settings config.Gateway, apis []string) []string {
 	return append(process.EnvOnly(os.Environ(), names...), "HOME="+xdg.Home(), "XDG_STATE_HOME="+filepath.Dir(xdg.State()))
 }
 
-func gatewayView(settings config.Gateway) (view sandbox.View, err error) {
-	files := append(filepath.SplitList(os.Getenv("SSL_CERT_DIR")), os.Getenv("SSL_CERT_FILE"), string(settings.CAFile), string(settings.ProxyKeyFile))
+func gatewayView(profile config.Profile) (view sandbox.View, err error) {
+	settings := profile.Gateway
+	files := []string{string(settings.CAFile), string(settings.ProxyKeyFile)}
 	for _, rule := range settings.Git {
 		files = append(files, string(rule.KeyFile))
 	}
@@ -82,9 +86,19 @@ func gatewayView(settings config.Gateway) (view sandbox.View, err error) {
 		err = errors.Join(err, os.MkdirAll(source, 0o700))
 		view.Add(sandbox.Writable, source, filepath.Join(xdg.State(), target))
 	}
+	own := map[string]bool{}
 	for _, file := range files {
-		if path := xdg.Expand(file); filepath.IsAbs(path) { // the gateway reports one that is missing
+		path := xdg.Expand(file)
+		if _, statErr := os.Stat(path); errors.Is(statErr, fs.ErrPermission) { // the gateway reports one that is missing
+			err = errors.Join(err, statErr)
+		} else if filepath.IsAbs(path) {
 			view.ShowFile(path)
+			own[fsutil.Real(path)] = true
+		}
+	}
+	for _, secret := range profile.Secrets {
+		if path := xdg.Expand(string(secret)); !own[fsutil.Real(path)] {
+			view.HideFile(path)
 		}
 	}
 	for _, file := range systemFiles {
@@ -95,6 +109,34 @@ func gatewayView(settings config.Gateway) (view sandbox.View, err error) {
 		view.Add(sandbox.ReadOnly, dir, dir)
 	}
 	return view, err
+}
+
+// showCertificates shows the files that SSL_CERT_FILE and SSL_CERT_DIR lead to, and returns those
+// variables as the gateway needs them.
+func showCertificates(view *sandbox.View) (env []string) {
+	const inside = "/run/certificates"
+	show := func(path, target string) {
+		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
+			absolute, _ := filepath.Abs(path)
+			view.Add(sandbox.ReadOnly, fsutil.Real(absolute), target)
+		}
+	}
+	if file := os.Getenv("SSL_CERT_FILE"); file != "" {
+		show(file, inside+".pem")
+		env = append(env, "SSL_CERT_FILE="+inside+".pem")
+	}
+	dirs := filepath.SplitList(os.Getenv("SSL_CERT_DIR"))
+	for i, dir := range dirs {
+		if dir == "/etc/ssl/certs" { // which is shown as it is
+			continue
+		}
+		entries, _ := os.ReadDir(dir)
+		dirs[i] = fmt.Sprint(inside, "/", i)
+		for _, entry := range entries {
+			show(filepath.Join(dir, entry.Name()), filepath.Join(dirs[i], entry.Name()))
+		}
+	}
+	return append(env, "SSL_CERT_DIR="+strings.Join(dirs, ":"))
 }
 
 // systemFiles are read by Go's resolver and its TLS, and may be links that lead out of the system.

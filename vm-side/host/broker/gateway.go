@@ -2,6 +2,7 @@ package broker
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -11,14 +12,17 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"qubicle/internal/audit"
+	"qubicle/internal/failure"
 	"qubicle/internal/frame"
 	"qubicle/qrexec-services/approve"
 	"qubicle/qrexec-services/dial"
 	"qubicle/qrexec-services/gatewayproto"
 	"qubicle/qrexec-services/mux"
+	"qubicle/qrexec-services/offer"
 	"qubicle/qrexec-services/provider"
 	"qubicle/vm-side/sandbox"
 )
@@ -53,7 +57,7 @@ func (c Caller) setup(agentAPIs []string) gatewayproto.Setup {
 
 // startGateway returns when the gateway has read its keys.
 func (b *Broker) startGateway() (*gateway, error) {
-	client, control, err := startConfined(b.caller.Profile.Gateway, b.setup.APIs)
+	client, control, err := startConfined(b.caller.Profile, b.setup.APIs)
 	if err != nil {
 		return nil, err
 	}
@@ -65,17 +69,21 @@ func (b *Broker) startGateway() (*gateway, error) {
 	}
 	ctx, withdraw := context.WithCancel(context.Background())
 	g := &gateway{Client: client, withdraw: withdraw, silent: make(chan struct{})}
-	ready := make(chan gatewayproto.Ready, 1)
+	ready, log := make(chan gatewayproto.Ready, 1), offer.RateLimited(b.caller.Log)
 	go func() {
 		defer close(g.silent)
-		mux.Serve(link, withdraw, func(stream *mux.Stream) { b.serveNote(ctx, stream, ready) })
+		mux.Serve(link, withdraw, func(stream *mux.Stream) { b.serveNote(ctx, stream, ready, log) })
 	}()
 	select {
 	case g.Ready = <-ready:
 	case <-g.silent:
 		if len(ready) == 0 {
 			client.Wait(exitTimeout)
-			return nil, fmt.Errorf("the gateway did not start: %w", sandbox.Diagnose(client.Stderr()))
+			cause := failure.Hint(errors.New(client.Stderr()), "qubicle doctor checks that the programs are of one release")
+			if strings.HasPrefix(client.Stderr(), "bwrap") {
+				cause = sandbox.Diagnose(client.Stderr())
+			}
+			return nil, fmt.Errorf("the gateway did not start: %w", cause)
 		}
 		g.Ready = <-ready
 	case <-time.After(exitTimeout):
@@ -88,7 +96,7 @@ func (b *Broker) startGateway() (*gateway, error) {
 	return g, nil
 }
 
-func (b *Broker) serveNote(ctx context.Context, stream *mux.Stream, ready chan<- gatewayproto.Ready) {
+func (b *Broker) serveNote(ctx context.Context, stream *mux.Stream, ready chan<- gatewayproto.Ready, log audit.Log) {
 	defer stream.Close()
 	var untrustedNote gatewayproto.Note
 	var reply approve.Reply
@@ -106,7 +114,7 @@ func (b *Broker) serveNote(ctx context.Context, stream *mux.Stream, ready chan<-
 	case untrustedNote.Usage != nil:
 		b.Used.Add(*untrustedNote.Usage)
 	default:
-		err = record(b.caller.Log, untrustedNote.Record)
+		err = record(log, untrustedNote.Record)
 	}
 	if err != nil {
 		reply.Reason = err.Error()
@@ -135,24 +143,34 @@ func record(log audit.Log, untrustedLine []byte) error {
 			fields = append(fields, key, value)
 		}
 	}
+	if !slices.Contains([]string{"call", "connect", "api", "close", "usage"}, event) {
+		return fmt.Errorf("a gateway has no event %.40q", event)
+	}
 	return log.Record(event, fields...)
 }
 
-// serve relays a call until either side ends it.
-func (g *gateway) serve(ctx context.Context, conn io.ReadWriteCloser) {
+// serve relays a call until either side ends it. It returns an error if the gateway was killed.
+func (g *gateway) serve(ctx context.Context, conn io.ReadWriteCloser) error {
 	const buffer = 256 << 10 // a window of the multiplexer
-	ctx, end := context.WithCancel(ctx)
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
 	go func() {
-		defer end()
 		_, _ = io.CopyBuffer(g.Client, conn, make([]byte, buffer))
+		end(nil)
 	}()
 	go func() {
-		defer end()
-		_, _ = io.CopyBuffer(conn, g.Client, make([]byte, buffer))
+		_, err := io.CopyBuffer(conn, g.Client, make([]byte, buffer))
+		end(cmp.Or(err, io.EOF))
 	}()
 	<-ctx.Done()
 	conn.Close()
-	g.close()
+	defer g.close()
+	if context.Cause(ctx) == io.EOF {
+		if state := g.Wait(exitTimeout); state.ExitCode() < 0 || state.ExitCode() > 128 { // bubblewrap's status for a signal
+			return fmt.Errorf("the gateway was killed (%s)", state)
+		}
+	}
+	return nil
 }
 
 // close does not wait for the sandbox to be taken down, because that would slow every exec.

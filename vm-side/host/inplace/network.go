@@ -6,10 +6,12 @@ import (
 	"os"
 	"os/exec"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"qubicle/internal/failure"
 	"qubicle/internal/frame"
 	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/dial"
@@ -38,6 +40,8 @@ type Network struct {
 	control *os.File
 	asking  sync.Mutex
 	replies chan launch.NetworkReply
+	// serving is set from Serve until Close.
+	serving atomic.Bool
 }
 
 // startNetwork makes the calls while the sandbox is being prepared. Close must follow.
@@ -59,7 +63,14 @@ func startNetwork(ctx context.Context, o Options, agentAPIs []string) (*Network,
 		return nil, err
 	}
 	n.child.Name = "the sandbox's proxy"
-	go n.readReplies(o.Person.Say)
+	go func() {
+		n.readReplies(o.Person.Say)
+		if err := errors.New("the sandbox's proxy has died"); n.serving.Load() && o.OnNoNetwork != nil {
+			o.OnNoNetwork(err)
+		} else if n.serving.Load() {
+			o.Person.Say("%v, so the command has no network", err)
+		}
+	}()
 	n.connected = sync.OnceValues(func() (launch.NetworkReply, error) { return n.connect(ctx, o, agentAPIs) })
 	go func() { _, _ = n.connected() }() // it keeps its result
 	return n, nil
@@ -112,7 +123,7 @@ func (n *Network) ask(request launch.NetworkRequest, process *sandbox.Process) (
 	}
 	untrustedReply, answered := <-n.replies
 	if !answered {
-		return untrustedReply, n.child.Explain()
+		return untrustedReply, failure.Hint(n.child.Explain(), "qubicle doctor checks that the programs are of one release")
 	} else if untrustedReply.Problem != "" {
 		return untrustedReply, errors.New(untrusted.Text(untrustedReply.Problem))
 	}
@@ -146,6 +157,7 @@ func (n *Network) ConfigureJob(job *sandbox.Job, site launch.Site) error {
 // Serve implements launch.Services.
 func (n *Network) Serve(_ context.Context, process *sandbox.Process) error {
 	_, err := n.ask(launch.NetworkRequest{Serve: true}, process)
+	n.serving.Store(err == nil)
 	return err
 }
 
@@ -162,6 +174,7 @@ func (n *Network) Denied() []string {
 // Close ends both calls, and every grant with them.
 func (n *Network) Close() {
 	_, _ = n.connected() // which sets the broker
+	n.serving.Store(false)
 	n.control.Close()
 	n.child.Close()
 	n.broker.Close()

@@ -40,6 +40,8 @@ type Options struct {
 	Person ask.Person
 	// Watcher, if set, gets the project's folders.
 	Watcher *Watcher
+	// OnNoNetwork, if set, is told instead of Person when the proxy dies.
+	OnNoNetwork func(error)
 }
 
 // SearchPath returns the PATH that a process must have before it calls Prepare. From then on, the

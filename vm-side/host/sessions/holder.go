@@ -91,7 +91,7 @@ func (h *holder) start(ctx context.Context) (err error) {
 	if err == nil {
 		h.sandbox, err = inplace.Prepare(ctx, inplace.Options{
 			Profile: h.profile, Project: h.project, Workspace: h.spec.Workspace, Client: "session " + h.run.ID,
-			Log: audit.Log{}.With("run", h.run.ID), Person: ask.Person{Say: h.say, Announce: h.announce}, Watcher: h.keeper.watcher,
+			Log: audit.Log{}.With("run", h.run.ID), Person: ask.Person{Say: h.say, Announce: h.announce}, Watcher: h.keeper.watcher, OnNoNetwork: func(err error) { h.end(err) },
 		})
 	}
 	if err != nil {

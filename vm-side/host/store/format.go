@@ -20,14 +20,14 @@ import (
 
 // Format is the version of a run's folder, and of its holder's socket. Adding a field to
 // the record needs no new one.
-const Format = 3
+const Format = 4
 
 // decode reads a record of any format up to ours. This file is the only one that knows how they differ.
 func decode(data []byte) (r Record, err error) {
 	if err := json.Unmarshal(data, &r); err != nil || r.Format >= Format {
 		return r, err
 	}
-	// Formats 1 and 2 have the ledger in the record, and another name for the isolation.
+	// Earlier formats have the ledger in the record, and another name for the isolation.
 	earlier := struct {
 		*Ledger
 		Walls *runproto.Isolation
