@@ -55,6 +55,7 @@ type Profile struct {
 	Checkpoint     Duration          `toml:"checkpoint"`
 	MaxSize        Size              `toml:"max_size"`
 	MaxFiles       Count             `toml:"max_files"`
+	History        History           `toml:"history"`
 	Memory         Size              `toml:"memory"`
 	Pids           Count             `toml:"pids"`
 	CPUs           CPUs              `toml:"cpus"`
@@ -103,6 +104,7 @@ func defaults() Profile {
 		Checkpoint:     Duration(30 * time.Second),
 		MaxSize:        4 << 30,
 		MaxFiles:       500_000,
+		History:        DefaultHistory,
 		Exec:           Exec{Idle: Duration(time.Hour)},
 		VM:             VM{Accel: KVM, CPUs: 2},
 		Kubernetes:     Kubernetes{Namespace: "qubicle", Deadline: Duration(24 * time.Hour), Heartbeat: Duration(2 * time.Minute)},

@@ -3,6 +3,7 @@ package config
 import (
 	"errors"
 	"fmt"
+	"math"
 	"path/filepath"
 	"strings"
 
@@ -120,4 +121,31 @@ func Strings[T ~string](values []T) []string {
 		plain[i] = string(v)
 	}
 	return plain
+}
+
+// History is how many commits a run is sent.
+type History int
+
+// DefaultHistory is enough to make git log useful, and quick to send.
+const (
+	DefaultHistory History = 50
+	WholeHistory   History = math.MaxInt32
+)
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (h *History) UnmarshalText(text []byte) error {
+	count := Count(WholeHistory)
+	if string(text) != "all" && count.UnmarshalText(text) != nil {
+		return fmt.Errorf("%q is not a number of commits: write a whole number above zero, or \"all\"", text)
+	}
+	*h = History(count)
+	return nil
+}
+
+// Value returns the number or the word, as a user writes it.
+func (h History) Value() any {
+	if h == WholeHistory {
+		return "all"
+	}
+	return int(h)
 }

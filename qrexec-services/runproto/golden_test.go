@@ -19,7 +19,9 @@ import (
 var update = flag.Bool("update", false, "rewrite the golden files")
 
 var exampleManifest = Manifest{
-	Format: "sha1", Tree: objectID("1"), Repository: true, Head: objectID("2"), Branch: "refs/heads/caf\xe9",
+	Submodules: []Submodule{{Path: "lib/\xff", Commits: []string{objectID("f")}}},
+	Stopped:    &Stopped{Files: []File{{Path: "MERGE_HEAD", Content: []byte("x"), Executable: true}}, Commits: []string{objectID("f")}, Index: exact.List{"\xff"}},
+	Format:     "sha1", Tree: objectID("1"), Repository: true, Head: objectID("2"), Branch: "refs/heads/caf\xe9",
 	Shallow: []string{objectID("3")}, Sparse: true,
 	Filters: Filters{Names: []string{"lfs"}, Stored: objectID("4"), Working: objectID("5")},
 	Refs:    []Ref{{Name: "refs/tags/v1", ID: objectID("6")}},
@@ -57,7 +59,7 @@ var examples = map[string]any{
 		CallerServes: true, Keep: exact.List{"notes/\xff"}, Restore: 512,
 		Root: "/src/\xff", Borrow: Borrow{Named: exact.List{"\xfe"}, Default: exact.List{"\xff/venv"}, Files: exact.List{"\xfe/.npmrc"}, Sent: true}, CachedSetup: SetupNeeded, Images: 2,
 	},
-	"control-message": ControlMessage{Resize: &TerminalSize{Rows: 30, Cols: 100}, Stop: syscall.SIGTERM},
+	"control-message": ControlMessage{Resize: &TerminalSize{Rows: 30, Cols: 100}, Stop: syscall.SIGTERM, Resend: true},
 	"event": Event{
 		Kind: EventExited, Status: 127, Message: "not found", Usage: usage.Report{
 			Models: []usage.Model{{API: "anthropic", Model: "m", Requests: 2, Input: 30, Output: 4, Unreported: 1}},
@@ -67,7 +69,7 @@ var examples = map[string]any{
 		Isolation: Isolation{Landlock: 6, Limits: "cgroup", Boundary: "runtime runsc"}, Lifetime: 28800,
 	},
 	"work": Work{
-		Tree: objectID("7"), Base: objectID("a"), Head: objectID("8"), Branch: "refs/heads/main", Refs: []Ref{{Name: Stash, ID: objectID("9")}},
+		Tree: objectID("7"), Sync: 2, Merging: objectID("a"), Head: objectID("8"), Branch: "refs/heads/main", Refs: []Ref{{Name: Stash, ID: objectID("9")}},
 		LeftOut: exact.List{"build/\xff"}, Problem: "too large",
 	},
 	"operation": Operation{
@@ -77,9 +79,10 @@ var examples = map[string]any{
 			Image: "debian", Dockerfile: "FROM debian\n", Context: "src", Target: "dev", Args: map[string]string{"A": "b"}, Copy: map[string]string{"/init.sql": "db/init.sql"},
 			Local: []string{"base"}, Dev: true, Features: []RecipeFeature{{Source: "./tool", Options: map[string]string{"version": "1"}}}, ContainerUser: "root", RemoteUser: "dev",
 		},
-		Sync: &Sync{Base: objectID("a"), Changes: []FileChange{{Path: "\xff", OldMode: "100644", OldID: objectID("b"), NewMode: "100755", NewID: objectID("c")}}},
+		Sync: &Sync{Number: 2, After: 1, Users: exampleManifest, OldHead: objectID("a"), Head: objectID("d"), Index: exact.List{"100644 " + objectID("b") + " 0\t\xff"}, Stopped: exampleManifest.Stopped,
+			Changes: []FileChange{{Path: "\xff", OldMode: "100644", OldID: objectID("b"), NewMode: "100755", NewID: objectID("c")}}},
 	},
-	"reply":         Reply{Problem: "no such file", Unchanged: true, Offset: 4096, Stale: exact.List{"\xff"}},
+	"reply":         Reply{Problem: "no such file", Unchanged: true, Offset: 4096, Stale: "a was changed just now"},
 	"exit":          Exit{Status: 127, Problem: "not found", Denied: []string{"example.com:443"}},
 	"patch-request": PatchRequest{Manifest: exampleManifest, Limits: Limits{Size: 1 << 20, Files: 100}, Store: "/store", Subfolder: "src/\xff"},
 	"vm-account":    VMAccount{UID: 1000, GID: 100, Env: exact.List{"NAME=\xff"}, Disk: true, Podman: true, Root: true},

@@ -47,16 +47,23 @@ type Reply struct {
 	Unchanged bool `json:"unchanged,omitempty"`
 	// Offset is how many bytes of the command's stdout a redraw stands for.
 	Offset int64 `json:"offset,omitempty"`
-	// Stale has some of the paths that kept a sync from changing anything, because
-	// they are no longer as the caller saw them.
-	Stale exact.List `json:"stale,omitempty"`
+	// Stale says what kept a sync from changing anything, because it is no longer as the caller saw it.
+	Stale string `json:"stale,omitempty"`
 }
 
-// Sync brings the user's newer edits into the workspace. The caller has merged them.
+// Sync brings the user's newer state into the workspace. The caller has merged it with the Work of sync After.
 type Sync struct {
-	// Base is the tree of the user's files, which later Work is measured against.
-	Base    string       `json:"base"`
+	Number int `json:"number"`
+	After  int `json:"after"`
+	// Users is the user's side. Later Work is measured against its Tree and its shared refs.
+	Users   Manifest     `json:"users"`
 	Changes []FileChange `json:"changes"`
+	// If the user's branch has moved, HEAD must still be OldHead, and becomes Head. The index then gets
+	// the entries in Index, or those of a merge that has stopped.
+	OldHead string     `json:"old_head,omitempty"`
+	Head    string     `json:"head,omitempty"`
+	Index   exact.List `json:"index,omitempty"`
+	Stopped *Stopped   `json:"stopped,omitempty"`
 }
 
 // FileChange replaces one file. The modes are git's, and "000000" stands for no file.

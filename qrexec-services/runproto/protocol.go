@@ -21,6 +21,9 @@ const (
 	Version = 2
 )
 
+// TimesName is the file among the project's packs that has the modification times of its files, as snapshot.Listing writes them.
+const TimesName = "times"
+
 // Workspace is a path at which the command always finds the project.
 const Workspace = "/workspace"
 
@@ -36,8 +39,8 @@ const (
 	// The caller opens this while the command runs, once for each Operation.
 	StreamOperation = 'o'
 
-	// The guest opens this once, and sends a Work and its packs. The caller closes
-	// the stream when it has stored them.
+	// The guest opens this at the end, and sends a Work and its packs. The caller closes the stream when
+	// it has stored them. If it resets the stream, the guest keeps the workspace and waits for Resend.
 	StreamResult = 'r'
 
 	// If CallerServes is set, the guest opens one of these for each call, and the caller
@@ -117,6 +120,8 @@ type ControlMessage struct {
 	Resize *TerminalSize `json:"resize,omitempty"`
 	// Stop sends this signal to the command, and SIGKILL a little later.
 	Stop syscall.Signal `json:"stop,omitempty"`
+	// Resend asks for the result again, after the caller has reset its stream.
+	Resend bool `json:"resend,omitempty"`
 }
 
 // Event is what the guest sends on the control stream.

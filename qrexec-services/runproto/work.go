@@ -8,10 +8,12 @@ import "qubicle/internal/exact"
 // not in the bundle, so no result depends on an earlier checkpoint.
 type Work struct {
 	Tree string `json:"tree"`
-	// Base is the tree of the newest OperationSync that the files include, if any.
-	Base string `json:"base,omitempty"`
+	// Sync is the number of the newest OperationSync that the files include, if any.
+	Sync int `json:"sync,omitempty"`
 	// Head is the agent's HEAD, if it has moved.
 	Head string `json:"head,omitempty"`
+	// Merging is the commit that a stopped merge is to add.
+	Merging string `json:"merging,omitempty"`
 	// Branch is the one that HEAD is on.
 	Branch string `json:"branch,omitempty"`
 	Refs   []Ref  `json:"refs,omitempty"`

@@ -144,7 +144,7 @@ func TestAHalfAppliedProjectIsNeverIgnored(t *testing.T) {
 	const drop = "qubicle drop $(ls $RUNS)"
 	for name, c := range map[string]struct{ after, said, dropSaid string }{
 		"damaged record": {"truncate -s 9 $RUNS/*/run.json", "may hold your originals", "dropped 1 run"},
-		"damaged store":  {"rm -rf $RUNS/*/result-*", "could not be rolled back", "may hold your originals"},
+		"damaged store":  {"rm -rf $RUNS/*/result-* $RUNS/*/applied", "could not be rolled back", "may hold your originals"},
 		"moved project":  {"mv ../project ../moved; ln -s moved ../project", "was interrupted while this project was at", "dropped 1 run"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -106,7 +106,7 @@ func TestALiveApplyHoldsWhatAnyApplyHolds(t *testing.T) {
 	w := harness.NewWorld(t)
 	startIdle(w)
 	w.Start("qubicle shell -- touch .envrc; qubicle apply").Exits(126, ".envrc")
-	w.Start("qubicle apply --branch b").Exits(1, "still running")
+	w.Start("qubicle apply --branch b").Exits(126, ".envrc")
 	w.Start("qubicle drop r").Exits(1, "still running")
 	w.HasOnly(".git f g")
 }

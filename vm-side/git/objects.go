@@ -166,16 +166,12 @@ func (s Store) EditTree(base string, entries []Entry) (string, error) {
 }
 
 // NewCommits returns up to limit commits, newest first, that are reachable from tips but
-// not from base, which may be empty. A limit of -1 means no limit.
-func (r Repo) NewCommits(base string, tips []string, limit int) ([]string, error) {
+// not from those that are known. A limit of -1 means no limit.
+func (r Repo) NewCommits(known, tips []string, limit int) ([]string, error) {
 	if len(tips) == 0 {
 		return nil, nil
 	}
-	args := append([]string{"rev-list", "--max-count=" + strconv.Itoa(limit)}, tips...)
-	if base != "" {
-		args = append(args, "^"+base)
-	}
-	out, err := r.Output(append(args, "--")...)
+	out, err := r.Output(slices.Concat([]string{"rev-list", "--max-count=" + strconv.Itoa(limit)}, tips, Excluding(known...), []string{"--"})...)
 	return strings.Fields(out), err
 }
 

@@ -126,13 +126,3 @@ func PackSize(dir string, packs []string) int64 {
 	}
 	return total
 }
-
-// SetBranch points a branch at a commit. It creates no lock file, which a crash could
-// leave behind, so the caller must hold its own lock.
-func (s Store) SetBranch(name, commit string) error {
-	heads := filepath.Join(s.Dir, "refs/heads")
-	if err := os.MkdirAll(heads, 0o777); err != nil {
-		return err
-	}
-	return os.WriteFile(filepath.Join(heads, name), []byte(commit+"\n"), 0o666)
-}

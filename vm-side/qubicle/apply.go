@@ -17,7 +17,7 @@ import (
 )
 
 func applyCommand() *cobra.Command {
-	var branch string
+	var branch, folder string
 	var risky, byHunk bool
 	options := apply.Options{Caution: apply.RefuseHeld}
 	cmd := &cobra.Command{
@@ -41,6 +41,9 @@ The exit status is 126 if a held or unread change stops it, and 1 for a conflict
 			if _, paths := splitAtDash(cmd, args); len(paths) > 0 && branch != "" {
 				return errors.New("--branch stores whole commits, and takes no paths; --exclude leaves a path out")
 			}
+			if options.Force && branch == "" {
+				return errors.New("--force goes with --branch; --markers and --accept-risky are for files")
+			}
 			return nil
 		}),
 		ValidArgsFunction: completeRunsThenPaths,
@@ -53,17 +56,19 @@ The exit status is 126 if a held or unread change stops it, and 1 for a conflict
 			if byHunk {
 				options.Chooser = &apply.Chooser{Out: os.Stdout, Colour: terminal.HasColour(), OnTerminal: terminal.Is(os.Stdout), Ask: terminal.Ask}
 			}
-			return withSnapshot(cmd.Context(), runs, func(run *store.Run) error { return applyRun(run, runs, branch, options) })
+			return withSnapshot(cmd.Context(), runs, folder, false, func(run *store.Run) error { return applyRun(run, runs, branch, options) })
 		},
 	}
 	f := cmd.Flags()
 	f.BoolVar(&risky, "accept-risky", false, "apply held changes too")
-	f.StringVar(&branch, "branch", "", "store the agent's commits on the new branch `NAME` instead")
+	f.StringVar(&branch, "branch", "", "store the agent's commits on the branch `NAME` instead; a later round moves it on")
+	f.BoolVar(&options.Force, "force", false, "with --branch, replace commits of a branch that exists")
+	f.StringVar(&folder, "to", "", "apply to `FOLDER`, another checkout of the same repository")
 	f.StringArrayVar(&options.Exclude, "exclude", nil, "leave out the file or folder `PATH`; may be repeated")
 	f.BoolVar(&options.Markers, "markers", false, "write conflict markers instead of refusing a conflict")
 	f.BoolVarP(&byHunk, "patch", "p", false, "show each hunk, and ask whether to apply it")
 	f.BoolVar(&options.DryRun, "dry-run", false, "list the files that would change, and change nothing")
-	for _, flag := range []string{"markers", "patch", "dry-run"} {
+	for _, flag := range []string{"markers", "patch", "dry-run", "to"} {
 		cmd.MarkFlagsMutuallyExclusive("branch", flag)
 	}
 	return cmd

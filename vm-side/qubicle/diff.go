@@ -21,8 +21,9 @@ import (
 
 // diffFlags are the flags and paths of qubicle diff.
 type diffFlags struct {
-	stat, commits, noPager bool
-	paths                  []string
+	stat, commits, noPager, tool bool
+	folder                       string
+	paths                        []string
 }
 
 func diffCommand() *cobra.Command {
@@ -42,17 +43,21 @@ show are escaped. Into a pipe or file it is exact, binary files included.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var runs []string
 			runs, f.paths = splitAtDash(cmd, args)
-			return withSnapshot(cmd.Context(), runs, func(run *store.Run) error {
+			return withSnapshot(cmd.Context(), runs, f.folder, true, func(run *store.Run) error {
 				if len(runs) < 2 {
 					return f.printRun(cmd.Context(), run)
 				}
-				return withSnapshot(cmd.Context(), runs[1:], func(other *store.Run) error { return f.printBoth(cmd.Context(), run, other) })
+				return withSnapshot(cmd.Context(), runs[1:], "", true, func(other *store.Run) error { return f.printBoth(cmd.Context(), run, other) })
 			})
 		},
 	}
 	cmd.Flags().BoolVar(&f.stat, "stat", false, "print only the files, with counts of lines")
 	cmd.Flags().BoolVar(&f.commits, "commits", false, "print each of the agent's commits, which is what apply --branch stores")
 	cmd.Flags().BoolVar(&f.noPager, "no-pager", false, "do not start $PAGER")
+	cmd.Flags().BoolVar(&f.tool, "tool", false, "show each file in your git difftool, except the held ones")
+	cmd.Flags().StringVar(&f.folder, "to", "", "print what apply --to `FOLDER` would change")
+	cmd.MarkFlagsMutuallyExclusive("tool", "stat")
+	cmd.MarkFlagsMutuallyExclusive("tool", "commits")
 	return cmd
 }
 
@@ -64,6 +69,9 @@ func (f diffFlags) printRun(ctx context.Context, run *store.Run) error {
 	diff, err := report.Diff(ctx, run, f.commits)
 	if err != nil {
 		return err
+	}
+	if f.tool {
+		return report.ShowInTool(ctx, run, diff, f.paths, terminal.Say)
 	}
 	diff, read, err := f.print(diff, run)
 	switch {
@@ -85,6 +93,8 @@ func (f diffFlags) printRun(ctx context.Context, run *store.Run) error {
 func (f diffFlags) printBoth(ctx context.Context, a, b *store.Run) error {
 	if f.commits {
 		return failure.WithStatus(exitUsage, failure.Hint(errors.New("--commits takes one run"), "leave it out to compare the files of two"))
+	} else if f.tool {
+		return failure.WithStatus(exitUsage, failure.Hint(errors.New("--tool takes one run"), "leave it out to compare two"))
 	}
 	if err := cmp.Or(a.CheckResult(), b.CheckResult()); err != nil {
 		return err

@@ -11,6 +11,7 @@ import (
 	"qubicle/internal/config"
 	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/host/apply"
 	"qubicle/vm-side/host/backend"
 	"qubicle/vm-side/host/live"
 	"qubicle/vm-side/host/locate"
@@ -24,14 +25,17 @@ import (
 // find finds the project and the runs that a command acts on.
 var find = locate.Finder{Say: terminal.Say}
 
-// withSnapshot calls do with the run that args name, or the latest. It takes a snapshot
-// of a live run first.
-func withSnapshot(ctx context.Context, args []string, do func(*store.Run) error) error {
+// withSnapshot calls do with the run that args name, or the latest, for the checkout at folder if that
+// is not empty. It takes a snapshot of a live run first.
+func withSnapshot(ctx context.Context, args []string, folder string, onlyReads bool, do func(*store.Run) error) error {
 	run, err := find.Run(ctx, args, nil)
+	if err == nil && folder != "" {
+		err = apply.ChooseFolder(ctx, run, folder)
+	}
 	if err != nil {
 		return err
 	}
-	return live.Client{Run: run}.WithSnapshot(ctx, terminal.Say, func() error { return do(run) })
+	return live.Client{Run: run}.WithSnapshot(ctx, onlyReads, func() error { return do(run) })
 }
 
 // runsThenPaths checks the arguments of "[RUN...] [-- PATH...]".

@@ -18,7 +18,7 @@ Without CMD, a known agent continues its last conversation, and any other
 command starts again. Flags that widen or apply, such as --publish, --allow and
 --apply, must be given again.
 The exit statuses are those of qubicle run.`,
-		Example:           "  qubicle resume\n  qubicle resume -d login@12\n  qubicle resume login -- claude --continue -p 'now the tests'",
+		Example:           "  qubicle resume --sync\n  qubicle resume -d login@12\n  qubicle resume login -- claude --continue -p 'now the tests'",
 		Args:              runThenCommand,
 		ValidArgsFunction: completeRuns,
 		Annotations:       map[string]string{passesStatus: "yes"},
@@ -28,7 +28,7 @@ The exit statuses are those of qubicle run.`,
 			if err != nil {
 				return err
 			}
-			spec.Argv = argv
+			spec.Argv, spec.Sync = argv, spec.Sync || spec.Markers
 			if err := spec.ResumeFrom(from); err != nil {
 				return err
 			}
@@ -36,5 +36,7 @@ The exit statuses are those of qubicle run.`,
 		},
 	}
 	addRunFlags(cmd, &spec)
+	cmd.Flags().BoolVar(&spec.Sync, "sync", false, "first merge your newer commits and edits, as qubicle sync does")
+	cmd.Flags().BoolVar(&spec.Markers, "markers", false, "like --sync, and give conflicts to the agent")
 	return cmd
 }

@@ -78,11 +78,13 @@ The exit status is the command's own, or: 124 time-out, 125 qubicle failed,
 	f.BoolVar(&spec.Clean, "clean", false, "send HEAD, without uncommitted changes, and borrow only what --borrow names")
 	f.StringArrayVar((*[]string)(&spec.Include), "include", nil, "also send the ignored file, folder or pattern `PATH`; may be repeated")
 	f.StringVar(&spec.From, "continue", "", "start from the files and commits of `RUN`, with its profile, layer, image and time-out")
+	f.StringVar((*string)(&spec.Ref), "from", "", "start from the branch or commit `REF`, without switching to it")
 	f.IntVar(&count, "count", 0, "with -d, start `N` runs of one snapshot, each with its number in $QUBICLE_INDEX; --name then names the group")
 	addWorkspaceFlag(cmd, &spec.Workspace)
 	cmd.MarkFlagsMutuallyExclusive("workspace", "continue")
 	cmd.MarkFlagsMutuallyExclusive("clean", "continue")
 	cmd.MarkFlagsMutuallyExclusive("include", "continue")
+	cmd.MarkFlagsMutuallyExclusive("from", "continue")
 	completeFlag(cmd, "continue", completeRuns)
 	return cmd
 }

@@ -21,7 +21,7 @@ func showCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return withSnapshot(cmd.Context(), args, func(run *store.Run) error {
+		return withSnapshot(cmd.Context(), args, "", true, func(run *store.Run) error {
 			r, err := report.Of(cmd.Context(), run)
 			if err != nil {
 				return err

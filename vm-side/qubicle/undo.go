@@ -16,7 +16,7 @@ func undoCommand() *cobra.Command {
 		Use:   "undo [RUN]",
 		Short: "Take an applied run out of the project again",
 		Long: `Take an applied run out of the project again. Edits made since the apply survive.
-After apply --branch, delete that branch if it has not moved.
+After apply --branch, put that branch back, or delete it, if it has not moved.
 RUN defaults to the one that was applied last.`,
 		Example:           "  qubicle undo\n  qubicle undo 3fa9",
 		Args:              cobra.MaximumNArgs(1),
@@ -34,23 +34,29 @@ RUN defaults to the one that was applied last.`,
 func undoRun(run *store.Run) error {
 	ctx, release := terminal.UntilSignal(terminal.CatchSignals())
 	defer release()
+	if join, _, _ := run.LastStep(); join != nil {
+		run.Folder = string(join.Folder)
+	} else {
+		apply.ChooseAnyFolder(ctx, run)
+	}
 	target, err := apply.Open(ctx, run)
 	if err != nil {
 		return err
 	}
 	defer target.Close()
 	locate.SayRolledBack(target.RolledBack, terminal.Say)
-	was := report.ListingOf(run)
 	outcome, err := target.Undo()
-	switch {
+	switch files := report.Count(len(outcome.Files), "file"); {
 	case err != nil:
 		return err
-	case was.Applied && run.InWorkingTree():
-		terminal.Say("undid the last apply of run %s: %s restored; another undo takes back the one before", run.ID, report.Count(len(outcome.Files), "file"))
-	case was.Applied:
-		terminal.Say("undid run %s: %s restored", run.ID, report.Count(len(outcome.Files), "file"))
+	case len(outcome.Refs) > 0:
+		terminal.Say("undid run %s: the branch %s is back where it was", run.ID, untrusted.Name(outcome.Branch))
+	case outcome.Branch != "":
+		terminal.Say("undid run %s: the branch %s is deleted", run.ID, untrusted.Name(outcome.Branch))
+	case run.InWorkingTree():
+		terminal.Say("undid the last apply of run %s: %s restored; another undo takes back the one before", run.ID, files)
 	default:
-		terminal.Say("undid run %s: the branch %s is deleted", run.ID, untrusted.Name(string(was.Branch)))
+		terminal.Say("undid run %s: %s restored", run.ID, files)
 	}
 	return nil
 }

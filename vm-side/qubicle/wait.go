@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -42,15 +43,19 @@ func waitCommand() *cobra.Command {
 
 // awaitAll ends with the summary of one run, or with a comparison of several.
 func awaitAll(ctx context.Context, runs []*store.Run) error {
-	if len(runs) == 1 {
-		console := terminal.Open()
-		// A run that has ended has no events, and its record says the rest.
-		_ = live.Client{Run: runs[0]}.Follow(func(event live.Event) {
-			if event.Kind == live.EventProgress {
+	console := terminal.Open()
+	var failed error
+	for _, run := range runs {
+		failed = errors.Join(failed, live.Client{Run: run}.Await(func(event live.Event) {
+			if event.Kind == live.EventProgress && len(runs) == 1 {
 				event.Show(console)
 			}
-		})
-		console.Progress("")
+		}))
+	}
+	console.Progress("")
+	if failed != nil {
+		return failed
+	} else if len(runs) == 1 {
 		return report.Ended(ctx, runs[0], terminal.Say)
 	}
 	for _, run := range runs {

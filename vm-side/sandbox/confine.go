@@ -18,13 +18,15 @@ type Confinement struct {
 	// Nested lifts the two things that stop a sandbox inside ours: Landlock's file
 	// rules, and the ban on user namespaces and mounts.
 	Nested bool `json:"nested,omitempty"`
+	// Leases is as in a View.
+	Leases bool `json:"leases,omitempty"`
 	// Root is for root in a container, which gets the system call filter and RootCapabilities.
 	Root bool `json:"root,omitempty"`
 }
 
 // Confinement returns the rules that match the view.
 func (v View) Confinement(nested bool) *Confinement {
-	c := &Confinement{Nested: nested}
+	c := &Confinement{Nested: nested, Leases: v.Leases}
 	for _, m := range v.Mounts {
 		if m.Kind == Writable || m.Kind == Scratch {
 			c.Writable = append(c.Writable, m.Target)
@@ -50,7 +52,7 @@ func Landlock() int {
 // apply confines the calling thread and all that it starts.
 func (c *Confinement) apply() error {
 	if c.Root { // CAP_SYS_ADMIN lets it load a filter and leave sudo working
-		if err := loadFilter(c.Nested); err != nil {
+		if err := loadFilter(*c); err != nil {
 			return err
 		}
 		return limitCapabilities(slices.Collect(maps.Values(RootCapabilities)))
@@ -63,7 +65,7 @@ func (c *Confinement) apply() error {
 			return fmt.Errorf("cannot apply Landlock: %w", err)
 		}
 	}
-	return loadFilter(c.Nested)
+	return loadFilter(*c)
 }
 
 // restrict applies one ruleset. A second would cancel the right to move files

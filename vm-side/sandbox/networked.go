@@ -28,7 +28,7 @@ func (v View) NetworkedCommand(control *os.File, program string, args ...string)
 	if err := unix.CloseRange(3, ^uint(0), unix.CLOSE_RANGE_CLOEXEC); err != nil {
 		return nil, err
 	}
-	rules, err := filter(false, networkFamilies)
+	rules, err := filter(Confinement{}, networkFamilies)
 	if err != nil {
 		return nil, err
 	}

@@ -81,7 +81,7 @@ func when(test uint16, values []uint32, body ...program) program {
 }
 
 // filter returns the program that lets a process make sockets of these families.
-func filter(nested bool, families []uint32) (program, error) {
+func filter(c Confinement, families []uint32) (program, error) {
 	arch, known := map[string]uint32{"amd64": unix.AUDIT_ARCH_X86_64, "arm64": unix.AUDIT_ARCH_AARCH64}[runtime.GOARCH]
 	if !known {
 		return nil, fmt.Errorf("there is no seccomp filter for %s", runtime.GOARCH)
@@ -94,13 +94,14 @@ func filter(nested bool, families []uint32) (program, error) {
 		when(is, denied, verdict(notPermitted)),
 		when(is, []uint32{unix.SYS_IOCTL}, load(offsetArg1),
 			when(is, deniedIoctls, verdict(notPermitted)), verdict(allow)),
-		// A lease on a file of the project would make every open on the host wait.
-		when(is, []uint32{unix.SYS_FCNTL}, load(offsetArg1),
-			when(is, []uint32{unix.F_SETLEASE}, verdict(notPermitted)), verdict(allow)),
 		when(is, []uint32{unix.SYS_SOCKET, unix.SYS_SOCKETPAIR}, load(offsetArg0),
 			when(is, families, verdict(allow)), verdict(noSuchFamily)),
 	}
-	if !nested {
+	if !c.Leases { // a lease on a file of the project would make every open on the host wait
+		native = append(native, when(is, []uint32{unix.SYS_FCNTL}, load(offsetArg1),
+			when(is, []uint32{unix.F_SETLEASE}, verdict(notPermitted)), verdict(allow)))
+	}
+	if !c.Nested {
 		native = append(native,
 			when(is, mounting, verdict(notPermitted)),
 			when(is, []uint32{unix.SYS_CLONE3}, verdict(noSuchCall)), // its flags lie where a filter cannot look
@@ -115,8 +116,8 @@ func filter(nested bool, families []uint32) (program, error) {
 }
 
 // loadFilter confines the calling thread and all that it starts.
-func loadFilter(nested bool) error {
-	p, err := filter(nested, families)
+func loadFilter(c Confinement) error {
+	p, err := filter(c, families)
 	if err != nil {
 		return err
 	}

@@ -2,8 +2,10 @@ package snapshot
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"hash"
 	"hash/fnv"
 	"io"
@@ -65,6 +67,8 @@ type Listing struct {
 	// SkipUntracked, if set, names the paths that are neither listed nor reported, unless the
 	// top repository tracks them.
 	SkipUntracked func(name string) bool
+	// Times, if set, gets a record for each file: its modification time in nanoseconds, a space, its path and a NUL.
+	Times *bytes.Buffer
 	// Skip is an absolute path that is never listed.
 	Skip   string
 	list   *os.File
@@ -236,6 +240,9 @@ func (l *Listing) Add(name string) error {
 		stamp = binary.BigEndian.AppendUint64(stamp, n)
 	}
 	l.Stamps.Write(stamp)
+	if l.Times != nil {
+		fmt.Fprintf(l.Times, "%d %s\x00", info.Stat.Mtim.Nano(), name)
+	}
 	_, err = l.buffer.WriteString(string(info.Mode) + " " + l.Folder.memory.find(&info.Stat, l.format) + " " + name + "\x00")
 	return err
 }

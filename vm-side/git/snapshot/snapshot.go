@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"iter"
+	"math"
 	"runtime"
 
 	"golang.org/x/sync/errgroup"
@@ -95,36 +96,51 @@ func (f *Folder) Entry(format git.Format, path string, buffer []byte) (git.Entry
 	return e, err
 }
 
-// read hashes one file, and writes it to fastImport if that is not nil.
+// read hashes one file, and writes it to fastImport if that is not nil. A file that shrinks meanwhile
+// is read again, each time no further than before, so that a busy file cannot fail a snapshot.
 func (f *Folder) read(format git.Format, e *git.Entry, fastImport io.Writer, buffer []byte) error {
+	for limit := int64(math.MaxInt64); ; {
+		n, err := f.readUpTo(limit, format, e, fastImport, buffer)
+		if !errors.Is(err, io.ErrUnexpectedEOF) {
+			return err
+		}
+		limit = n
+	}
+}
+
+func (f *Folder) readUpTo(limit int64, format git.Format, e *git.Entry, fastImport io.Writer, buffer []byte) (n int64, _ error) {
 	content, info, err := f.content(e.Path)
 	if errors.Is(err, fs.ErrPermission) {
-		return failure.Hint(fmt.Errorf("cannot read %s: permission denied", untrusted.Name(e.Path)),
+		return 0, failure.Hint(fmt.Errorf("cannot read %s: permission denied", untrusted.Name(e.Path)),
 			"make it readable, or have git ignore it if it is untracked")
 	}
 	e.Mode, e.ID = info.Mode, ""
 	if err != nil || e.Mode == git.Absent {
-		return err
+		return 0, err
 	}
 	defer content.Close()
-	size := info.Stat.Size
+	size := min(info.Stat.Size, limit)
 	hash := format.NewBlobHash(size)
 	var to io.Writer = hash
 	if fastImport != nil {
 		fmt.Fprintf(fastImport, "blob\ndata %d\n", size)
 		to = io.MultiWriter(hash, fastImport)
 	}
-	n, err := io.CopyBuffer(to, io.LimitReader(content, size), buffer)
-	if err != nil {
-		return fmt.Errorf("cannot copy %s: %w", untrusted.Name(e.Path), err)
+	n, err = io.CopyBuffer(to, io.LimitReader(content, size), buffer)
+	clear(buffer[:min(size-n, int64(len(buffer)))])
+	for missing := size - n; err == nil && missing > 0; missing -= int64(len(buffer)) { // git waits for what was announced
+		_, err = to.Write(buffer[:min(missing, int64(len(buffer)))])
 	}
-	if n < size {
-		return failure.Hint(fmt.Errorf("%s changed while it was being read", untrusted.Name(e.Path)),
-			"try again when no program is writing it, or have git ignore it if it is untracked")
+	if err != nil {
+		return n, fmt.Errorf("cannot copy %s: %w", untrusted.Name(e.Path), err)
+	} else if n < size {
+		return n, io.ErrUnexpectedEOF
 	}
 	e.ID = hex.EncodeToString(hash.Sum(nil))
-	f.memory.add(&info.Stat, e.ID)
-	return nil
+	if size == info.Stat.Size {
+		f.memory.add(&info.Stat, e.ID)
+	}
+	return n, nil
 }
 
 // storeMissing writes the blobs that store lacks. It reads them again, and so

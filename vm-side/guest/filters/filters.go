@@ -16,6 +16,7 @@ import (
 	"slices"
 
 	"qubicle/internal/exact"
+	"qubicle/internal/fsutil"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/sandbox"
@@ -61,6 +62,29 @@ func Install(s runproto.Filters, repo git.Repo, gitDir string, format git.Format
 		}
 	}
 	return errors.Join(err, config.Close(), os.WriteFile(filepath.Join(gitDir, tableName), data, 0o666))
+}
+
+// Extend adds the forms of a newer state of the user's files to the table, if the repository has one.
+func Extend(s runproto.Filters, repo git.Repo, gitDir string) error {
+	var t table
+	path := filepath.Join(gitDir, tableName)
+	if data, _ := os.ReadFile(path); json.Unmarshal(data, &t) != nil {
+		return nil //nolint:nilerr // it has no filter of ours
+	}
+	files, err := filteredFiles(s, repo)
+	if err != nil {
+		return err
+	}
+	known := map[forms]bool{}
+	for _, f := range t.Files {
+		known[f] = true
+	}
+	t.Files = append(t.Files, slices.DeleteFunc(files, func(f forms) bool { return known[f] })...)
+	data, err := json.Marshal(t)
+	if err != nil {
+		return err
+	}
+	return fsutil.WriteAtomic(path, data)
 }
 
 func filteredFiles(s runproto.Filters, repo git.Repo) ([]forms, error) {

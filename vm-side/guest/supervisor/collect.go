@@ -3,6 +3,7 @@ package supervisor
 import (
 	"context"
 	"io"
+	"time"
 
 	"qubicle/qrexec-services/mux"
 	"qubicle/qrexec-services/runproto"
@@ -19,18 +20,39 @@ func (s *supervisor) collect(ctx context.Context, w io.Writer, configure func(*w
 	return runHelper(ctx, view, task{Collect: c}, nil, w)
 }
 
-// sendResult sends the final state of the workspace, on a stream that it opens.
+// sendResult sends the final state of the workspace until the caller has stored it, or has gone.
 func (s *supervisor) sendResult(ctx context.Context) error {
+	for {
+		if stored, err := s.offerResult(ctx); stored || err != nil {
+			return err
+		}
+		select {
+		case <-s.resend:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+// offerResult opens a stream for the result, and reports whether the caller has closed that in order.
+func (s *supervisor) offerResult(ctx context.Context) (stored bool, err error) {
 	stream, err := mux.Open(ctx, s.link, runproto.StreamResult)
 	if err != nil {
-		return err
+		return false, err
 	}
-	context.AfterFunc(ctx, func() { _ = stream.Reset() })
-	if err := s.collect(ctx, stream, func(c *worktree.Collection) { c.Final = true }); err != nil {
+	defer context.AfterFunc(ctx, func() { _ = stream.Reset() })()
+	err = s.collect(ctx, stream, func(c *worktree.Collection) { c.Final = true })
+	if err == nil {
+		_ = stream.CloseWrite()
+	} else { // which the caller's reset may have caused
+		_ = stream.SetReadDeadline(time.Now())
+	}
+	_, answer := stream.Read(make([]byte, 1))
+	if err != nil && !mux.Aborted(answer) {
 		_ = stream.Reset()
-		return err
+		return false, err
 	}
-	return stream.CloseWrite()
+	return answer == io.EOF, nil
 }
 
 // lazyWriter calls open at the first write, because a helper may have nothing to say.

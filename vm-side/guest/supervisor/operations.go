@@ -146,7 +146,11 @@ func (s *supervisor) sync(ctx context.Context, op runproto.Operation, r *replier
 	}
 	s.collecting.Lock()
 	defer s.collecting.Unlock()
+	if op.Sync.After != s.synced {
+		return r.reply(runproto.Reply{Stale: "another sync came in between"})
+	}
 	c, view := s.collection(sandbox.Writable)
+	view.Leases = true
 	var output bytes.Buffer
 	var reply runproto.Reply
 	// Stopping half-way would leave files that belong to neither base.
@@ -156,8 +160,8 @@ func (s *supervisor) sync(ctx context.Context, op runproto.Operation, r *replier
 	if err := frame.Read(&output, runproto.MaxEvent, &reply); err != nil {
 		return err
 	}
-	if len(reply.Stale) == 0 {
-		s.base = op.Sync.Base
+	if users := op.Sync.Users; reply.Stale == "" {
+		s.synced, s.sent.Tree, s.sent.Shared, s.sent.Shallow = op.Sync.Number, users.Tree, users.Shared, users.Shallow
 	}
 	return r.reply(reply)
 }

@@ -48,10 +48,13 @@ type supervisor struct {
 	project  string
 	borrowed []string
 
-	// collecting lets one helper at a time use the store, and guards base.
+	// collecting lets one helper at a time use the store, and guards the next two.
 	collecting sync.Mutex
-	// base is the tree of the last sync, if any.
-	base string
+	// sent is the Manifest, with the user's side as of the sync with the number synced.
+	sent   runproto.Manifest
+	synced int
+	// resend has the caller's wish for the result to be sent again.
+	resend chan struct{}
 }
 
 // Serve is the guest's end of a run. When the caller closes the call or dies,
@@ -73,13 +76,14 @@ func Serve(ctx context.Context, call qrexec.Call, conn io.ReadWriteCloser) error
 		cancel()
 	}()
 
-	s := &supervisor{call: call, link: link}
+	s := &supervisor{call: call, link: link, resend: make(chan struct{}, 1)}
 	if err := s.Each(s.accept); err != nil {
 		return nil // the caller left before it asked for anything
 	}
 	if err := frame.Read(s.Control, runproto.MaxRequest, &s.Request); err != nil {
 		return err
 	}
+	s.sent = s.Manifest
 	go func() {
 		for range time.Tick(runproto.Heartbeat) {
 			if s.sendEvent(runproto.Event{Kind: runproto.EventAlive}) != nil {
@@ -248,6 +252,9 @@ func (s *supervisor) handleControl() {
 		}
 		if message.Resize != nil {
 			resize(s.process.Process, s.screen, *message.Resize)
+		}
+		if message.Resend && len(s.resend) == 0 {
+			s.resend <- struct{}{}
 		}
 		if message.Stop != 0 {
 			s.process.Stop(message.Stop)

@@ -18,7 +18,6 @@ import (
 	"qubicle/internal/fsutil"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/archive"
-	"qubicle/vm-side/folders"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/guest/filters"
 )
@@ -48,10 +47,7 @@ func (m checkout) createRepository(ctx context.Context, store git.Store, workspa
 	}
 	packs, err := store.Packs()
 	if err == nil {
-		err = git.LinkPacks(store.PackDir(), filepath.Join(gitDir, "objects/pack"), packs)
-	}
-	if errors.Is(err, syscall.EXDEV) { // a bare guest's workspace is a volume of its own
-		err = folders.CopyAll(store.PackDir(), filepath.Join(gitDir, "objects/pack"))
+		err = sharePacks(store.PackDir(), gitDir, packs)
 	}
 	if err == nil {
 		err = git.WriteShallow(gitDir, m.Shallow)
@@ -79,10 +75,50 @@ func (m checkout) createRepository(ctx context.Context, store git.Store, workspa
 	if err := m.createShared(repo); err != nil {
 		return err
 	}
-	if err := m.markAbsent(repo, workspace); err != nil {
+	if m.Stopped != nil {
+		if err := errors.Join(writeStopped(gitDir, m.Stopped), updateIndex(repo, m.Stopped.Index)); err != nil {
+			return err
+		}
+	}
+	if err := errors.Join(m.markAbsent(repo, workspace), m.createSubmodules(ctx, workspace, packs)); err != nil {
 		return err
 	}
 	return filters.Install(m.Filters, repo, gitDir, git.Format(m.Format)) // last, since it works only in the sandbox
+}
+
+// sharePacks gives a repository packs. It copies them if it is on another mount, as in a bare guest.
+func sharePacks(from, gitDir string, packs []string) error {
+	to := filepath.Join(gitDir, "objects/pack")
+	if err := git.LinkPacks(from, to, packs); !errors.Is(err, syscall.EXDEV) {
+		return err
+	}
+	for _, pack := range packs {
+		for _, name := range []string{pack + ".pack", pack + ".idx"} {
+			if err := copyWhole(filepath.Join(from, name), filepath.Join(to, name)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// copyWhole never shows half of a file.
+func copyWhole(from, to string) error {
+	source, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	partial, err := os.CreateTemp(filepath.Dir(to), "tmp_pack_")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(partial.Name())
+	_, err = io.Copy(partial, source)
+	if err := errors.Join(err, partial.Chmod(0o444), partial.Close()); err != nil {
+		return err
+	}
+	return os.Rename(partial.Name(), to)
 }
 
 // createShared creates the user's default branch and tags, except where a run that is
@@ -139,17 +175,20 @@ func (m checkout) config() string {
 	return git.ConfigText(settings)
 }
 
-// receive unpacks the tar that project.Bundle.Send wrote into packDir.
-func receive(r io.Reader, packDir string) error {
+// receive unpacks the tar that project.Bundle.Send wrote into packDir, and returns the names of its packs.
+func receive(r io.Reader, packDir string) (packs []string, _ error) {
 	root, err := os.OpenRoot(packDir)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer root.Close()
-	return archive.Extract(r, archive.Policy{
+	err = archive.Extract(r, archive.Policy{
 		Place: func(header *archive.Header) (*os.Root, string, error) {
-			if !strings.HasPrefix(header.Name, "pack-") || strings.Contains(header.Name, "/") {
+			if !strings.HasPrefix(header.Name, "pack-") && header.Name != runproto.TimesName || strings.Contains(header.Name, "/") {
 				return nil, "", archive.ErrUnwanted
+			}
+			if pack, isIndex := strings.CutSuffix(header.Name, ".idx"); isIndex {
+				packs = append(packs, pack)
 			}
 			_ = root.Remove(header.Name) // a sync that is tried again sends it again
 			return root, header.Name, nil
@@ -159,4 +198,5 @@ func receive(r io.Reader, packDir string) error {
 		Limits: archive.Unlimited,
 		Style:  archive.Style{FileMode: func(fs.FileMode) fs.FileMode { return 0o444 }},
 	})
+	return packs, err
 }

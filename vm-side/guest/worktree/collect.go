@@ -20,8 +20,8 @@ import (
 // Collection has the settings for one snapshot of a guest's workspace.
 type Collection struct {
 	Manifest runproto.Manifest
-	// Base is the tree of the last sync, if any. Store and its index then have that tree.
-	Base   string
+	// Synced is the number of the last sync, if any. Manifest, Store and its index then have the user's side as of that.
+	Synced int
 	Limits runproto.Limits
 	// Borrowed has the folders whose untracked files are never returned.
 	Borrowed exact.List
@@ -32,9 +32,6 @@ type Collection struct {
 	// Quick lets Collect skip the files whose time stamps are still those of the checkout.
 	Quick bool
 }
-
-// base returns the tree that the host has, and that the work is measured against.
-func (c Collection) base() string { return cmp.Or(c.Base, c.Manifest.Tree) }
 
 // Collect writes the Work of a workspace to w, or nothing if the workspace has not
 // changed. The agent controls everything that Collect reads, so Collect must run in a
@@ -94,15 +91,15 @@ func (c Collection) collect(ctx context.Context, w io.Writer, earlier error) err
 		return err
 	}
 	defer found.Close()
-	work.Base, work.Problem = c.Base, found.problem
-	stamp := fmt.Sprint(work.Base, work.Head, work.Branch, work.Refs, found.Stamps.Sum64(), found.quick, found.touched)
+	work.Sync, work.Problem = c.Synced, found.problem
+	stamp := fmt.Sprint(work.Sync, work.Head, work.Merging, work.Branch, work.Refs, found.Stamps.Sum64(), found.quick, found.touched)
 	stampFile := filepath.Join(c.Scratch, "stamp")
 	if last, _ := os.ReadFile(stampFile); !c.Final && !c.Force && string(last) == stamp {
 		return nil
 	}
 	switch {
 	case found.quick:
-		work.Tree, err = found.SnapshotOnto(store, c.base(), found.touched)
+		work.Tree, err = found.SnapshotOnto(store, c.Manifest.Tree, found.touched)
 	case earlier == nil:
 		work.Tree, err = c.snapshot(store, found.Listing, found.omit)
 	default:
@@ -138,7 +135,7 @@ func (c Collection) snapshot(store git.Store, found *snapshot.Listing, omit map[
 		return tree, err
 	}
 	var kept []git.Entry
-	err = store.Walk(c.base(), func(e git.Entry, _ int64) error {
+	err = store.Walk(c.Manifest.Tree, func(e git.Entry, _ int64) error {
 		if omit[e.Path] && e.Mode != git.Folder {
 			kept = append(kept, e)
 		}
@@ -166,12 +163,7 @@ func (c Collection) send(store git.Store, work runproto.Work, w io.Writer) error
 		for _, ref := range work.Refs {
 			tips = append(tips, ref.ID)
 		}
-		if c.Manifest.Head != "" {
-			tips = append(tips, "^"+c.Manifest.Head)
-		}
-		for _, ref := range c.Manifest.Shared {
-			tips = append(tips, "^"+ref.ID)
-		}
+		tips = append(tips, git.Excluding(c.Manifest.Commits()...)...)
 		both := store.Borrowing(filepath.Join(c.Workspace, ".git/objects"))
 		if both.Run(git.Terminated(tips, '\n'), commits, pack...) != nil {
 			commits = nil // the caller reports the pack as missing
@@ -180,7 +172,7 @@ func (c Collection) send(store git.Store, work runproto.Work, w io.Writer) error
 	if err := frame.Write(w, work); err != nil {
 		return err
 	}
-	if err := store.Run(git.Terminated([]string{work.Tree, "^" + c.base()}, '\n'), w, pack...); err != nil || commits == nil {
+	if err := store.Run(git.Terminated([]string{work.Tree, "^" + c.Manifest.Tree}, '\n'), w, pack...); err != nil || commits == nil {
 		return err
 	}
 	_, err := io.Copy(w, io.NewSectionReader(commits, 0, 1<<62))

@@ -46,6 +46,8 @@ type Preparation struct {
 	HasSetupResult bool
 	// MayReuse is set if the file system's change times can be relied on.
 	MayReuse bool
+
+	times times
 }
 
 // maxReported keeps a Prepared small.
@@ -66,7 +68,10 @@ func (p Preparation) Run(ctx context.Context, bundle io.Reader) (done Prepared, 
 	bundle = bufio.NewReaderSize(bundle, 256<<10)
 	store, err := git.CreateStore(ctx, filepath.Join(p.Dir, StoreDir), git.Format(p.Manifest.Format))
 	if err == nil {
-		err = receive(bundle, store.PackDir())
+		_, err = receive(bundle, store.PackDir())
+	}
+	if err == nil {
+		p.times, err = takeTimes(store)
 	}
 	if err == nil {
 		err = errors.Join(os.MkdirAll(p.path(WorkspaceDir), 0o777), os.MkdirAll(p.path(HomeDir), 0o700))
@@ -76,7 +81,7 @@ func (p Preparation) Run(ctx context.Context, bundle io.Reader) (done Prepared, 
 	}
 	wanted := map[string]source{}
 	if p.MayReuse || len(p.Borrow.Folders()) > 0 {
-		wanted, err = trackedSources(store, p.Manifest.Tree)
+		wanted, err = trackedSources(store, p.Manifest.Tree, p.times)
 		if err != nil {
 			return done, err
 		}
@@ -135,6 +140,9 @@ func (p Preparation) writeFiles(store git.Store, wanted map[string]source, borro
 	}
 	// Git's index is only told which files to skip: reuse has removed every file that differs.
 	err = store.InWorkTree(p.path(WorkspaceDir)).Configured("core.trustCtime", "false").Run(nil, nil, "read-tree", "--reset", "-u", p.Manifest.Tree)
+	if err == nil {
+		err = p.times.set(store, p.path(WorkspaceDir))
+	}
 	if err == nil && len(borrowed) > 0 {
 		err = p.copyBorrowed(slices.DeleteFunc(borrowed, func(e folders.Entry) bool { return !e.IsFolder() && present[e.Path] != known{} }))
 	}

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"qubicle/internal/fsutil"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/git/snapshot"
@@ -20,6 +21,9 @@ func (c Collection) readRefs(agent git.Repo) (work runproto.Work) {
 	}
 	if branch, _ := agent.Output("symbolic-ref", "--quiet", "HEAD"); runproto.PlainRef(branch) {
 		work.Branch = branch
+	}
+	if fsutil.Exists(c.Workspace + "/.git/MERGE_HEAD") {
+		work.Merging, _ = agent.Output("rev-parse", "--quiet", "--verify", "MERGE_HEAD")
 	}
 	work.Refs, work.LeftOut = otherRefs(agent, head, c.Manifest.Shared)
 	return work

@@ -57,13 +57,13 @@ type known struct {
 // inventory has what is known about the workspace, by path.
 type inventory map[string]known
 
-func trackedSources(store git.Store, tree string) (map[string]source, error) {
+func trackedSources(store git.Store, tree string, modified times) (map[string]source, error) {
 	sources := map[string]source{}
 	return sources, store.EachEntry(tree, func(e git.Entry) {
 		if e.Mode == git.Folder {
 			sources[e.Path] = source{Mode: unix.S_IFDIR | 0o777}
 		} else {
-			sources[e.Path] = source{Blob: e.ID, Kind: e.Mode}
+			sources[e.Path] = source{Blob: e.ID, Kind: e.Mode, Modified: modified[e.Path]}
 		}
 	})
 }

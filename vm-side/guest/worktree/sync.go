@@ -2,97 +2,115 @@ package worktree
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"io"
 	"os"
-	"path"
 	"path/filepath"
+	"slices"
+	"strings"
 
+	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/change"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/git/snapshot"
 )
 
-// Sync adds the packs to the store, writes the changes into the workspace, and makes
-// s.Base the tree that later snapshots are measured against. If any file is not as the
-// host saw it, Sync changes none and returns those paths.
-func (c Collection) Sync(ctx context.Context, s runproto.Sync, packs io.Reader) (stale []string, err error) {
+// staleError means that the agent has been quicker, so that another try may succeed.
+type staleError struct{ error }
+
+// Sync adds the packs to the store, and merges the changes into the workspace and the user's commits
+// into the agent's repository: all of it or none. Later snapshots are measured against the user's tree.
+// If the agent's newer work is in the way, it says so in stale.
+func (c Collection) Sync(ctx context.Context, s runproto.Sync, packs io.Reader) (stale string, err error) {
 	store := git.OpenStore(ctx, c.Store, git.Format(c.Manifest.Format))
-	if err := receive(packs, store.PackDir()); err != nil {
-		return nil, err
+	received, err := receive(packs, store.PackDir())
+	if err == nil {
+		err = c.sync(ctx, s, store, received)
 	}
-	var changes []git.Change
-	var written []git.Entry
-	for _, f := range s.Changes {
-		change := git.Change{Path: string(f.Path), OldMode: git.Mode(f.OldMode), OldID: f.OldID, NewMode: git.Mode(f.NewMode), NewID: f.NewID}
-		changes = append(changes, change)
-		if change.NewMode != git.Absent {
-			written = append(written, change.New())
-		}
+	if errors.As(err, new(staleError)) || errors.Is(err, change.ErrChanged) {
+		stale, _, _ = strings.Cut(err.Error(), "\nhint:")
+		return stale, nil
 	}
-	// The tree is built first, so that the files are checked as late as possible.
-	tree, err := store.TreeOf("", written)
-	if err != nil {
-		return nil, err
-	}
-	writer := store.InWorkTree(c.Workspace).WithIndex(filepath.Join(c.Scratch, "sync-index"))
-	if err := writer.Run(nil, nil, "read-tree", tree); err != nil {
-		return nil, err
-	}
-	stale, err = c.stalePaths(changes)
-	if err != nil || len(stale) > 0 {
-		return stale[:min(len(stale), snapshot.MaxLeftOut)], err
-	}
-	if err := c.deleteFiles(changes); err != nil {
-		return nil, err
-	}
-	if err := writer.Run(nil, nil, "checkout-index", "--all", "--force"); err != nil {
-		return nil, err
-	}
-	_ = os.Remove(c.refreshedMark())
-	return nil, store.InWorkTree(c.Workspace).Run(nil, nil, "read-tree", "--reset", "-i", s.Base)
+	return "", err
 }
 
-// stalePaths returns the paths at which a change would destroy something that the host has not seen.
-func (c Collection) stalePaths(changes []git.Change) (stale []string, err error) {
+func (c Collection) sync(ctx context.Context, s runproto.Sync, store git.Store, packs []string) error {
 	folder, err := snapshot.OpenFolder(c.Workspace)
-	if err != nil {
-		return nil, err
-	}
-	defer folder.Close()
-	var pending []git.Change
-	buffer := make([]byte, 128<<10)
-	for _, change := range changes {
-		switch now, err := folder.Entry(git.Format(c.Manifest.Format), change.Path, buffer); {
-		case err != nil:
-			return nil, err
-		case now == change.New(): // an ignored file, which the user now sends
-		case change.OldMode == git.Absent || now == change.Old():
-			pending = append(pending, change)
-		default:
-			stale = append(stale, change.Path)
-		}
-	}
-	blocked, err := folder.Obstacles(pending)
-	return append(stale, blocked...), err
-}
-
-// deleteFiles also deletes the folders that this leaves empty.
-func (c Collection) deleteFiles(changes []git.Change) error {
-	root, err := os.OpenRoot(c.Workspace)
 	if err != nil {
 		return err
 	}
-	defer root.Close()
-	for _, change := range changes {
-		if change.NewMode != git.Absent {
-			continue
-		}
-		if err := root.Remove(change.Path); err != nil {
-			return err
-		}
-		for dir := path.Dir(change.Path); dir != "." && root.Remove(dir) == nil; {
-			dir = path.Dir(dir)
-		}
+	defer folder.Close()
+	index := filepath.Join(c.Store, "index")
+	if err := copyIndex(index, index+".new"); err != nil {
+		return err
 	}
-	return nil
+	if err := store.InWorkTree(c.Workspace).WithIndex(index+".new").Run(nil, nil, "read-tree", "--reset", "-i", s.Users.Tree); err != nil {
+		return err
+	}
+	commits, err := c.prepareCommits(ctx, s, store, packs)
+	defer commits.close()
+	if err != nil {
+		return err
+	}
+	// A guest that dies takes its workspace with it, so the journal need not be saved.
+	editor := change.Editor{Folder: folder, Store: store, Journal: new(change.Journal), Save: func() error { return nil }}
+	if len(s.Changes) > 0 {
+		err = write(editor, s.Changes)
+	}
+	if err == nil {
+		err = commits.finish(folder)
+	}
+	if err != nil {
+		return takeBack(editor, err)
+	}
+	_ = os.Remove(c.refreshedMark())
+	return os.Rename(index+".new", index)
+}
+
+// copyIndex keeps the file's time, by which git knows the entries that it cannot trust.
+func copyIndex(from, to string) error {
+	info, err := os.Stat(from)
+	if err != nil {
+		return err
+	}
+	content, err := os.ReadFile(from)
+	if err != nil {
+		return err
+	}
+	return errors.Join(os.WriteFile(to, content, 0o666), os.Chtimes(to, info.ModTime(), info.ModTime()))
+}
+
+func write(editor change.Editor, files []runproto.FileChange) error {
+	changes := make([]git.Change, len(files))
+	for i, f := range files {
+		changes[i] = git.Change{Path: string(f.Path), OldMode: git.Mode(f.OldMode), OldID: f.OldID, NewMode: git.Mode(f.NewMode), NewID: f.NewID}
+	}
+	m, err := editor.Merge(changes, nil)
+	if err != nil {
+		return err
+	} else if len(m.Conflicts) > 0 {
+		return staleError{fmt.Errorf("the agent keeps changing these paths, or has ignored files there:%s", list(m.Conflicts))}
+	}
+	return editor.Write(m, nil)
+}
+
+// takeBack returns cause only if the workspace is as it was.
+func takeBack(editor change.Editor, cause error) error {
+	remains, err := editor.RollBack()
+	if paths := slices.Concat(remains.Conflicts, remains.Kept); len(paths) > 0 {
+		err = errors.Join(err, fmt.Errorf("the agent has already edited these files, so they keep a part of it:%s", list(paths)))
+	}
+	if err != nil {
+		return fmt.Errorf("the sync failed (%v), and was not wholly taken back: %v", cause, err) //nolint:errorlint // it must not be tried again
+	}
+	return cause
+}
+
+func list(paths []string) (text string) {
+	for _, path := range paths[:min(len(paths), snapshot.MaxLeftOut)] {
+		text += "\n  " + untrusted.Name(untrusted.Clip(path, 200))
+	}
+	return text
 }

@@ -71,14 +71,14 @@ func TestSyncOverwritesNothingThatTheHostHasNotSeen(t *testing.T) {
 	c := prepare(t, "echo 1 >a; mkdir d; echo 1 >d/b", func(*Preparation) {})
 	dir := filepath.Dir(c.Workspace)
 	ids := strings.Fields(gittest.Shell(t, dir+"/project", "echo 2 >a; rm -r d; git commit -qam second; git repack -qad; git rev-parse HEAD^{tree} HEAD~:a HEAD:a"))
-	s := runproto.Sync{Base: ids[0], Changes: []runproto.FileChange{
+	s := runproto.Sync{Users: runproto.Manifest{Tree: ids[0]}, Changes: []runproto.FileChange{
 		{Path: "a", OldMode: "100644", OldID: ids[1], NewMode: "100644", NewID: ids[2]},
 		{Path: "d/b", OldMode: "100644", OldID: ids[1], NewMode: string(git.Absent), NewID: strings.Repeat("0", 40)},
 	}}
 	for _, step := range []struct{ agent, stale, want string }{{"echo agent >a", "a", "a d agent"}, {"echo 1 >a", "", "a 2"}} {
 		gittest.Shell(t, c.Workspace, step.agent)
 		stale, err := c.Sync(t.Context(), s, bundle(t, dir))
-		if got := gittest.Shell(t, c.Workspace, "echo * $(cat a)"); err != nil || strings.Join(stale, " ") != step.stale || got != step.want {
+		if got := gittest.Shell(t, c.Workspace, "echo * $(cat a)"); err != nil || !strings.HasSuffix(stale, step.stale) || (stale == "") != (step.stale == "") || got != step.want {
 			t.Errorf("after %s: got %q, the stale paths %q and %v", step.agent, got, stale, err)
 		}
 	}

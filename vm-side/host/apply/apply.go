@@ -3,7 +3,6 @@
 package apply
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -13,23 +12,21 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
+	"qubicle/internal/exact"
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
 	"qubicle/internal/lock"
 	"qubicle/internal/untrusted"
 	"qubicle/internal/xdg"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/change"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/git/snapshot"
 	"qubicle/vm-side/host/project"
 	"qubicle/vm-side/host/review"
 	"qubicle/vm-side/host/store"
 )
-
-// maxListed is how many paths a message lists. qubicle show lists them all.
-const maxListed = 20
 
 // Caution selects which review findings make an apply fail.
 type Caution int
@@ -52,6 +49,8 @@ type Options struct {
 	Paths []string
 	// Chooser, if set, is asked about each hunk.
 	Chooser *Chooser
+	// Force lets a branch lose commits.
+	Force bool
 	// DryRun does everything but change the project and record the apply.
 	DryRun bool
 }
@@ -61,15 +60,18 @@ type Outcome struct {
 	// Files are the changes to the working tree.
 	Files []git.Change
 	// HasRest is set if a later apply has more to bring.
-	HasRest   bool
-	Commits   int
-	Conflicts []string
-	// Refs are the refs that were created in addition to the branch.
+	HasRest bool
+	// Branch is the one that the files were applied on, or the one that was moved.
+	Branch string
+	// Commits is how many that branch has got, and Replaced how many it has lost.
+	Commits, Replaced int
+	Conflicts         []string
+	// Refs are the refs that were set in addition to the branch. After an undo, they are those that remain.
 	Refs    []string
 	Warning string
 }
 
-// Target is a run and its project, locked against other applies.
+// Target is a run and its Folder, locked against other applies.
 type Target struct {
 	// RolledBack has the IDs of the runs whose interrupted changes Open rolled back.
 	RolledBack []string
@@ -79,80 +81,112 @@ type Target struct {
 	store   git.Store
 	project project.Project
 	folder  *snapshot.Folder
-	lock    *os.File
+	locks   []*os.File
 }
 
-// Open locks the run's project and rolls back any apply that was interrupted there.
+// Open locks the run's Folder and rolls back any apply that was interrupted there.
 func Open(ctx context.Context, run *store.Run) (*Target, error) {
 	if err := run.CheckRelease(); err != nil {
 		return nil, err
 	}
-	root := string(run.Project)
-	folder, err := snapshot.OpenFolder(root)
+	folder, err := snapshot.OpenFolder(run.Folder)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, failure.Hint(fmt.Errorf("the project of run %s is no longer at %s", run.ID, untrusted.Name(root)),
-			"move it back, or review it anew in its new folder: qubicle diff %s | qubicle import", run.ID)
+		hint := "move it back, or review it anew in its new folder: qubicle diff %s | qubicle import"
+		if run.IsStranded() && fsutil.Exists(string(run.Repository)) {
+			hint = "in another checkout of the repository, qubicle apply %s takes --to . or --branch NAME"
+		}
+		return nil, failure.Hint(fmt.Errorf("the project of run %s is no longer at %s", run.ID, untrusted.Name(run.Folder)), hint, run.ID)
 	} else if err != nil {
 		return nil, err
 	}
 	t := &Target{ctx: ctx, run: run, folder: folder}
-	t.lock, err = lockProject(root)
+	t.project, err = project.At(ctx, run.Folder)
 	if err == nil {
-		t.project, err = project.At(ctx, root)
-	}
-	if err == nil {
-		err = t.rollBackInterrupted()
-	}
-	if err == nil {
-		err = run.Reload()
+		err = t.lock()
 	}
 	if err != nil {
 		t.Close()
 		return nil, err
 	}
-	t.store = run.Store(ctx).Durable()
 	return t, nil
 }
 
-// lockProject locks a file in the state folder. It does not lock the project's own folder,
-// because a sandbox could take that lock too.
-func lockProject(root string) (*os.File, error) {
-	path := filepath.Join(xdg.Locks(), fmt.Sprintf("project-%.16x", sha256.Sum256([]byte(root))))
+// lock locks a file in the state folder, and then the run's ledger. It does not lock the project's own
+// folder, because a sandbox could take that lock too.
+func (t *Target) lock() error {
+	path := filepath.Join(xdg.Locks(), fmt.Sprintf("project-%.16x", sha256.Sum256([]byte(t.run.Folder))))
 	if err := fsutil.Touch(path); err != nil {
-		return nil, fmt.Errorf("cannot lock the project: %w", err)
+		return fmt.Errorf("cannot lock the project: %w", err)
 	}
-	return lock.Wait(path)
+	held, err := lock.Wait(path)
+	t.locks = append(t.locks, held)
+	if err == nil {
+		err = t.rollBackInterrupted()
+	}
+	if err == nil {
+		held, err = t.run.LockLedger()
+		t.locks = append(t.locks, held)
+	}
+	if err == nil && t.run.Pending != nil {
+		return failure.Hint(fmt.Errorf("a change by run %s to %s was interrupted", t.run.ID, untrusted.Name(t.run.ChangingFolder())), "qubicle list there rolls it back")
+	}
+	return err
+}
+
+func (t *Target) unlock() {
+	for _, held := range t.locks {
+		held.Close()
+	}
+	t.locks = nil
 }
 
 // Close unlocks the project.
 func (t *Target) Close() {
 	t.folder.Close()
-	t.lock.Close()
+	t.unlock()
+}
+
+// Project returns the project at the run's Folder.
+func (t *Target) Project() project.Project { return t.project }
+
+// pending returns the base, and the changes that lead from it to the run's Result.
+func (t *Target) pending() (base string, changes []git.Change, err error) {
+	if t.run.IsWhollyApplied() {
+		return "", nil, failure.Hint(fmt.Errorf("run %s is already applied", t.run.ID), "qubicle undo %s takes it out again", t.run.ID)
+	}
+	err = t.openStore()
+	if err == nil {
+		base, err = t.run.Base(t.ctx)
+	}
+	if err == nil {
+		changes, err = t.store.Changes(base, t.run.Result.Tree)
+	}
+	if last := t.run.LastJoin(t.run.Folder); err == nil && len(changes) == 0 && last != nil && last.Of[len(last.Of)-1].Number > t.run.Result.Number {
+		err = failure.Hint(fmt.Errorf("a later checkpoint of run %s is applied", t.run.ID), "to go back to this one, first qubicle undo %s", t.run.ID)
+	}
+	for _, successor := range t.run.Successors() {
+		if err == nil && len(changes) == 0 && successor.LastJoin(t.run.Folder) != nil {
+			err = failure.Hint(fmt.Errorf("run %s continues run %s and is applied, so the project has its work", successor.ID, t.run.ID),
+				"to go back to that state, first qubicle undo %s", successor.ID)
+		}
+	}
+	return base, changes, err
+}
+
+func (t *Target) openStore() (err error) {
+	if err := t.run.CheckResult(); err != nil {
+		return err
+	}
+	t.store, err = t.run.AppliedStore(t.ctx)
+	return err
 }
 
 // Files merges the run's changes into the working tree: all of them or none.
 func (t *Target) Files(options Options) (Outcome, error) {
-	if t.run.InWorkingTree() && !t.run.Applied.Partial {
-		return Outcome{}, failure.Hint(fmt.Errorf("run %s is already applied", t.run.ID), "qubicle undo %s takes it out again", t.run.ID)
-	}
-	base, err := t.run.Base(t.ctx)
+	base, changes, err := t.pending()
 	if err != nil {
 		return Outcome{}, err
 	}
-	for _, successor := range t.run.Successors() {
-		if successor.InWorkingTree() && successor.Applied.Base == base {
-			return Outcome{}, failure.Hint(fmt.Errorf("run %s continues run %s and is applied, so the project has its work", successor.ID, t.run.ID),
-				"to go back to that state, first qubicle undo %s", successor.ID)
-		}
-	}
-	changes, err := t.changes(base)
-	if err == nil {
-		err = t.run.KeepResult(t.ctx)
-	}
-	if err != nil {
-		return Outcome{}, err
-	}
-	t.store = t.run.LastingStore(t.ctx).Durable()
 	moved, err := t.renames(base, changes)
 	if err != nil {
 		return Outcome{}, err
@@ -165,11 +199,42 @@ func (t *Target) Files(options Options) (Outcome, error) {
 	if options.Chooser != nil { // which shows all that it applies
 		changes, err = t.choose(options, base, changes, moved)
 	} else if reading := t.run.Reading(); reading != nil && options.Caution != RefuseNoted && len(changes) > 0 {
-		err = t.checkFilesRead(reading, selected)
+		err = t.checkFilesRead(reading, base, selected)
 	}
 	if err != nil || len(changes) == 0 {
 		return Outcome{}, err
 	}
+	m, err := t.review(changes, options)
+	if err != nil {
+		return Outcome{}, err
+	}
+	join := t.run.NewJoin(base, t.run.Result.Tree)
+	inSteps := len(options.Paths) > 0 || options.Chooser != nil
+	if len(options.Exclude) > 0 || inSteps {
+		taken := make([]git.Entry, len(changes))
+		for i, c := range changes {
+			taken[i] = c.New()
+		}
+		join.To, err = t.store.TreeOf(base, taken)
+	}
+	join.Branch = exact.String(t.project.Branch(t.ctx))
+	outcome := Outcome{Files: m.Moves, Conflicts: m.Conflicts, HasRest: inSteps && join.To != t.run.Result.Tree, Branch: string(join.Branch)}
+	if err != nil || options.DryRun {
+		return outcome, err
+	}
+	// A checkpoint that is not the run's last word is applied in part, and a later apply adds to it.
+	join.Partial = outcome.HasRest || t.run.Result.Checkpoint && (t.run.State == store.Running || t.run.Selected != 0)
+	if err := t.run.Preserve(t.ctx, m.Transition, &join); err != nil {
+		return Outcome{}, err
+	}
+	return outcome, t.commit(m, t.carriedPermissions(moved), func(joins []store.Join) []store.Join {
+		join.Files = m.Transition
+		return append(joins, join)
+	})
+}
+
+// review merges changes with the user's files, unless they are to be refused.
+func (t *Target) review(changes []git.Change, options Options) (*change.Merged, error) {
 	findings, err := review.Files(t.ctx, t.project, t.store, changes)
 	if err == nil {
 		err = t.refusal(findings, options.Caution, "")
@@ -178,54 +243,17 @@ func (t *Target) Files(options Options) (Outcome, error) {
 		err = t.checkComplete(changes)
 	}
 	if err != nil {
-		return Outcome{}, err
+		return nil, err
 	}
 	overwrite := map[string]bool{}
 	for _, f := range findings {
 		overwrite[string(f.Path)] = f.Replaces
 	}
-	m, err := t.merge(changes, overwrite)
-	if err != nil {
-		return Outcome{}, err
+	m, err := change.Editor{Folder: t.folder, Store: t.store}.Merge(changes, overwrite)
+	if err == nil && len(m.Conflicts) > 0 && (!options.Markers || !m.Markable) {
+		return nil, t.conflict(m)
 	}
-	if len(m.conflicts) > 0 && (!options.Markers || !m.markable) {
-		return Outcome{}, t.conflict(m)
-	}
-	applied := t.newApplied(m, base)
-	inSteps := len(options.Paths) > 0 || options.Chooser != nil
-	if len(options.Exclude) > 0 || inSteps {
-		taken := make([]git.Entry, len(changes))
-		for i, c := range changes {
-			taken[i] = c.New()
-		}
-		applied.Tree, err = t.store.TreeOf(base, taken)
-		if err != nil {
-			return Outcome{}, err
-		}
-	}
-	outcome := Outcome{Files: m.moves, Conflicts: m.conflicts, HasRest: inSteps && applied.Tree != t.run.Result.Tree}
-	if options.DryRun {
-		return outcome, nil
-	}
-	applied.Partial = applied.Partial || outcome.HasRest
-	return outcome, t.commit(m, t.carriedPermissions(moved), &applied)
-}
-
-// newApplied returns the record of an apply. A checkpoint that is not the run's last word
-// is applied in part, and a later apply adds to it.
-func (t *Target) newApplied(m *merged, base string) store.Applied {
-	run := t.run
-	applied := store.Applied{
-		At: time.Now(), Files: &m.Transition, Tree: run.Result.Tree, Base: base, Sent: run.FirstSent(),
-		Partial: run.Result.Checkpoint && (run.State == store.Running || run.Selected != 0),
-	}
-	if run.Applied != nil {
-		applied.Branch, applied.Refs = run.Applied.Branch, run.Applied.Refs
-	}
-	if run.InWorkingTree() {
-		applied.Previous = run.Applied
-	}
-	return applied
+	return m, err
 }
 
 // checkComplete refuses an unreviewed apply if the agent may have moved work to somewhere
@@ -242,54 +270,16 @@ func (t *Target) checkComplete(changes []git.Change) error {
 	return nil
 }
 
-func (t *Target) conflict(m *merged) error {
+func (t *Target) conflict(m *change.Merged) error {
 	id := t.run.ID
-	hints := fmt.Sprintf("qubicle apply %s --exclude=%s leaves a file out", id, untrusted.Shell(m.conflicts[0]))
-	if m.markable {
+	hints := fmt.Sprintf("qubicle apply %s --exclude=%s leaves a file out", id, untrusted.Shell(m.Conflicts[0]))
+	if m.Markable {
 		hints += fmt.Sprintf("\n      qubicle apply %s --markers writes conflict markers for you to resolve", id)
 	}
 	if t.run.Sent.Repository {
 		hints += fmt.Sprintf("\n      qubicle apply %s --branch NAME stores the work as a branch to merge", id)
 	}
-	return failure.Hint(fmt.Errorf("your own changes conflict with run %s, so nothing was changed:%s", id, list(m.conflicts)), "%s", hints)
-}
-
-// Undo reverts an applied run. It keeps the edits that the user has made since.
-func (t *Target) Undo() (Outcome, error) {
-	if t.run.Applied == nil {
-		return Outcome{}, fmt.Errorf("run %s is not applied, so there is nothing to undo", t.run.ID)
-	}
-	if !t.run.InWorkingTree() {
-		return Outcome{}, t.unpublish()
-	}
-	t.store = t.run.LastingStore(t.ctx).Durable()
-	done := t.run.Applied.Files
-	changes, err := t.store.Changes(done.After, done.Before)
-	if err != nil {
-		return Outcome{}, err
-	}
-	m, err := t.merge(changes, nil)
-	if err != nil {
-		return Outcome{}, err
-	}
-	if len(m.conflicts) > 0 {
-		return Outcome{}, failure.Hint(fmt.Errorf("your changes since the apply conflict with undoing it, so nothing was changed:%s", list(m.conflicts)),
-			"take those edits back, or move the files away, and try again")
-	}
-	var remains *store.Applied
-	if last := t.run.Applied; last.Previous != nil || last.Branch != "" {
-		remains = new(*cmp.Or(last.Previous, &store.Applied{At: last.At}))
-		remains.Branch, remains.Refs = last.Branch, last.Refs
-	}
-	return Outcome{Files: m.moves}, t.commit(m, done.Permissions, remains)
-}
-
-// changes returns what the agent did to the files.
-func (t *Target) changes(base string) ([]git.Change, error) {
-	if err := t.run.CheckResult(); err != nil {
-		return nil, err
-	}
-	return t.store.Changes(base, t.run.Result.Tree)
+	return failure.Hint(fmt.Errorf("your own changes conflict with run %s, so nothing was changed:%s", id, review.List(m.Conflicts)), "%s", hints)
 }
 
 func (t *Target) refusal(findings []review.Finding, caution Caution, diffFlags string) error {
@@ -307,21 +297,6 @@ func (t *Target) refusal(findings []review.Finding, caution Caution, diffFlags s
 		hint = "then qubicle apply " + t.run.ID
 	}
 	return failure.WithStatus(failure.Refused, failure.Hint(
-		fmt.Errorf("nothing was applied, because these changes need your review first:%s", clipped(lines)),
+		fmt.Errorf("nothing was applied, because these changes need your review first:%s", review.ListLines(lines)),
 		"read qubicle diff %s%s, %s", t.run.ID, diffFlags, hint))
-}
-
-func list(paths []string) string {
-	lines := make([]string, len(paths))
-	for i, name := range paths {
-		lines[i] = untrusted.Name(name)
-	}
-	return clipped(lines)
-}
-
-func clipped(lines []string) string {
-	if len(lines) > maxListed {
-		lines = append(lines[:maxListed:maxListed], fmt.Sprintf("and %d more", len(lines)-maxListed))
-	}
-	return "\n  " + strings.Join(lines, "\n  ")
 }

@@ -1,12 +1,10 @@
 package apply
 
 import (
-	"errors"
 	"testing"
 
 	"qubicle/internal/exact"
 	"qubicle/qrexec-services/runproto"
-	"qubicle/vm-side/git"
 	"qubicle/vm-side/git/gittest"
 	"qubicle/vm-side/host/project"
 	"qubicle/vm-side/host/store"
@@ -122,34 +120,18 @@ func TestBranchAndItsUndo(t *testing.T) {
 
 func TestAnInterruptedApplyIsRolledBack(t *testing.T) {
 	f := newFixture(t, "sed -i s/1/agent/ a; rm b; echo new >c")
-	var m *merged
-	changes, err := f.changes(f.run.Sent.Tree)
-	if err == nil {
-		m, err = f.merge(changes, nil)
-	}
+	_, changes, err := f.pending()
+	gittest.Must(t, err)
+	editor, err := f.editor()
+	gittest.Must(t, err)
+	m, err := editor.Merge(changes, nil)
 	gittest.Must(t, err)
 	// This is commit without its last step, which clears the journal.
-	f.run.Journal = store.Journal{Pending: &m.Transition, Staging: true}
-	gittest.Must(t, errors.Join(f.run.SaveLedger(), f.write(m, nil), f.lock.Close()))
+	gittest.Must(t, editor.Write(m, nil))
+	f.unlock()
 	f.want("sed -i s/5/user/ a; ls", "a c")
 	if ids, err := Recover(t.Context(), f.root); err != nil || len(ids) != 1 || ids[0] != f.run.ID {
 		t.Errorf("got %q, %v", ids, err)
 	}
 	f.want("cat a b; git status --short", "1 2 3 4 user b M a")
-}
-
-func TestARollbackKeepsBothVersionsOfAFileSavedMeanwhile(t *testing.T) {
-	f := newFixture(t, "")
-	temporary := temporaryName(".", "b", spareSuffix)
-	f.want("mv b "+temporary+"; echo saved >b", "")
-	_, _, err := f.newWriter(nil).putBack(temporary, git.Change{Path: "b", OldMode: git.File, NewMode: git.Absent})
-	gittest.Must(t, err)
-	f.want("cat b b.qubicle-kept-1", "saved b")
-}
-
-func TestAFileThatChangedIsNotDisplaced(t *testing.T) {
-	f := newFixture(t, "")
-	_, err := f.newWriter(nil).displace(git.Change{Path: "b", OldMode: git.File, OldID: git.SHA1.EmptyBlob(), NewMode: git.Absent}, "")
-	gittest.WantError(t, err, "b was changed just now")
-	f.want("cat b", "b")
 }

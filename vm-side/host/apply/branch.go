@@ -25,16 +25,13 @@ type branchBuilder struct {
 	// index and working tree, and writes its objects to the run's store.
 	repo     git.Repo
 	workTree string
+	users    runproto.Manifest
 }
 
-// Branch stores the agent's commits, unchanged, on a new branch, and adds one commit for
-// the changes that the agent left uncommitted. It does not change the user's working tree,
-// index or HEAD.
+// Branch stores the agent's commits, unchanged, on a branch, and adds one commit for the changes that
+// the agent left uncommitted. It does not change the user's working tree, index or HEAD.
 func (t *Target) Branch(name string, options Options) (Outcome, error) {
-	if err := t.run.CheckEnded(); err != nil { // a branch is made once, and later commits could not be added to it
-		return Outcome{}, err
-	}
-	changes, err := t.changes(t.run.FirstSent())
+	err := t.openStore()
 	if err == nil {
 		err = t.checkBranch(name)
 	}
@@ -46,68 +43,109 @@ func (t *Target) Branch(name string, options Options) (Outcome, error) {
 		return Outcome{}, err
 	}
 	defer os.RemoveAll(filepath.Dir(b.workTree))
-
-	agentsHead := cmp.Or(t.run.Result.Head, t.run.Sent.Head)
-	_, committed, err := b.newChanges(agentsHead)
+	touched, err := b.touched(options.Exclude)
 	if err != nil {
 		return Outcome{}, err
 	}
-	touched := slices.Concat(changes, committed)
-	moved, err := t.renames(t.run.FirstSent(), changes)
+	old, err := t.findBranch(name, options.Force)
 	if err != nil {
 		return Outcome{}, err
 	}
-	isExcluded, err := t.exclusion(touched, options.Exclude, moved)
+	agentsHead := t.run.AgentsHead()
+	head, err := b.commitUncommitted(agentsHead, touched, old)
+	if err != nil || head == b.users.Head && len(t.run.Result.Refs) == 0 && old.id == "" {
+		return Outcome{}, err
+	}
+	outcome := Outcome{Branch: name}
+	outcome.Replaced, err = t.checkMove(old, head, options.Force)
 	if err != nil {
 		return Outcome{}, err
 	}
-	excluded := func(c git.Change) bool { return isExcluded(c.Path) }
-	if len(options.Exclude) > 0 {
-		if err := b.checkExcluded(excluded); err != nil {
-			return Outcome{}, err
-		}
-	}
-	touched = slices.DeleteFunc(touched, excluded)
-	head, err := b.commitUncommitted(agentsHead, touched)
-	if err != nil || head == t.run.Sent.Head && len(t.run.Result.Refs) == 0 {
-		return Outcome{}, err
-	}
-
-	commits, all, err := b.newChanges(append(t.run.Result.Tips(), head)...)
+	all, err := b.reviewCommits(agentsHead, head, options.Caution)
 	if err != nil {
 		return Outcome{}, err
 	}
-	if err := b.checkPlain(t.project.Repo(t.ctx), pathsOf(all)); err != nil { // on the agent's other branches too
-		return Outcome{}, err
-	}
-	if reading := t.run.Reading(); reading != nil {
-		if err := t.checkBranchRead(reading, agentsHead, head); err != nil {
-			return Outcome{}, err
-		}
-	}
-	findings, err := review.Commits(t.ctx, t.project, t.store, all)
-	if err == nil {
-		err = t.refusal(findings, options.Caution, " and qubicle diff --commits "+t.run.ID)
-	}
+	commits, err := t.store.NewCommits(append(b.users.Commits(), old.id), slices.DeleteFunc(append(t.run.Result.Tips(), head), isEmpty), -1)
 	if err != nil {
 		return Outcome{}, err
 	}
-	outcome := Outcome{Commits: len(commits)}
+	outcome.Commits = len(commits)
 	outcome.Warning, err = b.usersOwnWork(all)
 	if err != nil {
 		return Outcome{}, err
 	}
-	outcome.Refs, err = t.publish(name, head)
-	return outcome, err
+	return t.publish(outcome, old.id, head, options.Force)
+}
+
+func isEmpty(id string) bool { return id == "" }
+
+// touched returns the changes whose paths get their final state in the commit of the uncommitted work.
+func (b *branchBuilder) touched(exclude []string) ([]git.Change, error) {
+	changes, err := b.store.Changes(b.users.Tree, b.run.Result.Tree)
+	if err != nil {
+		return nil, err
+	}
+	committed, err := b.newChanges(b.run.AgentsHead())
+	if err != nil {
+		return nil, err
+	}
+	var merging []git.Change
+	if other := b.run.Result.Merging; other != "" {
+		merging, err = b.store.Changes(b.run.AgentsHead(), other)
+	}
+	if err != nil {
+		return nil, err
+	}
+	touched := slices.Concat(changes, committed, merging)
+	moved, err := b.renames(b.users.Tree, changes)
+	if err != nil {
+		return nil, err
+	}
+	isExcluded, err := b.exclusion(touched, exclude, moved)
+	excluded := func(c git.Change) bool { return isExcluded(c.Path) }
+	if err == nil && len(exclude) > 0 {
+		err = b.checkExcluded(excluded)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(touched, excluded), nil
+}
+
+// reviewCommits returns the changes of all that the repository is to get, unless they are to be refused.
+func (b *branchBuilder) reviewCommits(agentsHead, head string, caution Caution) ([]git.Change, error) {
+	all, err := b.newChanges(append(b.run.Result.Tips(), head)...)
+	if err != nil {
+		return nil, err
+	}
+	if !b.store.IsAncestor(b.users.Head, head) { // to leave out commits of the user's is a change too
+		dropped, err := b.store.Changes(b.users.Head, head)
+		if err == nil {
+			dropped, err = b.withoutUsers(dropped)
+		}
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, dropped...)
+	}
+	if err := b.checkPlain(b.project.Repo(b.ctx), git.Paths(all)); err != nil { // on the agent's other branches too
+		return nil, err
+	}
+	if reading := b.run.Reading(); reading != nil {
+		if err := b.checkBranchRead(reading, agentsHead, head); err != nil {
+			return nil, err
+		}
+	}
+	findings, err := review.Commits(b.ctx, b.project, b.store, all)
+	if err != nil {
+		return nil, err
+	}
+	return all, b.refusal(findings, caution, " and qubicle diff --commits "+b.run.ID)
 }
 
 func (t *Target) checkBranch(name string) error {
 	if !t.run.Sent.Repository || t.project.GitDir == "" {
 		return t.notAsBranch("%s is no git repository, so it can have no branch", t.project.Root)
-	}
-	if t.run.Applied != nil && t.run.Applied.Branch != "" {
-		return failure.Hint(fmt.Errorf("run %s is already on the branch %s", t.run.ID, untrusted.Name(string(t.run.Applied.Branch))),
-			"git branch can copy or rename it")
 	}
 	if t.run.Result.NoBranch != "" {
 		return failure.Hint(errors.New(t.run.Result.NoBranch), "qubicle apply %s, without --branch, brings in the files", t.run.ID)
@@ -116,17 +154,13 @@ func (t *Target) checkBranch(name string) error {
 	if checked, err := repo.Output("check-ref-format", "--branch", name); err != nil || checked != name {
 		return failure.Hint(fmt.Errorf("%s cannot name a branch", untrusted.Name(name)), "try one like agent/%s", t.run.ID)
 	}
-	current, _ := repo.Output("symbolic-ref", "--quiet", "HEAD") // none when detached
-	if _, err := repo.Output("show-ref", "--verify", "--quiet", "refs/heads/"+name); err == nil || current == "refs/heads/"+name {
-		return failure.Hint(fmt.Errorf("the branch %s already exists", untrusted.Name(name)), "choose a new name")
-	}
 	branches, _ := repo.Output("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads/") // if this fails, update-ref still refuses a clash
 	for other := range strings.FieldsSeq(branches) {
-		if runproto.RefsClash(name, other) {
+		if other != name && runproto.RefsClash(name, other) {
 			return failure.Hint(fmt.Errorf("git cannot have the branch %s beside %s", untrusted.Name(name), untrusted.Name(other)), "choose another name")
 		}
 	}
-	if head := t.run.Sent.Head; head != "" {
+	if head := t.run.Snapshot().Head; head != "" {
 		if _, err := repo.Output("cat-file", "-e", head); err != nil {
 			return t.notAsBranch("the commit that was sent, %s, is no longer in the repository", head)
 		}
@@ -144,10 +178,11 @@ func (t *Target) newBranchBuilder() (*branchBuilder, error) {
 		return nil, err
 	}
 	t.store.Repo = t.store.Borrowing(objects) // git writes no object that the user already has
+	t.store.Repo = t.store.With("GIT_SHALLOW_FILE=" + filepath.Join(t.run.Store(t.ctx).Dir, "shallow"))
 	scratch := filepath.Join(t.store.Dir, "tmp-branch")
-	b := &branchBuilder{Target: t, workTree: filepath.Join(scratch, "files")}
+	b := &branchBuilder{Target: t, users: t.run.Users(), workTree: filepath.Join(scratch, "files")}
 	b.repo = t.project.Repo(t.ctx).InWorkTree(b.workTree).WithIndex(filepath.Join(scratch, "index")).
-		With("GIT_OBJECT_DIRECTORY=" + t.store.Objects()).Borrowing(objects)
+		With("GIT_OBJECT_DIRECTORY=" + t.store.Objects()).AlsoBorrowing(t.store.Repo)
 	for key, value := range map[string]string{
 		"core.sparseCheckout": "false", "core.splitIndex": "false", "core.safecrlf": "false", "core.ignoreCase": "false",
 	} {
@@ -156,27 +191,62 @@ func (t *Target) newBranchBuilder() (*branchBuilder, error) {
 	return b, errors.Join(os.RemoveAll(scratch), os.MkdirAll(b.workTree, 0o700))
 }
 
-// newChanges returns the commits up to tips that the user lacks, and every
-// change to a file in any of them.
-func (b *branchBuilder) newChanges(tips ...string) (commits []string, changes []git.Change, err error) {
-	tips = slices.DeleteFunc(tips, func(id string) bool { return id == "" })
-	commits, err = b.store.NewCommits(b.run.Sent.Head, tips, -1)
-	if err != nil {
-		return nil, nil, err
+// newChanges returns every change to a file in the commits up to tips that the user lacks. Of a merge
+// it leaves out what the user's branches have brought in.
+func (b *branchBuilder) newChanges(tips ...string) ([]git.Change, error) {
+	tips = slices.DeleteFunc(tips, isEmpty)
+	if len(tips) == 0 {
+		return nil, nil
 	}
-	err = b.store.EachCommitChange(commits, func(c git.Change) error {
-		if c.OldMode != git.Folder && c.NewMode != git.Folder {
-			changes = append(changes, c)
+	var plain, merged []git.Change
+	for option, changes := range map[string]*[]git.Change{"--no-merges": &plain, "--merges": &merged} {
+		commits, err := b.store.NewCommits(b.users.Commits(), append([]string{option}, tips...), -1)
+		if err == nil && len(commits) > 0 {
+			err = b.store.EachCommitChange(commits, func(c git.Change) error {
+				if c.OldMode != git.Folder && c.NewMode != git.Folder {
+					*changes = append(*changes, c)
+				}
+				return nil
+			})
 		}
-		return nil
-	})
-	return commits, changes, err
+		if err != nil {
+			return nil, err
+		}
+	}
+	merged, err := b.withoutUsers(merged)
+	return append(plain, merged...), err
+}
+
+// withoutUsers leaves out the changes that give a path the version that one of the user's branches has.
+func (b *branchBuilder) withoutUsers(changes []git.Change) ([]git.Change, error) {
+	if len(changes) == 0 || b.users.Head == "" {
+		return changes, nil
+	}
+	entries := map[string]git.Entry{}
+	err := b.store.EachEntry(b.users.Head, func(e git.Entry) { entries[e.Path] = e })
+	// Another branch counts for what it has changed since it parted from that one.
+	newer := map[git.Entry]bool{}
+	for _, ref := range b.users.Shared {
+		if err != nil || strings.HasPrefix(ref.Name, "refs/tags/") {
+			continue
+		}
+		if base, _ := b.store.Output("merge-base", b.users.Head, ref.ID); base != "" {
+			err = b.store.EachChange(nil, func(c git.Change) error {
+				newer[c.New()] = true
+				return nil
+			}, base, ref.ID)
+		}
+	}
+	return slices.DeleteFunc(changes, func(c git.Change) bool {
+		e, has := entries[c.Path]
+		return newer[c.New()] || has && e == c.New() || !has && c.NewMode == git.Absent
+	}), err
 }
 
 // checkExcluded returns an error if an excluded path is changed by a commit on any of the
 // agent's refs, because commits are never rewritten.
 func (b *branchBuilder) checkExcluded(excluded func(git.Change) bool) error {
-	_, committed, err := b.newChanges(b.run.Result.Tips()...)
+	committed, err := b.newChanges(b.run.Result.Tips()...)
 	if i := slices.IndexFunc(committed, excluded); i >= 0 {
 		return b.notAsBranch("--exclude cannot take %s out of the agent's commits", committed[i].Path)
 	}
@@ -184,15 +254,15 @@ func (b *branchBuilder) checkExcluded(excluded func(git.Change) bool) error {
 }
 
 // commitUncommitted commits the final state of the touched paths on top of head,
-// as the user's git add would store them, and returns the new head.
-func (b *branchBuilder) commitUncommitted(head string, touched []git.Change) (string, error) {
+// as the user's git add would store them, and returns the new head. That keeps what the old branch must.
+func (b *branchBuilder) commitUncommitted(head string, touched []git.Change, old oldBranch) (string, error) {
 	for _, c := range touched {
 		if c.OldMode == git.Submodule || c.NewMode == git.Submodule {
 			return "", b.notAsBranch("the run changes the submodule or inner repository %s", c.Path)
 		}
 	}
-	paths := pathsOf(touched)
-	for _, commit := range []string{b.run.Sent.Head, head} { // the user's attributes, then the agent's
+	paths := git.Paths(touched)
+	for _, commit := range []string{b.users.Head, head} { // the user's attributes, then the agent's
 		if err := b.repo.Run(nil, nil, "read-tree", cmp.Or(commit, "--empty")); err != nil {
 			return "", err
 		}
@@ -208,12 +278,22 @@ func (b *branchBuilder) commitUncommitted(head string, touched []git.Change) (st
 		return "", err
 	}
 	after, err := b.add(b.run.Result.Tree, paths)
-	if err != nil || after == before {
-		return head, err
+	if err != nil {
+		return "", err
+	}
+	parents := slices.DeleteFunc([]string{head, b.run.Result.Merging}, isEmpty)
+	if old.isOurs && !b.store.IsAncestor(old.kept, head) {
+		parents = append([]string{old.kept}, slices.DeleteFunc(parents, func(id string) bool { return b.store.IsAncestor(id, old.kept) })...)
+	} else if after == before && b.run.Result.Merging == "" {
+		return head, nil
+	}
+	if tree, _ := b.store.Output("rev-parse", "--quiet", "--verify", old.id+"^{tree}"); old.isOurs && tree == after &&
+		!slices.ContainsFunc(parents, func(id string) bool { return !b.store.IsAncestor(id, old.id) }) {
+		return old.id, nil
 	}
 	args := []string{"commit-tree", "--no-gpg-sign", after}
-	if head != "" {
-		args = append(args, "-p", head)
+	for _, parent := range parents {
+		args = append(args, "-p", parent)
 	}
 	repo := b.repo
 	if _, err := repo.Output("var", "GIT_COMMITTER_IDENT"); err != nil {
@@ -289,14 +369,14 @@ func (b *branchBuilder) add(tree string, paths []string) (string, error) {
 // usersOwnWork returns a warning if changes touch files in which the user had uncommitted
 // edits when the project was sent.
 func (b *branchBuilder) usersOwnWork(changes []git.Change) (string, error) {
-	if err := b.repo.Run(nil, nil, "read-tree", cmp.Or(b.run.Sent.Head, "--empty")); err != nil {
+	if err := b.repo.Run(nil, nil, "read-tree", cmp.Or(b.users.Head, "--empty")); err != nil {
 		return "", err
 	}
 	committed, err := b.repo.Output("write-tree", "--missing-ok")
 	if err != nil {
 		return "", err
 	}
-	sent, err := b.add(b.run.FirstSent(), pathsOf(changes))
+	sent, err := b.add(b.users.Tree, git.Paths(changes))
 	if err != nil {
 		return "", err
 	}
@@ -304,15 +384,5 @@ func (b *branchBuilder) usersOwnWork(changes []git.Change) (string, error) {
 	if len(own) == 0 {
 		return "", err
 	}
-	return "the branch also holds your own uncommitted work in:" + list(own), err
-}
-
-// pathsOf returns each changed path once, in order.
-func pathsOf(changes []git.Change) []string {
-	paths := make([]string, len(changes))
-	for i, c := range changes {
-		paths[i] = c.Path
-	}
-	slices.Sort(paths)
-	return slices.Compact(paths)
+	return "the branch also holds your own uncommitted work in:" + review.List(own), err
 }

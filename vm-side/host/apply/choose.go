@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"qubicle/internal/failure"
 	"qubicle/internal/untrusted"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/host/review"
@@ -47,6 +48,7 @@ func (t *Target) choose(options Options, base string, changes []git.Change, move
 	if err != nil {
 		return nil, err
 	}
+	t.unlock() // the person may take hours
 	c := choice{Chooser: options.Chooser, Target: t, shown: map[string]bool{}}
 	c.diff, err = review.TreeDiff(t.store, base, t.run.Result.Tree, true)
 	if err != nil {
@@ -89,7 +91,22 @@ func (t *Target) choose(options Options, base string, changes []git.Change, move
 	if c.OnTerminal {
 		err = t.run.RecordReading(func(r *store.Reading) { r.Saw(changes, func(path string) bool { return c.shown[path] }) })
 	}
-	return chosen, err
+	if err != nil || len(chosen) == 0 {
+		return nil, err
+	}
+	return chosen, t.relock(base)
+}
+
+// relock refuses to go on if the run's base is no longer the one that the person has seen.
+func (t *Target) relock(seen string) error {
+	if err := t.lock(); err != nil {
+		return err
+	}
+	base, _, err := t.pending()
+	if err == nil && base != seen {
+		return failure.Hint(fmt.Errorf("nothing was applied, because another command has applied or undone a part of run %s meanwhile", t.run.ID), "apply it again")
+	}
+	return err
 }
 
 // ofFile returns what the person takes of one change, or of the two sides of a rename.
@@ -100,7 +117,7 @@ func (c *choice) ofFile(file []git.Change) ([]git.Change, error) {
 		return nil, err
 	}
 	if len(hunks) < 2 {
-		if err := c.diff.Only(pathsOf(file)...).WriteEscaped(c.Out, false, c.Colour); err != nil {
+		if err := c.diff.Only(git.Paths(file)...).WriteEscaped(c.Out, false, c.Colour); err != nil {
 			return nil, err
 		}
 		for _, part := range file {

@@ -1,6 +1,8 @@
 package apply
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -11,97 +13,188 @@ import (
 	"qubicle/internal/failure"
 	"qubicle/internal/syntax"
 	"qubicle/internal/untrusted"
-	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/git"
+	"qubicle/vm-side/host/project"
 	"qubicle/vm-side/host/store"
 )
 
-// sideRefs chooses names for the agent's other refs in the user's repository. Each name
-// starts with the new branch's name. A tag keeps its own name only if that name is
-// unambiguous, because git prefers a tag to a branch or an object of the same name.
-func (t *Target) sideRefs(branch string) []runproto.Ref {
-	refs := slices.Clone(t.run.Result.Refs)
-	for i, ref := range refs {
-		tag, isTag := strings.CutPrefix(ref.Name, "refs/tags/")
-		if !isTag {
-			refs[i].Name = "refs/heads/" + branch + "-" + strings.TrimPrefix(strings.TrimPrefix(ref.Name, "refs/heads/"), "refs/")
-			continue
-		}
-		_, err := t.project.Repo(t.ctx).Output("rev-parse", "--quiet", "--verify", tag)
-		if !git.No(err) || tag == branch || strings.Contains(tag, "/") || strings.HasSuffix(tag, "HEAD") || syntax.Hex.Matches(tag) {
-			refs[i].Name = "refs/tags/" + branch + "/" + tag
-		}
-	}
-	return refs
+// oldBranch is the branch that is to get the run's commits, as it is now.
+type oldBranch struct {
+	name string
+	// id is empty for a new branch. kept is the commit that it must not lose.
+	id, kept string
+	// isOurs is set if it ends in our commit of an earlier round's uncommitted work, and the agent has gone on from there.
+	isOurs bool
 }
 
-// publish copies the new objects into the user's repository, and makes the
-// branch and the side refs: all of them or none.
-func (t *Target) publish(name, head string) (side []string, err error) {
-	repo := t.project.Repo(t.ctx)
-	objects, err := t.project.GitPath(t.ctx, "objects")
-	if err != nil {
-		return nil, err
+// findBranch refuses, without force, a branch that has nothing to do with the run. Our own last commit
+// may give way to a newer round, unless it has been pushed.
+func (t *Target) findBranch(name string, force bool) (oldBranch, error) {
+	repo, ref := t.project.Repo(t.ctx), "refs/heads/"+name
+	old := oldBranch{name: name, id: t.refValue(ref)}
+	old.kept = old.id
+	isKnown := ref == string(t.run.Follows)
+	for _, round := range t.run.FamilyRounds() {
+		if string(round.Branch) != name {
+			continue
+		}
+		isKnown = true
+		old.isOurs = old.isOurs || old.id != round.AgentsHead && t.store.IsAncestor(round.AgentsHead, t.run.AgentsHead()) &&
+			slices.ContainsFunc(round.Moves, func(m store.Move) bool { return string(m.Name) == ref && m.New == old.id })
 	}
-	refs := t.sideRefs(name)
-	if head != "" {
-		refs = append(refs, runproto.Ref{Name: "refs/heads/" + name, ID: head})
+	if old.id != "" && !isKnown && !force {
+		return old, failure.Hint(fmt.Errorf("the branch %s already exists", untrusted.Name(name)), "choose a new name, or replace it with --force")
 	}
-	var tips, creations []string
-	for _, ref := range refs {
-		tips, creations = append(tips, ref.ID), append(creations, "create "+ref.Name+" "+ref.ID)
-		if ref.Name != "refs/heads/"+name {
-			side = append(side, ref.Name)
+	if err := t.checkNotCheckedOut(ref); err != nil {
+		return old, failure.Hint(err, "switch to another branch there, or apply to a new branch and git merge that")
+	}
+	if old.isOurs {
+		if pushed, err := repo.Output("for-each-ref", "--count=1", "--contains="+old.id, "refs/remotes/"); err == nil && pushed == "" {
+			old.kept = t.refValue(old.id + "^")
 		}
 	}
-	if t.run.Sent.Head != "" {
-		tips = append(tips, "^"+t.run.Sent.Head)
+	return old, nil
+}
+
+// refValue returns "" for a ref that the user's repository lacks.
+func (t *Target) refValue(name string) string {
+	id, _ := t.project.Repo(t.ctx).Output("rev-parse", "--quiet", "--verify", name) // update-ref checks it again
+	return id
+}
+
+func (t *Target) checkNotCheckedOut(ref string) error {
+	records, err := t.project.Repo(t.ctx).List(nil, "worktree", "list", "--porcelain", "-z")
+	folder := ""
+	for _, record := range records {
+		if path, isFirst := strings.CutPrefix(record, "worktree "); isFirst {
+			folder = path
+		} else if record == "branch "+ref {
+			return fmt.Errorf("the branch %s already exists and is checked out in %s", project.ShortName(ref), untrusted.Name(folder))
+		}
+	}
+	return err
+}
+
+// checkMove returns how many commits the branch would lose. Without force, it must be none.
+func (t *Target) checkMove(old oldBranch, head string, force bool) (int, error) {
+	if t.store.IsAncestor(old.kept, head) {
+		return 0, nil
+	}
+	lost, err := t.store.NewCommits([]string{head}, []string{old.kept}, -1)
+	if err == nil && !force {
+		return 0, failure.Hint(fmt.Errorf("the branch %s would lose commits that run %s does not have (%d)", untrusted.Name(old.name), t.run.ID, len(lost)),
+			"--force replaces them, and qubicle undo brings them back; or choose a new name")
+	}
+	return len(lost), err
+}
+
+// sideMoves chooses names for the agent's other refs in the user's repository. Each name
+// starts with the branch's name. A tag keeps its own name only if that name is
+// unambiguous, because git prefers a tag to a branch or an object of the same name.
+func (t *Target) sideMoves(branch string, force bool) (moves []store.Move, err error) {
+	for _, ref := range t.run.Result.Refs {
+		name := ref.Name
+		if tag, isTag := strings.CutPrefix(name, "refs/tags/"); !isTag {
+			name = "refs/heads/" + branch + "-" + strings.TrimPrefix(strings.TrimPrefix(name, "refs/heads/"), "refs/")
+		} else if t.refValue(name) != ref.ID && (t.refValue(tag) != "" || tag == branch || strings.Contains(tag, "/") || strings.HasSuffix(tag, "HEAD") || syntax.Hex.Matches(tag)) {
+			name = "refs/tags/" + branch + "/" + tag
+		}
+		move := store.Move{Name: exact.String(name), Old: t.refValue(name), New: ref.ID}
+		isOurs := slices.ContainsFunc(t.run.FamilyRounds(), func(round store.Round) bool {
+			return slices.ContainsFunc(round.Moves, func(m store.Move) bool { return m.Name == move.Name && m.New == move.Old })
+		})
+		switch {
+		case move.Old == move.New:
+			continue
+		case move.Old != "" && !isOurs && !force:
+			return nil, failure.Hint(fmt.Errorf("%s already exists", untrusted.Name(name)), "choose another name for the branch, or replace it with --force")
+		case move.Old != "":
+			err = errors.Join(err, t.checkNotCheckedOut(name))
+		}
+		moves = append(moves, move)
+	}
+	return moves, err
+}
+
+// publish copies the new objects into the user's repository, and moves the branch and the side refs: all
+// of them or none. It records the round first, so that undo can restore them whenever this is killed.
+func (t *Target) publish(outcome Outcome, old, head string, force bool) (Outcome, error) {
+	moves, err := t.sideMoves(outcome.Branch, force)
+	for _, move := range moves {
+		outcome.Refs = append(outcome.Refs, string(move.Name))
+	}
+	if head != old {
+		moves = append(moves, store.Move{Name: exact.String("refs/heads/" + outcome.Branch), Old: old, New: head})
+	}
+	if err == nil && len(moves) > 0 {
+		err = t.copyObjects(moves)
+	}
+	if err != nil || len(moves) == 0 {
+		return Outcome{}, err
+	}
+	before := t.run.Rounds
+	t.run.Rounds = append(slices.Clip(before), store.Round{Run: t.run.ID, At: time.Now(), Branch: exact.String(outcome.Branch), AgentsHead: t.run.AgentsHead(), Moves: moves})
+	if err := t.run.SaveLedger(); err != nil {
+		return Outcome{}, err
+	}
+	if err := t.moveRefs("apply", moves); err != nil {
+		t.run.Rounds = before
+		return Outcome{}, errors.Join(err, t.run.SaveLedger())
+	}
+	return outcome, nil
+}
+
+func (t *Target) copyObjects(moves []store.Move) error {
+	repo, known := t.project.Repo(t.ctx), t.run.Users().Commits()
+	gone, err := repo.Missing(git.Terminated(known, '\n'))
+	if err != nil {
+		return err
+	}
+	tips := git.Excluding(slices.DeleteFunc(known, func(id string) bool { return slices.Contains(gone, id) })...)
+	for _, move := range moves {
+		tips = append(append(tips, move.New), git.Excluding(move.Old)...)
 	}
 	pack, packed := io.Pipe()
 	defer pack.Close()
 	go func() {
-		packed.CloseWithError(t.store.Borrowing(objects).Run(git.Terminated(tips, '\n'), packed,
-			"pack-objects", "--quiet", "--revs", "--stdout", "--no-reuse-object", "--compression=6"))
+		packed.CloseWithError(t.store.Run(git.Terminated(tips, '\n'), packed, "pack-objects", "--quiet", "--revs", "--stdout", "--no-reuse-object", "--compression=6"))
 	}()
-	if err := repo.Run(pack, nil, "index-pack", "--stdin"); err != nil {
-		return nil, err
-	}
-	if err := repo.Run(git.Terminated(creations, '\n'), nil, "update-ref", "-m", "qubicle apply "+t.run.ID, "--stdin"); err != nil {
-		return nil, err
-	}
-	if t.run.Applied == nil {
-		t.run.Applied = &store.Applied{}
-	}
-	t.run.Applied.At, t.run.Applied.Branch, t.run.Applied.Refs = time.Now(), exact.String(name), refs
-	return side, t.run.SaveLedger()
+	return repo.Run(pack, nil, "index-pack", "--stdin")
 }
 
-// unpublish deletes the refs that Branch created, unless one has moved or is checked out.
-func (t *Target) unpublish() error {
-	repo := t.project.Repo(t.ctx)
-	checkedOut, err := repo.List(nil, "worktree", "list", "--porcelain", "-z")
-	if err != nil {
-		return err
+func (t *Target) moveRefs(command string, moves []store.Move) error {
+	none := strings.Repeat("0", len(t.run.Result.Tree))
+	var updates []string
+	for _, move := range moves {
+		updates = append(updates, "update "+string(move.Name), cmp.Or(move.New, none), cmp.Or(move.Old, none))
 	}
-	var deletions []string
-	for _, ref := range t.run.Applied.Refs {
-		switch now, err := repo.Output("rev-parse", "--quiet", "--verify", ref.Name); {
-		case git.No(err):
-		case err != nil:
-			return err
-		case slices.Contains(checkedOut, "branch "+ref.Name):
-			return failure.Hint(fmt.Errorf("%s is checked out, so it cannot be deleted", untrusted.Name(ref.Name)),
+	return t.project.Repo(t.ctx).Run(git.Terminated(updates, 0), nil, "update-ref", "-m", "qubicle "+command+" "+t.run.ID, "-z", "--stdin")
+}
+
+// unpublish restores the refs that a round has moved, unless one has moved on or is checked out.
+func (t *Target) unpublish(round store.Round) (outcome Outcome, _ error) {
+	var back []store.Move
+	for _, move := range round.Moves {
+		name := string(move.Name)
+		switch now := t.refValue(name); {
+		case now == move.Old || now == "":
+		case t.checkNotCheckedOut(name) != nil:
+			return outcome, failure.Hint(fmt.Errorf("%s is checked out, so it cannot be moved or deleted", untrusted.Name(name)),
 				"git worktree list shows where; switch to another branch there and try again")
-		case now != ref.ID:
-			return failure.Hint(fmt.Errorf("%s has moved since qubicle created it", untrusted.Name(ref.Name)),
-				"if you do not need its new commits, delete it with git and try again")
+		case now != move.New:
+			return outcome, failure.Hint(fmt.Errorf("%s has moved since qubicle set it", untrusted.Name(name)),
+				"if you do not need its new commits, reset or delete it with git and try again")
 		default:
-			deletions = append(deletions, "delete "+ref.Name+" "+ref.ID)
+			back = append(back, store.Move{Name: move.Name, Old: move.New, New: move.Old})
 		}
 	}
-	if err := repo.Run(git.Terminated(deletions, '\n'), nil, "update-ref", "--stdin"); err != nil {
-		return err
+	if err := t.moveRefs("undo", back); err != nil {
+		return outcome, err
 	}
-	t.run.Applied = nil
-	return t.run.SaveLedger()
+	t.run.Rounds = slices.DeleteFunc(t.run.Rounds, func(other store.Round) bool { return other.Run == round.Run && other.At.Equal(round.At) })
+	outcome.Branch = string(round.Branch)
+	if t.refValue("refs/heads/"+outcome.Branch) != "" {
+		outcome.Refs = []string{outcome.Branch}
+	}
+	return outcome, t.run.SaveLedger()
 }

@@ -6,9 +6,9 @@ import (
 
 	"qubicle/internal/exact"
 	"qubicle/internal/fsutil"
+	"qubicle/vm-side/change"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/host/review"
-	"qubicle/vm-side/host/store"
 )
 
 // renames maps the old names of files to their new ones, as qubicle show lists them.
@@ -46,7 +46,7 @@ func (t *Target) renames(base string, changes []git.Change) (renames, error) {
 // carriedPermissions returns the modes for the new names of renamed files, so that a
 // private file stays private. Each file keeps its current mode. A folder that is created
 // for it gets the mode of the folders that the file came from.
-func (t *Target) carriedPermissions(moved renames) []store.Permission {
+func (t *Target) carriedPermissions(moved renames) []change.Permission {
 	modes := map[string]uint32{}
 	for from, to := range moved {
 		for ; from != to && from != "." && to != "."; from, to = path.Dir(from), path.Dir(to) {
@@ -67,9 +67,9 @@ func (t *Target) carriedPermissions(moved renames) []store.Permission {
 			modes[name] = mode
 		}
 	}
-	var carried []store.Permission
+	var carried []change.Permission
 	for name, mode := range modes {
-		carried = append(carried, store.Permission{Path: exact.String(name), Mode: mode})
+		carried = append(carried, change.Permission{Path: exact.String(name), Mode: mode})
 	}
 	return carried
 }

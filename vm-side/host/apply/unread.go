@@ -9,6 +9,7 @@ import (
 	"qubicle/internal/failure"
 	"qubicle/internal/untrusted"
 	"qubicle/vm-side/git"
+	"qubicle/vm-side/host/review"
 	"qubicle/vm-side/host/store"
 )
 
@@ -36,19 +37,15 @@ func CheckMeant(run *store.Run, typed []string) error {
 }
 
 // checkFilesRead refuses if, at a path that is taken, the run's files are not as they were shown.
-func (t *Target) checkFilesRead(reading *store.Reading, taken func(path string) bool) error {
-	base, err := t.run.Base(t.ctx)
-	if err != nil {
-		return err
-	}
+func (t *Target) checkFilesRead(reading *store.Reading, base string, taken func(path string) bool) error {
 	changes, err := t.changesByPath(base)
 	if err != nil {
 		return err
 	}
 	// What is left of a change after a part was applied needs no second reading.
 	whole := changes
-	if base != t.run.FirstSent() {
-		whole, err = t.changesByPath(t.run.FirstSent())
+	if base != t.run.Snapshot().Tree {
+		whole, err = t.changesByPath(t.run.Snapshot().Tree)
 		if err != nil {
 			return err
 		}
@@ -71,10 +68,10 @@ func (t *Target) checkFilesRead(reading *store.Reading, taken func(path string) 
 	}
 	slices.Sort(unread)
 	arguments := ""
-	if len(withdrawn) == 0 && len(unread) < len(changes) && len(unread) <= maxListed {
+	if len(withdrawn) == 0 && len(unread) < len(changes) && len(unread) <= review.MaxListed {
 		arguments = " -- " + untrusted.Shell(unread...)
 	}
-	return t.unread(reading, "what it now does to:"+list(slices.Sorted(slices.Values(append(unread, withdrawn...)))), arguments)
+	return t.unread(reading, "what it now does to:"+review.List(slices.Sorted(slices.Values(append(unread, withdrawn...)))), arguments)
 }
 
 // checkBranchRead refuses commits that were not shown. The branch ends at head, which may
@@ -90,8 +87,12 @@ func (t *Target) checkBranchRead(reading *store.Reading, agentsHead, head string
 	if err != nil {
 		return err
 	}
-	paths := pathsOf(uncommitted)
-	return t.checkFilesRead(reading, func(path string) bool {
+	base, err := t.run.ShownBase(t.ctx)
+	if err != nil {
+		return err
+	}
+	paths := git.Paths(uncommitted)
+	return t.checkFilesRead(reading, base, func(path string) bool {
 		_, found := slices.BinarySearch(paths, path)
 		return found
 	})
@@ -115,6 +116,9 @@ func (t *Target) unread(reading *store.Reading, what, arguments string) error {
 	state := label
 	if t.run.Selected != 0 {
 		state += fmt.Sprint("@", t.run.Selected)
+	}
+	if t.run.Folder != string(t.run.Project) {
+		state += " --to " + untrusted.Shell(t.run.Folder)
 	}
 	cause := "the diff that you read of run " + label
 	hint := "read qubicle diff " + state + arguments + " to its end, with no pipe, then apply again"

@@ -108,6 +108,8 @@ func (s *streams) readEvents() error {
 			return untrustedEvent.Status()
 		case s.role == shell:
 			return fmt.Errorf("the guest broke the protocol: it sent a packet of kind %q out of turn", kind)
+		case kind == live.EventUnstored:
+			return failure.WithStatus(failure.Internal, errors.New(string(untrustedEvent.Data)))
 		case kind == live.EventDetached:
 			return failure.WithStatus(0, errors.New(string(untrustedEvent.Data)))
 		case kind == live.EventExited: // the user gets the terminal back, and Ctrl-C, while the work returns

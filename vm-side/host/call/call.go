@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"qubicle/qrexec-services/mux"
@@ -23,6 +24,8 @@ const (
 	CollectTimeout = 3 * time.Minute
 	// TransferTimeout ends one that trickles, in either direction.
 	TransferTimeout = 30 * time.Minute
+	// resendInterval is the time after which a result that could not be stored is asked for again.
+	resendInterval = 30 * time.Second
 	// buildTimeout is added for each image.
 	buildTimeout = 2 * time.Hour
 )
@@ -34,6 +37,8 @@ var (
 	ErrSilent = errors.New("the guest stopped answering")
 	// ErrEnded means that the command has ended, so that nothing more can be asked of its guest.
 	ErrEnded = errors.New("the run has ended")
+	// ErrUnstored is for Handlers.Receive to say that the result was sound, and that it may be able to store it later.
+	ErrUnstored = errors.New("the result cannot be stored")
 )
 
 // State is how far the command has come.
@@ -54,6 +59,7 @@ type work int
 const (
 	awaited work = iota
 	arriving
+	unstored // the guest keeps it until we ask again
 	stored
 )
 
@@ -94,6 +100,8 @@ type Handlers struct {
 	Serve func(ctx context.Context, untrustedKind byte, conn io.ReadWriteCloser) bool
 	// Receive checks and stores the result.
 	Receive func(ctx context.Context, untrustedWork io.Reader) error
+	// Unstored, if set, makes an ErrUnstored keep the guest. It is told of each, and with nil of each new try.
+	Unstored func(error)
 }
 
 // Outcome says how the command ended, as far as is known.
@@ -119,6 +127,9 @@ type Call struct {
 	started chan struct{}
 	live    context.Context
 	endLive context.CancelCauseFunc
+	// answering ends when the guest has been silent for too long. The next word from it makes a new one.
+	answering atomic.Pointer[context.Context]
+	machine   atomic.Pointer[machine]
 }
 
 // New takes over conn, on which the guest has been greeted.
@@ -144,6 +155,9 @@ func (c *Call) Run(ctx context.Context, request runproto.Request, handlers Handl
 		steps: make(chan func() error), ended: make(chan struct{}), controlMessages: make(chan runproto.ControlMessage, 64),
 	}
 	defer close(m.ended)
+	m.hear()
+	m.mayOfferResult.Store(true)
+	c.machine.Store(m)
 	if err := m.Each(func(kind byte) (*mux.Stream, error) { return mux.Open(ctx, c.link, kind) }); err != nil {
 		return Outcome{}, ErrCut
 	}
@@ -158,6 +172,36 @@ func (c *Call) Run(ctx context.Context, request runproto.Request, handlers Handl
 		c.link.Close()
 	}
 	return m.outcome, err
+}
+
+// Resend asks again for a result that could not be stored, if there is one.
+func (c *Call) Resend() { c.ifUnstored((*machine).resend) }
+
+// Abandon gives up a result that could not be stored, and reports whether there was one.
+func (c *Call) Abandon() bool {
+	return c.ifUnstored(func(*machine) error { return errors.New("the result could not be stored, and was given up") })
+}
+
+func (c *Call) ifUnstored(step func(*machine) error) bool {
+	m, done := c.machine.Load(), make(chan bool, 1)
+	if m == nil {
+		return false
+	}
+	m.do(func() error {
+		defer close(done)
+		if m.work != unstored {
+			return nil
+		}
+		done <- true
+		return step(m)
+	})
+	select {
+	case was := <-done:
+		<-done
+		return was
+	case <-m.ended:
+		return len(done) > 0
+	}
 }
 
 // sendHeartbeats uses the multiplexer's own messages, which no stream can hold up.

@@ -2,8 +2,10 @@ package call
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -26,6 +28,8 @@ type machine struct {
 	// steps are carried out by loop, which ends at the first error. Then ended is closed.
 	steps chan func() error
 	ended chan struct{}
+	// mayOfferResult is set while the guest may open a stream for the result.
+	mayOfferResult atomic.Bool
 
 	state   State
 	work    work
@@ -35,8 +39,9 @@ type machine struct {
 	setupTook      time.Duration
 	stops, notices int
 	// silentBeats counts in heartbeats, so that our own suspension does not count.
-	silentBeats                             int
-	deadline, timeout, lifeWarning, lifeEnd <-chan time.Time
+	silentBeats                                    int
+	endAnswering                                   context.CancelCauseFunc
+	deadline, timeout, lifeWarning, lifeEnd, retry <-chan time.Time
 }
 
 // do has loop carry out a step, unless that has ended.
@@ -66,6 +71,8 @@ func (m *machine) loop() (err error) {
 		case <-m.lifeEnd:
 			m.outcome.EndOfLife = m.state != Exited
 			m.stop(syscall.SIGTERM)
+		case <-m.retry:
+			err = m.resend()
 		case <-m.deadline:
 			err = errors.New("the guest took too long")
 		case <-tick.C:
@@ -80,6 +87,8 @@ func (m *machine) setDeadline() {
 	switch {
 	case m.work == stored: // only the exit status is missing
 		m.deadline = time.After(missedHeartbeats * runproto.Heartbeat)
+	case m.work == unstored:
+		m.deadline = nil
 	case m.work == arriving:
 		m.deadline = time.After(TransferTimeout)
 	case m.state == Exited || m.stops > 0:
@@ -103,11 +112,34 @@ func (m *machine) countSilence() error {
 	m.silentBeats++
 	silence := time.Duration(m.silentBeats) * runproto.Heartbeat
 	switch {
-	case m.stops > 0 && m.silentBeats > missedHeartbeats, m.state < Starting && silence > m.timing.Connect:
+	case m.stops > 0 && m.work != unstored && m.silentBeats > missedHeartbeats, m.state < Starting && silence > m.timing.Connect:
 		return ErrSilent
 	case m.timing.Silence > 0 && silence > m.timing.Silence:
 		return ErrCut
+	case silence > m.timing.Connect+runproto.Heartbeat && m.endAnswering != nil:
+		m.endAnswering(stalled(m.timing.Connect))
+		m.endAnswering = nil
 	}
+	return nil
+}
+
+// hear notes a sign of life from the guest.
+func (m *machine) hear() {
+	m.silentBeats = 0
+	if m.endAnswering == nil {
+		answering, end := context.WithCancelCause(context.Background())
+		m.endAnswering = end
+		m.answering.Store(&answering)
+	}
+}
+
+// resend asks for a result that could not be stored.
+func (m *machine) resend() error {
+	m.work, m.retry = awaited, nil
+	m.setDeadline()
+	m.mayOfferResult.Store(true)
+	m.Unstored(nil)
+	m.sendControl(runproto.ControlMessage{Resend: true})
 	return nil
 }
 
@@ -126,7 +158,7 @@ func (m *machine) listen() {
 }
 
 func (m *machine) handle(untrustedEvent runproto.Event) error {
-	m.silentBeats = 0
+	m.hear()
 	message := untrusted.Text(untrusted.Clip(untrustedEvent.Message, 4000))
 	switch kind := untrustedEvent.Kind; {
 	case kind == runproto.EventAlive:

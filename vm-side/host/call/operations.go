@@ -53,10 +53,14 @@ func (c *Call) open(ctx context.Context, op runproto.Operation) (*mux.Stream, er
 }
 
 // Exchange carries out an operation that ends by itself, and calls use with its stream. The
-// guest must have started, and may stall for timeout.
+// guest must have started, and may stall for timeout if it still sends its heartbeats.
 func (c *Call) Exchange(ctx context.Context, op runproto.Operation, timeout time.Duration, use func(Watched) error) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, TransferTimeout, errors.New("the guest took too long"))
 	defer cancel()
+	ctx, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
+	answering := *c.answering.Load()
+	defer context.AfterFunc(answering, func() { giveUp(context.Cause(answering)) })()
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}

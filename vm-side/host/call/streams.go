@@ -22,7 +22,6 @@ const (
 
 // acceptStreams serves the streams that the guest opens.
 func (m *machine) acceptStreams(ctx context.Context) {
-	var results atomic.Int64
 	for {
 		stream, err := m.link.AcceptStream()
 		if err != nil {
@@ -32,7 +31,7 @@ func (m *machine) acceptStreams(ctx context.Context) {
 			switch untrustedKind, err := mux.Kind(stream); {
 			case err != nil:
 				_ = stream.Reset()
-			case untrustedKind == runproto.StreamResult && results.Add(1) == 1:
+			case untrustedKind == runproto.StreamResult && m.mayOfferResult.Swap(false):
 				m.receiveResult(ctx, stream)
 			case m.Serve == nil || !m.Serve(ctx, untrustedKind, stream):
 				m.fail(violation("it opened a stream that it may not (%q)", untrustedKind))
@@ -60,6 +59,14 @@ func (m *machine) receiveResult(ctx context.Context, stream *mux.Stream) {
 		reach(stored)
 		_ = stream.Close()
 		return
+	case errors.Is(err, ErrUnstored) && m.Unstored != nil:
+		_ = stream.Reset()
+		m.do(func() error {
+			m.work, m.retry = unstored, time.After(resendInterval)
+			m.setDeadline()
+			m.Unstored(err)
+			return nil
+		})
 	case mux.Aborted(err) || ctx.Err() != nil:
 		time.AfterFunc(missedHeartbeats*runproto.Heartbeat, func() { m.fail(errors.New("the guest broke off its result")) })
 	default:

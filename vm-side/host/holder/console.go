@@ -2,16 +2,19 @@ package holder
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"os"
 	"sync"
 	"syscall"
+	"time"
 	"unicode/utf8"
 
 	"qubicle/internal/failure"
 	"qubicle/internal/untrusted"
+	"qubicle/internal/xdg"
 	"qubicle/qrexec-services/packets"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/host/ask"
@@ -43,6 +46,9 @@ type console struct {
 	// followers get the events too, and one that comes late gets those in history.
 	followers map[*client]bool
 	history   []live.Event
+	// whyUnstored is set while the result waits in the guest, and wasUnstored once it has.
+	whyUnstored []byte
+	wasUnstored bool
 	// detached is set once the run no longer ends with its first client.
 	detached     bool
 	label        string
@@ -127,9 +133,15 @@ func (c *console) serveFollower(conn net.Conn) {
 	for _, event := range c.history {
 		follower.post(event.Kind, event.Data)
 	}
+	if c.whyUnstored != nil {
+		follower.post(live.EventUnstored, c.whyUnstored)
+	}
 	c.followers[follower] = true
 	c.mu.Unlock()
-	_, _ = io.Copy(io.Discard, conn)
+	for err := os.ErrDeadlineExceeded; errors.Is(err, os.ErrDeadlineExceeded); follower.post(live.EventAlive, nil) {
+		_ = conn.SetReadDeadline(time.Now().Add(runproto.Heartbeat))
+		_, err = io.Copy(io.Discard, conn)
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.followers, follower)
@@ -224,6 +236,31 @@ func (c *console) exit(err error) {
 	}
 	c.mu.Unlock()
 	client.finish(live.EventEnded, data, 0) // a slow reader of the output may take its time
+}
+
+// unstored tells every client why the result cannot be stored, and lets the run go on without them. With
+// nil it notes a new try.
+func (c *console) unstored(err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.whyUnstored = nil
+	if err == nil {
+		return
+	}
+	text := untrusted.Clip(failure.Hint(err, "the guest keeps the work; make room in %s, and qubicle stop %s stores it\n      qubicle drop %[2]s gives it up",
+		untrusted.Name(xdg.State()), c.label).Error(), runproto.MaxPacket/utf8.UTFMax)
+	c.whyUnstored = []byte(text)
+	for follower := range c.followers {
+		follower.post(live.EventUnstored, c.whyUnstored)
+	}
+	go func(isFirst bool, label string) {
+		c.pumps.Wait()
+		c.replaceClient(nil, live.EventUnstored, text)
+		if isFirst {
+			ask.Notify(fmt.Sprintf("Qubicle: run %s is not being saved", label), text)
+		}
+	}(!c.wasUnstored, c.label)
+	c.wasUnstored = true
 }
 
 // running lets the first client of a detached run go.

@@ -1,12 +1,12 @@
 package holder
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"syscall"
 	"time"
 
-	"qubicle/internal/frame"
 	"qubicle/internal/relay"
 	"qubicle/qrexec-services/mux"
 	"qubicle/vm-side/host/live"
@@ -15,8 +15,19 @@ import (
 )
 
 func (h *holder) serveClient(conn *net.UnixConn, r live.Request) {
-	answer := live.Response{Timeout: time.Duration(h.plan.Settings.ConnectTimeout), Limits: h.plan.Limits()}
 	var then func()
+	live.Answer(conn, func() (answer live.Response) {
+		answer, then = h.answer(conn, r)
+		return answer
+	})
+	if then != nil {
+		then()
+	}
+}
+
+// answer also returns what is to follow the response, if anything.
+func (h *holder) answer(conn *net.UnixConn, r live.Request) (answer live.Response, then func()) {
+	answer = live.Response{Timeout: time.Duration(h.plan.Settings.ConnectTimeout), Limits: h.plan.Limits()}
 	var err error
 	switch r.Kind {
 	case live.RequestAttach:
@@ -28,22 +39,27 @@ func (h *holder) serveClient(conn *net.UnixConn, r live.Request) {
 		stream, err = h.run.Open(r.Operation)
 		then = func() { relay.Join(conn, stream) }
 	case live.RequestSnapshot:
+		h.run.Resend()
 		err = h.run.Snapshot()
 	case live.RequestSync:
-		answer.Files, err = h.run.Sync()
+		answer.Synced, err = h.run.Sync(r.Markers)
 	case live.RequestForward:
 		answer.Address, err = h.forward(r.Forward)
 	case live.RequestStop:
+		h.run.Resend()
 		// A second signal would kill the command, and a third give up its work.
 		h.stop.Do(func() { h.console.signal(syscall.SIGTERM) })
+	case live.RequestAbandon:
+		if !h.run.Abandon() {
+			err = errors.New("its command is still running")
+		}
 	default:
 		err = fmt.Errorf("a run has no request %q", r.Kind)
 	}
-	answer.Error = live.NewError(err)
-	_ = frame.Write(conn, answer) // what follows notices a client that has gone
-	if then != nil && err == nil {
-		then()
+	if err != nil {
+		return live.Response{Error: live.NewError(err)}, nil
 	}
+	return answer, then
 }
 
 func (h *holder) forward(forward ports.Forward) (string, error) {

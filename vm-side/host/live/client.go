@@ -4,12 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
+	"os"
+	"time"
 
+	"qubicle/internal/config"
 	"qubicle/internal/failure"
 	"qubicle/internal/frame"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/host/call"
+	"qubicle/vm-side/host/catchup"
 	"qubicle/vm-side/host/ports"
 	"qubicle/vm-side/host/store"
 	"qubicle/vm-side/socket"
@@ -33,13 +38,15 @@ func (c Client) open(r Request) (_ *net.UnixConn, answer Response, _ error) {
 	conn, err := socket.At(c.Run.Socket(), net.Dial)
 	if err == nil {
 		_ = frame.Write(conn, r) // a holder that has gone sends no response
-		answer, err = ReadResponse(conn)
+		answer, err = ReadResponse(c.watch(conn))
 		if err == nil {
 			return conn.(*net.UnixConn), answer, nil
 		}
 		conn.Close()
 	}
 	switch {
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return nil, answer, c.silent()
 	case answer.Error != nil && !errors.Is(err, ErrEnded):
 		return nil, answer, answer.Error
 	case c.Run.State == store.Running && !c.Run.HasHolder() && !c.Run.Session:
@@ -47,6 +54,39 @@ func (c Client) open(r Request) (_ *net.UnixConn, answer Response, _ error) {
 			"qubicle pipe started it; Ctrl-C in its own terminal stops it")
 	}
 	return nil, answer, failure.Hint(notRunning{c.Run.Label()}, "qubicle resume %s continues it in a new guest", c.Run.Label())
+}
+
+// watched is a connection to a holder, which is never silent for longer than a heartbeat.
+type watched struct {
+	net.Conn
+	timeout time.Duration
+}
+
+func (c Client) watch(conn net.Conn) io.Reader {
+	if c.Run.ConnectTimeout == 0 {
+		return conn
+	}
+	return watched{conn, c.Run.ConnectTimeout}
+}
+
+// Read looks a second time, in case this process was the one that was stopped.
+func (w watched) Read(p []byte) (n int, err error) {
+	defer w.SetReadDeadline(time.Time{}) //nolint:errcheck // the next read reports a closed connection
+	for _, timeout := range []time.Duration{w.timeout, runproto.Heartbeat} {
+		_ = w.SetReadDeadline(time.Now().Add(timeout))
+		n, err = w.Conn.Read(p)
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
+			break
+		}
+	}
+	return n, err
+}
+
+var errSilent = errors.New("did not answer")
+
+func (c Client) silent() error {
+	return failure.Hint(fmt.Errorf("the process that holds run %s %w within %s", c.Run.Label(), errSilent, config.Duration(c.Run.ConnectTimeout)),
+		"if it has been stopped, kill -CONT %d continues it", c.Run.Holder())
 }
 
 func (c Client) ask(r Request) (Response, error) {
@@ -57,31 +97,43 @@ func (c Client) ask(r Request) (Response, error) {
 	return answer, err
 }
 
-// WithSnapshot calls do while the run's result cannot be deleted. Of a live run it first takes a
-// snapshot, unless the user has named a checkpoint, or says why it cannot.
-func (c Client) WithSnapshot(ctx context.Context, say func(format string, args ...any), do func() error) error {
+// WithSnapshot calls do while the run's result cannot be deleted. Of a live run it first takes a snapshot,
+// unless the user has named a checkpoint. If that fails, so does WithSnapshot, but a caller that only
+// reads gets the last checkpoint first.
+func (c Client) WithSnapshot(ctx context.Context, onlyReads bool, do func() error) error {
 	run := c.Run
-	fresh := run.State == store.Running && run.Selected == 0 && run.HasHolder()
-	if fresh {
-		if _, err := c.ask(Request{Kind: RequestSnapshot}); errors.Is(err, ErrEnded) {
-			run.AwaitResult()
-			fresh = false
-		} else if err != nil {
-			say("there is no fresh snapshot: %v", err)
+	var stale error
+	if run.State == store.Running && run.Selected == 0 && run.HasHolder() {
+		_, stale = c.ask(Request{Kind: RequestSnapshot})
+		if errors.Is(stale, ErrEnded) {
+			stale = c.Await(func(Event) {})
 		}
 	}
-	return run.Holding(ctx, func() error {
-		if fresh && run.Result != nil { // so that a later checkpoint does not take its place
+	if stale != nil {
+		stale = fmt.Errorf("there is no fresh snapshot: %w", stale)
+	}
+	err := run.Holding(ctx, func() error {
+		if stale != nil && !onlyReads && run.Result != nil {
+			return failure.Hint(errors.New("nothing was changed"), "%s@%d names the last checkpoint", run.Label(), run.Result.Number)
+		}
+		if run.State == store.Running && run.HasHolder() && run.Result != nil { // so that a later checkpoint does not take its place
 			run.Selected = run.Result.Number
 		}
 		return do()
 	})
+	return errors.Join(stale, err)
 }
 
-// Sync merges the user's newer edits into the run, and returns how many files that changed there.
-func (c Client) Sync() (int, error) {
-	answer, err := c.ask(Request{Kind: RequestSync})
-	return answer.Files, err
+// Sync merges the user's newer commits and edits into the run. With markers, the agent gets the conflicts.
+func (c Client) Sync(markers bool) (catchup.Synced, error) {
+	answer, err := c.ask(Request{Kind: RequestSync, Markers: markers})
+	return answer.Synced, err
+}
+
+// Abandon ends a run whose result cannot be stored.
+func (c Client) Abandon() error {
+	_, err := c.ask(Request{Kind: RequestAbandon})
+	return err
 }
 
 // Forward publishes a port until the run ends.
@@ -96,19 +148,24 @@ func (c Client) Stop() (notices []string, err error) {
 	return answer.Notices, err
 }
 
-// Follow calls observe with each event until the run has ended. Any number of clients can follow a run.
-func (c Client) Follow(observe func(Event)) error {
+// Await calls observe with each event until the run has ended. Any number of clients can follow a run. It
+// fails if the holder stops answering, or if the result cannot be stored.
+func (c Client) Await(observe func(Event)) error {
 	conn, _, err := c.open(Request{Kind: RequestFollow})
-	if err != nil {
+	if err == nil {
+		defer conn.Close()
+		for event, err := range Events(c.watch(conn)) {
+			if errors.Is(err, os.ErrDeadlineExceeded) {
+				return c.silent()
+			} else if event.Kind == EventUnstored {
+				return errors.New(string(event.Data))
+			}
+			observe(event)
+		}
+	} else if errors.Is(err, errSilent) {
 		return err
 	}
-	defer conn.Close()
-	for event, err := range Events(conn) {
-		if err != nil {
-			return err
-		}
-		observe(event)
-	}
+	c.Run.AwaitResult() // the record says the rest
 	return nil
 }
 

@@ -29,11 +29,13 @@ const (
 	EventStarted  = 'b'                 // the command's runproto.Terminal, or null; its streams follow
 	EventRunning  = 'r'                 // the run's ID; the set-up is done, and the command has started
 	EventExited   = 'e'                 // the command's output has ended, and its work is returning
+	EventAlive    = 'l'                 // nothing; a follower gets one every second
+	EventUnstored = 'u'                 // why the result cannot be stored yet; the run goes on without this client
 	EventDetached = 'd'                 // a message that says so; a client sends this to let the run go on
 	EventEnded    = runproto.PacketExit // a runproto.Exit; nothing follows
 )
 
-// Events yields what comes on conn. Unless the last is an EventEnded or an EventDetached,
+// Events yields what comes on conn. Unless the last is an EventEnded, an EventUnstored or an EventDetached,
 // it ends with an error.
 func Events(conn io.Reader) iter.Seq2[Event, error] {
 	return func(yield func(Event, error) bool) {
@@ -42,9 +44,9 @@ func Events(conn io.Reader) iter.Seq2[Event, error] {
 			if errors.Is(err, frame.ErrMalformed) {
 				err = fmt.Errorf("the guest broke the protocol: %w", err)
 			} else if err != nil {
-				err = ErrCut
+				err = cutOrSilent(err)
 			}
-			if !yield(Event{untrustedKind, untrustedData}, err) || err != nil || untrustedKind == EventEnded || untrustedKind == EventDetached {
+			if !yield(Event{untrustedKind, untrustedData}, err) || err != nil || untrustedKind == EventEnded || untrustedKind == EventDetached || untrustedKind == EventUnstored {
 				return
 			}
 		}

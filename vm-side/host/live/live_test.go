@@ -4,14 +4,17 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"testing"
+	"time"
 
 	"qubicle/internal/exact"
 	"qubicle/internal/failure"
 	"qubicle/internal/frame"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/git/gittest"
+	"qubicle/vm-side/host/catchup"
 	"qubicle/vm-side/host/store"
 )
 
@@ -25,27 +28,28 @@ func serve(t *testing.T, err error) Client {
 	gittest.Must(t, createErr)
 	t.Cleanup(func() { listener.Close() })
 	go Serve(listener, func(conn *net.UnixConn, r Request) {
-		_ = frame.Write(conn, Response{Error: NewError(err), Files: len(r.Kind)})
+		_ = frame.Write(conn, Response{Error: NewError(err), Synced: catchup.Synced{Files: len(r.Kind)}})
 		if r.Kind == RequestFollow {
 			_ = runproto.WritePacket(conn, EventNotice, []byte("hello"))
+			_, _ = io.Copy(io.Discard, conn)
 		}
 	})
 	return Client{run.Run}
 }
 
 func TestAnErrorKeepsItsCodeAcrossTheSocket(t *testing.T) {
-	_, err := serve(t, fmt.Errorf("in other words: %w", ErrEnded)).Sync()
+	_, err := serve(t, fmt.Errorf("in other words: %w", ErrEnded)).Sync(false)
 	gittest.WantError(t, err, "run mine is not running")
 	if !errors.Is(err, ErrEnded) {
 		t.Errorf("%v is not ErrEnded", err)
 	}
-	_, err = serve(t, errors.New(ErrEnded.Error())).Sync()
+	_, err = serve(t, errors.New(ErrEnded.Error())).Sync(false)
 	gittest.WantError(t, err, "the run has ended")
 	if errors.Is(err, ErrEnded) {
 		t.Error("an error was recognised by its text")
 	}
-	if files, err := serve(t, nil).Sync(); err != nil || files != len(RequestSync) {
-		t.Errorf("got %d, %v", files, err)
+	if files, err := serve(t, nil).Sync(false); err != nil || files.Files != len(RequestSync) {
+		t.Errorf("got %v, %v", files, err)
 	}
 }
 
@@ -57,11 +61,13 @@ func TestAResponseCarriesAnExitStatus(t *testing.T) {
 	}
 }
 
-func TestEventsThatBreakOffAreAnError(t *testing.T) {
+func TestAHolderThatSaysNothingIsReported(t *testing.T) {
+	client := serve(t, nil)
+	client.Run.ConnectTimeout = time.Millisecond
 	seen := ""
-	err := serve(t, nil).Follow(func(event Event) { seen += string(event.Data) })
-	if !errors.Is(err, ErrCut) || seen != "hello" {
-		t.Errorf("got %q, %v", seen, err)
+	gittest.WantError(t, client.Await(func(event Event) { seen += string(event.Data) }), "the process that holds run mine did not answer within")
+	if seen != "hello" {
+		t.Errorf("got %q", seen)
 	}
 }
 

@@ -6,12 +6,14 @@ package live
 import (
 	"errors"
 	"io"
+	"os"
 	"time"
 
 	"qubicle/internal/failure"
 	"qubicle/internal/frame"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/host/call"
+	"qubicle/vm-side/host/catchup"
 	"qubicle/vm-side/host/ports"
 	"qubicle/vm-side/sandbox"
 )
@@ -23,6 +25,7 @@ type Request struct {
 	Terminal  *runproto.Terminal `json:",omitempty"`
 	Operation runproto.Operation `json:",omitzero"`
 	Forward   ports.Forward      `json:",omitzero"`
+	Markers   bool               `json:",omitempty"`
 	// Program is for a session. Session is nil if the client has named the session's run, as qubicle shell does.
 	Program sandbox.Program `json:",omitzero"`
 	Session *SessionSpec    `json:",omitempty"`
@@ -40,6 +43,7 @@ const (
 	RequestSnapshot  RequestKind = "snapshot"
 	RequestSync      RequestKind = "sync"
 	RequestForward   RequestKind = "forward"
+	RequestAbandon   RequestKind = "abandon"
 	RequestStop      RequestKind = "stop"
 )
 
@@ -54,9 +58,10 @@ type SessionSpec struct {
 // Response answers a Request.
 type Response struct {
 	Error *Error `json:",omitempty"`
-	// Files is how many files a sync changed.
-	Files   int    `json:",omitempty"`
-	Address string `json:",omitempty"`
+	// Working is set, and nothing else, in what a holder sends every second until it has the answer.
+	Working bool           `json:",omitempty"`
+	Synced  catchup.Synced `json:",omitzero"`
+	Address string         `json:",omitempty"`
 	// Notices are the last messages of a session.
 	Notices []string `json:",omitempty"`
 	// Timeout and Limits are the run's, for a client that reads the guest's stream. For a command in a
@@ -99,9 +104,13 @@ func (e *Error) Unwrap() error { return codes[e.Code] }
 
 // ReadResponse returns the Response's own error too.
 func ReadResponse(conn io.Reader) (answer Response, err error) {
-	if err := frame.Read(conn, runproto.MaxRequest, &answer); err != nil {
-		return answer, ErrCut
-	} else if answer.Error == nil {
+	for answer.Working = true; answer.Working; {
+		answer.Working = false
+		if err := frame.Read(conn, runproto.MaxRequest, &answer); err != nil {
+			return answer, cutOrSilent(err)
+		}
+	}
+	if answer.Error == nil {
 		return answer, nil
 	} else if answer.Error.Status != 0 {
 		return answer, failure.WithStatus(answer.Error.Status, answer.Error)
@@ -111,3 +120,10 @@ func ReadResponse(conn io.Reader) (answer Response, err error) {
 
 // ErrCut means that the holder went away in the middle of a request.
 var ErrCut = errors.New("the connection was cut")
+
+func cutOrSilent(err error) error {
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return os.ErrDeadlineExceeded
+	}
+	return ErrCut
+}

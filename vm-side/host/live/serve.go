@@ -3,6 +3,7 @@ package live
 import (
 	"net"
 	"os"
+	"time"
 
 	"qubicle/internal/accept"
 	"qubicle/internal/frame"
@@ -47,3 +48,18 @@ func Serve(listener net.Listener, serve func(*net.UnixConn, Request)) {
 
 // maxClients are served at once, and any more wait.
 const maxClients = 4096
+
+// Answer sends the response that work returns, and signs of life until then.
+func Answer(conn net.Conn, work func() Response) {
+	answered := make(chan Response, 1)
+	go func() { answered <- work() }()
+	for {
+		select {
+		case answer := <-answered:
+			_ = frame.Write(conn, answer) // what follows notices a client that has gone
+			return
+		case <-time.After(runproto.Heartbeat):
+			_ = frame.Write(conn, Response{Working: true})
+		}
+	}
+}

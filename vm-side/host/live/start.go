@@ -48,6 +48,9 @@ type Spec struct {
 // ResumeFrom completes the Spec for a run that resumes from, in that run's project.
 func (s *Spec) ResumeFrom(from *store.Run) (err error) {
 	s.From, s.Resume, s.Dir = from.ID, true, string(from.Project)
+	if from.IsStranded() { // the current folder may be another checkout
+		s.Dir = ""
+	}
 	if from.Selected != 0 {
 		s.From += fmt.Sprintf("@%d", from.Selected)
 	}
@@ -131,7 +134,7 @@ func (h *Holder) AwaitRunning(ctx context.Context, observe func(Event)) (id stri
 			return "", h.Died()
 		case event.Kind == EventRunning:
 			return string(event.Data), nil
-		case event.Kind == EventDetached:
+		case event.Kind == EventDetached || event.Kind == EventUnstored:
 			return "", errors.New(string(event.Data))
 		case event.Kind == EventEnded:
 			h.Wait(ExitTimeout)

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"qubicle/vm-side/host/live"
 	"qubicle/vm-side/host/store"
 )
 
@@ -24,12 +25,17 @@ func (f Finder) RunsToDrop(ctx context.Context, ids []string) ([]*store.Run, err
 	}
 	for _, run := range named {
 		if run.Pending != nil {
-			err := f.recoverAround(ctx, string(run.Project))
+			err := f.recoverAround(ctx, run.ChangingFolder())
 			if err != nil && !errors.Is(err, store.ErrDamaged) {
 				return nil, err
 			}
 			if run.Reload() == nil && run.Pending != nil {
-				f.Say("warning: an interrupted change by run %s cannot be rolled back. %s", run.ID, store.HalfApplied(string(run.Project)))
+				f.Say("warning: an interrupted change by run %s cannot be rolled back. %s", run.ID, store.HalfApplied(run.ChangingFolder()))
+			}
+		}
+		if run.Trouble != "" && run.Selected == 0 && (live.Client{Run: run}).Abandon() == nil {
+			if err := run.AwaitEnd(); err != nil {
+				return nil, err
 			}
 		}
 		if err := cmp.Or(checkWhole(run), run.CheckEnded()); err != nil {

@@ -59,7 +59,8 @@ func (f Finder) Project(ctx context.Context) (project.Project, error) {
 	return proj, err
 }
 
-// Runs returns the runs of the current project or of all, newest first.
+// Runs returns the runs of the current project or of all, newest first. Those of a removed worktree
+// belong to every checkout of its repository.
 func (f Finder) Runs(ctx context.Context, everywhere bool) ([]*store.Run, error) {
 	var project project.Project
 	var err error
@@ -72,7 +73,10 @@ func (f Finder) Runs(ctx context.Context, everywhere bool) ([]*store.Run, error)
 		return nil, err
 	}
 	store.Sweep()
-	found, unreadable, err := store.List(project.Root)
+	found, unreadable, err := store.List("")
+	found = slices.DeleteFunc(found, func(run *store.Run) bool {
+		return !everywhere && string(run.Project) != project.Root && (string(run.Repository) != project.Repository() || !run.IsStranded())
+	})
 	for _, u := range unreadable {
 		f.Say("%v", u)
 	}
@@ -87,7 +91,7 @@ func (f Finder) Run(ctx context.Context, args []string, when func(*store.Run) ti
 		if err == nil && run.Session {
 			err = run.SessionError()
 		} else if err == nil {
-			err = f.recoverAround(ctx, string(run.Project))
+			err = f.recoverAround(ctx, run.ChangingFolder())
 		}
 		if err != nil {
 			return run, err
@@ -184,10 +188,8 @@ func checkWhole(run *store.Run) error {
 
 // AppliedAt returns when a run was applied, or the zero time.
 func AppliedAt(run *store.Run) time.Time {
-	if run.Applied == nil {
-		return time.Time{}
-	}
-	return run.Applied.At
+	_, _, at := run.LastStep()
+	return at
 }
 
 // SayRolledBack prints a notice for each run whose interrupted change was rolled back.

@@ -137,7 +137,7 @@ func onRun[Input interface{ name() string }](s Server, do func(context.Context, 
 }
 
 func show(ctx context.Context, run *store.Run, _ runInput, out *streams) error {
-	return live.Client{Run: run}.WithSnapshot(ctx, out.say, func() error {
+	return live.Client{Run: run}.WithSnapshot(ctx, true, func() error {
 		r, err := report.Of(ctx, run)
 		if err != nil {
 			return err
@@ -154,11 +154,14 @@ func stop(ctx context.Context, run *store.Run, _ runInput, out *streams) error {
 	if _, err := (live.Client{Run: run}).Stop(); err != nil && !errors.Is(err, live.ErrEnded) {
 		return err
 	}
+	if err := (live.Client{Run: run}).Await(func(live.Event) {}); err != nil {
+		return err
+	}
 	return report.Ended(ctx, run, out.say)
 }
 
 func diff(ctx context.Context, run *store.Run, untrustedInput diffInput, out *streams) error {
-	return live.Client{Run: run}.WithSnapshot(ctx, out.say, func() error {
+	return live.Client{Run: run}.WithSnapshot(ctx, true, func() error {
 		if err := run.CheckResult(); err != nil {
 			return err
 		}

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -34,6 +35,10 @@ type Options struct {
 	// that run's kept state and starts in the same subfolder.
 	From   string
 	Resume bool
+	// Sync brings the user's newer state into that run's work first, and Markers leaves conflicts to the agent.
+	Sync, Markers bool
+	// Ref is the branch or commit to start from in place of the working tree.
+	Ref exact.String
 
 	Clean, NoSandbox bool
 	// Workspace, unless it is runproto.ReadWrite, also means that no work is stored.
@@ -69,6 +74,8 @@ type Choice struct {
 	Settings config.Profile
 	// Earlier is the run to continue, or nil.
 	Earlier *store.Run
+	// Follows is Ref in full.
+	Follows string
 }
 
 // Choose loads the profile and applies the options. A run that continues another keeps
@@ -78,6 +85,12 @@ func Choose(proj project.Project, o Options) (c Choice, err error) {
 	earlier, err := c.findEarlier()
 	if err != nil {
 		return c, err
+	}
+	if o.Ref != "" {
+		c.Follows, err = proj.Resolve(context.Background(), string(o.Ref))
+		if err != nil {
+			return c, fmt.Errorf("--from: %w", err)
+		}
 	}
 	c.Settings, err = LoadProfile(c.Profile)
 	if err != nil && o.Profile == "" && c.Earlier != nil {
@@ -105,8 +118,12 @@ func (c *Choice) findEarlier() (*backend.Selection, error) {
 	if err != nil {
 		return nil, err
 	}
-	if string(from.Project) != c.Project.Root {
-		return nil, failure.Hint(fmt.Errorf("run %s belongs to another project", from.ID), "change to %s", from.Project)
+	if string(from.Project) != c.Project.Root && (!from.IsStranded() || string(from.Repository) != c.Project.Repository()) {
+		place := untrusted.Name(string(from.Project))
+		if from.IsStranded() {
+			place = "a checkout of " + untrusted.Name(string(from.Repository))
+		}
+		return nil, failure.Hint(fmt.Errorf("run %s belongs to another project", from.ID), "change to %s", place)
 	}
 	c.Earlier, c.Profile, c.Timeout = from, cmp.Or(c.Profile, from.Profile), cmp.Or(c.Timeout, from.Timeout)
 	if c.Resume { // agents look for their conversations by folder
@@ -132,7 +149,10 @@ func LimitsOf(profile config.Profile) runproto.Limits {
 
 // Files says which of the project's files are sent.
 func (c Choice) Files() project.Selection {
-	return project.Selection{Clean: c.Clean, IncludeIgnored: c.Piped, Include: config.Strings(c.Settings.Include), Limits: c.Limits()}
+	return project.Selection{
+		Clean: c.Clean || c.Follows != "", From: c.Follows, History: int(c.Settings.History),
+		IncludeIgnored: c.Piped, Include: config.Strings(c.Settings.Include), Limits: c.Limits(),
+	}
 }
 
 // widen adds the flags' entries to the profile's lists.
@@ -155,7 +175,12 @@ func (c *Choice) widen() error {
 	}
 	p.Gateway.Allow = slices.Concat(p.Gateway.Allow, c.Allow)
 	inProfile := len(p.Env)
-	if err := errors.Join(p.Env.Add("--env", c.Env), p.Include.Add("--include", fromRoot(c.Project, c.Include)), p.Borrow.Add("--borrow", fromRoot(c.Project, c.Borrow))); err != nil {
+	c.Include, c.Borrow = fromRoot(c.Project, c.Include), fromRoot(c.Project, c.Borrow)
+	if c.Earlier != nil {
+		c.Include = slices.Compact(slices.Sorted(slices.Values(append(c.Include, c.Earlier.Include...))))
+		c.Borrow = slices.Compact(slices.Sorted(slices.Values(append(c.Borrow, c.Earlier.Borrow...))))
+	}
+	if err := errors.Join(p.Env.Add("--env", c.Env), p.Include.Add("--include", c.Include), p.Borrow.Add("--borrow", c.Borrow)); err != nil {
 		return err
 	}
 	return CheckEnv(*p, p.Env[inProfile:])

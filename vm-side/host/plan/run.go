@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"qubicle/internal/exact"
 	"qubicle/internal/failure"
@@ -95,6 +96,7 @@ func (c Choice) record(agent presets.Match) store.Record {
 		Command: c.Argv, Agent: c.Agent, Resume: agent.ResumeCommand(), Profile: c.Settings.Name,
 		Workspace: c.Workspace, NoSandbox: c.NoSandbox, Timeout: c.Timeout,
 		Clean: c.isClean(), Devcontainer: c.Settings.Devcontainer, Group: c.Member.Group, Index: c.Member.Index,
+		Repository: exact.String(c.Project.Repository()), Include: c.Include, Borrow: c.Borrow, ConnectTimeout: time.Duration(c.Settings.ConnectTimeout),
 	}
 	if c.Workspace != runproto.ReadWrite {
 		return record

@@ -1,6 +1,7 @@
 package project
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 
 	"qubicle/internal/exact"
@@ -42,6 +44,10 @@ type Bundle struct {
 type Selection struct {
 	// Clean sends HEAD in place of the working tree.
 	Clean bool
+	// From, if set, is the full name of the ref, or the commit, that takes the place of HEAD.
+	From string
+	// History is how many of its commits are sent.
+	History int
 	// IncludeIgnored sends every file, ignored or not.
 	IncludeIgnored bool
 	// Include has patterns of ignored files to send as well.
@@ -56,6 +62,12 @@ func (p Project) Pack(ctx context.Context, dir string, selection Selection, fits
 	if err != nil {
 		return nil, err
 	}
+	if selection.From != "" {
+		manifest.Head, manifest.Branch = p.commitOf(ctx, selection.From), ""
+		if strings.HasPrefix(selection.From, "refs/heads/") {
+			manifest.Branch = exact.String(selection.From)
+		}
+	}
 	bundle := &Bundle{Manifest: manifest}
 	bundle.Store, err = git.CreateStore(ctx, filepath.Join(dir, "git"), git.Format(manifest.Format))
 	if err != nil {
@@ -67,7 +79,7 @@ func (p Project) Pack(ctx context.Context, dir string, selection Selection, fits
 	defer stop()
 	history := *bundle
 	history.Store = git.OpenStore(packing, bundle.Store.Dir, git.Format(manifest.Format))
-	packed := sync.OnceValue(func() error { return p.packHistory(packing, &history, selection.Limits) })
+	packed := sync.OnceValue(func() error { return p.packHistory(packing, &history, selection) })
 	if !selection.Clean { // with Clean, the export writes to the same store, so packing must wait
 		go func() { _ = packed() }()
 	}
@@ -85,6 +97,7 @@ func (p Project) Pack(ctx context.Context, dir string, selection Selection, fits
 		return nil, err
 	}
 	bundle.Shallow, bundle.Shared, bundle.OriginHead, bundle.Settings = history.Shallow, history.Shared, history.OriginHead, history.Settings
+	bundle.Stopped, bundle.Submodules = history.Stopped, history.Submodules
 	bundle.Warnings = append(bundle.Warnings, slices.Compact(history.Warnings)...)
 	bundle.LeftOut, bundle.Sparse = found.LeftOut, bundle.Sparse || found.Sparse
 	bundle.Tree, err = found.Snapshot(bundle.Store, nil)
@@ -93,6 +106,11 @@ func (p Project) Pack(ctx context.Context, dir string, selection Selection, fits
 	}
 	p.saveHashes(bundle.hashes)
 	bundle.hashes = nil
+	if !selection.Clean { // an export is as new as a checkout
+		if err := os.WriteFile(filepath.Join(bundle.Store.PackDir(), runproto.TimesName), found.Times.Bytes(), 0o600); err != nil {
+			return nil, err
+		}
+	}
 	bundle.Filters.Stored, bundle.Filters.Working = cmp.Or(bundle.Head, bundle.Tree), bundle.Tree
 	// Trees that the history lacks were written loose.
 	return bundle, packLoose(bundle.Store)
@@ -160,6 +178,7 @@ func (p Project) listFiles(ctx context.Context, bundle *Bundle, dir string, sele
 		folder.Close()
 		return nil, err
 	}
+	found.Times = new(bytes.Buffer)
 	if selection.Clean || selection.IncludeIgnored {
 		err = found.AddAll(".")
 	} else {
@@ -234,11 +253,14 @@ func Repack(ctx context.Context, dir string, from git.Store, manifest runproto.M
 	if err != nil {
 		return nil, err
 	}
-	tips = slices.Concat(tips, refIDs(manifest.Refs), refIDs(manifest.Shared))
-	tips = slices.DeleteFunc(append(tips, manifest.Tree, manifest.Head), func(id string) bool { return id == "" })
+	tips = slices.DeleteFunc(slices.Concat(tips, manifest.Objects(), []string{manifest.Tree}), func(id string) bool { return id == "" })
+	shallow := manifest.Shallow
+	for _, submodule := range manifest.Submodules {
+		shallow = slices.Concat(shallow, submodule.Commits)
+	}
 	borrowing := store
 	borrowing.Repo = store.AlsoBorrowing(from.Repo)
-	return &Bundle{Manifest: manifest, Store: store}, packObjects(borrowing, from.Objects(), manifest.Shallow, tips)
+	return &Bundle{Manifest: manifest, Store: store}, packObjects(borrowing, from.Objects(), shallow, tips)
 }
 
 // Empty creates a bundle with no files, which says nothing about the user.

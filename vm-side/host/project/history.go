@@ -1,6 +1,7 @@
 package project
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,18 +12,14 @@ import (
 	"strconv"
 	"strings"
 
+	"qubicle/internal/config"
 	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/git"
 )
 
-const (
-	// historyCommits is how many commits are always sent: enough to make git log useful, and
-	// few enough to send quickly.
-	historyCommits = 50
-	// maxDistance is how many more are sent to connect HEAD with the default branch or a tag.
-	maxDistance = 1000
-)
+// maxDistance is how many commits are sent, besides the newest, to connect HEAD with the default branch or a tag.
+const maxDistance = 1000
 
 // history is the commits that are sent, each with its parents.
 type history struct {
@@ -30,35 +27,50 @@ type history struct {
 	parents map[string][]string
 }
 
-// packHistory adds the recent history of HEAD to the bundle, with the default branch and the
-// tags. If that exceeds the size limit or is incomplete, as in a partial clone, it leaves
-// those refs out, and then all commits but HEAD.
-func (p Project) packHistory(ctx context.Context, bundle *Bundle, limits runproto.Limits) error {
+// packHistory adds the recent history of HEAD to the bundle, with the default branch, the tags, a stopped
+// merge and the submodules' commits. If that exceeds the size limit or is incomplete, as in a partial
+// clone, it tries the usual number of commits, then leaves the refs out, and then all commits but HEAD.
+func (p Project) packHistory(ctx context.Context, bundle *Bundle, selection Selection) error {
 	if bundle.Head == "" {
 		return nil
 	}
-	objects, err := p.GitPath(ctx, "objects")
+	objects, cut, err := p.objects(ctx)
 	if err != nil {
 		return err
 	}
-	shallowFile, err := os.ReadFile(filepath.Join(filepath.Dir(objects), "shallow"))
-	if err != nil && !errors.Is(err, os.ErrNotExist) {
-		return err
-	}
-	cut := strings.Fields(string(shallowFile))
 	refs, originHead := p.sharedRefs(ctx, bundle.Head)
-	for _, refs := range slices.CompactFunc([][]sharedRef{refs, nil}, slices.Equal) {
+	if !selection.Clean && git.IsStopped(p.GitDir) {
+		var needed []sharedRef
+		bundle.Stopped, needed, err = p.readStopped(ctx)
+		if err != nil {
+			return err
+		}
+		refs = append(needed, refs...)
+	}
+	type attempt struct {
+		commits int
+		refs    []sharedRef
+	}
+	usual := min(cmp.Or(selection.History, int(config.DefaultHistory)), int(config.DefaultHistory))
+	attempts := []attempt{{max(selection.History, usual), refs}, {usual, refs}, {usual, nil}}
+	for i, a := range slices.CompactFunc(attempts, func(a, b attempt) bool { return a.commits == b.commits && len(a.refs) == len(b.refs) }) {
+		if i == 1 && selection.History > usual {
+			bundle.Warnings = append(bundle.Warnings, "less history is sent than the profile asks for, because it is incomplete or larger than max_size")
+		}
+		if a.refs == nil {
+			bundle.dropStopped()
+		}
 		h := history{bundle.Store.Borrowing(objects), map[string][]string{}}
 		err := git.WriteShallow(bundle.Store.Dir, cut)
 		if err == nil {
-			err = h.choose(bundle, refs, cut)
+			err = h.choose(bundle, a.commits, a.refs, cut)
 		}
 		if err == nil {
-			err = packObjects(bundle.Store, objects, bundle.Shallow, append(refIDs(bundle.Shared), bundle.Head))
+			err = packObjects(bundle.Store, objects, bundle.Shallow, bundle.Objects())
 		}
-		if err == nil && bundle.Size() <= limits.Size {
+		if err == nil && bundle.Size() <= selection.Limits.Size {
 			p.describeShared(ctx, bundle, originHead)
-			return nil
+			return p.packSubmodules(ctx, bundle, "", bundle.Head, selection.Clean)
 		}
 		if err := errors.Join(ctx.Err(), os.RemoveAll(bundle.Store.PackDir()), os.Mkdir(bundle.Store.PackDir(), 0o777)); err != nil {
 			return err
@@ -66,6 +78,19 @@ func (p Project) packHistory(ctx context.Context, bundle *Bundle, limits runprot
 	}
 	bundle.Shallow, bundle.Shared = []string{bundle.Head}, nil
 	return packObjects(bundle.Store, objects, bundle.Shallow, []string{bundle.Head})
+}
+
+// objects returns the repository's object folder, and the commits at which its own history stops.
+func (p Project) objects(ctx context.Context) (dir string, cut []string, err error) {
+	dir, err = p.GitPath(ctx, "objects")
+	if err != nil {
+		return "", nil, err
+	}
+	shallowFile, err := os.ReadFile(filepath.Join(filepath.Dir(dir), "shallow"))
+	if errors.Is(err, os.ErrNotExist) {
+		err = nil
+	}
+	return dir, strings.Fields(string(shallowFile)), err
 }
 
 // describeShared adds what makes git name the shared refs and their commits as it does for the user.
@@ -81,25 +106,27 @@ func (p Project) describeShared(ctx context.Context, bundle *Bundle, originHead 
 	}
 }
 
-func refIDs(refs []runproto.Ref) (ids []string) {
-	for _, ref := range refs {
-		ids = append(ids, ref.ID)
-	}
-	return ids
-}
-
 // choose sets the bundle's shared refs, and the commits at which its history stops: the
 // parents of those that are chosen, and those in cut, where the user's own history stops.
-func (h history) choose(bundle *Bundle, refs []sharedRef, cut []string) error {
-	newest, err := h.list(historyCommits, bundle.Head)
+func (h history) choose(bundle *Bundle, commits int, refs []sharedRef, cut []string) error {
+	newest, err := h.list(commits, bundle.Head)
 	if err != nil {
 		return err
 	}
 	maps.Copy(h.parents, newest)
 	tooFar := map[string]bool{bundle.Head: false}
 	for _, ref := range refs {
-		if _, done := tooFar[ref.commit]; ref.needed && !done {
+		_, done := tooFar[ref.commit]
+		_, chosen := h.parents[ref.commit]
+		if ref.needed && !done && (ref.Name != "" || !chosen) {
 			tooFar[ref.commit] = !h.connect(bundle.Head, ref.commit)
+		}
+		if ref.Name == "" && !chosen { // git needs the parents of a commit that it is to pick
+			own, err := h.list(1, ref.commit)
+			if err != nil {
+				return err
+			}
+			maps.Copy(h.parents, own)
 		}
 	}
 	sent := map[string]bool{}
@@ -116,6 +143,7 @@ func (h history) choose(bundle *Bundle, refs []sharedRef, cut []string) error {
 	}
 	for _, ref := range refs {
 		switch {
+		case ref.Name == "" || slices.Contains(bundle.Shared, ref.Ref):
 		case sent[ref.commit] && (ref.needed || len(bundle.Shared) < maxSharedTags):
 			bundle.Shared = append(bundle.Shared, ref.Ref)
 		case ref.needed:

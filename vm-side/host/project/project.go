@@ -57,6 +57,14 @@ func (p Project) GitPath(ctx context.Context, name string) (string, error) {
 // CommonDir returns the git folder that all working trees of the repository share.
 func (p Project) CommonDir() string { return commonDir(p.GitDir) }
 
+// Repository returns the real path of CommonDir, or "" if the project is no repository.
+func (p Project) Repository() string {
+	if p.GitDir == "" {
+		return ""
+	}
+	return fsutil.Real(p.CommonDir())
+}
+
 // Lister returns a repository that applies the user's ignore rules to the project. If the
 // project is not a repository, it uses the git folder of store.
 func (p Project) Lister(ctx context.Context, store git.Store) git.Repo {

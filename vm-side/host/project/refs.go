@@ -2,18 +2,21 @@ package project
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"unicode/utf8"
 
+	"qubicle/internal/failure"
+	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/runproto"
 )
 
 // maxSharedTags keeps a project that tags every build from slowing each start.
 const maxSharedTags = 200
 
-// sharedRef is a branch or tag of the user's that a guest may get.
+// sharedRef is a branch or tag of the user's that a guest may get. One without a name is a commit of a stopped merge.
 type sharedRef struct {
 	runproto.Ref
 	commit string
@@ -69,4 +72,36 @@ func (p Project) sharedRefs(ctx context.Context, head string) (refs []sharedRef,
 		refs = append(refs, all[name])
 	}
 	return refs, originHead
+}
+
+// commitOf returns "" if revision names no commit.
+func (p Project) commitOf(ctx context.Context, revision string) string {
+	id, _ := p.Repo(ctx).Output("rev-parse", "--quiet", "--verify", "--end-of-options", revision+"^{commit}")
+	return id
+}
+
+// Resolve returns the full name of the ref that the user has typed, or else its commit.
+func (p Project) Resolve(ctx context.Context, typed string) (string, error) {
+	commit := p.commitOf(ctx, typed)
+	if p.GitDir == "" || commit == "" {
+		return "", failure.Hint(fmt.Errorf("%s is no branch or commit of this project", untrusted.Name(typed)), "git branch --all lists the branches")
+	}
+	if name, _ := p.Repo(ctx).Output("rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", typed); strings.HasPrefix(name, "refs/") {
+		return name, nil
+	}
+	return commit, nil
+}
+
+// Branch returns the full name of the branch that is checked out, or "".
+func (p Project) Branch(ctx context.Context) string {
+	if p.GitDir == "" {
+		return ""
+	}
+	name, _ := p.Repo(ctx).Output("symbolic-ref", "--quiet", "HEAD")
+	return name
+}
+
+// ShortName returns a ref as users write it, ready to print.
+func ShortName[S ~string](ref S) string {
+	return untrusted.Name(strings.TrimPrefix(strings.TrimPrefix(string(ref), "refs/heads/"), "refs/remotes/"))
 }

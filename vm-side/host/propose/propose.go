@@ -16,6 +16,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"qubicle/internal/config"
@@ -30,6 +31,7 @@ import (
 	"qubicle/qrexec-services/provider"
 	"qubicle/vm-side/git/snapshot"
 	"qubicle/vm-side/host/backend"
+	"qubicle/vm-side/host/project"
 )
 
 // Proposal is a profile that has not been written yet.
@@ -45,6 +47,8 @@ type Proposal struct {
 	// Installed names the folders that the setup would make and that the project has already.
 	// A run borrows those, so the setup is only suggested.
 	Installed []string
+	// WholeHistory is set if the project has more commits than a run is sent, and they are quick to send.
+	WholeHistory bool
 	// ProjectHosts are the hosts that only the project names.
 	ProjectHosts []ProjectHost
 	// Notes are for the user to read before they agree.
@@ -90,6 +94,7 @@ func New(ctx context.Context, c *config.Config, root, name string) (*Proposal, e
 		}
 	}
 	p.addSetup(used)
+	p.WholeHistory = hasSmallHistory(ctx, root, parent.History)
 	p.Allow = slices.DeleteFunc(p.Allow, func(entry string) bool { return slices.Contains(parent.Gateway.Allow, entry) })
 	for _, t := range used {
 		p.addProjectHosts(folder, t, parent.Gateway.Allow)
@@ -101,6 +106,26 @@ func New(ctx context.Context, c *config.Config, root, name string) (*Proposal, e
 		p.DispVM = "agent-dvm-" + p.Name
 	}
 	return p, nil
+}
+
+// hasSmallHistory reports whether a repository has more than sent commits, in at most maxHistory bytes.
+// Where the history stops, git blame gives every older line to the last commit.
+func hasSmallHistory(ctx context.Context, root string, sent config.History) bool {
+	const maxCommits, maxHistory = 20_000, 50 << 20
+	p, err := project.At(ctx, root)
+	if err != nil || p.GitDir == "" {
+		return false
+	}
+	number := func(args ...string) int {
+		out, _ := p.Repo(ctx).Output(append([]string{"rev-list", "HEAD"}, args...)...) // it may have no commit, or be a partial clone
+		n, _ := strconv.Atoi(out)
+		return n
+	}
+	if commits := number("--count", fmt.Sprintf("--max-count=%d", maxCommits)); commits <= int(sent) || commits == maxCommits {
+		return false
+	}
+	size := number("--objects", "--disk-usage", "--missing=error")
+	return size > 0 && size <= maxHistory
 }
 
 func checkNew(c *config.Config, root, name string) error {

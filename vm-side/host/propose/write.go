@@ -32,6 +32,9 @@ func (p *Proposal) Text() string {
 	if p.DispVM != "" {
 		fmt.Fprintf(&b, "dispvm = %q\n", p.DispVM)
 	}
+	if p.WholeHistory {
+		b.WriteString("history = \"all\"\n")
+	}
 	list("borrow", inheriting(p.Borrow))
 	list("env", inheriting(p.Env))
 	comment := ""

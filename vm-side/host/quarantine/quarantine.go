@@ -13,7 +13,9 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"qubicle/internal/exact"
@@ -45,11 +47,13 @@ const strictButForHeld = "--strict=gitmodulesName=ignore,gitmodulesPath=ignore,g
 // Work is a guest's work that has passed the checks of Receive.
 type Work struct {
 	Tree string `json:"tree"`
-	// Base is the tree of the last sync, if any. The caller checks that it sent that tree.
-	Base string `json:"base,omitempty"`
-	// Head is the agent's HEAD if it has moved, and Commits counts the new commits.
+	// Sync is the number of the last sync, if any.
+	Sync int `json:"sync,omitempty"`
+	// Head is the agent's HEAD if that is not the user's, and Commits counts the new commits.
 	Head    string `json:"head,omitempty"`
 	Commits int    `json:"commits,omitempty"`
+	// Merging is the commit of the user's that a stopped merge is to add.
+	Merging string `json:"merging,omitempty"`
 	// Branch is the one that the agent ended on.
 	Branch string `json:"branch,omitempty"`
 	// Refs are the agent's other branches, its tags and its stash.
@@ -65,10 +69,11 @@ type Work struct {
 // object store.
 type Receiver struct {
 	Store, Sent git.Store
-	// Head is the user's commit. Start is the guest's first HEAD. They differ if the run
-	// continues a run that made commits.
-	Head, Start string
-	Limits      runproto.Limits
+	// Users has the user's side as it was first sent, and then as of each sync.
+	Users []runproto.Manifest
+	// Start is the guest's first HEAD, which is not the user's if the run continues one that made commits.
+	Start  string
+	Limits runproto.Limits
 
 	// objects takes the place of Sent.
 	objects string
@@ -83,9 +88,13 @@ func (r Receiver) Receive(ctx context.Context, untrustedStream io.Reader) (Work,
 		return Work{}, err
 	}
 	isID := r.Store.Format.IsID
-	if !isID(untrustedWork.Tree) || !isID(cmp.Or(untrustedWork.Head, untrustedWork.Tree)) || !isID(cmp.Or(untrustedWork.Base, untrustedWork.Tree)) {
+	if !isID(untrustedWork.Tree) || !isID(cmp.Or(untrustedWork.Head, untrustedWork.Tree)) {
 		return Work{}, errors.New("it names its tree or commit by something that is no object name")
 	}
+	if untrustedWork.Sync < 0 || untrustedWork.Sync >= len(r.Users) {
+		return Work{}, errors.New("it is based on a sync that was never sent")
+	}
+	users := r.Users[untrustedWork.Sync]
 	if err := r.index(ctx, untrustedPacks, strictButForHeld); err != nil {
 		return Work{}, err
 	}
@@ -93,21 +102,26 @@ func (r Receiver) Receive(ctx context.Context, untrustedStream io.Reader) (Work,
 		return Work{}, err
 	}
 
-	work := Work{Tree: untrustedWork.Tree, Base: untrustedWork.Base, Problem: untrusted.Text(untrusted.Clip(untrustedWork.Problem, 2000))}
+	work := Work{Tree: untrustedWork.Tree, Sync: untrustedWork.Sync, Problem: untrusted.Text(untrusted.Clip(untrustedWork.Problem, 2000))}
 	for _, untrustedName := range untrustedWork.LeftOut[:min(len(untrustedWork.LeftOut), maxLeftOut)] {
 		work.LeftOut = append(work.LeftOut, untrusted.Name(untrusted.Clip(untrustedName, 200)))
 	}
 	if runproto.PlainRef(untrustedWork.Branch) && strings.HasPrefix(untrustedWork.Branch, "refs/heads/") {
 		work.Branch = untrustedWork.Branch
 	}
+	if slices.Contains(users.Commits(), untrustedWork.Merging) {
+		work.Merging = untrustedWork.Merging
+	}
 	var err error
 	if untrustedWork.HasCommits() {
 		err = r.index(ctx, untrustedPacks, "--strict")
 	}
-	if err == nil && (untrustedWork.HasCommits() || r.Start != r.Head) {
-		err = r.checkCommits(ctx, cmp.Or(untrustedWork.Head, r.Start), untrustedWork.Refs, &work)
+	if err == nil && (untrustedWork.HasCommits() || r.Start != users.Head) {
+		err = r.checkCommits(ctx, users, cmp.Or(untrustedWork.Head, r.Start), untrustedWork.Refs, &work)
 	}
-	if err != nil {
+	if IsStorageFault(err) {
+		return Work{}, err
+	} else if err != nil {
 		work.NoBranch = "the agent's commits were refused: " + untrusted.Line(untrusted.Clip(err.Error(), 500))
 	}
 	return work, nil
@@ -204,4 +218,14 @@ func (r Receiver) CheckTree(ctx context.Context, untrustedTree string) error {
 
 func forbidden(untrustedPath string) error {
 	return fmt.Errorf("it holds the forbidden path %s", untrusted.Name(untrusted.Clip(untrustedPath, 200)))
+}
+
+// IsStorageFault reports whether work was not taken because of this machine's disk, and not because of
+// what it holds. Git says so only in words, which a guest can forge by the name of a file. That gains it
+// no more than a command that does not end.
+func IsStorageFault(err error) bool {
+	text := strings.ToLower(fmt.Sprint(err))
+	return slices.ContainsFunc([]any{
+		syscall.ENOSPC, syscall.EDQUOT, syscall.EROFS, syscall.EIO, syscall.EACCES, syscall.EFBIG, syscall.SIGXFSZ, "out of diskspace",
+	}, func(fault any) bool { return strings.Contains(text, fmt.Sprint(fault)) })
 }

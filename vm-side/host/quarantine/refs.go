@@ -13,7 +13,7 @@ import (
 
 // checkCommits checks the agent's HEAD and other refs against the limits, and records them
 // in work.
-func (r Receiver) checkCommits(ctx context.Context, untrustedHead string, untrustedRefs []runproto.Ref, work *Work) error {
+func (r Receiver) checkCommits(ctx context.Context, users runproto.Manifest, untrustedHead string, untrustedRefs []runproto.Ref, work *Work) error {
 	store, cancel := r.limited(ctx)
 	defer cancel()
 	if len(untrustedRefs) > runproto.MaxRefs {
@@ -40,7 +40,7 @@ func (r Receiver) checkCommits(ctx context.Context, untrustedHead string, untrus
 		}
 		tips = append(tips, untrustedRef.ID)
 	}
-	commits, err := store.NewCommits(r.Head, tips, maxCommits+1)
+	commits, err := store.NewCommits(users.Commits(), tips, maxCommits+1)
 	if err != nil {
 		return err
 	}
@@ -63,14 +63,8 @@ func (r Receiver) checkCommits(ctx context.Context, untrustedHead string, untrus
 	}
 
 	work.Refs, work.Commits = untrustedRefs, len(commits)
-	if untrustedHead != r.Head {
+	if untrustedHead != users.Head {
 		work.Head = untrustedHead
 	}
-	if r.Head != "" && work.Head != "" {
-		_, err = store.Output("merge-base", "--is-ancestor", r.Head, work.Head)
-		if git.No(err) {
-			work.NoBranch, err = "the agent's commits do not descend from the HEAD that was sent", nil
-		}
-	}
-	return err
+	return nil
 }

@@ -1,20 +1,28 @@
 package report
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"os"
 	"strings"
 
+	"qubicle/internal/exact"
 	"qubicle/internal/failure"
+	"qubicle/internal/fsutil"
 	"qubicle/internal/untrusted"
 	"qubicle/vm-side/host/apply"
 	"qubicle/vm-side/host/locate"
+	"qubicle/vm-side/host/project"
 	"qubicle/vm-side/host/store"
 )
 
 // Apply applies a run to the working tree, or to branch if that is not empty, and says what it did.
 // Of a dry run it only returns the outcome.
 func Apply(ctx context.Context, run *store.Run, branch string, options apply.Options, say Say) (outcome apply.Outcome, err error) {
+	if branch != "" {
+		apply.ChooseAnyFolder(ctx, run)
+	}
 	target, err := apply.Open(ctx, run)
 	if err != nil {
 		return outcome, err
@@ -30,6 +38,9 @@ func Apply(ctx context.Context, run *store.Run, branch string, options apply.Opt
 		return outcome, err
 	}
 	SayIfCheckpoint(run, say)
+	if len(outcome.Files) > 0 {
+		sayWhere(run, outcome.Branch, say)
+	}
 	files := Count(len(outcome.Files), "file")
 	switch {
 	case options.DryRun:
@@ -41,8 +52,11 @@ func Apply(ctx context.Context, run *store.Run, branch string, options apply.Opt
 		}
 		return outcome, failure.Hint(errors.New("applied run "+run.ID+", with conflicts to resolve in:\n  "+strings.Join(names, "\n  ")),
 			"where a file cannot hold markers, your version or the edited one stays; qubicle undo %s takes it all back", run.ID)
-	case outcome.Commits > 0 || len(outcome.Refs) > 0:
+	case branch != "" && outcome.Branch != "":
 		say("stored %s on the branch %s", Count(outcome.Commits, "commit"), untrusted.Name(branch))
+		if outcome.Replaced > 0 {
+			say("that replaced %s; qubicle undo %s brings the branch back", Count(outcome.Replaced, "commit"), run.ID)
+		}
 		for _, ref := range outcome.Refs {
 			say("also made %s", untrusted.Name(ref))
 		}
@@ -59,6 +73,16 @@ func Apply(ctx context.Context, run *store.Run, branch string, options apply.Opt
 		say("warning: %s", outcome.Warning)
 	}
 	return outcome, nil
+}
+
+// sayWhere tells the user if the files go to another folder than the current one, or onto another branch than the run's.
+func sayWhere(run *store.Run, branch string, say Say) {
+	if cwd, _ := os.Getwd(); !fsutil.Within(fsutil.Real(cwd), run.Folder) {
+		say("the files go to %s", untrusted.Name(run.Folder))
+	}
+	if run.Follows != "" && branch != string(run.Follows) {
+		say("run %s began on %s, and the files go onto %s", run.ID, project.ShortName(run.Follows), cmp.Or(nameIfAny(exact.String(branch)), "a detached HEAD"))
+	}
 }
 
 // SayIfCheckpoint tells the user if the run's Result is not its final state.

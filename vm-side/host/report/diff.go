@@ -19,9 +19,9 @@ func Diff(ctx context.Context, run *store.Run, commits bool) (review.Diff, error
 		return review.Diff{}, fmt.Errorf("run %s has no commits", run.ID)
 	}
 	if commits {
-		return review.CommitDiff(run.Store(ctx), run.Sent.Head, run.Result.Tips())
+		return review.CommitDiff(run.Store(ctx), run.Users().Commits(), run.Result.Tips())
 	}
-	base, err := run.Base(ctx)
+	base, err := run.ShownBase(ctx)
 	if err != nil {
 		return review.Diff{}, err
 	}
@@ -41,7 +41,7 @@ func RecordCommits(ctx context.Context, run *store.Run, commits review.Diff) err
 	}
 	var committed []git.Change
 	if objects := run.Store(ctx); run.Result.Head != "" {
-		committed, err = objects.Changes(cmp.Or(run.Sent.Head, objects.Format.EmptyTree()), run.Result.Head)
+		committed, err = objects.Changes(cmp.Or(run.Snapshot().Head, objects.Format.EmptyTree()), run.Result.Head)
 		if err != nil {
 			return err
 		}
@@ -60,7 +60,7 @@ func Compare(ctx context.Context, a, b *store.Run, say Say) (review.Diff, error)
 		return review.Diff{}, failure.Hint(fmt.Errorf("run %s uses %s and run %s uses %s, so git cannot compare them", a.ID, a.Sent.Format, b.ID, b.Sent.Format),
 			"read qubicle diff of each")
 	}
-	if a.FirstSent() != b.FirstSent() {
+	if a.Snapshot().Tree != b.Snapshot().Tree {
 		say("the two runs started from different files, so this also shows those differences")
 	}
 	both := a.Store(ctx)

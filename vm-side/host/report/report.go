@@ -22,9 +22,12 @@ const SummaryLines = 8
 
 // Listing is a run as list --json prints it. It is public, unlike store.Record.
 type Listing struct {
-	ID           string       `json:"id"`
-	Name         string       `json:"name,omitempty"`
-	Project      exact.String `json:"project"`
+	ID      string       `json:"id"`
+	Name    string       `json:"name,omitempty"`
+	Project exact.String `json:"project"`
+	// Repository is the project's shared git folder, and Follows the ref or commit on which the run began.
+	Repository   exact.String `json:"repository,omitempty"`
+	Follows      exact.String `json:"follows,omitempty"`
 	Command      exact.List   `json:"command"`
 	Profile      string       `json:"profile"`
 	Layer        string       `json:"layer"`
@@ -50,8 +53,10 @@ type Listing struct {
 	// Incomplete is set if some of the run's files did not come back.
 	Incomplete bool `json:"incomplete,omitempty"`
 	// Partial is set if the project has only an earlier state of the run's files.
-	Partial    bool         `json:"partial,omitempty"`
-	Problem    string       `json:"problem,omitempty"`
+	Partial bool   `json:"partial,omitempty"`
+	Problem string `json:"problem,omitempty"`
+	// Trouble says why the work of a live run is not being stored.
+	Trouble    string       `json:"trouble,omitempty"`
 	LastOutput time.Time    `json:"last_output,omitzero"`
 	Published  []store.Port `json:"published,omitempty"`
 	Group      string       `json:"group,omitempty"`
@@ -70,6 +75,7 @@ func ListingOf(run *store.Run) Listing {
 		Applied: run.InWorkingTree(), Image: run.Image, NoSandbox: run.NoSandbox, Devcontainer: run.Devcontainer, Isolation: run.Isolation,
 		Session: run.Session, Workspace: run.Workspace, Name: run.Name, Problem: run.Problem, LastOutput: run.LastOutput(), Published: run.Published,
 	}
+	l.Repository, l.Follows, l.Trouble = run.Repository, run.Follows, run.Trouble
 	l.Group, l.Index = run.Group.Name, run.Index
 	if run.Usage != nil {
 		for _, model := range run.Usage.Models {
@@ -79,13 +85,14 @@ func ListingOf(run *store.Run) Listing {
 	if run.State == store.Lost && run.ExitCode == nil {
 		l.Problem = "the process that held the run was killed, or the machine went down"
 	}
-	if run.Applied != nil {
-		l.Branch = run.Applied.Branch
+	if round := run.LastRound(); round != nil {
+		l.Branch = round.Branch
 	}
 	if run.Result != nil {
 		l.HasResult, l.Incomplete = true, run.Result.Problem != ""
 		l.Checkpoint, l.Commits, l.Totals = run.Result.Checkpoint, run.Result.Commits, run.Result.Totals
-		l.Partial = l.Applied && run.Applied.Partial && run.Applied.Tree != run.Result.Tree
+		last := run.LastJoin("")
+		l.Partial = last != nil && last.Partial && last.To != run.Result.Tree
 	}
 	return l
 }
@@ -110,6 +117,9 @@ func (l Listing) Status() string {
 	}
 	if l.Checkpoint {
 		words = append(words, "checkpoint")
+	}
+	if l.Trouble != "" {
+		words = append(words, "NOT SAVED")
 	}
 	if l.Partial {
 		words = append(words, "applied in part")
@@ -195,7 +205,7 @@ func Of(ctx context.Context, run *store.Run) (Report, error) {
 			r.Checkpoints = append(r.Checkpoints, Checkpoint{result.Number, result.Received, !result.Checkpoint, result.Commits, result.Totals})
 		}
 	}
-	base, err := run.Base(ctx)
+	base, err := run.ShownBase(ctx)
 	if err != nil || run.Result.Tree == base {
 		return r, err
 	}
@@ -211,8 +221,8 @@ func Of(ctx context.Context, run *store.Run) (Report, error) {
 	r.Totals = review.Sum(r.Changes)
 	// Without the user's files, names and content can still be judged.
 	proj := project.Project{Root: store.PackDir(), Subfolder: "."}
-	if fsutil.Exists(string(run.Project)) {
-		proj, err = project.At(ctx, string(run.Project))
+	if fsutil.Exists(run.Folder) {
+		proj, err = project.At(ctx, run.Folder)
 		if err != nil {
 			return r, err
 		}

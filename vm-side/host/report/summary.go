@@ -59,6 +59,6 @@ func Ended(ctx context.Context, run *store.Run, say Say) error {
 	if problem := ListingOf(run).Problem; problem != "" {
 		say("%s", problem)
 	}
-	_, err := Summarize(ctx, run, run.InWorkingTree() && !run.Applied.Partial, say)
+	_, err := Summarize(ctx, run, run.IsWhollyApplied(), say)
 	return err
 }

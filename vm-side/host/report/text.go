@@ -7,8 +7,10 @@ import (
 	"strings"
 	"time"
 
+	"qubicle/internal/exact"
 	"qubicle/internal/untrusted"
 	"qubicle/vm-side/host/backend"
+	"qubicle/vm-side/host/project"
 	"qubicle/vm-side/host/review"
 	"qubicle/vm-side/host/store"
 )
@@ -17,9 +19,9 @@ func (r Report) String() string {
 	var out strings.Builder
 	for _, row := range [][2]string{
 		{"run", r.ID}, {"name", r.Name}, {"after", r.Continues}, {"project", untrusted.Name(string(r.Project))},
-		{"command", untrusted.Shell(r.Command...)}, {"started", r.Started.Local().Format(TimeLayout)},
+		{"repo", nameIfAny(r.Repository)}, {"branch", nameIfAny(r.Follows)}, {"command", untrusted.Shell(r.Command...)}, {"started", r.Started.Local().Format(TimeLayout)},
 		{"profile", r.Profile}, {"layer", r.isolation()}, {"borrow", store.DescribeBorrowed(r.Borrowed, math.MaxInt)}, {"state", r.Status()},
-		{"problem", untrusted.Line(r.Problem)}, {"work", r.Summary()},
+		{"problem", untrusted.Line(cmp.Or(r.Problem, r.Trouble))}, {"work", r.Summary()},
 	} {
 		if row[1] != "" {
 			fmt.Fprintf(&out, "%-7s %s\n", row[0], row[1])
@@ -45,6 +47,13 @@ func (r Report) String() string {
 		}
 	}
 	return out.String()
+}
+
+func nameIfAny(name exact.String) string {
+	if name == "" {
+		return ""
+	}
+	return project.ShortName(name)
 }
 
 func describeChange(c review.FileStat) string {

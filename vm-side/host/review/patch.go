@@ -139,10 +139,9 @@ func (d Diff) wasBinary(chosen func(git.Change) bool) (found bool, err error) {
 	return found, err
 }
 
-// CommitDiff describes each commit that is reachable from tips but not from base, which
-// may be empty.
-func CommitDiff(store git.Store, base string, tips []string) (Diff, error) {
-	commits, err := store.NewCommits(base, tips, -1)
+// CommitDiff describes each commit that is reachable from tips but not from those that are known.
+func CommitDiff(store git.Store, known, tips []string) (Diff, error) {
+	commits, err := store.NewCommits(known, tips, -1)
 	if err != nil {
 		return Diff{}, err
 	}
@@ -155,9 +154,7 @@ func CommitDiff(store git.Store, base string, tips []string) (Diff, error) {
 		return Diff{}, err
 	}
 	d := Diff{store: store, changes: changes, args: append([]string{"log", "--reverse", "--root", "-m", "--format=fuller", "--no-expand-tabs"}, tips...)}
-	if base != "" {
-		d.args = append(d.args, "^"+base)
-	}
+	d.args = append(d.args, git.Excluding(known...)...)
 	d.large, err = findLarge(store, changes)
 	if err != nil {
 		return d, err

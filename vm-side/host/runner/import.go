@@ -25,7 +25,7 @@ const patchTimeout = 30 * time.Minute
 // Import makes a run of a patch against the project as it is now. The patch is
 // applied in a sandbox, and the outcome passes the quarantine like any other.
 func Import(ctx context.Context, c plan.Choice, untrustedPatch io.Reader, console call.Console) (_ *store.Run, err error) {
-	run, err := store.Create(store.Record{Project: exact.String(c.Project.Root), Command: c.Argv, Profile: c.Settings.Name, Layer: store.ImportLayer})
+	run, err := store.Create(store.Record{Project: exact.String(c.Project.Root), Repository: exact.String(c.Project.Repository()), Command: c.Argv, Profile: c.Settings.Name, Layer: store.ImportLayer})
 	if err != nil {
 		return nil, err
 	}

@@ -1,16 +1,21 @@
 package runner
 
 import (
+	"cmp"
 	"context"
+	"os"
 	"path/filepath"
 
 	"qubicle/internal/exact"
+	"qubicle/internal/fsutil"
 	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/host/call"
+	"qubicle/vm-side/host/catchup"
 	"qubicle/vm-side/host/plan"
 	"qubicle/vm-side/host/project"
+	"qubicle/vm-side/host/review"
 	"qubicle/vm-side/host/store"
 	"qubicle/vm-side/host/terminal"
 )
@@ -23,7 +28,7 @@ func pack(ctx context.Context, c plan.Choice, stored *store.Live, console call.C
 		fits()
 		return project.Empty(ctx, stored.Scratch())
 	case c.Earlier != nil:
-		bundle, err = stored.Continue(ctx, c.Earlier, c.Resume)
+		bundle, err = stored.Continue(ctx, c.Earlier, c.Resume, func() (store.Workspace, error) { return continueFrom(ctx, c, stored.Scratch(), console) })
 		if err == nil {
 			fits()
 		}
@@ -35,9 +40,24 @@ func pack(ctx context.Context, c plan.Choice, stored *store.Live, console call.C
 		bundle, err = packProject(ctx, c, stored.Scratch(), console, fits)
 	}
 	if err == nil {
-		stored.Sent = bundle.Manifest
+		stored.Sent, stored.Follows = bundle.Manifest, cmp.Or(exact.String(c.Follows), bundle.Branch)
 	}
 	return bundle, err
+}
+
+// continueFrom returns the workspace of the run that is continued, with the user's newer state if that was asked for.
+func continueFrom(ctx context.Context, c plan.Choice, scratch string, console call.Console) (store.Workspace, error) {
+	if !c.Sync {
+		return c.Earlier.AsLeft(ctx)
+	}
+	update, err := catchup.Request{Run: c.Earlier, Files: c.Files(), Markers: c.Markers, Dir: filepath.Join(scratch, "sync")}.Prepare(ctx)
+	for _, notice := range update.Notices {
+		console.Say("%s", notice)
+	}
+	if len(update.Conflicts) > 0 {
+		console.Say("the agent has conflicts to resolve in:%s", review.List(update.Conflicts))
+	}
+	return update.Workspace, err
 }
 
 func packProject(ctx context.Context, c plan.Choice, dir string, console call.Console, fits func()) (*project.Bundle, error) {
@@ -74,6 +94,9 @@ func link(ctx context.Context, s plan.Snapshot, dir string) (*project.Bundle, er
 	packs, err := shared.Packs()
 	if err == nil {
 		err = git.LinkPacks(shared.PackDir(), own.PackDir(), packs)
+	}
+	if times := "/" + runproto.TimesName; err == nil && fsutil.Exists(shared.PackDir()+times) {
+		err = os.Link(shared.PackDir()+times, own.PackDir()+times)
 	}
 	if err == nil {
 		err = git.WriteShallow(own.Dir, s.Manifest.Shallow)

@@ -13,6 +13,7 @@ import (
 	"qubicle/vm-side/host/call"
 	"qubicle/vm-side/host/plan"
 	"qubicle/vm-side/host/project"
+	"qubicle/vm-side/host/quarantine"
 	"qubicle/vm-side/host/store"
 	"qubicle/vm-side/host/terminal"
 )
@@ -21,9 +22,11 @@ import (
 type results struct {
 	plan plan.Run
 	call *call.Call
-	// sent is what the guest started from, and storeSent stores that with the run, once.
-	sent      runproto.Manifest
-	storeSent func() error
+	// sent is what the guest started from. bundle has its objects until they are stored with the run.
+	sent        runproto.Manifest
+	bundle      *project.Bundle
+	id, scratch string
+	storingSent sync.Mutex
 
 	mu     sync.Mutex // guards the fields below
 	stored *store.Live
@@ -33,8 +36,20 @@ type results struct {
 }
 
 func newResults(p plan.Run, stored *store.Live, sent *project.Bundle, c *call.Call) *results {
-	storeSent := sync.OnceValue(func() error { return stored.StoreSent(context.Background(), sent) })
-	return &results{plan: p, call: c, sent: sent.Manifest, storeSent: storeSent, stored: stored}
+	return &results{plan: p, call: c, sent: sent.Manifest, bundle: sent, id: stored.ID, scratch: stored.Scratch(), stored: stored}
+}
+
+// storeSent does nothing once it has succeeded.
+func (s *results) storeSent() error {
+	s.storingSent.Lock()
+	defer s.storingSent.Unlock()
+	if s.bundle == nil {
+		return nil
+	} else if err := s.stored.StoreSent(context.Background(), s.bundle); err != nil {
+		return err
+	}
+	s.bundle = nil
+	return nil
 }
 
 // change calls do while nothing else changes the stored run. The other methods need that.
@@ -57,7 +72,11 @@ func (s *results) close() *store.Live {
 }
 
 func (s *results) receiveFinal(ctx context.Context, untrustedWork io.Reader) error {
-	return s.change(func() error { return s.receive(ctx, untrustedWork, false) })
+	err := s.change(func() error { return s.receive(ctx, untrustedWork, false) })
+	if quarantine.IsStorageFault(err) {
+		return fmt.Errorf("%w: %w", call.ErrUnstored, err)
+	}
+	return err
 }
 
 func (s *results) receive(ctx context.Context, untrustedWork io.Reader, checkpoint bool) error {
@@ -134,27 +153,50 @@ func (r *Run) Snapshot() error {
 // checkpoint is results.snapshot, with the usage so far in the record that it saves.
 func (r *Run) checkpoint(quick bool) error {
 	r.results.stored.Usage = r.usage(usage.Report{})
-	return r.results.snapshot(quick)
+	err := r.results.snapshot(quick)
+	if err != nil && r.Live().Err() == nil {
+		r.setTrouble("checkpoints are failing: " + err.Error())
+	} else if err == nil {
+		r.setTrouble("")
+	}
+	return err
+}
+
+// setTrouble records why the work is not being stored, or with "" that it is. It tells the user when that begins.
+func (r *Run) setTrouble(text string) {
+	r.troubled.Lock()
+	defer r.troubled.Unlock()
+	if text != r.trouble {
+		r.results.stored.SetTrouble(text)
+	}
+	if r.trouble == "" && text != "" {
+		r.frontend.Console.Say("%s", text)
+		if r.frontend.OnTrouble != nil {
+			r.frontend.OnTrouble(text)
+		}
+	}
+	r.trouble = text
 }
 
 // takeCheckpoints asks for a checkpoint at every interval, until the command ends.
 func (r *Run) takeCheckpoints() {
-	for failures := 0; ; {
+	for keptFails := false; ; {
 		select {
 		case <-r.Live().Done():
 			return
 		case <-time.After(time.Duration(r.plan.Settings.Checkpoint)):
 		}
-		err := r.results.change(func() error { return errors.Join(r.checkpoint(false), r.results.fetchKept(r.Live())) })
-		if err == nil || r.Live().Err() != nil {
-			failures = 0
-			continue
+		var keptErr error
+		_ = r.results.change(func() error { // checkpoint reports its own failure
+			if r.checkpoint(false) == nil {
+				keptErr = r.results.fetchKept(r.Live())
+			}
+			return nil
+		})
+		if keptErr != nil && !keptFails && r.Live().Err() == nil {
+			r.frontend.Console.Say("%v", keptErr)
 		}
-		// One failure means little: the command may have been truncating a file.
-		failures++
-		if failures == 2 {
-			r.frontend.Console.Say("checkpoints are failing: %v", err)
-		}
+		keptFails = keptErr != nil
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"os"
 	"runtime/debug"
+	"sync"
 	"time"
 
 	"qubicle/internal/audit"
@@ -29,6 +30,10 @@ type Frontend struct {
 	Signals  chan os.Signal
 	// OnRunning, if set, is called when the set-up is done and the command has started.
 	OnRunning func()
+	// OnTrouble, if set, is told when checkpoints begin to fail.
+	OnTrouble func(text string)
+	// OnUnstored is that of call.Handlers.
+	OnUnstored func(error)
 }
 
 // Run is a run whose guest has answered. Its methods but Wait and Close can be called from any goroutine.
@@ -46,6 +51,9 @@ type Run struct {
 	results *results
 	// finished is set when the guest has sent its final result.
 	finished bool
+	syncing  sync.Mutex
+	troubled sync.Mutex // guards trouble
+	trouble  string
 }
 
 // Provision packs the project and greets a guest. Unless it fails, Wait and Close must follow.
@@ -101,6 +109,14 @@ func (r *Run) Wait(keepEmpty func() bool) (kept bool, ended error) {
 	handlers := call.Handlers{Provide: cargo.provide, Entered: r.entered, Receive: r.results.receiveFinal}
 	if r.broker != nil {
 		handlers.Serve = r.broker.Serve
+	}
+	if r.frontend.OnUnstored != nil {
+		handlers.Unstored = func(err error) {
+			if err != nil {
+				r.results.stored.SetTrouble(err.Error())
+			}
+			r.frontend.OnUnstored(err)
+		}
 	}
 	go func() { // while the guest unpacks
 		_ = r.results.storeSent()

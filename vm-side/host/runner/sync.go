@@ -1,20 +1,20 @@
 package runner
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"runtime/debug"
-	"strings"
 
 	"qubicle/internal/exact"
 	"qubicle/internal/failure"
 	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/runproto"
-	"qubicle/vm-side/host/apply"
+	"qubicle/vm-side/git"
 	"qubicle/vm-side/host/call"
+	"qubicle/vm-side/host/catchup"
 	"qubicle/vm-side/host/project"
 	"qubicle/vm-side/host/store"
 )
@@ -22,80 +22,100 @@ import (
 // syncAttempts allows for an agent that edits a file while it is being merged.
 const syncAttempts = 3
 
-// Sync merges the user's newer edits into the workspace, and returns how many files
-// that changed. The host does the merge, and the guest only writes the files.
-func (r *Run) Sync() (files int, err error) {
+// Sync merges the user's newer commits and edits into the workspace. The host does the merge, and the
+// guest only writes it. Checkpoints go on meanwhile.
+func (r *Run) Sync(markers bool) (done catchup.Synced, err error) {
 	if err := r.AwaitStart(); err != nil {
-		return 0, err
+		return done, err
+	} else if r.plan.Workspace != runproto.ReadWrite {
+		return done, fmt.Errorf("a run with --workspace %s cannot be synced", r.plan.Workspace)
 	}
+	r.syncing.Lock()
+	defer r.syncing.Unlock()
 	defer debug.FreeOSMemory()
-	var stale []string
+	var stale string
 	for range syncAttempts {
-		err = r.results.change(func() (err error) {
-			files, stale, err = r.results.sync(r.Live())
-			return err
-		})
-		if err != nil || len(stale) == 0 {
-			return files, err
+		done, stale, err = r.trySync(r.Live(), markers)
+		if err != nil || stale == "" {
+			return done, err
 		}
 	}
-	return 0, failure.Hint(fmt.Errorf("nothing was changed, because the agent keeps changing these paths, or has ignored files there:\n  %s",
-		strings.Join(stale, "\n  ")), "try again, or move them away with qubicle shell")
+	return catchup.Synced{}, failure.Hint(errors.New("nothing was changed, because "+stale), "try again; qubicle shell can clear what is in the way")
 }
 
-func (s *results) sync(ctx context.Context) (files int, stale []string, err error) {
-	dir := filepath.Join(s.stored.Scratch(), "sync")
-	defer os.RemoveAll(dir)
+func (r *Run) trySync(ctx context.Context, markers bool) (done catchup.Synced, stale string, err error) {
+	if err := r.Snapshot(); err != nil {
+		return done, "", err
+	}
 	// This view of the run has what has been applied of it, and is ours alone.
-	run, err := store.Find(s.stored.ID)
+	run, err := store.Find(r.results.id)
 	if err != nil {
-		return 0, nil, err
+		return done, "", err
 	}
-	target, err := apply.Open(ctx, run)
+	dir := filepath.Join(r.results.scratch, "sync")
+	defer os.RemoveAll(dir)
+	var sync runproto.Sync
+	var objects *project.Bundle
+	err = run.Holding(ctx, func() error {
+		update, err := catchup.Request{Run: run, Files: r.plan.Files(), Markers: markers, Dir: dir, Lasting: new(run.SentStore(ctx))}.Prepare(ctx)
+		if err == nil {
+			sync, objects, err = describeSync(ctx, run, update, filepath.Join(dir, "bundle"))
+		}
+		if err != nil {
+			return err
+		} else if limit := r.plan.Settings.MaxSize; objects.Size() > int64(limit) {
+			return failure.Hint(fmt.Errorf("your new commits and files are larger than %s", limit), "raise max_size in the profile, or start a new run")
+		}
+		done = catchup.Synced{Files: len(sync.Changes), Conflicts: update.Conflicts, Notices: update.Notices, NewHead: sync.Head != sync.OldHead}
+		return r.results.change(func() (err error) {
+			sync.Number, err = r.results.stored.AddSync(ctx, update.Snapshot)
+			return err
+		})
+	})
 	if err != nil {
-		return 0, nil, err
+		return done, "", err
 	}
-	defer target.Close()
-	bundle, err := target.Project().Pack(ctx, filepath.Join(dir, "project"), s.plan.Files(), func() {})
-	if err == nil {
-		err = s.snapshot(true)
+	err = r.Exchange(ctx, runproto.Operation{Kind: runproto.OperationSync, Sync: &sync}, max(r.results.timeout(), call.CollectTimeout), func(stream call.Watched) error {
+		untrustedReply, err := stream.Send(objects.Send)
+		stale = untrusted.Text(untrusted.Clip(untrustedReply.Stale, 4000))
+		return err
+	})
+	if err == nil && stale == "" {
+		// Every result names its sync, so one from before this is as right as one from after. This one is for list.
+		_ = r.Snapshot()
 	}
-	if err == nil {
-		err = s.stored.AddBase(ctx, bundle)
+	return done, stale, err
+}
+
+// describeSync returns what the guest needs for an update, with the objects that it lacks.
+func describeSync(ctx context.Context, run *store.Run, update catchup.Update, dir string) (runproto.Sync, *project.Bundle, error) {
+	earlier := run.Users()
+	sync := runproto.Sync{After: run.Result.Sync, Users: update.Snapshot.Describe(run.Sent), OldHead: run.AgentsHead(), Head: update.Head, Index: update.Index}
+	if update.Merges {
+		sync.Stopped = update.Stopped
 	}
-	if err == nil {
-		err = run.Reload()
-	}
-	if err != nil {
-		return 0, nil, err
-	}
-	merged, changes, err := target.MergeIntoRun(bundle.Tree)
-	if err != nil {
-		return 0, nil, err
-	}
-	sync := &runproto.Sync{Base: bundle.Tree}
+	changes, err := update.Objects.Changes(run.Result.Tree, update.Tree)
+	tips := git.Excluding(append(earlier.Commits(), earlier.Tree)...)
 	for _, c := range changes {
 		sync.Changes = append(sync.Changes, runproto.FileChange{
 			Path: exact.String(c.Path), OldMode: string(c.OldMode), OldID: c.OldID, NewMode: string(c.NewMode), NewID: c.NewID,
 		})
-	}
-	// The guest has its last base, and gets what the new base and the merged files add to it.
-	known := cmp.Or(run.Result.Base, s.sent.Tree)
-	objects, err := project.Repack(ctx, filepath.Join(dir, "objects"), run.Store(ctx),
-		runproto.Manifest{Format: run.Sent.Format, Tree: bundle.Tree}, merged, "^"+known)
-	if err != nil {
-		return 0, nil, err
-	}
-	err = s.call.Exchange(ctx, runproto.Operation{Kind: runproto.OperationSync, Sync: sync}, s.timeout(), func(stream call.Watched) error {
-		untrustedReply, err := stream.Send(objects.Send)
-		for _, untrustedPath := range untrustedReply.Stale[:min(len(untrustedReply.Stale), 20)] {
-			stale = append(stale, untrusted.Name(untrusted.Clip(untrustedPath, 200)))
+		for _, e := range []git.Entry{c.Old(), c.New()} {
+			if e.Mode != git.Absent {
+				tips = append(tips, e.ID)
+			}
 		}
-		return err
-	})
-	if err == nil && len(stale) == 0 {
-		// If this fails, the next checkpoint records the new base.
-		_ = s.snapshot(true)
 	}
-	return len(changes), stale, err
+	users := sync.Users
+	users.Submodules, users.Stopped = nil, nil
+	// What the agent has committed is in its repository but not in the guest's store, so a merge is packed apart.
+	if err == nil && (sync.Stopped != nil || sync.Head != sync.OldHead && sync.Head != users.Head) {
+		merge := runproto.Manifest{Format: users.Format, Shallow: users.Shallow, Head: sync.Head, Stopped: sync.Stopped}
+		_, err = project.Repack(ctx, dir, update.Objects, merge, git.Excluding(sync.OldHead, users.Head)...)
+	}
+	if err != nil {
+		return sync, nil, err
+	}
+	objects, err := project.Repack(ctx, dir, update.Objects, users, tips...)
+	return sync, objects, err
 }

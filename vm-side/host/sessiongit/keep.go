@@ -25,7 +25,7 @@ type keptWork struct {
 
 // replace drops the earlier run, unless the user has applied it.
 func (k *keptWork) replace(run *store.Run) (err error) {
-	if k.run != nil && k.run.Reload() == nil && k.run.Applied == nil && k.run.Pending == nil {
+	if k.run != nil && k.run.Reload() == nil && len(k.run.Joins)+len(k.run.Rounds) == 0 && k.run.Pending == nil {
 		err = k.run.Drop()
 	}
 	k.key, k.run = "", run

@@ -84,6 +84,8 @@ func entries(table reflect.Value) (all []entry) {
 func plain(value reflect.Value) any {
 	if text, ok := value.Interface().(fmt.Stringer); ok {
 		return text.String()
+	} else if history, ok := value.Interface().(config.History); ok {
+		return history.Value()
 	}
 	switch value.Kind() {
 	case reflect.Slice:

@@ -8,7 +8,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
@@ -31,7 +30,7 @@ func (r *Live) StoreSent(ctx context.Context, bundle *project.Bundle) error {
 		return err
 	}
 	if !bundle.Linked && r.sharePacks(ctx, sent, bundle.Size()) {
-		err = addMissing(sent, bundle.Store)
+		err = git.CopyAll(sent, bundle.Store)
 	} else {
 		var packs []string
 		packs, err = bundle.Store.Packs()
@@ -43,14 +42,6 @@ func (r *Live) StoreSent(ctx context.Context, bundle *project.Bundle) error {
 		return err
 	}
 	return flush(sent.PackDir())
-}
-
-func (r *Run) createStore(ctx context.Context, name string) (git.Store, error) {
-	store, err := git.CreateStore(ctx, filepath.Join(r.dir, name), r.objectFormat())
-	if err == nil {
-		err = git.WriteShallow(store.Dir, r.Sent.Shallow)
-	}
-	return store, err
 }
 
 // sharePacks links the packs of an earlier run, unless they have grown to twice
@@ -69,20 +60,6 @@ func (r *Live) sharePacks(ctx context.Context, sent git.Store, fresh int64) bool
 		return git.LinkPacks(theirs.PackDir(), sent.PackDir(), packs) == nil
 	}
 	return false
-}
-
-func addMissing(sent, bundle git.Store) error {
-	ids, listed := io.Pipe()
-	defer ids.Close()
-	go func() {
-		listed.CloseWithError(bundle.Run(nil, listed, "cat-file", "--batch-all-objects", "--unordered", "--buffer", "--batch-check=%(objectname)"))
-	}()
-	missing, err := sent.Missing(ids)
-	if err != nil || len(missing) == 0 {
-		return err
-	}
-	return sent.Borrowing(bundle.Objects()).Run(git.Terminated(missing, '\n'), nil,
-		"pack-objects", "--quiet", "--window=0", "--delta-base-offset", filepath.Join(sent.PackDir(), "pack"))
 }
 
 // flush puts the files of dir on disk.
@@ -107,23 +84,24 @@ func (r *Live) Receive(ctx context.Context, untrustedWork io.Reader, start strin
 	previous, history := r.Result, r.Checkpoints
 	name := fmt.Sprintf("%s%d", resultPrefix, time.Now().UnixMicro())
 	store, err := r.createStore(ctx, name)
-	if err == nil {
-		err = os.Mkdir(filepath.Join(store.Objects(), "info"), 0o777)
-	}
-	if err == nil {
-		err = os.WriteFile(filepath.Join(store.Objects(), "info/alternates"), []byte("../../"+sentName+"/objects\n"), 0o666)
+	receiver := quarantine.Receiver{Store: store, Sent: r.SentStore(ctx), Start: start, Limits: limits}
+	for sync := range len(r.Syncs) + 1 {
+		receiver.Users = append(receiver.Users, r.snapshot(sync).Describe(r.Sent))
 	}
 	var work quarantine.Work
 	if err == nil {
-		sent := git.OpenStore(ctx, filepath.Join(r.dir, sentName), r.objectFormat())
-		work, err = quarantine.Receiver{Store: store, Sent: sent, Head: r.Sent.Head, Start: start, Limits: limits}.Receive(ctx, untrustedWork)
+		work, err = receiver.Receive(ctx, untrustedWork)
 	}
-	if err == nil && work.Base != "" && !slices.Contains(r.Bases, work.Base) {
-		err = errors.New("it is based on a tree that was never sent")
+	base := r.Sent.Tree
+	if work.Sync > 0 {
+		base = r.snapshot(work.Sync).Tree
 	}
 	var stats []review.FileStat
-	if base := cmp.Or(work.Base, r.Sent.Tree); err == nil && work.Tree != base {
+	if err == nil && work.Tree != base {
 		stats, err = review.Stat(store, base, work.Tree)
+	}
+	if err == nil && previous != nil {
+		err = store.ShareWith(r.openStore(ctx, previous.Store))
 	}
 	if err == nil {
 		result := &Result{Work: work, Totals: review.Sum(stats), Store: name, Received: time.Now(), Checkpoint: checkpoint}
@@ -140,4 +118,14 @@ func (r *Live) Receive(ctx context.Context, untrustedWork io.Reader, start strin
 	}
 	r.removeUnnamed(func(name string) bool { return strings.HasPrefix(name, resultPrefix) })
 	return nil
+}
+
+// AddSync records a newer snapshot, whose objects the sent store has, and returns its number.
+func (r *Live) AddSync(ctx context.Context, snapshot Snapshot) (int, error) {
+	sent := r.SentStore(ctx)
+	if err := errors.Join(flush(sent.PackDir()), git.AddShallow(sent.Dir, snapshot.Shallow)); err != nil {
+		return 0, err
+	}
+	r.Syncs = append(r.Syncs, snapshot)
+	return len(r.Syncs), r.Save()
 }

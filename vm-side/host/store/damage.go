@@ -75,16 +75,14 @@ func (r *Run) Explain(ctx context.Context, err error) error {
 		return fmt.Errorf("run %s has just been dropped", r.ID)
 	}
 	args := []string{"rev-list", "--quiet", "--objects", "--verify-objects", r.Sent.Tree, r.Result.Tree}
-	for _, t := range []*Transition{r.Pending, r.appliedFiles()} {
-		if t != nil {
-			args = append(args, t.Before, t.After)
-		}
+	if r.Pending != nil {
+		args = append(args, r.Pending.Before, r.Pending.After)
+	}
+	if last := r.LastJoin(""); last != nil {
+		args = append(args, last.Files.Before, last.Files.After, last.From, last.To)
 	}
 	if tips := r.Result.Tips(); len(tips) > 0 {
-		args = append(args, tips...)
-		if r.Sent.Head != "" {
-			args = append(args, "^"+r.Sent.Head)
-		}
+		args = slices.Concat(args, tips, git.Excluding(r.Users().Commits()...))
 	}
 	store := r.Store(ctx)
 	if _, damaged := errors.AsType[*git.Error](store.Run(nil, nil, args...)); !damaged && fsutil.Exists(store.Dir) {
@@ -92,11 +90,4 @@ func (r *Run) Explain(ctx context.Context, err error) error {
 	}
 	return failure.Hint(fmt.Errorf("run %s %w: files under %s are missing or corrupt", r.ID, ErrDamaged, r.dir),
 		"restore that folder from a backup, or remove the run with qubicle drop %s", r.ID)
-}
-
-func (r *Record) appliedFiles() *Transition {
-	if r.Applied == nil {
-		return nil
-	}
-	return r.Applied.Files
 }

@@ -2,17 +2,23 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/gob"
 	"encoding/json"
 	"fmt"
+	"math"
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"time"
 
+	"qubicle/internal/exact"
 	"qubicle/internal/failure"
 	"qubicle/internal/lock"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/change"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/host/owner"
 	"qubicle/vm-side/socket"
@@ -22,25 +28,81 @@ import (
 // the record needs no new one.
 const Format = 4
 
+// earlierRecord has what earlier formats store in another way.
+type earlierRecord struct {
+	*change.Journal
+	Walls   *runproto.Isolation
+	Applied *earlierApply
+	// Bases has the trees of the syncs, and a result names its own by that tree.
+	Bases       []string
+	Result      struct{ Base string }
+	Checkpoints []struct{ Base string }
+	// Lineage has what was applied of an ancestor that has been dropped.
+	Lineage []struct{ ID, Applied string }
+}
+
+// earlierApply is the newest apply, which leads to those before it.
+type earlierApply struct {
+	At               time.Time
+	Files            *change.Transition
+	Tree, Base, Sent string
+	Partial          bool
+	Previous         *earlierApply
+	Branch           exact.String
+	Refs             []runproto.Ref
+}
+
 // decode reads a record of any format up to ours. This file is the only one that knows how they differ.
 func decode(data []byte) (r Record, err error) {
 	if err := json.Unmarshal(data, &r); err != nil || r.Format >= Format {
 		return r, err
 	}
-	// Earlier formats have the ledger in the record, and another name for the isolation.
-	earlier := struct {
-		*Ledger
-		Walls *runproto.Isolation
-	}{&r.Ledger, &r.Isolation}
-	if err := json.Unmarshal(data, &earlier); err != nil || r.Result == nil {
+	earlier := earlierRecord{Journal: &r.Journal, Walls: &r.Isolation}
+	if err := json.Unmarshal(data, &earlier); err != nil || r.Result == nil || slices.Contains(r.Checkpoints, nil) {
 		return r, err
 	}
-	// Format 1 may lack these two. It has no earlier checkpoints, and no sync.
-	r.Result.Number = max(r.Result.Number, 1)
-	if r.InWorkingTree() && r.Applied.Sent == "" {
-		r.Applied.Sent = r.FirstSent()
+	r.Follows, r.Result.Number = r.Sent.Branch, max(r.Result.Number, 1) // format 1 has no numbers
+	r.Result.Sync = slices.Index(earlier.Bases, earlier.Result.Base) + 1
+	for i, checkpoint := range earlier.Checkpoints {
+		r.Checkpoints[i].Sync = slices.Index(earlier.Bases, checkpoint.Base) + 1
 	}
+	earlier.addHistory(&r)
 	return r, nil
+}
+
+// addHistory works out the joins. An earlier release has not recorded the checkpoint that was applied or
+// continued, so every apply counts as one of an ancestor. It has recorded the snapshot on which an
+// apply was based, which makes the join's ID, and every later snapshot has that join.
+func (e earlierRecord) addHistory(r *Record) {
+	first := r.snapshot(0)
+	join := func(run, snapshot, from, to string) Join {
+		return Join{ID: run + "@" + snapshot, Folder: r.Project, Of: []Point{{Run: run, Tree: to, Snapshot: snapshot}}, From: from, To: to}
+	}
+	var joined []string
+	for i, ancestor := range e.Lineage {
+		r.Lineage[i].Number, joined = math.MaxInt32, append(joined, ancestor.ID+"@"+first.Tree)
+		if ancestor.Applied != "" {
+			r.Joins = append(r.Joins, join(ancestor.ID, first.Tree, first.Tree, ancestor.Applied))
+		}
+	}
+	for _, tree := range e.Bases {
+		joined = append(slices.Clip(joined), r.ID+"@"+r.snapshot(len(r.Syncs)).Tree)
+		r.Syncs = append(r.Syncs, Snapshot{tree, first.Head, first.Shared, first.Shallow, joined})
+	}
+	var own []Join
+	for a := e.Applied; a != nil && a.Files != nil; a = a.Previous {
+		j := join(r.ID, cmp.Or(a.Sent, first.Tree), cmp.Or(a.Base, first.Tree), cmp.Or(a.Tree, r.Result.Tree))
+		j.Of, j.At, j.Files, j.Partial = append(slices.Clip(r.Lineage), j.Of...), a.At, *a.Files, a.Partial
+		own = slices.Insert(own, 0, j)
+	}
+	r.Joins = append(r.Joins, own...)
+	if a := e.Applied; a != nil && a.Branch != "" {
+		round := Round{Run: r.ID, At: a.At, Branch: a.Branch, AgentsHead: r.AgentsHead()}
+		for _, ref := range a.Refs {
+			round.Moves = append(round.Moves, Move{Name: exact.String(ref.Name), New: ref.ID})
+		}
+		r.Rounds = []Round{round}
+	}
 }
 
 // upgrade rewrites the record of an earlier format once the run has a ledger, so that an earlier
@@ -49,7 +111,7 @@ func (r *Run) upgrade() {
 	if r.Format >= Format {
 		return
 	}
-	if stored, err := r.read(); err == nil {
+	if stored, err := r.read(); err == nil && r.Continued() == nil { // as it may have been
 		stored.Format = Format
 		_ = r.write(recordName, stored) // we read it rightly either way
 	}
@@ -88,14 +150,14 @@ func (r *Run) CheckRelease() error {
 		return nil //nolint:nilerr // whoever needs the record reports that
 	}
 	cure := "Ctrl-C in its own terminal"
-	if pid := r.holder(); pid > 0 {
+	if pid := r.Holder(); pid > 0 {
 		cure = fmt.Sprintf("kill %d", pid)
 	}
 	return failure.Hint(fmt.Errorf("an older qubicle started run %s, and still holds it", stored.Label()), "%s stops it and keeps its work", cure)
 }
 
-// holder returns the process that listens on the run's socket, or 0.
-func (r *Run) holder() int32 {
+// Holder returns the process that listens on the run's socket, or 0.
+func (r *Run) Holder() int32 {
 	conn, err := socket.At(r.Socket(), net.Dial)
 	if err != nil {
 		return 0

@@ -3,184 +3,217 @@ package store
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io"
-	"math"
-	"os"
-	"path/filepath"
-	"reflect"
 	"slices"
 	"time"
 
-	"qubicle/internal/config"
-	"qubicle/internal/failure"
+	"qubicle/internal/exact"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/change"
 	"qubicle/vm-side/git"
-	"qubicle/vm-side/host/project"
 )
 
-// maxCheckpoints are kept besides the newest result.
-const maxCheckpoints = 32
+// A run and those that continue it share one history, with two lines of work. The agent's line is a
+// tree of Points. The user's line is known by its Snapshots. A sync joins the user's line into the
+// agent's, and an apply joins the agent's into the user's. Both are recorded, with what they had seen
+// of the other, and the base of the next diff, apply or sync follows from that alone.
 
-// keptName is the archive of kept state, in the folder of a result's store.
-const keptName = "kept"
-
-// Results returns the checkpoints and then Result, if there is one.
-func (r *Record) Results() []*Result {
-	if r.Result == nil || slices.Contains(r.Checkpoints, r.Result) {
-		return r.Checkpoints
-	}
-	return append(slices.Clip(r.Checkpoints), r.Result)
+// Point is one state of the agent's line: a result or a checkpoint.
+type Point struct {
+	Run    string `json:"id"`
+	Number int    `json:"number"`
+	Tree   string `json:"tree,omitempty"`
+	// Snapshot is the tree of the last Snapshot that had been joined into it.
+	Snapshot string `json:"snapshot,omitempty"`
 }
 
-func (r *Record) hasStore(name string) bool {
-	return slices.ContainsFunc(r.Results(), func(result *Result) bool { return result.Store == name })
+// Snapshot is one state of the user's line.
+type Snapshot struct {
+	Tree string `json:"tree"`
+	// These are as in a runproto.Manifest.
+	Head    string         `json:"head,omitempty"`
+	Shared  []runproto.Ref `json:"shared_refs,omitempty"`
+	Shallow []string       `json:"shallow,omitempty"`
+	// Joined has the IDs of the Joins that the user's files had then.
+	Joined []string `json:"joined,omitempty"`
 }
 
-// Select makes checkpoint number the run's Result. Zero changes nothing.
-func (r *Run) Select(number int) error {
-	if number == 0 {
-		return nil
-	}
-	all := r.Results()
-	i := slices.IndexFunc(all, func(result *Result) bool { return result.Number == number })
-	if i < 0 {
-		return failure.Hint(fmt.Errorf("run %s has no checkpoint %d", r.ID, number),
-			"qubicle show %s lists those that it has; older ones are thinned out", r.ID)
-	}
-	r.Selected, r.Result, r.Checkpoints = number, all[i], all
-	return nil
+// Join is one apply of files.
+type Join struct {
+	ID string `json:"id"`
+	// Order counts the joins of one history.
+	Order int       `json:"order"`
+	At    time.Time `json:"at"`
+	// Folder is the checkout that got the files, and Branch the one that it was on.
+	Folder exact.String `json:"folder"`
+	Branch exact.String `json:"branch,omitempty"`
+	// Of is the point that was applied, after those that lead to it.
+	Of []Point `json:"of"`
+	// From was the base, and To is From with the changes that were taken.
+	From string `json:"from"`
+	To   string `json:"to"`
+	// Files is what that did to the checkout.
+	Files change.Transition `json:"files"`
+	// Partial is set if a checkpoint or some of the changes were applied, so that more can be applied on top.
+	Partial bool `json:"partial,omitempty"`
+	Undone  bool `json:"undone,omitempty"`
 }
 
-// add makes result the newest, and thins out the checkpoints before it.
-func (r *Run) add(result *Result, maxSize int64) {
-	previous := r.Result
-	r.Result, result.Number = result, 1
-	switch {
-	case previous == nil:
-		return
-	case reflect.DeepEqual(previous.Work, result.Work) || !result.Checkpoint && sameState(previous, result):
-		result.Number = previous.Number
-		return
+func (j Join) run() string { return j.Of[len(j.Of)-1].Run }
+
+// snapshot returns that of a sync, or for 0 the one with which the run began.
+func (r *Record) snapshot(sync int) Snapshot {
+	if sync > 0 {
+		return r.Syncs[sync-1]
 	}
-	result.Number = previous.Number + 1
-	r.Checkpoints = append(slices.Clone(r.Checkpoints), previous)
-	for len(r.Checkpoints) > maxCheckpoints || len(r.Checkpoints) > 0 && r.checkpointBytes() > maxSize {
-		i := leastNeeded(r.Started, r.Checkpoints, result.Received, cmp.Or(r.ownReading(), &Reading{}).Checkpoint)
-		if i < 0 {
-			break
-		}
-		r.Checkpoints = slices.Delete(r.Checkpoints, i, i+1)
-	}
+	return Snapshot{cmp.Or(r.Origin, r.Sent.Tree), r.Sent.Head, r.Sent.Shared, r.Sent.Shallow, r.Joined}
 }
 
-func sameState(a, b *Result) bool {
-	return a.Tree == b.Tree && a.Head == b.Head && a.Base == b.Base && slices.Equal(a.Refs, b.Refs)
-}
-
-// leastNeeded returns the checkpoint whose removal leaves the smallest gap for its
-// age. Gaps then grow with the square root of their age, so that a run of eight
-// hours keeps a checkpoint for about every half hour of its beginning. The checkpoint
-// that a person has read stays, so that they can apply it. If there is no other, it returns -1.
-func leastNeeded(started time.Time, checkpoints []*Result, now time.Time, shown int) int {
-	times := []time.Time{started}
-	for _, checkpoint := range checkpoints {
-		times = append(times, checkpoint.Received)
-	}
-	times = append(times, now)
-	cost := func(i int) float64 {
-		return times[i+2].Sub(times[i]).Seconds() / math.Sqrt(1+max(now.Sub(times[i+1]).Seconds(), 0))
-	}
-	least := -1
-	for i, checkpoint := range checkpoints {
-		if checkpoint.Number != shown && (least < 0 || cost(i) < cost(least)) {
-			least = i
-		}
-	}
-	return least
-}
-
-func (r *Run) checkpointBytes() (total int64) {
-	for _, checkpoint := range r.Checkpoints {
-		files, _ := filepath.Glob(filepath.Join(r.dir, checkpoint.Store, "objects/pack/*"))
-		for _, file := range append(files, filepath.Join(r.dir, checkpoint.Store, keptName)) {
-			if info, err := os.Stat(file); err == nil {
-				total += info.Size()
-			}
-		}
-	}
-	return total
-}
-
-// KeptFile returns the archive of kept state that belongs to Result, or "".
-func (r *Run) KeptFile() string {
-	if r.Result == nil || !r.Result.Kept {
-		return ""
-	}
-	return filepath.Join(r.dir, r.Result.Store, keptName)
-}
-
-// ReceiveKept stores the guest's kept state with Result. The host never unpacks it.
-func (r *Live) ReceiveKept(untrustedArchive io.Reader) error {
+// Snapshot returns the last state of the user's line that Result has.
+func (r *Record) Snapshot() Snapshot {
 	if r.Result == nil {
-		return errors.New("there is no checkpoint to store it with")
+		return r.snapshot(0)
 	}
-	temporary := filepath.Join(r.dir, keptName+".new")
-	f, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	return r.snapshot(r.Result.Sync)
+}
+
+// Users describes the user's side as of Snapshot.
+func (r *Record) Users() runproto.Manifest { return r.Snapshot().Describe(r.Sent) }
+
+// Describe returns m, brought up to the snapshot.
+func (s Snapshot) Describe(m runproto.Manifest) runproto.Manifest {
+	if m.Head != s.Head {
+		m.Stopped = nil
+	}
+	m.Tree, m.Head, m.Shared, m.Shallow = s.Tree, s.Head, s.Shared, s.Shallow
+	m.Filters.Stored, m.Filters.Working = cmp.Or(s.Head, s.Tree), s.Tree
+	return m
+}
+
+// line returns the point of Result, after those that lead to it.
+func (r *Record) line() []Point {
+	return append(slices.Clip(r.Lineage), Point{r.ID, r.Result.Number, r.Result.Tree, r.Snapshot().Tree})
+}
+
+// NewJoin returns the record of an apply of Result to Folder, less what it did there.
+func (r *Run) NewJoin(from, to string) Join {
+	order := 1
+	for _, j := range r.joins() {
+		order = max(order, j.Order+1)
+	}
+	return Join{ID: fmt.Sprintf("%s-%d", r.ID, order), Order: order, At: time.Now(), Folder: exact.String(r.Folder), Of: r.line(), From: from, To: to}
+}
+
+// Base returns the tree from which Result's changes lead to what Folder still lacks of it.
+func (r *Run) Base(ctx context.Context) (string, error) {
+	base, _, err := r.base(ctx, func(Join) bool { return true })
+	return base, err
+}
+
+// ShownBase is Base, except that a run with nothing left to apply shows all that it has done.
+func (r *Run) ShownBase(ctx context.Context) (string, error) {
+	if !r.IsWhollyApplied() {
+		if base, err := r.Base(ctx); err != nil || base != r.Result.Tree || r.State == Running || r.InWorkingTree() {
+			return base, err
+		}
+	}
+	base, _, err := r.base(ctx, func(j Join) bool { return !slices.ContainsFunc(j.Of, func(p Point) bool { return p.Run == r.ID }) })
+	return base, err
+}
+
+// SyncBase is Base for the branch that the run follows, which lacks what was applied on others. It
+// also returns the Joined of a snapshot of that branch.
+func (r *Run) SyncBase(ctx context.Context) (base string, joined []string, err error) {
+	return r.base(ctx, func(j Join) bool { return j.Branch == "" || r.Follows == "" || j.Branch == r.Follows })
+}
+
+// UnappliedBase is Base as it would be if nothing had been applied. It also returns when the first apply was.
+func (r *Run) UnappliedBase(ctx context.Context) (base string, since time.Time, err error) {
+	if joins := r.joins(); len(joins) > 0 {
+		since = joins[0].At
+	}
+	base, _, err = r.base(ctx, func(Join) bool { return false })
+	return base, since, err
+}
+
+// base starts from Result's snapshot. It takes out the joins that the snapshot had and that no
+// longer count, and adds those that have come since. Where one of them conflicts, the base gets the
+// side that leaves the agent's work in the diff.
+func (r *Run) base(ctx context.Context, counts func(Join) bool) (base string, joined []string, err error) {
+	if err := r.checkAncestors(); err != nil {
+		return "", nil, err
+	}
+	snapshot := r.Snapshot()
+	var removed, added []Join
+	for _, j := range r.joins() {
+		has, had := !j.Undone && string(j.Folder) == r.Folder && counts(j), slices.Contains(snapshot.Joined, j.ID)
+		if has {
+			joined = append(joined, j.ID)
+		}
+		if has && !had {
+			added = append(added, j)
+		} else if had && !has {
+			removed = slices.Insert(removed, 0, j)
+		}
+	}
+	base = snapshot.Tree
+	if len(removed)+len(added) == 0 {
+		return base, joined, nil
+	}
+	objects, err := r.AppliedStore(ctx)
+	for i, j := range slices.Concat(removed, added) {
+		var to string
+		if err == nil {
+			to, err = j.sharedWith(objects, r.line())
+		}
+		if err == nil && i < len(removed) {
+			base, err = objects.Shift(base, to, j.From, j.From)
+		} else if err == nil {
+			base, err = objects.Shift(base, j.From, to, base)
+		}
+	}
+	return base, joined, err
+}
+
+// sharedWith returns the join's To as far as it is work of line. If the join is of a later point, or of
+// another fork, that is the last point which both share, or those paths of it that the join took whole.
+func (j Join) sharedWith(objects git.Store, line []Point) (string, error) {
+	applied := j.Of[len(j.Of)-1]
+	shared := lastShared(j.Of, line)
+	switch {
+	case shared == applied:
+		return j.To, nil
+	case shared.Tree == "":
+		return j.From, nil
+	}
+	tree, err := objects.Shift(shared.Tree, shared.Snapshot, applied.Snapshot, applied.Snapshot)
+	if err != nil || j.To == applied.Tree {
+		return tree, err
+	}
+	tree, err = takeChanged(objects, j.From, tree, j.From, j.To)
 	if err != nil {
-		return err
+		return "", err
 	}
-	defer os.Remove(temporary)
-	n, err := io.Copy(f, io.LimitReader(untrustedArchive, runproto.MaxKept+1))
-	if n > runproto.MaxKept {
-		f.Close()
-		return fmt.Errorf("it is larger than %s", config.Size(runproto.MaxKept))
-	}
-	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	if err := os.Rename(temporary, filepath.Join(r.dir, r.Result.Store, keptName)); err != nil || r.Result.Kept {
-		return err
-	}
-	r.Result.Kept = true
-	return r.Save()
+	return takeChanged(objects, tree, j.From, j.To, applied.Tree)
 }
 
-// AddBase stores a newer snapshot of the user's files, on which the guest may base its work.
-func (r *Live) AddBase(ctx context.Context, bundle *project.Bundle) error {
-	if slices.Contains(r.Bases, bundle.Tree) {
-		return nil
+// takeChanged returns tree with source's versions of the paths in which a and b differ.
+func takeChanged(objects git.Store, tree, source, a, b string) (string, error) {
+	changes, err := objects.Changes(a, b)
+	if err != nil || len(changes) == 0 {
+		return tree, err
 	}
-	sent := r.SentStore(ctx)
-	if err := addMissing(sent, bundle.Store); err != nil {
-		return err
-	}
-	if err := flush(sent.PackDir()); err != nil {
-		return err
-	}
-	r.Bases = append(r.Bases, bundle.Tree)
-	return r.Save()
+	return objects.Take(tree, source, git.Paths(changes))
 }
 
-// SentStore returns the store of what the guest was given, which lasts as long as the run.
-func (r *Run) SentStore(ctx context.Context) git.Store {
-	return git.OpenStore(ctx, filepath.Join(r.dir, sentName), r.objectFormat())
-}
-
-// LastingStore returns the store for objects that must outlive the thinning of
-// checkpoints, such as those that undo needs.
-func (r *Run) LastingStore(ctx context.Context) git.Store {
-	if r.State != Running && len(r.Results()) < 2 {
-		return r.Store(ctx)
+// lastShared returns the last point that two lines have in common, or the zero Point.
+func lastShared(a, b []Point) Point {
+	for _, p := range slices.Backward(a) {
+		if i := slices.IndexFunc(b, func(other Point) bool { return other.Run == p.Run }); i >= 0 && b[i].Number < p.Number {
+			return b[i]
+		} else if i >= 0 {
+			return p
+		}
 	}
-	return r.SentStore(ctx)
-}
-
-// KeepResult adds Result's files to LastingStore.
-func (r *Run) KeepResult(ctx context.Context) error {
-	if r.LastingStore(ctx).Dir == r.Store(ctx).Dir {
-		return nil
-	}
-	return r.copyTree(ctx, r, r.Result.Tree, r.FirstSent())
+	return Point{}
 }

@@ -26,7 +26,7 @@ func Create(record Record) (*Live, error) {
 	id := make([]byte, IDLength/2)
 	rand.Read(id)
 	record.Format, record.ID, record.State, record.Started = Format, hex.EncodeToString(id), Running, time.Now()
-	r := &Live{Run: &Run{Record: record, dir: filepath.Join(root(), record.ID)}}
+	r := &Live{Run: &Run{Record: record, dir: filepath.Join(root(), record.ID), Folder: string(record.Project)}}
 	err := os.MkdirAll(root(), 0o700)
 	if err == nil {
 		err = os.Mkdir(r.dir, 0o700)
@@ -40,6 +40,7 @@ func Create(record Record) (*Live, error) {
 	if err := r.claimName(); err != nil {
 		return nil, errors.Join(err, r.Drop())
 	}
+	r.SetTrouble("")
 	return r, nil
 }
 

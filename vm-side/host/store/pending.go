@@ -27,7 +27,7 @@ func (r *Run) notePending() error {
 	if err := os.MkdirAll(pendingDir(), 0o700); err != nil {
 		return err
 	}
-	return os.WriteFile(pendingFile(r.ID), []byte(fsutil.Identity(string(r.Project))+"\n"+string(r.Project)), 0o600)
+	return os.WriteFile(pendingFile(r.ID), []byte(fsutil.Identity(r.ChangingFolder())+"\n"+r.ChangingFolder()), 0o600)
 }
 
 // CheckRecoverable returns an error if the project at dir is half-applied and cannot

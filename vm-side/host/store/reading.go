@@ -68,7 +68,7 @@ func (r *Run) Reading() *Reading {
 		return own
 	}
 	for _, a := range slices.Backward(r.Lineage) {
-		if ancestor, err := open(a.ID); err == nil {
+		if ancestor, err := open(a.Run); err == nil {
 			inherited := ancestor.ownReading()
 			if inherited == nil {
 				continue
@@ -132,11 +132,11 @@ func LastRead(runs []*Run) *Run {
 
 // isSettled reports whether the run has nothing left to apply.
 func (r *Record) isSettled() bool {
-	switch {
+	switch last := r.LastJoin(""); {
 	case r.Result == nil:
 		return false
-	case r.Applied == nil:
-		return r.State != Running && r.Result.Files == 0 && len(r.Result.Tips()) == 0
+	case last != nil:
+		return !last.Partial || last.To == r.Result.Tree
 	}
-	return !r.Applied.Partial || r.Applied.Tree == r.Result.Tree
+	return r.State != Running && (r.LastRound() != nil || r.Result.Files == 0 && len(r.Result.Tips()) == 0)
 }

@@ -81,37 +81,33 @@ type Record struct {
 	Denied   []string `json:"denied,omitempty"`
 	ExitCode *int     `json:"exit_code,omitempty"`
 
-	// Sent is what the changes were measured against when the run began.
+	// Trouble says why the work of a live run is not being stored. It has a file of its own.
+	Trouble string `json:"-"`
+	// ConnectTimeout is how long a client waits for a holder that says nothing.
+	ConnectTimeout time.Duration `json:"connect_timeout,omitempty"`
+
+	// Repository is the git folder that all checkouts of the project share.
+	Repository exact.String `json:"repository,omitempty"`
+	// Follows is the ref or the commit whose newer state sync brings. If it is empty, that is whatever is checked out.
+	Follows exact.String `json:"follows,omitempty"`
+	// Include and Borrow are what those flags named, for this run and for those that it continues.
+	Include exact.List `json:"include,omitempty"`
+	Borrow  exact.List `json:"borrow,omitempty"`
+
+	// Sent describes the user's side when the run began. Its Tree is what the run's totals are counted from.
 	Sent runproto.Manifest `json:"sent"`
-	// Origin is the tree that the first of a chain of continued runs was sent.
-	Origin string `json:"origin,omitempty"`
-	// Lineage has the runs of that chain, oldest first.
-	Lineage []Ancestor `json:"lineage,omitempty"`
-	// Bases has the trees of the user's files that qubicle sync has sent since.
-	Bases  []string `json:"bases,omitempty"`
-	Result *Result  `json:"result,omitempty"`
+	// Origin and Joined are the Tree and the Joined of the Snapshot with which a run continues another.
+	Origin string   `json:"origin,omitempty"`
+	Joined []string `json:"joined,omitempty"`
+	// Lineage has, for each run that leads to this one, the state from which the next went on.
+	Lineage []Point `json:"lineage,omitempty"`
+	// Syncs has the snapshots that sync has sent since. A result names its own by a number from 1.
+	Syncs  []Snapshot `json:"syncs,omitempty"`
+	Result *Result    `json:"result,omitempty"`
 	// Checkpoints has some of the results that came before Result, oldest first.
 	Checkpoints []*Result `json:"checkpoints,omitempty"`
 
 	Ledger `json:"-"`
-}
-
-// Ledger is applied.json, which says what the project has of the run. Its holder never writes that.
-type Ledger struct {
-	Applied *Applied `json:"applied,omitempty"`
-	Journal
-	// Ancestors takes the place of the record's Lineage once one of them has been dropped.
-	Ancestors []Ancestor `json:"lineage,omitempty"`
-}
-
-// Journal describes a change to the project that has begun and not ended.
-type Journal struct {
-	Pending *Transition `json:"pending,omitempty"`
-	// Staging is set until Pending is about to touch a file of the user's.
-	Staging bool `json:"staging,omitempty"`
-	// Swapping is Pending, or its rollback, once every new file is staged. From then
-	// on a temporary name may hold a file of the user's.
-	Swapping *Transition `json:"swapping,omitempty"`
 }
 
 // Port is a port of the guest that is forwarded to an address of this machine.
@@ -134,39 +130,6 @@ type Result struct {
 	Kept bool `json:"kept,omitempty"`
 }
 
-// Applied says what apply did: it changed files, or made a branch, or both in turn.
-type Applied struct {
-	At    time.Time   `json:"at"`
-	Files *Transition `json:"files,omitempty"`
-	// Tree is what the project now has of the run: its result, less what was excluded.
-	Tree string `json:"tree,omitempty"`
-	// Base is what the changes were then measured against.
-	Base string `json:"base,omitempty"`
-	// Sent is the result's FirstSent.
-	Sent string `json:"sent,omitempty"`
-	// Partial is set if a checkpoint or some of the changes were applied, so that more can be applied on top.
-	Partial bool `json:"partial,omitempty"`
-	// Previous is the partial apply before this one, which undo goes back to.
-	Previous *Applied `json:"previous,omitempty"`
-
-	Branch exact.String   `json:"branch,omitempty"`
-	Refs   []runproto.Ref `json:"refs,omitempty"`
-}
-
-// Transition is a change to the project, as two trees of only the paths concerned.
-type Transition struct {
-	Before string `json:"before"`
-	After  string `json:"after"`
-	// Permissions has what a tree cannot hold of the state before.
-	Permissions []Permission `json:"permissions,omitempty"`
-}
-
-// Permission is the mode of a file, or of a folder if the path ends in a slash.
-type Permission struct {
-	Path exact.String `json:"path"`
-	Mode uint32       `json:"mode"`
-}
-
 // plausible reports whether the record has all that every command relies on.
 func (r *Record) plausible(id string) bool {
 	if r.Format < 1 || r.ID != id || !filepath.IsAbs(string(r.Project)) || r.Started.IsZero() || r.State == "" {
@@ -174,7 +137,8 @@ func (r *Record) plausible(id string) bool {
 	}
 	return !slices.ContainsFunc(r.Results(), func(result *Result) bool {
 		format := r.objectFormat()
-		return result == nil || !format.IsID(r.Sent.Tree) || !format.IsID(result.Tree) || !strings.HasPrefix(result.Store, resultPrefix)
+		return result == nil || !format.IsID(r.Sent.Tree) || !format.IsID(result.Tree) || !strings.HasPrefix(result.Store, resultPrefix) ||
+			result.Sync < 0 || result.Sync > len(r.Syncs)
 	})
 }
 
@@ -192,9 +156,6 @@ func DescribeBorrowed(borrowed []string, limit int) string {
 	}
 	return strings.Join(names, ", ")
 }
-
-// InWorkingTree reports whether apply has put the run's files into the project.
-func (r *Record) InWorkingTree() bool { return r.Applied != nil && r.Applied.Files != nil }
 
 // CheckResult returns an error unless some work has come back.
 func (r *Record) CheckResult() error {

@@ -2,10 +2,13 @@
 //
 //	run.json      the Record
 //	applied.json  the Ledger
+//	applied/      a git store of all that the Ledger names
 //	sent/         a git store of what the guest was given
 //	result-N/     a git store for each checkpoint and for the result, which borrows from sent/
 //	output/       the end of what the command printed
 //	shown         the Reading
+//	continued     an empty file, once another run has continued this one
+//	trouble       why the work of a live run is not being stored
 //	control.sock  the socket of a live run
 //
 // A run is live while its holder has the lock on the folder. Reading a run changes nothing, and
@@ -14,7 +17,6 @@ package store
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -28,17 +30,18 @@ import (
 	"qubicle/internal/fsutil"
 	"qubicle/internal/lock"
 	"qubicle/internal/xdg"
-	"qubicle/vm-side/git"
 )
 
 // IDLength is the length of a run's name.
 const IDLength = 8
 
 const (
-	recordName   = "run.json"
-	ledgerName   = "applied.json"
-	sentName     = "sent"
-	resultPrefix = "result-"
+	recordName    = "run.json"
+	ledgerName    = "applied.json"
+	appliedName   = "applied"
+	continuedName = "continued"
+	sentName      = "sent"
+	resultPrefix  = "result-"
 	// droppedSuffix marks a folder that is being deleted.
 	droppedSuffix = ".dropped"
 )
@@ -49,29 +52,13 @@ type Run struct {
 	dir string
 	// Selected is the N of RUN@N, or 0. Result is then that checkpoint, and not the newest.
 	Selected int
+	// Folder is the checkout that the run is compared with, and applied to. It starts as Project.
+	Folder string
+	// relatives is nil until family has looked for them.
+	relatives []*Run
 }
 
 func root() string { return filepath.Join(xdg.State(), "runs") }
-
-// SaveLedger writes the Ledger, wholly or not at all.
-func (r *Run) SaveLedger() error {
-	if err := r.CheckRelease(); err != nil {
-		return err
-	}
-	if r.Pending != nil {
-		if err := r.notePending(); err != nil {
-			return err
-		}
-	}
-	if err := r.write(ledgerName, r.Ledger); err != nil {
-		return fmt.Errorf("cannot update run %s: %w", r.ID, err)
-	}
-	if r.Pending == nil {
-		_ = os.Remove(pendingFile(r.ID)) // one that stays costs a look at the record
-	}
-	r.upgrade()
-	return nil
-}
 
 func (r *Run) write(name string, value any) error {
 	data, err := json.MarshalIndent(value, "", "  ")
@@ -83,7 +70,7 @@ func (r *Run) write(name string, value any) error {
 
 // Drop deletes the run.
 func (r *Run) Drop() error {
-	if err := r.updateSuccessors(); err != nil {
+	if err := r.handOver(); err != nil {
 		return err
 	}
 	_ = os.Remove(pendingFile(filepath.Base(r.dir)))
@@ -96,14 +83,8 @@ func (r *Run) Drop() error {
 	return fsutil.RemoveAll(r.dir + droppedSuffix)
 }
 
-// Store returns the store that holds every object of the run.
-func (r *Run) Store(ctx context.Context) git.Store {
-	name := sentName
-	if r.Result != nil {
-		name = r.Result.Store
-	}
-	return git.OpenStore(ctx, filepath.Join(r.dir, name), r.objectFormat())
-}
+// IsStranded reports whether the run's checkout has been removed from a repository.
+func (r *Record) IsStranded() bool { return r.Repository != "" && !fsutil.Exists(string(r.Project)) }
 
 // Reload reads the record again, for a caller that has just taken a lock.
 func (r *Run) Reload() error {
@@ -111,7 +92,7 @@ func (r *Run) Reload() error {
 	if err != nil {
 		return err
 	}
-	r.Record = fresh.Record
+	r.Record, r.relatives, r.Folder = fresh.Record, nil, cmp.Or(r.Folder, fresh.Folder)
 	return r.Select(r.Selected)
 }
 
@@ -146,23 +127,11 @@ func open(id string) (*Run, error) {
 	}
 	if r.State == Running && !live {
 		r.State, r.Published = Lost, nil
+	} else if r.State == Running {
+		r.Trouble = r.readTrouble()
 	}
+	r.Folder = string(r.Project)
 	return r, nil
-}
-
-func (r *Run) readLedger() error {
-	data, err := os.ReadFile(filepath.Join(r.dir, ledgerName))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	r.Ledger = Ledger{}
-	err = json.Unmarshal(data, &r.Ledger)
-	if r.Ancestors != nil {
-		r.Lineage = r.Ancestors
-	}
-	return err
 }
 
 func ids() ([]string, error) {

@@ -7,6 +7,7 @@ import (
 
 	"qubicle/internal/fsutil"
 	"qubicle/internal/xdg"
+	"qubicle/vm-side/git"
 	"qubicle/vm-side/git/gittest"
 )
 
@@ -48,10 +49,10 @@ func TestAHolderAndAnApplyKeepEachOthersFields(t *testing.T) {
 	holder := create(t, Record{})
 	applying, err := Find(holder.ID)
 	gittest.Must(t, err)
-	holder.Problem, applying.Applied = "the holder's", &Applied{Branch: "apply's"}
+	holder.Problem, applying.Rounds = "the holder's", []Round{{Run: holder.ID, Branch: "apply's"}}
 	gittest.Must(t, errors.Join(holder.Save(), applying.SaveLedger(), holder.Finish(Finished, 0), applying.Reload()))
 	for _, run := range []*Run{holder.Run, applying} {
-		if run.Problem != "the holder's" || run.Applied == nil || run.Applied.Branch != "apply's" {
+		if run.Problem != "the holder's" || run.LastRound() == nil || run.LastRound().Branch != "apply's" {
 			t.Errorf("got %+v", run.Record)
 		}
 	}
@@ -59,15 +60,16 @@ func TestAHolderAndAnApplyKeepEachOthersFields(t *testing.T) {
 
 func TestAnEarlierFormatGetsItsOwnLedger(t *testing.T) {
 	gittest.Isolate(t)
-	dir := root() + "/12345678"
+	dir, tree := root()+"/12345678", git.SHA1.EmptyTree()
 	gittest.Must(t, os.MkdirAll(dir, 0o700))
 	gittest.Must(t, os.WriteFile(dir+"/run.json", []byte(`{"format": 2, "id": "12345678", "project": "/p", "started": "2026-01-01T00:00:00Z",
+		"sent": {"object_format": "sha1", "tree": "`+tree+`"}, "result": {"tree": "`+tree+`", "store": "result-1"},
 		"state": "finished", "walls": {"landlock": 6}, "applied": {"branch": "b"}, "pending": {"before": "x"}}`), 0o600))
 	run, err := Find("1234")
 	gittest.Must(t, err)
 	run.Pending = nil
 	gittest.Must(t, errors.Join(run.SaveLedger(), run.Reload()))
-	if run.Format != Format || run.Isolation.Landlock != 6 || run.Applied.Branch != "b" || run.Pending != nil {
+	if run.Format != Format || run.Isolation.Landlock != 6 || run.LastRound().Branch != "b" || run.Pending != nil {
 		t.Errorf("got %+v", run.Record)
 	}
 }

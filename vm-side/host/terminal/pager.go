@@ -41,3 +41,9 @@ func Page(wanted bool, write func(io.Writer) error) error {
 	}
 	return err
 }
+
+// Run runs a program of the user's own with this process's streams.
+func Run(cmd *exec.Cmd) error {
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+	return cmd.Run()
+}

@@ -1,4 +1,4 @@
-package apply
+package change
 
 import (
 	"errors"
@@ -16,11 +16,10 @@ import (
 	"qubicle/internal/untrusted"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/git/snapshot"
-	"qubicle/vm-side/host/store"
 )
 
 // writer changes files through descriptors of folders that were opened without
-// following links, so no write can leave the project.
+// following links, so no write can leave the folder.
 type writer struct {
 	folder *snapshot.Folder
 	// restore has the modes to set, by path. prune never removes a folder that is in it.
@@ -34,34 +33,34 @@ type writer struct {
 	buffer []byte
 }
 
-func (t *Target) newWriter(restore []store.Permission) writer {
-	w := writer{folder: t.folder, restore: map[string]uint32{}, copiedModes: map[string]uint32{},
-		format: t.store.Format, buffer: make([]byte, 128<<10)}
+func (e Editor) newWriter(restore []Permission) writer {
+	w := writer{folder: e.Folder, restore: map[string]uint32{}, copiedModes: map[string]uint32{},
+		format: e.Store.Format, buffer: make([]byte, 128<<10)}
 	for _, p := range restore {
 		w.restore[string(p.Path)] = p.Mode
 	}
 	if cwd, err := os.Getwd(); err == nil {
-		w.cwd, _ = filepath.Rel(t.folder.Root, fsutil.Real(cwd))
+		w.cwd, _ = filepath.Rel(e.Folder.Root, fsutil.Real(cwd))
 	}
 	return w
 }
 
-// write applies the moves of m to the project. It first writes every new file in full
+// write applies the moves of m to the folder. It first writes every new file in full
 // under a temporary name, so a full disk or a missing permission is found before anything
 // changes. After that it only renames and removes files.
-func (t *Target) write(m *merged, restore []store.Permission) error {
-	w := t.newWriter(restore)
-	staged, err := t.stageAll(w, m.moves)
+func (e Editor) write(m *Merged, restore []Permission) error {
+	w := e.newWriter(restore)
+	staged, err := e.stageAll(w, m.Moves)
 	if err != nil {
 		return err
 	}
-	t.run.Staging, t.run.Swapping = false, &m.Transition
-	if err := t.run.SaveLedger(); err != nil {
+	e.Journal.Staging, e.Journal.Swapping = false, &m.Transition
+	if err := e.Save(); err != nil {
 		return err
 	}
 
 	var deleted, replaced []displaced
-	for _, c := range m.moves {
+	for _, c := range m.Moves {
 		if c.OldMode == git.Absent {
 			continue
 		}
@@ -81,12 +80,12 @@ func (t *Target) write(m *merged, restore []store.Permission) error {
 		}
 		w.prune(d.change.Path)
 	}
-	for _, c := range m.moves {
+	for _, c := range m.Moves {
 		if c.OldMode != git.Absent {
 			continue
 		}
 		if err := w.create(staged[c.Path], c.Path); errors.Is(err, unix.EEXIST) {
-			return failure.Hint(fmt.Errorf("%s %w", untrusted.Name(c.Path), errChanged),
+			return failure.Hint(fmt.Errorf("%s %w", untrusted.Name(c.Path), ErrChanged),
 				"your file is safe; try again, unless this file system ignores case and has the name in another spelling")
 		} else if err != nil {
 			return cannot("write", c.Path, err)
@@ -101,7 +100,7 @@ func (t *Target) write(m *merged, restore []store.Permission) error {
 }
 
 // stageAll returns the temporary name of each file that moves create or replace.
-func (t *Target) stageAll(w writer, moves []git.Change) (map[string]string, error) {
+func (e Editor) stageAll(w writer, moves []git.Change) (map[string]string, error) {
 	var incoming []git.Change
 	var ids []string
 	for _, c := range moves {
@@ -114,7 +113,7 @@ func (t *Target) stageAll(w writer, moves []git.Change) (map[string]string, erro
 		incoming, ids = append(incoming, c), append(ids, c.NewID)
 	}
 	staged := map[string]string{}
-	return staged, t.store.Blobs(ids, func(i int, content io.Reader) (err error) {
+	return staged, e.Store.Blobs(ids, func(i int, content io.Reader) (err error) {
 		staged[incoming[i].Path], err = w.stage(incoming[i], content)
 		return cannot("write", incoming[i].Path, err)
 	})

@@ -1,4 +1,4 @@
-package apply
+package change
 
 import (
 	"crypto/sha256"
@@ -25,10 +25,15 @@ import (
 // writerTimeout is how long a program may take to finish saving a file.
 const writerTimeout = time.Second
 
-var errChanged = errors.New("was changed just now")
+var (
+	// ErrChanged means that a file was saved while it was about to be changed. Another try may succeed.
+	ErrChanged = errors.New("was changed just now")
+	// ErrOpen means that a program may yet write to a file that was to be changed.
+	ErrOpen = errors.New("open for writing, and what it writes next would be lost")
+)
 
 func changed(name string) error {
-	return failure.Hint(fmt.Errorf("%s %w", untrusted.Name(name), errChanged), "your edit is safe; try again")
+	return failure.Hint(fmt.Errorf("%s %w", untrusted.Name(name), ErrChanged), "your edit is safe; try again")
 }
 
 // Temporary names are derived from the path, so that a rollback can find them after a
@@ -92,8 +97,7 @@ func (w writer) displace(c git.Change, staged string) (displaced, error) {
 // has it open for writing.
 func (w writer) expect(name string, c git.Change) (unix.Stat_t, error) {
 	if !w.awaitWriters(name) {
-		return unix.Stat_t{}, failure.Hint(fmt.Errorf("a program has %s open for writing, and what it writes next would be lost", untrusted.Name(c.Path)),
-			"close that program and try again; qubicle apply can also leave the file out with --exclude")
+		return unix.Stat_t{}, fmt.Errorf("a program has %s %w", untrusted.Name(c.Path), ErrOpen)
 	}
 	info, err := w.folder.Lstat(name)
 	mode, copied := w.copiedModes[c.Path]

@@ -1,0 +1,70 @@
+package worktree
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/git"
+)
+
+// times has the modification times of the user's files in nanoseconds, by path. Build tools compare them.
+type times map[string]int64
+
+// takeTimes reads and removes the file that came with the packs, if one did.
+func takeTimes(store git.Store) (times, error) {
+	file := filepath.Join(store.PackDir(), runproto.TimesName)
+	records, err := os.ReadFile(file)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	all := times{}
+	for record := range strings.SplitSeq(string(records), "\x00") {
+		digits, path, _ := strings.Cut(record, " ")
+		all[path], _ = strconv.ParseInt(digits, 10, 64) // 0 leaves the file as it is
+	}
+	return all, errors.Join(err, os.Remove(file))
+}
+
+// set gives the files that store has just checked out in workspace their times. It also writes those into
+// the store's index, which git could do only by reading every file again. See gitformat-index(5), version 2.
+func (t times) set(store git.Store, workspace string) error {
+	const header, stat, flags = 12, 40, 2
+	path, hash := filepath.Join(store.Dir, "index"), store.Format.NewHash()
+	index, err := os.ReadFile(path)
+	if err != nil || len(t) == 0 || !bytes.HasPrefix(index, []byte("DIRC\x00\x00\x00\x02")) {
+		return err
+	}
+	root, err := unix.Open(workspace, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(root)
+	entry, fixed, order := index[header:], stat+hash.Size()+flags, binary.BigEndian
+	for range order.Uint32(index[8:]) {
+		name, _, _ := bytes.Cut(entry[fixed:], []byte{0})
+		wanted := unix.NsecToTimespec(t[string(name)])
+		if wanted.Nano() != 0 && (order.Uint32(entry[8:]) != uint32(wanted.Sec) || order.Uint32(entry[12:]) != uint32(wanted.Nsec)) {
+			var now unix.Stat_t
+			if err := errors.Join(unix.UtimesNanoAt(root, string(name), []unix.Timespec{wanted, wanted}, unix.AT_SYMLINK_NOFOLLOW),
+				unix.Fstatat(root, string(name), &now, unix.AT_SYMLINK_NOFOLLOW)); err != nil {
+				return err
+			}
+			for i, number := range []int64{now.Ctim.Sec, now.Ctim.Nsec, now.Mtim.Sec, now.Mtim.Nsec} {
+				order.PutUint32(entry[4*i:], uint32(number))
+			}
+		}
+		entry = entry[(fixed+len(name)+8)&^7:]
+	}
+	content := index[:len(index)-hash.Size()]
+	hash.Write(content)
+	return os.WriteFile(path, hash.Sum(content), 0o666)
+}

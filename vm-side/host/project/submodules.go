@@ -1,0 +1,48 @@
+package project
+
+import (
+	"context"
+	"path/filepath"
+	"slices"
+
+	"qubicle/internal/exact"
+	"qubicle/internal/fsutil"
+	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/git"
+)
+
+// packSubmodules adds to the bundle, without their history, the commits of the submodules that commit
+// records and that the user has checked out. The project lies at prefix in the workspace. A
+// submodule whose commits cannot be read is sent as plain files.
+func (p Project) packSubmodules(ctx context.Context, bundle *Bundle, prefix, commit string, clean bool) error {
+	if !fsutil.Exists(filepath.Join(p.Root, ".gitmodules")) {
+		return nil
+	}
+	var recorded []git.Entry
+	_ = p.Repo(ctx).EachEntry(commit, func(e git.Entry) {
+		if e.Mode == git.Submodule {
+			recorded = append(recorded, e)
+		}
+	})
+	for _, e := range recorded {
+		root := filepath.Join(p.Root, e.Path)
+		inner, err := Inner(root)
+		if err != nil || fsutil.Real(root) != root {
+			continue
+		}
+		commits := []string{inner.commitOf(ctx, e.ID)}
+		if !clean {
+			commits = slices.Compact(append([]string{inner.commitOf(ctx, "HEAD")}, commits...))
+		}
+		commits = slices.DeleteFunc(commits, func(id string) bool { return !bundle.Store.Format.IsID(id) })
+		objects, _, err := inner.objects(ctx)
+		if err != nil || len(commits) == 0 || packObjects(bundle.Store, objects, commits, commits) != nil {
+			continue
+		}
+		bundle.Submodules = append(bundle.Submodules, runproto.Submodule{Path: exact.String(prefix + e.Path), Commits: commits})
+		if err := inner.packSubmodules(ctx, bundle, prefix+e.Path+"/", commits[0], clean); err != nil {
+			return err
+		}
+	}
+	return git.WriteShallow(bundle.Store.Dir, bundle.Shallow)
+}
