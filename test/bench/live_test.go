@@ -67,3 +67,20 @@ func BenchmarkIdleRuns(b *testing.B) {
 		b.ReportMetric(largest, "largest-holder-MiB")
 	})
 }
+
+// BenchmarkSyncAndApply changes one file before each round, and then 100 and 1,000 files.
+func BenchmarkSyncAndApply(b *testing.B) {
+	w := harness.NewWorld(b)
+	goTrees(w, 1)
+	w.Configure("[profile.default]\ncheckpoint = \"1h\"\n")
+	w.Sh("qubicle run -d --name r -- sleep 3600; sleep 2; qubicle diff; git status")
+	const edit = `$1 sh -c "git ls-files '*_test.go' | grep -v testdata | $2 -n $3 | xargs sed -i '1a // more'"`
+	for command, where := range map[string][]string{"sync": {"env", "head"}, "apply": {"qubicle shell r --", "tail"}} {
+		change := func(files int) func() { return func() { w.Sh(edit, where[0], where[1], strconv.Itoa(files)) } }
+		do := w.DirectCommand("qubicle", command, "r")
+		b.Run(command+"_beside_git_status", func(b *testing.B) { harness.CompareAfter(b, 15, change(1), do, w.DirectCommand("git", "status")) })
+		b.Run(command+"_of_1000_beside_100", func(b *testing.B) {
+			harness.Compare(b, 3, func() { change(1000)(); do() }, func() { change(100)(); do() })
+		})
+	}
+}

@@ -1,0 +1,96 @@
+package history
+
+import (
+	"testing"
+
+	"qubicle/test/harness"
+)
+
+func TestSyncBringsCommits(t *testing.T) {
+	tell(t, map[string]story{
+		"to an agent that has none": {`idle; agent 'echo w >work'; echo m >theirs; git add -A; mate theirs; qubicle sync r
+			agent 'git status --short; git add -A; git commit -qm agent'; qubicle apply r --branch fix; git log --format=%an fix -- theirs; git log --format=%s fix`,
+			"?? work\nMate\nagent\ntheirs\nfirst\n"},
+		"to one that has": {`idle; agent 'echo w >work; git add -A; git commit -qm agent'; echo m >.envrc; git add -A; mate theirs; qubicle sync r
+			agent 'git status --short; git fsck --no-dangling'; qubicle apply r --branch fix; git diff --name-only main fix
+			agent 'git rebase -q user/main; git log --format=%s'`, "work\nagent\ntheirs\nfirst\n"},
+		"of the first branch only": {`git switch -qc topic; idle; echo t >>a; git commit -qam topic; git switch -q main; echo m >>b; mate main -a; echo mine >dirty
+			fails 0 'only its commits' qubicle sync r; agent 'ls; git status --short; git rebase -q main; git log --format=%s'`, "a\nb\ntopic\nmain\nfirst\n"},
+		"that were rewritten": {`echo 1 >c; git add c; git commit -qm old; idle; echo 2 >c; git commit -qam new --amend; qubicle sync r
+			agent 'git status --short; git log --format=%s; cat c'`, "new\nfirst\n2\n"},
+		"from beyond the history that was sent": {`git branch side; for i in 1 2 3 4; do git commit -q --allow-empty -m $i; done
+			printf '[profile.default]\nhistory = 1\n' >$CONFIG; git switch -q --detach; git branch -qD main; idle
+			git switch -q side; echo s >s; git add s; git commit -qm side; git switch -q --detach -; git merge -qm merge side; qubicle sync r
+			agent 'git fsck --no-dangling; git status --short; git log --format=%s | sort | xargs; git commit -q --allow-empty -m agent'; qubicle apply r --branch fix; git log -1 --format=%s fix^`,
+			"3 4 first merge side\nmerge\n"},
+		"before the first commit": {`rm -rf .git; git init -q; idle; git add -A; git commit -qm first; qubicle sync r; agent 'git status --short; git log --format=%s'`, "first\n"},
+		"but not into a rebase": {`git switch -qc topic; echo t >a; git commit -qam topic; git switch -q main; echo m >a; git commit -qam main; git switch -q topic; idle
+			agent '! git merge main >/dev/null'; echo x >>b; git commit -qam more; fails 1 'in the middle of a merge' qubicle sync r; agent 'tail -1 b'`, "20\n"},
+	})
+}
+
+func TestAWeekOfGit(t *testing.T) {
+	tell(t, map[string]story{"with a conflict": {`idle; agent 'sed -i 1s/.*/agent/ a; git commit -qam feature'; qubicle apply r --branch fix
+		sed -i 1s/.*/mate/ a b; mate theirs -a; fails 1 'conflict with run r' qubicle sync r; fails 0 'resolve the conflicts' qubicle sync --markers r
+		agent 'git status --short; head -1 a'; qubicle stop r
+		qubicle resume r -- sh -ec '{ echo both; seq 2 20; } >a; git add -A; git commit -qm resolved'; qubicle apply r --branch fix; git log --first-parent --format=%s fix
+		echo later >c; git add c; mate later
+		qubicle resume --sync r -- sh -ec 'git reset -q --soft user/main; git commit -qm squashed'; fails 1 'would lose commits' qubicle apply r --branch fix
+		qubicle apply r --branch fix --force; git log --format=%s fix; git diff --name-only main fix; qubicle undo r; git log -1 --format=%s fix`,
+		"UU a\nM  b\n<<<<<<< agent\nresolved\nfeature\nfirst\nsquashed\nlater\ntheirs\nfirst\na\nresolved\n"}})
+}
+
+func TestALaterRoundMovesTheBranch(t *testing.T) {
+	tell(t, map[string]story{
+		"past uncommitted work": {`idle; agent 'echo 1 >w'; qubicle apply r --branch fix; agent 'echo 2 >w; git add w; git commit -qm second'
+			qubicle apply r --branch fix; git log --format=%s fix; fails 0 'no changes' qubicle apply r --branch fix`, "second\nfirst\n"},
+		"without losing what was pushed": {`idle; agent 'echo 1 >w'; qubicle apply r --branch fix; git update-ref refs/remotes/origin/fix fix
+			for i in 2 3; do agent "echo $i >w"; qubicle apply r --branch fix; done; git rev-list --count origin/fix..fix; git show fix:w; git merge-base --is-ancestor origin/fix fix`, "1\n3\n"},
+		"or the user's own commit": {`idle; agent 'git commit -q --allow-empty -m one'; qubicle apply r --branch fix; git switch -q fix; git commit -q --allow-empty -m mine
+			agent 'git commit -q --allow-empty -m two'; fails 1 'is checked out' qubicle apply r --branch fix; git switch -q main; fails 1 'would lose commits' qubicle apply r --branch fix`, ""},
+		"that the run began on": {`git branch fix; echo dirty >a; qubicle run $L --from fix -- sh -c 'git status --short --branch; git commit -q --allow-empty -m more'
+			qubicle apply --branch fix; git log --format=%s fix; fails 125 'no branch or commit' qubicle run --from nosuch -- true`, "## fix\nmore\nfirst\n"},
+		"with amended commits, which are reviewed": {`echo x >.envrc; git add -A; git commit -qm typo
+			qubicle run $L -- git commit -q --amend -m reworded; fails 126 .envrc qubicle apply --branch tidy; qubicle apply --branch tidy --accept-risky; git log --format=%s tidy
+			qubicle run $L -- sh -c 'git reset -q --hard HEAD^; git commit -q --allow-empty -m without'; fails 126 .envrc qubicle apply --branch less`, "reworded\nfirst\n"},
+	})
+}
+
+func TestAStoppedOperationContinuesInTheGuest(t *testing.T) {
+	const conflict = `git switch -qc topic; echo t >a; echo t >c; git add c; git commit -qam topic; echo t >b; git commit -qam more; git switch -q main; echo m >a; git commit -qam main
+		finish() { qubicle run $L --env GIT_EDITOR=true -- sh -ec "git status --short; echo both >a; git add a; git $1 --continue >/dev/null 2>&1"; qubicle apply --branch done; git log --topo-order --format=%s done | xargs -d '\n'; }
+	`
+	tell(t, map[string]story{
+		"merge":       {conflict + `! git merge topic >/dev/null; finish merge`, "UU a\nM  b\nA  c\nMerge branch 'topic' more topic main first\n"},
+		"rebase":      {conflict + `! git rebase main topic >/dev/null; finish rebase`, "UU a\nA  c\nmore topic main first\n"},
+		"cherry-pick": {conflict + `! git cherry-pick ..topic >/dev/null; finish cherry-pick`, "UU a\nA  c\nmore topic main first\n"},
+	})
+}
+
+func TestTheWorkspaceIsAsItIsOutside(t *testing.T) {
+	tell(t, map[string]story{
+		"times": {`mkdir many; touch many/{1..300}; for time in 1000000000.123456789 1100000000.000000000; do
+			touch -d @$time a; qubicle run $L -- sh -c 'stat -c %.9Y a; git diff-files --name-only a many'; done`, "1000000000.123456789\n1100000000.000000000\n"},
+		"submodules": {`git init -q ~/lib; echo 1 >~/lib/f; git -C ~/lib add f; git -C ~/lib commit -qm lib; git submodule -q add ~/lib lib; git commit -qm sub
+			qubicle run $L -- sh -ec 'git submodule status | cut -c1; git submodule -q update --init; echo 2 >lib/f; touch lib/new; git status --short'; changed
+			qubicle resume -- git -C lib status --short`, " \n m lib\nlib/f lib/new\n M f\n?? new\n"},
+		"the whole history": {`for i in $(seq 60); do git commit -q --allow-empty -m $i; done; qubicle run $L -- git rev-list --count HEAD
+			qubicle init --yes >/dev/null; qubicle config | grep -o 'history = "all"'; qubicle run -- git rev-list --count HEAD`, "51\nhistory = \"all\"\n61\n"},
+	})
+}
+
+// An earlier run is hostile, and the next guest's repositories are made outside any sandbox.
+func TestASubmoduleThatHasBecomeALinkGetsNoRepository(t *testing.T) {
+	t.Parallel()
+	harness.NewWorld(t).Sh(prelude + `git init -q ~/lib; git -C ~/lib commit -q --allow-empty -m lib; git submodule -q add ~/lib lib; git commit -qm sub; mkdir ~/victim
+		qubicle run -- sh -c "rm -rf lib; ln -s $HOME/victim lib"; qubicle resume -- test -L lib; test ! -e ~/victim/.git`)
+}
+
+func TestADiffToolGetsOnePairOfHarmlessFiles(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	harness.Equal(t, w.Sh(prelude+`git config diff.tool t; git config difftool.t.cmd 'ls -A "${REMOTE%/*}"; stat -c %A "$REMOTE"; tail -1 "$LOCAL"; tail -1 "$REMOTE"'
+		qubicle run -- sh -c 'echo new >>a; chmod +x a; ln -s b link; echo x >.envrc; echo x >"\$(touch x)"'
+		qubicle diff --tool 2>../said; grep -c 'held files\|is a link' ../said; fails 126 'did not show' qubicle apply --accept-risky; qubicle apply --exclude .envrc`),
+		"file-__touch_x_\n-r--------\nx\nfile-a\n-r--------\n20\nnew\nfile-link\n-r--------\nb2\n")
+}

@@ -1,0 +1,31 @@
+package history
+
+import "testing"
+
+func TestNoWorkIsLost(t *testing.T) {
+	tell(t, map[string]story{
+		"stashed work stays with the agent": {`idle; agent 'echo WORK >work; echo WORK >>a'; qubicle apply r
+			git stash -uq; qubicle sync r; agent 'cat work; tail -1 a'; git stash pop -q; qubicle undo r; changed r
+			qubicle sync r; qubicle stop r; qubicle apply r; cat work`, "WORK\nWORK\na work\nWORK\n"},
+		"deleted work goes": {`idle; agent 'echo WORK >work'; qubicle apply r; rm work; qubicle sync r; agent ls; changed r`, "a\nb\n\n"},
+		"undo after a sync": {`idle; agent 'sed -i 1s/.*/WORK/ a'; qubicle apply r; echo mine >>a; qubicle sync r; qubicle undo r
+			qubicle diff r | grep '^[-+][^-+]'; qubicle stop r; qubicle apply r; sed -n '1p;$p' a`, "-1\n+WORK\nWORK\nmine\n"},
+		"both forks, after a drop": {`idle; agent 'echo 1 >first'; qubicle show r >/dev/null; qubicle resume r@1 --name B -- touch forked
+			agent 'echo 2 >first; touch second'; qubicle stop r; qubicle apply r; qubicle drop r; changed B; qubicle apply B; echo * $(cat first)`,
+			"forked\na b first forked second 2\n"},
+		"ignored work, and what was included": {`echo '*.x' >.gitignore; echo sent >in.x; idle --include in.x; agent 'echo WORK >out.x; git add -f out.x'
+			qubicle apply --accept-risky r; echo SECRET >out.x; qubicle sync r; agent 'cat out.x'; qubicle stop r
+			echo newer >in.x; qubicle resume --sync r -- cat in.x`, "WORK\nnewer\n"},
+		"a file that is open": {`qubicle run $L -d --name r -- sh -c 'exec 3>>b; touch /tmp/open; sleep 600' >/dev/null; until agent 'test -e /tmp/open'; do :; done
+			echo mine | tee a b >/dev/null; git commit -qam mine; fails 1 'open for writing' qubicle sync r; agent 'git status --short; git log --format=%s; ls -A'`, "first\n.git\na\nb\n"},
+		"a write during a sync": {`mkdir s; for i in $(seq 100 399); do seq 20 >s/$i; done
+			qubicle run $L -d --name r -- sh -c 'until read l <s/100 && [ $l = mine ]; do :; done; echo WORK >>s/399; touch /tmp/done; sleep 600' >/dev/null
+			sed -i 1s/.*/mine/ s/*; qubicle sync r; until agent 'test -e /tmp/done'; do :; done; qubicle diff r | grep '^[-+][^-+]'`, "+WORK\n"},
+		"another checkout": {`git worktree add -q ../other; idle; agent 'echo WORK >work'; fails 0 'onto other' qubicle apply r --to ../other
+			qubicle sync r; changed r; qubicle diff r --to ../other; cat ../other/work; qubicle undo r; ls ../other
+			mkdir ../else; fails 1 'no checkout of the repository' qubicle apply r --to ../else`, "work\nWORK\na\nb\n"},
+		"a removed worktree": {`git worktree add -q ../other; (cd ../other; qubicle run $L --name r -- sh -c 'echo x >>a; git commit -qam work'); git worktree remove ../other
+			qubicle show r | grep -c '^branch  other\|^repo .*project/.git'; qubicle list | grep -c ' r '; fails 1 'takes --to' qubicle apply r
+			qubicle apply r --branch fix; git log -1 --format=%s fix; qubicle resume r -- tail -1 a`, "2\n1\nwork\nx\n"},
+	})
+}
