@@ -21,7 +21,7 @@ func TestAFullDisk(t *testing.T) {
 		"snapshot": {"home/.local", `head -c 9000000 /dev/urandom >big; fails 125 "$full" qubicle run -- true; ls $RUNS`, ""},
 		"guest":    {"tmp", `head -c 9000000 /dev/urandom >big; fails 125 "$full" qubicle run -- true; ls $RUNS $TMPDIR | wc -l`, "3\n"},
 		"return": {"home/.local", `fails 125 "$full" qubicle run -- sh -c 'echo early >f; read -r line; head -c 9000000 /dev/urandom >big' \
-			< <(until qubicle list | grep -q 'checkpoint  1 file'; do sleep 0.1; done; echo); qubicle apply; cat f`, "early\n"},
+			< <(until qubicle list | grep -q 'checkpoint  1 file'; do sleep 0.1; done; echo); qubicle apply $(ls $RUNS)@1; cat f; qubicle drop $(ls $RUNS)`, "early\n"},
 		"apply": {"project", `echo 1 >a; qubicle run -- sh -c 'echo 2 >a; (head -c 1 /dev/zero; head -c 9000000 /dev/urandom) >z'; fails 1 "$full" qubicle apply; ls -A; cat a`, "a\n1\n"},
 		"store": {"home/.local", `echo 1 >a; qubicle run -- sh -c 'echo 2 >a'
 			fails 1 "$full" cat /dev/zero >~/.local/filler; fails 1 "$full" qubicle apply; cat a

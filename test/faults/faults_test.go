@@ -54,7 +54,7 @@ func TestAGuestEndsWithItsCaller(t *testing.T) {
 		harness.Must(t, p.Cmd.Process.Kill())
 		harness.AllGone(t, all)
 		harness.Equal(t, len(harness.Leftovers(w.Dir)), 0)
-		harness.Equal(t, w.Sh(`qubicle show | grep ^state; qubicle apply; cat f; ls $RUNS/* | wc -l`), "state   exit 137\nwork\n5\n")
+		harness.Equal(t, w.Sh(`qubicle show | grep ^state; qubicle apply; cat f; ls $RUNS/* | wc -l`), "state   exit 137\nwork\n6\n")
 	})
 }
 

@@ -116,12 +116,14 @@ var liveAttacks = map[string]liveAttack{
 	}},
 
 	"snapshot-control": {show + " >&2", 0, "1 file changed", snapshotOf(nil, oneFile)},
-	"snapshot-dot-git": {show, 0, "hasDotgit:", snapshotOf(nil, func(p *packer) string { return p.tree("40000 .git", oneFile(p)) })},
-	"snapshot-bomb":    {show, 0, "more than 1000 folders", snapshotOf(nil, func(p *packer) string { return p.repeated(p.tree(), 60) })},
+	"snapshot-dot-git": {show, 1, "hasDotgit:", snapshotOf(nil, func(p *packer) string { return p.tree("40000 .git", oneFile(p)) })},
+	"snapshot-bomb":    {show, 1, "more than 1000 folders", snapshotOf(nil, func(p *packer) string { return p.repeated(p.tree(), 60) })},
 	// With a base of its own choosing, a guest could keep a change out of the diff.
-	"snapshot-forged-base": {show, 0, "based on a tree that was never sent", snapshotOf(fields{"base": oneFile(&packer{})}, oneFile)},
-	"snapshot-flood":       {show, 0, "bytes where at most", func(s *mux.Stream) { reply(s, fields{}); flood(s, bytes.Repeat([]byte{0xff}, 4096)) }},
-	"sync-no-snapshot":     {"qubicle sync", 1, "it sent no snapshot", func(s *mux.Stream) { reply(s, fields{"unchanged": true}) }},
+	"snapshot-forged-sync":   {show, 1, "based on a sync that was never sent", snapshotOf(fields{"sync": 1}, oneFile)},
+	"snapshot-negative-sync": {show, 1, "based on a sync that was never sent", snapshotOf(fields{"sync": -1}, oneFile)},
+	"snapshot-forged-merge":  {"qubicle apply --branch b --accept-risky; git log -1 --format='%p.' b | wc -w >&2; qubicle undo", 0, "\n1\n", snapshotOf(fields{"merging": "--all"}, oneFile)},
+	"snapshot-flood":         {show, 1, "bytes where at most", func(s *mux.Stream) { reply(s, fields{}); flood(s, bytes.Repeat([]byte{0xff}, 4096)) }},
+	"sync-no-snapshot":       {"qubicle sync", 1, "it sent no snapshot", func(s *mux.Stream) { reply(s, fields{"unchanged": true}) }},
 }
 
 // otherAttacks are those whose tests need more than a command.
@@ -222,7 +224,7 @@ func TestALiveGuestThatStalls(t *testing.T) {
 			w.Write("attack", attack)
 			const said = "did not answer within 10s"
 			attached := w.OnTerminal("exec qubicle attach")
-			statuses := map[*harness.Process]int{w.Start(shell): 125, w.Start(copyOut): 1, w.Start("qubicle cp f :"): 1, w.Start(show): 0}
+			statuses := map[*harness.Process]int{w.Start(shell): 125, w.Start(copyOut): 1, w.Start("qubicle cp f :"): 1, w.Start(show): 1}
 			w.CheckResets("qubicle forward r 3000")
 			for p, status := range statuses {
 				p.Exits(status, said)

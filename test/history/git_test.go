@@ -50,6 +50,9 @@ func TestALaterRoundMovesTheBranch(t *testing.T) {
 			agent 'git commit -q --allow-empty -m two'; fails 1 'is checked out' qubicle apply r --branch fix; git switch -q main; fails 1 'would lose commits' qubicle apply r --branch fix`, ""},
 		"that the run began on": {`git branch fix; echo dirty >a; qubicle run $L --from fix -- sh -c 'git status --short --branch; git commit -q --allow-empty -m more'
 			qubicle apply --branch fix; git log --format=%s fix; fails 125 'no branch or commit' qubicle run --from nosuch -- true`, "## fix\nmore\nfirst\n"},
+		"but not with a merge that takes a held change back": {`git branch topic; echo safe >.envrc; git add -A; git commit -qm hardened; git switch -q topic; git commit -q --allow-empty -m topic
+			qubicle run $L -- git merge -q --no-edit main; qubicle apply --branch fair
+			qubicle run $L -- git merge -q --no-edit -s ours main; fails 126 .envrc qubicle apply --branch sly`, ""},
 		"with amended commits, which are reviewed": {`echo x >.envrc; git add -A; git commit -qm typo
 			qubicle run $L -- git commit -q --amend -m reworded; fails 126 .envrc qubicle apply --branch tidy; qubicle apply --branch tidy --accept-risky; git log --format=%s tidy
 			qubicle run $L -- sh -c 'git reset -q --hard HEAD^; git commit -q --allow-empty -m without'; fails 126 .envrc qubicle apply --branch less`, "reworded\nfirst\n"},

@@ -112,37 +112,6 @@ func (b *branchBuilder) touched(exclude []string) ([]git.Change, error) {
 	return slices.DeleteFunc(touched, excluded), nil
 }
 
-// reviewCommits returns the changes of all that the repository is to get, unless they are to be refused.
-func (b *branchBuilder) reviewCommits(agentsHead, head string, caution Caution) ([]git.Change, error) {
-	all, err := b.newChanges(append(b.run.Result.Tips(), head)...)
-	if err != nil {
-		return nil, err
-	}
-	if !b.store.IsAncestor(b.users.Head, head) { // to leave out commits of the user's is a change too
-		dropped, err := b.store.Changes(b.users.Head, head)
-		if err == nil {
-			dropped, err = b.withoutUsers(dropped)
-		}
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, dropped...)
-	}
-	if err := b.checkPlain(b.project.Repo(b.ctx), git.Paths(all)); err != nil { // on the agent's other branches too
-		return nil, err
-	}
-	if reading := b.run.Reading(); reading != nil {
-		if err := b.checkBranchRead(reading, agentsHead, head); err != nil {
-			return nil, err
-		}
-	}
-	findings, err := review.Commits(b.ctx, b.project, b.store, all)
-	if err != nil {
-		return nil, err
-	}
-	return all, b.refusal(findings, caution, " and qubicle diff --commits "+b.run.ID)
-}
-
 func (t *Target) checkBranch(name string) error {
 	if !t.run.Sent.Repository || t.project.GitDir == "" {
 		return t.notAsBranch("%s is no git repository, so it can have no branch", t.project.Root)
@@ -189,58 +158,6 @@ func (t *Target) newBranchBuilder() (*branchBuilder, error) {
 		b.repo = b.repo.Configured(key, value)
 	}
 	return b, errors.Join(os.RemoveAll(scratch), os.MkdirAll(b.workTree, 0o700))
-}
-
-// newChanges returns every change to a file in the commits up to tips that the user lacks. Of a merge
-// it leaves out what the user's branches have brought in.
-func (b *branchBuilder) newChanges(tips ...string) ([]git.Change, error) {
-	tips = slices.DeleteFunc(tips, isEmpty)
-	if len(tips) == 0 {
-		return nil, nil
-	}
-	var plain, merged []git.Change
-	for option, changes := range map[string]*[]git.Change{"--no-merges": &plain, "--merges": &merged} {
-		commits, err := b.store.NewCommits(b.users.Commits(), append([]string{option}, tips...), -1)
-		if err == nil && len(commits) > 0 {
-			err = b.store.EachCommitChange(commits, func(c git.Change) error {
-				if c.OldMode != git.Folder && c.NewMode != git.Folder {
-					*changes = append(*changes, c)
-				}
-				return nil
-			})
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	merged, err := b.withoutUsers(merged)
-	return append(plain, merged...), err
-}
-
-// withoutUsers leaves out the changes that give a path the version that one of the user's branches has.
-func (b *branchBuilder) withoutUsers(changes []git.Change) ([]git.Change, error) {
-	if len(changes) == 0 || b.users.Head == "" {
-		return changes, nil
-	}
-	entries := map[string]git.Entry{}
-	err := b.store.EachEntry(b.users.Head, func(e git.Entry) { entries[e.Path] = e })
-	// Another branch counts for what it has changed since it parted from that one.
-	newer := map[git.Entry]bool{}
-	for _, ref := range b.users.Shared {
-		if err != nil || strings.HasPrefix(ref.Name, "refs/tags/") {
-			continue
-		}
-		if base, _ := b.store.Output("merge-base", b.users.Head, ref.ID); base != "" {
-			err = b.store.EachChange(nil, func(c git.Change) error {
-				newer[c.New()] = true
-				return nil
-			}, base, ref.ID)
-		}
-	}
-	return slices.DeleteFunc(changes, func(c git.Change) bool {
-		e, has := entries[c.Path]
-		return newer[c.New()] || has && e == c.New() || !has && c.NewMode == git.Absent
-	}), err
 }
 
 // checkExcluded returns an error if an excluded path is changed by a commit on any of the
