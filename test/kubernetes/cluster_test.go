@@ -39,7 +39,7 @@ func newCluster(t testing.TB) *cluster {
 			--service-account-issuer test --service-account-key-file ../accounts.key --service-account-signing-key-file ../accounts.key`, programs, etcd, c.port)
 
 	w.Image("base", "add /usr/bin/{git,ssh,ssh-keygen}")
-	w.Sh(`mkdir bin; cp -R "$SOURCE"/{Makefile,kubernetes} .; cp "$(command -v qubicle)" bin
+	w.Sh(`mkdir bin; cp -R "$SOURCE"/{Makefile,kubernetes} .; cp "$(command -v qubicle)" "$(command -v qubicle-guest)" bin
 		make -s image GO=absent BASE=base PACKAGES= IMAGE=guest BUILD_FLAGS='--quiet --isolation=chroot --network=host'`)
 	c.logIn(w, "admin")
 	w.Until("kubectl get --raw /readyz")
