@@ -69,7 +69,7 @@ var examples = map[string]any{
 		Isolation: Isolation{Landlock: 6, Limits: "cgroup", Boundary: "runtime runsc"}, Lifetime: 28800,
 	},
 	"work": Work{
-		Tree: objectID("7"), Sync: 2, Merging: objectID("a"), Head: objectID("8"), Branch: "refs/heads/main", Refs: []Ref{{Name: Stash, ID: objectID("9")}},
+		Tree: objectID("7"), Sync: 2, Stopped: true, Merging: objectID("a"), Head: objectID("8"), Branch: "refs/heads/main", Refs: []Ref{{Name: Stash, ID: objectID("9")}},
 		LeftOut: exact.List{"build/\xff"}, Problem: "too large",
 	},
 	"operation": Operation{

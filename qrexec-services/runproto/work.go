@@ -12,7 +12,8 @@ type Work struct {
 	Sync int `json:"sync,omitempty"`
 	// Head is the agent's HEAD, if it has moved.
 	Head string `json:"head,omitempty"`
-	// Merging is the commit that a stopped merge is to add.
+	// Stopped is set in the middle of a merge, a rebase or the like. Merging is the commit that a merge is to add.
+	Stopped bool   `json:"stopped,omitempty"`
 	Merging string `json:"merging,omitempty"`
 	// Branch is the one that HEAD is on.
 	Branch string `json:"branch,omitempty"`

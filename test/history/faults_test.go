@@ -74,3 +74,14 @@ func TestAStoppedHolderOrGuestIsReported(t *testing.T) {
 		w.Until("qubicle diff r")
 	}
 }
+
+func TestAGuestCannotForgeAFullDisk(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	w.Write("project/forge", `commit() { git update-ref refs/heads/side $(git commit-tree -m side $(printf '100644 blob %s\t%s\n' $(git hash-object -w --stdin) "$1" | git mktree)); }
+		case $1 in
+		path) commit "no space left on device: No space left on device$(printf %0300d 0)" </dev/null ;;
+		fsck) printf '[submodule "../x: No space left on device"]\npath = x\n' | commit .gitmodules ;;
+		esac`)
+	w.Sh(prelude + `for kind in path fsck; do fails 0 'commits were refused' qubicle run -- sh forge $kind; done`)
+}

@@ -18,6 +18,15 @@ func TestSyncBringsCommits(t *testing.T) {
 			fails 0 'only its commits' qubicle sync r; agent 'ls; git status --short; git rebase -q main; git log --format=%s'`, "a\nb\ntopic\nmain\nfirst\n"},
 		"that were rewritten": {`echo 1 >c; git add c; git commit -qm old; idle; echo 2 >c; git commit -qam new --amend; qubicle sync r
 			agent 'git status --short; git log --format=%s; cat c'`, "new\nfirst\n2\n"},
+		"that were dropped, under the agent's": {`echo SECRET >s; git add s; git commit -qm oops; idle; agent 'echo w >work; git add -A; git commit -qm agent'
+			git reset -q --hard HEAD~; echo z >>b; git commit -qam clean; qubicle sync r; agent 'git status --short; git fsck --no-dangling'; qubicle apply r --branch fix; git log --format=%s fix`, "agent\nclean\nfirst\n"},
+		"again after the agent has given their merge up": {`idle; agent 'sed -i 1s/.*/agent/ a; git commit -qam agent'; sed -i 1s/.*/mate/ a; echo m >m; git add -A; mate theirs
+			qubicle sync --markers r; qubicle sync r; agent 'git merge --abort'; changed r; fails 1 conflict qubicle sync r; qubicle sync --markers r; agent 'git status --short'
+			qubicle stop r; qubicle resume r -- git merge --abort; changed r`, "a\nUU a\nA  m\na\n"},
+		"of a submodule, which the agent does not take back": {`git init -q ~/lib; git -C ~/lib commit -q --allow-empty -m 1; git submodule -q add ~/lib lib; git commit -qm sub; idle
+			git -C lib commit -q --allow-empty -m 2; git commit -qam bump; qubicle sync r; agent 'echo x >>a; git commit -qam agent'; qubicle stop r
+			qubicle resume r -- sh -c 'echo x >>b; git commit -qam more'; qubicle apply r --branch fix; git diff --name-only main fix`, "a\nb\n"},
+		"but not a narrower sparse checkout": {`mkdir out; echo f >out/f; git add -A; git commit -qm out; idle; git sparse-checkout set in; qubicle sync r; agent 'git status --short; ls out'`, "f\n"},
 		"from beyond the history that was sent": {`git branch side; for i in 1 2 3 4; do git commit -q --allow-empty -m $i; done
 			printf '[profile.default]\nhistory = 1\n' >$CONFIG; git switch -q --detach; git branch -qD main; idle
 			git switch -q side; echo s >s; git add s; git commit -qm side; git switch -q --detach -; git merge -qm merge side; qubicle sync r
@@ -33,7 +42,7 @@ func TestAWeekOfGit(t *testing.T) {
 	tell(t, map[string]story{"with a conflict": {`idle; agent 'sed -i 1s/.*/agent/ a; git commit -qam feature'; qubicle apply r --branch fix
 		sed -i 1s/.*/mate/ a b; mate theirs -a; fails 1 'conflict with run r' qubicle sync r; fails 0 'resolve the conflicts' qubicle sync --markers r
 		agent 'git status --short; head -1 a'; qubicle stop r
-		qubicle resume r -- sh -ec '{ echo both; seq 2 20; } >a; git add -A; git commit -qm resolved'; qubicle apply r --branch fix; git log --first-parent --format=%s fix
+		qubicle resume r -- sh -ec '{ echo both; seq 2 20; } >a; git add a; git commit -qm resolved; test -z "$(git status --short)"'; qubicle apply r --branch fix; git log --first-parent --format=%s fix
 		echo later >c; git add c; mate later
 		qubicle resume --sync r -- sh -ec 'git reset -q --soft user/main; git commit -qm squashed'; fails 1 'would lose commits' qubicle apply r --branch fix
 		qubicle apply r --branch fix --force; git log --format=%s fix; git diff --name-only main fix; qubicle undo r; git log -1 --format=%s fix`,
@@ -48,6 +57,13 @@ func TestALaterRoundMovesTheBranch(t *testing.T) {
 			for i in 2 3; do agent "echo $i >w"; qubicle apply r --branch fix; done; git rev-list --count origin/fix..fix; git show fix:w; git merge-base --is-ancestor origin/fix fix`, "1\n3\n"},
 		"or the user's own commit": {`idle; agent 'git commit -q --allow-empty -m one'; qubicle apply r --branch fix; git switch -q fix; git commit -q --allow-empty -m mine
 			agent 'git commit -q --allow-empty -m two'; fails 1 'is checked out' qubicle apply r --branch fix; git switch -q main; fails 1 'would lose commits' qubicle apply r --branch fix`, ""},
+		"with the work that is applied and synced": {`idle; agent 'echo 1 >w'; qubicle apply r --branch fix; qubicle apply r; qubicle sync r; agent 'echo 2 >x'
+			qubicle apply r --branch fix 2>../said; git show fix:w fix:x; ! grep warning ../said`, "1\n2\n"},
+		"but not for another fork": {`qubicle run $L --name A -- true; for fork in B C; do qubicle resume A --name $fork -- touch $fork; done
+			qubicle apply B --branch fix; fails 1 'would lose commits' qubicle apply C --branch fix`, ""},
+		"and never one that the agent has named": {`git commit -q --allow-empty -m mine; git branch fix-backup; git reset -q HEAD~
+			qubicle run $L -- sh -c 'git switch -qc backup; git commit -q --allow-empty -m agents; git switch -q main; touch w'
+			qubicle apply --branch fix --force; git log --no-walk=unsorted --format=%s fix-backup fix-backup-2`, "mine\nagents\n"},
 		"that the run began on": {`git branch fix; echo dirty >a; qubicle run $L --from fix -- sh -c 'git status --short --branch; git commit -q --allow-empty -m more'
 			qubicle apply --branch fix; git log --format=%s fix; fails 125 'no branch or commit' qubicle run --from nosuch -- true`, "## fix\nmore\nfirst\n"},
 		"but not with a merge that takes a held change back": {`git branch topic; echo safe >.envrc; git add -A; git commit -qm hardened; git switch -q topic; git commit -q --allow-empty -m topic
@@ -64,7 +80,10 @@ func TestAStoppedOperationContinuesInTheGuest(t *testing.T) {
 		finish() { qubicle run $L --env GIT_EDITOR=true -- sh -ec "git status --short; echo both >a; git add a; git $1 --continue >/dev/null 2>&1"; qubicle apply --branch done; git log --topo-order --format=%s done | xargs -d '\n'; }
 	`
 	tell(t, map[string]story{
-		"merge":       {conflict + `! git merge topic >/dev/null; finish merge`, "UU a\nM  b\nA  c\nMerge branch 'topic' more topic main first\n"},
+		"merge":                  {conflict + `! git merge topic >/dev/null; finish merge`, "UU a\nM  b\nA  c\nMerge branch 'topic' more topic main first\n"},
+		"not once it is aborted": {conflict + `! git merge topic >/dev/null; qubicle run $L -- git merge --abort; qubicle resume -- sh -c 'git status --short; test ! -e .git/MERGE_HEAD'`, ""},
+		"without the rest of a picked commit's branch": {conflict + `git switch -q topic; git commit -q --allow-empty -m parent; echo u >a; git commit -qam picked; git switch -q main
+			! git cherry-pick topic >/dev/null; qubicle run $L -- git log --format=%s CHERRY_PICK_HEAD`, "picked\nparent\n"},
 		"rebase":      {conflict + `! git rebase main topic >/dev/null; finish rebase`, "UU a\nA  c\nmore topic main first\n"},
 		"cherry-pick": {conflict + `! git cherry-pick ..topic >/dev/null; finish cherry-pick`, "UU a\nA  c\nmore topic main first\n"},
 	})

@@ -140,6 +140,8 @@ func (m *model) step() {
 		m.agent(run, "git add -A; git commit -q --allow-empty -m agent")
 	case n < 36:
 		m.sh(m.write("user"))
+	case n < 39:
+		m.publish(run)
 	case n < 48:
 		m.apply(m.pick(m.runs), m.pick([]string{"", "", "", " -- shared"}))
 	case n < 55:
@@ -267,6 +269,21 @@ func (m *model) apply(run, paths string) {
 	}
 	if got := m.project(); !maps.Equal(got, want) && !m.wild {
 		m.t.Fatalf("apply has left %v, and diff promised %v:\n%s", got, want, patch)
+	}
+}
+
+// publish checks that a branch gets all the words of the run's agent that its files have.
+func (m *model) publish(run string) {
+	name := m.pick([]string{"pr", run})
+	m.try("qubicle apply " + run + " --force --branch " + name)
+	files, branch := wordsIn(m.Sh("qubicle shell "+run+" -- sh -c 'cat *'")), m.Start("git grep -h w "+name)
+	if branch.Status() > 1 { // there was nothing to store
+		return
+	}
+	for _, s := range m.slots {
+		if s.owner == run && files[s.word] && !wordsIn(branch.Stdout.String())[s.word] && !m.wild {
+			m.t.Fatalf("%s is not on the branch %s", s.word, name)
+		}
 	}
 }
 

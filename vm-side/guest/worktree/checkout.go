@@ -79,6 +79,7 @@ func (m checkout) createRepository(ctx context.Context, store git.Store, workspa
 		if err := errors.Join(writeStopped(gitDir, m.Stopped), updateIndex(repo, m.Stopped.Index)); err != nil {
 			return err
 		}
+		refreshStopped(repo, m.Stopped)
 	}
 	if err := errors.Join(m.markAbsent(repo, workspace), m.createSubmodules(ctx, workspace, packs)); err != nil {
 		return err
@@ -151,14 +152,18 @@ func (m checkout) markAbsent(repo git.Repo, workspace string) error {
 		return err
 	}
 	defer root.Close()
+	var absent, deleted []string
 	err = repo.EachSubmodule(func(e git.Entry) {
 		_ = root.MkdirAll(e.Path, 0o777) // a file may have taken its place
+		if slices.ContainsFunc(m.Submodules, func(s runproto.Submodule) bool { return string(s.Path) == e.Path && !slices.Contains(s.Commits, e.ID) }) {
+			absent = append(absent, e.Path) // a sync has brought a newer commit
+		}
 	})
-	if err != nil || !m.Sparse {
-		return err
+	if err == nil && m.Sparse {
+		deleted, err = repo.List(nil, "ls-files", "-z", "--deleted")
 	}
-	absent, err := repo.List(nil, "ls-files", "-z", "--deleted")
-	if err != nil {
+	absent = append(absent, deleted...)
+	if err != nil || len(absent) == 0 {
 		return err
 	}
 	return repo.Run(git.Terminated(absent, 0), nil, "update-index", "--skip-worktree", "-z", "--stdin")

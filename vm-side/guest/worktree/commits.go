@@ -95,6 +95,7 @@ func (n *newCommits) finish(workspace *snapshot.Folder) error {
 		if err := errors.Join(n.markAbsent(workspace), writeStopped(n.gitDir, n.Stopped)); err != nil {
 			return err
 		}
+		refreshStopped(n.repo.WithIndex(n.indexLock), n.Stopped)
 		if n.repo.Run(nil, nil, "update-ref", "-m", "qubicle sync", "HEAD", n.Head, n.OldHead) != nil {
 			return errors.Join(errCommitting, os.RemoveAll(n.gitDir+"/MERGE_HEAD"))
 		}
@@ -107,13 +108,14 @@ func (n *newCommits) finish(workspace *snapshot.Folder) error {
 	return nil
 }
 
-// markAbsent keeps the new files that a sparse checkout lacks from showing as deleted.
+// markAbsent keeps git commit -a from taking back what the workspace cannot follow: the files that a
+// sparse checkout lacks, and a submodule's newer commit.
 func (n *newCommits) markAbsent(workspace *snapshot.Folder) error {
 	var absent []string
 	for _, entry := range n.entries() {
 		about, path, _ := strings.Cut(entry, "\t")
-		if n.Users.Sparse && about[0] != '0' && strings.HasSuffix(about, " 0") {
-			if info, _ := workspace.Lstat(path); info.Mode == git.Absent {
+		if isSubmodule := strings.HasPrefix(about, string(git.Submodule)); (n.Users.Sparse || isSubmodule) && about[0] != '0' && strings.HasSuffix(about, " 0") {
+			if info, _ := workspace.Lstat(path); info.Mode == git.Absent || isSubmodule {
 				absent = append(absent, path)
 			}
 		}
@@ -149,4 +151,11 @@ func writeStopped(gitDir string, stopped *runproto.Stopped) (err error) {
 		err = errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o777), os.WriteFile(path, file.Content, 0o666))
 	}
 	return err
+}
+
+// refreshStopped lets git abort a stopped merge at once. Its next git status would do the same.
+func refreshStopped(repo git.Repo, stopped *runproto.Stopped) {
+	if stopped != nil {
+		_ = repo.Run(nil, nil, "update-index", "-q", "--unmerged", "--refresh")
+	}
 }

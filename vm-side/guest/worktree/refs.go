@@ -22,10 +22,16 @@ func (c Collection) readRefs(agent git.Repo) (work runproto.Work) {
 	if branch, _ := agent.Output("symbolic-ref", "--quiet", "HEAD"); runproto.PlainRef(branch) {
 		work.Branch = branch
 	}
-	if fsutil.Exists(c.Workspace + "/.git/MERGE_HEAD") {
+	work.Stopped = git.IsStopped(c.Workspace + "/.git")
+	if work.Stopped {
 		work.Merging, _ = agent.Output("rev-parse", "--quiet", "--verify", "MERGE_HEAD")
 	}
 	work.Refs, work.LeftOut = otherRefs(agent, head, c.Manifest.Shared)
+	for _, submodule := range c.Manifest.Submodules {
+		if stash := string(submodule.Path) + "/.git/" + runproto.Stash; fsutil.Exists(c.Workspace + "/" + stash) {
+			work.LeftOut = append(work.LeftOut, stash)
+		}
+	}
 	return work
 }
 

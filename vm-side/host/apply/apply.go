@@ -67,8 +67,8 @@ type Outcome struct {
 	Commits, Replaced int
 	Conflicts         []string
 	// Refs are the refs that were set in addition to the branch. After an undo, they are those that remain.
-	Refs    []string
-	Warning string
+	Refs     []string
+	Warnings []string
 }
 
 // Target is a run and its Folder, locked against other applies.

@@ -26,6 +26,8 @@ type branchBuilder struct {
 	repo     git.Repo
 	workTree string
 	users    runproto.Manifest
+	// unapplied has the user's files without any of the run's work.
+	unapplied string
 }
 
 // Branch stores the agent's commits, unchanged, on a branch, and adds one commit for the changes that
@@ -70,18 +72,18 @@ func (t *Target) Branch(name string, options Options) (Outcome, error) {
 		return Outcome{}, err
 	}
 	outcome.Commits = len(commits)
-	outcome.Warning, err = b.usersOwnWork(all)
+	outcome.Warnings, err = b.warnings(all)
 	if err != nil {
 		return Outcome{}, err
 	}
-	return t.publish(outcome, old.id, head, options.Force)
+	return t.publish(outcome, old.id, head)
 }
 
 func isEmpty(id string) bool { return id == "" }
 
 // touched returns the changes whose paths get their final state in the commit of the uncommitted work.
 func (b *branchBuilder) touched(exclude []string) ([]git.Change, error) {
-	changes, err := b.store.Changes(b.users.Tree, b.run.Result.Tree)
+	changes, err := b.store.Changes(b.unapplied, b.run.Result.Tree)
 	if err != nil {
 		return nil, err
 	}
@@ -89,15 +91,19 @@ func (b *branchBuilder) touched(exclude []string) ([]git.Change, error) {
 	if err != nil {
 		return nil, err
 	}
-	var merging []git.Change
-	if other := b.run.Result.Merging; other != "" {
-		merging, err = b.store.Changes(b.run.AgentsHead(), other)
+	touched := slices.Concat(changes, committed)
+	// The files also have the changes of the user's commits that the agent's HEAD lacks.
+	for _, other := range []string{b.users.Head, b.run.Result.Merging} {
+		if b.store.IsAncestor(other, b.run.AgentsHead()) {
+			continue
+		}
+		lacking, err := b.store.Changes(b.run.AgentsHead(), other)
+		if err != nil {
+			return nil, err
+		}
+		touched = append(touched, slices.DeleteFunc(lacking, func(c git.Change) bool { return c.OldMode == git.Submodule || c.NewMode == git.Submodule })...)
 	}
-	if err != nil {
-		return nil, err
-	}
-	touched := slices.Concat(changes, committed, merging)
-	moved, err := b.renames(b.users.Tree, changes)
+	moved, err := b.renames(b.unapplied, changes)
 	if err != nil {
 		return nil, err
 	}
@@ -150,6 +156,10 @@ func (t *Target) newBranchBuilder() (*branchBuilder, error) {
 	t.store.Repo = t.store.With("GIT_SHALLOW_FILE=" + filepath.Join(t.run.Store(t.ctx).Dir, "shallow"))
 	scratch := filepath.Join(t.store.Dir, "tmp-branch")
 	b := &branchBuilder{Target: t, users: t.run.Users(), workTree: filepath.Join(scratch, "files")}
+	b.unapplied, _, err = t.run.UnappliedBase(t.ctx)
+	if err != nil {
+		return nil, err
+	}
 	b.repo = t.project.Repo(t.ctx).InWorkTree(b.workTree).WithIndex(filepath.Join(scratch, "index")).
 		With("GIT_OBJECT_DIRECTORY=" + t.store.Objects()).AlsoBorrowing(t.store.Repo)
 	for key, value := range map[string]string{
@@ -283,23 +293,54 @@ func (b *branchBuilder) add(tree string, paths []string) (string, error) {
 	return b.repo.Output("write-tree", "--missing-ok")
 }
 
-// usersOwnWork returns a warning if changes touch files in which the user had uncommitted
-// edits when the project was sent.
-func (b *branchBuilder) usersOwnWork(changes []git.Change) (string, error) {
-	if err := b.repo.Run(nil, nil, "read-tree", cmp.Or(b.users.Head, "--empty")); err != nil {
-		return "", err
+// warnings says if the branch may hold more than the agent has meant to commit.
+func (b *branchBuilder) warnings(changes []git.Change) (warnings []string, _ error) {
+	if b.run.Result.Merging != "" {
+		warnings = append(warnings, "the agent had not finished its merge, so the last commit may hold conflict markers")
+	}
+	if b.users.Stopped != nil { // the user's changes are then those of the commits
+		return warnings, nil
+	}
+	paths := git.Paths(changes)
+	own, err := b.uncommitted(b.users.Head, b.unapplied, paths)
+	for _, earlier := range b.run.EarlierSnapshots() {
+		var dirty []string
+		var committedSince []git.Change
+		if err == nil && len(earlier.Joined) == 0 && earlier.Head != "" {
+			dirty, err = b.uncommitted(earlier.Head, earlier.Tree, paths)
+		}
+		if len(dirty) > 0 && err == nil {
+			committedSince, err = b.store.Changes(earlier.Head, b.users.Head)
+		}
+		own = append(own, slices.DeleteFunc(dirty, func(path string) bool { return slices.Contains(git.Paths(committedSince), path) })...)
+	}
+	if len(own) > 0 {
+		warnings = append(warnings, "the branch also holds your own uncommitted work in:"+review.List(slices.Compact(slices.Sorted(slices.Values(own)))))
+	}
+	return warnings, err
+}
+
+// uncommitted returns those of paths in which the user's files differed from their commit head.
+func (b *branchBuilder) uncommitted(head, files string, paths []string) ([]string, error) {
+	differing, err := b.store.Changes(cmp.Or(head, b.store.Format.EmptyTree()), files)
+	paths = slices.DeleteFunc(git.Paths(differing), func(path string) bool {
+		_, found := slices.BinarySearch(paths, path)
+		return !found
+	})
+	if err != nil || len(paths) == 0 {
+		return nil, err
+	}
+	// Some differ only in the form in which git stores them.
+	if err := b.repo.Run(nil, nil, "read-tree", cmp.Or(head, "--empty")); err != nil {
+		return nil, err
 	}
 	committed, err := b.repo.Output("write-tree", "--missing-ok")
 	if err != nil {
-		return "", err
+		return nil, err
 	}
-	sent, err := b.add(b.users.Tree, git.Paths(changes))
+	sent, err := b.add(files, paths)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
-	own, err := b.repo.List(nil, "diff-tree", "-r", "-z", "--name-only", "--no-renames", committed, sent)
-	if len(own) == 0 {
-		return "", err
-	}
-	return "the branch also holds your own uncommitted work in:" + review.List(own), err
+	return b.repo.List(nil, "diff-tree", "-r", "-z", "--name-only", "--no-renames", committed, sent)
 }

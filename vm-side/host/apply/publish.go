@@ -39,7 +39,7 @@ func (t *Target) findBranch(name string, force bool) (oldBranch, error) {
 			continue
 		}
 		isKnown = true
-		old.isOurs = old.isOurs || old.id != round.AgentsHead && t.store.IsAncestor(round.AgentsHead, t.run.AgentsHead()) &&
+		old.isOurs = old.isOurs || old.id != round.AgentsHead && t.run.ComesFrom(round.Run, round.Number) && t.store.IsAncestor(round.AgentsHead, t.run.AgentsHead()) &&
 			slices.ContainsFunc(round.Moves, func(m store.Move) bool { return string(m.Name) == ref && m.New == old.id })
 	}
 	if old.id != "" && !isKnown && !force {
@@ -91,7 +91,8 @@ func (t *Target) checkMove(old oldBranch, head string, force bool) (int, error) 
 // sideMoves chooses names for the agent's other refs in the user's repository. Each name
 // starts with the branch's name. A tag keeps its own name only if that name is
 // unambiguous, because git prefers a tag to a branch or an object of the same name.
-func (t *Target) sideMoves(branch string, force bool) (moves []store.Move, err error) {
+// A name that would lose commits gets a number, because the guest chooses these names.
+func (t *Target) sideMoves(branch string) (moves []store.Move) {
 	for _, ref := range t.run.Result.Refs {
 		name := ref.Name
 		if tag, isTag := strings.CutPrefix(name, "refs/tags/"); !isTag {
@@ -100,40 +101,42 @@ func (t *Target) sideMoves(branch string, force bool) (moves []store.Move, err e
 			name = "refs/tags/" + branch + "/" + tag
 		}
 		move := store.Move{Name: exact.String(name), Old: t.refValue(name), New: ref.ID}
-		isOurs := slices.ContainsFunc(t.run.FamilyRounds(), func(round store.Round) bool {
-			return slices.ContainsFunc(round.Moves, func(m store.Move) bool { return m.Name == move.Name && m.New == move.Old })
-		})
-		switch {
-		case move.Old == move.New:
-			continue
-		case move.Old != "" && !isOurs && !force:
-			return nil, failure.Hint(fmt.Errorf("%s already exists", untrusted.Name(name)), "choose another name for the branch, or replace it with --force")
-		case move.Old != "":
-			err = errors.Join(err, t.checkNotCheckedOut(name))
+		for n := 2; move.Old != "" && move.Old != move.New && !t.mayAdvance(move); n++ {
+			move.Name = exact.String(fmt.Sprint(name, "-", n))
+			move.Old = t.refValue(string(move.Name))
 		}
-		moves = append(moves, move)
+		if move.Old != move.New {
+			moves = append(moves, move)
+		}
 	}
-	return moves, err
+	return moves
+}
+
+// mayAdvance reports whether a move takes a side branch of an earlier round further.
+func (t *Target) mayAdvance(move store.Move) bool {
+	isOurs := slices.ContainsFunc(t.run.FamilyRounds(), func(round store.Round) bool {
+		return slices.ContainsFunc(round.Moves, func(m store.Move) bool { return m.Name == move.Name && m.New == move.Old })
+	})
+	return isOurs && strings.HasPrefix(string(move.Name), "refs/heads/") && t.store.IsAncestor(move.Old, move.New) && t.checkNotCheckedOut(string(move.Name)) == nil
 }
 
 // publish copies the new objects into the user's repository, and moves the branch and the side refs: all
 // of them or none. It records the round first, so that undo can restore them whenever this is killed.
-func (t *Target) publish(outcome Outcome, old, head string, force bool) (Outcome, error) {
-	moves, err := t.sideMoves(outcome.Branch, force)
+func (t *Target) publish(outcome Outcome, old, head string) (Outcome, error) {
+	moves := t.sideMoves(outcome.Branch)
 	for _, move := range moves {
 		outcome.Refs = append(outcome.Refs, string(move.Name))
 	}
 	if head != old {
 		moves = append(moves, store.Move{Name: exact.String("refs/heads/" + outcome.Branch), Old: old, New: head})
 	}
-	if err == nil && len(moves) > 0 {
-		err = t.copyObjects(moves)
-	}
-	if err != nil || len(moves) == 0 {
+	if len(moves) == 0 {
+		return Outcome{}, nil
+	} else if err := t.copyObjects(moves); err != nil {
 		return Outcome{}, err
 	}
 	before := t.run.Rounds
-	t.run.Rounds = append(slices.Clip(before), store.Round{Run: t.run.ID, At: time.Now(), Branch: exact.String(outcome.Branch), AgentsHead: t.run.AgentsHead(), Moves: moves})
+	t.run.Rounds = append(slices.Clip(before), store.Round{Run: t.run.ID, Number: t.run.Result.Number, At: time.Now(), Branch: exact.String(outcome.Branch), AgentsHead: t.run.AgentsHead(), Moves: moves})
 	if err := t.run.SaveLedger(); err != nil {
 		return Outcome{}, err
 	}

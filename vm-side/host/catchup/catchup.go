@@ -3,12 +3,14 @@
 package catchup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"qubicle/internal/exact"
 	"qubicle/internal/failure"
@@ -61,27 +63,53 @@ func (r Request) Prepare(ctx context.Context) (u Update, err error) {
 		return u, err
 	}
 	commits := commits{u.Objects, r.Run.Snapshot().Head, u.Snapshot.Head, r.Run.AgentsHead()}
+	if r.Run.Result.Stopped && commits.users != commits.old {
+		return u, failure.Hint(errors.New("the agent is in the middle of a merge or a rebase, and cannot take new commits"),
+			"let it finish that first; if its run has ended, resume it without --sync")
+	}
 	shared := commits.shared()
 	if shared != commits.old && commits.old != "" { // both sides have had these since
 		base, err = commits.shift(base, commits.old, shared)
 	}
-	if err != nil {
-		return u, err
+	if err == nil {
+		err = r.mergeFiles(&u, base)
 	}
-	files, err := u.Objects.MergeTrees(base, git.Side{Label: "agent", Tree: u.Tree}, git.Side{Label: "user", Tree: u.Snapshot.Tree})
-	if err != nil {
-		return u, err
+	if err == nil && r.Run.Result.NoBranch == "" { // otherwise the agent's commits are not known
+		err = commits.join(&u, shared, project.ShortName(cmp.Or(r.Run.Follows, "commits")))
 	}
-	if len(files.Conflicts) > 0 && !r.Markers {
-		return u, failure.Hint(fmt.Errorf("your own changes conflict with run %s, so nothing was changed:%s", r.Run.Label(), review.List(files.Conflicts)),
-			"with --markers the agent gets the conflict to resolve; qubicle apply %s --markers brings it here", r.Run.Label())
+	if err == nil {
+		err = r.noteUnmerged(&u, commits)
 	}
-	u.Tree, u.Base, u.Conflicts = files.Tree, u.Snapshot.Tree, files.Conflicts
-	if r.Run.Result.NoBranch != "" { // the agent's commits are not known
-		return u, nil
-	}
-	err = commits.join(&u, shared, r.Run.Result.Merging != "", "Merge the user's "+project.ShortName(r.Run.Follows))
 	return u, err
+}
+
+func (r Request) mergeFiles(u *Update, base string) error {
+	files, err := u.Objects.MergeTrees(base, git.Side{Label: "agent", Tree: u.Tree}, git.Side{Label: "user", Tree: u.Snapshot.Tree})
+	u.Tree, u.Base, u.Conflicts = files.Tree, u.Snapshot.Tree, files.Conflicts
+	if len(u.Conflicts) == 0 || r.Markers {
+		return err
+	}
+	for i, path := range u.Conflicts { // git's names for a file that conflicts with a folder
+		u.Conflicts[i] = strings.TrimSuffix(strings.TrimSuffix(path, "~agent"), "~user")
+	}
+	return failure.Hint(fmt.Errorf("your own changes conflict with run %s, so nothing was changed:%s", r.Run.Label(), review.List(u.Conflicts)),
+		"with --markers the agent gets the conflict to resolve; qubicle apply %s --markers brings it here", r.Run.Label())
+}
+
+// noteUnmerged records, while the agent has a merge to finish, what is left if it gives that up.
+func (r Request) noteUnmerged(u *Update, c commits) error {
+	head := c.old
+	if earlier := r.Run.Snapshot().Unmerged; earlier != nil && r.Run.Result.Merging == c.users {
+		head = earlier.Head
+	} else if !u.Merges || head == "" {
+		return nil
+	}
+	tree, err := c.shift(u.Snapshot.Tree, c.users, head)
+	u.Snapshot.Unmerged = &store.Unmerged{Tree: tree, Head: head}
+	if err != nil || r.Lasting == nil {
+		return err
+	}
+	return git.CopyTrees(*r.Lasting, u.Objects, tree)
 }
 
 // takeSnapshot fills in the workspace as the agent left it, with the user's new Snapshot, and returns
@@ -121,7 +149,7 @@ func (r Request) takeSnapshot(ctx context.Context, u *Update) (base string, err 
 	if newer.FromCommits {
 		u.Snapshot.Tree, err = withCommitted(u.Objects, base, earlier.Head, newer)
 	} else {
-		u.Snapshot.Tree, err = withUnlisted(u.Objects, base, newer.Tree, r.Run.Folder)
+		u.Snapshot.Tree, err = withUnlisted(u.Objects, base, newer, r.Run.Folder)
 	}
 	if err == nil && len(joined) > 0 && target.Project().HasStash(ctx) {
 		u.Snapshot.Tree, err = r.withStashed(ctx, target.Project(), u.Objects, base, u.Snapshot.Tree)
@@ -137,7 +165,7 @@ func withCommitted(objects git.Store, base, old string, newer project.Newer) (st
 	if newer.Tree == "" {
 		return base, nil
 	}
-	oldTree, err := treeOf(objects, old)
+	oldTree, err := objects.TreeOfCommit(old)
 	if err != nil {
 		return "", err
 	}
@@ -157,9 +185,9 @@ func withCommitted(objects git.Store, base, old string, newer project.Newer) (st
 }
 
 // withUnlisted returns the user's tree with those files of base that it lacks only because git ignores
-// them or cannot read them. Nobody has deleted them, and their newer content is not to be sent.
-func withUnlisted(objects git.Store, base, users, root string) (string, error) {
-	changes, err := objects.Changes(base, users)
+// them, cannot read them or leaves them out of a sparse checkout. Nobody has deleted them, and their newer content is not to be sent.
+func withUnlisted(objects git.Store, base string, newer project.Newer, root string) (string, error) {
+	changes, err := objects.Changes(base, newer.Tree)
 	if err != nil {
 		return "", err
 	}
@@ -173,11 +201,11 @@ func withUnlisted(objects git.Store, base, users, root string) (string, error) {
 		if c.NewMode != git.Absent {
 			continue
 		}
-		if info, err := folder.Lstat(c.Path); errors.Is(err, fs.ErrPermission) || info.Mode.Regular() || info.Mode == git.Symlink {
+		if info, err := folder.Lstat(c.Path); errors.Is(err, fs.ErrPermission) || info.Mode.Regular() || info.Mode == git.Symlink || newer.NotCheckedOut[c.Path] {
 			unlisted = append(unlisted, c.Old())
 		}
 	}
-	return objects.EditTree(users, unlisted)
+	return objects.EditTree(newer.Tree, unlisted)
 }
 
 // withStashed returns the user's tree with the applied work of base that the user has put in a stash.

@@ -1,25 +1,18 @@
 package catchup
 
 import (
-	"errors"
-	"strings"
+	"fmt"
+	"slices"
 
-	"qubicle/internal/failure"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/git"
+	"qubicle/vm-side/host/review"
 )
 
 // commits has the user's HEAD as it was and as it is, and the agent's. Each is empty before the first commit.
 type commits struct {
 	git.Store
 	old, users, agents string
-}
-
-func treeOf(objects git.Store, commit string) (string, error) {
-	if commit == "" {
-		return objects.Format.EmptyTree(), nil
-	}
-	return objects.Output("rev-parse", "--verify", commit+"^{tree}")
 }
 
 // shared returns the newest commit that both sides have. That is old, unless one has taken commits from the other.
@@ -57,52 +50,53 @@ func (c commits) shift(tree, from, to string) (string, error) {
 
 // join gives the update a HEAD that has the user's new commits, as git pull would, so that their
 // changes do not end up in the agent's next commit.
-func (c commits) join(u *Update, shared string, isMerging bool, message string) error {
+func (c commits) join(u *Update, shared, branch string) error {
 	if c.users == c.old || shared == c.users || c.agents != c.old && c.IsAncestor(c.agents, c.old) { // the last is a look at an older commit
 		return nil
 	}
-	if isMerging {
-		return failure.Hint(errors.New("the agent is in the middle of a merge, and cannot take new commits"), "let it finish that first")
+	message := "Merge the user's " + branch
+	merge, err := c.MergeCommits(shared, c.agents, c.users)
+	u.Index, u.Stopped = merge.Index, nil
+	switch {
+	case err != nil:
+		return err
+	case c.agents == shared:
+		u.Head = c.users
+		return nil
+	case len(merge.Conflicts) > 0 && len(u.Conflicts) > 0:
+		u.Merges, u.Index, u.Stopped = true, nil, runproto.StoppedMerge(c.users, message, merge.Index)
+	case len(merge.Conflicts) > 0:
+		err = c.preferUsers(u, &merge)
 	}
-	var trees [3]string
-	for i, commit := range []string{shared, c.agents, c.users} {
-		var err error
-		trees[i], err = treeOf(c.Store, commit)
-		if err != nil {
+	if err == nil && !c.IsAncestor(c.old, c.users) {
+		if head, err := c.Replay(c.old, c.agents, c.users, merge.Tree); err != nil || head != "" && !u.Merges {
+			u.Head = head
 			return err
 		}
+		u.Notices = append(u.Notices, fmt.Sprintf("the agent's branch still has commits that you have rewritten or dropped, and so will apply --branch\n"+
+			"have the agent run: git rebase --onto %s %s", c.users, c.old))
 	}
-	if c.agents == shared {
-		u.Head = c.users
-		return c.setIndex(u, trees[1], trees[2])
-	}
-	merge, err := c.MergeTrees(trees[0], git.Side{Label: "agent", Tree: trees[1]}, git.Side{Label: "user", Tree: trees[2]})
-	if err != nil {
-		return err
-	}
-	if len(merge.Conflicts) > 0 && len(u.Conflicts) > 0 {
-		err := c.setIndex(u, trees[1], merge.Tree)
-		for _, path := range merge.Conflicts {
-			u.Index = append(u.Index, "0 "+strings.Repeat("0", len(c.users))+" 0\t"+path)
-		}
-		u.Merges, u.Index, u.Stopped = true, nil, runproto.StoppedMerge(c.users, message, append(u.Index, merge.Stages...))
-		return err
-	}
-	// If only the commits conflict, the user has applied that work and changed it.
-	if len(merge.Conflicts) > 0 {
-		merge.Tree, err = c.Shift(trees[1], trees[0], trees[2], trees[2])
-	}
-	if err == nil {
+	if err == nil && !u.Merges {
 		u.Head, err = c.Filter(message+"\n", "commit-tree", "-p", c.agents, "-p", c.users, merge.Tree)
 	}
+	return err
+}
+
+// preferUsers resolves a merge in which the commits conflict and the files do not. The user has then
+// applied that work and changed it, or a filter stores the file in a form that git cannot merge.
+func (c commits) preferUsers(u *Update, merge *git.CommitMerge) (err error) {
+	merge.Tree, err = c.Shift(merge.Trees[1], merge.Trees[0], merge.Trees[2], merge.Trees[2])
 	if err != nil {
 		return err
 	}
-	return c.setIndex(u, trees[1], merge.Tree)
-}
-
-func (c commits) setIndex(u *Update, from, to string) error {
-	changes, err := c.Changes(from, to)
-	u.Index, u.Stopped = git.IndexInfo(changes), nil
+	changes, err := c.Changes(merge.Trees[1], merge.Tree)
+	if err != nil {
+		return err
+	}
+	u.Index = git.IndexInfo(changes)
+	work, err := c.Changes(u.Snapshot.Tree, u.Tree)
+	if paths := slices.DeleteFunc(git.Paths(work), func(path string) bool { return !slices.Contains(merge.Conflicts, path) }); len(paths) > 0 {
+		u.Notices = append(u.Notices, "git cannot merge the commits of these files, so the agent must commit its changes to them again:"+review.List(paths))
+	}
 	return err
 }

@@ -25,7 +25,9 @@ type Newer struct {
 	// FromCommits is set if Tree is a checkout of Head, or is empty if that has not moved. The
 	// working tree is then on another branch, or was not wanted.
 	FromCommits bool
-	Warnings    []string
+	// NotCheckedOut has the paths that a sparse checkout leaves out.
+	NotCheckedOut map[string]bool
+	Warnings      []string
 }
 
 // PackNewer adds to store, which has all that earlier describes, what is new in the project. It
@@ -44,11 +46,10 @@ func (p Project) PackNewer(ctx context.Context, dir string, store git.Store, ear
 	bundle.Tree = ""
 	if selection.From != "" && string(now.Branch) != selection.From {
 		selection.Clean, now.Head = true, p.commitOf(ctx, selection.From)
-		notice := "%s is not checked out, so only its commits are brought"
-		if now.Head == "" {
-			notice = "%s is gone, so none of your edits are brought"
+		if now.Head == "" && earlier.Head != "" {
+			return Newer{}, failure.Hint(fmt.Errorf("the run began on %s, which is gone", ShortName(selection.From)), "make it again with git branch, at the commit that the agent is to get")
 		}
-		bundle.Warnings = append(bundle.Warnings, fmt.Sprintf(notice, ShortName(selection.From)))
+		bundle.Warnings = append(bundle.Warnings, ShortName(selection.From)+" is not checked out, so only its commits are brought")
 	}
 	if earlier.Repository && now.Head+earlier.Head != "" {
 		bundle.Head = cmp.Or(now.Head, earlier.Head)
@@ -57,7 +58,16 @@ func (p Project) PackNewer(ctx context.Context, dir string, store git.Store, ear
 	if err == nil && (!selection.Clean || bundle.Head != earlier.Head) {
 		err = p.packFiles(ctx, dir, bundle, selection)
 	}
-	return Newer{bundle.Manifest, selection.Clean, bundle.Warnings}, err
+	newer := Newer{bundle.Manifest, selection.Clean, map[string]bool{}, bundle.Warnings}
+	if err == nil && now.Sparse {
+		err = p.Repo(ctx).Records(nil, 0, func(record string) error {
+			if path, isSkipped := strings.CutPrefix(record, "S "); isSkipped {
+				newer.NotCheckedOut[path] = true
+			}
+			return nil
+		}, "ls-files", "-t", "-z")
+	}
+	return newer, err
 }
 
 func (p Project) packFiles(ctx context.Context, dir string, bundle *Bundle, selection Selection) error {

@@ -49,9 +49,13 @@ func (p Project) readStopped(ctx context.Context) (*runproto.Stopped, []sharedRe
 	if err == nil {
 		stopped.Index, err = stagedEntries(repo)
 	}
+	// A cherry-pick or a revert needs only its commits and their parents, and not the rest of their branch.
+	joinsBranches := slices.ContainsFunc(stopped.Files, func(f runproto.File) bool {
+		return f.Path == "MERGE_HEAD" || strings.HasPrefix(string(f.Path), "rebase-")
+	})
 	var needed []sharedRef
 	for _, id := range stopped.Commits {
-		needed = append(needed, sharedRef{commit: id, needed: true})
+		needed = append(needed, sharedRef{commit: id, needed: joinsBranches})
 	}
 	for _, file := range stopped.Files { // a rebase ends by moving its branch
 		if name := strings.TrimSpace(string(file.Content)); path.Base(string(file.Path)) == "head-name" && strings.HasPrefix(name, "refs/heads/") {

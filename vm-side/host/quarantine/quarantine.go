@@ -15,7 +15,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"qubicle/internal/exact"
@@ -52,7 +51,8 @@ type Work struct {
 	// Head is the agent's HEAD if that is not the user's, and Commits counts the new commits.
 	Head    string `json:"head,omitempty"`
 	Commits int    `json:"commits,omitempty"`
-	// Merging is the commit of the user's that a stopped merge is to add.
+	// Stopped is the guest's claim. Merging is the commit of the user's that a stopped merge is to add.
+	Stopped bool   `json:"stopped,omitempty"`
 	Merging string `json:"merging,omitempty"`
 	// Branch is the one that the agent ended on.
 	Branch string `json:"branch,omitempty"`
@@ -102,7 +102,7 @@ func (r Receiver) Receive(ctx context.Context, untrustedStream io.Reader) (Work,
 		return Work{}, err
 	}
 
-	work := Work{Tree: untrustedWork.Tree, Sync: untrustedWork.Sync, Problem: untrusted.Text(untrusted.Clip(untrustedWork.Problem, 2000))}
+	work := Work{Tree: untrustedWork.Tree, Sync: untrustedWork.Sync, Stopped: untrustedWork.Stopped, Problem: untrusted.Text(untrusted.Clip(untrustedWork.Problem, 2000))}
 	for _, untrustedName := range untrustedWork.LeftOut[:min(len(untrustedWork.LeftOut), maxLeftOut)] {
 		work.LeftOut = append(work.LeftOut, untrusted.Name(untrusted.Clip(untrustedName, 200)))
 	}
@@ -159,7 +159,11 @@ func (r Receiver) index(ctx context.Context, untrustedPacks *bufio.Reader, stric
 	pack, measured := io.Pipe()
 	defer pack.Close()
 	go func() { measured.CloseWithError(copyPack(measured, untrustedPacks, r.Store.Format, allowed)) }()
-	return errors.Join(view.RunTool(ctx, job, pack, io.Discard), r.keepOnlyPacks())
+	err := view.RunTool(ctx, job, pack, io.Discard)
+	if err != nil {
+		err = indexError{err}
+	}
+	return errors.Join(err, r.keepOnlyPacks())
 }
 
 // keepOnlyPacks removes everything but packs and their indexes from the folder that the
@@ -218,14 +222,4 @@ func (r Receiver) CheckTree(ctx context.Context, untrustedTree string) error {
 
 func forbidden(untrustedPath string) error {
 	return fmt.Errorf("it holds the forbidden path %s", untrusted.Name(untrusted.Clip(untrustedPath, 200)))
-}
-
-// IsStorageFault reports whether work was not taken because of this machine's disk, and not because of
-// what it holds. Git says so only in words, which a guest can forge by the name of a file. That gains it
-// no more than a command that does not end.
-func IsStorageFault(err error) bool {
-	text := strings.ToLower(fmt.Sprint(err))
-	return slices.ContainsFunc([]any{
-		syscall.ENOSPC, syscall.EDQUOT, syscall.EROFS, syscall.EIO, syscall.EACCES, syscall.EFBIG, syscall.SIGXFSZ, "out of diskspace",
-	}, func(fault any) bool { return strings.Contains(text, fmt.Sprint(fault)) })
 }

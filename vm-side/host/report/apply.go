@@ -69,8 +69,8 @@ func Apply(ctx context.Context, run *store.Run, branch string, options apply.Opt
 	default:
 		say("run %s has no changes to apply", run.ID)
 	}
-	if outcome.Warning != "" {
-		say("warning: %s", outcome.Warning)
+	for _, warning := range outcome.Warnings {
+		say("warning: %s", warning)
 	}
 	return outcome, nil
 }

@@ -89,7 +89,7 @@ func (r *Run) trySync(ctx context.Context, markers bool) (done catchup.Synced, s
 
 // describeSync returns what the guest needs for an update, with the objects that it lacks.
 func describeSync(ctx context.Context, run *store.Run, update catchup.Update, dir string) (runproto.Sync, *project.Bundle, error) {
-	earlier := run.Users()
+	earlier := run.LastSent()
 	sync := runproto.Sync{After: run.Result.Sync, Users: update.Snapshot.Describe(run.Sent), OldHead: run.AgentsHead(), Head: update.Head, Index: update.Index}
 	if update.Merges {
 		sync.Stopped = update.Stopped

@@ -92,9 +92,13 @@ func (r *Live) Receive(ctx context.Context, untrustedWork io.Reader, start strin
 	if err == nil {
 		work, err = receiver.Receive(ctx, untrustedWork)
 	}
+	result := &Result{Work: work, Store: name, Received: time.Now(), Checkpoint: checkpoint}
+	if sent := r.snapshot(work.Sync); sent.Unmerged != nil && work.Head != "" && work.Merging != sent.Head {
+		result.Aborted = !store.IsAncestor(sent.Head, work.Head)
+	}
 	base := r.Sent.Tree
-	if work.Sync > 0 {
-		base = r.snapshot(work.Sync).Tree
+	if work.Sync > 0 || result.Aborted {
+		base = r.snapshotOf(result).Tree
 	}
 	var stats []review.FileStat
 	if err == nil && work.Tree != base {
@@ -104,7 +108,7 @@ func (r *Live) Receive(ctx context.Context, untrustedWork io.Reader, start strin
 		err = store.ShareWith(r.openStore(ctx, previous.Store))
 	}
 	if err == nil {
-		result := &Result{Work: work, Totals: review.Sum(stats), Store: name, Received: time.Now(), Checkpoint: checkpoint}
+		result.Totals = review.Sum(stats)
 		// Until newer kept state arrives, the last one goes with the result.
 		if kept := cmp.Or(r.KeptFile(), r.InitialKept); kept != "" {
 			result.Kept = os.Link(kept, filepath.Join(store.Dir, keptName)) == nil

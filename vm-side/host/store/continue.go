@@ -33,11 +33,17 @@ func (r *Run) AsLeft(ctx context.Context) (Workspace, error) {
 	}
 	base, err := r.Base(ctx)
 	w := Workspace{Snapshot: r.Snapshot(), Base: base, Tree: r.Result.Tree, Head: r.AgentsHead(), Objects: r.Store(ctx)}
-	if r.Result.Head == "" {
+	if r.Result.Head == "" && r.Result.Stopped && (r.Result.Merging == "" || r.Result.Sync == 0) {
 		w.Stopped = r.Users().Stopped
 	}
-	if r.Result.Merging != "" && w.Stopped == nil {
-		w.Stopped = runproto.StoppedMerge(r.Result.Merging, "Merge", nil)
+	if other := r.Result.Merging; err == nil && other != "" && w.Head != "" && w.Stopped == nil {
+		shared, _ := w.Objects.Output("merge-base", w.Head, other) // there may be none
+		var merge git.CommitMerge
+		w.Objects, err = r.AppliedStore(ctx)
+		if err == nil {
+			merge, err = w.Objects.MergeCommits(shared, w.Head, other)
+		}
+		w.Stopped = runproto.StoppedMerge(other, "Merge the user's commits", merge.Index)
 	}
 	return w, err
 }
@@ -68,8 +74,11 @@ func (r *Live) Continue(ctx context.Context, from *Run, resume bool, prepare fun
 	}
 	r.Continues, r.Lineage, r.Follows = from.ID, from.line(), from.Follows
 	r.Sent, r.Origin, r.Joined = w.Snapshot.Describe(from.Sent), w.Snapshot.Tree, w.Snapshot.Joined
-	r.Sent.Tree = w.Base
+	r.Sent.Tree, r.Unmerged = w.Base, w.Snapshot.Unmerged
 	kept := slices.Concat([]string{w.Base, r.Origin}, r.Sent.Objects(), treesOf(r.Lineage))
+	if r.Unmerged != nil {
+		kept = append(kept, r.Unmerged.Tree, r.Unmerged.Head)
+	}
 	bundle, err := project.Repack(ctx, r.Scratch(), w.Objects, w.manifest(r.Sent, from.Result), kept...)
 	if err != nil || !resume || from.KeptFile() == "" {
 		return bundle, err

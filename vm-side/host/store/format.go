@@ -87,7 +87,7 @@ func (e earlierRecord) addHistory(r *Record) {
 	}
 	for _, tree := range e.Bases {
 		joined = append(slices.Clip(joined), r.ID+"@"+r.snapshot(len(r.Syncs)).Tree)
-		r.Syncs = append(r.Syncs, Snapshot{tree, first.Head, first.Shared, first.Shallow, joined})
+		r.Syncs = append(r.Syncs, Snapshot{Tree: tree, Head: first.Head, Shared: first.Shared, Shallow: first.Shallow, Joined: joined})
 	}
 	var own []Join
 	for a := e.Applied; a != nil && a.Files != nil; a = a.Previous {

@@ -36,6 +36,14 @@ type Snapshot struct {
 	Shallow []string       `json:"shallow,omitempty"`
 	// Joined has the IDs of the Joins that the user's files had then.
 	Joined []string `json:"joined,omitempty"`
+	// Unmerged is set if the agent was left to finish the merge of Head.
+	Unmerged *Unmerged `json:"unmerged,omitempty"`
+}
+
+// Unmerged is a snapshot without its new commits. It takes that snapshot's place if the agent gives their merge up.
+type Unmerged struct {
+	Tree string `json:"tree"`
+	Head string `json:"head"`
 }
 
 // Join is one apply of files.
@@ -66,16 +74,33 @@ func (r *Record) snapshot(sync int) Snapshot {
 	if sync > 0 {
 		return r.Syncs[sync-1]
 	}
-	return Snapshot{cmp.Or(r.Origin, r.Sent.Tree), r.Sent.Head, r.Sent.Shared, r.Sent.Shallow, r.Joined}
+	return Snapshot{cmp.Or(r.Origin, r.Sent.Tree), r.Sent.Head, r.Sent.Shared, r.Sent.Shallow, r.Joined, r.Unmerged}
 }
 
 // Snapshot returns the last state of the user's line that Result has.
-func (r *Record) Snapshot() Snapshot {
-	if r.Result == nil {
+func (r *Record) Snapshot() Snapshot { return r.snapshotOf(r.Result) }
+
+func (r *Record) snapshotOf(result *Result) Snapshot {
+	if result == nil {
 		return r.snapshot(0)
 	}
-	return r.snapshot(r.Result.Sync)
+	s := r.snapshot(result.Sync)
+	if result.Aborted && s.Unmerged != nil {
+		s.Tree, s.Head, s.Unmerged = s.Unmerged.Tree, s.Unmerged.Head, nil
+	}
+	return s
 }
+
+// EarlierSnapshots returns those of the run that came before Snapshot.
+func (r *Record) EarlierSnapshots() (earlier []Snapshot) {
+	for sync := range r.Result.Sync {
+		earlier = append(earlier, r.snapshot(sync))
+	}
+	return earlier
+}
+
+// LastSent describes the user's side as the guest of Result was last sent it.
+func (r *Record) LastSent() runproto.Manifest { return r.snapshot(r.Result.Sync).Describe(r.Sent) }
 
 // Users describes the user's side as of Snapshot.
 func (r *Record) Users() runproto.Manifest { return r.Snapshot().Describe(r.Sent) }
@@ -93,6 +118,11 @@ func (s Snapshot) Describe(m runproto.Manifest) runproto.Manifest {
 // line returns the point of Result, after those that lead to it.
 func (r *Record) line() []Point {
 	return append(slices.Clip(r.Lineage), Point{r.ID, r.Result.Number, r.Result.Tree, r.Snapshot().Tree})
+}
+
+// ComesFrom reports whether Result is a point of run with at least this number, or has come from one.
+func (r *Record) ComesFrom(run string, number int) bool {
+	return slices.ContainsFunc(r.line(), func(p Point) bool { return p.Run == run && p.Number >= number })
 }
 
 // NewJoin returns the record of an apply of Result to Folder, less what it did there.

@@ -30,6 +30,7 @@ type Ledger struct {
 // Round is one apply --branch.
 type Round struct {
 	Run    string       `json:"run"`
+	Number int          `json:"number,omitempty"`
 	At     time.Time    `json:"at"`
 	Branch exact.String `json:"branch"`
 	// AgentsHead is the agent's last commit. A branch that ends elsewhere ends in a commit of ours.

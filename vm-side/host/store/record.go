@@ -96,9 +96,10 @@ type Record struct {
 
 	// Sent describes the user's side when the run began. Its Tree is what the run's totals are counted from.
 	Sent runproto.Manifest `json:"sent"`
-	// Origin and Joined are the Tree and the Joined of the Snapshot with which a run continues another.
-	Origin string   `json:"origin,omitempty"`
-	Joined []string `json:"joined,omitempty"`
+	// Origin, Joined and Unmerged complete the Snapshot with which a run continues another.
+	Origin   string    `json:"origin,omitempty"`
+	Joined   []string  `json:"joined,omitempty"`
+	Unmerged *Unmerged `json:"unmerged,omitempty"`
 	// Lineage has, for each run that leads to this one, the state from which the next went on.
 	Lineage []Point `json:"lineage,omitempty"`
 	// Syncs has the snapshots that sync has sent since. A result names its own by a number from 1.
@@ -126,6 +127,8 @@ type Result struct {
 	Checkpoint bool `json:"checkpoint,omitempty"`
 	// Number is the N of RUN@N. It counts from 1.
 	Number int `json:"number,omitempty"`
+	// Aborted is set if the agent has given up a merge that a sync left to it.
+	Aborted bool `json:"aborted,omitempty"`
 	// Kept is set if Store has an archive of kept state.
 	Kept bool `json:"kept,omitempty"`
 }
