@@ -32,14 +32,14 @@ func TestAResultThatCannotBeStoredStaysInTheGuest(t *testing.T) {
 }
 
 func TestCheckpointsShareTheirData(t *testing.T) {
-	t.Parallel()
-	w := harness.NewWorld(t)
-	size, _ := strconv.Atoi(strings.TrimSpace(w.Sh(prelude + `idle; agent 'head -c 5000000 /dev/urandom >big'
+	harness.EachLayer(t, func(t *testing.T, w *harness.World) {
+		size, _ := strconv.Atoi(strings.TrimSpace(w.Sh(prelude + `idle; agent 'head -c 5000000 /dev/urandom >big'
 		for i in 1 2 3 4 5 6; do agent "echo $i >count"; qubicle apply r; done; qubicle stop r
 		qubicle undo r; qubicle diff r@2 >/dev/null; du -sm $RUNS | cut -f1`)))
-	if size == 0 || size > 7 {
-		t.Errorf("5 MB of work take %d MB", size)
-	}
+		if size == 0 || size > 7 {
+			t.Errorf("5 MB of work take %d MB", size)
+		}
+	})
 }
 
 func TestABusyFileFailsNoSnapshot(t *testing.T) {
@@ -49,16 +49,16 @@ func TestABusyFileFailsNoSnapshot(t *testing.T) {
 }
 
 func TestAQuestionHoldsNoLock(t *testing.T) {
-	t.Parallel()
-	w := harness.NewWorld(t)
-	w.Sh(prelude + `qubicle run --name old -- sh -c 'echo x | tee -a a b'; idle`)
-	asking := w.OnTerminal("exec qubicle apply -p old")
-	asking.Prints("Apply this change to a")
-	w.Sh("qubicle sync r; qubicle apply old -- b")
-	asking.Press("y\rq\r")
-	asking.Exits(1)
-	asking.Prints("meanwhile")
-	harness.Equal(t, w.Sh("git status --short"), " M b\n")
+	harness.EachLayer(t, func(t *testing.T, w *harness.World) {
+		w.Sh(prelude + `qubicle run $L --name old -- sh -c 'echo x | tee -a a b'; idle`)
+		asking := w.OnTerminal("exec qubicle apply -p old")
+		asking.Prints("Apply this change to a")
+		w.Sh("qubicle sync r; qubicle apply old -- b")
+		asking.Press("y\rq\r")
+		asking.Exits(1)
+		asking.Prints("meanwhile")
+		harness.Equal(t, w.Sh("git status --short"), " M b\n")
+	})
 }
 
 func TestAStoppedHolderOrGuestIsReported(t *testing.T) {

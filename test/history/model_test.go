@@ -226,8 +226,11 @@ func (m *model) unstash() {
 func (m *model) fail(run string) {
 	command := m.pick([]string{"apply", "apply", "undo"})
 	holder := fmt.Sprintf("$(qubicle show %s >/dev/null; cd $(dirname $(grep -l '\"name\": \"%[1]s\"' $RUNS/*/run.json)); grep -F :$(stat -c %%i .)' ' /proc/locks | awk '/WRITE/ {print $5}')", run)
-	inject := fmt.Sprintf("strace -f -qq -o /dev/null -e inject=%s:when=%d%s qubicle %s %s",
-		m.pick([]string{"renameat,renameat2:signal=KILL", "write:error=ENOSPC", "mkdirat,linkat,renameat:error=ENOSPC"}), 1+m.random.IntN(5), m.pick([]string{"", "+"}), command, run)
+	fault, when := m.pick([]string{"renameat,renameat2:signal=KILL", "write:error=ENOSPC", "mkdirat,linkat,renameat:error=ENOSPC"}), 1+m.random.IntN(5)
+	if strings.HasPrefix(fault, "write") { // the first is the request to the holder
+		when++
+	}
+	inject := fmt.Sprintf("strace -f -qq -o /dev/null -e inject=%s:when=%d%s qubicle %s %s", fault, when, m.pick([]string{"", "+"}), command, run)
 	switch m.random.IntN(5) {
 	case 0:
 		m.stop(run, fmt.Sprintf("holder=%s; qubicle sync %s & sleep 0.%02d; kill -KILL $holder; wait; qubicle wait %[2]s || true", holder, run, m.random.IntN(30)))
