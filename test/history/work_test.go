@@ -13,6 +13,8 @@ func TestNoWorkIsLost(t *testing.T) {
 		"both forks, after a drop": {`idle; agent 'echo 1 >first'; qubicle show r >/dev/null; qubicle resume r@1 --name B -- touch forked
 			agent 'echo 2 >first; touch second'; qubicle stop r; qubicle apply r; qubicle drop r; changed B; qubicle apply B; echo * $(cat first)`,
 			"forked\na b first forked second 2\n"},
+		"a chain that is dropped at once": {`qubicle run $L --name A --apply -- sh -c 'echo 1 >w'; qubicle resume A --name C -- sh -c 'echo 2 >w'; qubicle resume A --name B -- true
+			qubicle drop A B; qubicle apply C; cat w`, "2\n"},
 		"ignored work, and what was included": {`echo '*.x' >.gitignore; echo sent >in.x; idle --include in.x; agent 'echo WORK >out.x; git add -f out.x'
 			qubicle apply --accept-risky r; echo SECRET >out.x; qubicle sync r; agent 'cat out.x'; qubicle stop r
 			echo newer >in.x; qubicle resume --sync r -- cat in.x`, "WORK\nnewer\n"},

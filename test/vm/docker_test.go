@@ -32,9 +32,10 @@ func TestEngineDockerInAVM(t *testing.T) {
 		"  test: {image: app, depends_on: [web], command: 'sh -c \"until wget -qO- http://web/page; do sleep 1; done; wget -qO- http://other.example.com; true\"'}\n")
 	// The last part is another qubicle, of a user who has only that Docker, whose daemon is root.
 	w.Write("project/test.sh", `docker build -q -t app . >&2; docker-compose run -T --rm test </dev/null
+		for name in qubicle qubicle-guest qubicle-gateway; do install -D -t /programs "$(command -v $name)"; done
 		mkdir -p /home/user/.config/qubicle /home/user/project; cd /home/user/project; chmod 666 "${DOCKER_HOST#unix://}"
 		printf '[profile.default]\nengine = "docker"\nimage = "app"\npids = 300\n' >../.config/qubicle/config.toml; chown -R 2000:2000 ..
-		inner() { setpriv --reuid 2000 --regid 2000 --clear-groups env -i HOME=/home/user PATH="$PATH" DOCKER_HOST="$DOCKER_HOST" qubicle "$@"; }
+		inner() { setpriv --reuid 2000 --regid 2000 --clear-groups env -i HOME=/home/user PATH="$PATH" DOCKER_HOST="$DOCKER_HOST" /programs/qubicle "$@"; }
 		inner run -- id -u; inner run --no-sandbox --apply -- sh -c 'id -u >f; chmod 600 f'; cat f; stat -c %u f; inner show | grep -o 'limits by Docker'`)
 	p := w.Start("qubicle run --no-sandbox -- sh -e test.sh")
 	p.Exits(0, "denied  other.example.com:80")

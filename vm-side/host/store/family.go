@@ -68,8 +68,8 @@ func (r *Run) Continued() error { return fsutil.Touch(filepath.Join(r.dir, conti
 
 // handOver gives the ledger of a run that is about to be dropped to its newest relative.
 func (r *Run) handOver() error {
-	if len(r.Joins)+len(r.Rounds) == 0 || r.Reload() != nil {
-		return nil //nolint:nilerr // a run that cannot be read has nothing to hand over
+	if r.ID == "" || r.readLedger() != nil || len(r.Joins)+len(r.Rounds) == 0 || r.Reload() != nil {
+		return nil // a run that cannot be read has nothing to hand over
 	}
 	i := slices.IndexFunc(r.family(), func(other *Run) bool { return other.Result != nil || other.State == Running })
 	if i < 0 {
