@@ -106,7 +106,11 @@ func TestThePrompt(t *testing.T) {
 	p = w.Start(bypass)
 	n.Next()
 	n.Conn.Close()
-	p.Exits(126, "the notification server went away")
+	p.Exits(126)
+	// The bus says the second if the server goes before its reply has been sent.
+	if said := p.Stderr.String(); !strings.Contains(said, "the notification server went away") && !strings.Contains(said, "disconnected from message bus") {
+		t.Errorf("the refusal does not name its cause: %s", said)
+	}
 }
 
 func TestSilenceIsARefusal(t *testing.T) {
