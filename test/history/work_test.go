@@ -13,6 +13,8 @@ func TestNoWorkIsLost(t *testing.T) {
 		"both forks, after a drop": {`idle; agent 'echo 1 >first'; qubicle show r >/dev/null; qubicle resume r@1 --name B -- touch forked
 			agent 'echo 2 >first; touch second'; qubicle stop r; qubicle apply r; qubicle drop r; changed B; qubicle apply B; echo * $(cat first)`,
 			"forked\na b first forked second 2\n"},
+		"a fork's work, when the first run is applied last": {`qubicle run $L --name A -- true; qubicle resume A -d --name r -- sleep 600 >/dev/null; qubicle show r >/dev/null
+			agent 'echo WORK >>a; touch more'; qubicle apply r -- a; qubicle resume r@1 --sync --name C -- true; qubicle stop r; for run in r C A; do qubicle apply $run || true; done; tail -1 a`, "WORK\n"},
 		"a chain that is dropped at once": {`qubicle run $L --name A --apply -- sh -c 'echo 1 >w'; qubicle resume A --name C -- sh -c 'echo 2 >w'; qubicle resume A --name B -- true
 			qubicle drop A B; qubicle apply C; cat w`, "2\n"},
 		"ignored work, and what was included": {`echo '*.x' >.gitignore; echo sent >in.x; idle --include in.x; agent 'echo WORK >out.x; git add -f out.x'

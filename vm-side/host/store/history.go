@@ -167,64 +167,85 @@ func (r *Run) UnappliedBase(ctx context.Context) (base string, since time.Time, 
 }
 
 // base starts from Result's snapshot. It takes out the joins that the snapshot had and that no
-// longer count, and adds those that have come since. Where one of them conflicts, the base gets the
-// side that leaves the agent's work in the diff.
+// longer count, and adds those that have come since, in the order of the agent's work.
 func (r *Run) base(ctx context.Context, counts func(Join) bool) (base string, joined []string, err error) {
 	if err := r.checkAncestors(); err != nil {
 		return "", nil, err
 	}
-	snapshot := r.Snapshot()
-	var removed, added []Join
+	snapshot, line := r.Snapshot(), r.line()
+	var present, removed, added []share
 	for _, j := range r.joins() {
+		s := share{j, lastShared(j.Of, line)}
 		has, had := !j.Undone && string(j.Folder) == r.Folder && counts(j), slices.Contains(snapshot.Joined, j.ID)
 		if has {
-			joined = append(joined, j.ID)
+			present, joined = append(present, s), append(joined, j.ID)
 		}
 		if has && !had {
-			added = append(added, j)
+			added = append(added, s)
 		} else if had && !has {
-			removed = slices.Insert(removed, 0, j)
+			removed = slices.Insert(removed, 0, s)
 		}
 	}
-	base = snapshot.Tree
+	compare := func(a, b share) int {
+		index := func(s share) int { return slices.IndexFunc(line, func(p Point) bool { return p.Run == s.point.Run }) }
+		return cmp.Or(index(a)-index(b), cmp.Compare(a.point.Number, b.point.Number))
+	}
+	// What a fork has in common with this line is in the project once, however many joins bring it.
+	isCovered := func(s share) bool {
+		return !s.isOwn() && slices.ContainsFunc(present, func(other share) bool {
+			return other.isWhole() && other.ID != s.ID && cmp.Or(compare(other, s), s.Order-other.Order) > 0
+		})
+	}
+	removed, added = slices.DeleteFunc(removed, isCovered), slices.DeleteFunc(added, isCovered)
+	slices.SortStableFunc(added, compare)
 	if len(removed)+len(added) == 0 {
-		return base, joined, nil
+		return snapshot.Tree, joined, nil
 	}
 	objects, err := r.AppliedStore(ctx)
-	for i, j := range slices.Concat(removed, added) {
-		var to string
+	base = snapshot.Tree
+	for i, s := range slices.Concat(removed, added) {
 		if err == nil {
-			to, err = j.sharedWith(objects, r.line())
-		}
-		if err == nil && i < len(removed) {
-			base, err = objects.Shift(base, to, j.From, j.From)
-		} else if err == nil {
-			base, err = objects.Shift(base, j.From, to, base)
+			base, err = s.shift(objects, base, i >= len(removed))
 		}
 	}
 	return base, joined, err
 }
 
-// sharedWith returns the join's To as far as it is work of line. If the join is of a later point, or of
-// another fork, that is the last point which both share, or those paths of it that the join took whole.
-func (j Join) sharedWith(objects git.Store, line []Point) (string, error) {
-	applied := j.Of[len(j.Of)-1]
-	shared := lastShared(j.Of, line)
-	switch {
-	case shared == applied:
-		return j.To, nil
-	case shared.Tree == "":
-		return j.From, nil
+// share is a join as one line sees it, with the last point that the two have in common.
+type share struct {
+	Join
+	point Point
+}
+
+func (s share) applied() Point { return s.Of[len(s.Of)-1] }
+
+// isOwn reports whether all that was applied is work of the line, and not of a later point or of another fork.
+func (s share) isOwn() bool { return s.point == s.applied() }
+
+func (s share) isWhole() bool { return s.To == s.applied().Tree }
+
+// shift adds the line's part of the join to base, or takes it out. Of another fork's join that is the
+// work up to the shared point, in the paths that were taken whole.
+func (s share) shift(objects git.Store, base string, add bool) (_ string, err error) {
+	from, to, winner := s.From, s.To, base // after a conflict the work stays in the diff
+	if !s.isOwn() {
+		from, to, winner = s.point.Snapshot, s.point.Tree, s.point.Tree // which replaces what was applied of earlier points
+		if to == "" {
+			return base, nil
+		}
 	}
-	tree, err := objects.Shift(shared.Tree, shared.Snapshot, applied.Snapshot, applied.Snapshot)
-	if err != nil || j.To == applied.Tree {
-		return tree, err
+	if !s.isOwn() && !s.isWhole() {
+		to, err = takeChanged(objects, from, to, s.From, s.To)
+		if err == nil {
+			to, err = takeChanged(objects, to, from, s.To, s.applied().Tree)
+		}
 	}
-	tree, err = takeChanged(objects, j.From, tree, j.From, j.To)
 	if err != nil {
 		return "", err
+	} else if !add {
+		return objects.Shift(base, to, from, from)
 	}
-	return takeChanged(objects, tree, j.From, j.To, applied.Tree)
+	return objects.Shift(base, from, to, winner)
 }
 
 // takeChanged returns tree with source's versions of the paths in which a and b differ.
