@@ -312,7 +312,8 @@ func (b *branchBuilder) warnings(changes []git.Change) (warnings []string, _ err
 		if len(dirty) > 0 && err == nil {
 			committedSince, err = b.store.Changes(earlier.Head, b.users.Head)
 		}
-		own = append(own, slices.DeleteFunc(dirty, func(path string) bool { return slices.Contains(git.Paths(committedSince), path) })...)
+		committed := git.Paths(committedSince)
+		own = append(own, slices.DeleteFunc(dirty, func(path string) bool { return slices.Contains(committed, path) })...)
 	}
 	if len(own) > 0 {
 		warnings = append(warnings, "the branch also holds your own uncommitted work in:"+review.List(slices.Compact(slices.Sorted(slices.Values(own)))))
