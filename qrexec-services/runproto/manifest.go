@@ -82,6 +82,11 @@ type Submodule struct {
 	Commits []string `json:"commits"`
 }
 
+// Equal reports whether the two are at one path, with the same commits.
+func (s Submodule) Equal(other Submodule) bool {
+	return s.Path == other.Path && slices.Equal(s.Commits, other.Commits)
+}
+
 // Stopped is a merge, rebase, cherry-pick or revert that waits for its conflicts to be resolved.
 type Stopped struct {
 	// Files are git's notes on it, by their paths in the git folder. Commits are those that they name.

@@ -15,6 +15,8 @@ type Work struct {
 	// Stopped is set in the middle of a merge, a rebase or the like. Merging is the commit that a merge is to add.
 	Stopped bool   `json:"stopped,omitempty"`
 	Merging string `json:"merging,omitempty"`
+	// Notes lets what has stopped continue in a later run.
+	Notes *Stopped `json:"notes,omitempty"`
 	// Branch is the one that HEAD is on.
 	Branch string `json:"branch,omitempty"`
 	Refs   []Ref  `json:"refs,omitempty"`
@@ -25,4 +27,4 @@ type Work struct {
 }
 
 // HasCommits reports whether a second pack follows.
-func (w Work) HasCommits() bool { return w.Head != "" || len(w.Refs) > 0 }
+func (w Work) HasCommits() bool { return w.Head != "" || len(w.Refs) > 0 || w.Notes != nil }

@@ -65,3 +65,13 @@ func TestEngineModesInTheProbe(t *testing.T) {
 	harness.Equal(t, columns["runtime"].Results["share-kernel"], probe.Blocked)
 	harness.Equal(t, w.Sh("podman images -q --filter dangling=true"), "")
 }
+
+func TestEngineGVisorSyncLeavesAnOpenFile(t *testing.T) {
+	w := newWorld(t)
+	w.Image("git", "add /usr/bin/git")
+	w.Configure("[profile.default]\nruntime = \"runsc\"\nimage = \"git\"\n")
+	w.Sh("echo 1 >log; qubicle run -d --name r -- sh -c 'exec 3>>log; touch /tmp/open; sleep 600'")
+	w.Until("qubicle shell r -- test -e /tmp/open")
+	w.Start("echo 2 >log; qubicle sync r").Exits(1, "open for writing")
+	w.Sh("echo 1 >log; touch other; qubicle sync r; qubicle stop r")
+}

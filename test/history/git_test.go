@@ -26,6 +26,13 @@ func TestSyncBringsCommits(t *testing.T) {
 		"of a submodule, which the agent does not take back": {`git init -q ~/lib; git -C ~/lib commit -q --allow-empty -m 1; git submodule -q add ~/lib lib; git commit -qm sub; idle
 			git -C lib commit -q --allow-empty -m 2; git commit -qam bump; qubicle sync r; agent 'echo x >>a; git commit -qam agent'; qubicle stop r
 			qubicle resume r -- sh -c 'echo x >>b; git commit -qam more'; qubicle apply r --branch fix; git diff --name-only main fix`, "a\nb\n"},
+		"of submodules, old and new": {`git init -q ~/lib; echo 1 >~/lib/f; git -C ~/lib add f; git -C ~/lib commit -qm 1; git submodule -q add ~/lib lib; git commit -qm sub; idle
+			echo 2 >lib/f; git -C lib commit -qam 2; git submodule -q add ~/lib other; git commit -qam bump; qubicle sync r
+			agent 'git status --short; for s in lib other; do git -C $s log -1 --format=%s; done; echo 3 >lib/f; git status --short'; qubicle stop r
+			qubicle resume r -- git -C lib diff --stat --format= | wc -l`, "2\n1\n m lib\n2\n"},
+		"of a filtered file that git cannot merge": {`git config filter.f.clean 'tr -d "\n"'; git config filter.f.smudge cat; echo 'a filter=f' >.gitattributes; git add --renormalize .; git add -A; git commit -qm f; idle
+			agent 'sed -i 1s/.*/agent/ a; git commit -qam agent'; sed -i 20s/.*/mate/ a; mate theirs -a; fails 0 'commit its changes to them again' qubicle sync r
+			agent 'git status --short'; qubicle apply r; sed -n '1p;$p' a`, " M a\nagent\nmate\n"},
 		"but not a narrower sparse checkout": {`mkdir out; echo f >out/f; git add -A; git commit -qm out; idle; git sparse-checkout set in; qubicle sync r; agent 'git status --short; ls out'`, "f\n"},
 		"from beyond the history that was sent": {`git branch side; for i in 1 2 3 4; do git commit -q --allow-empty -m $i; done
 			printf '[profile.default]\nhistory = 1\n' >$CONFIG; git switch -q --detach; git branch -qD main; idle
@@ -84,6 +91,9 @@ func TestAStoppedOperationContinuesInTheGuest(t *testing.T) {
 		"not once it is aborted": {conflict + `! git merge topic >/dev/null; qubicle run $L -- git merge --abort; qubicle resume -- sh -c 'git status --short; test ! -e .git/MERGE_HEAD'`, ""},
 		"without the rest of a picked commit's branch": {conflict + `git switch -q topic; git commit -q --allow-empty -m parent; echo u >a; git commit -qam picked; git switch -q main
 			! git cherry-pick topic >/dev/null; qubicle run $L -- git log --format=%s CHERRY_PICK_HEAD`, "picked\nparent\n"},
+		"and in the next, if the agent has begun it": {conflict + `git switch -q topic; qubicle run $L -- sh -c 'echo dirty >new; git add new; ! git rebase --autostash main >/dev/null 2>&1'
+			qubicle resume -- true; qubicle resume --env GIT_EDITOR=true -- sh -ec 'git status --short; echo both >a; git add a; git rebase --continue >/dev/null 2>&1; git status --short --branch'
+			qubicle apply --branch done; git log --format=%s done^`, "UU a\nA  c\n## topic\nA  new\nmore\ntopic\nmain\nfirst\n"},
 		"rebase":      {conflict + `! git rebase main topic >/dev/null; finish rebase`, "UU a\nA  c\nmore topic main first\n"},
 		"cherry-pick": {conflict + `! git cherry-pick ..topic >/dev/null; finish cherry-pick`, "UU a\nA  c\nmore topic main first\n"},
 	})
@@ -93,6 +103,7 @@ func TestTheWorkspaceIsAsItIsOutside(t *testing.T) {
 	tell(t, map[string]story{
 		"times": {`mkdir many; touch many/{1..300}; for time in 1000000000.123456789 1100000000.000000000; do
 			touch -d @$time a; qubicle run $L -- sh -c 'stat -c %.9Y a; git diff-files --name-only a many'; done`, "1000000000.123456789\n1100000000.000000000\n"},
+		"times after a resume": {`touch -d @1000000000 a b; qubicle run $L -- sh -c 'echo x >>b'; qubicle resume -- find a b -newermt @1000000001`, "b\n"},
 		"submodules": {`git init -q ~/lib; echo 1 >~/lib/f; git -C ~/lib add f; git -C ~/lib commit -qm lib; git submodule -q add ~/lib lib; git commit -qm sub
 			qubicle run $L -- sh -ec 'git submodule status | cut -c1; git submodule -q update --init; echo 2 >lib/f; touch lib/new; git status --short'; changed
 			qubicle resume -- git -C lib status --short`, " \n m lib\nlib/f lib/new\n M f\n?? new\n"},

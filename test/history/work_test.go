@@ -7,7 +7,8 @@ func TestNoWorkIsLost(t *testing.T) {
 		"stashed work stays with the agent": {`idle; agent 'echo WORK >work; echo WORK >>a'; qubicle apply r
 			git stash -uq; qubicle sync r; agent 'cat work; tail -1 a'; git stash pop -q; qubicle undo r; changed r
 			qubicle sync r; qubicle stop r; qubicle apply r; cat work`, "WORK\nWORK\na work\nWORK\n"},
-		"deleted work goes": {`idle; agent 'echo WORK >work'; qubicle apply r; rm work; qubicle sync r; agent ls; changed r`, "a\nb\n\n"},
+		"a bare undo where --to has led": {`git worktree add -q ~/other; qubicle run $L -- touch w; qubicle apply --to ~/other; cd ~/other; qubicle undo; ls`, "a\nb\n"},
+		"deleted work goes":              {`idle; agent 'echo WORK >work'; qubicle apply r; rm work; qubicle sync r; agent ls; changed r`, "a\nb\n\n"},
 		"undo after a sync": {`idle; agent 'sed -i 1s/.*/WORK/ a'; qubicle apply r; echo mine >>a; qubicle sync r; qubicle undo r
 			qubicle diff r | grep '^[-+][^-+]'; qubicle stop r; qubicle apply r; sed -n '1p;$p' a`, "-1\n+WORK\nWORK\nmine\n"},
 		"both forks, after a drop": {`idle; agent 'echo 1 >first'; qubicle show r >/dev/null; qubicle resume r@1 --name B -- touch forked

@@ -2,7 +2,6 @@ package change
 
 import (
 	"slices"
-	"strings"
 
 	"qubicle/vm-side/git"
 )
@@ -22,52 +21,37 @@ type Merged struct {
 // current content.
 func (e Editor) Merge(changes []git.Change, overwrite map[string]bool) (*Merged, error) {
 	touched := map[string]bool{}
-	paths := make([]string, len(changes))
-	for i, c := range changes {
-		paths[i], touched[c.Path] = c.Path, true
-	}
-	ours, err := e.Folder.Snapshot(e.Store, slices.Values(paths))
-	if err != nil {
-		return nil, err
-	}
 	var before, after []git.Entry
 	for _, c := range changes {
-		before, after = append(before, c.Old()), append(after, c.New())
+		touched[c.Path], before, after = true, append(before, c.Old()), append(after, c.New())
 	}
-	err = e.Store.Walk(ours, func(entry git.Entry, _ int64) error {
-		if overwrite[entry.Path] && entry.Mode != git.Folder {
+	paths := git.Paths(changes)
+	found, err := e.Folder.Store(e.Store, paths)
+	if err != nil {
+		return nil, err
+	}
+	for _, entry := range found {
+		if overwrite[entry.Path] {
 			before = append(before, entry)
 		}
-		return nil
-	})
+	}
+	var trees [3]string
+	for i, entries := range [][]git.Entry{before, found, after} {
+		trees[i], err = e.Store.TreeOf("", entries)
+		if err != nil {
+			return nil, err
+		}
+	}
+	merge, err := e.Store.MergeTrees(trees[0], git.Side{Label: "yours", Tree: trees[1]}, git.Side{Label: "agent", Tree: trees[2]})
 	if err != nil {
 		return nil, err
 	}
-	base, err := e.Store.TreeOf("", before)
-	if err != nil {
-		return nil, err
-	}
-	m := &Merged{Transition: Transition{Before: ours}, Markable: true}
-	m.After, err = e.Store.TreeOf("", after)
-	if err != nil {
-		return nil, err
-	}
-	merge, err := e.Store.MergeTrees(base, git.Side{Label: "yours", Tree: ours}, git.Side{Label: "agent", Tree: m.After})
-	if err != nil {
-		return nil, err
-	}
-	m.After, m.Conflicts = merge.Tree, merge.Conflicts
+	m := &Merged{Transition: Transition{Before: trees[1], After: merge.Tree}, Conflicts: merge.Contested}
 	m.Moves, err = e.Store.Changes(m.Before, m.After)
 	if err != nil {
 		return nil, err
 	}
 
-	// When a file conflicts with a folder, git reports a new name such as "x~yours".
-	for i, name := range m.Conflicts {
-		if cut := strings.LastIndexByte(name, '~'); !touched[name] && cut > 0 {
-			m.Conflicts[i] = name[:cut]
-		}
-	}
 	invented := slices.ContainsFunc(m.Moves, func(c git.Change) bool { return !touched[c.Path] })
 	if invented && len(m.Conflicts) == 0 {
 		m.Conflicts = paths

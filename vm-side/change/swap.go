@@ -160,30 +160,6 @@ func (w writer) entry(name string) git.Entry {
 	return entry
 }
 
-// awaitWriters waits until no program has the file open for writing, and returns false
-// after writerTimeout. It tests this with a read lease, which the kernel grants only on a
-// file without writers. It returns true where leases do not work.
-func (w writer) awaitWriters(name string) bool {
-	fd, err := w.folder.Open(name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
-	if err != nil {
-		return true // it is a link, or it is gone
-	}
-	defer unix.Close(fd)
-	for deadline := time.Now().Add(writerTimeout); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
-		if _, err := unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_RDLCK); !errors.Is(err, unix.EAGAIN) || isRemote(fd) {
-			return true
-		}
-	}
-	return false
-}
-
-// isRemote reports whether a file is on a file system that refuses leases for reasons of its own.
-func isRemote(fd int) bool {
-	var stat unix.Statfs_t
-	return unix.Fstatfs(fd, &stat) == nil &&
-		slices.Contains([]uint32{unix.NFS_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC}, uint32(stat.Type))
-}
-
 // exchange puts the file with a temporary name at name, and returns the
 // temporary name of what was there.
 func (w writer) exchange(temporary, name string) (string, error) {

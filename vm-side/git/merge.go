@@ -15,8 +15,9 @@ type Side struct{ Label, Tree string }
 // Merge is the outcome of a merge of trees.
 type Merge struct {
 	// Tree has conflict markers where a file can hold them, and otherwise the first side's version.
-	Tree      string
-	Conflicts []string
+	Tree string
+	// Conflicts has git's names, such as "x~LABEL" for a file x that conflicts with a folder. Contested has the plain ones.
+	Conflicts, Contested []string
 	// Stages has the versions of those paths, as update-index --index-info takes them.
 	Stages []string
 }
@@ -60,6 +61,9 @@ func (s Store) MergeTrees(base string, first, second Side) (Merge, error) {
 		m.Conflicts = append(m.Conflicts, path)
 	}
 	m.Conflicts = slices.Compact(m.Conflicts)
+	for _, path := range m.Conflicts {
+		m.Contested = append(m.Contested, strings.TrimSuffix(strings.TrimSuffix(path, "~"+first.Label), "~"+second.Label))
+	}
 	return m, nil
 }
 
@@ -70,12 +74,7 @@ func (s Store) Shift(tree, from, to, winner string) (string, error) {
 	if err != nil || len(m.Conflicts) == 0 {
 		return m.Tree, err
 	}
-	// When a file conflicts with a folder, git gives it a name such as "x~old".
-	paths := m.Conflicts
-	for _, path := range m.Conflicts {
-		paths = append(paths, strings.TrimSuffix(path, "~old"), strings.TrimSuffix(path, "~new"))
-	}
-	return s.Take(m.Tree, winner, paths)
+	return s.Take(m.Tree, winner, slices.Concat(m.Conflicts, m.Contested))
 }
 
 // Take returns tree with all that is at or below paths as it is in source.

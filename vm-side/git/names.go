@@ -1,6 +1,9 @@
 package git
 
-import "strings"
+import (
+	"strings"
+	"unicode/utf8"
+)
 
 // The limits of Linux on a path and on one name in it.
 const (
@@ -20,6 +23,9 @@ func SafePath(path string, mode Mode) bool {
 	for i, name := range names {
 		if name == "" || name == "." || name == ".." || len(name) > maxName {
 			return false
+		}
+		if isOrdinary(name) {
+			continue
 		}
 		for piece := range strings.SplitSeq(name, `\`) {
 			switch folded := Fold(piece); {
@@ -41,10 +47,23 @@ func isGitmodules(folded string) bool {
 // characters that HFS+ ignores, and NTFS streams and trailing dots all dropped.
 func Fold(name string) string {
 	name, _, _ = strings.Cut(name, ":")
+	if isASCII(name) {
+		return strings.TrimRight(strings.ToLower(name), ". ")
+	}
 	return strings.TrimRight(strings.Map(func(r rune) rune {
 		if 0x200c <= r && r <= 0x200f || 0x202a <= r && r <= 0x202e || 0x206a <= r && r <= 0x206f || r == 0xfeff {
 			return -1
 		}
 		return r
 	}, strings.ToLower(strings.ToUpper(name))), ". ")
+}
+
+// isOrdinary spares SafePath folding nearly all names. Those that it refuses have "gi" at or after their first letter.
+func isOrdinary(name string) bool {
+	rest := strings.TrimPrefix(name, ".")
+	return isASCII(name) && !strings.Contains(name, `\`) && (len(rest) < 2 || !strings.EqualFold(rest[:2], "gi"))
+}
+
+func isASCII(name string) bool {
+	return !strings.ContainsFunc(name, func(r rune) bool { return r >= utf8.RuneSelf })
 }

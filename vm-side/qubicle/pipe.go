@@ -108,7 +108,14 @@ func provisionPiped(choice plan.Choice, dir string) (_ *runner.Run, _ *store.Liv
 	if err != nil {
 		return nil, nil, err
 	}
-	run, err := runner.Provision(ctx, p, stored, runner.Frontend{Console: console, Announce: ask.AtTerminal(console.Say).Announce, Signals: signals})
+	run, err := runner.Provision(ctx, p, stored, runner.Frontend{
+		Console: console, Announce: ask.AtTerminal(console.Say).Announce, Signals: signals,
+		OnUnstored: func(err error) {
+			if err != nil {
+				console.Say("%v", failure.Hint(err, "make room; this tries again every 30 seconds"))
+			}
+		},
+	})
 	if err != nil {
 		return nil, nil, errors.Join(err, stored.Drop())
 	}

@@ -5,9 +5,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"qubicle/internal/pathlist"
 	"qubicle/vm-side/host/live"
 	"qubicle/vm-side/host/report"
-	"qubicle/vm-side/host/review"
 	"qubicle/vm-side/host/terminal"
 )
 
@@ -36,7 +36,7 @@ the first one's commits are brought.`,
 			text += ", and it has your commits"
 		}
 		if len(done.Conflicts) > 0 {
-			text += "\ntell the agent to resolve the conflicts in:" + review.List(done.Conflicts)
+			text += "\ntell the agent to resolve the conflicts in:" + pathlist.Of(done.Conflicts)
 		}
 		terminal.Say("%s", text)
 		return nil

@@ -22,7 +22,13 @@ RUN defaults to the one that was applied last.`,
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: completeRuns,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			run, err := find.Run(cmd.Context(), args, locate.AppliedAt)
+			var run *store.Run
+			var err error
+			if len(args) > 0 {
+				run, err = find.Run(cmd.Context(), args, nil)
+			} else {
+				run, err = find.LastApplied(cmd.Context())
+			}
 			if err != nil {
 				return err
 			}

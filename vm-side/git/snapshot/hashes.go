@@ -59,14 +59,16 @@ type memory struct {
 
 	mu      sync.Mutex
 	current Hashes
+	// read is the cost of the files of current that earlier lacks.
+	read int64
 }
 
-// Remember makes a Listing of f skip reading the files whose hashes are saved at path. It returns the hashes that f
-// then uses or computes, or nil if the file system's change times cannot be relied on.
-func (f *Folder) Remember(path string) Hashes {
+// Remember makes a Listing of f skip reading the files whose hashes are saved at path, if the file
+// system's change times can be relied on.
+func (f *Folder) Remember(path string) {
 	var root unix.Stat_t
 	if unix.Fstat(f.fd, &root) != nil || !KeepsChangeTimes(f.fd) {
-		return nil
+		return
 	}
 	f.memory = &memory{device: root.Dev, settled: Settled(), current: Hashes{}}
 	if saved, err := os.Open(path); err == nil {
@@ -75,7 +77,17 @@ func (f *Folder) Remember(path string) Hashes {
 			f.memory.earlier = nil
 		}
 	}
-	return f.memory.current
+}
+
+// worthSaving is how many bytes take as long to hash as the hashes of one file take to save. Opening a file counts as perFile.
+const worthSaving, perFile = 256, 16 << 10
+
+// Learnt returns the hashes that f has used or computed, or nil if the saved ones are nearly as good.
+func (f *Folder) Learnt() Hashes {
+	if m := f.memory; m != nil && m.read > worthSaving*int64(10_000+len(m.current)) {
+		return m.current
+	}
+	return nil
 }
 
 func (m *memory) covers(stat *unix.Stat_t) bool {
@@ -100,5 +112,8 @@ func (m *memory) add(stat *unix.Stat_t, id string) {
 	defer m.mu.Unlock()
 	if len(m.current) < maxRemembered {
 		m.current[StampOf(stat)] = id
+		if m.earlier[StampOf(stat)] != id {
+			m.read += perFile + stat.Size
+		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"iter"
 	"math"
 	"runtime"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 
@@ -21,16 +22,19 @@ import (
 // batchSize is how many entries are in memory at a time, whatever the size of the project.
 const batchSize = 16 << 10
 
-// Snapshot stores the files at paths and returns their tree. It skips a path that is
+// Store stores the files at paths and returns their entries. It skips a path that is
 // neither a file nor a link.
 //
 // It does not use an index, because git compares time stamps only to the second, and the user
 // must review the exact bytes. Hashing here is several times faster than in git, so git only
 // stores the new blobs.
-func (f *Folder) Snapshot(store git.Store, paths iter.Seq[string]) (string, error) {
-	return store.WriteTree("", f.storeFiles(store, func(yield func(git.Entry) bool) {
-		paths(func(path string) bool { return yield(git.Entry{Path: path}) })
-	}))
+func (f *Folder) Store(store git.Store, paths []string) (stored []git.Entry, err error) {
+	entries := make([]git.Entry, len(paths))
+	for i, path := range paths {
+		entries[i].Path = path
+	}
+	err = f.storeFiles(store, slices.Values(entries))(func(e git.Entry) { stored = append(stored, e) })
+	return stored, err
 }
 
 // storeFiles returns a function that stores files, and passes their complete entries to add.
@@ -180,4 +184,17 @@ func (f *Folder) storeMissing(store git.Store, entries []git.Entry) error {
 		return importErr
 	}
 	return err
+}
+
+// Holds reports whether the folder has the file e, and returns its modification time in nanoseconds.
+func (f *Folder) Holds(format git.Format, e git.Entry, buffer []byte) (modified int64, _ bool) {
+	info, _ := f.Lstat(e.Path)
+	if info.Mode != e.Mode || e.Mode == git.Folder {
+		return 0, false
+	}
+	found := git.Entry{Path: e.Path, ID: f.memory.find(&info.Stat, format)}
+	if found.ID == "" && f.read(format, &found, nil, buffer) != nil {
+		return 0, false
+	}
+	return info.Stat.Mtim.Nano(), found.ID == e.ID
 }

@@ -68,7 +68,7 @@ func Install(s runproto.Filters, repo git.Repo, gitDir string, format git.Format
 func Extend(s runproto.Filters, repo git.Repo, gitDir string) error {
 	var t table
 	path := filepath.Join(gitDir, tableName)
-	if data, _ := os.ReadFile(path); json.Unmarshal(data, &t) != nil {
+	if data, _ := os.ReadFile(path); len(s.Names) == 0 || json.Unmarshal(data, &t) != nil {
 		return nil //nolint:nilerr // it has no filter of ours
 	}
 	files, err := filteredFiles(s, repo)

@@ -161,7 +161,7 @@ func (s *supervisor) sync(ctx context.Context, op runproto.Operation, r *replier
 		return err
 	}
 	if users := op.Sync.Users; reply.Stale == "" {
-		s.synced, s.sent.Tree, s.sent.Shared, s.sent.Shallow = op.Sync.Number, users.Tree, users.Shared, users.Shallow
+		s.synced, s.sent.Tree, s.sent.Shared, s.sent.Shallow, s.sent.Submodules = op.Sync.Number, users.Tree, users.Shared, users.Shallow, users.Submodules
 	}
 	return r.reply(reply)
 }

@@ -81,7 +81,7 @@ func (m checkout) createRepository(ctx context.Context, store git.Store, workspa
 		}
 		refreshStopped(repo, m.Stopped)
 	}
-	if err := errors.Join(m.markAbsent(repo, workspace), m.createSubmodules(ctx, workspace, packs)); err != nil {
+	if err := errors.Join(m.markAbsent(repo, workspace), m.createSubmodules(ctx, workspace, nil)); err != nil {
 		return err
 	}
 	return filters.Install(m.Filters, repo, gitDir, git.Format(m.Format)) // last, since it works only in the sandbox
@@ -152,17 +152,13 @@ func (m checkout) markAbsent(repo git.Repo, workspace string) error {
 		return err
 	}
 	defer root.Close()
-	var absent, deleted []string
+	var absent []string
 	err = repo.EachSubmodule(func(e git.Entry) {
 		_ = root.MkdirAll(e.Path, 0o777) // a file may have taken its place
-		if slices.ContainsFunc(m.Submodules, func(s runproto.Submodule) bool { return string(s.Path) == e.Path && !slices.Contains(s.Commits, e.ID) }) {
-			absent = append(absent, e.Path) // a sync has brought a newer commit
-		}
 	})
 	if err == nil && m.Sparse {
-		deleted, err = repo.List(nil, "ls-files", "-z", "--deleted")
+		absent, err = repo.List(nil, "ls-files", "-z", "--deleted")
 	}
-	absent = append(absent, deleted...)
 	if err != nil || len(absent) == 0 {
 		return err
 	}

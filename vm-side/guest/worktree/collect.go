@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 
 	"qubicle/internal/exact"
@@ -92,7 +93,7 @@ func (c Collection) collect(ctx context.Context, w io.Writer, earlier error) err
 	}
 	defer found.Close()
 	work.Sync, work.Problem = c.Synced, found.problem
-	stamp := fmt.Sprint(work.Sync, work.Head, work.Stopped, work.Merging, work.Branch, work.Refs, found.Stamps.Sum64(), found.quick, found.touched)
+	stamp := fmt.Sprint(work.Sync, work.Head, work.Stopped, work.Notes, work.Merging, work.Branch, work.Refs, found.Stamps.Sum64(), found.quick, found.touched)
 	stampFile := filepath.Join(c.Scratch, "stamp")
 	if last, _ := os.ReadFile(stampFile); !c.Final && !c.Force && string(last) == stamp {
 		return nil
@@ -163,7 +164,7 @@ func (c Collection) send(store git.Store, work runproto.Work, w io.Writer) error
 		for _, ref := range work.Refs {
 			tips = append(tips, ref.ID)
 		}
-		tips = append(tips, git.Excluding(c.Manifest.Commits()...)...)
+		tips = slices.Concat(tips, runproto.Manifest{Stopped: work.Notes}.Objects(), git.Excluding(c.Manifest.Commits()...))
 		both := store.Borrowing(filepath.Join(c.Workspace, ".git/objects"))
 		if both.Run(git.Terminated(tips, '\n'), commits, pack...) != nil {
 			commits = nil // the caller reports the pack as missing

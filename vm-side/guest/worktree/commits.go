@@ -21,8 +21,8 @@ type newCommits struct {
 	runproto.Sync
 	repo   git.Repo
 	gitDir string
-	// earlier has the user's refs before the sync.
-	earlier []runproto.Ref
+	// earlier is the user's side before the sync.
+	earlier runproto.Manifest
 	// indexLock is git's own lock, which we hold if HEAD is to move. It has the new index.
 	indexLock string
 }
@@ -33,7 +33,7 @@ func (c Collection) prepareCommits(ctx context.Context, s runproto.Sync, store g
 	if !c.Manifest.Repository || !fsutil.Exists(gitDir+"/objects/pack") {
 		return nil, nil
 	}
-	n := &newCommits{Sync: s, repo: git.UserAt(ctx, gitDir, c.Workspace), gitDir: gitDir, earlier: c.Manifest.Shared}
+	n := &newCommits{Sync: s, repo: git.UserAt(ctx, gitDir, c.Workspace), gitDir: gitDir, earlier: c.Manifest}
 	added := slices.DeleteFunc(slices.Clone(s.Users.Shallow), func(id string) bool { return slices.Contains(c.Manifest.Shallow, id) })
 	if err := errors.Join(git.AddShallow(gitDir, added), sharePacks(store.PackDir(), gitDir, packs)); err != nil || s.Head == s.OldHead && s.Stopped == nil {
 		return n, err
@@ -84,11 +84,11 @@ func (n *newCommits) close() {
 }
 
 // finish moves HEAD, unless the agent has, and then those of the user's refs that the agent has left alone.
-func (n *newCommits) finish(workspace *snapshot.Folder) error {
+func (n *newCommits) finish(ctx context.Context, workspace *snapshot.Folder) error {
 	if n == nil {
 		return nil
 	}
-	if err := filters.Extend(n.Users.Filters, n.repo, n.gitDir); err != nil {
+	if err := errors.Join(filters.Extend(n.Users.Filters, n.repo, n.gitDir), checkout(n.Users).createSubmodules(ctx, workspace.Root, n.earlier.Submodules)); err != nil {
 		return err
 	}
 	if n.indexLock != "" {
@@ -108,14 +108,13 @@ func (n *newCommits) finish(workspace *snapshot.Folder) error {
 	return nil
 }
 
-// markAbsent keeps git commit -a from taking back what the workspace cannot follow: the files that a
-// sparse checkout lacks, and a submodule's newer commit.
+// markAbsent keeps git commit -a from deleting the files and submodules that the user has not checked out.
 func (n *newCommits) markAbsent(workspace *snapshot.Folder) error {
 	var absent []string
 	for _, entry := range n.entries() {
 		about, path, _ := strings.Cut(entry, "\t")
 		if isSubmodule := strings.HasPrefix(about, string(git.Submodule)); (n.Users.Sparse || isSubmodule) && about[0] != '0' && strings.HasSuffix(about, " 0") {
-			if info, _ := workspace.Lstat(path); info.Mode == git.Absent || isSubmodule {
+			if info, _ := workspace.Lstat(path); info.Mode == git.Absent {
 				absent = append(absent, path)
 			}
 		}
@@ -127,14 +126,14 @@ func (n *newCommits) markAbsent(workspace *snapshot.Folder) error {
 }
 
 func (n *newCommits) moveShared() {
-	moved := slices.DeleteFunc(slices.Clone(n.Users.Shared), func(ref runproto.Ref) bool { return slices.Contains(n.earlier, ref) })
+	moved := slices.DeleteFunc(slices.Clone(n.Users.Shared), func(ref runproto.Ref) bool { return slices.Contains(n.earlier.Shared, ref) })
 	if len(moved) == 0 {
 		return
 	}
 	checkedOut, _ := n.repo.Output("worktree", "list", "--porcelain")
 	for _, ref := range moved {
 		now, _ := n.repo.Output("rev-parse", "--quiet", "--verify", ref.Name)
-		isUsers := slices.Contains(n.earlier, runproto.Ref{Name: ref.Name, ID: now}) || n.repo.IsAncestor(now, ref.ID)
+		isUsers := slices.Contains(n.earlier.Shared, runproto.Ref{Name: ref.Name, ID: now}) || n.repo.IsAncestor(now, ref.ID)
 		if isUsers && !strings.Contains(checkedOut+"\n", "\nbranch "+ref.Name+"\n") {
 			_ = n.repo.Run(nil, nil, "update-ref", "-m", "qubicle sync", ref.Name, ref.ID, now) // the agent may have a ref in its way
 		}

@@ -1,14 +1,19 @@
 package worktree
 
 import (
+	"encoding/json"
 	"slices"
 	"strings"
 
 	"qubicle/internal/fsutil"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/git"
+	"qubicle/vm-side/git/notes"
 	"qubicle/vm-side/git/snapshot"
 )
+
+// maxNotes keeps a Work within what the caller reads.
+const maxNotes = 512 << 10
 
 // readRefs returns a Work that describes the agent's HEAD and other refs.
 func (c Collection) readRefs(agent git.Repo) (work runproto.Work) {
@@ -22,11 +27,17 @@ func (c Collection) readRefs(agent git.Repo) (work runproto.Work) {
 	if branch, _ := agent.Output("symbolic-ref", "--quiet", "HEAD"); runproto.PlainRef(branch) {
 		work.Branch = branch
 	}
+	work.Refs, work.LeftOut = otherRefs(agent, head, c.Manifest.Shared)
 	work.Stopped = git.IsStopped(c.Workspace + "/.git")
 	if work.Stopped {
 		work.Merging, _ = agent.Output("rev-parse", "--quiet", "--verify", "MERGE_HEAD")
+		stopped, err := notes.Read(agent, c.Workspace+"/.git", maxNotes)
+		if encoded, _ := json.Marshal(stopped); err == nil && len(encoded) <= maxNotes {
+			work.Notes = stopped
+		} else {
+			work.LeftOut = append(work.LeftOut, "git's notes on the stopped merge or rebase")
+		}
 	}
-	work.Refs, work.LeftOut = otherRefs(agent, head, c.Manifest.Shared)
 	for _, submodule := range c.Manifest.Submodules {
 		if stash := string(submodule.Path) + "/.git/" + runproto.Stash; fsutil.Exists(c.Workspace + "/" + stash) {
 			work.LeftOut = append(work.LeftOut, stash)

@@ -1,18 +1,22 @@
 package worktree
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
 
 	"qubicle/internal/fsutil"
+	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/git/snapshot"
 )
 
 // createSubmodules gives each submodule a repository of its own, with the user's commit checked out.
-func (m checkout) createSubmodules(ctx context.Context, workspace string, packs []string) error {
+// After a sync, earlier has those that were sent before.
+func (m checkout) createSubmodules(ctx context.Context, workspace string, earlier []runproto.Submodule) error {
 	folder, err := snapshot.OpenFolder(workspace)
 	if err != nil {
 		return err
@@ -24,19 +28,13 @@ func (m checkout) createSubmodules(ctx context.Context, workspace string, packs 
 			continue
 		}
 		root := filepath.Join(workspace, string(submodule.Path))
-		gitDir := root + "/.git"
-		err := git.Init(gitDir, git.Format(m.Format), map[string]string{"HEAD": submodule.Commits[0] + "\n", "config": m.config()})
-		if err == nil {
-			err = sharePacks(workspace+"/.git/objects/pack", gitDir, packs)
-		}
-		if err == nil {
-			err = git.WriteShallow(gitDir, submodule.Commits)
-		}
-		if err == nil {
-			err = git.OpenStore(ctx, gitDir, git.Format(m.Format)).InWorkTree(root).Run(nil, nil, "read-tree", "HEAD")
-		}
-		if err == nil {
-			err = activate(parents[slices.IndexFunc(parents, func(parent string) bool { return fsutil.Within(root, parent) })], root)
+		var err error
+		if i := slices.IndexFunc(earlier, func(s runproto.Submodule) bool { return s.Path == submodule.Path }); !fsutil.Exists(root + "/.git") {
+			parent := parents[slices.IndexFunc(parents, func(parent string) bool { return fsutil.Within(root, parent) })]
+			err = errors.Join(git.Init(root+"/.git", git.Format(m.Format), map[string]string{"HEAD": "ref: refs/heads/none\n", "config": m.config()}), activate(parent, root))
+			err = cmp.Or(err, m.moveSubmodule(ctx, workspace, submodule, ""))
+		} else if i >= 0 && !submodule.Equal(earlier[i]) {
+			err = m.moveSubmodule(ctx, workspace, submodule, earlier[i].Commits[0])
 		}
 		if err != nil {
 			return err
@@ -44,6 +42,20 @@ func (m checkout) createSubmodules(ctx context.Context, workspace string, packs 
 		parents = slices.Insert(parents, 0, root)
 	}
 	return nil
+}
+
+// moveSubmodule gives a submodule its commits, and moves its HEAD and index to the first unless the agent has left the commit old.
+func (m checkout) moveSubmodule(ctx context.Context, workspace string, submodule runproto.Submodule, old string) error {
+	root := filepath.Join(workspace, string(submodule.Path))
+	packs, err := git.OpenStore(ctx, workspace+"/.git", git.Format(m.Format)).Packs()
+	if err == nil {
+		err = errors.Join(sharePacks(workspace+"/.git/objects/pack", root+"/.git", packs), git.AddShallow(root+"/.git", submodule.Commits))
+	}
+	repo := git.OpenStore(ctx, root+"/.git", git.Format(m.Format)).InWorkTree(root)
+	if head, _ := repo.Output("rev-parse", "--quiet", "--verify", "HEAD"); err != nil || head != old {
+		return err
+	}
+	return cmp.Or(repo.Run(nil, nil, "read-tree", submodule.Commits[0]), repo.Run(nil, nil, "update-ref", "--no-deref", "HEAD", submodule.Commits[0]))
 }
 
 // activate makes git in parent count the submodule at root as initialised.

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"qubicle/internal/pathlist"
 	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/change"
@@ -31,7 +32,7 @@ func (c Collection) Sync(ctx context.Context, s runproto.Sync, packs io.Reader) 
 	}
 	if errors.As(err, new(staleError)) || errors.Is(err, change.ErrChanged) {
 		stale, _, _ = strings.Cut(err.Error(), "\nhint:")
-		return stale, nil
+		return untrusted.Clip(stale, 4000), nil
 	}
 	return "", err
 }
@@ -46,7 +47,11 @@ func (c Collection) sync(ctx context.Context, s runproto.Sync, store git.Store, 
 	if err := copyIndex(index, index+".new"); err != nil {
 		return err
 	}
-	if err := store.InWorkTree(c.Workspace).WithIndex(index+".new").Run(nil, nil, "read-tree", "--reset", "-i", s.Users.Tree); err != nil {
+	newer, err := store.Changes(c.Manifest.Tree, s.Users.Tree)
+	if err == nil {
+		err = updateIndex(store.InWorkTree(c.Workspace).WithIndex(index+".new"), git.IndexInfo(newer))
+	}
+	if err != nil {
 		return err
 	}
 	commits, err := c.prepareCommits(ctx, s, store, packs)
@@ -60,12 +65,14 @@ func (c Collection) sync(ctx context.Context, s runproto.Sync, store git.Store, 
 		err = write(editor, s.Changes)
 	}
 	if err == nil {
-		err = commits.finish(folder)
+		err = commits.finish(ctx, folder)
 	}
 	if err != nil {
 		return takeBack(editor, err)
 	}
-	_ = os.Remove(c.refreshedMark())
+	if len(newer) > 20 { // until a refresh, every snapshot reads these files
+		_ = os.Remove(c.refreshedMark())
+	}
 	return os.Rename(index+".new", index)
 }
 
@@ -91,7 +98,7 @@ func write(editor change.Editor, files []runproto.FileChange) error {
 	if err != nil {
 		return err
 	} else if len(m.Conflicts) > 0 {
-		return staleError{fmt.Errorf("the agent keeps changing these paths, or has ignored files there:%s", list(m.Conflicts))}
+		return staleError{fmt.Errorf("the agent keeps changing these paths, or has ignored files there:%s", pathlist.Of(m.Conflicts))}
 	}
 	return editor.Write(m, nil)
 }
@@ -100,17 +107,10 @@ func write(editor change.Editor, files []runproto.FileChange) error {
 func takeBack(editor change.Editor, cause error) error {
 	remains, err := editor.RollBack()
 	if paths := slices.Concat(remains.Conflicts, remains.Kept); len(paths) > 0 {
-		err = errors.Join(err, fmt.Errorf("the agent has already edited these files, so they keep a part of it:%s", list(paths)))
+		err = errors.Join(err, fmt.Errorf("the agent has already edited these files, so they keep a part of it:%s", pathlist.Of(paths)))
 	}
 	if err != nil {
 		return fmt.Errorf("the sync failed (%v), and was not wholly taken back: %v", cause, err) //nolint:errorlint // it must not be tried again
 	}
 	return cause
-}
-
-func list(paths []string) (text string) {
-	for _, path := range paths[:min(len(paths), snapshot.MaxLeftOut)] {
-		text += "\n  " + untrusted.Name(untrusted.Clip(path, 200))
-	}
-	return text
 }

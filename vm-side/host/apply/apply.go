@@ -17,6 +17,7 @@ import (
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
 	"qubicle/internal/lock"
+	"qubicle/internal/pathlist"
 	"qubicle/internal/untrusted"
 	"qubicle/internal/xdg"
 	"qubicle/qrexec-services/runproto"
@@ -161,16 +162,19 @@ func (t *Target) pending() (base string, changes []git.Change, err error) {
 	if err == nil {
 		changes, err = t.store.Changes(base, t.run.Result.Tree)
 	}
-	if last := t.run.LastJoin(t.run.Folder); err == nil && len(changes) == 0 && last != nil && last.Of[len(last.Of)-1].Number > t.run.Result.Number {
-		err = failure.Hint(fmt.Errorf("a later checkpoint of run %s is applied", t.run.ID), "to go back to this one, first qubicle undo %s", t.run.ID)
+	if err != nil || len(changes) > 0 {
+		return base, changes, err
+	}
+	if last := t.run.LastJoin(t.run.Folder); last != nil && last.Of[len(last.Of)-1].Number > t.run.Result.Number {
+		return "", nil, failure.Hint(fmt.Errorf("a later checkpoint of run %s is applied", t.run.ID), "to go back to this one, first qubicle undo %s", t.run.ID)
 	}
 	for _, successor := range t.run.Successors() {
-		if err == nil && len(changes) == 0 && successor.LastJoin(t.run.Folder) != nil {
-			err = failure.Hint(fmt.Errorf("run %s continues run %s and is applied, so the project has its work", successor.ID, t.run.ID),
+		if successor.LastJoin(t.run.Folder) != nil {
+			return "", nil, failure.Hint(fmt.Errorf("run %s continues run %s and is applied, so the project has its work", successor.ID, t.run.ID),
 				"to go back to that state, first qubicle undo %s", successor.ID)
 		}
 	}
-	return base, changes, err
+	return base, nil, nil
 }
 
 func (t *Target) openStore() (err error) {
@@ -279,7 +283,7 @@ func (t *Target) conflict(m *change.Merged) error {
 	if t.run.Sent.Repository {
 		hints += fmt.Sprintf("\n      qubicle apply %s --branch NAME stores the work as a branch to merge", id)
 	}
-	return failure.Hint(fmt.Errorf("your own changes conflict with run %s, so nothing was changed:%s", id, review.List(m.Conflicts)), "%s", hints)
+	return failure.Hint(fmt.Errorf("your own changes conflict with run %s, so nothing was changed:%s", id, pathlist.Of(m.Conflicts)), "%s", hints)
 }
 
 func (t *Target) refusal(findings []review.Finding, caution Caution, diffFlags string) error {
@@ -297,6 +301,6 @@ func (t *Target) refusal(findings []review.Finding, caution Caution, diffFlags s
 		hint = "then qubicle apply " + t.run.ID
 	}
 	return failure.WithStatus(failure.Refused, failure.Hint(
-		fmt.Errorf("nothing was applied, because these changes need your review first:%s", review.ListLines(lines)),
+		fmt.Errorf("nothing was applied, because these changes need your review first:%s", pathlist.Lines(lines)),
 		"read qubicle diff %s%s, %s", t.run.ID, diffFlags, hint))
 }

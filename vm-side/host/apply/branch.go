@@ -11,10 +11,10 @@ import (
 
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
+	"qubicle/internal/pathlist"
 	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/git"
-	"qubicle/vm-side/host/review"
 )
 
 // branchBuilder builds a branch in the run's store. The user's repository gets
@@ -316,7 +316,7 @@ func (b *branchBuilder) warnings(changes []git.Change) (warnings []string, _ err
 		own = append(own, slices.DeleteFunc(dirty, func(path string) bool { return slices.Contains(committed, path) })...)
 	}
 	if len(own) > 0 {
-		warnings = append(warnings, "the branch also holds your own uncommitted work in:"+review.List(slices.Compact(slices.Sorted(slices.Values(own)))))
+		warnings = append(warnings, "the branch also holds your own uncommitted work in:"+pathlist.Of(slices.Compact(slices.Sorted(slices.Values(own)))))
 	}
 	return warnings, err
 }

@@ -9,8 +9,8 @@ import (
 	"qubicle/internal/exact"
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
+	"qubicle/internal/pathlist"
 	"qubicle/vm-side/change"
-	"qubicle/vm-side/host/review"
 	"qubicle/vm-side/host/store"
 )
 
@@ -104,12 +104,12 @@ func (t *Target) rollBack() error {
 			"fix that, and the next qubicle command in the project tries again")
 	} else if len(remains.Conflicts) > 0 {
 		err = failure.Hint(fmt.Errorf("an interrupted change by run %s was rolled back only in part.\n"+
-			"You have edited these files since, and they still hold the run's change:%s", t.run.ID, review.List(remains.Conflicts)),
+			"You have edited these files since, and they still hold the run's change:%s", t.run.ID, pathlist.Of(remains.Conflicts)),
 			"qubicle diff %s shows that change; take it out by hand, or keep it", t.run.ID)
 	}
 	if len(remains.Kept) > 0 {
 		err = errors.Join(err, failure.Hint(
-			fmt.Errorf("files were saved while run %s was changing them, and one version of each is now in:%s", t.run.ID, review.List(remains.Kept)),
+			fmt.Errorf("files were saved while run %s was changing them, and one version of each is now in:%s", t.run.ID, pathlist.Of(remains.Kept)),
 			"compare each with the file that it is named after, then delete it"))
 	}
 	return err

@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"qubicle/internal/failure"
+	"qubicle/internal/pathlist"
 	"qubicle/vm-side/change"
-	"qubicle/vm-side/host/review"
 	"qubicle/vm-side/host/store"
 )
 
@@ -32,7 +32,7 @@ func (t *Target) Undo() (Outcome, error) {
 		return Outcome{}, err
 	}
 	if len(m.Conflicts) > 0 {
-		return Outcome{}, failure.Hint(fmt.Errorf("your changes since the apply conflict with undoing it, so nothing was changed:%s", review.List(m.Conflicts)),
+		return Outcome{}, failure.Hint(fmt.Errorf("your changes since the apply conflict with undoing it, so nothing was changed:%s", pathlist.Of(m.Conflicts)),
 			"take those edits back, or move the files away, and try again")
 	}
 	if err := t.run.Preserve(t.ctx, m.Transition, nil); err != nil {

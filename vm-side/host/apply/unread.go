@@ -7,9 +7,9 @@ import (
 	"strings"
 
 	"qubicle/internal/failure"
+	"qubicle/internal/pathlist"
 	"qubicle/internal/untrusted"
 	"qubicle/vm-side/git"
-	"qubicle/vm-side/host/review"
 	"qubicle/vm-side/host/store"
 )
 
@@ -68,10 +68,10 @@ func (t *Target) checkFilesRead(reading *store.Reading, base string, taken func(
 	}
 	slices.Sort(unread)
 	arguments := ""
-	if len(withdrawn) == 0 && len(unread) < len(changes) && len(unread) <= review.MaxListed {
+	if len(withdrawn) == 0 && len(unread) < len(changes) && len(unread) <= pathlist.Max {
 		arguments = " -- " + untrusted.Shell(unread...)
 	}
-	return t.unread(reading, "what it now does to:"+review.List(slices.Sorted(slices.Values(append(unread, withdrawn...)))), arguments)
+	return t.unread(reading, "what it now does to:"+pathlist.Of(slices.Sorted(slices.Values(append(unread, withdrawn...)))), arguments)
 }
 
 // checkBranchRead refuses commits that were not shown. The branch ends at head, which may

@@ -10,15 +10,14 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"qubicle/internal/exact"
 	"qubicle/internal/failure"
+	"qubicle/internal/pathlist"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/git/snapshot"
 	"qubicle/vm-side/host/apply"
 	"qubicle/vm-side/host/project"
-	"qubicle/vm-side/host/review"
 	"qubicle/vm-side/host/store"
 )
 
@@ -89,10 +88,7 @@ func (r Request) mergeFiles(u *Update, base string) error {
 	if len(u.Conflicts) == 0 || r.Markers {
 		return err
 	}
-	for i, path := range u.Conflicts { // git's names for a file that conflicts with a folder
-		u.Conflicts[i] = strings.TrimSuffix(strings.TrimSuffix(path, "~agent"), "~user")
-	}
-	return failure.Hint(fmt.Errorf("your own changes conflict with run %s, so nothing was changed:%s", r.Run.Label(), review.List(u.Conflicts)),
+	return failure.Hint(fmt.Errorf("your own changes conflict with run %s, so nothing was changed:%s", r.Run.Label(), pathlist.Of(files.Contested)),
 		"with --markers the agent gets the conflict to resolve; qubicle apply %s --markers brings it here", r.Run.Label())
 }
 
@@ -122,7 +118,7 @@ func (r Request) takeSnapshot(ctx context.Context, u *Update) (base string, err 
 	defer target.Close()
 	base, joined, err := r.Run.SyncBase(ctx)
 	if err == nil {
-		u.Workspace, err = r.Run.AsLeft(ctx)
+		u.Workspace, err = r.Run.AsLeftOn(ctx, base)
 	}
 	if err != nil {
 		return "", err
@@ -145,7 +141,7 @@ func (r Request) takeSnapshot(ctx context.Context, u *Update) (base string, err 
 	if err != nil {
 		return "", err
 	}
-	u.Notices, u.Snapshot = newer.Warnings, store.Snapshot{Head: newer.Head, Shared: newer.Shared, Shallow: newer.Shallow, Joined: joined}
+	u.Notices, u.Snapshot = newer.Warnings, store.Snapshot{Head: newer.Head, Shared: newer.Shared, Shallow: newer.Shallow, Submodules: newer.Submodules, Joined: joined}
 	if newer.FromCommits {
 		u.Snapshot.Tree, err = withCommitted(u.Objects, base, earlier.Head, newer)
 	} else {

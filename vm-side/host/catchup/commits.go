@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"slices"
 
+	"qubicle/internal/pathlist"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/git"
-	"qubicle/vm-side/host/review"
 )
 
 // commits has the user's HEAD as it was and as it is, and the agent's. Each is empty before the first commit.
@@ -96,7 +96,7 @@ func (c commits) preferUsers(u *Update, merge *git.CommitMerge) (err error) {
 	u.Index = git.IndexInfo(changes)
 	work, err := c.Changes(u.Snapshot.Tree, u.Tree)
 	if paths := slices.DeleteFunc(git.Paths(work), func(path string) bool { return !slices.Contains(merge.Conflicts, path) }); len(paths) > 0 {
-		u.Notices = append(u.Notices, "git cannot merge the commits of these files, so the agent must commit its changes to them again:"+review.List(paths))
+		u.Notices = append(u.Notices, "git cannot merge the commits of these files, so the agent must commit its changes to them again:"+pathlist.Of(paths))
 	}
 	return err
 }

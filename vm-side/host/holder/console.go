@@ -257,7 +257,7 @@ func (c *console) unstored(err error) {
 		c.pumps.Wait()
 		c.replaceClient(nil, live.EventUnstored, text)
 		if isFirst {
-			ask.Notify(fmt.Sprintf("Qubicle: run %s is not being saved", label), text)
+			notifyUnsaved(label, text)
 		}
 	}(!c.wasUnstored, c.label)
 	c.wasUnstored = true
@@ -369,4 +369,8 @@ func (s clientStdin) Close() error {
 		return nil
 	}
 	return s.peer.Stdin.Close()
+}
+
+func notifyUnsaved(label, reason string) {
+	ask.Notify(fmt.Sprintf("Qubicle: run %s is not being saved", label), reason)
 }

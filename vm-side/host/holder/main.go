@@ -100,9 +100,7 @@ func (h *holder) start() (*store.Live, net.Listener, error) {
 	if err == nil {
 		h.run, err = runner.Provision(ctx, h.plan, stored, runner.Frontend{
 			Console: h.console, Announce: h.console.announce, Signals: h.signals, OnRunning: func() { h.console.running(stored.ID) },
-			OnTrouble: func(text string) {
-				go ask.Notify(fmt.Sprintf("Qubicle: run %s is not being saved", stored.Label()), text)
-			},
+			OnTrouble:  func(text string) { go notifyUnsaved(stored.Label(), text) },
 			OnUnstored: h.console.unstored,
 		})
 	}

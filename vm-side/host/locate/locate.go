@@ -74,8 +74,9 @@ func (f Finder) Runs(ctx context.Context, everywhere bool) ([]*store.Run, error)
 	}
 	store.Sweep()
 	found, unreadable, err := store.List("")
+	repository := project.Repository()
 	found = slices.DeleteFunc(found, func(run *store.Run) bool {
-		return !everywhere && string(run.Project) != project.Root && (string(run.Repository) != project.Repository() || !run.IsStranded())
+		return !everywhere && string(run.Project) != project.Root && (string(run.Repository) != repository || !run.IsStranded())
 	})
 	for _, u := range unreadable {
 		f.Say("%v", u)
@@ -105,10 +106,9 @@ func (f Finder) Run(ctx context.Context, args []string, when func(*store.Run) ti
 	if when == nil {
 		when = func(run *store.Run) time.Time { return run.Started }
 	}
-	run, err := store.Latest(project.Root, when)
+	run, err := store.Latest(func(run *store.Run) bool { return string(run.Project) == project.Root }, when)
 	if run == nil && err == nil {
-		err = failure.Hint(fmt.Errorf("%s has no runs", untrusted.Name(project.Root)),
-			"qubicle run -- CMD makes one; qubicle list --all shows those of other projects")
+		err = noRuns(project)
 	}
 	return run, err
 }
@@ -186,10 +186,28 @@ func checkWhole(run *store.Run) error {
 	return nil
 }
 
-// AppliedAt returns when a run was applied, or the zero time.
-func AppliedAt(run *store.Run) time.Time {
-	_, _, at := run.LastStep()
-	return at
+// LastApplied returns the run that a bare undo means: of this project's runs, and of those that were
+// last applied to it with --to, the one that was applied last.
+func (f Finder) LastApplied(ctx context.Context) (*store.Run, error) {
+	project, err := f.Project(ctx)
+	if err != nil {
+		return nil, err
+	}
+	run, err := store.Latest(func(run *store.Run) bool {
+		join, _, _ := run.LastStep()
+		return string(run.Project) == project.Root || join != nil && string(join.Folder) == project.Root
+	}, func(run *store.Run) time.Time {
+		_, _, at := run.LastStep()
+		return at
+	})
+	if run == nil && err == nil {
+		err = noRuns(project)
+	}
+	return run, err
+}
+
+func noRuns(p project.Project) error {
+	return failure.Hint(fmt.Errorf("%s has no runs", untrusted.Name(p.Root)), "qubicle run -- CMD makes one; qubicle list --all shows those of other projects")
 }
 
 // SayRolledBack prints a notice for each run whose interrupted change was rolled back.

@@ -36,8 +36,6 @@ type Bundle struct {
 	Warnings []string
 	// Linked is set if other runs have the very same packs.
 	Linked bool
-
-	hashes snapshot.Hashes
 }
 
 // Selection specifies which files of a project to send.
@@ -83,7 +81,8 @@ func (p Project) Pack(ctx context.Context, dir string, selection Selection, fits
 	if !selection.Clean { // with Clean, the export writes to the same store, so packing must wait
 		go func() { _ = packed() }()
 	}
-	found, err := p.listFiles(ctx, bundle, dir, selection)
+	var times bytes.Buffer
+	found, err := p.listFiles(ctx, bundle, dir, selection, &times)
 	if err != nil {
 		stop()
 		_ = packed() // so that it has stopped writing
@@ -104,10 +103,9 @@ func (p Project) Pack(ctx context.Context, dir string, selection Selection, fits
 	if err != nil {
 		return nil, err
 	}
-	p.saveHashes(bundle.hashes)
-	bundle.hashes = nil
+	p.saveHashes(found.Folder)
 	if !selection.Clean { // an export is as new as a checkout
-		if err := os.WriteFile(filepath.Join(bundle.Store.PackDir(), runproto.TimesName), found.Times.Bytes(), 0o600); err != nil {
+		if err := os.WriteFile(filepath.Join(bundle.Store.PackDir(), runproto.TimesName), times.Bytes(), 0o600); err != nil {
 			return nil, err
 		}
 	}
@@ -157,8 +155,8 @@ func (p Project) Describe(ctx context.Context) (runproto.Manifest, error) {
 	return m, err
 }
 
-// listFiles lists the files to send and checks them against the limits.
-func (p Project) listFiles(ctx context.Context, bundle *Bundle, dir string, selection Selection) (*snapshot.Listing, error) {
+// listFiles lists the files to send and checks them against the limits. times may be nil.
+func (p Project) listFiles(ctx context.Context, bundle *Bundle, dir string, selection Selection, times *bytes.Buffer) (*snapshot.Listing, error) {
 	root := p.Root
 	if selection.Clean {
 		root = filepath.Join(dir, "clean")
@@ -171,14 +169,14 @@ func (p Project) listFiles(ctx context.Context, bundle *Bundle, dir string, sele
 		return nil, err
 	}
 	if !selection.Clean {
-		bundle.hashes = folder.Remember(p.savedHashes().Path)
+		folder.Remember(p.savedHashes().Path)
 	}
 	found, err := snapshot.NewListing(folder, bundle.Store, selection.Limits, ownRepositories(ctx))
 	if err != nil {
 		folder.Close()
 		return nil, err
 	}
-	found.Times = new(bytes.Buffer)
+	found.Times = times
 	if selection.Clean || selection.IncludeIgnored {
 		err = found.AddAll(".")
 	} else {
@@ -260,7 +258,7 @@ func Repack(ctx context.Context, dir string, from git.Store, manifest runproto.M
 	}
 	borrowing := store
 	borrowing.Repo = store.AlsoBorrowing(from.Repo)
-	return &Bundle{Manifest: manifest, Store: store}, packObjects(borrowing, from.Objects(), shallow, tips)
+	return &Bundle{Manifest: manifest, Store: store}, packObjects(borrowing, store.Dir, from.Objects(), shallow, tips)
 }
 
 // Empty creates a bundle with no files, which says nothing about the user.

@@ -66,18 +66,18 @@ func (p Project) packHistory(ctx context.Context, bundle *Bundle, selection Sele
 			err = h.choose(bundle, a.commits, a.refs, cut)
 		}
 		if err == nil {
-			err = packObjects(bundle.Store, objects, bundle.Shallow, bundle.Objects())
+			err = packObjects(bundle.Store, bundle.Store.Dir, objects, bundle.Shallow, bundle.Objects())
 		}
 		if err == nil && bundle.Size() <= selection.Limits.Size {
 			p.describeShared(ctx, bundle, originHead)
-			return p.packSubmodules(ctx, bundle, "", bundle.Head, selection.Clean)
+			return p.packSubmodules(ctx, bundle, "", bundle.Head, selection.Clean, nil)
 		}
 		if err := errors.Join(ctx.Err(), os.RemoveAll(bundle.Store.PackDir()), os.Mkdir(bundle.Store.PackDir(), 0o777)); err != nil {
 			return err
 		}
 	}
 	bundle.Shallow, bundle.Shared = []string{bundle.Head}, nil
-	return packObjects(bundle.Store, objects, bundle.Shallow, []string{bundle.Head})
+	return packObjects(bundle.Store, bundle.Store.Dir, objects, bundle.Shallow, []string{bundle.Head})
 }
 
 // objects returns the repository's object folder, and the commits at which its own history stops.
@@ -194,11 +194,12 @@ func (h history) list(limit int, revisions ...string) (map[string][]string, erro
 }
 
 // packObjects packs into store everything that is reachable from tips in the object folder
-// objects, which git only reads. Git reuses existing deltas and computes no new ones.
-func packObjects(store git.Store, objects string, shallow, tips []string) error {
-	if err := git.WriteShallow(store.Dir, shallow); err != nil {
+// objects, which git only reads. Git reuses existing deltas and computes no new ones. The
+// commits at which the history stops are written into shallowDir.
+func packObjects(store git.Store, shallowDir, objects string, shallow, tips []string) error {
+	if err := git.WriteShallow(shallowDir, shallow); err != nil {
 		return err
 	}
-	return store.Borrowing(objects).Run(git.Terminated(tips, '\n'), nil, "pack-objects", "--quiet", "--revs",
+	return store.With("GIT_SHALLOW_FILE="+filepath.Join(shallowDir, "shallow")).Borrowing(objects).Run(git.Terminated(tips, '\n'), nil, "pack-objects", "--quiet", "--revs", "--non-empty",
 		"--window=0", "--delta-base-offset", "--missing=allow-any", filepath.Join(store.PackDir(), "pack"))
 }

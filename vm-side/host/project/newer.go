@@ -19,7 +19,7 @@ import (
 // UsersBranches is where a guest has the user's own branch after a sync.
 const UsersBranches = "refs/remotes/user/"
 
-// Newer is the user's side of a run as it is now. Of its manifest, Tree, Head, Shared and Shallow are new.
+// Newer is the user's side of a run as it is now. Of its manifest, Tree, Head, Shared, Shallow and Submodules are new.
 type Newer struct {
 	runproto.Manifest
 	// FromCommits is set if Tree is a checkout of Head, or is empty if that has not moved. The
@@ -55,8 +55,12 @@ func (p Project) PackNewer(ctx context.Context, dir string, store git.Store, ear
 		bundle.Head = cmp.Or(now.Head, earlier.Head)
 		err = p.packNewCommits(ctx, dir, bundle, earlier, selection)
 	}
+	if err == nil && bundle.Head != "" {
+		bundle.Submodules = nil
+		err = p.packSubmodules(ctx, bundle, "", bundle.Head, selection.Clean, earlier.Submodules)
+	}
 	if err == nil && (!selection.Clean || bundle.Head != earlier.Head) {
-		err = p.packFiles(ctx, dir, bundle, selection)
+		err = p.packFiles(ctx, dir, bundle, earlier.Tree, selection)
 	}
 	newer := Newer{bundle.Manifest, selection.Clean, map[string]bool{}, bundle.Warnings}
 	if err == nil && now.Sparse {
@@ -70,15 +74,15 @@ func (p Project) PackNewer(ctx context.Context, dir string, store git.Store, ear
 	return newer, err
 }
 
-func (p Project) packFiles(ctx context.Context, dir string, bundle *Bundle, selection Selection) error {
-	found, err := p.listFiles(ctx, bundle, dir, selection)
+func (p Project) packFiles(ctx context.Context, dir string, bundle *Bundle, earlier string, selection Selection) error {
+	found, err := p.listFiles(ctx, bundle, dir, selection, nil)
 	if err != nil {
 		return err
 	}
 	defer found.Folder.Close()
 	defer found.Close()
-	bundle.Tree, err = found.Snapshot(bundle.Store, nil)
-	p.saveHashes(bundle.hashes)
+	bundle.Tree, err = found.SnapshotLike(bundle.Store, earlier)
+	p.saveHashes(found.Folder)
 	return err
 }
 
@@ -135,12 +139,7 @@ func (p Project) packNewCommits(ctx context.Context, dir string, bundle *Bundle,
 			bundle.Shared = append(slices.DeleteFunc(bundle.Shared, func(other runproto.Ref) bool { return other.Name == ref.Name }), ref.Ref)
 		}
 	}
-	if err := git.WriteShallow(dir, bundle.Shallow); err != nil {
-		return err
-	}
-	return bundle.Store.With("GIT_SHALLOW_FILE="+filepath.Join(dir, "shallow")).Borrowing(objects).
-		Run(git.Terminated(append(bundle.Commits(), git.Excluding(old...)...), '\n'), nil,
-			"pack-objects", "--quiet", "--revs", "--non-empty", "--window=0", "--delta-base-offset", "--missing=allow-any", filepath.Join(bundle.Store.PackDir(), "pack"))
+	return packObjects(bundle.Store, dir, objects, bundle.Shallow, append(bundle.Commits(), git.Excluding(old...)...))
 }
 
 // all returns the commits that a manifest describes. It writes their boundary into dir.

@@ -2,6 +2,7 @@ package project
 
 import (
 	"context"
+	"os"
 	"path/filepath"
 	"slices"
 
@@ -13,8 +14,8 @@ import (
 
 // packSubmodules adds to the bundle, without their history, the commits of the submodules that commit
 // records and that the user has checked out. The project lies at prefix in the workspace. A
-// submodule whose commits cannot be read is sent as plain files.
-func (p Project) packSubmodules(ctx context.Context, bundle *Bundle, prefix, commit string, clean bool) error {
+// submodule whose commits cannot be read is sent as plain files. The store already has those in packed.
+func (p Project) packSubmodules(ctx context.Context, bundle *Bundle, prefix, commit string, clean bool, packed []runproto.Submodule) error {
 	if !fsutil.Exists(filepath.Join(p.Root, ".gitmodules")) {
 		return nil
 	}
@@ -35,14 +36,28 @@ func (p Project) packSubmodules(ctx context.Context, bundle *Bundle, prefix, com
 			commits = slices.Compact(append([]string{inner.commitOf(ctx, "HEAD")}, commits...))
 		}
 		commits = slices.DeleteFunc(commits, func(id string) bool { return !bundle.Store.Format.IsID(id) })
-		objects, _, err := inner.objects(ctx)
-		if err != nil || len(commits) == 0 || packObjects(bundle.Store, objects, commits, commits) != nil {
+		submodule := runproto.Submodule{Path: exact.String(prefix + e.Path), Commits: commits}
+		if len(commits) == 0 || !slices.ContainsFunc(packed, submodule.Equal) && inner.packAlone(ctx, bundle.Store, commits) != nil {
 			continue
 		}
-		bundle.Submodules = append(bundle.Submodules, runproto.Submodule{Path: exact.String(prefix + e.Path), Commits: commits})
-		if err := inner.packSubmodules(ctx, bundle, prefix+e.Path+"/", commits[0], clean); err != nil {
+		bundle.Submodules = append(bundle.Submodules, submodule)
+		if err := inner.packSubmodules(ctx, bundle, prefix+e.Path+"/", commits[0], clean, packed); err != nil {
 			return err
 		}
 	}
-	return git.WriteShallow(bundle.Store.Dir, bundle.Shallow)
+	return nil
+}
+
+// packAlone adds commits to store without their parents. Others may be reading the store's own boundary.
+func (p Project) packAlone(ctx context.Context, store git.Store, commits []string) error {
+	objects, _, err := p.objects(ctx)
+	if err != nil {
+		return err
+	}
+	dir, err := os.MkdirTemp(store.Dir, "tmp-shallow-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	return packObjects(store, dir, objects, commits, commits)
 }

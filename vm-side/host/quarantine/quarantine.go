@@ -18,10 +18,12 @@ import (
 	"time"
 
 	"qubicle/internal/exact"
+	"qubicle/internal/failure"
 	"qubicle/internal/frame"
 	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/git"
+	"qubicle/vm-side/git/notes"
 	"qubicle/vm-side/git/snapshot"
 	"qubicle/vm-side/sandbox"
 )
@@ -54,6 +56,8 @@ type Work struct {
 	// Stopped is the guest's claim. Merging is the commit of the user's that a stopped merge is to add.
 	Stopped bool   `json:"stopped,omitempty"`
 	Merging string `json:"merging,omitempty"`
+	// Notes is stored in a file of its own, since it can be large.
+	Notes *runproto.Stopped `json:"-"`
 	// Branch is the one that the agent ended on.
 	Branch string `json:"branch,omitempty"`
 	// Refs are the agent's other branches, its tags and its stash.
@@ -98,7 +102,7 @@ func (r Receiver) Receive(ctx context.Context, untrustedStream io.Reader) (Work,
 	if err := r.index(ctx, untrustedPacks, strictButForHeld); err != nil {
 		return Work{}, err
 	}
-	if err := r.CheckTree(ctx, untrustedWork.Tree); err != nil {
+	if err := r.checkTree(ctx, users.Tree, untrustedWork.Tree); err != nil {
 		return Work{}, err
 	}
 
@@ -123,6 +127,8 @@ func (r Receiver) Receive(ctx context.Context, untrustedStream io.Reader) (Work,
 		return Work{}, err
 	} else if err != nil {
 		work.NoBranch = "the agent's commits were refused: " + untrusted.Line(untrusted.Clip(err.Error(), 500))
+	} else if untrustedWork.Notes != nil && notes.Check(r.Store, untrustedWork.Notes) {
+		work.Notes = untrustedWork.Notes
 	}
 	return work, nil
 }
@@ -192,32 +198,68 @@ func expectKind(store git.Store, untrustedID, kind string) error {
 	return nil
 }
 
-// CheckTree walks the whole tree, and stops at the first entry past a limit: a
-// few small objects can describe billions of files.
-func (r Receiver) CheckTree(ctx context.Context, untrustedTree string) error {
+// checkTree counts the entries of the whole tree, and stops at the first past a limit: a few small
+// objects can describe billions of files. It then checks those that differ from the tree that was sent.
+func (r Receiver) checkTree(ctx context.Context, sent, untrustedTree string) error {
+	if untrustedTree == sent {
+		return nil
+	}
 	store, cancel := r.limited(ctx)
 	defer cancel()
 	if err := expectKind(store, untrustedTree, "tree"); err != nil {
 		return err
 	}
-	var tally snapshot.Tally
-	folders := 0
-	return store.Walk(untrustedTree, func(e git.Entry, size int64) error {
-		switch {
-		case !git.SafePath(e.Path, e.Mode) || e.Mode == git.Submodule:
-			return forbidden(e.Path)
-		case e.Mode == git.Symlink && (size == 0 || size > maxLink):
-			return fmt.Errorf("the link %s has a target of %d bytes", untrusted.Name(e.Path), size)
-		case e.Mode != git.Folder:
-			tally.Add(e.Path, size)
-		default:
-			folders++
-			if folders > r.Limits.Files {
-				return fmt.Errorf("it has more than %d folders", r.Limits.Files)
-			}
+	files, folders := 0, 0
+	err := store.Records(nil, 0, func(record string) error {
+		count, kind := &files, "files"
+		if strings.HasPrefix(record, string(git.Folder)) {
+			count, kind = &folders, "folders"
 		}
-		return tally.Check("it", r.Limits)
-	})
+		*count++
+		if _, untrustedPath, _ := strings.Cut(record, "\t"); len(untrustedPath) > maxLink {
+			return forbidden(untrustedPath)
+		} else if *count > r.Limits.Files {
+			return failure.Hint(fmt.Errorf("it has more than %d %s", r.Limits.Files, kind), "raise max_files in the profile")
+		}
+		return nil
+	}, "ls-tree", "-r", "-t", "-z", untrustedTree)
+	if err != nil {
+		return err
+	}
+	return r.checkChanged(store, sent, untrustedTree)
+}
+
+func (r Receiver) checkChanged(store git.Store, sent, untrustedTree string) error {
+	var changed []git.Entry
+	var ids []string
+	err := store.EachChange(nil, func(c git.Change) error {
+		switch {
+		case c.NewMode == git.Absent:
+		case !git.SafePath(c.Path, c.NewMode) || c.NewMode == git.Submodule:
+			return forbidden(c.Path)
+		case c.NewMode != git.Folder:
+			changed, ids = append(changed, c.New()), append(ids, c.NewID)
+		}
+		return nil
+	}, "-t", sent, untrustedTree)
+	if err != nil {
+		return err
+	}
+	sizes, err := store.Sizes(ids)
+	if err != nil {
+		return err
+	}
+	var tally snapshot.Tally
+	for _, e := range changed {
+		size, found := sizes[e.ID]
+		if !found {
+			return fmt.Errorf("the content of %.200q is %w", e.Path, git.ErrMissing)
+		} else if e.Mode == git.Symlink && (size == 0 || size > maxLink) {
+			return fmt.Errorf("the link %s has a target of %d bytes", untrusted.Name(e.Path), size)
+		}
+		tally.Add(e.Path, size)
+	}
+	return tally.Check("it", r.Limits)
 }
 
 func forbidden(untrustedPath string) error {

@@ -13,6 +13,7 @@ import (
 
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
+	"qubicle/internal/pathlist"
 	"qubicle/internal/pattern"
 	"qubicle/internal/untrusted"
 	"qubicle/vm-side/git"
@@ -50,7 +51,7 @@ func ShowInTool(ctx context.Context, run *store.Run, diff review.Diff, typed []s
 		}
 	}
 	if len(held) > 0 && err == nil {
-		say("held files are not opened in a tool; qubicle diff %s -- PATH shows them:%s", run.ID, review.List(held))
+		say("held files are not opened in a tool; qubicle diff %s -- PATH shows them:%s", run.ID, pathlist.Of(held))
 	}
 	return errors.Join(err, run.RecordReading(func(r *store.Reading) { r.Saw(diff.Changes(), func(path string) bool { return shown[path] }) }))
 }

@@ -62,7 +62,7 @@ func (d disguise) hidesText(name string) bool {
 		return false
 	}
 	return d.isText || d.mayBeText && !slices.Contains(startsAtRandom, extension) || slices.Contains(neverBinary, extension) ||
-		match(notedNames, path.Base(name)) != ""
+		notedIndex().match(path.Base(name)) != ""
 }
 
 // fullOfText has the binary formats that would pass for text. Name and signature must agree.

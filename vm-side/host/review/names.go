@@ -2,9 +2,10 @@ package review
 
 import (
 	"fmt"
+	"math"
 	"path"
-	"slices"
 	"strings"
+	"sync"
 
 	"qubicle/vm-side/git"
 )
@@ -69,37 +70,63 @@ var notedNames = []rule{
 func HeldNames() string { return fmt.Sprint(heldNames) }
 
 // HeldName returns why a path is held for its name alone, or "".
-func HeldName(name string) string { return match(heldNames, name) }
+func HeldName(name string) string { return heldIndex().match(name) }
 
-func match(rules []rule, name string) string {
+var (
+	heldIndex  = sync.OnceValue(func() *index { return newIndex(heldNames) })
+	notedIndex = sync.OnceValue(func() *index { return newIndex(notedNames) })
+)
+
+// index has patterns by their first byte, since every file of a project is looked up.
+type index [256][]indexed
+
+type indexed struct {
+	first, second string
+	// rank is the place of its rule. The first rule that matches gives the reason.
+	rank   int
+	reason string
+}
+
+func newIndex(rules []rule) *index {
+	x := &index{}
+	for rank, r := range rules {
+		for _, pattern := range r.patterns {
+			first, second, _ := strings.Cut(pattern, "/")
+			x[pattern[0]] = append(x[pattern[0]], indexed{first, second, rank, r.reason})
+		}
+	}
+	return x
+}
+
+func (x *index) match(name string) string {
 	names := strings.Split(name, "/")
 	for i := range names {
 		names[i] = git.Fold(names[i])
 	}
-	for _, r := range rules {
-		if slices.ContainsFunc(r.patterns, func(pattern string) bool { return contains(names, pattern) }) {
-			return r.reason
-		}
-	}
-	return ""
-}
-
-func contains(names []string, pattern string) bool {
+	best := indexed{rank: math.MaxInt}
 	for i, name := range names {
-		if name == "" || pattern[0] != '*' && pattern[0] != name[0] { // for speed, since every file of a project passes here
+		if name == "" {
 			continue
 		}
-		first, second, isPair := strings.Cut(pattern, "/")
-		if matches(first, name) && (!isPair || i+1 < len(names) && matches(second, names[i+1])) {
-			return true
+		for _, patterns := range [][]indexed{x[name[0]], x['*']} {
+			for _, p := range patterns {
+				if p.rank < best.rank && matches(p.first, name) && (p.second == "" || i+1 < len(names) && matches(p.second, names[i+1])) {
+					best = p
+				}
+			}
 		}
 	}
-	return false
+	return best.reason
 }
 
 func matches(pattern, name string) bool {
-	if !strings.Contains(pattern, "*") {
+	start, rest, hasStar := strings.Cut(pattern, "*")
+	if !hasStar {
 		return pattern == name
+	}
+	end := rest[strings.LastIndexByte(rest, '*')+1:]
+	if !strings.HasPrefix(name, start) || !strings.HasSuffix(name, end) {
+		return false
 	}
 	ok, _ := path.Match(pattern, name)
 	return ok

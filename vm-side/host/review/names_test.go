@@ -19,7 +19,7 @@ func TestNames(t *testing.T) {
 		var got Level
 		if HeldName(name) != "" {
 			got = Held
-		} else if match(notedNames, name) != "" {
+		} else if notedIndex().match(name) != "" {
 			got = Noted
 		}
 		if got != want {

@@ -119,7 +119,7 @@ func (r *reviewer) checkNames() error {
 		if c.NewMode == git.Executable && c.OldMode != git.Executable {
 			r.add(c.Path, Noted, "a new executable")
 		}
-		if reason := match(notedNames, c.Path); reason != "" {
+		if reason := notedIndex().match(c.Path); reason != "" {
 			r.add(c.Path, Noted, reason)
 		}
 		// The lists of names will always lag behind the tools.

@@ -40,7 +40,7 @@ func kindOf(file string, held bool) kind {
 	case isShellName(name) || strings.HasPrefix(name, ".envrc"):
 		return shellScript
 	case slices.Contains([]string{".gitattributes", ".gitmodules", ".gitignore", ".xml", ".iml"}, extension),
-		name == "launch.json", match(notedNames, name) != "", isData && !held:
+		name == "launch.json", notedIndex().match(name) != "", isData && !held:
 		return mentions
 	case isData || extension == name || extension == ".pkl" || extension == ".code-workspace":
 		return settings

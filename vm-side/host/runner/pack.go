@@ -8,6 +8,7 @@ import (
 
 	"qubicle/internal/exact"
 	"qubicle/internal/fsutil"
+	"qubicle/internal/pathlist"
 	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/git"
@@ -15,7 +16,6 @@ import (
 	"qubicle/vm-side/host/catchup"
 	"qubicle/vm-side/host/plan"
 	"qubicle/vm-side/host/project"
-	"qubicle/vm-side/host/review"
 	"qubicle/vm-side/host/store"
 	"qubicle/vm-side/host/terminal"
 )
@@ -55,7 +55,7 @@ func continueFrom(ctx context.Context, c plan.Choice, scratch string, console ca
 		console.Say("%s", notice)
 	}
 	if len(update.Conflicts) > 0 {
-		console.Say("the agent has conflicts to resolve in:%s", review.List(update.Conflicts))
+		console.Say("the agent has conflicts to resolve in:%s", pathlist.Of(update.Conflicts))
 	}
 	return update.Workspace, err
 }

@@ -180,11 +180,24 @@ func (r *Run) setTrouble(text string) {
 
 // takeCheckpoints asks for a checkpoint at every interval, until the command ends.
 func (r *Run) takeCheckpoints() {
-	for keptFails := false; ; {
+	interval := time.Duration(r.plan.Settings.Checkpoint)
+	for keptFails, due, quick := false, time.Now().Add(interval), false; ; {
+		wait := time.Until(due)
+		if quick {
+			wait = min(wait, time.Second)
+		}
 		select {
 		case <-r.Live().Done():
 			return
-		case <-time.After(time.Duration(r.plan.Settings.Checkpoint)):
+		case <-r.hurry:
+			quick = true
+			continue
+		case <-time.After(wait):
+		}
+		quick = false
+		if time.Now().Before(due) {
+			_ = r.Snapshot() // it reports its own failure
+			continue
 		}
 		var keptErr error
 		_ = r.results.change(func() error { // checkpoint reports its own failure
@@ -196,7 +209,7 @@ func (r *Run) takeCheckpoints() {
 		if keptErr != nil && !keptFails && r.Live().Err() == nil {
 			r.frontend.Console.Say("%v", keptErr)
 		}
-		keptFails = keptErr != nil
+		keptFails, due = keptErr != nil, time.Now().Add(interval)
 	}
 }
 

@@ -52,13 +52,15 @@ type Run struct {
 	// finished is set when the guest has sent its final result.
 	finished bool
 	syncing  sync.Mutex
+	// hurry brings the next checkpoint forward.
+	hurry    chan struct{}
 	troubled sync.Mutex // guards trouble
 	trouble  string
 }
 
 // Provision packs the project and greets a guest. Unless it fails, Wait and Close must follow.
 func Provision(ctx context.Context, p plan.Run, stored *store.Live, frontend Frontend) (_ *Run, err error) {
-	r, console := &Run{plan: p, frontend: frontend}, frontend.Console
+	r, console := &Run{plan: p, frontend: frontend, hurry: make(chan struct{}, 1)}, frontend.Console
 	defer func() {
 		if err != nil {
 			r.Close()

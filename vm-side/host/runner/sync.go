@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"slices"
 
 	"qubicle/internal/exact"
 	"qubicle/internal/failure"
@@ -81,8 +82,11 @@ func (r *Run) trySync(ctx context.Context, markers bool) (done catchup.Synced, s
 		return err
 	})
 	if err == nil && stale == "" {
-		// Every result names its sync, so one from before this is as right as one from after. This one is for list.
-		_ = r.Snapshot()
+		// Every result names its sync, so one from before this is as right as one from after. The next is for list.
+		select {
+		case r.hurry <- struct{}{}:
+		default:
+		}
 	}
 	return done, stale, err
 }
@@ -107,7 +111,9 @@ func describeSync(ctx context.Context, run *store.Run, update catchup.Update, di
 		}
 	}
 	users := sync.Users
-	users.Submodules, users.Stopped = nil, nil
+	users.Stopped, users.Submodules = nil, slices.DeleteFunc(slices.Clone(users.Submodules), func(s runproto.Submodule) bool {
+		return slices.ContainsFunc(earlier.Submodules, s.Equal)
+	})
 	// What the agent has committed is in its repository but not in the guest's store, so a merge is packed apart.
 	if err == nil && (sync.Stopped != nil || sync.Head != sync.OldHead && sync.Head != users.Head) {
 		merge := runproto.Manifest{Format: users.Format, Shallow: users.Shallow, Head: sync.Head, Stopped: sync.Stopped}

@@ -92,6 +92,9 @@ func (r *Live) Receive(ctx context.Context, untrustedWork io.Reader, start strin
 	if err == nil {
 		work, err = receiver.Receive(ctx, untrustedWork)
 	}
+	if err == nil && work.Notes != nil {
+		err, work.Notes = r.write(filepath.Join(name, notesName), work.Notes), nil
+	}
 	result := &Result{Work: work, Store: name, Received: time.Now(), Checkpoint: checkpoint}
 	if sent := r.snapshot(work.Sync); sent.Unmerged != nil && work.Head != "" && work.Merging != sent.Head {
 		result.Aborted = !store.IsAncestor(sent.Head, work.Head)

@@ -3,7 +3,9 @@ package store
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -11,8 +13,12 @@ import (
 	"qubicle/internal/exact"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/git"
+	"qubicle/vm-side/git/notes"
 	"qubicle/vm-side/host/project"
 )
+
+// notesName is the file, in the folder of a result's store, that describes a stopped merge or rebase.
+const notesName = "stopped.json"
 
 // Workspace is a state of the agent's files and repository, from which a guest can start.
 type Workspace struct {
@@ -32,18 +38,17 @@ func (r *Run) AsLeft(ctx context.Context) (Workspace, error) {
 		return Workspace{}, err
 	}
 	base, err := r.Base(ctx)
-	w := Workspace{Snapshot: r.Snapshot(), Base: base, Tree: r.Result.Tree, Head: r.AgentsHead(), Objects: r.Store(ctx)}
-	if r.Result.Head == "" && r.Result.Stopped && (r.Result.Merging == "" || r.Result.Sync == 0) {
-		w.Stopped = r.Users().Stopped
+	if err != nil {
+		return Workspace{}, err
 	}
-	if other := r.Result.Merging; err == nil && other != "" && w.Head != "" && w.Stopped == nil {
-		shared, _ := w.Objects.Output("merge-base", w.Head, other) // there may be none
-		var merge git.CommitMerge
-		w.Objects, err = r.AppliedStore(ctx)
-		if err == nil {
-			merge, err = w.Objects.MergeCommits(shared, w.Head, other)
-		}
-		w.Stopped = runproto.StoppedMerge(other, "Merge the user's commits", merge.Index)
+	return r.AsLeftOn(ctx, base)
+}
+
+// AsLeftOn is AsLeft for a caller that has the base.
+func (r *Run) AsLeftOn(ctx context.Context, base string) (w Workspace, err error) {
+	w = Workspace{Snapshot: r.Snapshot(), Base: base, Tree: r.Result.Tree, Head: r.AgentsHead(), Objects: r.Store(ctx)}
+	if data, readErr := os.ReadFile(filepath.Join(r.dir, r.Result.Store, notesName)); !errors.Is(readErr, fs.ErrNotExist) {
+		err = errors.Join(readErr, json.Unmarshal(data, &w.Stopped))
 	}
 	return w, err
 }
@@ -80,6 +85,9 @@ func (r *Live) Continue(ctx context.Context, from *Run, resume bool, prepare fun
 		kept = append(kept, r.Unmerged.Tree, r.Unmerged.Head)
 	}
 	bundle, err := project.Repack(ctx, r.Scratch(), w.Objects, w.manifest(r.Sent, from.Result), kept...)
+	if err == nil {
+		err = bundle.AddTimes(r.Folder)
+	}
 	if err != nil || !resume || from.KeptFile() == "" {
 		return bundle, err
 	}
@@ -99,7 +107,9 @@ func (w Workspace) manifest(users runproto.Manifest, result *Result) runproto.Ma
 	}
 	first, agents := string(users.Branch), cmp.Or(result.Branch, string(users.Branch))
 	m.Branch = exact.String(agents)
-	if taken(agents) {
+	if notes.IsRebase(w.Stopped) {
+		m.Branch, agents = "", "HEAD"
+	} else if taken(agents) {
 		m.Branch = ""
 	}
 	// A branch whose commits HEAD holds does not come back, so the user's is made anew.

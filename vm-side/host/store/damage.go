@@ -43,14 +43,14 @@ func (r *Run) hasResultStore() bool {
 	return slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return strings.HasPrefix(e.Name(), resultPrefix) })
 }
 
-// Latest returns the project's run for which when gives the latest time, or nil if
-// it has no run. It refuses to choose if an unreadable run could be the one.
-func Latest(projectRoot string, when func(*Run) time.Time) (*Run, error) {
-	found, unreadable, err := List(projectRoot)
+// Latest returns the one of the wanted runs for which when gives the latest time, or nil if
+// there is none. It refuses to choose if an unreadable run could be the one.
+func Latest(wanted func(*Run) bool, when func(*Run) time.Time) (*Run, error) {
+	found, unreadable, err := List("")
 	if err != nil {
 		return nil, err
 	}
-	found = slices.DeleteFunc(found, func(r *Run) bool { return r.Session })
+	found = slices.DeleteFunc(found, func(r *Run) bool { return r.Session || !wanted(r) })
 	var latest *Run
 	if len(found) > 0 {
 		latest = slices.MaxFunc(found, func(a, b *Run) int { return when(a).Compare(when(b)) })

@@ -31,9 +31,10 @@ type Point struct {
 type Snapshot struct {
 	Tree string `json:"tree"`
 	// These are as in a runproto.Manifest.
-	Head    string         `json:"head,omitempty"`
-	Shared  []runproto.Ref `json:"shared_refs,omitempty"`
-	Shallow []string       `json:"shallow,omitempty"`
+	Head       string               `json:"head,omitempty"`
+	Shared     []runproto.Ref       `json:"shared_refs,omitempty"`
+	Shallow    []string             `json:"shallow,omitempty"`
+	Submodules []runproto.Submodule `json:"submodules,omitempty"`
 	// Joined has the IDs of the Joins that the user's files had then.
 	Joined []string `json:"joined,omitempty"`
 	// Unmerged is set if the agent was left to finish the merge of Head.
@@ -74,7 +75,7 @@ func (r *Record) snapshot(sync int) Snapshot {
 	if sync > 0 {
 		return r.Syncs[sync-1]
 	}
-	return Snapshot{cmp.Or(r.Origin, r.Sent.Tree), r.Sent.Head, r.Sent.Shared, r.Sent.Shallow, r.Joined, r.Unmerged}
+	return Snapshot{cmp.Or(r.Origin, r.Sent.Tree), r.Sent.Head, r.Sent.Shared, r.Sent.Shallow, r.Sent.Submodules, r.Joined, r.Unmerged}
 }
 
 // Snapshot returns the last state of the user's line that Result has.
@@ -110,7 +111,7 @@ func (s Snapshot) Describe(m runproto.Manifest) runproto.Manifest {
 	if m.Head != s.Head {
 		m.Stopped = nil
 	}
-	m.Tree, m.Head, m.Shared, m.Shallow = s.Tree, s.Head, s.Shared, s.Shallow
+	m.Tree, m.Head, m.Shared, m.Shallow, m.Submodules = s.Tree, s.Head, s.Shared, s.Shallow, s.Submodules
 	m.Filters.Stored, m.Filters.Working = cmp.Or(s.Head, s.Tree), s.Tree
 	return m
 }
