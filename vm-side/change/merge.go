@@ -3,6 +3,8 @@ package change
 import (
 	"slices"
 
+	"golang.org/x/sync/errgroup"
+
 	"qubicle/vm-side/git"
 )
 
@@ -36,11 +38,15 @@ func (e Editor) Merge(changes []git.Change, overwrite map[string]bool) (*Merged,
 		}
 	}
 	var trees [3]string
+	var writing errgroup.Group
 	for i, entries := range [][]git.Entry{before, found, after} {
-		trees[i], err = e.Store.TreeOf("", entries)
-		if err != nil {
-			return nil, err
-		}
+		writing.Go(func() (err error) {
+			trees[i], err = e.Store.TreeOf("", entries)
+			return err
+		})
+	}
+	if err := writing.Wait(); err != nil {
+		return nil, err
 	}
 	merge, err := e.Store.MergeTrees(trees[0], git.Side{Label: "yours", Tree: trees[1]}, git.Side{Label: "agent", Tree: trees[2]})
 	if err != nil {

@@ -341,36 +341,3 @@ func (l *Listing) Unstored(store git.Store, omit map[string]bool) ([]Sized, erro
 	}
 	return files, err
 }
-
-// SnapshotLike is Snapshot for files that are mostly those of the tree earlier, which store has.
-func (l *Listing) SnapshotLike(store git.Store, earlier string) (string, error) {
-	old := map[string]git.Entry{}
-	err := store.EachEntry(earlier, func(e git.Entry) {
-		if e.Mode != git.Folder {
-			old[e.Path] = e
-		}
-	})
-	readErr := errors.Join(err, l.buffer.Flush())
-	var changed []string
-	listed := map[string]bool{}
-	for e := range l.entries(nil, &readErr) {
-		listed[e.Path] = true
-		if old[e.Path] != e {
-			changed = append(changed, e.Path)
-		}
-	}
-	stored, err := l.Folder.Store(store, changed)
-	if err := errors.Join(err, readErr); err != nil {
-		return "", err
-	}
-	var removed []git.Entry
-	for _, path := range changed { // it may have gone since it was listed
-		listed[path] = false
-	}
-	for path := range old {
-		if !listed[path] {
-			removed = append(removed, git.Entry{Path: path, Mode: git.Absent})
-		}
-	}
-	return store.EditTree(earlier, append(removed, stored...))
-}

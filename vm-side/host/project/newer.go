@@ -14,6 +14,7 @@ import (
 	"qubicle/internal/failure"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/git"
+	"qubicle/vm-side/git/snapshot"
 )
 
 // UsersBranches is where a guest has the user's own branch after a sync.
@@ -75,13 +76,14 @@ func (p Project) PackNewer(ctx context.Context, dir string, store git.Store, ear
 }
 
 func (p Project) packFiles(ctx context.Context, dir string, bundle *Bundle, earlier string, selection Selection) error {
+	sent := snapshot.ReadEarlier(bundle.Store, earlier)
 	found, err := p.listFiles(ctx, bundle, dir, selection, nil)
 	if err != nil {
 		return err
 	}
 	defer found.Folder.Close()
 	defer found.Close()
-	bundle.Tree, err = found.SnapshotLike(bundle.Store, earlier)
+	bundle.Tree, err = found.SnapshotLike(bundle.Store, sent)
 	p.saveHashes(found.Folder)
 	return err
 }

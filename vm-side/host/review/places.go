@@ -5,7 +5,10 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+
+	"golang.org/x/sync/errgroup"
 
 	"qubicle/internal/untrusted"
 	"qubicle/vm-side/git"
@@ -46,20 +49,27 @@ func FindPlaces(ctx context.Context, proj project.Project, lister git.Repo, root
 		calls.start(hook, 1)
 	}
 	// The files that git ignores, such as a private .envrc, are listed without entering their folders.
-	for _, which := range [][]string{{"--cached", "--others"}, {"--others", "--ignored", "--directory"}} {
-		err := lister.Records(nil, 0, func(name string) error {
-			if reason := HeldName(name); reason != "" {
-				path := filepath.Join(proj.Root, name)
-				if _, err := os.Readlink(path); err == nil {
-					references.Add(path, reason)
+	var listing errgroup.Group
+	var held [2][]string
+	for i, which := range [][]string{{"--cached", "--others"}, {"--others", "--ignored", "--directory"}} {
+		listing.Go(func() error {
+			return lister.Records(nil, 0, func(name string) error {
+				if HeldName(name) != "" {
+					held[i] = append(held[i], name)
 				}
-				calls.start(path, startDepth)
-			}
-			return nil
-		}, append([]string{"ls-files", "-z", "--exclude-standard"}, which...)...)
-		if err != nil {
-			return Places{}, err
+				return nil
+			}, append([]string{"ls-files", "-z", "--exclude-standard"}, which...)...)
+		})
+	}
+	if err := listing.Wait(); err != nil {
+		return Places{}, err
+	}
+	for _, name := range slices.Concat(held[:]...) {
+		path := filepath.Join(proj.Root, name)
+		if _, err := os.Readlink(path); err == nil {
+			references.Add(path, HeldName(name))
 		}
+		calls.start(path, startDepth)
 	}
 	calls.follow()
 	return Places{references, calls}, nil
