@@ -106,3 +106,12 @@ type Remote struct {
 	Name   string `json:"name"`
 	Digest string `json:"digest"`
 }
+
+// StashPrefix and a number name the branch that stands for a stash, where that cannot be Stash itself.
+const StashPrefix = "refs/heads/stash-"
+
+// AllowsRef reports whether a guest may return a ref of this name: a plain one, or one of the user's own.
+func (m Manifest) AllowsRef(name string) bool {
+	isUsers := name == string(m.Branch) || slices.ContainsFunc(m.Shared, func(ref Ref) bool { return ref.Name == name })
+	return PlainRef(name) || isUsers && strings.HasPrefix(name, "refs/heads/")
+}

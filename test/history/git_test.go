@@ -30,6 +30,13 @@ func TestSyncBringsCommits(t *testing.T) {
 			echo 2 >lib/f; git -C lib commit -qam 2; git submodule -q add ~/lib other; git commit -qam bump; qubicle sync r
 			agent 'git status --short; for s in lib other; do git -C $s log -1 --format=%s; done; echo 3 >lib/f; git status --short'; qubicle stop r
 			qubicle resume r -- git -C lib diff --stat --format= | wc -l`, "2\n1\n m lib\n2\n"},
+		"of a submodule that the user has not updated, or has removed": {`git init -q ~/lib; for i in 1 2; do echo $i >~/lib/f; git -C ~/lib add f; git -C ~/lib commit -qm $i; done
+			git submodule -q add ~/lib lib; git -C lib checkout -q HEAD~; git commit -qam sub; idle
+			git update-index --cacheinfo 160000,$(git -C ~/lib rev-parse HEAD),lib; mate bump; qubicle sync r; agent 'echo x >>a; git commit -qam agent; git show --name-only --format='
+			git rm -qf lib; mate gone; qubicle sync r; agent 'git status --short; ls'`, "a\na\nb\n"},
+		"without a merge whose abort would lose edits": {`idle; agent 'sed -i 1s/.*/A/ a; git commit -qam A; sed -i 9s/.*/WIP/ a'; sed -i 1s/.*/U/ a; mate U -a; sed -i 20s/.*/MINE/ a
+			fails 1 'has not committed' qubicle sync --markers r; agent 'git commit -qam WIP'; qubicle sync --markers r
+			echo x >>b; fails 1 'in the middle' qubicle sync r; agent 'git merge --abort'; qubicle diff r | grep -c MINE || true; qubicle sync --markers r; agent 'grep -c MINE a'`, "0\n1\n"},
 		"of a filtered file that git cannot merge": {`git config filter.f.clean 'tr -d "\n"'; git config filter.f.smudge cat; echo 'a filter=f' >.gitattributes; git add --renormalize .; git add -A; git commit -qm f; idle
 			agent 'sed -i 1s/.*/agent/ a; git commit -qam agent'; sed -i 20s/.*/mate/ a; mate theirs -a; fails 0 'commit its changes to them again' qubicle sync r
 			agent 'git status --short'; qubicle apply r; sed -n '1p;$p' a`, " M a\nagent\nmate\n"},
@@ -94,6 +101,10 @@ func TestAStoppedOperationContinuesInTheGuest(t *testing.T) {
 		"and in the next, if the agent has begun it": {conflict + `git switch -q topic; qubicle run $L -- sh -c 'echo dirty >new; git add new; ! git rebase --autostash main >/dev/null 2>&1'
 			qubicle resume -- true; qubicle resume --env GIT_EDITOR=true -- sh -ec 'git status --short; echo both >a; git add a; git rebase --continue >/dev/null 2>&1; git status --short --branch'
 			qubicle apply --branch done; git log --format=%s done^`, "UU a\nA  c\n## topic\nA  new\nmore\ntopic\nmain\nfirst\n"},
+		"which apply does not take by accident": {conflict + `git switch -q topic; echo MINE >>b; fails 0 'in the middle of' qubicle run $L -- sh -c '! git rebase --autostash main >/dev/null'
+			fails 1 'in the middle of' qubicle apply; fails 0 'not finished' qubicle apply --branch x; git show x-stash-0:b | tail -1`, "MINE\n"},
+		"at the branch's last commit": {`qubicle run $L -- sh -ec 'git commit -q --allow-empty -m one; GIT_SEQUENCE_EDITOR="sed -i s/^pick/edit/" git rebase -qi --keep-empty HEAD~ >/dev/null 2>&1'
+			qubicle resume -- sh -ec 'git commit -q --amend --allow-empty -m two; git rebase --continue >/dev/null 2>&1; git log --format=%s main'`, "two\nfirst\n"},
 		"rebase":      {conflict + `! git rebase main topic >/dev/null; finish rebase`, "UU a\nA  c\nmore topic main first\n"},
 		"cherry-pick": {conflict + `! git cherry-pick ..topic >/dev/null; finish cherry-pick`, "UU a\nA  c\nmore topic main first\n"},
 	})

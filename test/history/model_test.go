@@ -261,7 +261,7 @@ func (m *model) project() map[string]bool { return wordsIn(m.Sh("cat $(ls -A | g
 func (m *model) apply(run, paths string) {
 	want, patch := m.project(), m.Start("qubicle diff "+run+paths)
 	patch.Status()
-	if m.try("qubicle apply "+run+paths, "already applied", "so the project has its work", "changes nothing at", "before any work came back") {
+	if m.try("qubicle apply "+run+paths, "already applied", "so the project has its work", "changes nothing at", "before any work came back", "in the middle of a merge") {
 		for _, sign := range []string{"-", "+"} {
 			for word := range wordsIn(strings.Join(regexp.MustCompile(`(?m)^\`+sign+`.*`).FindAllString(patch.Stdout.String(), -1), " ")) {
 				want[word] = sign == "+"

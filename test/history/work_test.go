@@ -7,8 +7,12 @@ func TestNoWorkIsLost(t *testing.T) {
 		"stashed work stays with the agent": {`idle; agent 'echo WORK >work; echo WORK >>a'; qubicle apply r
 			git stash -uq; qubicle sync r; agent 'cat work; tail -1 a'; git stash pop -q; qubicle undo r; changed r
 			qubicle sync r; qubicle stop r; qubicle apply r; cat work`, "WORK\nWORK\na work\nWORK\n"},
-		"a bare undo where --to has led": {`git worktree add -q ~/other; qubicle run $L -- touch w; qubicle apply --to ~/other; cd ~/other; qubicle undo; ls`, "a\nb\n"},
-		"deleted work goes":              {`idle; agent 'echo WORK >work'; qubicle apply r; rm work; qubicle sync r; agent ls; changed r`, "a\nb\n\n"},
+		"a bare undo where --to has led": {`git worktree add -q ~/other; qubicle run $L -- touch w; qubicle apply --to ~/other; qubicle apply; cd ~/other; qubicle undo; ls . "$OLDPWD" | grep -c ^w`, "1\n"},
+		"an ignored file that was added by force, after resume and sync": {`echo '*.x' >.gitignore; qubicle run $L -- sh -c 'echo WORK >w.x; git add -f w.x'
+			qubicle resume -d --name r -- sleep 600 >/dev/null; echo x >>a; qubicle sync r; changed r; qubicle stop r; changed r`, "w.x\nw.x\n"},
+		"older stashes, and a branch with an unusual name": {`qubicle run $L -- sh -ec 'for i in 1 2; do echo $i >a; git stash -q; done; git switch -qc "fix/#12"; git commit -q --allow-empty -m odd; git switch -q main'
+			qubicle apply --branch x; git show x-stash:a x-stash-1:a; git log -1 --format=%s x-fix/_12`, "2\n1\nodd\n"},
+		"deleted work goes": {`idle; agent 'echo WORK >work'; qubicle apply r; rm work; qubicle sync r; agent ls; changed r`, "a\nb\n\n"},
 		"undo after a sync": {`idle; agent 'sed -i 1s/.*/WORK/ a'; qubicle apply r; echo mine >>a; qubicle sync r; qubicle undo r
 			qubicle diff r | grep '^[-+][^-+]'; qubicle stop r; qubicle apply r; sed -n '1p;$p' a`, "-1\n+WORK\nWORK\nmine\n"},
 		"both forks, after a drop": {`idle; agent 'echo 1 >first'; qubicle show r >/dev/null; qubicle resume r@1 --name B -- touch forked

@@ -6,6 +6,7 @@ import (
 	"qubicle/internal/untrusted"
 	"qubicle/vm-side/host/apply"
 	"qubicle/vm-side/host/locate"
+	"qubicle/vm-side/host/project"
 	"qubicle/vm-side/host/report"
 	"qubicle/vm-side/host/store"
 	"qubicle/vm-side/host/terminal"
@@ -40,8 +41,12 @@ RUN defaults to the one that was applied last.`,
 func undoRun(run *store.Run) error {
 	ctx, release := terminal.UntilSignal(terminal.CatchSignals())
 	defer release()
-	if join, _, _ := run.LastStep(); join != nil {
+	here, _ := project.Find(ctx, ".") // a run can be named from anywhere
+	if join, _, _ := run.LastStep(here.Root); join != nil {
 		run.Folder = string(join.Folder)
+		if run.Folder != here.Root {
+			terminal.Say("the last apply of run %s was to %s", run.ID, untrusted.Name(run.Folder))
+		}
 	} else {
 		apply.ChooseAnyFolder(ctx, run)
 	}

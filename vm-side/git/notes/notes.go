@@ -12,13 +12,17 @@ import (
 	"strings"
 
 	"qubicle/internal/exact"
+	"qubicle/internal/fsutil"
 	"qubicle/internal/syntax"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/git"
 )
 
+// labels is the folder of the refs that rebase --rebase-merges makes.
+const labels = "refs/rewritten"
+
 // tops are the entries of a git folder that hold the notes.
-var tops = slices.Concat(git.StoppedMarks, []string{"MERGE_MSG", "MERGE_MODE", "MERGE_AUTOSTASH", "REBASE_HEAD"})
+var tops = slices.Concat(git.StoppedMarks, []string{"MERGE_MSG", "MERGE_MODE", "MERGE_AUTOSTASH", "REBASE_HEAD", labels})
 
 // ErrTooLarge means that the notes are past the limit of Read.
 var ErrTooLarge = errors.New("git's notes are too large")
@@ -58,7 +62,7 @@ func Read(repo git.Repo, gitDir string, limit int64, skipped ...string) (*runpro
 func namedCommits(files []runproto.File) (revisions []string) {
 	for _, file := range files {
 		name := path.Base(string(file.Path))
-		if !strings.HasSuffix(name, "_HEAD") && !strings.HasSuffix(name, "todo") && !strings.EqualFold(strings.TrimPrefix(name, "MERGE_"), "autostash") && !slices.Contains([]string{"onto", "orig-head", "head", "stopped-sha"}, name) {
+		if !fsutil.Within(string(file.Path), labels) && !strings.HasSuffix(name, "_HEAD") && !strings.HasSuffix(name, "todo") && !strings.EqualFold(strings.TrimPrefix(name, "MERGE_"), "autostash") && !slices.Contains([]string{"onto", "orig-head", "head", "stopped-sha"}, name) {
 			continue
 		}
 		for line := range strings.Lines(string(file.Content)) {
@@ -93,23 +97,24 @@ func IsRebase(stopped *runproto.Stopped) bool {
 // that store has. Their content is for the next guest's git alone.
 func Check(store git.Store, untrustedNotes *runproto.Stopped) bool {
 	for _, file := range untrustedNotes.Files {
-		top, _, _ := strings.Cut(string(file.Path), "/")
-		if !slices.Contains(tops, top) || !git.SafePath(string(file.Path), git.File) || strings.Contains(string(file.Path), "\x00") {
+		isInPlace := slices.ContainsFunc(tops, func(top string) bool { return fsutil.Within(string(file.Path), top) })
+		if !isInPlace || !git.SafePath(string(file.Path), git.File) || strings.Contains(string(file.Path), "\x00") {
 			return false
 		}
 	}
-	ids, want := slices.Clone(untrustedNotes.Commits), strings.Repeat("commit\n", len(untrustedNotes.Commits))
+	ids := slices.Clone(untrustedNotes.Commits)
 	for _, record := range untrustedNotes.Index {
 		e, err := git.ParseIndexEntry(record)
 		if err != nil || !git.SafePath(e.Path, e.Mode) || strings.Contains(record, "\x00") || !strings.HasPrefix(record, string(e.Mode)+" "+e.ID+" ") {
 			return false
 		} else if e.Mode != git.Absent && e.Mode != git.Submodule {
-			ids, want = append(ids, e.ID), want+"blob\n"
+			ids = append(ids, e.ID)
 		}
 	}
 	if slices.ContainsFunc(ids, func(id string) bool { return !store.Format.IsID(id) }) {
 		return false
 	}
 	var kinds strings.Builder
+	want := strings.Repeat("commit\n", len(untrustedNotes.Commits)) + strings.Repeat("blob\n", len(ids)-len(untrustedNotes.Commits))
 	return store.Run(git.Terminated(ids, '\n'), &kinds, "cat-file", "--batch-check=%(objecttype)") == nil && kinds.String() == want
 }

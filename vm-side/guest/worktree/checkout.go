@@ -154,10 +154,18 @@ func (m checkout) markAbsent(repo git.Repo, workspace string) error {
 	defer root.Close()
 	var absent []string
 	err = repo.EachSubmodule(func(e git.Entry) {
-		_ = root.MkdirAll(e.Path, 0o777) // a file may have taken its place
+		isLink := func(name string) bool { _, err := root.Readlink(name); return err == nil }
+		if !slices.ContainsFunc(slices.Collect(fsutil.Parents(e.Path)), isLink) {
+			_ = root.MkdirAll(e.Path, 0o777) // a file may have taken its place
+		}
+		if m.isElsewhere(e) {
+			absent = append(absent, e.Path)
+		}
 	})
 	if err == nil && m.Sparse {
-		absent, err = repo.List(nil, "ls-files", "-z", "--deleted")
+		var deleted []string
+		deleted, err = repo.List(nil, "ls-files", "-z", "--deleted")
+		absent = append(absent, deleted...)
 	}
 	if err != nil || len(absent) == 0 {
 		return err

@@ -32,6 +32,8 @@ type Collection struct {
 	Final, Force bool
 	// Quick lets Collect skip the files whose time stamps are still those of the checkout.
 	Quick bool
+	// Staged sends the index in place of the files, with every branch that has moved and no tag.
+	Staged bool
 }
 
 // Collect writes the Work of a workspace to w, or nothing if the workspace has not

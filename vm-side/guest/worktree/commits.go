@@ -88,7 +88,7 @@ func (n *newCommits) finish(ctx context.Context, workspace *snapshot.Folder) err
 	if n == nil {
 		return nil
 	}
-	if err := errors.Join(filters.Extend(n.Users.Filters, n.repo, n.gitDir), checkout(n.Users).createSubmodules(ctx, workspace.Root, n.earlier.Submodules)); err != nil {
+	if err := filters.Extend(n.Users.Filters, n.repo, n.gitDir); err != nil {
 		return err
 	}
 	if n.indexLock != "" {
@@ -105,16 +105,17 @@ func (n *newCommits) finish(ctx context.Context, workspace *snapshot.Folder) err
 		n.indexLock = ""
 	}
 	n.moveShared()
+	_ = checkout(n.Users).createSubmodules(ctx, workspace.Root, n.earlier.Submodules) // one that the agent has changed keeps its commit
 	return nil
 }
 
-// markAbsent keeps git commit -a from deleting the files and submodules that the user has not checked out.
+// markAbsent keeps git commit -a from taking back the files and submodule commits that the user has not checked out.
 func (n *newCommits) markAbsent(workspace *snapshot.Folder) error {
 	var absent []string
 	for _, entry := range n.entries() {
 		about, path, _ := strings.Cut(entry, "\t")
 		if isSubmodule := strings.HasPrefix(about, string(git.Submodule)); (n.Users.Sparse || isSubmodule) && about[0] != '0' && strings.HasSuffix(about, " 0") {
-			if info, _ := workspace.Lstat(path); info.Mode == git.Absent {
+			if info, _ := workspace.Lstat(path); info.Mode == git.Absent || isSubmodule && checkout(n.Users).isElsewhere(git.Entry{Path: path, ID: strings.Fields(about)[1]}) {
 				absent = append(absent, path)
 			}
 		}

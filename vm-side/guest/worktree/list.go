@@ -37,6 +37,8 @@ func (c Collection) list(ctx context.Context, folder *snapshot.Folder, store git
 	borrowed := newFolderSet(c.Borrowed)
 	forced := sync.OnceValue(func() []string {
 		names, _ := agent.List(nil, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard") // it may have no repository
+		tracked, _ := os.ReadFile(filepath.Join(c.Store, trackedName))                               // only a sync writes it
+		names = append(names, strings.FieldsFunc(string(tracked), func(r rune) bool { return r == 0 })...)
 		return slices.DeleteFunc(names, borrowed.holds)
 	})
 	go forced()

@@ -1,11 +1,17 @@
 package worktree
 
 import (
+	"cmp"
 	"encoding/json"
+	"fmt"
+	"iter"
+	"os"
 	"slices"
 	"strings"
 
 	"qubicle/internal/fsutil"
+	"qubicle/internal/syntax"
+	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/git/notes"
@@ -13,7 +19,7 @@ import (
 )
 
 // maxNotes keeps a Work within what the caller reads.
-const maxNotes = 512 << 10
+const maxNotes = 12 << 20
 
 // readRefs returns a Work that describes the agent's HEAD and other refs.
 func (c Collection) readRefs(agent git.Repo) (work runproto.Work) {
@@ -24,20 +30,20 @@ func (c Collection) readRefs(agent git.Repo) (work runproto.Work) {
 	if head != c.Manifest.Head {
 		work.Head = head
 	}
-	if branch, _ := agent.Output("symbolic-ref", "--quiet", "HEAD"); runproto.PlainRef(branch) {
-		work.Branch = branch
+	if branch, _ := agent.Output("symbolic-ref", "--quiet", "HEAD"); branch != "" {
+		work.Branch = c.plainName(branch)
 	}
-	work.Refs, work.LeftOut = otherRefs(agent, head, c.Manifest.Shared)
 	work.Stopped = git.IsStopped(c.Workspace + "/.git")
 	if work.Stopped {
 		work.Merging, _ = agent.Output("rev-parse", "--quiet", "--verify", "MERGE_HEAD")
-		stopped, err := notes.Read(agent, c.Workspace+"/.git", maxNotes)
+		stopped, err := notes.Read(agent, c.Workspace+"/.git", maxNotes, "patch") // git only shows that file
 		if encoded, _ := json.Marshal(stopped); err == nil && len(encoded) <= maxNotes {
 			work.Notes = stopped
 		} else {
 			work.LeftOut = append(work.LeftOut, "git's notes on the stopped merge or rebase")
 		}
 	}
+	c.addRefs(&work, agent, head)
 	for _, submodule := range c.Manifest.Submodules {
 		if stash := string(submodule.Path) + "/.git/" + runproto.Stash; fsutil.Exists(c.Workspace + "/" + stash) {
 			work.LeftOut = append(work.LeftOut, stash)
@@ -46,30 +52,84 @@ func (c Collection) readRefs(agent git.Repo) (work runproto.Work) {
 	return work
 }
 
-// otherRefs returns the agent's tags, its stash, and its branches that have commits which
-// HEAD lacks, less the shared refs that are unchanged. It lists in leftOut the refs that cannot be sent to the host.
-func otherRefs(agent git.Repo, head string, shared []runproto.Ref) (refs []runproto.Ref, leftOut []string) {
-	const format = "--format=%(objectname) %(refname) %(objecttype)%(*objecttype)"
-	branches := []string{"for-each-ref", format, "refs/heads/", runproto.Stash}
-	if head != "" {
-		branches = append(branches, "--no-merged="+head)
+// addRefs adds the agent's stashes, its tags, and its branches that have commits which HEAD lacks, less the
+// shared refs that are unchanged. It lists in LeftOut the refs that cannot be sent to the host.
+func (c Collection) addRefs(work *runproto.Work, agent git.Repo, head string) {
+	add := func(name, id string, isCommit bool) {
+		if slices.Contains(c.Manifest.Shared, runproto.Ref{Name: name, ID: id}) {
+			return
+		}
+		ref := runproto.Ref{Name: c.plainName(name), ID: id}
+		for n := 2; !slices.Contains(work.Refs, ref) && slices.ContainsFunc(work.Refs, func(other runproto.Ref) bool { return other.Name == ref.Name }); n++ {
+			ref.Name = fmt.Sprint(c.plainName(name), "-", n)
+		}
+		switch {
+		case slices.Contains(work.Refs, ref):
+		case isCommit && len(work.Refs) < runproto.MaxRefs:
+			work.Refs = append(work.Refs, ref)
+		case len(work.LeftOut) < snapshot.MaxLeftOut:
+			work.LeftOut = append(work.LeftOut, ".git/"+name)
+		}
 	}
-	for _, args := range [][]string{branches, {"for-each-ref", format, "refs/tags/"}} {
+	for name, id := range c.stashes(agent) {
+		add(name, id, true)
+	}
+	const format = "--format=%(objectname) %(refname) %(objecttype)%(*objecttype)"
+	listings := [][]string{{"for-each-ref", format, "refs/heads/"}, {"for-each-ref", format, "refs/tags/"}}
+	if c.Staged {
+		listings = listings[:1]
+	} else if head != "" && !notes.IsRebase(work.Notes) { // a rebase ends by moving branches that it must find unchanged
+		listings[0] = append(listings[0], "--no-merged="+head)
+	}
+	for _, args := range listings {
 		listing, _ := agent.Output(args...) // it may have no repository
 		for line := range strings.Lines(listing) {
-			switch fields := strings.Fields(line); {
-			case len(fields) != 3 || slices.Contains(shared, runproto.Ref{Name: fields[1], ID: fields[0]}):
-			case runproto.PlainRef(fields[1]) && strings.HasSuffix(fields[2], "commit") && len(refs) < runproto.MaxRefs:
-				refs = append(refs, runproto.Ref{Name: fields[1], ID: fields[0]})
-			case len(leftOut) < snapshot.MaxLeftOut:
-				leftOut = append(leftOut, ".git/"+fields[1])
+			if fields := strings.Split(strings.TrimSuffix(line, "\n"), " "); len(fields) == 3 {
+				add(fields[1], fields[0], strings.HasSuffix(fields[2], "commit"))
 			}
 		}
 	}
-	if slices.ContainsFunc(refs, func(r runproto.Ref) bool { return r.Name == runproto.Stash }) {
-		if _, err := agent.Output("rev-parse", "--quiet", "--verify", runproto.Stash+"@{1}"); err == nil {
-			leftOut = append(leftOut, "stash@{1}")
+}
+
+// stashes yields a name and a commit for each stash, and for the one that a stopped merge or rebase has made.
+func (c Collection) stashes(agent git.Repo) iter.Seq2[string, string] {
+	return func(yield func(string, string) bool) {
+		listing := ""
+		if gitDir := c.Workspace + "/.git/"; fsutil.Exists(gitDir + "logs/" + runproto.Stash) {
+			listing, _ = agent.Output("rev-list", "--walk-reflogs", runproto.Stash, "--") // it may be empty
+		}
+		ids := strings.Fields(listing)
+		for _, name := range []string{"MERGE_AUTOSTASH", "rebase-merge/autostash", "rebase-apply/autostash"} {
+			if fsutil.Exists(c.Workspace + "/.git/" + name) {
+				text, _ := os.ReadFile(c.Workspace + "/.git/" + name) // the host checks what it names
+				ids = append(ids, strings.TrimSpace(string(text)))
+			}
+		}
+		for i, id := range ids {
+			name := fmt.Sprint(runproto.StashPrefix, i)
+			if i == 0 && listing != "" && !c.Staged {
+				name = runproto.Stash
+			}
+			if !yield(name, id) {
+				return
+			}
 		}
 	}
-	return refs, leftOut
+}
+
+// plainName returns the name under which the host accepts a ref.
+func (c Collection) plainName(name string) string {
+	if c.Manifest.AllowsRef(name) {
+		return name
+	}
+	parts := strings.Split(untrusted.Clip(name, 190), "/")
+	for i, part := range parts {
+		parts[i] = strings.Map(func(r rune) rune {
+			if !syntax.Alphanumeric.Matches(string(r)) && (r != '-' || part[0] == '-') {
+				return '_'
+			}
+			return r
+		}, cmp.Or(part, "_"))
+	}
+	return strings.Join(parts, "/")
 }

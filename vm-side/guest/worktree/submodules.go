@@ -3,6 +3,7 @@ package worktree
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"os"
 	"path/filepath"
@@ -28,13 +29,17 @@ func (m checkout) createSubmodules(ctx context.Context, workspace string, earlie
 			continue
 		}
 		root := filepath.Join(workspace, string(submodule.Path))
+		parent := parents[slices.IndexFunc(parents, func(parent string) bool { return fsutil.Within(root, parent) })]
 		var err error
-		if i := slices.IndexFunc(earlier, func(s runproto.Submodule) bool { return s.Path == submodule.Path }); !fsutil.Exists(root + "/.git") {
-			parent := parents[slices.IndexFunc(parents, func(parent string) bool { return fsutil.Within(root, parent) })]
+		switch i := slices.IndexFunc(earlier, func(s runproto.Submodule) bool { return s.Path == submodule.Path }); {
+		case i < 0 && !fsutil.Exists(root+"/.git"):
 			err = errors.Join(git.Init(root+"/.git", git.Format(m.Format), map[string]string{"HEAD": "ref: refs/heads/none\n", "config": m.config()}), activate(parent, root))
 			err = cmp.Or(err, m.moveSubmodule(ctx, workspace, submodule, ""))
-		} else if i >= 0 && !submodule.Equal(earlier[i]) {
+		case i >= 0 && !submodule.Equal(earlier[i]) && isOnCommit(root, earlier[i].Commits[0]):
 			err = m.moveSubmodule(ctx, workspace, submodule, earlier[i].Commits[0])
+			if err == nil && len(submodule.Commits) == 1 { // the user's parent now records that commit
+				_ = git.UserAt(ctx, parent+"/.git", parent).Run(nil, nil, "update-index", "--no-skip-worktree", "--", root[len(parent)+1:]) // the agent may have removed it
+			}
 		}
 		if err != nil {
 			return err
@@ -44,7 +49,37 @@ func (m checkout) createSubmodules(ctx context.Context, workspace string, earlie
 	return nil
 }
 
-// moveSubmodule gives a submodule its commits, and moves its HEAD and index to the first unless the agent has left the commit old.
+// isOnCommit reports whether the submodule at root still has its own git folder, with HEAD on no branch and at commit.
+func isOnCommit(root, commit string) bool {
+	head, _ := os.ReadFile(root + "/.git/HEAD") // the agent may have moved the folder
+	return string(head) == commit+"\n"
+}
+
+// isElsewhere reports whether the user has checked out another commit of a submodule than its entry names.
+// Git must skip that entry, or the agent's next commit would take the other in.
+func (m checkout) isElsewhere(e git.Entry) bool {
+	return slices.ContainsFunc(m.Submodules, func(s runproto.Submodule) bool { return string(s.Path) == e.Path && s.Commits[0] != e.ID })
+}
+
+// setGoneAside moves the git folders of the submodules that the user no longer has into that of the workspace.
+func (m checkout) setGoneAside(workspace string, earlier []runproto.Submodule) (putBack func()) {
+	moved := map[string]string{}
+	for _, submodule := range earlier {
+		root, aside := filepath.Join(workspace, string(submodule.Path)), workspace+"/.git/removed-submodule-"+rand.Text()
+		isGone := !slices.ContainsFunc(m.Submodules, func(s runproto.Submodule) bool { return s.Path == submodule.Path })
+		if isGone && isOnCommit(root, submodule.Commits[0]) && os.Rename(root+"/.git", aside) == nil {
+			moved[aside] = root + "/.git"
+			_ = os.Remove(root) // if it has files, the sync does that
+		}
+	}
+	return func() {
+		for aside, gitDir := range moved {
+			_ = errors.Join(os.MkdirAll(filepath.Dir(gitDir), 0o777), os.Rename(aside, gitDir)) // its files stay either way
+		}
+	}
+}
+
+// moveSubmodule gives a submodule its commits, and moves its HEAD and index from old to the first.
 func (m checkout) moveSubmodule(ctx context.Context, workspace string, submodule runproto.Submodule, old string) error {
 	root := filepath.Join(workspace, string(submodule.Path))
 	packs, err := git.OpenStore(ctx, workspace+"/.git", git.Format(m.Format)).Packs()
@@ -52,10 +87,13 @@ func (m checkout) moveSubmodule(ctx context.Context, workspace string, submodule
 		err = errors.Join(sharePacks(workspace+"/.git/objects/pack", root+"/.git", packs), git.AddShallow(root+"/.git", submodule.Commits))
 	}
 	repo := git.OpenStore(ctx, root+"/.git", git.Format(m.Format)).InWorkTree(root)
-	if head, _ := repo.Output("rev-parse", "--quiet", "--verify", "HEAD"); err != nil || head != old {
+	if err == nil {
+		err = repo.Run(nil, nil, "read-tree", "-m", "-i", cmp.Or(old, git.Format(m.Format).EmptyTree()), submodule.Commits[0])
+	}
+	if err != nil {
 		return err
 	}
-	return cmp.Or(repo.Run(nil, nil, "read-tree", submodule.Commits[0]), repo.Run(nil, nil, "update-ref", "--no-deref", "HEAD", submodule.Commits[0]))
+	return repo.Run(nil, nil, "update-ref", "--no-deref", "HEAD", submodule.Commits[0])
 }
 
 // activate makes git in parent count the submodule at root as initialised.

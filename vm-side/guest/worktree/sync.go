@@ -49,7 +49,7 @@ func (c Collection) sync(ctx context.Context, s runproto.Sync, store git.Store, 
 	}
 	newer, err := store.Changes(c.Manifest.Tree, s.Users.Tree)
 	if err == nil {
-		err = updateIndex(store.InWorkTree(c.Workspace).WithIndex(index+".new"), git.IndexInfo(newer))
+		err = errors.Join(updateIndex(store.InWorkTree(c.Workspace).WithIndex(index+".new"), git.IndexInfo(newer)), c.keepTracking(newer, s.Changes))
 	}
 	if err != nil {
 		return err
@@ -61,6 +61,7 @@ func (c Collection) sync(ctx context.Context, s runproto.Sync, store git.Store, 
 	}
 	// A guest that dies takes its workspace with it, so the journal need not be saved.
 	editor := change.Editor{Folder: folder, Store: store, Journal: new(change.Journal), Save: func() error { return nil }}
+	putBack := checkout(s.Users).setGoneAside(c.Workspace, c.Manifest.Submodules)
 	if len(s.Changes) > 0 {
 		err = write(editor, s.Changes)
 	}
@@ -68,12 +69,32 @@ func (c Collection) sync(ctx context.Context, s runproto.Sync, store git.Store, 
 		err = commits.finish(ctx, folder)
 	}
 	if err != nil {
+		defer putBack()
 		return takeBack(editor, err)
 	}
 	if len(newer) > 20 { // until a refresh, every snapshot reads these files
 		_ = os.Remove(c.refreshedMark())
 	}
 	return os.Rename(index+".new", index)
+}
+
+// trackedName is the file in the store that lists the agent's files which have left the store's index. A
+// resumed run starts with those in it, and they must still come back if git ignores them.
+const trackedName = "tracked"
+
+func (c Collection) keepTracking(newer []git.Change, synced []runproto.FileChange) error {
+	removed := map[string]bool{}
+	for _, f := range synced {
+		removed[string(f.Path)] = git.Mode(f.NewMode) == git.Absent
+	}
+	path := filepath.Join(c.Store, trackedName)
+	list, _ := os.ReadFile(path) // the first sync finds none
+	for _, change := range newer {
+		if change.NewMode == git.Absent && !removed[change.Path] {
+			list = append(list, change.Path+"\x00"...)
+		}
+	}
+	return os.WriteFile(path, list, 0o600)
 }
 
 // copyIndex keeps the file's time, by which git knows the entries that it cannot trust.

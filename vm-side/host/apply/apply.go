@@ -191,6 +191,10 @@ func (t *Target) Files(options Options) (Outcome, error) {
 	if err != nil {
 		return Outcome{}, err
 	}
+	if t.run.IsHalfDone() && len(changes) > 0 && !options.Markers {
+		return Outcome{}, failure.Hint(errors.New("nothing was applied, because the agent is in the middle of a merge or a rebase, so its files may lack work or hold conflict markers"),
+			"have the agent finish or abort it, with qubicle resume %s if the run has ended; --markers applies the files as they are", t.run.Label())
+	}
 	moved, err := t.renames(base, changes)
 	if err != nil {
 		return Outcome{}, err

@@ -295,8 +295,8 @@ func (b *branchBuilder) add(tree string, paths []string) (string, error) {
 
 // warnings says if the branch may hold more than the agent has meant to commit.
 func (b *branchBuilder) warnings(changes []git.Change) (warnings []string, _ error) {
-	if b.run.Result.Merging != "" {
-		warnings = append(warnings, "the agent had not finished its merge, so the last commit may hold conflict markers")
+	if b.run.Result.Stopped {
+		warnings = append(warnings, "the agent had not finished its merge or rebase, so the last commit may hold conflict markers")
 	}
 	if b.users.Stopped != nil { // the user's changes are then those of the commits
 		return warnings, nil

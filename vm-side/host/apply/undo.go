@@ -13,7 +13,7 @@ import (
 // Undo takes back the run's last apply, which must have been to its Folder. It keeps the edits that
 // the user has made since.
 func (t *Target) Undo() (Outcome, error) {
-	join, round, _ := t.run.LastStep()
+	join, round, _ := t.run.LastStep(t.run.Folder)
 	switch {
 	case round != nil:
 		return t.unpublish(*round)

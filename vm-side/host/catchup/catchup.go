@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"qubicle/internal/exact"
 	"qubicle/internal/failure"
@@ -52,6 +53,9 @@ type Synced struct {
 	NewHead bool
 }
 
+var errHalfDone = failure.Hint(errors.New("the agent is in the middle of a merge or a rebase, and would lose your changes if it gave that up"),
+	"let it finish that first; if its run has ended, resume it without --sync")
+
 // Prepare merges a new snapshot of the user's side with the run's Result.
 func (r Request) Prepare(ctx context.Context) (u Update, err error) {
 	if err := r.Run.CheckResult(); err != nil {
@@ -63,8 +67,7 @@ func (r Request) Prepare(ctx context.Context) (u Update, err error) {
 	}
 	commits := commits{u.Objects, r.Run.Snapshot().Head, u.Snapshot.Head, r.Run.AgentsHead()}
 	if r.Run.Result.Stopped && commits.users != commits.old {
-		return u, failure.Hint(errors.New("the agent is in the middle of a merge or a rebase, and cannot take new commits"),
-			"let it finish that first; if its run has ended, resume it without --sync")
+		return u, errHalfDone
 	}
 	shared := commits.shared()
 	if shared != commits.old && commits.old != "" { // both sides have had these since
@@ -73,8 +76,14 @@ func (r Request) Prepare(ctx context.Context) (u Update, err error) {
 	if err == nil {
 		err = r.mergeFiles(&u, base)
 	}
+	if err == nil && r.Run.IsHalfDone() && u.Tree != r.Run.Result.Tree {
+		return u, errHalfDone
+	}
 	if err == nil && r.Run.Result.NoBranch == "" { // otherwise the agent's commits are not known
 		err = commits.join(&u, shared, project.ShortName(cmp.Or(r.Run.Follows, "commits")))
+	}
+	if err == nil && u.Merges {
+		err = r.checkCommitted(u, commits)
 	}
 	if err == nil {
 		err = r.noteUnmerged(&u, commits)
@@ -92,6 +101,30 @@ func (r Request) mergeFiles(u *Update, base string) error {
 		"with --markers the agent gets the conflict to resolve; qubicle apply %s --markers brings it here", r.Run.Label())
 }
 
+// checkCommitted refuses, as git does, a merge that conflicts in a file with uncommitted work of the
+// agent's, which git merge --abort would destroy.
+func (r Request) checkCommitted(u Update, c commits) error {
+	dirty, err := c.Changes(c.agents, r.Run.Result.Tree)
+	sent, sentErr := c.Changes(cmp.Or(c.old, c.Format.EmptyTree()), r.Run.Snapshot().Tree) // such as a file that git converts
+	unmerged, wasDirty := u.unmerged(), git.Paths(sent)
+	paths := slices.DeleteFunc(git.Paths(dirty), func(path string) bool { return !slices.Contains(unmerged, path) || slices.Contains(wasDirty, path) })
+	if err != nil || sentErr != nil || len(paths) == 0 {
+		return errors.Join(err, sentErr)
+	}
+	return failure.Hint(fmt.Errorf("nothing was changed, because your commits conflict in files whose changes the agent has not committed:%s", pathlist.Of(paths)),
+		"have the agent commit them first")
+}
+
+// unmerged returns the paths that have a conflict in the index of the stopped merge.
+func (u Update) unmerged() (paths []string) {
+	for _, entry := range u.Stopped.Index {
+		if about, path, _ := strings.Cut(entry, "\t"); !strings.HasSuffix(about, " 0") {
+			paths = append(paths, path)
+		}
+	}
+	return slices.Compact(paths)
+}
+
 // noteUnmerged records, while the agent has a merge to finish, what is left if it gives that up.
 func (r Request) noteUnmerged(u *Update, c commits) error {
 	head := c.old
@@ -101,6 +134,9 @@ func (r Request) noteUnmerged(u *Update, c commits) error {
 		return nil
 	}
 	tree, err := c.shift(u.Snapshot.Tree, c.users, head)
+	if err == nil && u.Stopped != nil { // an abort also takes the user's uncommitted edits out of these
+		tree, err = c.Take(tree, head, u.unmerged())
+	}
 	u.Snapshot.Unmerged = &store.Unmerged{Tree: tree, Head: head}
 	if err != nil || r.Lasting == nil {
 		return err

@@ -187,17 +187,16 @@ func checkWhole(run *store.Run) error {
 }
 
 // LastApplied returns the run that a bare undo means: of this project's runs, and of those that were
-// last applied to it with --to, the one that was applied last.
+// applied to it with --to, the one that was applied last.
 func (f Finder) LastApplied(ctx context.Context) (*store.Run, error) {
 	project, err := f.Project(ctx)
 	if err != nil {
 		return nil, err
 	}
 	run, err := store.Latest(func(run *store.Run) bool {
-		join, _, _ := run.LastStep()
-		return string(run.Project) == project.Root || join != nil && string(join.Folder) == project.Root
+		return string(run.Project) == project.Root || run.LastJoin(project.Root) != nil
 	}, func(run *store.Run) time.Time {
-		_, _, at := run.LastStep()
+		_, _, at := run.LastStep(project.Root)
 		return at
 	})
 	if run == nil && err == nil {

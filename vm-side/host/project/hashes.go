@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"qubicle/internal/cache"
 	"qubicle/internal/fsutil"
@@ -25,9 +26,14 @@ func (p Project) saveHashes(folder *snapshot.Folder) {
 	}
 }
 
-// AddTimes gives each file of the bundle that is the same as in the project at root its time there.
-// The others are as new as the workspace, so a build that was up to date in the project is so for the rest.
-func (b *Bundle) AddTimes(root string) error {
+// AddTimes gives each file of the bundle its time in the project at root, if it is the same there and in
+// the user's tree users. The others are as new as the workspace.
+func (b *Bundle) AddTimes(root, users string) error {
+	changes, err := b.Store.Changes(users, b.Tree)
+	if err != nil {
+		return err
+	}
+	agents := git.Paths(changes)
 	folder, err := snapshot.OpenFolder(root)
 	if err != nil {
 		return nil //nolint:nilerr // the project may have been removed
@@ -37,6 +43,9 @@ func (b *Bundle) AddTimes(root string) error {
 	var times bytes.Buffer
 	buffer := make([]byte, 128<<10)
 	err = b.Store.EachEntry(b.Tree, func(e git.Entry) {
+		if _, isAgents := slices.BinarySearch(agents, e.Path); isAgents { // or it could test a guess at a file that was never sent
+			return
+		}
 		if modified, isSame := folder.Holds(b.Store.Format, e, buffer); isSame {
 			fmt.Fprintf(&times, "%d %s\x00", modified, e.Path)
 		}

@@ -29,8 +29,8 @@ import (
 )
 
 const (
-	// maxHeader is large enough for a runproto.Work with a few dozen paths.
-	maxHeader = 1 << 20
+	// maxHeader is large enough for a runproto.Work with the notes on a large merge.
+	maxHeader = 16 << 20
 	// maxCommits is far above what one run makes.
 	maxCommits = 10_000
 	maxLeftOut = 40
@@ -110,7 +110,7 @@ func (r Receiver) Receive(ctx context.Context, untrustedStream io.Reader) (Work,
 	for _, untrustedName := range untrustedWork.LeftOut[:min(len(untrustedWork.LeftOut), maxLeftOut)] {
 		work.LeftOut = append(work.LeftOut, untrusted.Name(untrusted.Clip(untrustedName, 200)))
 	}
-	if runproto.PlainRef(untrustedWork.Branch) && strings.HasPrefix(untrustedWork.Branch, "refs/heads/") {
+	if users.AllowsRef(untrustedWork.Branch) && strings.HasPrefix(untrustedWork.Branch, "refs/heads/") {
 		work.Branch = untrustedWork.Branch
 	}
 	if slices.Contains(users.Commits(), untrustedWork.Merging) {

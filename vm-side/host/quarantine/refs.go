@@ -28,7 +28,7 @@ func (r Receiver) checkCommits(ctx context.Context, users runproto.Manifest, unt
 	}
 	for i, untrustedRef := range untrustedRefs {
 		repeated := slices.ContainsFunc(untrustedRefs[:i], func(ref runproto.Ref) bool { return ref.Name == untrustedRef.Name })
-		if repeated || !runproto.PlainRef(untrustedRef.Name) || !store.Format.IsID(untrustedRef.ID) {
+		if repeated || !users.AllowsRef(untrustedRef.Name) || !store.Format.IsID(untrustedRef.ID) {
 			return errors.New("a branch or tag has a name that is not allowed")
 		}
 		untrustedCommit := untrustedRef.ID

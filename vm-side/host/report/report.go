@@ -178,6 +178,8 @@ type Report struct {
 	Usage    *store.Usage      `json:"usage,omitempty"`
 	Borrowed exact.List        `json:"borrowed,omitempty"`
 	NoBranch string            `json:"no_branch,omitempty"`
+	// HalfDone is set if the agent is in the middle of a merge or a rebase.
+	HalfDone bool `json:"half_done,omitempty"`
 	// Checkpoints has what RUN@N can name, oldest first, if the run has any checkpoint.
 	Checkpoints []Checkpoint `json:"checkpoints,omitempty"`
 }
@@ -198,7 +200,7 @@ func Of(ctx context.Context, run *store.Run) (Report, error) {
 	if run.Result == nil {
 		return r, nil
 	}
-	r.LeftOut, r.NoBranch = append(r.LeftOut, run.Result.LeftOut...), run.Result.NoBranch
+	r.LeftOut, r.NoBranch, r.HalfDone = append(r.LeftOut, run.Result.LeftOut...), run.Result.NoBranch, run.IsHalfDone()
 	r.Refs = run.Result.Refs
 	if all := run.Results(); all[0].Checkpoint {
 		for _, result := range all {
@@ -258,6 +260,9 @@ func (r Report) Remarks(limit int) []string {
 	}
 	if r.NoBranch != "" {
 		kinds["commits"] = []string{r.NoBranch}
+	}
+	if r.HalfDone {
+		kinds["commits"] = append(kinds["commits"], "the agent is in the middle of a merge or a rebase")
 	}
 	r.addUsage(kinds)
 	var lines []string

@@ -27,6 +27,8 @@ func Summarize(ctx context.Context, run *store.Run, applying bool, say Say) (cha
 	}
 	lines = append(lines, r.Remarks(SummaryLines)...)
 	switch {
+	case r.HalfDone:
+		lines = append(lines, fmt.Sprintf("next    qubicle resume %s", r.ID))
 	case len(r.Changes) > 0 && !applying:
 		lines = append(lines, fmt.Sprintf("next    qubicle diff %s, then qubicle apply %[1]s", r.ID))
 	case r.Files == 0 && r.Commits > 0 && r.NoBranch == "":

@@ -32,6 +32,9 @@ func pack(ctx context.Context, c plan.Choice, stored *store.Live, console call.C
 		if err == nil {
 			fits()
 		}
+		if err == nil && c.Earlier.Result.Stopped && bundle.Stopped == nil {
+			console.Say("the merge or rebase that had stopped cannot continue, because git's notes on it did not come back")
+		}
 		return bundle, c.Earlier.Explain(ctx, err)
 	case c.Member.Snapshot != nil:
 		fits()

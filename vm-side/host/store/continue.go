@@ -85,8 +85,8 @@ func (r *Live) Continue(ctx context.Context, from *Run, resume bool, prepare fun
 		kept = append(kept, r.Unmerged.Tree, r.Unmerged.Head)
 	}
 	bundle, err := project.Repack(ctx, r.Scratch(), w.Objects, w.manifest(r.Sent, from.Result), kept...)
-	if err == nil {
-		err = bundle.AddTimes(r.Folder)
+	if err == nil && !from.Clean {
+		err = bundle.AddTimes(r.Folder, r.Origin)
 	}
 	if err != nil || !resume || from.KeptFile() == "" {
 		return bundle, err
@@ -117,4 +117,10 @@ func (w Workspace) manifest(users runproto.Manifest, result *Result) runproto.Ma
 		m.Refs = append(m.Refs, runproto.Ref{Name: first, ID: users.Head})
 	}
 	return m
+}
+
+// IsHalfDone reports whether the agent is in the middle of a merge, a rebase or the like, other than
+// the one that had stopped in the user's own repository.
+func (r *Record) IsHalfDone() bool {
+	return r.Result.Stopped && (r.Users().Stopped == nil || r.Result.Head != "")
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"qubicle/internal/exact"
+	"qubicle/internal/fsutil"
 	"qubicle/internal/lock"
 	"qubicle/vm-side/change"
 )
@@ -66,9 +67,16 @@ func (r *Record) LastRound() *Round {
 	return nil
 }
 
-// LastStep returns the one of those two that undo takes back next, if any, and its time.
-func (r *Record) LastStep() (*Join, *Round, time.Time) {
-	switch join, round := r.LastJoin(""), r.LastRound(); {
+// LastStep returns the one of those two that an undo in the checkout here takes back, if any, and its time.
+// Of the applies of files, those to that checkout come first, and those to one that is gone never count.
+func (r *Record) LastStep(here string) (*Join, *Round, time.Time) {
+	join := r.LastJoin(here)
+	for i := len(r.Joins) - 1; i >= 0 && (join == nil || !fsutil.Exists(string(join.Folder))); i-- {
+		if folder := string(r.Joins[i].Folder); folder == string(r.Project) || fsutil.Exists(folder) {
+			join = r.LastJoin(folder)
+		}
+	}
+	switch round := r.LastRound(); {
 	case round != nil && (join == nil || round.At.After(join.At)):
 		return nil, round, round.At
 	case join != nil:
