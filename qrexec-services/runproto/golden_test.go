@@ -71,6 +71,7 @@ var examples = map[string]any{
 	"work": Work{
 		Tree: objectID("7"), Sync: 2, Stopped: true, Merging: objectID("a"), Head: objectID("8"), Branch: "refs/heads/main", Refs: []Ref{{Name: Stash, ID: objectID("9")}},
 		LeftOut: exact.List{"build/\xff"}, Problem: "too large",
+		Notes: &Stopped{Files: []File{{Path: "MERGE_HEAD", Content: []byte("x"), Executable: true}}, Commits: []string{objectID("f")}, Index: exact.List{"\xff"}},
 	},
 	"operation": Operation{
 		Kind: OperationShell, Argv: exact.List{"ls", "\xff"}, Terminal: exampleTerminal, Port: 3000, Path: "out/\xff", Quick: true, Force: true,

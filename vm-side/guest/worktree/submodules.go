@@ -34,7 +34,9 @@ func (m checkout) createSubmodules(ctx context.Context, workspace string, earlie
 		switch i := slices.IndexFunc(earlier, func(s runproto.Submodule) bool { return s.Path == submodule.Path }); {
 		case i < 0 && !fsutil.Exists(root+"/.git"):
 			err = errors.Join(git.Init(root+"/.git", git.Format(m.Format), map[string]string{"HEAD": "ref: refs/heads/none\n", "config": m.config()}), activate(parent, root))
-			err = cmp.Or(err, m.moveSubmodule(ctx, workspace, submodule, ""))
+			if err == nil {
+				err = m.moveSubmodule(ctx, workspace, submodule, "")
+			}
 		case i >= 0 && !submodule.Equal(earlier[i]) && isOnCommit(root, earlier[i].Commits[0]):
 			err = m.moveSubmodule(ctx, workspace, submodule, earlier[i].Commits[0])
 			if err == nil && len(submodule.Commits) == 1 { // the user's parent now records that commit
