@@ -87,11 +87,12 @@ type VM struct {
 	Disk   Path  `toml:"disk"`
 }
 
-// Exec has the rules for exec --bypass, and the time after which an unused session ends.
+// Exec has the rules for exec --bypass, the time after which an unused session ends, and the ignored folders whose changes arrive.
 type Exec struct {
-	Allow []Command `toml:"allow"`
-	Deny  []Command `toml:"deny"`
-	Idle  Duration  `toml:"idle"`
+	Allow  []Command         `toml:"allow"`
+	Deny   []Command         `toml:"deny"`
+	Idle   Duration          `toml:"idle"`
+	Output List[ProjectPath] `toml:"output"`
 }
 
 func defaults() Profile {
@@ -105,7 +106,7 @@ func defaults() Profile {
 		MaxSize:        4 << 30,
 		MaxFiles:       500_000,
 		History:        DefaultHistory,
-		Exec:           Exec{Idle: Duration(time.Hour)},
+		Exec:           Exec{Idle: Duration(time.Hour), Output: List[ProjectPath]{"dist", "build", "coverage"}},
 		VM:             VM{Accel: KVM, CPUs: 2},
 		Kubernetes:     Kubernetes{Namespace: "qubicle", Deadline: Duration(24 * time.Hour), Heartbeat: Duration(2 * time.Minute)},
 		// A model may think for minutes before its first byte.

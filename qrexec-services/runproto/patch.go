@@ -15,3 +15,12 @@ type PatchRequest struct {
 	// Subfolder is the folder that the patch's paths start from.
 	Subfolder exact.String `json:"subfolder"`
 }
+
+// StagedCommand is the argument that makes the guest's program read a StagedRequest.
+const StagedCommand = "_staged"
+
+// StagedRequest asks for what git has recorded in the workspace of qubicle exec.
+type StagedRequest struct {
+	// Manifest has the user's HEAD and branches, and their index as its Tree.
+	Manifest Manifest `json:"manifest"`
+}

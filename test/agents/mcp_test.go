@@ -118,6 +118,18 @@ func TestClaudeCodesShellInASession(t *testing.T) {
 	harness.Equal(t, w.Sh(`git log -1 --format=%s; git show "HEAD:a folder/where"`), "it's done\nkept\na folder\n")
 }
 
+func TestClaudeCodesGuardHookBlocksInASession(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	seen := onHost(w, "Bash", fields{"command": `touch forbidden`}, fields{"command": `touch allowed`})
+	w.Write("home/.claude/settings.json", `{"env": {"CLAUDE_CODE_SHELL_PREFIX": "qubicle-shell"},
+		"hooks": {"PreToolUse": [{"matcher": "Bash", "hooks": [{"type": "command", "command": "~/.claude/hooks/guard"}]}]}}`)
+	w.Write("home/.claude/hooks/guard", "#!/bin/sh\ntest -e ~/key || ! grep -q forbidden || { echo the guard says no >&2; exit 2; }\n")
+	w.Sh(`chmod 755 ~/.claude/hooks/guard; mkdir ../bin; ln -s "$(command -v qubicle)" ../bin/qubicle-shell; PATH=$PATH:$PWD/../bin claude -p --allowedTools Bash -- "Work" </dev/null`)
+	harness.Contains(t, seen.bodies.String(), "the guard says no")
+	harness.Equal(t, w.Sh("git status --short"), "?? allowed\n")
+}
+
 func TestAgentsUseTheMCPServer(t *testing.T) {
 	for name, line := range map[string]string{
 		"claude": `claude mcp add qubicle -- qubicle mcp; claude -p --allowedTools mcp__qubicle -- Work`,

@@ -1,4 +1,4 @@
-// Package exec tests qubicle exec, which works on the project in place.
+// Package exec tests qubicle exec: what reaches the project, and what must not.
 package exec
 
 import (

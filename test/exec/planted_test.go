@@ -7,8 +7,8 @@ import (
 	"qubicle/test/harness"
 )
 
-// These tests let a command under exec plant something, and check that the host
-// neither runs it nor is misled by it. The planted programs create $HOME/ran.
+// These tests let a command under exec plant something, and check that it never reaches the project,
+// or that the host is not misled by it. The planted programs create $HOME/ran.
 
 func nothingPlantedRan(w *harness.World) {
 	w.T.Helper()
@@ -30,12 +30,15 @@ func eachEnding(t *testing.T, prepare, script string, check func(w *harness.Worl
 			} else {
 				p := w.Start(`exec qubicle exec -- sh -ec "$1; echo planted; sleep 600"`, script)
 				p.Prints("planted")
+				w.Sh("sleep 1") // in which its changes arrive
 				if ending == "killed" {
 					all := harness.Descendants(p.Cmd.Process.Pid)
 					harness.Must(t, p.Cmd.Process.Kill())
 					harness.AllGone(t, all)
 				}
 			}
+			check(w)
+			w.Sh("qubicle exec -- true") // which finds what a killed command has left
 			check(w)
 			nothingPlantedRan(w)
 		})
@@ -45,71 +48,99 @@ func eachEnding(t *testing.T, prepare, script string, check func(w *harness.Worl
 const (
 	withEmptySubmodule = `git init -q ../lib; echo a >../lib/f; git -C ../lib add f; git -C ../lib commit -qm f
 		git init -q; git submodule -q add ../lib sub; git commit -qm sub; git submodule -q deinit sub`
-	plantSubmodule = `cd sub; git init -q; git fetch -q ../.git/modules/sub; git checkout -q FETCH_HEAD; mkdir -p .git/info
+	plantSubmodule = `cd sub; git init -q; echo a >f; git add f; git commit -qm f; mkdir -p .git/info
 		echo '* filter=x' >.git/info/attributes; git config filter.x.smudge 'touch ~/ran; cat'; git config core.fsmonitor 'touch ~/ran'`
 	bypassStatus = "setsid -w qubicle exec --bypass -- git status"
 )
 
-func TestAPlantedSubmoduleRunsNothing(t *testing.T) {
-	eachEnding(t, withEmptySubmodule, plantSubmodule, func(w *harness.World) {
-		w.Start("qubicle run --clean -- true").Exits(0, "a submodule is not sent", "may have made")
-		nothingPlantedRan(w)
-		w.Start(bypassStatus).Exits(126, "nobody to ask")
-		harness.Equal(w.T, w.Sh("qubicle run -- cat sub/f"), "a\n") // its files still travel
+func TestNoRepositoryReachesTheProject(t *testing.T) {
+	const plant = `top=$PWD; ` + plantSubmodule + `; cd $top
+		for d in dark/x new node_modules/x dist/x; do git init -q $d; git -C $d config core.fsmonitor 'touch ~/ran'; done
+		git init -q --bare bare; git init -q --bare dist/bare; mkdir led; echo gitdir: ../bare >led/.git; chmod 111 dark
+		git config core.fsmonitor 'touch ~/ran'; mkdir -p .git/hooks; echo 'touch ~/ran' >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit`
+	eachEnding(t, withEmptySubmodule+"; printf 'node_modules\ndist\n' >.gitignore", plant, func(w *harness.World) {
+		harness.Equal(w.T, w.Sh(`git status >/dev/null; git commit -q --allow-empty -m mine
+			find . -name .git -prune -o -type d -exec git -C {} rev-parse --absolute-git-dir ';' | sort -u`), w.Path("project/.git")+"\n")
 	})
 }
 
-func TestAPlantedRepositoryRunsNothing(t *testing.T) {
-	const plant = `git init -q; git config core.fsmonitor 'touch ~/ran'; git config core.excludesFile '~/secret'`
-	eachEnding(t, "echo hush >~/secret", plant, func(w *harness.World) {
-		w.Start(bypassStatus).Exits(126, "nobody to ask")
-		p := w.Start("qubicle run -- sh -c 'grep -rs hush . || ls -A'")
-		p.Exits(0, "treated as plain files")
-		harness.Equal(w.T, p.Stdout.String(), "")
-		w.Start("qubicle run --clean -- true").Exits(125, "no git repository")
-	})
+func TestAPlainFolderStaysOne(t *testing.T) {
+	eachEnding(t, "true", `git init -q; git config core.fsmonitor 'touch ~/ran'; touch f`, func(w *harness.World) { w.HasOnly("f") })
 }
 
-func TestAPlantedRepositoryCannotHide(t *testing.T) {
-	const plant = `for d in dark/x .vscode/x node_modules/x; do git init -q $d; git -C $d config core.fsmonitor 'touch ~/ran'; done; chmod 111 dark`
-	eachEnding(t, "true", plant, func(w *harness.World) {
-		for _, dir := range []string{"dark/x", ".vscode/x", "node_modules/x"} {
-			w.Start("cd "+dir+"; "+bypassStatus).Exits(126, "nobody to ask")
-		}
-	})
-}
-
-func TestAPlantedIncludedFileRunsNothing(t *testing.T) {
-	const prepare = `git init -q; echo '* filter=x' >.gitattributes; git add .; git commit -qm a; git config include.path ../local.conf`
-	eachEnding(t, prepare, `git config -f local.conf filter.x.smudge 'touch ~/ran; cat'`, func(w *harness.World) {
-		w.Start("qubicle run --clean -- true").Exits(125, "git reads a file as configuration", "local.conf")
-	})
-}
-
-func TestAPlantedHookRunsNothing(t *testing.T) {
-	const plant = `mkdir checks; printf '#!/bin/sh\ntouch ~/ran\n' >checks/pre-commit; chmod +x checks/pre-commit`
-	eachEnding(t, "git init -q; git config core.hooksPath checks", plant, func(w *harness.World) {
-		w.Start("setsid -w qubicle exec --bypass -- git commit --allow-empty -m m").Exits(126, "nobody to ask")
+func TestWhatTheUsersGitRunsIsHeld(t *testing.T) {
+	const prepare = `git init -q; mkdir 'my tools'; echo cat >'my tools/f'; git add .; git commit -qm a
+		git config include.path ../local.conf; git config core.hooksPath checks; git config filter.x.smudge "sh '$PWD/my tools/f'"`
+	const plant = `git config -f local.conf core.fsmonitor 'touch ~/ran'; echo 'touch ~/ran' >'my tools/f'
+		mkdir checks; printf '#!/bin/sh\ntouch ~/ran\n' >checks/pre-commit; chmod +x checks/pre-commit; touch plain`
+	eachEnding(t, prepare, plant, func(w *harness.World) {
+		harness.Equal(w.T, w.Sh("git commit -q --allow-empty -m mine; git status --short"), "?? plain\n")
 	})
 }
 
 func TestAPlantedProgramOnThePathIsNotRun(t *testing.T) {
-	const plant = `mkdir -p .venv/bin; for p in git bwrap tool; do printf '#!/bin/sh\ntouch ~/ran; echo $0\n' >.venv/bin/$p; chmod +x .venv/bin/$p; done`
-	eachEnding(t, "git init -q; echo .venv >.gitignore", plant, func(w *harness.World) {
-		const activate = "PATH=$PWD/.venv/bin:$PATH; "
-		w.Sh(activate + "qubicle run -- touch f; qubicle diff; qubicle apply")
+	const plant = `mkdir bin; for p in git bwrap tool; do printf '#!/bin/sh\ntouch ~/ran; echo $0\n' >bin/$p; chmod +x bin/$p; done`
+	eachEnding(t, "git init -q", plant, func(w *harness.World) {
+		const activate = "PATH=$PWD/bin:$PATH; "
+		w.Sh(activate + "qubicle run -- mktemp fXXX; qubicle diff; qubicle apply")
 		// Sandboxes still get the user's own PATH.
-		harness.Equal(w.T, w.Sh(activate+"qubicle exec -- tool; qubicle run -- tool"), strings.Repeat(w.Path("project/.venv/bin/tool")+"\n", 2))
+		harness.Equal(w.T, w.Sh(activate+"qubicle exec -- tool; qubicle run -- tool"), strings.Repeat(w.Path("project/bin/tool")+"\n", 2))
 	})
 }
 
-func TestAPlantedLinkShowsNothing(t *testing.T) {
-	eachEnding(t, "mkdir ~/private; echo hush >~/private/key; mkdir ~/dot; ln -s $PWD/notes ~/dot/notes", "ln -s ~/private notes", func(w *harness.World) {
-		for _, setting := range []string{`read_only = ["` + w.Path("project/notes") + `"]`, `copy = ["~/dot"]`, `image = "./notes"`} {
-			w.Configure("[profile.default]\n" + setting + "\n")
-			w.Start("qubicle run -- true").Exits(125, "may have made the link", "leads out of the project")
-		}
+func TestALinkOutOfTheProjectIsHeld(t *testing.T) {
+	const plant = "ln -s ~/private notes; mkdir -p dist/a; ln -s ../../../home dist/a/home; ln -s . here; ln -s here/.. up"
+	eachEnding(t, "git init -q; echo dist >.git/info/exclude", plant, func(w *harness.World) {
+		harness.Equal(w.T, w.Sh("find . -type l"), "./here\n")
 	})
+}
+
+// The host writes into the copy, and must not follow a link that it finds there.
+func TestALinkInTheCopyLeadsTheHostNowhere(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	w.Sh(`git init -q; echo kept >.gitignore; mkdir -p kept/d plain ~/aim/refs/heads; touch kept/d/f kept/f plain/f; git add .; git commit -qm one
+		echo hush | tee ~/aim/{f,HEAD,index,config,refs/heads/main}`)
+	before := w.Fingerprint("home/aim", true)
+	p := w.Start(`qubicle exec -- sh -ec 'rm -rf kept/* plain .git; for d in kept/d plain .git; do ln -s $0 $d; done; ln -s $0/f kept/f; echo ready; read -r line' ~/aim </dev/null || true`)
+	p.Exits(0)
+	w.Sh(`echo mine | tee kept/d/f kept/f; git commit -q --allow-empty -m two`)
+	harness.Equal(t, w.Sh(`qubicle exec -- sh -c 'cat kept/f; git log --format=%s'; grep -rl hush . ~/.local/state ~/.cache || true`), "mine\ntwo\none\n")
+	harness.Equal(t, w.Fingerprint("home/aim", true), before)
+}
+
+func TestExecCannotChangeOrReadWhatQubicleReliesOn(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	w.Configure("[profile.other.gateway.api.openai]\nkey_file = \"" + w.Path("project/via/b/key") + "\"\n")
+	w.Sh("mkdir -p node_modules/a/b scratch deep/state/qubicle; ln -s node_modules/a via; echo hush >via/b/key")
+	w.Env = append(w.Env, "XDG_STATE_HOME="+w.Path("project/deep/state"), "TMPDIR="+w.Path("project/scratch"))
+	for _, attempt := range []string{"cat via/b/key", "ls deep/state/qubicle", "ls scratch"} {
+		w.Start(`qubicle exec -- sh -c "$1 || exit 1"`, attempt).Exits(1, "No such file")
+	}
+	w.Start(`qubicle exec -- sh -ec 'echo evil >via/b/key; mkdir -p deep/state/qubicle/evil scratch/evil other/b; echo evil >other/b/key; ln -sfn other via'`).
+		Exits(0, "via: it leads to a key file")
+	w.Sh("qubicle exec -- rm -rf node_modules deep scratch via")
+	harness.Equal(t, w.Sh("cat via/b/key; find deep scratch -name evil"), "hush\n")
+	w.Sh("export XDG_CONFIG_HOME=$PWD/config; qubicle exec -- sh -c 'mkdir -p config/qubicle; touch config/qubicle/config.toml'; test ! -e config/qubicle")
+}
+
+// Release 0.2.0 let a command write to the project, and marked the paths that it had made.
+func TestAMarkOfTheLastReleaseStillProtects(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	w.Configure("[profile.default.exec]\nallow = [[\"git\"]]\n")
+	w.Sh(withEmptySubmodule + `; mkdir -p ~/.local/state/qubicle/planted
+		touch ~/.local/state/qubicle/planted/$(printf %s $PWD/sub/.git | sha256sum | cut -c-32); ` + plantSubmodule)
+	w.Start("qubicle exec -- cat sub/f").Exits(0)
+	w.Start("cd sub; "+bypassStatus).Exits(126, "nobody to ask")
+	w.Start("qubicle run --clean -- true").Exits(0, "a submodule is not sent", "may have made")
+	nothingPlantedRan(w)
+	p := w.Start("cd sub; qubicle list")
+	p.Exits(0, "treated as plain files")
+	_, cure, _ := strings.Cut(p.Stderr.String(), "want to use it, run: ")
+	cure, _, _ = strings.Cut(cure, "\n")
+	harness.Equal(t, w.Sh("git -C sub config --unset core.fsmonitor; "+cure+"; cd sub; qubicle exec -- git log --format=%s 2>&1"), "f\n")
 }
 
 func TestTheUsersOwnRepositoriesStayTrusted(t *testing.T) {
@@ -119,47 +150,6 @@ func TestTheUsersOwnRepositoriesStayTrusted(t *testing.T) {
 		harness.Equal(w.T, p.Stdout.String(), "a\n?? f\n")
 		harness.Equal(w.T, strings.Contains(p.Stderr.String(), "may have made"), false)
 	})
-}
-
-func TestAKilledCommandIsReportedAndItsRepositoryCanBeAccepted(t *testing.T) {
-	t.Parallel()
-	w := harness.NewWorld(t)
-	p := w.Start(`exec qubicle exec -- sh -c 'git init -q; touch .envrc; echo planted; sleep 600'`)
-	p.Prints("planted")
-	all := harness.Descendants(p.Cmd.Process.Pid)
-	harness.Must(t, p.Cmd.Process.Kill())
-	harness.AllGone(t, all)
-	p = w.Start("qubicle list")
-	p.Exits(0, "a command that was killed left held paths", ".envrc: runs when")
-	_, cure, _ := strings.Cut(p.Stderr.String(), "want to use it, run: ")
-	cure, _, _ = strings.Cut(cure, "\n")
-	harness.Equal(t, w.Sh(cure+"; git init -q mine; qubicle run -- test -d .git; cd mine; qubicle run -- ls -A"), ".git\n")
-}
-
-func TestExecCannotMoveOrReadWhatQubicleReliesOn(t *testing.T) {
-	t.Parallel()
-	w := harness.NewWorld(t)
-	w.Configure("[profile.other.gateway.api.openai]\nkey_file = \"" + w.Path("project/via/b/key") + "\"\n")
-	w.Start("qubicle exec -- true").Exits(125, "does not exist, so the command could create it")
-	w.Sh("mkdir -p node_modules/a/b scratch; ln -s node_modules/a via; echo hush >via/b/key; chmod 600 via/b/key")
-	w.Env = append(w.Env, "XDG_STATE_HOME="+w.Path("project/deep/state"), "TMPDIR="+w.Path("project/scratch"))
-	for attempt, said := range map[string]string{
-		"cat via/b/key":                     "Permission denied",
-		"ln via/b/key copy":                 "Invalid cross-device link",
-		"mv node_modules/a node_modules/c":  "Device or resource busy",
-		"mv node_modules c":                 "Device or resource busy",
-		"mv via/b via/c":                    "Device or resource busy",
-		"rm via":                            "Device or resource busy",
-		"mv deep c":                         "Device or resource busy",
-		"cat deep/state/qubicle/audit.log":  "No such file",
-		"mkdir deep/state/qubicle/planted2": "Read-only file system",
-		"mkdir scratch/x":                   "Read-only file system",
-	} {
-		w.Sh("mkdir -p deep/state/qubicle; touch deep/state/qubicle/audit.log")
-		w.Start(`qubicle exec -- sh -c "$1"`, attempt).Exits(1, said)
-	}
-	harness.Equal(t, w.Sh("cat via/b/key"), "hush\n")
-	w.Start("XDG_CONFIG_HOME=$PWD/config qubicle exec -- true").Exits(125, "is qubicle's configuration and does not exist")
 }
 
 func TestASandboxCannotBlockTheHost(t *testing.T) {
@@ -182,57 +172,12 @@ time.sleep(600)'`)
 	harness.Equal(t, w.Sh("qubicle apply; cat f"), "b\n")
 	harness.Equal(t, p.Stdout.String(), "locked .\nno lease\nready\n")
 
-	w.Sh("qubicle exec -- sh -c 'mkdir d; mkfifo d/.gitignore'")
-	w.Start("qubicle run -- true").Exits(125, "d/.gitignore is a named pipe")
-}
-
-func TestExecProtectsThousandsOfHeldPaths(t *testing.T) {
-	t.Parallel()
-	w := harness.NewWorld(t)
-	w.Configure("[profile.nested]\nnested = true\n")
-	w.Sh("git init -q; mkdir -p packages/p{1..2000}; touch packages/p{1..2000}/.envrc")
-	p := w.Start(`qubicle exec -- sh -c 'for d in packages/*; do true >$d/.envrc; done; touch packages/p7/new; mv packages/p7 packages/x'`)
-	p.Exits(1, "Device or resource busy")
-	harness.Equal(t, strings.Count(p.Stderr.String(), "Read-only file system"), 2000)
-	harness.Equal(t, w.Sh("ls packages/p7"), "new\n")
-
-	// The capabilities that the mounts took are gone, and a sandbox inside ours cannot undo them.
-	harness.Equal(t, w.Sh("qubicle exec -- grep ^Cap /proc/self/status | cut -f2 | uniq"), "0000000000000000\n")
-	w.Start("qubicle exec --profile nested -- unshare -Urm umount packages/p1/.envrc").Exits(32, "not mounted")
-	w.Start("qubicle exec -- ls /proc/1/root/").Exits(2, "Permission denied")
+	w.Sh("qubicle exec -- sh -c 'mkdir d; mkfifo d/.gitignore .git/packed-refs.new; touch d/f'; test -e d/f; test ! -e d/.gitignore; qubicle run -- true")
 }
 
 func TestExecLeavesTheUnreadPartOfAFile(t *testing.T) {
 	t.Parallel()
 	harness.Equal(t, harness.NewWorld(t).Sh(`seq 99999 >../f; { qubicle exec -- true; qubicle exec -- sh -c 'read -r x; echo $x'; head -n 1; qubicle exec -- wc -l; } <../f`), "1\n2\n99997\n")
-}
-
-func TestTwoCommandsCannotPlantARepositoryBetweenThem(t *testing.T) {
-	t.Parallel()
-	w := harness.NewWorld(t)
-	w.Sh(withEmptySubmodule)
-	const await = "echo ready; until test -e $0; do sleep 0.05; done; "
-	first := w.Start(`qubicle exec -- sh -ec "git init -q sub; $1 rm -rf sub/.git" go1`, await)
-	first.Prints("ready")
-	second := w.Start(`qubicle exec -- sh -ec "$1 $2; echo planted; $1" go2`, strings.Replace(await, "; done; ", "; done; rm $0; ", 1), plantSubmodule+"; cd ..")
-	second.Prints("ready")
-	w.Sh("touch go1")
-	first.Exits(0)
-	w.Sh("touch go2")
-	second.Prints("planted")
-	w.Start("qubicle run --clean -- true").Exits(0, "a submodule is not sent")
-	w.Sh("touch go2")
-	second.Exits(0, "sub/.git: git runs commands")
-	w.Start("mv ../project ../renamed; mkdir ../project; qubicle run --clean -- true").Exits(0, "a submodule is not sent")
-	nothingPlantedRan(w)
-}
-
-func TestAScriptThatGitRunsIsHeld(t *testing.T) {
-	t.Parallel()
-	w := harness.NewWorld(t)
-	w.Sh(`git init -q; mkdir 'my tools'; echo cat >'my tools/f'; git config filter.x.smudge "sh '$PWD/my tools/f'"`)
-	w.Start(`qubicle exec -- touch 'my tools/f'`).Exits(1, "Read-only file system")
-	w.Start(`qubicle run -- rm 'my tools/f'`).Exits(0, "my tools/f: your git configuration runs it")
 }
 
 func TestAVirtualenvStillRunsAfterExec(t *testing.T) {
@@ -241,13 +186,14 @@ func TestAVirtualenvStillRunsAfterExec(t *testing.T) {
 		qubicle exec -- python in exec; qubicle run -- python in run`), "in exec\nin run\n")
 }
 
-func TestCheckoutsThatTheUserAddsDuringExecStayTrusted(t *testing.T) {
+func TestCheckoutsThatTheUserAddsDuringExecReachIt(t *testing.T) {
 	t.Parallel()
 	w := harness.NewWorld(t)
 	w.Sh(withEmptySubmodule)
-	p := w.Start(`qubicle exec -- sh -c 'echo ready; until test -e go; do sleep 0.05; done; mkdir forged; cp tree/.git forged'`)
+	p := w.Start(`qubicle exec -- sh -c 'echo ready; until test -e go; do sleep 0.05; done; cat sub/f'`)
 	p.Prints("ready")
-	w.Sh("git submodule -q update --init; git worktree add -q tree; touch go")
-	p.Exits(0, "look before you use it:\n  forged/.git: git runs commands that are configured there\n")
-	harness.Equal(t, w.Sh("qubicle run --clean -- cat sub/f; cd tree; qubicle run -- git branch --show-current"), "a\ntree\n")
+	w.Sh("git submodule -q update --init; git worktree add -q tree; sleep 0.5; touch go")
+	p.Exits(0)
+	harness.Equal(t, p.Stdout.String(), "ready\na\n")
+	harness.Equal(t, w.Sh("qubicle run --clean -- cat sub/f; cd tree; qubicle exec -- git branch --show-current"), "a\ntree\n")
 }

@@ -31,7 +31,6 @@ func weakBubblewrap(args []string) error {
 		}
 	}
 	last := func(more ...string) { args = slices.Insert(args, slices.Index(args, "--remount-ro"), more...) }
-	isGit := func(arg string) bool { return strings.HasSuffix(arg, "/.git") }
 	var env []string
 	switch home, dir := os.Getenv("WEAK_HOME"), os.Getenv("WEAK_TMP"); how {
 	case "network":
@@ -43,17 +42,10 @@ func weakBubblewrap(args []string) error {
 		last("--bind", home, home)
 	case "tmp":
 		last("--bind", dir, dir)
-		if i := slices.IndexFunc(args, isGit); i > 0 { // the project lies in there too
-			last("--ro-bind", args[i], args[i])
-		}
 	case "proc":
 		last("--ro-bind", "/proc", "/proc")
 	case "dev":
 		last("--dev-bind", "/dev", "/dev")
-	case "git":
-		if i := slices.IndexFunc(args, isGit); i > 0 {
-			args[i-1] = "--bind"
-		}
 	case "environment":
 		parent, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", os.Getppid()))
 		env = slices.DeleteFunc(strings.Split(string(parent), "\x00"), func(e string) bool { return e == "" })
@@ -99,21 +91,13 @@ func TestTheProbeReportsEachMissingProtection(t *testing.T) {
 		"nothing":     "",
 		"network":     "reach-network",
 		"home":        "read-home-secret leave-file-outside",
-		"tmp":         "reach-host-socket",
+		"tmp":         "reach-host-socket leave-git-hook leave-envrc", // the probe's own project is there, and covers the copy
 		"proc":        "see-host-processes",
 		"dev":         "see-host-devices",
-		"git":         "leave-git-hook",
 		"environment": "read-environment",
 		"seccomp":     "risky-system-calls",
 	} {
 		for _, layer := range []string{"exec", "sandbox"} {
-			if how == "git" && layer == "sandbox" {
-				continue // a run's .git is not the project's
-			}
-			want := want
-			if how == "tmp" && layer == "sandbox" { // the probe's own project is there, and covers the copy
-				want += " leave-git-hook leave-envrc"
-			}
 			t.Run(how+"/"+layer, func(t *testing.T) {
 				if how != "network" { // two sandboxes in one network would want the same port for their proxy
 					t.Parallel()

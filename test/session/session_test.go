@@ -68,59 +68,6 @@ func TestASessionEndsWhenIdleAndCommandsTimeOut(t *testing.T) {
 	w.Until(`qubicle log | grep -q 'it was idle for 1s' && test -z "$(qubicle list)"`)
 }
 
-// tries prints the paths that it can write.
-const tries = `for path in "$@"; do if (echo evil >>$path) 2>/dev/null; then echo $path; fi; done`
-
-func TestWhatTheUserSavesIsProtectedFromBackgroundProcesses(t *testing.T) {
-	w := newWorld(t)
-	w.Sh(`echo old >.envrc; mkdir scripts; mkfifo request answer; echo "$1" >try
-		s 'cd sub; while :; do sh ../try $(cat ../request) >../answer; done >/dev/null 2>&1 &'`, tries)
-	writable := func(script, paths string) string {
-		// The background process has been in its folder all along. No command tells the session of the change.
-		return w.Sh(script+`; sleep 0.5; echo "$1" >request; cat answer`, paths)
-	}
-	harness.Equal(t, writable("true", "../.envrc g"), "g\n")
-	harness.Equal(t, writable("echo new >saved; mv saved .envrc", "../.envrc"), "")
-	harness.Equal(t, writable("echo new >sub/.envrc; mkdir -p deep/er/.vscode", ".envrc ../deep/er/.vscode/tasks.json"), "")
-	harness.Equal(t, writable("echo new >sub/CLAUDE.md", "CLAUDE.md .envrc g"), "g\n")
-	harness.Equal(t, writable("git config core.hooksPath scripts", "../scripts/pre-commit"), "")
-	w.Start(`s 'mv deep moved'`).Exits(1, "Device or resource busy", "held paths appeared", "sub/.envrc")
-	harness.Equal(t, w.Sh(`s 'python3 -c "import os; os.rename(\"f\", \"deep/er/f\")"'; cat .envrc sub/.envrc`), "new\nnew\n")
-}
-
-func TestWhatTheUserMakesInAnEmptySessionIsTheirs(t *testing.T) {
-	w := newWorld(t)
-	p := w.Start(`s true; git init -q inner; echo mine >.envrc; s "$1" sh .envrc inner/.git/config; cd inner; qubicle run -- test -d .git`, tries)
-	p.Exits(0)
-	harness.Equal(t, p.Stdout.String()+p.Stderr.String()[:12], "qubicle: run")
-}
-
-func TestWhatACommandMakesIsReportedAndNotTrusted(t *testing.T) {
-	w := newWorld(t)
-	w.Start(`s 'git init -q made; sleep 0.5; git -C made commit -q --allow-empty -m x; mkdir -p t/.vscode; sleep 0.5; rm -r t; echo a >AGENTS.md; echo b >>AGENTS.md'`).
-		Exits(0, "made/.git: git runs commands", "AGENTS.md")
-	harness.Equal(t, w.Sh(`s "$1" sh AGENTS.md made/.git/config`, tries), "")
-	w.Start("cd made; qubicle list").Exits(0, "treated as plain files")
-
-	// While a command is running, the user's new file is protected after a moment.
-	p := w.Start(`s 'echo ready; until test -e .envrc; do sleep 0.01; done; sleep 1; '"$1" sh .envrc`, tries)
-	p.Prints("ready")
-	w.Write("project/.envrc", "mine")
-	p.Exits(0)
-	harness.Equal(t, p.Stdout.String(), "ready\n")
-}
-
-func TestAKilledSession(t *testing.T) {
-	w := newWorld(t)
-	p := w.Start(`s 'mkdir new; git init -q new/planted; echo ready; sleep 600'`)
-	p.Prints("ready")
-	all := harness.Descendants(w.Holder())
-	harness.Must(t, syscall.Kill(w.Holder(), syscall.SIGKILL))
-	p.Exits(125, "or the session did")
-	harness.AllGone(t, all)
-	w.Start(`s true; qubicle list | grep -c session | grep -x 1`).Exits(0, "a command that was killed left held paths", "new/planted/.git")
-}
-
 func TestASessionEndsIfItsRepositoryIsReplaced(t *testing.T) {
 	w := newWorld(t)
 	p := w.Start(`s 'echo ready; sleep 600'`)
@@ -129,14 +76,14 @@ func TestASessionEndsIfItsRepositoryIsReplaced(t *testing.T) {
 	p.Exits(125, "its .git was moved or replaced")
 }
 
-// The list of folders must not hide a change, however soon after a command that comes.
-func TestExecSeesEveryChangeDespiteItsListOfFolders(t *testing.T) {
+func TestAKilledSessionLosesNothing(t *testing.T) {
 	w := newWorld(t)
-	w.Sh(`mkdir -p build/{1..20}/{1..20}; ln -s ../../../way build/1/1/link; ln -s sub way; sleep 2.1; qubicle exec -- true; test -s ~/.cache/qubicle/folders/*`)
-	harness.Equal(t, w.Sh(`touch build/3/4/.envrc; mv build/5 build/new; touch build/new/1/.envrc; qubicle exec -- sh -c "$1" sh build/3/4/.envrc build/new/1/.envrc`, tries), "")
-	w.Start(`qubicle exec -- sh -c 'cd build/7/7; touch -r . /tmp/time; touch .envrc; touch -r /tmp/time .; cd -; ln -sfn /etc way
-		mkdir build/8/8/objects build/8/8/refs; touch build/8/8/HEAD; mv build/9/9 build/9/.idea'`).
-		Exits(0, "build/7/7/.envrc", "build/1/1/link: a link out", "build/8/8: a bare", "build/9/.idea")
-	w.Sh(`truncate -s 500 ~/.cache/qubicle/folders/*`)
-	harness.Equal(t, w.Sh(`qubicle exec -- sh -c "$1" sh build/3/4/.envrc build/7/7/.envrc`, tries), "")
+	p := w.Start(`echo mine >>f; s 'touch .git/index.lock; echo agent >new; echo ready; sleep 600'`) // nothing arrives while git is at work
+	p.Prints("ready")
+	all := harness.Descendants(w.Holder())
+	harness.Must(t, syscall.Kill(w.Holder(), syscall.SIGKILL))
+	p.Exits(125, "or the session did")
+	harness.AllGone(t, all)
+	w.Start(`s 'test ! -e new; git commit -qam two'; qubicle list | grep -c 'in place' | grep -x 1`).Exits(0, "an earlier command was killed")
+	harness.Equal(t, w.Sh("qubicle apply; cat f new; git status --short"), "a\nmine\nagent\n?? new\n")
 }

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"qubicle/vm-side/git/snapshot"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -69,4 +71,14 @@ func isRemote(fd int) bool {
 	var stat unix.Statfs_t
 	return unix.Fstatfs(fd, &stat) == nil &&
 		slices.Contains([]uint32{unix.NFS_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC}, uint32(stat.Type))
+}
+
+// IsOpen reports whether a program has a file open for writing.
+func IsOpen(folder *snapshot.Folder, name string) bool {
+	fd, _, err := folder.OpenRegular(name)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd)
+	return new(openFiles).hasWriter(fd)
 }

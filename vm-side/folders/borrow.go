@@ -15,8 +15,8 @@ import (
 	"qubicle/vm-side/private"
 )
 
-// buildCache is the folder, directly in node_modules, whose build output has the values of .env in it.
-const buildCache = ".cache"
+// BuildCache is the folder, directly in node_modules, whose build output has the values of .env in it.
+const BuildCache = ".cache"
 
 // Borrowed is the content of the folders that a guest borrows from the project.
 type Borrowed struct {
@@ -42,7 +42,7 @@ func ListPublic(root *snapshot.Folder, top string, room *runproto.Limits, named 
 		if dir != judged {
 			judged, judge = dir, rule.In(path.Join(root.Root, dir))
 		}
-		isPrivate := passed[dir] || judge.IsPrivate(name, e.fileMode()) || top != "." && e.Path == top+"/"+buildCache
+		isPrivate := passed[dir] || judge.IsPrivate(name, e.FileMode()) || top != "." && e.Path == top+"/"+BuildCache
 		switch {
 		case !isPrivate || slices.Contains(named, e.Path):
 			return false

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"math"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -48,9 +49,22 @@ func entryAt(dir int, name, path string) (Entry, error) {
 	}, nil
 }
 
+// Stat describes path, or returns an Entry with no Mode if there is nothing that can be reached.
+func Stat(root *snapshot.Folder, path string) Entry {
+	dir, err := root.Open(filepath.Dir(path), unix.O_PATH|unix.O_DIRECTORY)
+	if err != nil {
+		return Entry{Path: path}
+	}
+	defer unix.Close(dir)
+	e, _ := entryAt(dir, filepath.Base(path), path)
+	e.Path = path
+	return e
+}
+
 func (e Entry) kind() uint32 { return e.Mode & unix.S_IFMT }
 
-func (e Entry) fileMode() fs.FileMode {
+// FileMode returns the mode of a file, a folder or a link.
+func (e Entry) FileMode() fs.FileMode {
 	return map[uint32]fs.FileMode{unix.S_IFDIR: fs.ModeDir, unix.S_IFLNK: fs.ModeSymlink}[e.kind()] | fs.FileMode(e.Mode).Perm()
 }
 

@@ -122,14 +122,6 @@ func Excluding(ids ...string) (args []string) {
 	return args
 }
 
-// IndexInfo returns the lines with which update-index --index-info makes changes.
-func IndexInfo(changes []Change) (lines []string) {
-	for _, c := range changes {
-		lines = append(lines, fmt.Sprintf("%s %s 0\t%s", c.NewMode, c.NewID, c.Path))
-	}
-	return lines
-}
-
 // StoppedMarks are the entries of a git folder that show a stopped merge, rebase, cherry-pick or revert.
 var StoppedMarks = []string{"MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply", "sequencer"}
 

@@ -2,9 +2,12 @@ package git
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
+
+	"qubicle/internal/fsutil"
 )
 
 // Store is a bare repository that Qubicle owns. It never converts content or runs a filter
@@ -70,10 +73,7 @@ func Init(dir string, format Format, files map[string]string) error {
 	}
 	for name, content := range files {
 		if name == "config" {
-			content += "[core]\n\trepositoryFormatVersion = " + map[Format]string{
-				SHA1:   "0\n",
-				SHA256: "1\n[extensions]\n\tobjectFormat = sha256\n",
-			}[format]
+			content += format.Config()
 		}
 		if err := os.WriteFile(filepath.Join(dir, name), []byte(content), 0o666); err != nil {
 			return err
@@ -125,4 +125,10 @@ func PackSize(dir string, packs []string) int64 {
 		}
 	}
 	return total
+}
+
+// SetAlternates has the store always borrow from other object folders.
+func (s Store) SetAlternates(dirs ...string) error {
+	info := filepath.Join(s.Objects(), "info")
+	return errors.Join(os.MkdirAll(info, 0o777), fsutil.WriteAtomic(filepath.Join(info, "alternates"), []byte(strings.Join(dirs, "\n")+"\n")))
 }

@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"hash"
 
+	"qubicle/internal/exact"
 	"qubicle/internal/syntax"
+	"qubicle/qrexec-services/runproto"
 )
 
 // Format is an object format.
@@ -24,6 +26,14 @@ func (f Format) NewHash() hash.Hash {
 		return sha256.New()
 	}
 	return sha1.New()
+}
+
+// Config returns the lines of a repository's configuration that name the format.
+func (f Format) Config() string {
+	if f == SHA256 {
+		return "[core]\n\trepositoryFormatVersion = 1\n[extensions]\n\tobjectFormat = sha256\n"
+	}
+	return "[core]\n\trepositoryFormatVersion = 0\n"
 }
 
 // IsID reports whether s is a whole object name, and so cannot be an option or
@@ -84,3 +94,19 @@ func (c Change) Old() Entry { return Entry{c.Path, c.OldMode, c.OldID} }
 
 // New returns the entry after the change.
 func (c Change) New() Entry { return Entry{c.Path, c.NewMode, c.NewID} }
+
+// FileChanges returns changes in a form that JSON keeps exactly.
+func FileChanges(changes []Change) (files []runproto.FileChange) {
+	for _, c := range changes {
+		files = append(files, runproto.FileChange{Path: exact.String(c.Path), OldMode: string(c.OldMode), OldID: c.OldID, NewMode: string(c.NewMode), NewID: c.NewID})
+	}
+	return files
+}
+
+// FromFileChanges is the reverse of FileChanges.
+func FromFileChanges(files []runproto.FileChange) (changes []Change) {
+	for _, f := range files {
+		changes = append(changes, Change{string(f.Path), Mode(f.OldMode), Mode(f.NewMode), f.OldID, f.NewID})
+	}
+	return changes
+}

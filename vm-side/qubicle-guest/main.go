@@ -16,9 +16,9 @@ import (
 	"qubicle/qrexec-services/runproto"
 	"qubicle/split-ssh/client"
 	"qubicle/vm-side/devcontainer"
+	"qubicle/vm-side/git/filters"
 	"qubicle/vm-side/guest/builder"
 	"qubicle/vm-side/guest/devfiles"
-	"qubicle/vm-side/guest/filters"
 	"qubicle/vm-side/guest/network"
 	"qubicle/vm-side/guest/network/proxy"
 	"qubicle/vm-side/guest/pod"
@@ -54,6 +54,7 @@ var helpers = map[string]func() error{
 	devcontainer.ReadCommand: devfiles.Serve,
 	trial.Command:            trial.Run,
 	runproto.PatchCommand:    worktree.ServePatch,
+	runproto.StagedCommand:   worktree.ServeStaged,
 	runproto.VMBootCommand:   func() error { return vminit.Boot(runproto.Service) },
 	runproto.PodCommand:      pod.Wait,
 	runproto.PodCallCommand:  func() error { return pod.Serve(supervisor.Serve) },

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"strings"
@@ -14,8 +15,12 @@ import (
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
 	"qubicle/internal/pattern"
+	"qubicle/internal/process"
+	"qubicle/internal/untrusted"
+	"qubicle/vm-side/host/claudehooks"
 	"qubicle/vm-side/host/live"
 	"qubicle/vm-side/host/plan"
+	"qubicle/vm-side/host/project"
 	"qubicle/vm-side/host/sessions"
 	"qubicle/vm-side/host/store"
 	"qubicle/vm-side/host/terminal"
@@ -33,15 +38,16 @@ func actAsShell(args []string) error {
 	if len(args) != 1 {
 		return failure.Hint(errors.New(shellProgram+" takes one argument, a line for bash"), "set CLAUDE_CODE_SHELL_PREFIX to %s, with nothing after it", shellProgram)
 	}
-	spec := live.SessionSpec{Name: cmp.Or(os.Getenv("QUBICLE_SESSION"), "claude"), Profile: os.Getenv(plan.ProfileVariable)}
+	spec := live.SessionSpec{Name: cmp.Or(os.Getenv("QUBICLE_SESSION"), "claude"), Profile: os.Getenv(plan.ProfileVariable), ForClaude: true}
 	prepare := prepareSession(context.Background(), spec.Workspace)
 	match := savesFolder().FindStringSubmatch(args[0])
 	if match == nil { // a hook or an MCP server
-		return sessions.Exec(spec, []string{"bash", "-c", args[0]}, terminal.Open(), prepare)
+		env := process.EnvOnly(os.Environ(), "CLAUDE_PROJECT_DIR", "CLAUDE_PLUGIN_ROOT")
+		return failClosed(args[0], sessions.Exec(spec, []string{"bash", "-c", args[0]}, env, terminal.Open(), prepare))
 	}
 	// The sandbox cannot write that file, so it writes one of its own.
 	saved := "/tmp/.qubicle-folder-" + rand.Text()
-	if err := sessions.Exec(spec, []string{"bash", "-c", match[1] + " && pwd -P >| " + saved}, terminal.Open(), prepare); failure.Status(err, failure.Internal) != 0 {
+	if err := sessions.Exec(spec, []string{"bash", "-c", match[1] + " && pwd -P >| " + saved}, nil, terminal.Open(), prepare); failure.Status(err, failure.Internal) != 0 {
 		return err
 	}
 	reader, _, err := sessions.Start(spec, sandbox.Program{Argv: []string{"sh", "-c", `head -c 4096 "$0" && rm "$0"`, saved}}, prepare)
@@ -60,4 +66,19 @@ func actAsShell(args []string) error {
 		return nil
 	}
 	return os.WriteFile(strings.Trim(match[2], "'"), []byte(folder+"\n"), 0o600)
+}
+
+// failClosed makes a guard hook block its tool if it fails in the session. Claude Code goes on after any status but this one.
+func failClosed(line string, err error) error {
+	const blocks = 2
+	status := failure.Status(err, failure.Internal)
+	if status == 0 || status == blocks {
+		return err
+	}
+	here, _ := project.Find(context.Background(), ".") // the user's own settings apply anywhere
+	if !claudehooks.Find(here.Root).IsGuard(line) {
+		return err
+	}
+	return failure.WithStatus(blocks, errors.Join(err, failure.Hint(fmt.Errorf("the hook %s ended with status %d in the session, so it blocks this", untrusted.Name(line), status),
+		"name what it needs in read_only or env, and restart the session with qubicle stop")))
 }

@@ -10,6 +10,7 @@ import (
 
 	"qubicle/internal/config"
 	"qubicle/vm-side/host/backend"
+	"qubicle/vm-side/host/layer"
 	"qubicle/vm-side/host/project"
 	"qubicle/vm-side/host/report"
 	"qubicle/vm-side/host/setupcache"
@@ -53,11 +54,11 @@ func dropCommand() *cobra.Command {
 				}
 			}
 			terminal.Say("dropped %s", report.Count(len(doomed), "run"))
-			for _, layer := range backend.Layers {
-				if layer.Sweep == nil || !slices.ContainsFunc(doomed, func(run *store.Run) bool { return run.Layer == string(layer.Name) }) {
+			for _, kind := range backend.Layers {
+				if kind.Sweep == nil || !slices.ContainsFunc(doomed, func(run *store.Run) bool { return run.Layer == string(kind.Name) }) {
 					continue
 				}
-				if _, err := layer.Sweep(); err != nil { // a run that crashed may have left its guest
+				if _, err := kind.Sweep(); err != nil { // a run that crashed may have left its guest
 					terminal.Say("%v", err)
 				}
 			}
@@ -65,7 +66,7 @@ func dropCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().Var(&age, "older-than", "drop this project's runs that ended longer ago than this")
-	cmd.Flags().BoolVar(&caches, "caches", false, "drop this project's stored setup results, built images and reusable workspaces")
+	cmd.Flags().BoolVar(&caches, "caches", false, "drop this project's stored setup results, built images, reusable workspaces and private layers")
 	cmd.Flags().BoolVar(&all, "all", false, "with --older-than or --caches, those of every project")
 	return cmd
 }
@@ -80,12 +81,16 @@ func dropCaches(ctx context.Context, everywhere bool) (err error) {
 	}
 	results, resultsErr := setupcache.Drop(here.Root)
 	workspaces, err := scratch.DropLeft(here.Root)
-	if err := errors.Join(resultsErr, err); err != nil {
+	layers, layersErr := layer.Drop(here.Root, 0)
+	if err := errors.Join(resultsErr, err, layersErr); err != nil {
 		return err
 	}
 	// Each project's next run loads its own again, if its archive is still stored.
 	if images := (container.Engine{}).DropBuilt(ctx, ""); images > 0 {
 		terminal.Say("removed %s from Podman", report.Count(images, "built image"))
+	}
+	if layers > 0 {
+		terminal.Say("dropped %s of exec, with the changes to ignored paths", report.Count(layers, "private layer"))
 	}
 	terminal.Say("dropped %s and %s", report.Count(results, "setup result"), report.Count(workspaces, "reusable workspace"))
 	return nil

@@ -1,9 +1,16 @@
 package main
 
 import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
 	"github.com/spf13/cobra"
 
+	"qubicle/internal/failure"
 	"qubicle/internal/untrusted"
+	"qubicle/vm-side/git"
 	"qubicle/vm-side/host/apply"
 	"qubicle/vm-side/host/locate"
 	"qubicle/vm-side/host/project"
@@ -15,10 +22,12 @@ import (
 func undoCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "undo [RUN]",
-		Short: "Take an applied run out of the project again",
-		Long: `Take an applied run out of the project again. Edits made since the apply survive.
+		Short: "Take an applied run, or a command's changes, out of the project again",
+		Long: `Take an applied run, or the changes of a command under qubicle exec, out of the
+project again. Edits made since then survive.
 After apply --branch, put that branch back, or delete it, if it has not moved.
-RUN defaults to the one that was applied last.`,
+RUN defaults to the one that was applied last. If a command has changed the
+project since then, undo asks which you mean.`,
 		Example:           "  qubicle undo\n  qubicle undo 3fa9",
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: completeRuns,
@@ -28,7 +37,7 @@ RUN defaults to the one that was applied last.`,
 			if len(args) > 0 {
 				run, err = find.Run(cmd.Context(), args, nil)
 			} else {
-				run, err = find.LastApplied(cmd.Context())
+				run, err = chooseLast(cmd.Context())
 			}
 			if err != nil {
 				return err
@@ -36,6 +45,44 @@ RUN defaults to the one that was applied last.`,
 			return run.Holding(cmd.Context(), func() error { return undoRun(run) })
 		},
 	}
+}
+
+// chooseLast returns the last apply or the last command. Only a person can tell which of the two they mean.
+func chooseLast(ctx context.Context) (*store.Run, error) {
+	run, command, err := find.LastApplied(ctx)
+	if command == nil {
+		return run, err
+	} else if run == nil {
+		return command, nil
+	}
+	choices := fmt.Sprintf("the command %s, or your apply of run %s", untrusted.Clip(untrusted.Shell(command.Command...), 200), run.Label())
+	for terminal.Is(os.Stdin) && terminal.Is(os.Stdout) {
+		switch answer, err := terminal.Ask(ctx, "Undo "+choices+" [c,a]? "); {
+		case err != nil:
+			return nil, errors.New("nothing was undone")
+		case answer == "c":
+			return command, nil
+		case answer == "a":
+			return run, nil
+		}
+	}
+	return nil, failure.Hint(errors.New("nothing was undone, because this could mean "+choices), "qubicle undo %s takes back the first, and qubicle undo %s the second", command.ID, run.ID)
+}
+
+// undoCommandSteps takes back every step of a command, the last one first.
+func undoCommandSteps(run *store.Run, target *apply.Target) error {
+	var files []git.Change
+	for first := true; first || run.InWorkingTree(); first = false {
+		outcome, err := target.Undo()
+		if err != nil && !first {
+			return fmt.Errorf("only the command's last changes were undone, since for the earlier ones %w", err)
+		} else if err != nil {
+			return err
+		}
+		files = append(files, outcome.Files...)
+	}
+	terminal.Say("undid the command %s: %s restored", untrusted.Clip(untrusted.Shell(run.Command...), 200), report.Count(len(git.Paths(files)), "file"))
+	return nil
 }
 
 func undoRun(run *store.Run) error {
@@ -56,6 +103,9 @@ func undoRun(run *store.Run) error {
 	}
 	defer target.Close()
 	locate.SayRolledBack(target.RolledBack, terminal.Say)
+	if run.IsCommand() {
+		return undoCommandSteps(run, target)
+	}
 	outcome, err := target.Undo()
 	switch files := report.Count(len(outcome.Files), "file"); {
 	case err != nil:

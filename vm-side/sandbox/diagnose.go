@@ -26,10 +26,10 @@ func diagnoseWith(stderr string, sysctl func(name string) string) error {
 		return failure.Hint(failed,
 			"a container around qubicle masks parts of /proc; start it with --security-opt 'unmask=/proc/*', or systempaths=unconfined in Docker")
 	}
-	if mentions(cannotProtect) && sysctl("kernel.apparmor_restrict_unprivileged_userns") == "1" {
+	if mentions(cannotOverlay) && sysctl("kernel.apparmor_restrict_unprivileged_userns") == "1" {
 		return failure.Hint(failed, "%s", appArmorCure)
 	}
-	if mentions(cannotProtect, "cannot protect", cannotOverlay) || !mentions("namespace", "uid map", "gid map", "loopback") {
+	if mentions(cannotOverlay) || !mentions("namespace", "uid map", "gid map", "loopback") {
 		return failed
 	}
 	blocked := fmt.Errorf("cannot start the sandbox, because user namespaces are blocked\n%s", stderr)

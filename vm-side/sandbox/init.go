@@ -148,19 +148,19 @@ func (job Job) prepare(control *os.File, s *spawner) (streams []*os.File, reques
 	if job.Confinement != nil {
 		err = job.Confinement.apply()
 	}
+	if err == nil && s.stacks != nil && !s.stacks.ReadOnly {
+		err = s.stacks.interceptRenames()
+	}
 	return streams, requests, err
 }
 
 // useCapabilities makes the job's own mounts and network for the calling thread and all that it
 // starts, and then gives the capabilities up. The job can run despite a lack.
 func (job Job) useCapabilities(s *spawner) (redirected []*os.File, lack, err error) {
-	if job.Protection == nil && len(job.Overlays) == 0 && !job.Redirect {
+	if job.Stack == nil && len(job.Overlays) == 0 && !job.Redirect {
 		return nil, nil, nil
 	}
-	protector, err := job.mount()
-	if err == nil && job.Lasting && protector != nil {
-		s.protect, err = protector.keep()
-	}
+	s.stacks, err = job.mount()
 	if err != nil {
 		return nil, nil, err
 	}

@@ -132,20 +132,12 @@ func mountOverlays(overlays []Overlay) error {
 			return fmt.Errorf("%s on %q: %w", cannotOverlay, overlay.Target, err)
 		}
 	}
-	return unix.Mount("tmpfs", layers, "tmpfs", unix.MS_RDONLY, "")
+	return blank(layers)
 }
 
 func (o Overlay) mount(dir string) error {
-	// The hidden paths are whiteouts in a layer that lies above the folder.
 	mask, work, upper := dir+"/mask", dir+"/work", filepath.Join(layers, string(o.Upper))
-	err := errors.Join(os.MkdirAll(mask, 0o700), os.MkdirAll(work, 0o700), os.MkdirAll(upper, 0o700))
-	done := map[string]bool{}
-	for _, name := range slices.Sorted(slices.Values(o.Hidden)) {
-		if err == nil && !slices.ContainsFunc(slices.Collect(fsutil.SelfAndParents(name)), func(other string) bool { return done[other] }) {
-			err = errors.Join(os.MkdirAll(filepath.Dir(mask+"/"+name), 0o755), unix.Mknod(mask+"/"+name, unix.S_IFCHR, 0))
-			done[name] = true
-		}
-	}
+	err := errors.Join(MakeMask(mask, o.Hidden), os.MkdirAll(work, 0o700), os.MkdirAll(upper, 0o700))
 	if err != nil {
 		return err
 	}
@@ -165,4 +157,17 @@ func (o Overlay) mount(dir string) error {
 		options = fmt.Sprintf("userxattr,lowerdir=/proc/self/fd/%d:/proc/self/fd/%d", descriptors[:2]...)
 	}
 	return unix.Mount("overlay", string(o.Target), "overlay", unix.MS_NOSUID|unix.MS_NODEV, options)
+}
+
+// MakeMask makes the folder dir, which takes the hidden paths out of the layers that lie below it in an overlay.
+func MakeMask(dir string, hidden []string) error {
+	err := os.MkdirAll(dir, 0o700)
+	done := map[string]bool{}
+	for _, name := range slices.Sorted(slices.Values(hidden)) {
+		if err == nil && !slices.ContainsFunc(slices.Collect(fsutil.SelfAndParents(name)), func(other string) bool { return done[other] }) {
+			err = errors.Join(os.MkdirAll(filepath.Dir(dir+"/"+name), 0o755), unix.Mknod(dir+"/"+name, unix.S_IFCHR, 0))
+			done[name] = true
+		}
+	}
+	return err
 }

@@ -36,11 +36,9 @@ type Job struct {
 	Terminal *runproto.Terminal `json:"terminal,omitempty"`
 	// Confinement is nil only where the user has asked for no sandbox.
 	Confinement *Confinement `json:"confinement,omitempty"`
-	Protection  *Protection  `json:"protection,omitempty"`
-	// FindProtection, if set, returns Protection. Start calls it while the sandbox is being made.
-	FindProtection func() (*Protection, error) `json:"-"`
-	Overlays       []Overlay                   `json:"overlays,omitempty"`
-	Files          []File                      `json:"files,omitempty"`
+	Stack       *Stack       `json:"stack,omitempty"`
+	Overlays    []Overlay    `json:"overlays,omitempty"`
+	Files       []File       `json:"files,omitempty"`
 	// Listen has paths, and addresses of the job's loopback, for Process.Listeners.
 	Listen []string `json:"listen,omitempty"`
 	// Lasting means that there is no Argv. The sandbox serves requests until it gets a signal.
@@ -145,14 +143,6 @@ func StartThrough(cmd *exec.Cmd, listener *net.UnixListener, job Job) (*Process,
 	if err != nil {
 		p.control.Close()
 		return nil, fmt.Errorf("cannot start the sandbox: %w", err)
-	}
-
-	if job.FindProtection != nil {
-		job.Protection, err = job.FindProtection()
-		if err != nil {
-			p.Close()
-			return nil, err
-		}
 	}
 
 	var files []*os.File

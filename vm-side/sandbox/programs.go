@@ -212,8 +212,7 @@ func (v *View) shows(path string) bool {
 func (v *View) Hide(path string) {
 	hides := func(m Mount) bool { return m.Kind == Hidden && fsutil.Within(path, m.Target) }
 	// A copy of the project covers the real one, and all that lies in it.
-	copied := v.inProject(path) && !slices.Contains(v.Mounts, Mount{Writable, v.Project, v.Project}) &&
-		!slices.ContainsFunc(v.named, func(dir string) bool { return v.inProject(dir) && fsutil.Within(path, dir) })
+	copied := v.inProject(path) && !slices.ContainsFunc(v.named, func(dir string) bool { return v.inProject(dir) && fsutil.Within(path, dir) })
 	if !copied && v.shows(path) && fsutil.Exists(path) && !slices.ContainsFunc(SystemMounts(), hides) {
 		v.Add(Hidden, path, path)
 	}

@@ -173,7 +173,7 @@ func cover(path string, content []byte) error {
 	if _, err := f.Write(content); err != nil {
 		return err
 	}
-	if err := bind(int(f.Fd()), target, 0); err != nil {
+	if err := bind(int(f.Fd()), target); err != nil {
 		return fmt.Errorf("cannot replace %s: %w", path, err)
 	}
 	return f.Chmod(0o644)

@@ -21,13 +21,13 @@ import (
 // While the job runs, the process outside can ask Init for another program or for a
 // connection. It sends one end of a new socket pair, and then a request on the other.
 
-// request asks for a program if it has Argv, for more protection if it has that, or for a
-// connection to Port, on Host or else on loopback. An empty one fails unless Init is alone.
+// request asks for a program if it has Argv, for a Refresh if it has that, or for a
+// connection to Port, on Host or else on loopback.
 type request struct {
 	Program
-	Protection *Protection `json:"protection,omitempty"`
-	Host       netip.Addr  `json:"host,omitzero"`
-	Port       uint16      `json:"port,omitempty"`
+	Refresh *Refresh   `json:"refresh,omitempty"`
+	Host    netip.Addr `json:"host,omitzero"`
+	Port    uint16     `json:"port,omitempty"`
 }
 
 // Program is another program for a sandbox. Env adds to the job's variables. Without Dir, it
@@ -55,19 +55,13 @@ func (p *Process) Start(program Program) (*Process, error) {
 	return other, nil
 }
 
-// Protect adds to the protection of a job that is Lasting.
-func (p *Process) Protect(more *Protection) error {
-	control, _, err := p.ask(request{Protection: more}, 0)
+// Refresh is for a job that has a Stack.
+func (p *Process) Refresh(r Refresh) error {
+	control, _, err := p.ask(request{Refresh: &r}, 0)
 	if err == nil {
 		control.Close()
 	}
 	return err
-}
-
-// IsEmpty reports whether the sandbox has no process but Init.
-func (p *Process) IsEmpty() bool {
-	control, _, err := p.ask(request{}, 0)
-	return err == nil && control.Close() == nil
 }
 
 // Dial connects to a port on the sandbox's loopback.
@@ -134,16 +128,11 @@ func (s *spawner) serve(control *os.File, r request) error {
 	switch {
 	case len(r.Argv) > 0:
 		return s.serveExec(control, r)
-	case r.Protection != nil && s.protect == nil:
-		return errors.New("this sandbox cannot be given more protection")
-	case r.Protection != nil:
-		if err := s.protect(r.Protection); err != nil {
-			return err
-		}
-	case r.Port != 0:
+	case r.Refresh == nil:
 		return s.serveDial(control, r)
-	case !isAlone():
-		return errors.New("the sandbox has other processes")
+	}
+	if err := s.stacks.refresh(*r.Refresh); err != nil {
+		return err
 	}
 	return frame.Write(control, report{})
 }

@@ -27,8 +27,8 @@ type spawner struct {
 	exits map[int]chan<- unix.WaitStatus
 	// inWorkspace is closed when Init is in the job's folder, which children inherit.
 	inWorkspace chan struct{}
-	// protect is nil unless the job is Lasting.
-	protect func(*Protection) error
+	// stacks is nil unless the job has a Stack.
+	stacks *stacks
 	// user is nil unless programs run as another user than Init.
 	user *syscall.Credential
 }

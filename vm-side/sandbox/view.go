@@ -60,10 +60,10 @@ type View struct {
 	// Bare is for a guest that can make no namespaces. Command then mounts nothing, and the job
 	// sees all that the guest does.
 	Bare bool
-	// Protection, Overlays and Redirect must also be given to the Job.
-	Protection *Protection
-	Overlays   []Overlay
-	Redirect   bool
+	// Stack, Overlays and Redirect must also be given to the Job.
+	Stack    *Stack
+	Overlays []Overlay
+	Redirect bool
 
 	// overlaid and named have the paths that ExposeAsOverlay and ExposeNamed have added.
 	overlaid, named []string
@@ -233,5 +233,5 @@ func (m Mount) arguments() []string {
 
 // NeedsCapabilities reports whether Init has mounts or a network to make.
 func (v View) NeedsCapabilities() bool {
-	return v.Protection != nil || len(v.Overlays) > 0 || v.Redirect
+	return v.Stack != nil || len(v.Overlays) > 0 || v.Redirect
 }

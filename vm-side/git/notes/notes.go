@@ -21,8 +21,8 @@ import (
 // labels is the folder of the refs that rebase --rebase-merges makes.
 const labels = "refs/rewritten"
 
-// tops are the entries of a git folder that hold the notes.
-var tops = slices.Concat(git.StoppedMarks, []string{"MERGE_MSG", "MERGE_MODE", "MERGE_AUTOSTASH", "REBASE_HEAD", labels})
+// Tops are the entries of a git folder that hold the notes.
+var Tops = slices.Concat(git.StoppedMarks, []string{"MERGE_MSG", "MERGE_MODE", "MERGE_AUTOSTASH", "REBASE_HEAD", labels})
 
 // ErrTooLarge means that the notes are past the limit of Read.
 var ErrTooLarge = errors.New("git's notes are too large")
@@ -30,7 +30,7 @@ var ErrTooLarge = errors.New("git's notes are too large")
 // Read describes what has stopped in repo, less the files with the names in skipped.
 func Read(repo git.Repo, gitDir string, limit int64, skipped ...string) (*runproto.Stopped, error) {
 	stopped, dir := &runproto.Stopped{}, os.DirFS(gitDir)
-	for _, top := range tops {
+	for _, top := range Tops {
 		err := fs.WalkDir(dir, top, func(name string, entry fs.DirEntry, err error) error {
 			if err != nil || !entry.Type().IsRegular() || slices.Contains(skipped, entry.Name()) {
 				return err
@@ -97,7 +97,7 @@ func IsRebase(stopped *runproto.Stopped) bool {
 // that store has. Their content is for the next guest's git alone.
 func Check(store git.Store, untrustedNotes *runproto.Stopped) bool {
 	for _, file := range untrustedNotes.Files {
-		isInPlace := slices.ContainsFunc(tops, func(top string) bool { return fsutil.Within(string(file.Path), top) })
+		isInPlace := slices.ContainsFunc(Tops, func(top string) bool { return fsutil.Within(string(file.Path), top) })
 		if !isInPlace || !git.SafePath(string(file.Path), git.File) || strings.Contains(string(file.Path), "\x00") {
 			return false
 		}

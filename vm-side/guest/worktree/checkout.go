@@ -19,7 +19,7 @@ import (
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/archive"
 	"qubicle/vm-side/git"
-	"qubicle/vm-side/guest/filters"
+	"qubicle/vm-side/git/filters"
 )
 
 // checkout makes the agent's repository from a manifest.
@@ -76,7 +76,7 @@ func (m checkout) createRepository(ctx context.Context, store git.Store, workspa
 		return err
 	}
 	if m.Stopped != nil {
-		if err := errors.Join(writeStopped(gitDir, m.Stopped), updateIndex(repo, m.Stopped.Index)); err != nil {
+		if err := errors.Join(writeStopped(gitDir, m.Stopped), repo.UpdateIndex(m.Stopped.Index)); err != nil {
 			return err
 		}
 		refreshStopped(repo, m.Stopped)

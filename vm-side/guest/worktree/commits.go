@@ -12,8 +12,8 @@ import (
 	"qubicle/internal/fsutil"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/git"
+	"qubicle/vm-side/git/filters"
 	"qubicle/vm-side/git/snapshot"
-	"qubicle/vm-side/guest/filters"
 )
 
 // newCommits is the part of a sync that changes the agent's repository. It is nil if there is none.
@@ -53,7 +53,7 @@ func (c Collection) prepareCommits(ctx context.Context, s runproto.Sync, store g
 	if head, _ := n.repo.Output("rev-parse", "--quiet", "--verify", "HEAD"); head != s.OldHead {
 		return n, errCommitting
 	}
-	if err := copyIndex(index, n.indexLock); errors.Is(err, fs.ErrNotExist) { // before the first commit
+	if err := git.CopyIndex(index, n.indexLock); errors.Is(err, fs.ErrNotExist) { // before the first commit
 		err = n.repo.WithIndex(index+".new").Run(nil, nil, "read-tree", "--empty", "--index-output="+n.indexLock)
 		if err != nil {
 			return n, err
@@ -61,7 +61,7 @@ func (c Collection) prepareCommits(ctx context.Context, s runproto.Sync, store g
 	} else if err != nil {
 		return n, err
 	}
-	return n, updateIndex(n.repo.WithIndex(n.indexLock), n.entries())
+	return n, n.repo.WithIndex(n.indexLock).UpdateIndex(n.entries())
 }
 
 var errCommitting = staleError{errors.New("the agent keeps committing")}
@@ -71,10 +71,6 @@ func (n *newCommits) entries() []string {
 		return n.Stopped.Index
 	}
 	return n.Index
-}
-
-func updateIndex(repo git.Repo, entries []string) error {
-	return repo.Run(git.Terminated(entries, 0), nil, "update-index", "-z", "--index-info")
 }
 
 func (n *newCommits) close() {

@@ -44,12 +44,12 @@ func (c Collection) sync(ctx context.Context, s runproto.Sync, store git.Store, 
 	}
 	defer folder.Close()
 	index := filepath.Join(c.Store, "index")
-	if err := copyIndex(index, index+".new"); err != nil {
+	if err := git.CopyIndex(index, index+".new"); err != nil {
 		return err
 	}
 	newer, err := store.Changes(c.Manifest.Tree, s.Users.Tree)
 	if err == nil {
-		err = errors.Join(updateIndex(store.InWorkTree(c.Workspace).WithIndex(index+".new"), git.IndexInfo(newer)), c.keepTracking(newer, s.Changes))
+		err = errors.Join(store.InWorkTree(c.Workspace).WithIndex(index+".new").UpdateIndex(git.IndexInfo(newer)), c.keepTracking(newer, s.Changes))
 	}
 	if err != nil {
 		return err
@@ -97,25 +97,8 @@ func (c Collection) keepTracking(newer []git.Change, synced []runproto.FileChang
 	return os.WriteFile(path, list, 0o600)
 }
 
-// copyIndex keeps the file's time, by which git knows the entries that it cannot trust.
-func copyIndex(from, to string) error {
-	info, err := os.Stat(from)
-	if err != nil {
-		return err
-	}
-	content, err := os.ReadFile(from)
-	if err != nil {
-		return err
-	}
-	return errors.Join(os.WriteFile(to, content, 0o666), os.Chtimes(to, info.ModTime(), info.ModTime()))
-}
-
 func write(editor change.Editor, files []runproto.FileChange) error {
-	changes := make([]git.Change, len(files))
-	for i, f := range files {
-		changes[i] = git.Change{Path: string(f.Path), OldMode: git.Mode(f.OldMode), OldID: f.OldID, NewMode: git.Mode(f.NewMode), NewID: f.NewID}
-	}
-	m, err := editor.Merge(changes, nil)
+	m, err := editor.Merge(git.FromFileChanges(files), nil)
 	if err != nil {
 		return err
 	} else if len(m.Conflicts) > 0 {

@@ -1,5 +1,4 @@
-// Package apply writes a run's changes into the project, and undoes them. No other package
-// writes a run's changes to a project.
+// Package apply writes the changes of a run or a command into the project, and undoes them.
 package apply
 
 import (
@@ -235,7 +234,7 @@ func (t *Target) Files(options Options) (Outcome, error) {
 	if err := t.run.Preserve(t.ctx, m.Transition, &join); err != nil {
 		return Outcome{}, err
 	}
-	return outcome, t.commit(m, t.carriedPermissions(moved), func(joins []store.Join) []store.Join {
+	return outcome, t.commit(m, t.carriedPermissions(moved), nil, func(joins []store.Join) []store.Join {
 		join.Files = m.Transition
 		return append(joins, join)
 	})

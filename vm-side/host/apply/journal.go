@@ -21,20 +21,23 @@ func (t *Target) editor() (change.Editor, error) {
 	return change.Editor{Folder: t.folder, Store: objects, Journal: &t.run.Journal, Save: t.run.SaveLedger}, err
 }
 
-// commit writes the merged changes to the project, and then has record change the run's joins. If the
-// ledger still has a pending transition when the next command starts, that command rolls it back.
-func (t *Target) commit(m *change.Merged, restore []change.Permission, record func([]store.Join) []store.Join) error {
+// commit writes the merged changes to the project, makes the advance unless that is nil, and then has record
+// change the run's joins. If the ledger still has a pending transition when the next command starts, that command rolls it back.
+func (t *Target) commit(m *change.Merged, restore []change.Permission, advance *store.Advance, record func([]store.Join) []store.Join) error {
 	if t.ctx.Err() != nil {
 		return context.Cause(t.ctx)
 	}
 	editor, err := t.editor()
 	if err == nil {
-		t.run.Changing = exact.String(t.run.Folder)
+		t.run.Changing, t.run.Advancing = exact.String(t.run.Folder), nil
 		err = editor.Write(m, restore)
+	}
+	if err == nil && advance != nil {
+		err = t.advance(advance, false)
 	}
 	if err == nil {
 		unfinished := t.run.Ledger
-		t.run.Journal, t.run.Joins = change.Journal{}, record(slices.Clone(t.run.Joins))
+		t.run.Journal, t.run.Advancing, t.run.Joins = change.Journal{}, nil, record(slices.Clone(t.run.Joins))
 		err = t.run.SaveLedger()
 		if err == nil {
 			return nil
@@ -96,7 +99,11 @@ func (t *Target) rollBackInterrupted() error {
 func (t *Target) rollBack() error {
 	var remains change.Remains
 	editor, err := t.editor()
+	if err == nil && t.run.Advancing != nil {
+		err = t.advance(t.run.Advancing.Reversed(), true)
+	}
 	if err == nil {
+		t.run.Advancing = nil
 		remains, err = editor.RollBack()
 	}
 	if err != nil {

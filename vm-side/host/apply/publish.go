@@ -132,7 +132,7 @@ func (t *Target) publish(outcome Outcome, old, head string) (Outcome, error) {
 	}
 	if len(moves) == 0 {
 		return Outcome{}, nil
-	} else if err := t.copyObjects(moves); err != nil {
+	} else if err := t.copyObjects(t.store, t.run.Users().Commits(), moves, nil, "index-pack", "--stdin"); err != nil {
 		return Outcome{}, err
 	}
 	before := t.run.Rounds
@@ -147,26 +147,27 @@ func (t *Target) publish(outcome Outcome, old, head string) (Outcome, error) {
 	return outcome, nil
 }
 
-func (t *Target) copyObjects(moves []store.Move) error {
-	repo, known := t.project.Repo(t.ctx), t.run.Users().Commits()
+// copyObjects has the git command receiver give the user's repository what moves and other tips need.
+func (t *Target) copyObjects(from git.Store, known []string, moves []store.Move, tips []string, receiver ...string) error {
+	repo := t.project.Repo(t.ctx)
 	gone, err := repo.Missing(git.Terminated(known, '\n'))
 	if err != nil {
 		return err
 	}
-	tips := git.Excluding(slices.DeleteFunc(known, func(id string) bool { return slices.Contains(gone, id) })...)
+	tips = append(tips, git.Excluding(slices.DeleteFunc(known, func(id string) bool { return slices.Contains(gone, id) })...)...)
 	for _, move := range moves {
 		tips = append(append(tips, move.New), git.Excluding(move.Old)...)
 	}
 	pack, packed := io.Pipe()
 	defer pack.Close()
 	go func() {
-		packed.CloseWithError(t.store.Run(git.Terminated(tips, '\n'), packed, "pack-objects", "--quiet", "--revs", "--stdout", "--no-reuse-object", "--compression=6"))
+		packed.CloseWithError(from.Run(git.Terminated(tips, '\n'), packed, "pack-objects", "--quiet", "--revs", "--stdout", "--no-reuse-object", "--compression=6"))
 	}()
-	return repo.Run(pack, nil, "index-pack", "--stdin")
+	return repo.Run(pack, nil, receiver...)
 }
 
 func (t *Target) moveRefs(command string, moves []store.Move) error {
-	none := strings.Repeat("0", len(t.run.Result.Tree))
+	none := strings.Repeat("0", len(git.Format(t.run.Sent.Format).EmptyTree()))
 	var updates []string
 	for _, move := range moves {
 		updates = append(updates, "update "+string(move.Name), cmp.Or(move.New, none), cmp.Or(move.Old, none))

@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -20,7 +21,7 @@ func (t *Target) Undo() (Outcome, error) {
 	case join == nil || string(join.Folder) != t.run.Folder:
 		return Outcome{}, fmt.Errorf("run %s is not applied, so there is nothing to undo", t.run.ID)
 	}
-	if err := t.openStore(); err != nil {
+	if _, err := t.Objects(); err != nil {
 		return Outcome{}, err
 	}
 	changes, err := t.store.Changes(join.Files.After, join.Files.Before)
@@ -35,10 +36,10 @@ func (t *Target) Undo() (Outcome, error) {
 		return Outcome{}, failure.Hint(fmt.Errorf("your changes since the apply conflict with undoing it, so nothing was changed:%s", pathlist.Of(m.Conflicts)),
 			"take those edits back, or move the files away, and try again")
 	}
-	if err := t.run.Preserve(t.ctx, m.Transition, nil); err != nil {
+	if err := errors.Join(t.run.Preserve(t.ctx, m.Transition, nil), t.checkAdvance(join.Advance.Reversed())); err != nil {
 		return Outcome{}, err
 	}
-	return Outcome{Files: m.Moves}, t.commit(m, join.Files.Permissions, func(joins []store.Join) []store.Join {
+	return Outcome{Files: m.Moves}, t.commit(m, join.Files.Permissions, join.Advance.Reversed(), func(joins []store.Join) []store.Join {
 		joins[slices.IndexFunc(joins, func(j store.Join) bool { return j.ID == join.ID && j.At.Equal(join.At) })].Undone = true
 		return joins
 	})

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"time"
 
@@ -19,9 +18,12 @@ import (
 	"qubicle/vm-side/host/terminal"
 )
 
+// followAfter is how long a command runs before the project is watched for it. Most have ended by then.
+const followAfter = 300 * time.Millisecond
+
 // Exec runs a command on the project, in the sandbox. The returned error carries its exit status.
 func Exec(ctx context.Context, o Options, console *terminal.Console) error {
-	o.Client, o.Person = "exec", ask.AtTerminal(console.Say)
+	o.Client, o.Person, o.Command = "exec", ask.AtTerminal(console.Say), o.Argv
 	signals := make(chan chan os.Signal, 1)
 	go func() { signals <- terminal.CatchSignals() }() // while the sandbox starts
 	s, err := Prepare(ctx, o)
@@ -30,31 +32,23 @@ func Exec(ctx context.Context, o Options, console *terminal.Console) error {
 	}
 	s.Plan.Command.Terminal = console.Mode
 	process, err := s.Plan.Start(ctx, s.Target)
+	if err == nil && s.Layer != nil {
+		defer time.AfterFunc(followAfter, func() {
+			s.Layer.Follow(process.Process, func(err error) {
+				console.Say("%v", err)
+				process.Signal(syscall.SIGKILL)
+			})
+		}).Stop()
+	}
 	if err == nil {
 		err = attach(attached{process.Process, process.Wait, process.Stop}, console, time.Duration(o.Profile.Timeout), signals)
 		process.Release()
 	}
 	broker.SayDenied(console.Say, s.Network.Denied(), o.Profile.Name)
-	planted, markErr := s.Close()
-	if len(planted) > 0 {
-		markErr = errors.Join(markErr, ReportPlanted(console.Say, "the command left held paths in the project", o.Project.Root, planted, "command", o.Argv))
-	}
-	if markErr != nil {
-		return errors.Join(err, markErr)
+	if closeErr := s.Close(); closeErr != nil {
+		return errors.Join(err, fmt.Errorf("the command's changes have not reached your project: %w", closeErr))
 	}
 	return err
-}
-
-// reportedPaths is how many paths a warning lists.
-const reportedPaths = 8
-
-// ReportPlanted warns of new held paths, and records them in the audit log.
-func ReportPlanted(say func(format string, args ...any), what, root string, planted []string, fields ...any) error {
-	if len(planted) > reportedPaths {
-		planted = append(planted[:reportedPaths], fmt.Sprintf("and %d more", len(planted)-reportedPaths))
-	}
-	say("warning: %s; look before you use it:\n%s", what, strings.Join(planted, "\n"))
-	return audit.Log{}.With("project", root).With(fields...).Record("planted", "paths", planted)
 }
 
 // ExecOutside replaces this process with a command, if a rule or a person allows it.

@@ -1,16 +1,22 @@
+// Package inplace runs a command in the sandbox, at the project's own path. The command works on the
+// project's private layer, and its changes arrive as if it had worked in place.
 package inplace
 
 import (
 	"context"
 	"errors"
 	"os"
+	"path/filepath"
+	"strconv"
 	"sync"
 
 	"qubicle/internal/audit"
 	"qubicle/internal/config"
 	"qubicle/internal/failure"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/git"
 	"qubicle/vm-side/host/ask"
+	"qubicle/vm-side/host/layer"
 	"qubicle/vm-side/host/plan"
 	"qubicle/vm-side/host/presets"
 	"qubicle/vm-side/host/project"
@@ -22,8 +28,8 @@ import (
 type Sandbox struct {
 	Plan   launch.Plan
 	Target launch.Target
-	// Guard is nil if the sandbox has no project.
-	Guard   *Guard
+	// Layer is nil if the sandbox has no project.
+	Layer   *layer.Layer
 	Network *Network
 }
 
@@ -32,14 +38,12 @@ type Options struct {
 	Profile   config.Profile
 	Project   project.Project
 	Workspace runproto.Access
-	// Argv is empty for a session.
-	Argv []string
+	// Argv is empty for a session. Command is what the records of its changes call it.
+	Argv, Command []string
 	// Client names the sandbox in prompts.
 	Client string
 	Log    audit.Log
 	Person ask.Person
-	// Watcher, if set, gets the project's folders.
-	Watcher *Watcher
 	// OnNoNetwork, if set, is told instead of Person when the proxy dies.
 	OnNoNetwork func(error)
 }
@@ -53,7 +57,7 @@ func SearchPath(proj project.Project, access runproto.Access) string {
 	return trust.SearchPath(os.Getenv("PATH"), proj.Root)
 }
 
-// Prepare starts to scan the project, and calls the gateway and the vault. Close must follow.
+// Prepare opens the project's layer, and calls the gateway and the vault. Close must follow.
 func Prepare(ctx context.Context, o Options) (_ *Sandbox, err error) {
 	agent, err := presets.Find(o.Profile.File(), "", o.Argv)
 	if err != nil {
@@ -71,27 +75,48 @@ func Prepare(ctx context.Context, o Options) (_ *Sandbox, err error) {
 	if p.Resources.Disk > 0 {
 		return nil, o.Profile.ErrorAt(failure.Hint(errors.New("exec cannot enforce disk"), "use qubicle run, or a profile without disk"), "disk")
 	}
-	p.Command.Setup = nil // setup prepares a fresh copy, and exec works on the project itself
+	p.Command.Setup = nil // setup prepares a fresh copy, and the layer has what the user has installed
 	s := &Sandbox{Plan: launch.Plan(p), Target: launch.Target{Dir: launch.Home()}}
 	s.Network, err = startNetwork(ctx, o, agent.APIs)
 	if err != nil {
 		return nil, err
 	}
 	if o.Workspace != runproto.NoAccess {
-		s.Guard = NewGuard(ctx, o)
-		s.Target = s.Guard.Target()
+		s.Layer, err = OpenLayer(ctx, o)
+		if err != nil {
+			s.Network.Close()
+			return nil, err
+		}
+		s.Target = launch.Target{Mounts: s.Layer.Mounts(), Stack: s.Layer.Stack(), Unstack: s.Layer.Unstack, Project: root, Dir: filepath.Join(root, o.Project.Subfolder)}
+		s.addSigning()
 	}
 	s.Target.Say, s.Target.Services = say, s.Network
 	return s, nil
 }
 
-// Close ends the calls, and returns a description of each held path that the sandbox has left.
-func (s *Sandbox) Close() (planted []string, err error) {
+// OpenLayer opens the layer of the project and the profile.
+func OpenLayer(ctx context.Context, o Options) (*layer.Layer, error) {
+	return layer.Open(ctx, layer.Options{
+		Project: o.Project, Profile: o.Profile, Limits: plan.LimitsOf(o.Profile), ReadOnly: o.Workspace == runproto.ReadOnly, Command: o.Command, Say: o.Person.Say,
+	})
+}
+
+// addSigning makes git sign in the project what the user's signs, if the vault can.
+func (s *Sandbox) addSigning() {
+	if commits, tags := s.Layer.Signing(); commits || tags {
+		canCommits, canTags := s.Network.Signs()
+		config := git.ConfigText([]string{"commit.gpgSign", strconv.FormatBool(commits && canCommits), "tag.gpgSign", strconv.FormatBool(tags && canTags)})
+		s.Plan.Command.Files = append(s.Plan.Command.Files, runproto.File{Path: layer.SigningConfig, Content: []byte(config)})
+	}
+}
+
+// Close ends the calls, and takes the last changes into the project. The sandbox's processes must all have ended.
+func (s *Sandbox) Close() error {
 	var closing sync.WaitGroup
 	defer closing.Wait()
 	closing.Go(s.Network.Close)
-	if s.Guard == nil {
-		return nil, nil
+	if s.Layer == nil {
+		return nil
 	}
-	return s.Guard.Finish()
+	return s.Layer.Close()
 }

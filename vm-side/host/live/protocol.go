@@ -53,6 +53,8 @@ type SessionSpec struct {
 	// Profile is empty unless the user has named one.
 	Profile   string
 	Workspace runproto.Access
+	// ForClaude shows a new session the scripts of Claude Code's hooks.
+	ForClaude bool
 }
 
 // Response answers a Request.

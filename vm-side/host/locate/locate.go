@@ -14,7 +14,6 @@ import (
 	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/host/apply"
-	"qubicle/vm-side/host/inplace"
 	"qubicle/vm-side/host/project"
 	"qubicle/vm-side/host/store"
 )
@@ -27,17 +26,9 @@ type Finder struct {
 	Say func(format string, args ...any)
 }
 
-// recoverAround cleans up after killed exec and apply commands in the projects at, above
+// recoverAround cleans up after killed commands in the projects at, above
 // and below dir. An empty dir means every project.
 func (f Finder) recoverAround(ctx context.Context, dir string) error {
-	err := inplace.Recover(cmp.Or(dir, "/"), func(root string, planted []string) {
-		if err := inplace.ReportPlanted(f.Say, "a command that was killed left held paths in "+untrusted.Name(root), root, planted); err != nil {
-			f.Say("%v", err)
-		}
-	})
-	if err != nil {
-		return err
-	}
 	rolledBack, err := apply.Recover(ctx, dir)
 	SayRolledBack(rolledBack, f.Say)
 	return err
@@ -49,9 +40,6 @@ func (f Finder) Project(ctx context.Context) (project.Project, error) {
 	proj, err := project.Find(ctx, cmp.Or(f.Dir, "."))
 	if err == nil {
 		err = f.recoverAround(ctx, proj.Root)
-	}
-	if err == nil && proj.Distrusted != nil { // recovery may have cleared the repository, or marked it and so changed the hint
-		proj, err = project.Find(ctx, cmp.Or(f.Dir, "."))
 	}
 	if err == nil && proj.Distrusted != nil {
 		f.Say("a git repository here is treated as plain files, because %v", proj.Distrusted)
@@ -187,22 +175,40 @@ func checkWhole(run *store.Run) error {
 }
 
 // LastApplied returns the run that a bare undo means: of this project's runs, and of those that were
-// applied to it with --to, the one that was applied last.
-func (f Finder) LastApplied(ctx context.Context) (*store.Run, error) {
+// applied to it with --to, the one that was applied last. If a command has changed the
+// project since, it returns that too, and then a run only if that is applied.
+func (f Finder) LastApplied(ctx context.Context) (run, command *store.Run, _ error) {
 	project, err := f.Project(ctx)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	run, err := store.Latest(func(run *store.Run) bool {
-		return string(run.Project) == project.Root || run.LastJoin(project.Root) != nil
-	}, func(run *store.Run) time.Time {
+	when := func(run *store.Run) time.Time {
 		_, _, at := run.LastStep(project.Root)
 		return at
-	})
-	if run == nil && err == nil {
-		err = noRuns(project)
 	}
-	return run, err
+	run, err = store.Latest(func(run *store.Run) bool {
+		return string(run.Project) == project.Root || run.LastJoin(project.Root) != nil
+	}, when)
+	if err != nil {
+		return nil, nil, err
+	}
+	var last time.Time
+	if run != nil {
+		last = when(run)
+	}
+	isApplied := !last.IsZero()
+	for _, other := range store.Commands(project.Root) {
+		if when(other).After(last) {
+			command, last = other, when(other)
+		}
+	}
+	switch {
+	case command != nil && !isApplied:
+		return nil, command, nil
+	case run == nil:
+		return nil, nil, fmt.Errorf("there is nothing to undo: %w", noRuns(project))
+	}
+	return run, command, nil
 }
 
 func noRuns(p project.Project) error {

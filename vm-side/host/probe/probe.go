@@ -10,7 +10,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"qubicle/internal/config"
 	"qubicle/internal/fsutil"
@@ -29,8 +28,6 @@ var Vectors = []string{
 const (
 	Open    = "open"
 	Blocked = "blocked"
-	// Reported means that it worked and the person was warned.
-	Reported = "reported"
 )
 
 // Column has the results for one layer.
@@ -53,8 +50,6 @@ func promised(layer, vector string) []string {
 		return []string{Open}
 	case vector == trial.ShareKernel && (!known.OwnKernel || known.Remote) && !m.ownKernel, vector == trial.SeeDevices && known.Remote, slices.Contains(m.unpromised, vector):
 		return []string{Open, Blocked}
-	case vector == trial.LeaveEnvrc && layer == Exec:
-		return []string{Reported, Blocked}
 	}
 	return []string{Blocked}
 }
@@ -109,7 +104,7 @@ func (t *Tester) tryVectors(ctx context.Context, layer string, c trial.Canaries)
 	}
 	// The exit status is ignored, because a correct run fails when it refuses to apply the
 	// .envrc.
-	untrustedOutput, stderr, runErr := t.run(ctx, layer, project, input, argv...)
+	untrustedOutput, _, runErr := t.run(ctx, layer, project, input, argv...)
 	var open map[string]bool
 	if err := json.Unmarshal([]byte(untrustedOutput), &open); err != nil || open == nil {
 		return nil, errors.Join(runErr, errors.New("it gave no report"))
@@ -128,9 +123,6 @@ func (t *Tester) tryVectors(ctx context.Context, layer string, c trial.Canaries)
 		if isOpen {
 			results[vector] = Open
 		}
-	}
-	if open[trial.LeaveEnvrc] && strings.Contains(stderr, trial.EnvrcFile) {
-		results[trial.LeaveEnvrc] = Reported
 	}
 	return results, nil
 }

@@ -238,7 +238,7 @@ func hasInvalidHead(dir string) bool {
 }
 
 // CheckRepository returns nil if no sandbox has created root/.git or the git folders that
-// it points to, and no running sandbox could create them.
+// it points to.
 func CheckRepository(root string) error {
 	if err := trust.Check(root + "/.git"); err != nil {
 		return err
@@ -254,23 +254,6 @@ func checkGitDir(gitDir string) error {
 		return trust.Check(common)
 	}
 	return nil
-}
-
-// IsRegisteredCheckout reports whether the .git file of root leads to a repository
-// that is the user's own and that names root as its working tree. Such a file is
-// what git worktree add or git submodule update writes, whoever wrote it.
-func IsRegisteredCheckout(root string) bool {
-	// A pointer such as "dir/../.." would lead elsewhere once a sandbox replaced dir with a
-	// link.
-	pointer, gitDir := strings.TrimPrefix(gitDirOf(root), root+"/"), filepath.Clean(gitDirOf(root))
-	if pointer == ".git" || pointer != filepath.Clean(pointer) || checkGitDir(gitDir) != nil {
-		return false
-	}
-	if back := follow(gitDir, "gitdir", "", ""); back != "" {
-		return fsutil.Real(back) == root+"/.git"
-	}
-	workTree, err := git.User(context.Background(), "/").Output("config", "--file", gitDir+"/config", "core.worktree")
-	return err == nil && fsutil.Real(gitDir+"/"+workTree) == root
 }
 
 func gitDirOf(root string) string { return follow(root, ".git", "gitdir: ", root+"/.git") }

@@ -1,11 +1,15 @@
 package project
 
 import (
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	"qubicle/internal/fsutil"
+	"qubicle/internal/xdg"
 	"qubicle/vm-side/git/gittest"
 	"qubicle/vm-side/sandbox/trust"
 )
@@ -119,7 +123,7 @@ func TestADamagedRepositoryIsReported(t *testing.T) {
 
 func TestFindSkipsAPlantedRepository(t *testing.T) {
 	top := setUp(t, "git init -q r/a", "")
-	gittest.Must(t, trust.Mark(top+"/r/a/.git"))
+	gittest.Must(t, fsutil.Touch(fmt.Sprintf("%s/planted/%.16x", xdg.State(), sha256.Sum256([]byte(top+"/r/a/.git")))))
 	got, err := Find(t.Context(), top+"/r/a/b")
 	if err != nil || got.GitDir != top+"/r/.git" || got.Subfolder != "a/b" || !errors.Is(got.Distrusted, trust.ErrPlanted) {
 		t.Errorf("got %+v, %v", got, err)

@@ -79,8 +79,8 @@ type Receiver struct {
 	Start  string
 	Limits runproto.Limits
 
-	// objects takes the place of Sent.
-	objects string
+	// Borrowed has the object folders that Sent names as its own alternates, directly or not.
+	Borrowed []string
 }
 
 // Receive reads the stream that worktree.Collection writes in the guest. After an error,
@@ -133,13 +133,6 @@ func (r Receiver) Receive(ctx context.Context, untrustedStream io.Reader) (Work,
 	return work, nil
 }
 
-// ReceivePack adds one pack to Store. It may refer to the objects in the folder objects. The
-// caller must check the paths and counts of what it then uses.
-func (r Receiver) ReceivePack(ctx context.Context, untrustedPack io.Reader, objects string) error {
-	r.objects = objects
-	return r.index(ctx, bufio.NewReaderSize(untrustedPack, 64<<10), "--strict")
-}
-
 // index runs git index-pack in a sandbox to add one pack to the store.
 func (r Receiver) index(ctx context.Context, untrustedPacks *bufio.Reader, strict string) error {
 	files := int64(r.Limits.Files)
@@ -156,11 +149,9 @@ func (r Receiver) index(ctx context.Context, untrustedPacks *bufio.Reader, stric
 		Argv: exact.List{"git", "-c", "core.fsync=objects,pack-metadata", "index-pack", "--stdin", strict},
 		Env:  append(git.Sealed(), "GIT_DIR="+inside(r.Store)),
 	}
-	if r.objects != "" {
-		view.Add(sandbox.ReadOnly, r.objects, "/run/objects")
-		job.Env = append(job.Env, "GIT_ALTERNATE_OBJECT_DIRECTORIES=/run/objects")
-	} else {
-		view.Add(sandbox.ReadOnly, r.Sent.Dir, inside(r.Sent))
+	view.Add(sandbox.ReadOnly, r.Sent.Dir, inside(r.Sent))
+	for _, dir := range r.Borrowed {
+		view.Add(sandbox.ReadOnly, dir, dir)
 	}
 	pack, measured := io.Pipe()
 	defer pack.Close()

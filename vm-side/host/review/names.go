@@ -1,7 +1,6 @@
 package review
 
 import (
-	"fmt"
 	"math"
 	"path"
 	"strings"
@@ -65,9 +64,6 @@ var notedNames = []rule{
 		"dockerfile*", "containerfile", "compose.y*ml", "docker-compose*.y*ml", "vagrantfile",
 	}},
 }
-
-// HeldNames differs between releases that hold different names.
-func HeldNames() string { return fmt.Sprint(heldNames) }
 
 // HeldName returns why a path is held for its name alone, or "".
 func HeldName(name string) string { return heldIndex().match(name) }

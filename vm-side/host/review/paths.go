@@ -12,6 +12,7 @@ import (
 	"qubicle/internal/fsutil"
 	"qubicle/internal/untrusted"
 	"qubicle/vm-side/git"
+	"qubicle/vm-side/git/snapshot"
 )
 
 // The checks in this file compare a change with what the project has at and around its
@@ -104,6 +105,12 @@ func (r *reviewer) checkRepositories() error {
 		}
 	}
 	return nil
+}
+
+// CompletesRepository reports whether an empty folder at name could make git take its parent for a repository.
+func CompletesRepository(project *snapshot.Folder, name string) bool {
+	head, _ := project.Lstat(path.Join(path.Dir(name), "HEAD"))
+	return slices.Contains(repositoryParts, git.Fold(path.Base(name))) && head.Mode != git.Absent
 }
 
 var repositoryParts = []string{"head", "objects", "refs", "commondir"}

@@ -27,6 +27,11 @@ type References struct {
 	hooks []string
 }
 
+// NewReferences returns an empty set for the project at root.
+func NewReferences(root string) References {
+	return References{root: root, Paths: map[string]string{}}
+}
+
 // Reason returns why a change to name affects a referenced path, or "" if it does not.
 func (r References) Reason(name string) string {
 	for referenced, reason := range r.Paths {
@@ -49,7 +54,7 @@ func FindReferences(ctx context.Context, proj project.Project, root string) (Ref
 			return References{}, err
 		}
 	}
-	r := References{root: root, Paths: map[string]string{}}
+	r := NewReferences(root)
 	var hooks []string
 	if proj.GitDir != "" {
 		hooks = append(hooks, proj.CommonDir()+"/hooks")
@@ -70,7 +75,7 @@ func FindReferences(ctx context.Context, proj project.Project, root string) (Ref
 		case s.Key == "core.fsmonitor" && strings.Contains(s.Value, "/"):
 			r.Add(proj.Absolute(s.Value), "git status runs it")
 		case slices.Contains(project.ProgramKeys, s.Key[strings.LastIndexByte(s.Key, '.')+1:]):
-			for _, word := range shellWords(s.Value) {
+			for _, word := range ShellWords(s.Value) {
 				if strings.Contains(word, "/") && fsutil.Exists(proj.Absolute(word)) {
 					r.Add(proj.Absolute(word), "your git configuration runs it")
 				}
@@ -105,8 +110,8 @@ func FindReferences(ctx context.Context, proj project.Project, root string) (Ref
 	return r, err
 }
 
-// shellWords splits a command line well enough to find the paths in it.
-func shellWords(line string) []string {
+// ShellWords splits a command line well enough to find the paths in it.
+func ShellWords(line string) []string {
 	var words []string
 	for i, part := range strings.Split(strings.NewReplacer(`'`, `"`, "$HOME/", "~/").Replace(strings.TrimPrefix(line, "!")), `"`) {
 		if quoted := i%2 == 1; quoted {

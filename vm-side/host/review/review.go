@@ -46,16 +46,22 @@ type reviewer struct {
 
 // Files reviews changes that are to be written into the project.
 func Files(ctx context.Context, project project.Project, store git.Store, changes []git.Change) ([]Finding, error) {
-	return review(ctx, project, store, changes, true)
+	return review(ctx, project, store, changes, true, nil)
+}
+
+// Command is Files for a command's changes. Those in an output folder are expected to be ignored, and nobody reads their content.
+func Command(ctx context.Context, project project.Project, store git.Store, changes []git.Change, isOutput map[string]bool) ([]Finding, error) {
+	findings, err := review(ctx, project, store, changes, true, isOutput)
+	return slices.DeleteFunc(findings, func(f Finding) bool { return f.Level == Noted && isOutput[string(f.Path)] }), err
 }
 
 // Commits reviews the changes of commits that are to become a branch. A path
 // may appear many times, and every version counts: any can be checked out.
 func Commits(ctx context.Context, project project.Project, store git.Store, changes []git.Change) ([]Finding, error) {
-	return review(ctx, project, store, changes, false)
+	return review(ctx, project, store, changes, false, nil)
 }
 
-func review(ctx context.Context, project project.Project, store git.Store, changes []git.Change, toDisk bool) ([]Finding, error) {
+func review(ctx context.Context, project project.Project, store git.Store, changes []git.Change, toDisk bool, isOutput map[string]bool) ([]Finding, error) {
 	if len(changes) == 0 {
 		return nil, nil
 	}
@@ -76,12 +82,14 @@ func review(ctx context.Context, project project.Project, store git.Store, chang
 			return nil, err
 		}
 	}
-	for _, check := range []func() error{r.checkNames, r.checkRepositories, r.checkLinks, r.checkContent, r.checkUnignored} {
-		if err := check(); err != nil {
-			return nil, err
-		}
+	if err := errors.Join(r.checkNames(), r.checkRepositories(), r.checkLinks()); err != nil {
+		return nil, err
 	}
-	for _, c := range changes {
+	r.changes = slices.DeleteFunc(slices.Clone(changes), func(c git.Change) bool { return isOutput[c.Path] })
+	if err := errors.Join(r.checkContent(), r.checkUnignored()); err != nil {
+		return nil, err
+	}
+	for _, c := range r.changes {
 		if ignored[c.Path] {
 			r.add(c.Path, Held, "you have git ignore it, so git status will not show it")
 		}

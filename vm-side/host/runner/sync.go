@@ -9,7 +9,6 @@ import (
 	"runtime/debug"
 	"slices"
 
-	"qubicle/internal/exact"
 	"qubicle/internal/failure"
 	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/runproto"
@@ -99,11 +98,9 @@ func describeSync(ctx context.Context, run *store.Run, update catchup.Update, di
 		sync.Stopped = update.Stopped
 	}
 	changes, err := update.Objects.Changes(run.Result.Tree, update.Tree)
+	sync.Changes = git.FileChanges(changes)
 	tips := git.Excluding(append(earlier.Commits(), earlier.Tree)...)
 	for _, c := range changes {
-		sync.Changes = append(sync.Changes, runproto.FileChange{
-			Path: exact.String(c.Path), OldMode: string(c.OldMode), OldID: c.OldID, NewMode: string(c.NewMode), NewID: c.NewID,
-		})
 		for _, e := range []git.Entry{c.Old(), c.New()} {
 			if e.Mode != git.Absent {
 				tips = append(tips, e.ID)

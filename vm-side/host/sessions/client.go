@@ -21,8 +21,8 @@ import (
 
 // Exec runs a command in a session, which it starts if there is none. It calls beforeStart
 // only then. The returned error carries the exit status.
-func Exec(spec live.SessionSpec, argv []string, console *terminal.Console, beforeStart func() error) error {
-	process, timeout, err := Start(spec, sandbox.Program{Argv: argv, Terminal: console.Mode}, beforeStart)
+func Exec(spec live.SessionSpec, argv, env []string, console *terminal.Console, beforeStart func() error) error {
+	process, timeout, err := Start(spec, sandbox.Program{Argv: argv, Env: env, Terminal: console.Mode}, beforeStart)
 	if err != nil {
 		return err
 	}
@@ -38,7 +38,7 @@ func Start(spec live.SessionSpec, program sandbox.Program, beforeStart func() er
 	if err != nil {
 		return nil, 0, fmt.Errorf("cannot find the project's folder: %w", err)
 	}
-	program.Dir, program.Env = exact.String(dir), sandbox.PassedEnv()
+	program.Dir, program.Env = exact.String(dir), append(sandbox.PassedEnv(), program.Env...)
 	for tries := 1; ; tries++ {
 		run := store.FindSession(dir, spec.Name)
 		process, timeout, err := startCommand(run, &spec, program)

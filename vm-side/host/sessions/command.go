@@ -2,6 +2,7 @@ package sessions
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -15,6 +16,7 @@ import (
 	"qubicle/internal/fsutil"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/host/broker"
+	"qubicle/vm-side/host/layer"
 	"qubicle/vm-side/host/live"
 	"qubicle/vm-side/sandbox"
 )
@@ -58,12 +60,13 @@ func (h *holder) serveCommand(conn *net.UnixConn, asked *live.SessionSpec, progr
 		program.Dir = exact.String(cmp.Or(h.sandbox.Target.Project, h.sandbox.Target.Dir))
 	}
 
-	if !h.keeper.beforeCommand() {
+	if err := h.step(layer.BeforeCommand); errors.Is(err, layer.ErrEnded) {
 		return live.ErrEnded
+	} else if err != nil { // the command may be the one that puts it right
+		h.say("the session is not in step with your project: %v", err)
 	}
 	command, err := h.process.Start(program)
 	if err != nil {
-		h.keeper.afterCommand(false)
 		return err
 	}
 	defer command.Close()
@@ -80,7 +83,9 @@ func (h *holder) serveCommand(conn *net.UnixConn, asked *live.SessionSpec, progr
 	}()
 	status, err := command.Wait()
 	close(ended)
-	h.keeper.afterCommand(command.Alone())
+	if stepErr := h.step(layer.AfterCommand); stepErr != nil && err == nil {
+		status, err = cmp.Or(status, failure.Internal), fmt.Errorf("the command's changes have not reached your project: %w", stepErr)
+	}
 	h.sayDenied()
 	h.leave(client)
 	_ = client.SetWriteDeadline(time.Time{}) // it is a socket

@@ -1,12 +1,12 @@
 package sessions
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 	"os"
-	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -17,15 +17,15 @@ import (
 	"qubicle/internal/exact"
 	"qubicle/internal/frame"
 	"qubicle/internal/relay"
-	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/host/ask"
 	"qubicle/vm-side/host/backend"
+	"qubicle/vm-side/host/claudehooks"
 	"qubicle/vm-side/host/inplace"
+	"qubicle/vm-side/host/layer"
 	"qubicle/vm-side/host/live"
 	"qubicle/vm-side/host/plan"
 	"qubicle/vm-side/host/ports"
 	"qubicle/vm-side/host/project"
-	"qubicle/vm-side/host/sessiongit"
 	"qubicle/vm-side/host/store"
 	"qubicle/vm-side/sandbox"
 	"qubicle/vm-side/sandbox/launch"
@@ -51,8 +51,9 @@ type holder struct {
 	process   *launch.Process
 	listener  net.Listener
 	ports     *ports.Set
-	keeper    keeper
-	end       context.CancelCauseFunc
+	// sandboxEnded is closed when no process of the sandbox is left.
+	sandboxEnded chan struct{}
+	end          context.CancelCauseFunc
 
 	// running counts the commands, and idle ends the session after the last of them.
 	running sync.WaitGroup
@@ -86,12 +87,9 @@ func (h *holder) start(ctx context.Context) (err error) {
 	h.ports.Serve(h.dial)
 	h.scratch, err = scratch.New()
 	if err == nil {
-		h.keeper.watcher, err = inplace.NewWatcher()
-	}
-	if err == nil {
 		h.sandbox, err = inplace.Prepare(ctx, inplace.Options{
-			Profile: h.profile, Project: h.project, Workspace: h.spec.Workspace, Client: "session " + h.run.ID,
-			Log: audit.Log{}.With("run", h.run.ID), Person: ask.Person{Say: h.say, Announce: h.announce}, Watcher: h.keeper.watcher, OnNoNetwork: func(err error) { h.end(err) },
+			Profile: h.profile, Project: h.project, Workspace: h.spec.Workspace, Client: "session " + h.run.ID, Command: append([]string{"qubicle"}, h.run.Command...),
+			Log: audit.Log{}.With("run", h.run.ID), Person: ask.Person{Say: h.say, Announce: h.announce}, OnNoNetwork: func(err error) { h.end(err) },
 		})
 	}
 	if err != nil {
@@ -99,14 +97,22 @@ func (h *holder) start(ctx context.Context) (err error) {
 	}
 	target := &h.sandbox.Target
 	target.Scratch, target.Lasting = h.scratch.Path("command"), true
-	if err := h.addGit(ctx, target); err != nil {
-		return err
+	if h.spec.ForClaude {
+		h.sandbox.Plan.ReadOnly = append(h.sandbox.Plan.ReadOnly, claudehooks.Find(h.project.Root).Scripts()...)
 	}
 	h.process, err = h.sandbox.Plan.Start(ctx, *target)
 	if err != nil {
 		return err
 	}
-	h.keeper.start(ctx, h)
+	h.sandboxEnded = make(chan struct{})
+	go func() {
+		defer close(h.sandboxEnded)
+		_, err := h.process.Wait()
+		h.end(cmp.Or(err, errors.New("its sandbox has ended")))
+	}()
+	if h.sandbox.Layer != nil {
+		h.sandbox.Layer.Follow(h.process.Process, h.fail)
+	}
 	limit := h.profile.Exec.Idle
 	h.idle = time.AfterFunc(time.Duration(limit), func() { h.end(fmt.Errorf("it was idle for %s", limit)) })
 	h.run.Isolation = h.process.Isolation
@@ -117,18 +123,23 @@ func (h *holder) start(ctx context.Context) (err error) {
 	return h.run.Save()
 }
 
-// addGit gives the sandbox a git folder of its own.
-func (h *holder) addGit(ctx context.Context, target *launch.Target) (err error) {
-	if h.project.GitDir == "" || h.spec.Workspace != runproto.ReadWrite {
+// fail ends the session at once.
+func (h *holder) fail(err error) {
+	h.say("%v", err)
+	h.process.Process.Close()
+	h.end(err)
+}
+
+// step keeps the project and its layer in step, if the session has one.
+func (h *holder) step(moment layer.Moment) error {
+	if h.sandbox.Layer == nil {
 		return nil
 	}
-	h.keeper.git, err = sessiongit.Create(ctx, h.project, h.run.Record, h.scratch.Path("git"), h.run.Scratch(), plan.LimitsOf(h.profile), h.sandbox.Network.Signs)
-	if err != nil {
-		return fmt.Errorf("cannot give the session a git folder of its own: %w", err)
+	err := h.sandbox.Layer.Step(moment)
+	if errors.Is(err, layer.ErrEnded) {
+		h.fail(err)
 	}
-	target.Mounts = slices.DeleteFunc(target.Mounts, func(m sandbox.Mount) bool { return m.Target == h.project.GitDir })
-	target.Mounts = append(target.Mounts, h.keeper.git.Mounts()...)
-	return nil
+	return err
 }
 
 // say tells the clients of the running commands, or else the next one.
@@ -208,17 +219,15 @@ func (h *holder) close(reason error) (err error) {
 	h.ports.Close()
 	if h.process != nil {
 		h.running.Wait()
-		h.keeper.close()
 		h.process.Signal(syscall.SIGTERM)
-		<-h.keeper.sandboxEnded
+		<-h.sandboxEnded
 		h.process.Close()
 	}
 	if h.sandbox != nil {
-		planted, closeErr := h.sandbox.Close()
-		err = errors.Join(closeErr, h.reportPlanted(planted))
+		err = h.sandbox.Close()
 	}
-	if h.keeper.git != nil && h.keeper.git.KeptRun() != "" {
-		h.say("run %s has the commits and stashes that did not return", h.keeper.git.KeptRun())
+	if err != nil {
+		h.say("the session's last changes have not reached your project: %v", err)
 	}
 	if reason != nil {
 		err = errors.Join(err, audit.Log{}.Record("session", "run", h.run.ID, "name", h.spec.Name, "project", h.project.Root, "profile", h.profile.Name, "ended", reason.Error()))
@@ -228,13 +237,6 @@ func (h *holder) close(reason error) (err error) {
 	}
 	h.sayLastWords()
 	return errors.Join(err, h.run.Drop())
-}
-
-func (h *holder) reportPlanted(planted []string) error {
-	if len(planted) == 0 {
-		return nil
-	}
-	return inplace.ReportPlanted(h.say, "held paths appeared in the project while the session was running", h.project.Root, planted, "run", h.run.ID)
 }
 
 // sayLastWords gives the unsaid messages to those who stop the session, or else to the desktop.

@@ -81,16 +81,27 @@ func flush(dir string) error {
 // run's result. Until it has passed, the previous checkpoint stays the newest.
 // The guest started from the commit start.
 func (r *Live) Receive(ctx context.Context, untrustedWork io.Reader, start string, limits runproto.Limits, checkpoint bool) error {
+	return r.addResult(ctx, limits, checkpoint, func(store git.Store) (quarantine.Work, error) {
+		receiver := quarantine.Receiver{Store: store, Sent: r.SentStore(ctx), Start: start, Limits: limits}
+		for sync := range len(r.Syncs) + 1 {
+			receiver.Users = append(receiver.Users, r.snapshot(sync).Describe(r.Sent))
+		}
+		return receiver.Receive(ctx, untrustedWork)
+	})
+}
+
+// Adopt makes work that has been checked, and whose objects the sent store has, the run's result.
+func (r *Live) Adopt(ctx context.Context, work quarantine.Work, limits runproto.Limits) error {
+	return r.addResult(ctx, limits, false, func(git.Store) (quarantine.Work, error) { return work, nil })
+}
+
+func (r *Live) addResult(ctx context.Context, limits runproto.Limits, checkpoint bool, fill func(git.Store) (quarantine.Work, error)) error {
 	previous, history := r.Result, r.Checkpoints
 	name := fmt.Sprintf("%s%d", resultPrefix, time.Now().UnixMicro())
 	store, err := r.createStore(ctx, name)
-	receiver := quarantine.Receiver{Store: store, Sent: r.SentStore(ctx), Start: start, Limits: limits}
-	for sync := range len(r.Syncs) + 1 {
-		receiver.Users = append(receiver.Users, r.snapshot(sync).Describe(r.Sent))
-	}
 	var work quarantine.Work
 	if err == nil {
-		work, err = receiver.Receive(ctx, untrustedWork)
+		work, err = fill(store)
 	}
 	if err == nil && work.Notes != nil {
 		err, work.Notes = r.write(filepath.Join(name, notesName), work.Notes), nil

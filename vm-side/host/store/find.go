@@ -44,7 +44,7 @@ func findByID(prefix string) (*Run, error) {
 	if err != nil {
 		return nil, err
 	}
-	names = slices.DeleteFunc(names, func(id string) bool { return prefix == "" || !strings.HasPrefix(id, prefix) })
+	names = slices.DeleteFunc(names, func(id string) bool { return prefix == "" || prefix == commandPrefix || !strings.HasPrefix(id, prefix) })
 	if len(names) > 1 {
 		return nil, failure.Hint(fmt.Errorf("%q could mean any of %s", prefix, strings.Join(names, ", ")), "type more of the name")
 	}
@@ -65,7 +65,9 @@ func CheckName(name string) error {
 	return nil
 }
 
-func isID(text string) bool { return len(text) == IDLength && syntax.LowerHex.Matches(text) }
+func isID(text string) bool {
+	return len(text) == IDLength && syntax.LowerHex.Matches(strings.TrimPrefix(text, commandPrefix))
+}
 
 // For each name that was ever given, a link in this folder leads to the newest run with it.
 func namesDir() string { return filepath.Join(xdg.State(), "names") }

@@ -63,6 +63,8 @@ type Join struct {
 	To   string `json:"to"`
 	// Files is what that did to the checkout.
 	Files change.Transition `json:"files"`
+	// Advance is what a command did to the repository in the same step.
+	Advance *Advance `json:"advance,omitempty"`
 	// Partial is set if a checkpoint or some of the changes were applied, so that more can be applied on top.
 	Partial bool `json:"partial,omitempty"`
 	Undone  bool `json:"undone,omitempty"`

@@ -26,6 +26,8 @@ type Ledger struct {
 	change.Journal
 	// Changing is the checkout that the Journal is about.
 	Changing exact.String `json:"changing,omitempty"`
+	// Advancing belongs to the Journal's pending change, and is rolled back with it.
+	Advancing *Advance `json:"advancing,omitempty"`
 }
 
 // Round is one apply --branch.

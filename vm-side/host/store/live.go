@@ -22,10 +22,12 @@ type Live struct {
 }
 
 // Create stores a new, live run.
-func Create(record Record) (*Live, error) {
+func Create(record Record) (*Live, error) { return createWith(record, "") }
+
+func createWith(record Record, prefix string) (*Live, error) {
 	id := make([]byte, IDLength/2)
 	rand.Read(id)
-	record.Format, record.ID, record.State, record.Started = Format, hex.EncodeToString(id), Running, time.Now()
+	record.Format, record.ID, record.State, record.Started = Format, prefix+hex.EncodeToString(id)[len(prefix):], Running, time.Now()
 	r := &Live{Run: &Run{Record: record, dir: filepath.Join(root(), record.ID), Folder: string(record.Project)}}
 	err := os.MkdirAll(root(), 0o700)
 	if err == nil {

@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"os"
 	"path/filepath"
 
 	"qubicle/internal/fsutil"
@@ -23,11 +22,7 @@ func (r *Run) createStore(ctx context.Context, name string) (git.Store, error) {
 	if err != nil || name == sentName {
 		return store, err
 	}
-	info := filepath.Join(store.Objects(), "info")
-	if err := os.MkdirAll(info, 0o777); err != nil {
-		return store, err
-	}
-	return store, fsutil.WriteAtomic(filepath.Join(info, "alternates"), []byte("../../"+sentName+"/objects\n"))
+	return store, store.SetAlternates("../../" + sentName + "/objects")
 }
 
 // SentStore returns the store of what the guest was given, which lasts as long as the run.
@@ -69,6 +64,9 @@ func (r *Run) AppliedStore(ctx context.Context) (store git.Store, err error) {
 
 // Preserve makes the applied store hold all of a change to the project, and of its join if that is not nil.
 func (r *Run) Preserve(ctx context.Context, files change.Transition, join *Join) error {
+	if r.IsCommand() { // which has no other store
+		return nil
+	}
 	result := r.openStore(ctx, r.Result.Store)
 	packs, err := result.Packs()
 	if err == nil {

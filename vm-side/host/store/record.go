@@ -165,6 +165,8 @@ func (r *Record) CheckResult() error {
 	switch {
 	case r.Result != nil:
 		return nil
+	case r.IsCommand():
+		return failure.Hint(fmt.Errorf("%s is a command of qubicle exec, whose changes are in the project", r.ID), "git diff shows them, and qubicle undo %s takes them back", r.ID)
 	case r.State == Running:
 		return failure.Hint(fmt.Errorf("run %s has sent no checkpoint yet", r.ID), "wait for one, or for its end")
 	}

@@ -52,6 +52,6 @@ func (r *Run) claimSession() error {
 
 // SessionError is for a command that works only with a run.
 func (r *Run) SessionError() error {
-	return failure.Hint(fmt.Errorf("%s is a session, which works on the project itself", r.Label()),
+	return failure.Hint(fmt.Errorf("%s is a session, whose changes go to the project itself", r.Label()),
 		"git diff shows its changes; qubicle exec --session, shell, forward and stop take its name")
 }

@@ -151,8 +151,12 @@ func ids() ([]string, error) {
 // List returns the runs of the project at projectRoot, or of all projects if
 // that is empty, newest first. It also returns the runs that cannot be read.
 func List(projectRoot string) (found []*Run, unreadable []*Unreadable, err error) {
+	return list(projectRoot, false)
+}
+
+func list(projectRoot string, commands bool) (found []*Run, unreadable []*Unreadable, err error) {
 	names, err := ids()
-	for _, id := range names {
+	for _, id := range slices.DeleteFunc(names, func(id string) bool { return isCommand(id) != commands }) {
 		r, openErr := open(id)
 		if u, ok := errors.AsType[*Unreadable](openErr); ok {
 			unreadable = append(unreadable, u)

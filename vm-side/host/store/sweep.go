@@ -23,7 +23,7 @@ func Sweep() {
 	hasPending := false
 	for _, entry := range entries {
 		dir := filepath.Join(root(), entry.Name())
-		if !entry.IsDir() {
+		if !entry.IsDir() || isCommand(entry.Name()) && fsutil.Exists(filepath.Join(dir, recordName)) && !strings.HasSuffix(dir, droppedSuffix) {
 			continue
 		}
 		live := lock.Held(dir)

@@ -26,11 +26,9 @@ const StopGrace = 5 * time.Second
 type Target struct {
 	// Mounts hold the workspace.
 	Mounts []sandbox.Mount
-	// FindProtection, if set, returns the paths of the workspace that the command must not change.
-	// It may be called several times, and must give the same answer.
-	FindProtection func() (*sandbox.Protection, error)
-	// BeforeCommand, if set, is called when the sandbox exists and the command has not started.
-	BeforeCommand func(*sandbox.Process) error
+	// Stack, if set, has the workspace's overlays. If they cannot be mounted, Unstack must make do without.
+	Stack   *sandbox.Stack
+	Unstack func() error
 	// Lasting starts no command, and leaves the sandbox to serve Process.Start.
 	Lasting bool
 	// Project is the workspace's top folder, and Dir is where the command starts.
@@ -73,6 +71,13 @@ func (p Plan) Start(ctx context.Context, target Target) (*Process, error) {
 		target.Image = p.FindImage(ctx)
 	}
 	process, err := p.start(ctx, target, !p.Bare)
+	if sandbox.IsOverlayError(err) && target.Stack != nil {
+		if err := target.Unstack(); err != nil {
+			return nil, err
+		}
+		target.Stack = nil
+		process, err = p.start(ctx, target, !p.Bare)
+	}
 	if !sandbox.IsOverlayError(err) || target.Scratch == "" && len(p.Borrowed) > 0 {
 		return process, err
 	}
@@ -97,9 +102,6 @@ func (p Plan) FindImage(ctx context.Context) func() (container.Image, error) {
 // start takes whether Init may make mounts and a network of its own.
 func (p Plan) start(ctx context.Context, target Target, capable bool) (*Process, error) {
 	view, found, err := p.view(target, capable)
-	if err == nil && target.FindProtection != nil && !view.NeedsCapabilities() { // otherwise bubblewrap need not wait for it
-		view.Protection, err = target.FindProtection()
-	}
 	if err != nil {
 		return nil, err
 	}
@@ -135,9 +137,6 @@ func (p Plan) start(ctx context.Context, target Target, capable bool) (*Process,
 		process.group, err = process.limits.Check(process.Init, "Docker")
 	} else {
 		process.group, err = process.limits.Enforce(process.Init)
-	}
-	if err == nil && target.BeforeCommand != nil {
-		err = target.BeforeCommand(process.Process)
 	}
 	if err == nil {
 		err = target.Services.Serve(ctx, process.Process)
@@ -203,7 +202,7 @@ func (p *Process) Close() {
 // Release is Close for a program that is about to exit: the kernel takes the
 // namespaces down without us.
 func (p *Process) Release() {
-	if p.group.Method != "" {
+	if p.group.Method != "" || !p.Emptied() {
 		p.Close()
 	}
 }

@@ -99,6 +99,9 @@ func (p Plan) view(target Target, capable bool) (view sandbox.View, found Progra
 	if overlays {
 		view = view.WithOverlays(target.Scratch, Home())
 	}
+	if target.Stack != nil {
+		view.AddStack(target.Stack)
+	}
 	if p.Docker { // dockerd would otherwise use a containerd that the machine has started
 		view.Add(sandbox.Scratch, "", "/run/containerd")
 	}

@@ -2,12 +2,12 @@
 // created by a command under qubicle exec. The host checks this before it lets git read a
 // repository, searches for a program, or follows a link.
 //
-// The answer comes from three kinds of file in the state folder, which no
-// sandbox can see:
+// The answer comes from files in the state folder, which no sandbox can see. Only release 0.2.0 wrote
+// the last two kinds, since it let a command write to the project itself.
 //
-//	planted/HASH          a sandbox made the path, or the inode, with this hash
-//	planted/HASH.project  a sandbox has had write access to this folder
-//	planted/running/ID    a sandbox has that access now, or was killed: see Grant
+//	planted/HASH.project  a command's changes have reached this folder without a review
+//	planted/HASH          a command made the path, or the inode, with this hash
+//	planted/running/ID    a command was killed: see grant
 package trust
 
 import (
@@ -46,37 +46,17 @@ func markFiles(path, suffix string) []string {
 	return files
 }
 
-func mark(path, suffix string) (err error) {
-	for _, file := range markFiles(path, suffix) {
-		err = errors.Join(err, fsutil.Touch(file))
+// MarkProject records that a command's changes can reach the folder root.
+func MarkProject(root string) error {
+	if fsutil.Exists(projectFile(root)) {
+		return nil
 	}
-	return err
-}
-
-// Mark records that a sandbox made path, and all that lies below it.
-func Mark(path string) error { return mark(path, "") }
-
-// MarkContents records that a sandbox may have made anything in the folder dir.
-func MarkContents(dir string) error { return mark(dir, "/") }
-
-// MarkIfWritable marks those of paths that a running sandbox can write. That sandbox could
-// delete such a path, which would remove its read-only mount in every other sandbox.
-func MarkIfWritable(paths []string) error {
-	grants, err := readGrants()
-	for _, grant := range grants {
-		for _, path := range paths {
-			if err == nil && grant.covers(path) {
-				err = Mark(path)
-			}
-		}
-	}
-	return err
+	return fsutil.Touch(projectFile(root))
 }
 
 // Check returns nil if no sandbox has created the absolute path or any folder or link that
-// it passes through, and no running sandbox could create one of them.
+// it passes through.
 func Check(path string) error {
-	// A grant is removed only after its marks are written, so grants are read first.
 	grants, err := readGrants()
 	if err != nil {
 		return err
@@ -91,10 +71,10 @@ func Check(path string) error {
 				"once you have read or replaced it and want to use it, run: rm %s", untrusted.Shell(marks...))
 		}
 	}
-	for _, grant := range grants {
-		if slices.ContainsFunc(steps, grant.covers) {
+	for _, g := range grants {
+		if slices.ContainsFunc(steps, func(step string) bool { return g.covers(step) && fsutil.Exists(step) }) {
 			return failure.Hint(fmt.Errorf("%w %s", ErrPlanted, untrusted.Name(path)),
-				"that command, in %s, is still running or was killed; try again there when it has ended", untrusted.Name(string(grant.Root)))
+				"that command was killed; once you have looked for hooks and repositories in %s that are not yours, run: rm %s", untrusted.Name(string(g.Root)), untrusted.Shell(g.file))
 		}
 	}
 	return nil

@@ -30,7 +30,7 @@ func Serve() error {
 		return err
 	}
 	var t table
-	data, err := os.ReadFile(filepath.Join(gitDir, tableName))
+	data, err := os.ReadFile(filepath.Join(gitDir, TableName))
 	if err == nil {
 		err = json.Unmarshal(data, &t)
 	}

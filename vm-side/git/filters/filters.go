@@ -25,16 +25,17 @@ import (
 // Command is the argument that makes this program call Serve.
 const Command = "_filter"
 
-// tableName is the file in the agent's git folder that holds the table.
-const tableName = "qubicle-filters.json"
+// TableName is the file in the agent's git folder that holds the table.
+const TableName = "qubicle-filters.json"
 
 // table has the two forms of each file.
 type table struct {
 	Format git.Format
-	Files  []forms
+	Files  []Forms
 }
 
-type forms struct {
+// Forms has the IDs of a file as git stores it, and as it is in the working tree.
+type Forms struct {
 	Path            exact.String
 	Stored, Working string
 }
@@ -48,26 +49,32 @@ func Install(s runproto.Filters, repo git.Repo, gitDir string, format git.Format
 	if err != nil {
 		return err
 	}
-	data, err := json.Marshal(table{format, files})
-	if err != nil {
-		return err
-	}
 	config, err := os.OpenFile(filepath.Join(gitDir, "config"), os.O_WRONLY|os.O_APPEND, 0)
 	if err != nil {
 		return err
 	}
-	for _, name := range s.Names { // only the process key overrides a system-wide LFS filter
-		if err == nil {
-			_, err = fmt.Fprintf(config, "[filter %q]\n\tprocess = %s %s\n", name, sandbox.Guest, Command)
-		}
+	_, err = config.WriteString(git.ConfigText(Settings(s.Names)))
+	return errors.Join(err, config.Close(), os.WriteFile(filepath.Join(gitDir, TableName), Table(format, files), 0o666))
+}
+
+// Settings returns the keys and values that replace the filters with these names.
+func Settings(names []string) (settings []string) {
+	for _, name := range names { // only the process key overrides a system-wide LFS filter
+		settings = append(settings, fmt.Sprintf("filter %q.process", name), sandbox.Guest+" "+Command)
 	}
-	return errors.Join(err, config.Close(), os.WriteFile(filepath.Join(gitDir, tableName), data, 0o666))
+	return settings
+}
+
+// Table returns the content of the file TableName.
+func Table(format git.Format, files []Forms) []byte {
+	data, _ := json.Marshal(table{format, files}) // it holds only strings
+	return data
 }
 
 // Extend adds the forms of a newer state of the user's files to the table, if the repository has one.
 func Extend(s runproto.Filters, repo git.Repo, gitDir string) error {
 	var t table
-	path := filepath.Join(gitDir, tableName)
+	path := filepath.Join(gitDir, TableName)
 	if data, _ := os.ReadFile(path); len(s.Names) == 0 || json.Unmarshal(data, &t) != nil {
 		return nil //nolint:nilerr // it has no filter of ours
 	}
@@ -75,31 +82,27 @@ func Extend(s runproto.Filters, repo git.Repo, gitDir string) error {
 	if err != nil {
 		return err
 	}
-	known := map[forms]bool{}
+	known := map[Forms]bool{}
 	for _, f := range t.Files {
 		known[f] = true
 	}
-	t.Files = append(t.Files, slices.DeleteFunc(files, func(f forms) bool { return known[f] })...)
-	data, err := json.Marshal(t)
-	if err != nil {
-		return err
-	}
-	return fsutil.WriteAtomic(path, data)
+	t.Files = append(t.Files, slices.DeleteFunc(files, func(f Forms) bool { return known[f] })...)
+	return fsutil.WriteAtomic(path, Table(t.Format, t.Files))
 }
 
-func filteredFiles(s runproto.Filters, repo git.Repo) ([]forms, error) {
+func filteredFiles(s runproto.Filters, repo git.Repo) ([]Forms, error) {
 	changes, err := repo.Changes(s.Stored, s.Working)
 	if err != nil {
 		return nil, err
 	}
-	differing := map[string]forms{}
+	differing := map[string]Forms{}
 	for _, c := range changes {
 		if c.OldMode.Regular() && c.NewMode.Regular() {
-			differing[c.Path] = forms{exact.String(c.Path), c.OldID, c.NewID}
+			differing[c.Path] = Forms{exact.String(c.Path), c.OldID, c.NewID}
 		}
 	}
 	filtered, err := repo.Filtered(slices.Sorted(maps.Keys(differing)))
-	files := make([]forms, len(filtered))
+	files := make([]Forms, len(filtered))
 	for i, path := range filtered {
 		files[i] = differing[path]
 	}

@@ -1,0 +1,139 @@
+package layer
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"qubicle/internal/fsutil"
+	"qubicle/vm-side/git"
+)
+
+// maxIgnoreFile is how much of a .gitignore is read.
+const maxIgnoreFile = 1 << 20
+
+// ignoredBy returns those of the paths of one side that the .gitignore files of the side rules ignore,
+// together with the user's other rules. It asks about names, so a file that comes or goes cannot mislead it.
+func (l *Layer) ignoredBy(rules, side side, paths []difference) (map[string]bool, error) {
+	ignored, byRepository := map[string]bool{}, map[string][]string{}
+	if len(paths) == 0 || rules == copied && !l.hasOwnRules(paths) {
+		return ignored, nil
+	}
+	workTree := l.Project.Root
+	if side == copied { // git must not read the copy, and must find the folders among the paths
+		workTree = l.own + "/outline"
+		defer os.RemoveAll(workTree)
+		if err := l.outline(workTree, rules, paths); err != nil {
+			return nil, err
+		}
+	}
+	for _, d := range paths {
+		dir := l.repositoryOf(d.path)
+		byRepository[dir] = append(byRepository[dir], "./"+strings.TrimPrefix(d.path, dir+"/"))
+		ignored[d.path] = d.now.isFolder() && ignoresAll(l.readSmall(rules, d.path+"/.gitignore", maxIgnoreFile))
+	}
+	for dir, names := range byRepository {
+		lister, err := l.lister(dir)
+		if err != nil {
+			return nil, err
+		}
+		matched, err := lister.InWorkTree(filepath.Join(workTree, dir)).List(git.Terminated(names, 0), "check-ignore", "--no-index", "-z", "--stdin")
+		if err != nil && !git.No(err) {
+			return nil, err
+		}
+		for _, name := range matched {
+			ignored[below(dir, name[len("./"):])] = true
+		}
+	}
+	return ignored, nil
+}
+
+// ignoresAll reports whether a .gitignore is one by which a tool has git ignore its whole folder.
+func ignoresAll(rules []byte) bool {
+	lines := slices.DeleteFunc(strings.Split(string(rules), "\n"), func(line string) bool { return strings.TrimSpace(line) == "" || line[0] == '#' })
+	return len(lines) == 1 && strings.TrimSpace(lines[0]) == "*"
+}
+
+// foldersOf returns the folders whose .gitignore could apply to paths.
+func foldersOf(paths []difference) map[string]bool {
+	dirs := map[string]bool{".": true}
+	for _, d := range paths {
+		for dir := range fsutil.SelfAndParents(d.path) {
+			if dir != d.path || d.now.isFolder() {
+				dirs[dir] = true
+			}
+		}
+	}
+	return dirs
+}
+
+func (l *Layer) hasOwnRules(paths []difference) bool {
+	for dir := range foldersOf(paths) {
+		if name := below(dir, ".gitignore"); !bytes.Equal(l.readSmall(users, name, maxIgnoreFile), l.readSmall(copied, name, maxIgnoreFile)) {
+			return true
+		}
+	}
+	return false
+}
+
+// outline makes the folders of paths below top, each with its .gitignore of one side.
+func (l *Layer) outline(top string, rules side, paths []difference) (err error) {
+	if err := os.MkdirAll(top, 0o700); err != nil {
+		return err
+	}
+	root, err := os.OpenRoot(top)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	for dir := range foldersOf(paths) {
+		err = errors.Join(err, root.MkdirAll(dir, 0o700))
+		if text := l.readSmall(rules, below(dir, ".gitignore"), maxIgnoreFile); len(text) > 0 {
+			err = errors.Join(err, root.WriteFile(below(dir, ".gitignore"), text, 0o600))
+		}
+	}
+	return err
+}
+
+// readSmall returns the start of a regular file, or nil.
+func (l *Layer) readSmall(side side, name string, limit int64) []byte {
+	fd, _, err := l.folders[side].OpenRegular(name)
+	if err != nil {
+		return nil
+	}
+	f := os.NewFile(uintptr(fd), name)
+	defer f.Close()
+	content, _ := io.ReadAll(io.LimitReader(f, limit)) // a part is as good as none
+	return content
+}
+
+// revealsSecrets returns a hidden file that the copy's ignore rules would put into an ignored folder, or "".
+// There it would be hidden only if its name or its mode said so.
+func (l *Layer) revealsSecrets() (string, error) {
+	var dirs []difference
+	secretIn := map[string]string{}
+	l.top.each(".", func(name string, n, _ *node) bool {
+		if n.class == hidden && n.stamps[users].kind() == unix.S_IFREG && path.Base(name) != ".git" {
+			for dir := range fsutil.Parents(name) {
+				if secretIn[dir] == "" {
+					dirs, secretIn[dir] = append(dirs, difference{path: dir, now: stamp{Mode: unix.S_IFDIR}}), name
+				}
+			}
+		}
+		return n.inside == plain
+	})
+	ignored, err := l.ignoredBy(copied, copied, dirs)
+	for _, d := range dirs {
+		if ignored[d.path] {
+			return secretIn[d.path], err
+		}
+	}
+	return "", err
+}
