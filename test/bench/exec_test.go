@@ -2,7 +2,6 @@ package bench
 
 import (
 	"os"
-	"slices"
 	"strings"
 	"testing"
 
@@ -27,6 +26,13 @@ func BenchmarkExec(b *testing.B) {
 	measure("empty")
 	goTrees(w, 1)
 	measure("11000_files")
+	changing, status := w.DirectCommand("qubicle", "exec", "--", "sh", "-c", "echo >>src1/go.mod"), w.DirectCommand("git", "status", "--short")
+	b.Run("11000_files/one_change_beside_none+two_status", func(b *testing.B) {
+		harness.Compare(b, 21, changing, func() { alone(); status(); status() })
+	})
+	b.Run("11000_files/first_exec_beside_cp", func(b *testing.B) {
+		harness.CompareAfter(b, 3, func() { w.Sh("qubicle drop --caches; rm -rf ../copy; sync") }, alone, w.DirectCommand("cp", "-a", "src1", "../copy"))
+	})
 	for _, other := range [][]string{
 		{"codex", "sandbox", "--", "true"},
 		{"podman", "--runtime=runc", "run", "--rm", "--network=none", "--entrypoint=true", "tiny"},
@@ -36,19 +42,6 @@ func BenchmarkExec(b *testing.B) {
 	}
 	w.Sh("mkdir build; for i in $(seq 10); do cp -al src1 build/$i; done")
 	measure("ten_times")
-
-	dirs := strings.Fields(w.Sh("find . -name .git -prune -o -type d -print"))
-	empty := harness.NewWorld(b)
-	empty.Sh("git init -q")
-	inEmpty := empty.DirectCommand("qubicle", "exec", "--", "true")
-	b.Run("ten_times/exec_beside_empty+two_stats", func(b *testing.B) {
-		harness.Compare(b, 21, alone, func() {
-			inEmpty()
-			for _, dir := range slices.Concat(dirs, dirs) {
-				_, _ = os.Lstat(w.Dir + "/project/" + dir)
-			}
-		})
-	})
 }
 
 // BenchmarkSearchForPrivateFiles measures the first start, and a start with a toolchain of 110,000 files.

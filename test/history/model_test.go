@@ -22,7 +22,7 @@ var (
 // The user and the agents write words that are unique, each into a slot that only one of them owns:
 // a line of the file "shared", or a file of its own. So the model knows without git where every word must be.
 type slot struct {
-	// owner is the name of a run, "user", or "" once nobody may write there.
+	// owner is the name of a run, "user", "exec", or "" once nobody may write there.
 	owner string
 	// word is what was written last, or "" if that was deleted.
 	word string
@@ -103,7 +103,7 @@ func (m *model) start(command string) string {
 // write returns the script that puts a new word into a new slot of the owner, or into one of its old ones, or clears that.
 func (m *model) write(owner string) string {
 	i := m.random.IntN(len(m.slots) + 1)
-	if i == len(m.slots) || m.slots[i].owner != owner || m.slots[i].word == "" || owner == "user" && m.stashed {
+	if i == len(m.slots) || m.slots[i].owner != owner || m.slots[i].word == "" || (owner == "user" || owner == "exec") && m.stashed {
 		i, m.slots = len(m.slots), append(m.slots, slot{owner: owner})
 	} else if m.random.IntN(3) == 0 {
 		return m.set(i, "")
@@ -133,7 +133,9 @@ func (m *model) step() {
 		return
 	}
 	run := m.pick(m.live)
-	switch n := m.random.IntN(100); {
+	switch n := m.random.IntN(120); {
+	case n >= 100:
+		m.useExec()
 	case n < 24:
 		m.agent(run, m.write(run)+"; "+m.write(run))
 	case n < 28:
@@ -222,10 +224,16 @@ func (m *model) unstash() {
 	}
 }
 
+// holderOf returns a word for the shell that stands for the process of a live run or a session.
+func holderOf(name string) string {
+	const lockers = `grep -F :$(stat -c %i $dir)' ' /proc/locks | awk '/WRITE/ {print $5}'` // a read of that file can skip or repeat a line
+	return fmt.Sprintf(`$(for dir in $(dirname $(grep -l '"name": "%s"' $RUNS/*/run.json)); do for try in 1 2 3; do %s; done; done | tail -n 1)`, name, lockers)
+}
+
 // fail kills a command or the holder, or fills the disk, in the middle of something.
 func (m *model) fail(run string) {
 	command := m.pick([]string{"apply", "apply", "undo"})
-	holder := fmt.Sprintf("$(qubicle show %s >/dev/null; cd $(dirname $(grep -l '\"name\": \"%[1]s\"' $RUNS/*/run.json)); grep -F :$(stat -c %%i .)' ' /proc/locks | awk '/WRITE/ {print $5}')", run)
+	holder := "$(qubicle show " + run + " >/dev/null)" + holderOf(run) // which takes a checkpoint
 	fault, when := m.pick([]string{"renameat,renameat2:signal=KILL", "write:error=ENOSPC", "mkdirat,linkat,renameat:error=ENOSPC"}), 1+m.random.IntN(5)
 	if strings.HasPrefix(fault, "write") { // the first is the request to the holder
 		when++
@@ -269,6 +277,7 @@ func (m *model) apply(run, paths string) {
 		}
 		maps.DeleteFunc(want, func(_ string, has bool) bool { return !has })
 		m.wild = m.wild || m.stashed
+		m.forked = m.forked || len(m.runs) > 1 && patch.Stdout.String() == "" // which records nothing, so an earlier run still has what this one deleted
 	}
 	if got := m.project(); !maps.Equal(got, want) && !m.wild {
 		m.t.Fatalf("apply has left %v, and diff promised %v:\n%s", got, want, patch)
@@ -292,6 +301,9 @@ func (m *model) publish(run string) {
 
 func (m *model) checkNothingIsLost() {
 	script := `cat $(ls -A | grep -v ^.git$); for stash in $(git stash list --format=%H); do git stash show -p --include-untracked $stash | grep ^+ || true; done`
+	if m.wild { // an undo on another branch, or one that was stashed, leaves the work in the user's commit
+		script += "; git grep -h w main || true"
+	}
 	for _, run := range m.runs {
 		script += "; qubicle diff " + run + " | grep ^+ || true"
 	}
