@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -68,6 +69,7 @@ allows it. The exit statuses are those of qubicle run.`,
 			case bypass:
 				return inplace.ExecOutside(cmd.Context(), profile, project, argv, terminal.Open())
 			}
+			debug.SetGCPercent(400) // most of its memory is the layer's state, which it keeps
 			os.Setenv("PATH", inplace.SearchPath(project, spec.Workspace))
 			return inplace.Exec(cmd.Context(), inplace.Options{Profile: profile, Project: project, Workspace: spec.Workspace, Argv: argv}, terminal.Open())
 		},

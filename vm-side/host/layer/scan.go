@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -15,6 +16,7 @@ import (
 
 	"qubicle/internal/fsutil"
 	"qubicle/vm-side/folders"
+	"qubicle/vm-side/git/snapshot"
 )
 
 // places has folders to look at. Those that map to true are looked at with all below them.
@@ -50,6 +52,9 @@ type scanner struct {
 	*Layer
 	side  side
 	group errgroup.Group
+	// hasFolderTimes is set if a folder's change time shows every new entry. relisted is set once a node has a new listing.
+	hasFolderTimes bool
+	relisted       atomic.Bool
 
 	mu sync.Mutex
 	// found can be acted on. The paths in unjudged need a class first.
@@ -59,6 +64,10 @@ type scanner struct {
 // scan returns the differences in some folders of one side, sorted by path.
 func (l *Layer) scan(side side, dirs places) ([]difference, error) {
 	s := &scanner{Layer: l, side: side}
+	if fd, err := l.folders[side].Open(".", unix.O_PATH); err == nil {
+		s.hasFolderTimes = snapshot.KeepsChangeTimes(fd)
+		unix.Close(fd)
+	}
 	s.group.SetLimit(runtime.GOMAXPROCS(0) - 1)
 	visited := map[string]bool{}
 	for _, dir := range slices.Sorted(maps.Keys(dirs)) {
@@ -91,6 +100,7 @@ func (l *Layer) scan(side side, dirs places) ([]difference, error) {
 		newest = max(newest, d.now.Changed)
 	}
 	settle(newest)
+	l.unsaved = l.unsaved || s.relisted.Load()
 	return found, nil
 }
 
@@ -125,6 +135,10 @@ func (s *scanner) visitSoon(dir string, n *node, deep bool) {
 
 func (s *scanner) visit(dir string, n *node, deep bool) {
 	s.watch(s.side, dir, "")
+	listed, isQuiet := s.compareKnown(dir, n, deep)
+	if isQuiet {
+		return
+	}
 	entries, err := folders.Read(s.folders[s.side], dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) { // what cannot be read has not been deleted
 		if s.side == copied && n.class.goesOutward() {
@@ -133,6 +147,11 @@ func (s *scanner) visit(dir string, n *node, deep bool) {
 			s.mu.Unlock()
 		}
 		return
+	}
+	listed.Entries = int64(len(entries))
+	if listed.Changed != 0 && listed != n.listed[s.side] {
+		n.listed[s.side] = listed
+		s.relisted.Store(true)
 	}
 	seen := make(map[string]bool, len(entries))
 	for _, e := range entries {
@@ -156,6 +175,43 @@ func (s *scanner) visit(dir string, n *node, deep bool) {
 			s.compare(difference{below(dir, name), child, n, stamp{}}, deep)
 		}
 	}
+}
+
+// compareKnown spares most folders the reading of their entries. It reports whether dir has the same entries as
+// when it was last read, and no file among them has changed. It has then compared the folders among them.
+func (s *scanner) compareKnown(dir string, n *node, deep bool) (now listing, _ bool) {
+	fd, err := s.folders[s.side].Open(dir, unix.O_PATH|unix.O_DIRECTORY)
+	if err != nil {
+		return now, false
+	}
+	defer unix.Close(fd)
+	var stat unix.Stat_t
+	if unix.Fstat(fd, &stat) != nil || !s.hasFolderTimes || time.Since(time.Unix(stat.Ctim.Unix())) < 2*time.Second { // the next change could get the same time
+		return now, false
+	}
+	now.Changed = stat.Ctim.Nano()
+	if now.Changed != n.listed[s.side].Changed {
+		return now, false
+	}
+	var dirs []difference
+	for name, child := range n.children {
+		before := child.stamps[s.side]
+		if !before.exists() {
+			continue
+		} else if unix.Fstatat(fd, name, &stat, unix.AT_SYMLINK_NOFOLLOW) != nil || stampOfStat(&stat) != before || child.class == unknown {
+			return now, false
+		} else if before.isFolder() || len(child.children) > 0 {
+			dirs = append(dirs, difference{below(dir, name), child, n, before})
+		}
+		now.Entries++
+	}
+	if now != n.listed[s.side] {
+		return now, false
+	}
+	for _, d := range dirs {
+		s.compare(d, deep)
+	}
+	return now, true
 }
 
 func (s *scanner) compare(d difference, deep bool) {

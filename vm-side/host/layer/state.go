@@ -10,6 +10,7 @@ import (
 	"math"
 	"os"
 	"strings"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -18,6 +19,7 @@ import (
 	"qubicle/internal/version"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/folders"
+	"qubicle/vm-side/git/snapshot"
 )
 
 // side is the project or the copy.
@@ -46,6 +48,10 @@ func stampOf(e folders.Entry) stamp {
 	return stamp{e.Mode, e.Inode, e.Size, e.Modified.Nano(), e.Changed}
 }
 
+func stampOfStat(s *unix.Stat_t) stamp {
+	return stampOf(folders.Entry{Mode: s.Mode, Size: s.Size, Modified: s.Mtim, Stamp: snapshot.Stamp{Inode: s.Ino, Changed: s.Ctim.Nano()}})
+}
+
 func (s stamp) kind() uint32   { return s.Mode & unix.S_IFMT }
 func (s stamp) exists() bool   { return s.Mode != 0 }
 func (s stamp) isFolder() bool { return s.kind() == unix.S_IFDIR }
@@ -72,9 +78,13 @@ const (
 
 func (c class) goesOutward() bool { return c == plain || c == output }
 
+// listing has the change time of a folder and the number of its entries, when those were last read.
+type listing struct{ Changed, Entries int64 }
+
 // node is one path, as it was when both sides last agreed.
 type node struct {
 	stamps [2]stamp
+	listed [2]listing
 	// inside is the class of a folder's entries, as far as the folder decides that.
 	class, inside class
 	// private is set while the copy has a change that does not go outward.
@@ -136,7 +146,7 @@ func (l *Layer) statePath() string { return l.dir + "/state" }
 func (l *Layer) stateStamp() stamp {
 	var s unix.Stat_t
 	_ = unix.Stat(l.statePath(), &s) // a new layer has none
-	return stamp{s.Mode, s.Ino, s.Size, s.Mtim.Nano(), s.Ctim.Nano()}
+	return stampOfStat(&s)
 }
 
 // load reads the state if another process has changed it. Without a state, the layer starts anew.
@@ -187,15 +197,15 @@ func (l *Layer) save() error {
 	return nil
 }
 
-// checksum differs between releases, so that none reads the layer of another.
+// checksum differs between releases and forms of a node, so that none reads the layer of another.
 func checksum(data []byte) uint32 {
-	return crc32.Update(crc32.ChecksumIEEE([]byte(version.Version)), crc32.IEEETable, data)
+	return crc32.Update(crc32.ChecksumIEEE(fmt.Append(nil, version.Version, unsafe.Sizeof(node{}))), crc32.IEEETable, data)
 }
 
 func (n *node) encode(data []byte) []byte {
-	for _, s := range n.stamps {
-		for _, number := range []uint64{uint64(s.Mode), s.Inode, uint64(s.Size), uint64(s.Modified), uint64(s.Changed)} {
-			data = binary.LittleEndian.AppendUint64(data, number)
+	for i, s := range n.stamps {
+		for _, number := range []int64{int64(s.Mode), int64(s.Inode), s.Size, s.Modified, s.Changed, n.listed[i].Changed, n.listed[i].Entries} {
+			data = binary.LittleEndian.AppendUint64(data, uint64(number))
 		}
 	}
 	data = append(data, byte(n.class), byte(n.inside), map[bool]byte{true: 1}[n.private])
@@ -229,6 +239,7 @@ func decodeNode(data []byte) (_ *node, rest []byte) {
 	n := &node{}
 	for i := range n.stamps {
 		n.stamps[i] = stamp{uint32(number()), number(), int64(number()), int64(number()), int64(number())}
+		n.listed[i] = listing{int64(number()), int64(number())}
 	}
 	n.class, n.inside, n.private, data = class(data[0]), class(data[1]), data[2] == 1, data[3:]
 	for data[0] != 0 {
