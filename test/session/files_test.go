@@ -32,6 +32,7 @@ func TestTheProjectEndsAsIfTheCommandsHadRunInIt(t *testing.T) {
 			"rm z/link; echo real >z/link; ln -sf sub own; rmdir z/b/empty; rm z/b/one",
 			"touch -r sub /tmp/time; echo FILE >sub; touch -r /tmp/time sub; rm -r f; ln -s z f",
 			`python3 -c "import mmap; f = open('sub', 'r+b'); mmap.mmap(f.fileno(), 0)[:1] = b'm'"`,
+			"chmod 600 sub; chmod 700 z",
 			"rm -r z f",
 		} {
 			harness.Equal(t, w.Sh(`c "$1"; `+listing+`; c "$2"`, script, listing), strings.Repeat(w.Sh(`cd ../bare; sh -ec "$1"; `+listing, script), 2))
@@ -132,4 +133,49 @@ func TestTooMuchChangeIsRefusedAndStaysInTheCopy(t *testing.T) {
 	w.Configure("[profile.default]\nmax_size = \"1MiB\"\n")
 	w.Start("x 'echo x >small; truncate -s 1G huge'").Exits(125, "have not reached your project", "max_size")
 	harness.Equal(t, w.Sh("test ! -e huge; x 'rm huge'; cat small"), "x\n")
+}
+
+func TestNoIgnoreRuleOfACommandsRevealsASecret(t *testing.T) {
+	for name, c := range map[string]struct{ before, script, secret string }{
+		"a rule is removed":           {"true", "echo other >.gitignore", "sub/db"},
+		"a rule is negated":           {"true", "echo '!db' >sub/.gitignore", "sub/db"},
+		"its folder is ignored":       {"true", "echo sub >>.gitignore", "sub/db"},
+		"its large folder is ignored": {"touch sub/{1..1001}", "git rm -rq --cached sub; echo sub >>.gitignore", "sub/db"},
+		"a rule follows the file":     {"true", "echo example >local; sleep 1; echo local >>.gitignore", "local"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			w.Configure("[profile.other]\n")
+			w.Sh(`echo db >.gitignore; `+c.before+`; x "$1"; git commit -q --allow-empty -am two`, c.script)
+			harness.Equal(t, w.Sh(`test ! -e local || x 'grep -q example local'; echo hush >$1; x 'grep -rs hush . || true'
+				qubicle exec --profile other -- grep -rs hush . || true`, c.secret), "")
+		})
+	}
+}
+
+func TestAPrivateChangeArrivesOnceItIsNoLongerIgnored(t *testing.T) {
+	eachKind(t, func(t *testing.T, w *harness.World) {
+		w.Sh(`echo lib >.gitignore; c 'mkdir lib; echo x >lib/x'; : >.gitignore; test $(readlink ../bin/c) = x || qubicle stop dev
+			c 'echo y >lib/y; git add -A; git commit -qm two'`)
+		harness.Equal(t, w.Sh("cat lib/*; "+summary), "x\ny\n## main\ntwo one\n")
+	})
+}
+
+func TestAFolderThatTheUserReplacesWithALink(t *testing.T) {
+	w := newWorld(t)
+	w.Sh(`x true; mv sub other; ln -s other sub`)
+	w.Configure("[profile.default]\ninclude = [\".env\"]\n")
+	harness.Equal(t, w.Sh(`x 'readlink sub; cat sub/g'`), "other\nb\n")
+}
+
+func TestReviewLeavesOutWhatWouldReplaceASecret(t *testing.T) {
+	w := newWorld(t)
+	w.Start(`echo .env >.gitignore; echo real >.env; x 'echo made >.env'; qubicle exec --review`).Exits(0, ".env is left out")
+	w.Start(`qubicle exec --review .env`).Exits(0, "replaces your own .env")
+}
+
+func TestARenameArrives(t *testing.T) {
+	w := newWorld(t)
+	harness.Equal(t, w.Sh(`for n in 1 2 3 4 5 6; do echo $n >old; s 'mv old new'; cat new; done | xargs`), "1 2 3 4 5 6\n")
+	w.Start("qubicle undo").Exits(0, "sh -ec 'mv old new': 2 files restored")
 }

@@ -43,7 +43,7 @@ func TestAStashOutlivesItsSession(t *testing.T) {
 	w.Start(`echo mine >>f; s 'git stash -q'`).Exits(0, "the stash stays with your commands")
 	harness.Equal(t, w.Sh(`git stash list; cat f; s 'git stash pop -q'; cat f; qubicle list | grep -c finished || true`), "a\na\nmine\n0\n")
 	harness.Equal(t, w.Sh(`s 'git stash -q'; qubicle stop dev; x 'git stash pop -q'; cat f`), "a\nmine\n")
-	harness.Equal(t, w.Sh(`x 'git stash -q'; rm -rf ~/.cache/qubicle/layers; qubicle apply --branch kept; git stash apply -q kept-stash-0; cat f`), "a\nmine\n")
+	harness.Equal(t, w.Sh(`x 'git stash -q'; qubicle drop --caches; qubicle apply --branch kept; git stash apply -q kept-stash-0; cat f`), "a\nmine\n")
 }
 
 func TestTheUserMovesTheSameBranch(t *testing.T) {
@@ -106,6 +106,8 @@ func TestGitWorksWithBorrowedObjectsAndWithAFilterWhoseKeyStaysOutside(t *testin
 	w.Sh(`mv ../project ../base; git clone -q --shared ../base ../project; cd ../project; git-crypt init
 		echo 'secret filter=git-crypt' >.gitattributes; echo plain >secret; git add .; git commit -qm two; touch -d '1 minute ago' secret`)
 	harness.Equal(t, w.Sh(`s 'cat secret; test ! -e .git/git-crypt; echo x >>f; git status --short; git commit -qam three'; `+summary), "plain\n M f\n## main...origin/main [ahead 2]\nthree two one\n")
+	harness.Equal(t, w.Sh(`echo mine >>secret; git add secret; git reset -q; qubicle stop dev; qubicle drop --caches
+		s 'git status --short; git checkout -q secret'; cat secret`), " M secret\nplain\n")
 	w.Start(`s 'echo more >>secret; git commit -qam four'`).Exits(0, "secret is managed by LFS or another filter")
 	harness.Equal(t, w.Sh("git log -p | grep -c more || true"), "0\n")
 }
@@ -159,4 +161,31 @@ func TestASubmoduleCanBeRead(t *testing.T) {
 	w.Sh("git clone -q . ../module; git submodule add -q ../module module; git commit -qm module")
 	harness.Equal(t, w.Sh(`s 'git -C module log --format=%s; echo x >>f; git commit -qam two'; `+summary), "one\n## main\ntwo module one\n")
 	harness.Equal(t, w.Sh(`s 'git -C module config core.pager evil; echo new >module/f'; git -C module config core.pager || cat module/f`), "new\n")
+}
+
+func TestASwitchIsRefusedIfTheUserHasMovedThatBranch(t *testing.T) {
+	w := newWorld(t)
+	p := w.Start(`git branch dev; x 'echo ready; until test -e go; do sleep 0.01; done; git switch -q dev'`)
+	p.Prints("ready")
+	w.Sh("git branch -f dev $(git commit-tree -p HEAD -m two HEAD:sub); touch go")
+	p.Exits(0, "you have moved dev meanwhile")
+	harness.Equal(t, w.Sh(summary), "## main\n?? go\none\n")
+}
+
+func TestUndoRestoresAStagedFileThatGitHasCollected(t *testing.T) {
+	w := newWorld(t)
+	harness.Equal(t, w.Sh(`echo staged >f; git add f; echo work >f; x 'git reset -q --hard'; git gc -q --prune=now; qubicle undo; git show :f; cat f`), "staged\nwork\n")
+}
+
+func TestALockThatAKilledGitHasLeftIsRemoved(t *testing.T) {
+	w := newWorld(t)
+	w.Start(`s 'touch .git/index.lock'; git commit -q --allow-empty -m two; s true`).Exits(0, "has left .git/index.lock")
+	harness.Equal(t, w.Sh(`qubicle stop dev; x 'git commit -q --allow-empty -m three'; `+summary), "## main\nthree two one\n")
+}
+
+func TestTheUsersOwnStoppedMergeIsNamedAsTheReason(t *testing.T) {
+	w := newWorld(t)
+	w.Sh(`git switch -qc other; echo other >f; git commit -qam other; git switch -q main; echo main >f; git commit -qam main; git merge other || true`)
+	w.Start(`x 'echo both >f; git add f'`).Exits(0, "in the middle of a merge or a rebase")
+	harness.Equal(t, w.Sh("git commit -qam merge; git show HEAD:f"), "both\n")
 }

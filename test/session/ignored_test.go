@@ -1,6 +1,7 @@
 package session
 
 import (
+	"syscall"
 	"testing"
 
 	"qubicle/test/harness"
@@ -20,7 +21,7 @@ func eachWay(t *testing.T, test func(*testing.T, *harness.World)) {
 			if way == "no overlay" { // the kernel refuses a lower folder with a mount that it may not uncover
 				w.Sh(`mkdir deps/mount; sed -i 's|^exec |exec bwrap --dev-bind / / --tmpfs '$PWD'/deps/mount |' ../bin/?`)
 			}
-			harness.Equal(t, w.Sh("x 'stat -fc %T deps'") == "overlayfs\n" && w.Sh("find ~/.cache -name 1001") == "", way == "overlay")
+			harness.Equal(t, w.Sh("x 'stat -fc %T deps'") == "overlayfs\n" && w.Sh("find ~/.local/state -name 1001") == "", way == "overlay")
 			test(t, w)
 		})
 	}
@@ -73,4 +74,29 @@ func TestTheUsersChangesToDependenciesReachASessionLessTheirSecrets(t *testing.T
 		harness.Equal(t, w.Sh(`s 'cat deps/lib/inner/f deps/added/f; grep -rs hush . /.qubicle/users /.qubicle/own /proc/1/root/ || true'`), "saved\nadded\n")
 		harness.Equal(t, w.Sh("s 'grep ^Cap /proc/self/status' | cut -f2 | uniq"), "0000000000000000\n")
 	})
+}
+
+func TestAFileThatIsPrivateForAMomentIsNotLost(t *testing.T) {
+	eachWay(t, func(t *testing.T, w *harness.World) {
+		harness.Equal(t, w.Sh(`s true; (umask 077; echo mine | tee dist/app >deps/dep); s 'test ! -e deps/dep' 2>&1; chmod 644 dist/app deps/dep
+			s 'cat deps/dep' 2>&1; cat dist/app; qubicle stop dev; x 'cat deps/dep'`), "mine\nmine\nmine\n")
+	})
+}
+
+func TestChangesInIgnoredFoldersOutliveAKill(t *testing.T) {
+	eachWay(t, func(t *testing.T, w *harness.World) {
+		p := w.Start(`s 'touch .git/index.lock; echo built >dist/app; echo dep >deps/dep; echo ready; sleep 600'`) // nothing arrives while git is at work
+		p.Prints("ready")
+		harness.Contains(t, w.Sh(`sleep 0.5; qubicle diff $(qubicle exec --review)`), "+dep")
+		all := harness.Descendants(w.Holder())
+		harness.Must(t, syscall.Kill(w.Holder(), syscall.SIGKILL))
+		harness.AllGone(t, all)
+		harness.Equal(t, w.Sh(`x 'cat deps/dep'; qubicle apply --accept-risky; cat dist/app`), "dep\nbuilt\n")
+	})
+}
+
+func TestAFolderThatTheUserInstallsAnewLosesItsPrivateChanges(t *testing.T) {
+	w := newWorld(t)
+	const install = "rm -rf deps; mkdir -p deps/many; touch deps/many/{1..1001}; "
+	harness.Equal(t, w.Sh(`echo deps >.gitignore; `+install+`x 'touch deps/own'; `+install+`x 'ls deps'`), "many\n")
 }

@@ -81,13 +81,16 @@ func dropCaches(ctx context.Context, everywhere bool) (err error) {
 	}
 	results, resultsErr := setupcache.Drop(here.Root)
 	workspaces, err := scratch.DropLeft(here.Root)
-	layers, layersErr := layer.Drop(here.Root, 0)
+	layers, inUse, layersErr := layer.Drop(here.Root, 0)
 	if err := errors.Join(resultsErr, err, layersErr); err != nil {
 		return err
 	}
 	// Each project's next run loads its own again, if its archive is still stored.
 	if images := (container.Engine{}).DropBuilt(ctx, ""); images > 0 {
 		terminal.Say("removed %s from Podman", report.Count(images, "built image"))
+	}
+	if inUse > 0 {
+		terminal.Say("kept %s that a command or a session is using", report.Count(inUse, "private layer"))
 	}
 	if layers > 0 {
 		terminal.Say("dropped %s of exec, with the changes to ignored paths", report.Count(layers, "private layer"))

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"qubicle/internal/failure"
+	"qubicle/internal/pathlist"
 	"qubicle/internal/untrusted"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/host/apply"
@@ -75,13 +76,14 @@ func undoCommandSteps(run *store.Run, target *apply.Target) error {
 	for first := true; first || run.InWorkingTree(); first = false {
 		outcome, err := target.Undo()
 		if err != nil && !first {
-			return fmt.Errorf("only the command's last changes were undone, since for the earlier ones %w", err)
+			return fmt.Errorf("only the command's last changes were undone, since for the earlier ones: %w", err)
 		} else if err != nil {
 			return err
 		}
 		files = append(files, outcome.Files...)
 	}
-	terminal.Say("undid the command %s: %s restored", untrusted.Clip(untrusted.Shell(run.Command...), 200), report.Count(len(git.Paths(files)), "file"))
+	paths := git.Paths(files)
+	terminal.Say("undid the command %s: %s restored%s", untrusted.Clip(untrusted.Shell(run.Command...), 200), report.Count(len(paths), "file"), pathlist.Of(paths))
 	return nil
 }
 

@@ -41,6 +41,9 @@ type Program struct {
 	AsRoot bool `json:"as_root,omitempty"`
 }
 
+// ErrEnded is the error for a request that comes too late.
+var ErrEnded = errors.New("the sandbox has ended")
+
 const dialTimeout = 10 * time.Second
 
 // Start starts another program in the sandbox, with the job's confinement. If its Process is
@@ -88,7 +91,7 @@ func (p *Process) ask(r request, count int) (control *os.File, files []*os.File,
 	answered := sendFiles(p.requests, []*os.File{theirs}) == nil && frame.Write(control, r) == nil && frame.Read(control, maxReport, &untrustedReport) == nil
 	switch {
 	case !answered:
-		err = errors.New("the sandbox has ended")
+		err = ErrEnded
 	case untrustedReport.Problem != "":
 		err = errors.New(untrusted.Text(untrustedReport.Problem))
 	case count > 0:

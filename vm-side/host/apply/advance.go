@@ -49,8 +49,8 @@ func (t *Target) checkAdvance(a *store.Advance) error {
 		}
 	}
 	_, err := t.remaining(a)
-	if err == nil && a.MovesHistory() && git.IsStopped(t.project.GitDir) {
-		err = errors.New("your repository is in the middle of a merge or a rebase")
+	if (err != nil || a.MovesHistory()) && git.IsStopped(t.project.GitDir) {
+		err = errors.New("your repository is in the middle of a merge or a rebase, which only your own git or qubicle run can continue")
 	}
 	names := []exact.String{a.Head[1]}
 	for _, move := range a.Moves {

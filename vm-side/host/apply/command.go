@@ -84,11 +84,35 @@ func (t *Target) Accept(p Proposal) (a Accepted, err error) {
 	if err != nil {
 		return a, err
 	}
-	staged := []string{p.Tree}
+	var committed []string
 	if p.Users.Head != "" { // the user's repository has no tree for its index
-		staged = append(staged, "^"+p.Users.Head+"^{tree}")
+		committed = []string{"^" + p.Users.Head + "^{tree}"}
 	}
-	return a, t.copyObjects(p.Objects, p.Users.Commits(), p.Moves, staged, "unpack-objects", "-q")
+	if len(p.Index) > 0 { // what the user has only staged may be collected before an undo
+		err = pipeObjects(p.Objects, append([]string{p.Users.Tree}, committed...), t.store.Repo, "unpack-objects", "-q")
+	}
+	if err != nil {
+		return a, err
+	}
+	return a, t.copyObjects(p.Objects, p.Users.Commits(), p.Moves, append(committed, p.Tree), "unpack-objects", "-q")
+}
+
+// restoreStaged gives the user's repository the staged files from before an advance, if it has lost any. It takes nil.
+func (t *Target) restoreStaged(a *store.Advance) error {
+	var ids []string
+	for _, c := range cmp.Or(a, &store.Advance{}).Index {
+		if c.OldMode != string(git.Absent) {
+			ids = append(ids, c.OldID)
+		}
+	}
+	if len(ids) == 0 {
+		return nil
+	}
+	gone, err := t.project.Repo(t.ctx).Missing(git.Terminated(ids, '\n'))
+	if err != nil || len(gone) == 0 {
+		return err
+	}
+	return pipeObjects(t.store, gone, t.project.Repo(t.ctx), "unpack-objects", "-q")
 }
 
 func (t *Target) checkProposed(p Proposal, move store.Move) error {

@@ -158,6 +158,10 @@ func (t *Target) copyObjects(from git.Store, known []string, moves []store.Move,
 	for _, move := range moves {
 		tips = append(append(tips, move.New), git.Excluding(move.Old)...)
 	}
+	return pipeObjects(from, tips, repo, receiver...)
+}
+
+func pipeObjects(from git.Store, tips []string, repo git.Repo, receiver ...string) error {
 	pack, packed := io.Pipe()
 	defer pack.Close()
 	go func() {

@@ -36,7 +36,9 @@ func (t *Target) Undo() (Outcome, error) {
 		return Outcome{}, failure.Hint(fmt.Errorf("your changes since the apply conflict with undoing it, so nothing was changed:%s", pathlist.Of(m.Conflicts)),
 			"take those edits back, or move the files away, and try again")
 	}
-	if err := errors.Join(t.run.Preserve(t.ctx, m.Transition, nil), t.checkAdvance(join.Advance.Reversed())); err != nil {
+	if err := t.checkAdvance(join.Advance.Reversed()); err != nil {
+		return Outcome{}, fmt.Errorf("nothing was changed, because %w", err)
+	} else if err := errors.Join(t.run.Preserve(t.ctx, m.Transition, nil), t.restoreStaged(join.Advance)); err != nil {
 		return Outcome{}, err
 	}
 	return Outcome{Files: m.Moves}, t.commit(m, join.Files.Permissions, join.Advance.Reversed(), func(joins []store.Join) []store.Join {

@@ -14,6 +14,7 @@ import (
 	"syscall"
 
 	"qubicle/internal/fsutil"
+	"qubicle/internal/pattern"
 	"qubicle/internal/xdg"
 	"qubicle/vm-side/host/review"
 	"qubicle/vm-side/private"
@@ -97,14 +98,17 @@ func (h Hooks) IsGuard(line string) bool {
 	})
 }
 
-// Scripts returns the files and folders that a session must show, read-only. A script in a folder of
-// Claude Code's comes with its neighbours, which it may load. A private file comes only if it is a program.
+// redirection matches a file that a hook writes, such as its log.
+var redirection = pattern.Lazy(`(>|\btee( -a)? )\s*("[^"]*"|\S+)`)
+
+// Scripts returns the files and folders that a session must show, read-only. A script in a folder below
+// ~/.claude comes with its neighbours, which it may load. A private file comes only if it is a program.
 func (h Hooks) Scripts() (paths []string) {
 	for _, hook := range h.all {
 		if hook.plugin != "" {
 			paths = append(paths, hook.plugin)
 		}
-		for _, word := range review.ShellWords(h.expanded(hook)) {
+		for _, word := range review.ShellWords(redirection().ReplaceAllString(h.expanded(hook), "")) {
 			path := xdg.Expand(word)
 			if !filepath.IsAbs(path) {
 				path = filepath.Join(h.project, path)
@@ -114,7 +118,7 @@ func (h Hooks) Scripts() (paths []string) {
 				continue
 			}
 			dir := filepath.Dir(path)
-			if strings.HasPrefix(dir, h.home+"/") || strings.HasPrefix(dir, h.project+"/.claude/") {
+			if strings.HasPrefix(dir, h.home+"/") {
 				paths = append(paths, dir)
 			} else if fsutil.Within(path, h.project) && !fsutil.Within(path, h.project+"/.claude") {
 				continue // the layer has it, and holds its changes

@@ -133,6 +133,11 @@ func (r *recorded) describe(base runproto.Manifest) error {
 	if a.Head[1] != head && old[r.Branch] == "" && base.Head != "" { // as after git switch --orphan
 		r.Branch = ""
 	}
+	for _, name := range a.Head { // a switch is right only while both branches are where the command found them
+		if id := old[string(name)]; a.Head[0] != a.Head[1] && id != "" && !slices.ContainsFunc(a.Moves, func(m store.Move) bool { return m.Name == name }) {
+			a.Moves = append(a.Moves, store.Move{Name: name, Old: id, New: id})
+		}
+	}
 	changes, err := r.objects.Changes(base.Tree, r.Tree)
 	a.Index = git.FileChanges(changes)
 	if a.MovesHistory() || len(a.Index) > 0 {

@@ -87,10 +87,11 @@ func (l *Layer) stopFollowing() {
 	}
 }
 
-// Step takes the copy's changes outward, and the user's inward.
-func (l *Layer) Step(moment Moment) error {
+// Step takes the copy's changes outward, and the user's inward. The changes from then on are recorded as those of next.
+func (l *Layer) Step(moment Moment, next []string) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	defer func() { l.Command = next }()
 	if moment == atClose {
 		l.due = [2]places{copied: everywhere()}
 	} else {
@@ -111,7 +112,7 @@ func (l *Layer) isIdle(moment Moment) bool {
 		return false
 	}
 	for _, m := range l.mounts {
-		if big := l.Large[m.path]; big != nil && (big.IsOutput || !slices.Contains(l.Told, path.Base(m.path))) && (len(m.seen) > 0 || m.hasChanges()) {
+		if big := l.Large[m.path]; big != nil && (big.IsOutput || !slices.Contains(l.Told, path.Base(m.path))) && (len(m.seen) > 0 || l.hasChanges(m, m.path)) {
 			return false
 		}
 	}
@@ -123,9 +124,15 @@ func (l *Layer) isIdle(moment Moment) bool {
 	return !l.gitHasChanged()
 }
 
-func (m *mount) hasChanges() bool {
-	entries, _ := folders.Read(m.upper, m.path) // what cannot be read is no news
-	return slices.ContainsFunc(entries, func(e folders.Entry) bool { return !isWhiteout(e) || len(entries) > 1 })
+// hasChanges reports whether a command has changed anything in a folder of an overlay.
+func (l *Layer) hasChanges(m *mount, dir string) bool {
+	entries, _ := folders.Read(m.upper, dir) // what cannot be read is no news
+	return slices.ContainsFunc(entries, func(e folders.Entry) bool {
+		if e.IsFolder() && !isOpaque(m.upper, e.Path) {
+			return l.hasChanges(m, e.Path)
+		}
+		return !slices.Contains(m.hidden, e.Path)
+	})
 }
 
 func (l *Layer) step(moment Moment, goesOutward bool) error {
@@ -170,10 +177,15 @@ func (l *Layer) endMounts(moment Moment) {
 		if big == nil || big.IsOutput || !l.isIntact(m.path, m.marker) {
 			continue
 		}
-		if m.hasChanges() {
+		if l.hasChanges(m, m.path) {
 			l.notePrivate(m.path)
 		}
 		if moment == atClose {
+			for _, name := range m.hidden {
+				if isWhiteout(folders.Stat(m.upper, name)) {
+					l.removeFrom(m.upper, name)
+				}
+			}
 			l.keepUpper(m.upper, m.path, true)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/fnv"
+	"io"
 	"io/fs"
 	"maps"
 	"math"
@@ -19,6 +20,7 @@ import (
 
 	"qubicle/internal/exact"
 	"qubicle/internal/fsutil"
+	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/folders"
 	"qubicle/vm-side/git"
@@ -30,11 +32,8 @@ import (
 // maxLooseRefs bounds what is read of the copy's git folder.
 const maxLooseRefs = 10_000
 
-// filtered is a file under a filter, as it was when it had the content ID.
-type filtered struct {
-	Stamp stamp
-	ID    string
-}
+// filtered has the IDs of a file under a filter, as the user's index has it and as a checkout would make it.
+type filtered struct{ Stored, Working string }
 
 // ownStamps changes when a command changes HEAD, the index, a branch or the stash of the git folder in dir.
 func (l *Layer) ownStamps(dir string) (_ string, newest int64) {
@@ -74,7 +73,9 @@ func (l *Layer) giveGit() error {
 			l.discard(below(dir, ".git"))
 			err = l.give(dir, r)
 		}
-		if err != nil && !errors.Is(err, fs.ErrExist) { // or else a command's git has the lock
+		if errors.Is(err, fs.ErrExist) {
+			l.Say("git in the sandbox is not up to date with yours, because it has or has left %s", untrusted.Name(below(dir, ".git/index.lock")))
+		} else if err != nil {
 			return fmt.Errorf("cannot give the command a git folder of its own: %w", err)
 		}
 	}
@@ -226,22 +227,44 @@ func (l *Layer) findFiltered(r *repository, repo git.Repo, known git.Store, tree
 		}
 	})
 	paths, filterErr := repo.Filtered(slices.Collect(maps.Keys(stored)))
+	edited, editedErr := l.Project.Repo(l.ctx).List(nil, "diff-files", "-z", "--name-only")
 	now := map[string]filtered{}
+	var unedited []string
 	for _, name := range paths {
-		now[name] = r.Filtered[name]
+		switch old := r.Filtered[name]; {
+		case old.Stored == stored[name]:
+			now[name] = old
+		case slices.Contains(edited, name):
+			now[name] = filtered{stored[name], l.smudge(known, name, stored[name])}
+		default:
+			unedited = append(unedited, name)
+		}
 	}
-	changed := slices.DeleteFunc(paths, func(name string) bool { return now[name].Stamp == l.find(name).stamps[users] })
-	entries, storeErr := l.folders[users].Store(known, changed)
+	entries, storeErr := l.folders[users].Store(known, unedited)
 	for _, e := range entries {
-		now[e.Path] = filtered{l.find(e.Path).stamps[users], e.ID}
+		now[e.Path] = filtered{stored[e.Path], e.ID}
 	}
 	r.Filtered = now
 	for name, f := range now {
-		if f.ID != "" {
-			forms = append(forms, filters.Forms{Path: exact.String(name), Stored: stored[name], Working: f.ID})
+		if f.Working != "" {
+			forms = append(forms, filters.Forms{Path: exact.String(name), Stored: f.Stored, Working: f.Working})
 		}
 	}
-	return forms, errors.Join(err, filterErr, storeErr)
+	return forms, errors.Join(err, filterErr, editedErr, storeErr)
+}
+
+// smudge stores what the user's own filter makes of a blob of their index, and returns its ID or "".
+func (l *Layer) smudge(known git.Store, name, id string) string {
+	content, written := io.Pipe()
+	defer content.Close()
+	go func() {
+		written.CloseWithError(l.Project.Repo(l.ctx).Run(nil, written, "cat-file", "--filters", "--path="+name, id))
+	}()
+	var working strings.Builder
+	if known.Run(content, &working, "hash-object", "-w", "--stdin") != nil {
+		return ""
+	}
+	return strings.TrimSpace(working.String())
 }
 
 // removeOutdatedRefs lets packed-refs speak for every branch. What a command has fetched or tagged stays

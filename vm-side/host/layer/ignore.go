@@ -5,12 +5,9 @@ import (
 	"errors"
 	"io"
 	"os"
-	"path"
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"golang.org/x/sys/unix"
 
 	"qubicle/internal/fsutil"
 	"qubicle/vm-side/git"
@@ -19,25 +16,34 @@ import (
 // maxIgnoreFile is how much of a .gitignore is read.
 const maxIgnoreFile = 1 << 20
 
-// ignoredBy returns those of the paths of one side that the .gitignore files of the side rules ignore,
-// together with the user's other rules. It asks about names, so a file that comes or goes cannot mislead it.
-func (l *Layer) ignoredBy(rules, side side, paths []difference) (map[string]bool, error) {
+// rules returns the content of a .gitignore.
+type rules func(name string) []byte
+
+func (l *Layer) rulesOf(side side) rules {
+	return func(name string) []byte { return l.readSmall(side, name, maxIgnoreFile) }
+}
+
+// ignoredBy returns those of the paths that some .gitignore files ignore, together with the user's other
+// rules. With nil it takes the project's own, and its paths. It asks about names, so a file that comes or goes cannot mislead it.
+func (l *Layer) ignoredBy(rules rules, paths []difference) (map[string]bool, error) {
 	ignored, byRepository := map[string]bool{}, map[string][]string{}
-	if len(paths) == 0 || rules == copied && !l.hasOwnRules(paths) {
+	if len(paths) == 0 {
 		return ignored, nil
 	}
 	workTree := l.Project.Root
-	if side == copied { // git must not read the copy, and must find the folders among the paths
+	if rules == nil {
+		rules = l.rulesOf(users)
+	} else { // git must not read the copy, and must find the folders among the paths
 		workTree = l.own + "/outline"
 		defer os.RemoveAll(workTree)
-		if err := l.outline(workTree, rules, paths); err != nil {
+		if err := outline(workTree, rules, paths); err != nil {
 			return nil, err
 		}
 	}
 	for _, d := range paths {
 		dir := l.repositoryOf(d.path)
 		byRepository[dir] = append(byRepository[dir], "./"+strings.TrimPrefix(d.path, dir+"/"))
-		ignored[d.path] = d.now.isFolder() && ignoresAll(l.readSmall(rules, d.path+"/.gitignore", maxIgnoreFile))
+		ignored[d.path] = d.now.isFolder() && ignoresAll(rules(d.path+"/.gitignore"))
 	}
 	for dir, names := range byRepository {
 		lister, err := l.lister(dir)
@@ -83,8 +89,8 @@ func (l *Layer) hasOwnRules(paths []difference) bool {
 	return false
 }
 
-// outline makes the folders of paths below top, each with its .gitignore of one side.
-func (l *Layer) outline(top string, rules side, paths []difference) (err error) {
+// outline makes the folders of paths below top, each with its .gitignore.
+func outline(top string, rules rules, paths []difference) (err error) {
 	if err := os.MkdirAll(top, 0o700); err != nil {
 		return err
 	}
@@ -95,7 +101,7 @@ func (l *Layer) outline(top string, rules side, paths []difference) (err error) 
 	defer root.Close()
 	for dir := range foldersOf(paths) {
 		err = errors.Join(err, root.MkdirAll(dir, 0o700))
-		if text := l.readSmall(rules, below(dir, ".gitignore"), maxIgnoreFile); len(text) > 0 {
+		if text := rules(below(dir, ".gitignore")); len(text) > 0 {
 			err = errors.Join(err, root.WriteFile(below(dir, ".gitignore"), text, 0o600))
 		}
 	}
@@ -112,28 +118,4 @@ func (l *Layer) readSmall(side side, name string, limit int64) []byte {
 	defer f.Close()
 	content, _ := io.ReadAll(io.LimitReader(f, limit)) // a part is as good as none
 	return content
-}
-
-// revealsSecrets returns a hidden file that the copy's ignore rules would put into an ignored folder, or "".
-// There it would be hidden only if its name or its mode said so.
-func (l *Layer) revealsSecrets() (string, error) {
-	var dirs []difference
-	secretIn := map[string]string{}
-	l.top.each(".", func(name string, n, _ *node) bool {
-		if n.class == hidden && n.stamps[users].kind() == unix.S_IFREG && path.Base(name) != ".git" {
-			for dir := range fsutil.Parents(name) {
-				if secretIn[dir] == "" {
-					dirs, secretIn[dir] = append(dirs, difference{path: dir, now: stamp{Mode: unix.S_IFDIR}}), name
-				}
-			}
-		}
-		return n.inside == plain
-	})
-	ignored, err := l.ignoredBy(copied, copied, dirs)
-	for _, d := range dirs {
-		if ignored[d.path] {
-			return secretIn[d.path], err
-		}
-	}
-	return "", err
 }

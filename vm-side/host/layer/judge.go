@@ -1,6 +1,7 @@
 package layer
 
 import (
+	"errors"
 	"maps"
 	"path"
 	"path/filepath"
@@ -28,18 +29,26 @@ func (l *Layer) judge(side side, paths []difference) error {
 		}
 	}
 	asked := slices.DeleteFunc(slices.Clone(paths), func(d difference) bool { return d.parent.inside != plain || isOurs(d) })
-	ignored, err := l.ignoredBy(users, side, asked)
-	if err == nil && side == copied { // a command may ignore what it installs, and then install it
-		var more map[string]bool
-		more, err = l.ignoredBy(copied, side, asked)
+	var usersRules rules
+	if side == copied {
+		usersRules = l.rulesOf(users)
+	}
+	ignored, err := l.ignoredBy(usersRules, asked)
+	var more map[string]bool
+	if err == nil && side == copied && l.hasOwnRules(asked) { // a command may ignore what it installs, and then install it
+		more, err = l.ignoredBy(l.rulesOf(copied), asked)
 		maps.Copy(ignored, more)
+	}
+	var formerly map[string]bool
+	if err == nil && side == users {
+		formerly, err = l.formerlyIgnored(slices.DeleteFunc(slices.Clone(paths), func(d difference) bool { return d.now.kind() != unix.S_IFREG || isOurs(d) }))
 	}
 	if err != nil {
 		return err
 	}
 	judges := map[string]private.Folder{}
 	for _, d := range paths {
-		class, inside := l.classOf(side, d, ignored[d.path], judges)
+		class, inside := l.classOf(side, d, ignored[d.path], formerly[d.path] && !formerly[path.Dir(d.path)], judges)
 		l.setClass(d, class, inside)
 	}
 	l.unsaved = true
@@ -52,7 +61,7 @@ func isOurs(d difference) bool {
 	return strings.HasPrefix(name, ".qubicle-") || !d.now.isFile() && !d.now.isFolder() || !git.SafePath(d.path, git.File) && d.parent.inside != kept
 }
 
-func (l *Layer) classOf(side side, d difference, isIgnored bool, judges map[string]private.Folder) (_, inside class) {
+func (l *Layer) classOf(side side, d difference, isIgnored, wasHidden bool, judges map[string]private.Folder) (_, inside class) {
 	if isOurs(d) || slices.Contains(l.guarded, d.path) {
 		return hidden, hidden
 	}
@@ -64,6 +73,8 @@ func (l *Layer) classOf(side side, d difference, isIgnored bool, judges map[stri
 	inside = d.parent.inside
 	isMade := side == copied || before == output
 	switch {
+	case wasHidden && !isMade:
+		inside = hidden
 	case inside != plain:
 	case !isIgnored:
 		return plain, plain
@@ -96,7 +107,13 @@ func (l *Layer) setClass(d difference, class, inside class) {
 		l.Large[d.path].IsOutput, n.inside = class == output, inside
 		return
 	}
-	if n.class != unknown && n.class != class && n.stamps[users].exists() && (!n.class.goesOutward() || class == hidden) {
+	switch isChanged := n.class != unknown && n.class != class; {
+	case isChanged && n.private && class.goesOutward() && (n.class != hidden || !n.stamps[users].exists()): // the command's change now counts
+		n.stamps[copied], n.private = stale, false
+		l.due[copied].add(path.Dir(d.path), false)
+	case isChanged && l.keepsSeen && n.class.goesOutward() && class == hidden && n.stamps[copied].isFile():
+		n.private = true
+	case isChanged && n.stamps[users].exists() && (!n.class.goesOutward() || class == hidden):
 		l.discard(d.path)
 		delete(l.Large, d.path)
 		*n = node{stamps: [2]stamp{users: stale}}
@@ -111,23 +128,42 @@ func (l *Layer) setClass(d difference, class, inside class) {
 // rejudge applies the user's newest rules and tracked files to all that has a node.
 func (l *Layer) rejudge() error {
 	for level := []difference{{path: ".", node: l.top}}; len(level) > 0; {
-		var next []difference
+		var next, own []difference
 		for _, d := range level {
+			if len(d.node.children) > 0 && d.path != "." && !l.stamp(users, d.path).isFolder() { // the next scan finds it gone
+				continue
+			}
 			for name, child := range d.node.children {
-				if now := child.stamps[users]; now.exists() && now != stale {
+				switch now := child.stamps[users]; {
+				case now.exists() && now != stale:
 					next = append(next, difference{below(d.path, name), child, d.node, now})
-				} else if !child.private {
+				case !child.private:
 					child.class = unknown
+				case !now.exists() && child.stamps[copied].exists():
+					own = append(own, difference{below(d.path, name), child, d.node, child.stamps[copied]})
 				}
 			}
 		}
-		if err := l.judge(users, next); err != nil {
+		if err := errors.Join(l.judge(users, next), l.judge(copied, own)); err != nil {
 			return err
 		}
 		level = next
 	}
 	l.RulesChanged = !l.opening
 	return nil
+}
+
+// followNewRules is for a .gitignore that a command has changed. The copy keeps what it has of a file that is hidden from now on.
+func (l *Layer) followNewRules() error {
+	l.keepsSeen = true
+	defer func() { l.keepsSeen = false }()
+	for _, r := range l.Repositories {
+		r.Seen = ""
+	}
+	if _, err := l.readRepositories(); err != nil {
+		return err
+	}
+	return l.rejudge()
 }
 
 // isPrivate applies the rule of the ignored folder that a path of the user's is in, or is.

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
+	"os"
 	"slices"
 	"strings"
 
@@ -14,6 +16,7 @@ import (
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/folders"
 	"qubicle/vm-side/git"
+	"qubicle/vm-side/git/snapshot"
 	"qubicle/vm-side/host/project"
 	"qubicle/vm-side/host/quarantine"
 	"qubicle/vm-side/host/store"
@@ -206,26 +209,46 @@ func removalsFirst(entries []git.Entry) []git.Entry {
 // Review makes a run of the private changes at or below paths, or of all if there are none. It returns nil if nothing differs.
 func (l *Layer) Review(paths []string) (run *store.Run, err error) {
 	err = l.locked(func() error {
-		s := &step{Layer: l}
-		l.top.each(".", func(name string, n, _ *node) bool {
-			if !n.private && n.class != stacked {
-				return true
-			}
-			var secret []string
+		found := map[string]*move{}
+		add := func(from *snapshot.Folder, top string, n *node, isMerged bool) {
+			secret := slices.Clone(l.guarded)
 			if n.stamps[users].isFolder() {
-				secret = l.privateIn(name)
+				secret = append(secret, l.privateIn(top)...)
 			}
-			isMerged := n.class == stacked && l.Large[name].Replaced == 0
-			l.eachChange(l.folders[copied], folders.Stat(l.folders[copied], name), isMerged, 0, func(e folders.Entry, _ int64) {
-				isGone := e.Mode == 0
-				if (len(paths) == 0 || isWithinAny(e.Path, paths)) && !isWithinAny(e.Path, secret) && !isWithinAny(e.Path, l.guarded) && (n.class != hidden || !isGone) && git.SafePath(name, git.File) {
-					// The user's hidden file is not read into a run.
-					d := difference{path: e.Path, node: &node{stamps: [2]stamp{users: l.stamp(users, e.Path)}}, now: stampOf(e)}
-					s.moves = append(s.moves, &move{difference: d, from: l.folders[copied], isConflict: n.class == hidden})
+			l.eachChange(from, folders.Stat(from, top), isMerged, 0, func(e folders.Entry, _ int64) {
+				theirs := l.stamp(users, e.Path)
+				replacesSecret := n.class == hidden && theirs.exists()
+				switch {
+				case len(paths) > 0 && !isWithinAny(e.Path, paths), isWithinAny(e.Path, secret), n.class == hidden && e.Mode == 0, !git.SafePath(top, git.File):
+				case replacesSecret && !slices.Contains(paths, e.Path):
+					l.Say("%s is left out, because it would replace a file of yours that commands cannot see; name it to review it all the same", untrusted.Name(e.Path))
+				default:
+					if replacesSecret { // which is not read into a run
+						l.Say("applying this replaces your own %s, which the diff does not show", untrusted.Name(e.Path))
+					}
+					found[e.Path] = &move{difference: difference{path: e.Path, node: &node{stamps: [2]stamp{users: theirs}}, now: stampOf(e)}, from: from, isConflict: replacesSecret}
 				}
 			})
-			return false
+		}
+		l.top.each(".", func(name string, n, _ *node) bool {
+			if n.private || n.class == stacked {
+				add(l.folders[copied], name, n, n.class == stacked && l.Large[name].Replaced == 0)
+			}
+			return !n.private
 		})
+		var others []string
+		entries, _ := os.ReadDir(l.dir + "/users") // which has our own folder at least
+		for _, entry := range entries {
+			others = append(others, l.dir+"/users/"+entry.Name())
+		}
+		mounts := l.mountsOf(others)
+		defer closeAll(mounts)
+		for _, m := range mounts {
+			if big := l.Large[m.path]; !big.IsOutput && big.Replaced == 0 {
+				add(m.upper, m.path, l.find(m.path), true)
+			}
+		}
+		s := &step{Layer: l, moves: slices.Collect(maps.Values(found))}
 		defer l.closeRecord()
 		defer s.close()
 		if err := s.prepare(); err != nil || len(s.moves) == 0 {

@@ -36,6 +36,8 @@ const markerName = "user.qubicle.stack"
 type large struct {
 	Marker   string
 	IsOutput bool
+	// Identity changes when the user replaces the folder.
+	Identity string
 	// Replaced is when a command was found to have removed the overlay. The copy's folder then stands alone.
 	Replaced int64
 }
@@ -48,6 +50,8 @@ type mount struct {
 	upper *snapshot.Folder
 	// masked has the paths that were private when it was mounted.
 	masked []string
+	// hidden has those that have become private since. They were deleted from the overlay, and not by a command.
+	hidden []string
 	// seen has the output that has been dealt with.
 	seen map[string]seenFile
 }
@@ -92,7 +96,7 @@ func (l *Layer) stackGrown() {
 func (l *Layer) stackIfLarge(name string, n *node) {
 	if !l.opening || !l.alone || l.NoOverlay {
 		return
-	} else if _, err := folders.List(l.folders[users], name, new(small), nil); !errors.Is(err, folders.ErrTooLarge) {
+	} else if _, err := folders.List(l.folders[users], name, new(small), nil); !errors.Is(err, folders.ErrTooLarge) || l.mayHideSecrets(name) {
 		return
 	}
 	if !n.stamps[users].isFolder() {
@@ -111,6 +115,7 @@ func (l *Layer) stackIfLarge(name string, n *node) {
 
 func (l *Layer) mark(name string) {
 	l.Large[name].Marker, l.Large[name].Replaced, l.unsaved = rand.Text(), 0, true
+	l.Large[name].Identity = fsutil.Identity(filepath.Join(l.Project.Root, name))
 	_ = l.inCopy(name, func(dir int, base string) error { return unix.Mkdirat(dir, base, 0o777) }) // it may exist
 	if fd, err := l.folders[copied].Open(name, unix.O_RDONLY|unix.O_DIRECTORY); err == nil {
 		_ = unix.Fsetxattr(fd, markerName, []byte(l.Large[name].Marker), 0) // without it, the folder counts as replaced
@@ -130,7 +135,9 @@ func (l *Layer) prepareMounts() error {
 		if n := l.find(name); n == nil || n.class != stacked {
 			delete(l.Large, name)
 			continue
-		} else if big.Replaced != 0 && touched(folders.Stat(l.folders[users], name)) > big.Replaced && l.alone {
+		}
+		isNewer := big.Replaced != 0 && touched(folders.Stat(l.folders[users], name)) > big.Replaced
+		if l.alone && (isNewer || big.Identity != fsutil.Identity(filepath.Join(l.Project.Root, name))) {
 			l.discard(name)
 			l.mark(name)
 		}
@@ -152,6 +159,31 @@ func (l *Layer) prepareMounts() error {
 			return err
 		}
 		l.mounts = append(l.mounts, m)
+	}
+	return nil
+}
+
+// mountsOf returns the overlays of other processes, which have these folders. closeAll must follow.
+func (l *Layer) mountsOf(dirs []string) (mounts []*mount) {
+	for _, dir := range dirs {
+		entries, _ := os.ReadDir(dir + "/stack") // it need not have any
+		for _, entry := range entries {
+			for name, big := range l.Large {
+				upper, err := snapshot.OpenFolder(dir + "/stack/" + entry.Name() + "/upper")
+				if err == nil && folders.Stat(upper, name).IsFolder() {
+					mounts = append(mounts, &mount{path: name, marker: big.Marker, upper: upper, seen: map[string]seenFile{}})
+				} else if err == nil {
+					upper.Close()
+				}
+			}
+		}
+	}
+	return mounts
+}
+
+func closeAll(mounts []*mount) (none []*mount) {
+	for _, m := range mounts {
+		m.upper.Close()
 	}
 	return nil
 }
@@ -185,7 +217,7 @@ func (l *Layer) Stack() *sandbox.Stack {
 
 // Unstack copies the large folders, for a machine that cannot mount them.
 func (l *Layer) Unstack() error {
-	l.mounts, l.opening = nil, true
+	l.mounts, l.opening = closeAll(l.mounts), true
 	defer func() { l.opening = false }()
 	return l.locked(func() error {
 		l.NoOverlay, l.RulesChanged, l.unsaved = true, true, true
@@ -206,20 +238,29 @@ func (l *Layer) dropOutdated(layer *snapshot.Folder, dir string, secret []string
 			dropped = append(dropped, l.dropOutdated(layer, e.Path, secret)...)
 		case isWhiteout(e) && slices.Contains(secret, e.Path), theirs.Modified == e.Modified && theirs.Size == e.Size: // the second has arrived
 		case theirs.Mode == 0 && isWhiteout(e), theirs.Mode != 0 && touched(theirs) > made:
-			if parent, err := layer.Open(dir, unix.O_PATH|unix.O_DIRECTORY); err == nil {
-				_ = l.removeAt(parent, path.Base(e.Path)) // what stays is only out of date
-				unix.Close(parent)
-			}
+			l.removeFrom(layer, e.Path)
 			dropped = append(dropped, e.Path)
 		}
 	}
 	return dropped
 }
 
+func (l *Layer) removeFrom(layer *snapshot.Folder, name string) {
+	if parent, err := layer.Open(path.Dir(name), unix.O_PATH|unix.O_DIRECTORY); err == nil {
+		_ = l.removeAt(parent, path.Base(name)) // what stays is only out of date
+		unix.Close(parent)
+	}
+}
+
 // refresh shows the sandbox what the user has changed in a stacked folder.
 func (l *Layer) refresh(index int) error {
 	m := l.mounts[index]
 	secret := l.privateIn(m.path)
+	for _, name := range m.hidden {
+		if !slices.Contains(secret, name) && isWhiteout(folders.Stat(m.upper, name)) {
+			l.removeFrom(m.upper, name)
+		}
+	}
 	if l.isIntact(m.path, m.marker) {
 		l.dropOutdated(l.folders[copied], m.path, secret)
 		dropped := map[string]bool{}
@@ -231,12 +272,16 @@ func (l *Layer) refresh(index int) error {
 		})
 	}
 	r := sandbox.Refresh{Index: index}
+	m.hidden = nil
 	for _, name := range secret {
 		if !slices.Contains(m.masked, name) {
-			r.Hide = append(r.Hide, name[len(m.path)+1:])
+			r.Hide, m.hidden = append(r.Hide, name[len(m.path)+1:]), append(m.hidden, name)
 		}
 	}
-	return l.process.Refresh(r)
+	if err := l.process.Refresh(r); !errors.Is(err, sandbox.ErrEnded) {
+		return err
+	}
+	return nil
 }
 
 // keepUpper adds the private changes of a sandbox that has ended to those in the copy. Where isMerged is
@@ -299,7 +344,7 @@ func (l *Layer) stackedOutput() (moves []*move) {
 		if big := l.Large[m.path]; big == nil || !big.IsOutput || !l.isIntact(m.path, m.marker) {
 			continue
 		}
-		secret := sync.OnceValue(func() []string { return l.privateIn(m.path) })
+		secret := sync.OnceValue(func() []string { return slices.Concat(l.privateIn(m.path), m.masked, m.hidden) })
 		add := func(e folders.Entry, since int64, theirs stamp) {
 			settle(e.Changed)
 			n := &node{stamps: [2]stamp{users: theirs}, class: output}

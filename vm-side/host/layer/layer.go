@@ -43,7 +43,7 @@ import (
 //	known/   a git store of the trees and files that the copy's git borrows besides the user's
 //	users/   a locked folder for each process that has the layer open, with its temporary files
 
-// maxUnused is how long a layer stays in the cache after its last command.
+// maxUnused is how long a layer stays after its last command.
 const maxUnused = 14 * 24 * time.Hour
 
 // Options describe a layer and the sandbox that is to use it.
@@ -81,6 +81,8 @@ type Layer struct {
 	due, waiting [2]places
 	// opening is set during Open, and alone if no other process had the layer open then.
 	opening, alone bool
+	// keepsSeen is set during followNewRules.
+	keepsSeen bool
 	// copiedIgnored counts the bytes of ignored files that this process has copied.
 	copiedIgnored int64
 	mounts        []*mount
@@ -88,7 +90,8 @@ type Layer struct {
 	journey
 }
 
-func parent() string { return filepath.Join(xdg.Cache(), "layers") }
+// parent is not in the cache, where a file that a cleaner has removed would pass for a command's deletion.
+func parent() string { return filepath.Join(xdg.State(), "layers") }
 
 func prefix(root string) string { return fmt.Sprintf("%.8x-", sha256.Sum256([]byte(root))) }
 
@@ -97,7 +100,7 @@ func Open(ctx context.Context, o Options) (_ *Layer, err error) {
 	root := o.Project.Root
 	l := &Layer{Options: o, ctx: context.WithoutCancel(ctx), opening: true}
 	l.began = time.Now()
-	l.dir = fmt.Sprintf("%s/%s%.8x", parent(), prefix(root), sha256.Sum256([]byte(fsutil.Identity(root)+"\x00"+o.Profile.Name)))
+	l.dir = fmt.Sprintf("%s/%s%.8x.%d", parent(), prefix(root), sha256.Sum256([]byte(fsutil.Identity(root)+"\x00"+o.Profile.Name)), format)
 	l.identity = l.identify()
 	if err := l.findGuarded(); err != nil {
 		return nil, err
@@ -132,16 +135,11 @@ func (l *Layer) open() (err error) {
 	if err != nil {
 		return err
 	}
-	if len(killed) > 0 && !writers && l.Repositories["."] != nil {
-		l.due[copied] = everywhere()
-		if err := l.outward(afterKill); err != nil { // this command may be the one that puts it right
-			l.Say("an earlier command's changes have still not reached your project: %v", err)
-			killed = nil
-		}
-		l.endJourney()
+	if len(killed) > 0 && !writers {
+		l.recover(killed)
 	}
-	for _, dir := range killed {
-		_ = fsutil.RemoveAll(dir) // the next Open tries again
+	if l.alone {
+		l.discard(".git/index.lock") // which a git has left that was killed
 	}
 	l.checkSettings()
 	l.due[users] = everywhere()
@@ -149,6 +147,26 @@ func (l *Layer) open() (err error) {
 		return err
 	}
 	return errors.Join(l.prepareMounts(), l.giveGit())
+}
+
+// recover stores the changes that killed processes had not taken outward.
+func (l *Layer) recover(killed []string) {
+	if l.Repositories["."] != nil {
+		command := l.Command
+		l.Command, l.mounts, l.due[copied] = []string{"qubicle", "exec"}, l.mountsOf(killed), everywhere()
+		err := l.outward(afterKill)
+		l.endMounts(atClose)
+		l.endJourney()
+		l.Command, l.mounts = command, closeAll(l.mounts)
+		if err != nil { // this command may be the one that puts it right
+			l.Say("an earlier command's changes have still not reached your project: %v", err)
+			l.alone = false
+			return
+		}
+	}
+	for _, dir := range killed {
+		_ = fsutil.RemoveAll(dir) // the next Open tries again
+	}
 }
 
 // readerPrefix starts the name of the folder of a process that takes no changes outward.
@@ -174,7 +192,7 @@ func (l *Layer) lookAtOthers() (killed []string, writers bool) {
 func (l *Layer) locked(do func() error) error {
 	held, err := lockFolder(l.dir)
 	if err != nil {
-		return failure.Hint(fmt.Errorf("cannot keep the command's copy of the project: %w", err), "make room there, or set XDG_CACHE_HOME to a folder that you can write")
+		return failure.Hint(fmt.Errorf("cannot keep the command's copy of the project: %w", err), "make room there, or set XDG_STATE_HOME to a folder that you can write")
 	}
 	defer held.Close()
 	if err := l.load(); err != nil {
@@ -191,7 +209,7 @@ func (l *Layer) locked(do func() error) error {
 func lockFolder(dir string) (*os.File, error) {
 	for {
 		if !fsutil.Exists(dir) {
-			_, _ = Drop("", maxUnused) // what stays only takes room
+			_, _, _ = Drop("", maxUnused) // what stays only takes room
 		}
 		if err := os.MkdirAll(dir, 0o700); err != nil {
 			return nil, err
@@ -209,12 +227,12 @@ func lockFolder(dir string) (*os.File, error) {
 }
 
 // Drop deletes the layers of the project at root, or of all if that is empty, that no command has used for
-// some time. It returns how many there were.
-func Drop(root string, unusedFor time.Duration) (count int, err error) {
+// some time. It returns how many there were, and how many are in use.
+func Drop(root string, unusedFor time.Duration) (count, inUse int, err error) {
 	entries, _ := os.ReadDir(parent()) // there may be none
 	for _, entry := range entries {
 		l := &Layer{dir: filepath.Join(parent(), entry.Name())}
-		if info, err := os.Stat(l.dir + "/users"); root != "" && !strings.HasPrefix(entry.Name(), prefix(root)) || err == nil && time.Since(info.ModTime()) < unusedFor {
+		if info, err := os.Stat(l.dir + "/users"); !entry.IsDir() || root != "" && !strings.HasPrefix(entry.Name(), prefix(root)) || err == nil && time.Since(info.ModTime()) < unusedFor {
 			continue
 		}
 		held, lockErr := lock.Try(l.dir)
@@ -225,10 +243,12 @@ func Drop(root string, unusedFor time.Duration) (count int, err error) {
 		if l.alone {
 			_ = os.Remove(l.dir + "/state") // first, since without it the rest counts for nothing
 			count, err = count+1, errors.Join(err, fsutil.RemoveAll(l.dir))
+		} else {
+			inUse++
 		}
 		held.Close()
 	}
-	return count, err
+	return count, inUse, err
 }
 
 func (l *Layer) identify() string {
@@ -280,13 +300,14 @@ func (l *Layer) Mounts() []sandbox.Mount {
 // Close takes the last changes outward. The sandbox's processes must all have ended.
 func (l *Layer) Close() error {
 	l.stopFollowing()
-	err := l.Step(atClose)
+	err := l.Step(atClose, nil)
 	l.release(err == nil)
 	return err
 }
 
 // release leaves this process's folder unless all is done, so that the next Open looks for its changes.
 func (l *Layer) release(done bool) {
+	closeAll(l.mounts)
 	for _, folder := range l.folders {
 		if folder != nil {
 			folder.Close()

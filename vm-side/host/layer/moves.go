@@ -6,10 +6,8 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"qubicle/internal/exact"
@@ -36,16 +34,34 @@ type move struct {
 
 // record notes that both sides have the move's version, unless the user has just saved another.
 func (l *Layer) record(m *move) {
-	// Build tools compare these times. One that a command has set by hand is left out.
-	if modified := time.Unix(0, m.now.Modified); m.now.kind() == unix.S_IFREG && modified.After(l.began.Add(-time.Second)) && modified.Before(time.Now()) {
-		if fd, _, err := l.folders[users].OpenRegular(m.path); err == nil {
-			_ = os.Chtimes(fmt.Sprint("/proc/self/fd/", fd), time.Time{}, modified) // the file may be another user's
-			unix.Close(fd)
-		}
+	if m.now.kind() == unix.S_IFREG {
+		l.carryDetails(m.difference)
 	}
 	m.node.stamps, l.unsaved = [2]stamp{l.stamp(users, m.path), m.now}, true
 	if m.done != nil {
 		m.done()
+	}
+}
+
+// carryDetails gives the user's file or folder what git does not record: a time, and permissions that a command
+// has taken away. It gives none, and leaves a file alone that has a name outside the project too.
+func (l *Layer) carryDetails(d difference) {
+	fd, err := l.folders[users].Open(d.path, unix.O_PATH)
+	if err != nil {
+		return
+	}
+	defer unix.Close(fd)
+	var stat unix.Stat_t
+	if unix.Fstat(fd, &stat) != nil || stat.Mode&unix.S_IFMT != d.now.kind() || !d.now.isFolder() && stat.Nlink > 1 {
+		return
+	}
+	file, before := fmt.Sprint("/proc/self/fd/", fd), d.node.stamps[copied]
+	if lost := before.Mode &^ d.now.Mode & map[bool]uint32{true: 0o077, false: 0o277}[d.now.isFolder()]; before != stale && before.kind() == d.now.kind() && lost != 0 {
+		_ = unix.Chmod(file, stat.Mode&0o7777&^lost) // it may be another user's
+	}
+	// Build tools compare these times. One that a command has set by hand is left out.
+	if modified := time.Unix(0, d.now.Modified); modified.After(l.began.Add(-time.Second)) && modified.Before(time.Now()) {
+		_ = os.Chtimes(file, time.Time{}, modified)
 	}
 }
 
@@ -146,20 +162,15 @@ func (l *Layer) storeMoves(moves []*move, objects git.Store) ([]*move, error) {
 		}
 	}
 	stored := map[*snapshot.Folder]map[string]git.Entry{}
-	var storing errgroup.Group
-	for folder, names := range paths {
-		found := map[string]git.Entry{}
-		stored[folder] = found
-		storing.Go(func() error {
-			entries, err := folder.Store(objects, names)
-			for _, e := range entries {
-				found[e.Path] = e
-			}
-			return err
-		})
-	}
-	if err := storing.Wait(); err != nil {
-		return nil, err
+	for folder, names := range paths { // one after the other, since for a renamed file both would write the same pack
+		entries, err := folder.Store(objects, names)
+		if err != nil {
+			return nil, err
+		}
+		stored[folder] = map[string]git.Entry{}
+		for _, e := range entries {
+			stored[folder][e.Path] = e
+		}
 	}
 	return slices.DeleteFunc(moves, func(m *move) bool {
 		if e, found := stored[m.from][m.path]; found {
@@ -197,17 +208,6 @@ func (l *Layer) review(moves []*move, objects git.Store) (noted []review.Finding
 			byPath[string(f.Path)].held = f.Reason
 		} else {
 			noted = append(noted, f)
-		}
-	}
-	revealed := sync.OnceValues(l.revealsSecrets)
-	for _, m := range moves {
-		if path.Base(m.path) != ".gitignore" || m.held != "" || err != nil {
-			continue
-		}
-		var secret string
-		secret, err = revealed()
-		if secret != "" {
-			m.held = "it would put " + untrusted.Name(secret) + " into an ignored folder, where it is no longer hidden"
 		}
 	}
 	return noted, err
@@ -249,6 +249,9 @@ func (l *Layer) moveFolders(dirs []difference, isOver bool) {
 	for _, d := range dirs {
 		if d.now.isFolder() && !d.node.stamps[users].isFolder() && review.HeldName(d.path) == "" && l.guards.Reason(d.path) == "" && !review.CompletesRepository(l.folders[users], d.path) {
 			inProject(d.path, func(dir int, base string) error { return unix.Mkdirat(dir, base, d.now.Mode&0o755|0o700) })
+		}
+		if d.now.isFolder() {
+			l.carryDetails(d)
 		}
 		if theirs := l.stamp(users, d.path); theirs.kind() == d.now.kind() {
 			d.node.stamps = [2]stamp{theirs, d.now}

@@ -183,6 +183,10 @@ func (s *step) take() (refusal, err error) {
 	if err := s.keepStashes(); err != nil {
 		return nil, err
 	}
+	changesRules, err := s.rememberRules(s.moves, s.objects)
+	if err != nil {
+		return nil, err
+	}
 	taken, err := s.write(advance)
 	if err != nil && advance != nil && !quarantine.IsStorageFault(err) {
 		return err, nil
@@ -201,6 +205,9 @@ func (s *step) take() (refusal, err error) {
 		s.agree(s.found, accepted.Commits)
 	}
 	s.dropStashes()
+	if changesRules {
+		return nil, s.followNewRules()
+	}
 	return nil, nil
 }
 
@@ -226,6 +233,9 @@ func (s *step) checkWhole(advance *store.Advance) error {
 	staged := map[string]bool{}
 	for _, c := range advance.Index {
 		staged[string(c.Path)] = true
+		if n := s.find(string(c.Path)); n != nil && n.class == hidden && n.stamps[users].exists() && !s.isSame(string(c.Path), n.stamps[users], n.stamps[copied]) {
+			return fmt.Errorf("you have a file %s, which is hidden from commands", untrusted.Name(string(c.Path)))
+		}
 	}
 	if i := slices.IndexFunc(s.moves, func(m *move) bool { return m.held != "" && staged[m.path] }); i >= 0 {
 		return fmt.Errorf("%s is held: %s", untrusted.Name(s.moves[i].path), s.moves[i].held)
@@ -281,10 +291,14 @@ func (s *step) addNews(noted []review.Finding, taken []*move, advance *store.Adv
 	}
 	var names []string
 	for _, move := range advance.Moves {
-		names = append(names, project.ShortName(move.Name))
+		if move.Old != move.New {
+			names = append(names, project.ShortName(move.Name))
+		}
 	}
-	if len(names) > 0 {
-		s.news = append(s.news, report.Count(commits, "new commit")+" on "+strings.Join(names, " and "))
+	if text := strings.Join(names, " and "); commits > 0 {
+		s.news = append(s.news, report.Count(commits, "new commit")+" on "+text)
+	} else if text != "" {
+		s.news = append(s.news, "the branch "+text)
 	}
 }
 

@@ -10,13 +10,11 @@ import (
 	"math"
 	"os"
 	"strings"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"qubicle/internal/config"
 	"qubicle/internal/fsutil"
-	"qubicle/internal/version"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/folders"
 	"qubicle/vm-side/git/snapshot"
@@ -187,7 +185,7 @@ func (l *Layer) save() error {
 		return err
 	}
 	encoded := l.top.encode(data.Bytes())
-	encoded = binary.LittleEndian.AppendUint32(encoded, checksum(encoded))
+	encoded = binary.LittleEndian.AppendUint32(encoded, crc32.ChecksumIEEE(encoded))
 	if err := os.WriteFile(l.statePath()+".new", encoded, 0o600); err != nil {
 		return err
 	} else if err := os.Rename(l.statePath()+".new", l.statePath()); err != nil {
@@ -197,10 +195,8 @@ func (l *Layer) save() error {
 	return nil
 }
 
-// checksum differs between releases and forms of a node, so that none reads the layer of another.
-func checksum(data []byte) uint32 {
-	return crc32.Update(crc32.ChecksumIEEE(fmt.Append(nil, version.Version, unsafe.Sizeof(node{}))), crc32.IEEETable, data)
-}
+// format is part of a layer's name. It must change with the encoding of the state.
+const format = 1
 
 func (n *node) encode(data []byte) []byte {
 	for i, s := range n.stamps {
@@ -219,7 +215,7 @@ func (n *node) encode(data []byte) []byte {
 
 func decode(data []byte) (s state, _ bool) {
 	end := len(data) - crc32.Size
-	if end < 0 || binary.LittleEndian.Uint32(data[end:]) != checksum(data[:end]) {
+	if end < 0 || binary.LittleEndian.Uint32(data[end:]) != crc32.ChecksumIEEE(data[:end]) {
 		return s, false
 	}
 	reader := bytes.NewReader(data)
@@ -262,7 +258,7 @@ func (l *Layer) checkSettings() {
 		}
 	}
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // without it, no restart is noticed
-	if l.Boot == string(boot) {
+	if l.Boot == string(boot) || !l.alone {                   // another process may have changes there
 		return
 	}
 	l.Boot, l.unsaved = string(boot), true

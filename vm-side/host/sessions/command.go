@@ -60,7 +60,7 @@ func (h *holder) serveCommand(conn *net.UnixConn, asked *live.SessionSpec, progr
 		program.Dir = exact.String(cmp.Or(h.sandbox.Target.Project, h.sandbox.Target.Dir))
 	}
 
-	if err := h.step(layer.BeforeCommand); errors.Is(err, layer.ErrEnded) {
+	if err := h.step(layer.BeforeCommand, program.Argv); errors.Is(err, layer.ErrEnded) {
 		return live.ErrEnded
 	} else if err != nil { // the command may be the one that puts it right
 		h.say("the session is not in step with your project: %v", err)
@@ -83,7 +83,7 @@ func (h *holder) serveCommand(conn *net.UnixConn, asked *live.SessionSpec, progr
 	}()
 	status, err := command.Wait()
 	close(ended)
-	if stepErr := h.step(layer.AfterCommand); stepErr != nil && err == nil {
+	if stepErr := h.step(layer.AfterCommand, h.background()); stepErr != nil && err == nil {
 		status, err = cmp.Or(status, failure.Internal), fmt.Errorf("the command's changes have not reached your project: %w", stepErr)
 	}
 	h.sayDenied()

@@ -17,6 +17,7 @@ import (
 	"qubicle/internal/exact"
 	"qubicle/internal/frame"
 	"qubicle/internal/relay"
+	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/host/ask"
 	"qubicle/vm-side/host/backend"
 	"qubicle/vm-side/host/claudehooks"
@@ -88,7 +89,7 @@ func (h *holder) start(ctx context.Context) (err error) {
 	h.scratch, err = scratch.New()
 	if err == nil {
 		h.sandbox, err = inplace.Prepare(ctx, inplace.Options{
-			Profile: h.profile, Project: h.project, Workspace: h.spec.Workspace, Client: "session " + h.run.ID, Command: append([]string{"qubicle"}, h.run.Command...),
+			Profile: h.profile, Project: h.project, Workspace: h.spec.Workspace, Client: "session " + h.run.ID, Command: h.background(),
 			Log: audit.Log{}.With("run", h.run.ID), Person: ask.Person{Say: h.say, Announce: h.announce}, OnNoNetwork: func(err error) { h.end(err) },
 		})
 	}
@@ -99,6 +100,7 @@ func (h *holder) start(ctx context.Context) (err error) {
 	target.Scratch, target.Lasting = h.scratch.Path("command"), true
 	if h.spec.ForClaude {
 		h.sandbox.Plan.ReadOnly = append(h.sandbox.Plan.ReadOnly, claudehooks.Find(h.project.Root).Scripts()...)
+		h.sandbox.Plan.Command.Files = append(h.sandbox.Plan.Command.Files, runproto.File{Path: ".claude/.qubicle"}) // where hooks write their logs
 	}
 	h.process, err = h.sandbox.Plan.Start(ctx, *target)
 	if err != nil {
@@ -123,6 +125,9 @@ func (h *holder) start(ctx context.Context) (err error) {
 	return h.run.Save()
 }
 
+// background is what the changes between two commands are recorded as.
+func (h *holder) background() []string { return []string{"background", "of", "session", h.spec.Name} }
+
 // fail ends the session at once.
 func (h *holder) fail(err error) {
 	h.say("%v", err)
@@ -131,11 +136,11 @@ func (h *holder) fail(err error) {
 }
 
 // step keeps the project and its layer in step, if the session has one.
-func (h *holder) step(moment layer.Moment) error {
+func (h *holder) step(moment layer.Moment, next []string) error {
 	if h.sandbox.Layer == nil {
 		return nil
 	}
-	err := h.sandbox.Layer.Step(moment)
+	err := h.sandbox.Layer.Step(moment, next)
 	if errors.Is(err, layer.ErrEnded) {
 		h.fail(err)
 	}
