@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	// answerTimeout is how long a prompt waits for an answer.
-	answerTimeout = 60 * time.Second
+	// AnswerTimeout is how long a prompt waits for an answer.
+	AnswerTimeout = 60 * time.Second
 	// MinAnswerTime is how long a prompt ignores approvals, since so early a click was meant for
 	// another window.
 	MinAnswerTime = 700 * time.Millisecond
@@ -53,7 +53,7 @@ type Display func(ctx context.Context, p Prompt) (approve.Answer, error)
 // The reasons for a refusal.
 var (
 	ErrDenied         = errors.New("the person said no")
-	ErrTimeout        = fmt.Errorf("nobody answered within %s", answerTimeout)
+	ErrTimeout        = fmt.Errorf("nobody answered within %s", AnswerTimeout)
 	ErrNobody         = errors.New("there is nobody to ask")
 	ErrRecentlyDenied = fmt.Errorf("it was refused less than %s ago", retryDelay)
 	ErrTooMany        = errors.New("too many of its questions are waiting")
@@ -61,6 +61,11 @@ var (
 
 // Ask queues p on behalf of source. It returns Once or ForRun, or else Deny and the reason.
 func Ask(ctx context.Context, display Display, source string, p Prompt) (approve.Answer, error) {
+	return Admit(source, func() (approve.Answer, error) { return Show(ctx, display, p) })
+}
+
+// Admit calls ask, unless source has just been refused or has too many questions waiting.
+func Admit(source string, ask func() (approve.Answer, error)) (approve.Answer, error) {
 	queue := fmt.Sprintf("prompt-%.8x", sha256.Sum256([]byte(source)))
 	refused := filepath.Join(xdg.Locks(), queue+".refused")
 	// This is checked only on arrival, so that a denial does not cancel the prompts already queued.
@@ -74,13 +79,7 @@ func Ask(ctx context.Context, display Display, source string, p Prompt) (approve
 		return approve.Deny, err
 	}
 	defer slot.Close()
-	displayLock, err := lockDisplay(ctx)
-	if err != nil {
-		return approve.Deny, err
-	}
-	defer displayLock.Close()
-
-	answer, err := show(ctx, display, p)
+	answer, err := ask()
 	if err != nil && !errors.Is(err, ErrNobody) {
 		// A withdrawn prompt counts as denied, or a qube could keep opening and closing prompts.
 		err = errors.Join(err, os.WriteFile(refused, nil, 0o600))
@@ -101,8 +100,14 @@ func lockDisplay(ctx context.Context) (*os.File, error) {
 	}
 }
 
-func show(ctx context.Context, display Display, p Prompt) (approve.Answer, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, answerTimeout, ErrTimeout)
+// Show waits until no other prompt is on the display, and shows p.
+func Show(ctx context.Context, display Display, p Prompt) (approve.Answer, error) {
+	displayLock, err := lockDisplay(ctx)
+	if err != nil {
+		return approve.Deny, err
+	}
+	defer displayLock.Close()
+	ctx, cancel := context.WithTimeoutCause(ctx, AnswerTimeout, ErrTimeout)
 	defer cancel()
 	for {
 		shown := time.Now()

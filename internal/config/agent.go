@@ -24,14 +24,16 @@ type Agent struct {
 	// Custom is set if the user's file has a table for this agent.
 	Custom bool `toml:"-"`
 
-	Command       []string         `toml:"command"`
-	Packages      []string         `toml:"packages"`
-	APIs          []string         `toml:"api"`
-	Env           List[Assignment] `toml:"env"`
-	Keep          List[HomePath]   `toml:"keep"`
-	Resume        []string         `toml:"resume"`
-	ResumeFlags   []string         `toml:"resume_flags"`
-	ResumeOptions []string         `toml:"resume_options"`
+	Command        []string         `toml:"command"`
+	Packages       []string         `toml:"packages"`
+	APIs           []string         `toml:"api"`
+	Env            List[Assignment] `toml:"env"`
+	Keep           List[HomePath]   `toml:"keep"`
+	Resume         []string         `toml:"resume"`
+	Headless       []string         `toml:"headless"`
+	ResumeHeadless []string         `toml:"resume_headless"`
+	ResumeFlags    []string         `toml:"resume_flags"`
+	ResumeOptions  []string         `toml:"resume_options"`
 	// Settings has the content of each settings file, by its path from ~/.
 	Settings map[string]map[string]any `toml:"settings"`
 }

@@ -38,10 +38,12 @@ type Profile struct {
 	// Secrets has the key files and agent sockets of every profile.
 	Secrets []Path `toml:"-"`
 
-	Extends string            `toml:"extends"`
-	Layer   Layer             `toml:"layer"`
-	DispVM  Qube              `toml:"dispvm"`
-	Include List[ProjectPath] `toml:"include"`
+	Extends string `toml:"extends"`
+	Layer   Layer  `toml:"layer"`
+	DispVM  Qube   `toml:"dispvm"`
+	// CheckDispVM is the disposable template for checks, which policy denies the gateway and the vault.
+	CheckDispVM Qube              `toml:"check_dispvm"`
+	Include     List[ProjectPath] `toml:"include"`
 	// Borrow holds Inherited in place of the default folders.
 	Borrow         List[Borrowed]    `toml:"borrow"`
 	ReadOnly       List[Path]        `toml:"read_only"`
@@ -50,6 +52,8 @@ type Profile struct {
 	Keep           List[HomePath]    `toml:"keep"`
 	Setup          []string          `toml:"setup"`
 	SetupInputs    List[ProjectPath] `toml:"setup_inputs"`
+	Check          []string          `toml:"check"`
+	Notify         []string          `toml:"notify"`
 	Timeout        Duration          `toml:"timeout"`
 	ConnectTimeout Duration          `toml:"connect_timeout"`
 	Checkpoint     Duration          `toml:"checkpoint"`
@@ -97,9 +101,10 @@ type Exec struct {
 
 func defaults() Profile {
 	return Profile{
-		Layer:  Auto,
-		DispVM: "agent-dvm",
-		Borrow: List[Borrowed]{Inherited},
+		Layer:       Auto,
+		DispVM:      "agent-dvm",
+		CheckDispVM: "agent-check-dvm",
+		Borrow:      List[Borrowed]{Inherited},
 		// This leaves time for the user to answer a qrexec prompt and for a cold boot.
 		ConnectTimeout: Duration(2 * time.Minute),
 		Checkpoint:     Duration(30 * time.Second),
@@ -162,6 +167,9 @@ func (c *Config) checkProfile(name string) error {
 	if len(profile.SetupInputs) > 0 && len(profile.Setup) == 0 && c.meta.IsDefined("profile", name, "setup_inputs") {
 		return profile.ErrorAt(failure.Hint(fmt.Errorf("profile.%s has setup_inputs and no setup", name),
 			`add the command, like setup = ["npm", "ci"]`), "setup_inputs")
+	}
+	if profile.CheckDispVM == profile.DispVM {
+		return profile.ErrorAt(failure.Hint(fmt.Errorf("profile.%s would run its checks where the keys can be reached", name), "name another template in check_dispvm than in dispvm"), "check_dispvm")
 	}
 	return profile.checkSidecars()
 }

@@ -37,8 +37,8 @@ type Splitter struct {
 	pending []byte
 }
 
-// Split calls yield with each piece that output completes. It leaves out sequences that
-// are too long, and those other than strings that are broken off.
+// Split calls yield with each piece that output completes. It cuts a string that is too
+// long, and leaves out any other sequence that is too long or broken off.
 func (s *Splitter) Split(output []byte, yield func(Piece)) {
 	for _, b := range output {
 		s.step(b, yield)
@@ -80,7 +80,7 @@ func (s *Splitter) step(b byte, yield func(Piece)) {
 func (s *Splitter) begin(kind Kind) { s.kind, s.pending = kind, s.pending[:0] }
 
 func (s *Splitter) finish(final byte, yield func(Piece)) {
-	if len(s.pending) < MaxBody {
+	if len(s.pending) < MaxBody || s.kind == String {
 		yield(Piece{Kind: s.kind, Body: string(s.pending), Final: final})
 	}
 	s.begin(Character)

@@ -49,6 +49,8 @@ type Gateway struct {
 	Network Network
 	// OnUsage, if set, is called with what each request has used, or why it was refused.
 	OnUsage func(usage.Report)
+	// Widened, if set, reports whether the user has allowed a destination since the call began.
+	Widened func(hosts.Destination) bool
 
 	profile      config.Profile
 	rules        hosts.Rules

@@ -116,6 +116,8 @@ func (g *Gateway) decide(ctx context.Context, d hosts.Destination) (by string, r
 			g.report(usage.Report{Refused: []string{d.String() + ": " + advice}})
 		}
 		return "rule", errors.New(advice)
+	case g.isWidened(d):
+		return "allow", nil
 	case g.profile.Gateway.Unlisted != config.Unlisted(config.Ask) || notAddress == nil && !hosts.IsPublic(address):
 		return "rule", errors.New("no rule allows it")
 	}
@@ -125,6 +127,8 @@ func (g *Gateway) decide(ctx context.Context, d hosts.Destination) (by string, r
 	})
 	return decider.(string), refusal
 }
+
+func (g *Gateway) isWidened(d hosts.Destination) bool { return g.Widened != nil && g.Widened(d) }
 
 func (g *Gateway) resolve(ctx context.Context, d hosts.Destination) ([]netip.Addr, error) {
 	literal, err := netip.ParseAddr(d.Host)
@@ -138,7 +142,7 @@ func (g *Gateway) resolve(ctx context.Context, d hosts.Destination) ([]netip.Add
 	var usable []netip.Addr
 	for _, address := range found {
 		address = address.Unmap()
-		if g.rules.Allow(hosts.Destination{Host: address.String(), Port: d.Port}) || hosts.IsPublic(address) && !g.isOwn(address) {
+		if literal := (hosts.Destination{Host: address.String(), Port: d.Port}); g.rules.Allow(literal) || hosts.IsPublic(address) && !g.isOwn(address) || g.isWidened(literal) {
 			usable = append(usable, address)
 		}
 	}

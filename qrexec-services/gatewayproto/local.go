@@ -26,12 +26,16 @@ type Setup struct {
 	Allow, APIs []string
 	// Client names the caller in prompts, and Run is whose budget it spends.
 	Client, Run string
+	// RulesOnly leaves the git rules out, and refuses an unlisted host without a question.
+	RulesOnly bool
 }
 
 // Note is what the gateway says to qubicle. One field is set, and the first Note has Ready.
 type Note struct {
 	Ready    *Ready           `json:",omitempty"`
 	Question *approve.Connect `json:",omitempty"`
+	// Widened asks whether the user has allowed this destination since the run began.
+	Widened string `json:",omitempty"`
 	// Record is a line for the audit log.
 	Record []byte        `json:",omitempty"`
 	Usage  *usage.Report `json:",omitempty"`

@@ -17,6 +17,7 @@ import (
 	"qubicle/qrexec-services/gateway"
 	"qubicle/qrexec-services/gateway/budget"
 	"qubicle/qrexec-services/gatewayproto"
+	"qubicle/qrexec-services/hosts"
 	"qubicle/qrexec-services/mux"
 	"qubicle/qrexec-services/qrexec"
 	"qubicle/qrexec-services/usage"
@@ -52,6 +53,7 @@ func serveLocal(theirVersion string) error {
 	g.Ask = func(ctx context.Context, q approve.Question) (approve.Answer, error) {
 		return h.ask(ctx, gatewayproto.Note{Question: q.(*approve.Connect)})
 	}
+	g.Widened = func(d hosts.Destination) bool { return h.tell(gatewayproto.Note{Widened: d.String()}) == nil }
 	g.Log.Write = func(line []byte) error { return h.tell(gatewayproto.Note{Record: line}) }
 	g.OnUsage = func(r usage.Report) { _ = h.tell(gatewayproto.Note{Usage: &r}) } // the log has it too
 	conn, err := qrexec.Stdio()
@@ -75,6 +77,9 @@ func newLocal(setup gatewayproto.Setup) (*gateway.Gateway, error) {
 		apis[name] = profile.Gateway.API[name]
 	}
 	profile.Gateway.Allow, profile.Gateway.API = setup.Allow, apis
+	if setup.RulesOnly {
+		profile.Gateway.Git, profile.Gateway.Unlisted = nil, config.Unlisted(config.Deny)
+	}
 	return gateway.New(profile, os.Getenv)
 }
 

@@ -42,7 +42,7 @@ var examples = map[string]any{
 		Plan: Plan{
 			Command: Command{
 				Setup: exact.List{"make", "\xfe"}, Argv: exact.List{"cat", "\xff"}, Env: exact.List{"NAME=\xff"},
-				Terminal:     exampleTerminal,
+				Terminal: exampleTerminal, Pauses: true,
 				Files:        []File{{Path: "bin/\xff", Content: []byte("#!/bin/sh\n"), Executable: true}},
 				AgentProgram: "bin/\xff", Agent: &Agent{Name: "helper", APIs: []string{"openai"}, Env: exact.List{"NAME=\xff"}, Settings: "['~/a.json']\n"},
 				Brought: &Brought{Name: "helper\xff", Program: "/opt/\xff", Interpreter: "/opt/node\xff", InterpreterName: "node\xff"},
@@ -56,7 +56,7 @@ var examples = map[string]any{
 			}},
 			Devcontainer: &Devcontainer{Env: exact.List{"NAME=\xff"}, RemoteEnv: exact.List{"NAME=\xfe"}, Steps: []Step{{Phase: "onCreateCommand", Argv: exact.List{"\xff"}}}},
 		},
-		CallerServes: true, Keep: exact.List{"notes/\xff"}, Restore: 512,
+		CallerServes: true, Offline: true, Keep: exact.List{"notes/\xff"}, Restore: 512,
 		Root: "/src/\xff", Borrow: Borrow{Named: exact.List{"\xfe"}, Default: exact.List{"\xff/venv"}, Files: exact.List{"\xfe/.npmrc"}, Sent: true}, CachedSetup: SetupNeeded, Images: 2,
 	},
 	"control-message": ControlMessage{Resize: &TerminalSize{Rows: 30, Cols: 100}, Stop: syscall.SIGTERM, Resend: true},
@@ -66,7 +66,7 @@ var examples = map[string]any{
 			Tools:  []string{"anthropic: web_search"}, Refused: []string{"the budget is spent"},
 		},
 		Denied:    []string{"example.com:443"},
-		Isolation: Isolation{Landlock: 6, Limits: "cgroup", Boundary: "runtime runsc"}, Lifetime: 28800,
+		Isolation: Isolation{Landlock: 6, Limits: "cgroup", Boundary: "runtime runsc"}, Lifetime: 28800, Activity: Waiting,
 	},
 	"work": Work{
 		Tree: objectID("7"), Sync: 2, Stopped: true, Merging: objectID("a"), Head: objectID("8"), Branch: "refs/heads/main", Refs: []Ref{{Name: Stash, ID: objectID("9")}},
@@ -75,7 +75,7 @@ var examples = map[string]any{
 	},
 	"operation": Operation{
 		Kind: OperationShell, Argv: exact.List{"ls", "\xff"}, Terminal: exampleTerminal, Port: 3000, Path: "out/\xff", Quick: true, Force: true,
-		Tree: objectID("e"), Env: exact.List{"NAME=\xff"}, Image: BuiltPrefix + "5d41",
+		Tree: objectID("e"), Env: exact.List{"NAME=\xff"}, Image: BuiltPrefix + "5d41", Text: "go on",
 		Recipe: &Recipe{
 			Image: "debian", Dockerfile: "FROM debian\n", Context: "src", Target: "dev", Args: map[string]string{"A": "b"}, Copy: map[string]string{"/init.sql": "db/init.sql"},
 			Local: []string{"base"}, Dev: true, Features: []RecipeFeature{{Source: "./tool", Options: map[string]string{"version": "1"}}}, ContainerUser: "root", RemoteUser: "dev",
@@ -84,6 +84,7 @@ var examples = map[string]any{
 			Changes: []FileChange{{Path: "\xff", OldMode: "100644", OldID: objectID("b"), NewMode: "100755", NewID: objectID("c")}}},
 	},
 	"reply":         Reply{Problem: "no such file", Unchanged: true, Offset: 4096, Stale: "a was changed just now"},
+	"view":          View{Lines: []string{"\x1b[1m$\x1b[m ls"}},
 	"exit":          Exit{Status: 127, Problem: "not found", Denied: []string{"example.com:443"}},
 	"patch-request": PatchRequest{Manifest: exampleManifest, Limits: Limits{Size: 1 << 20, Files: 100}, Store: "/store", Subfolder: "src/\xff"},
 	"vm-account":    VMAccount{UID: 1000, GID: 100, Env: exact.List{"NAME=\xff"}, Disk: true, Podman: true, Root: true},

@@ -22,7 +22,20 @@ type Operation struct {
 	Recipe *Recipe    `json:"recipe,omitempty"`
 	// Image is a name with BuiltPrefix.
 	Image string `json:"image,omitempty"`
+	// Text is a message for the agent, of at most MaxMessage bytes.
+	Text string `json:"text,omitempty"`
 }
+
+// MaxMessage bounds a message for the agent.
+const MaxMessage = 256 << 10
+
+// View is the command's screen, as lines of text with colours.
+type View struct {
+	Lines []string `json:"lines"`
+}
+
+// MaxView bounds an encoded View.
+const MaxView = 2 << 20
 
 // The kinds of Operation. Each comment gives the fields that the kind uses, and
 // what is on the stream besides the Reply.
@@ -30,6 +43,9 @@ const (
 	OperationShell    = "shell"    // Argv, Terminal; then packets both ways
 	OperationDial     = "dial"     // Port; then the bytes of a connection to that port
 	OperationRedraw   = "redraw"   // Terminal; then what draws the command's screen
+	OperationView     = "view"     // then a View whenever the screen has changed
+	OperationType     = "type"     // Text, which is typed into the command's terminal and submitted
+	OperationRound    = "round"    // Argv and the Text for its stdin, after an EventPaused; no Argv ends the run
 	OperationSnapshot = "snapshot" // Quick, Force; then a Work and its packs
 	OperationKept     = "kept"     // Force; then an archive that only a guest reads
 	OperationCopyOut  = "copy-out" // Path; then a tar whose top entry is "."

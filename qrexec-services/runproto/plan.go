@@ -67,6 +67,8 @@ type Command struct {
 	Env      exact.List `json:"env"`
 	Terminal *Terminal  `json:"terminal,omitempty"`
 	Files    []File     `json:"files,omitempty"`
+	// Pauses keeps the sandbox after Argv has succeeded, so that the caller can have another round run there.
+	Pauses bool `json:"pauses,omitempty"`
 	// AgentProgram is the agent that Argv starts, perhaps through another program.
 	AgentProgram exact.String `json:"agent_program,omitempty"`
 	// Brought is where a Bare guest finds the caller's copy of that agent.

@@ -74,6 +74,8 @@ type Request struct {
 	Plan      Plan         `json:"plan"`
 	// CallerServes is set if the guest is to reach the gateway and the vault through the caller.
 	CallerServes bool `json:"serves,omitempty"`
+	// Offline is set if the guest may reach neither, and so need not try.
+	Offline bool `json:"offline,omitempty"`
 	// Keep has the paths below the home folder that OperationKept returns.
 	Keep exact.List `json:"keep,omitempty"`
 	// Restore is the length of an earlier run's kept state, which then comes first on StreamBundle.
@@ -133,8 +135,21 @@ type Event struct {
 	Usage     usage.Report `json:"usage,omitzero"`
 	Isolation Isolation    `json:"isolation,omitzero"`
 	// Lifetime is how many seconds the guest's machine may run before it is killed.
-	Lifetime int64 `json:"lifetime,omitempty"`
+	Lifetime int64    `json:"lifetime,omitempty"`
+	Activity Activity `json:"activity,omitempty"`
 }
+
+// Activity is what a guest says that its command is doing.
+type Activity string
+
+// The values of Activity.
+const (
+	Working Activity = "working"
+	// Waiting is the program's own report.
+	Waiting Activity = "waiting"
+	// Quiet is for a program that makes no reports: its screen is still, and no model call is in progress.
+	Quiet Activity = "quiet"
+)
 
 // The kinds of Event, with the fields that each has.
 const (
@@ -142,6 +157,8 @@ const (
 	EventStarted = "started" // Isolation, and Lifetime if there is one
 	EventRunning = "running" // the set-up is done, and the command itself has started
 	EventNotice  = "notice"  // Message
+	EventStatus  = "status"  // Activity, Denied and Usage so far, whenever one of them has changed
+	EventPaused  = "paused"  // a Command that Pauses has succeeded, and waits for an OperationRound
 	EventExited  = "exited"  // Status, Denied, Usage, and a Message if the command could not be run
 	EventFailed  = "failed"  // Message; nothing follows
 )

@@ -17,13 +17,14 @@ import (
 	"qubicle/vm-side/host/review"
 	"qubicle/vm-side/host/store"
 	"qubicle/vm-side/host/terminal"
+	"qubicle/vm-side/sandbox/scratch"
 )
 
 // diffFlags are the flags and paths of qubicle diff.
 type diffFlags struct {
-	stat, commits, noPager, tool bool
-	folder                       string
-	paths                        []string
+	stat, commits, noPager, tool, unread bool
+	folder                               string
+	paths                                []string
 }
 
 func diffCommand() *cobra.Command {
@@ -56,6 +57,9 @@ show are escaped. Into a pipe or file it is exact, binary files included.`,
 	cmd.Flags().BoolVar(&f.noPager, "no-pager", false, "do not start $PAGER")
 	cmd.Flags().BoolVar(&f.tool, "tool", false, "show each file in your git difftool, except the held ones")
 	cmd.Flags().StringVar(&f.folder, "to", "", "print what apply --to `FOLDER` would change")
+	cmd.Flags().BoolVar(&f.unread, "unread", false, "print only what has changed since you last read the diff")
+	cmd.MarkFlagsMutuallyExclusive("tool", "unread")
+	cmd.MarkFlagsMutuallyExclusive("commits", "unread")
 	cmd.MarkFlagsMutuallyExclusive("tool", "stat")
 	cmd.MarkFlagsMutuallyExclusive("tool", "commits")
 	return cmd
@@ -73,13 +77,25 @@ func (f diffFlags) printRun(ctx context.Context, run *store.Run) error {
 	if f.tool {
 		return report.ShowInTool(ctx, run, diff, f.paths, terminal.Say)
 	}
+	changes := diff.Changes()
+	if f.unread {
+		folder, err := scratch.New()
+		if err != nil {
+			return err
+		}
+		defer folder.Remove()
+		diff, _, err = report.Unread(ctx, run, diff, folder.Path("git"))
+		if err != nil {
+			return err
+		}
+	}
 	diff, read, err := f.print(diff, run)
 	switch {
 	case err != nil || !read:
 		return err
 	case !f.commits:
 		return run.RecordReading(func(r *store.Reading) {
-			r.Saw(diff.Changes(), diff.Covers)
+			r.Saw(changes, diff.Covers)
 			if len(f.paths) == 0 {
 				r.Checkpoint = run.Result.Number
 			}
@@ -93,8 +109,8 @@ func (f diffFlags) printRun(ctx context.Context, run *store.Run) error {
 func (f diffFlags) printBoth(ctx context.Context, a, b *store.Run) error {
 	if f.commits {
 		return failure.WithStatus(exitUsage, failure.Hint(errors.New("--commits takes one run"), "leave it out to compare the files of two"))
-	} else if f.tool {
-		return failure.WithStatus(exitUsage, failure.Hint(errors.New("--tool takes one run"), "leave it out to compare two"))
+	} else if f.tool || f.unread {
+		return failure.WithStatus(exitUsage, failure.Hint(errors.New(map[bool]string{true: "--tool", false: "--unread"}[f.tool]+" takes one run"), "leave it out to compare two"))
 	}
 	if err := cmp.Or(a.CheckResult(), b.CheckResult()); err != nil {
 		return err

@@ -11,6 +11,7 @@ import (
 	"qubicle/internal/config"
 	"qubicle/vm-side/host/backend"
 	"qubicle/vm-side/host/layer"
+	"qubicle/vm-side/host/locate"
 	"qubicle/vm-side/host/project"
 	"qubicle/vm-side/host/report"
 	"qubicle/vm-side/host/setupcache"
@@ -22,28 +23,31 @@ import (
 
 func dropCommand() *cobra.Command {
 	var age config.Duration
-	var all, caches bool
+	var all, caches, applied bool
 	cmd := &cobra.Command{
-		Use:               "drop RUN|GROUP... | drop --older-than AGE [--all] | drop --caches [--all]",
+		Use:               "drop RUN|GROUP... | drop [--older-than AGE] [--applied] [--all] | drop --caches [--all]",
 		Short:             "Delete stored runs, or what makes runs start quickly",
-		Long:              "Delete stored runs. The project is not touched, and a dropped run cannot be undone.",
+		Long:              "Delete stored runs. The project is not touched, and a dropped run cannot be undone.\nSo of a group, the runs that are applied stay.",
 		Example:           "  qubicle drop 3fa9\n  qubicle drop --older-than 30d --all\n  qubicle drop --caches",
 		ValidArgsFunction: completeRuns,
 		Args: func(_ *cobra.Command, ids []string) error {
-			if (len(ids) > 0) == (age > 0 || caches) || all && len(ids) > 0 {
-				return errors.New("name the runs to drop, or give --older-than or --caches")
+			if (len(ids) > 0) == (age > 0 || caches || applied) || all && len(ids) > 0 {
+				return errors.New("name the runs to drop, or give --older-than, --applied or --caches")
 			}
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, ids []string) error {
 			if caches {
-				if err := dropCaches(cmd.Context(), all); err != nil || age == 0 {
+				if err := dropCaches(cmd.Context(), all); err != nil || age == 0 && !applied {
 					return err
 				}
 			}
 			doomed, err := find.RunsToDrop(cmd.Context(), ids)
-			if age > 0 {
+			if age > 0 || applied {
 				doomed, err = find.OldRuns(cmd.Context(), time.Duration(age), all)
+			}
+			if applied {
+				doomed = locate.Applied(doomed)
 			}
 			if err != nil {
 				return err
@@ -67,7 +71,8 @@ func dropCommand() *cobra.Command {
 	}
 	cmd.Flags().Var(&age, "older-than", "drop this project's runs that ended longer ago than this")
 	cmd.Flags().BoolVar(&caches, "caches", false, "drop this project's stored setup results, built images, reusable workspaces and private layers")
-	cmd.Flags().BoolVar(&all, "all", false, "with --older-than or --caches, those of every project")
+	cmd.Flags().BoolVar(&applied, "applied", false, "drop this project's runs whose work is wholly applied")
+	cmd.Flags().BoolVar(&all, "all", false, "with --older-than, --applied or --caches, those of every project")
 	return cmd
 }
 

@@ -5,10 +5,13 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"qubicle/internal/config"
+	"qubicle/internal/exact"
 	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/host/apply"
@@ -187,3 +190,37 @@ func (f publishFlag) String() string {
 	}
 	return fmt.Sprint(*f.forwards)
 }
+
+// checkFlag is the value of --check.
+type checkFlag struct{ argv *exact.List }
+
+func (f checkFlag) Set(line string) error {
+	*f.argv = exact.List{"sh", "-c", line}
+	return nil
+}
+
+func (checkFlag) Type() string { return "command" }
+
+func (f checkFlag) String() string {
+	if len(*f.argv) == 0 {
+		return ""
+	}
+	return strings.TrimSpace((*f.argv)[2])
+}
+
+// roundsFlag is the value of --rounds.
+type roundsFlag int
+
+func (f *roundsFlag) Set(text string) error {
+	const most = 1000
+	n, err := strconv.Atoi(text)
+	if err != nil || n < 1 || n > most {
+		return fmt.Errorf("it must be a number from 1 to %d", most)
+	}
+	*f = roundsFlag(n)
+	return nil
+}
+
+func (*roundsFlag) Type() string { return "int" }
+
+func (f *roundsFlag) String() string { return strconv.Itoa(int(*f)) }

@@ -79,6 +79,7 @@ func exit(err error, status int) {
 const passesStatus = "passes-status"
 
 func rootCommand() *cobra.Command {
+	cobra.EnableCommandSorting = false
 	root := &cobra.Command{
 		Use:   "qubicle",
 		Short: "Run a coding agent where it can do no harm, and review its work as a diff",
@@ -89,11 +90,25 @@ func rootCommand() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(
-		runCommand(), listCommand(), showCommand(), diffCommand(), applyCommand(), undoCommand(), dropCommand(),
-		attachCommand(), shellCommand(), outputCommand(), waitCommand(), stopCommand(), forwardCommand(), cpCommand(), syncCommand(), resumeCommand(),
-		initCommand(), configCommand(), loginCommand(), mcpCommand(), execCommand(), pipeCommand(), importCommand(), approveCommand(), sshAgentCommand(), logCommand(), probeCommand(), doctorCommand(),
-	)
+	for _, task := range []struct {
+		title    string
+		commands []*cobra.Command
+	}{
+		{"Start an agent:", []*cobra.Command{runCommand(), resumeCommand(), uiCommand()}},
+		{"Follow and steer runs:", []*cobra.Command{
+			listCommand(), eventsCommand(), outputCommand(), attachCommand(), sendCommand(), approveCommand(), allowCommand(), syncCommand(), waitCommand(), stopCommand(),
+		}},
+		{"Reach into a live run:", []*cobra.Command{shellCommand(), cpCommand(), forwardCommand()}},
+		{"Review and take the work:", []*cobra.Command{showCommand(), diffCommand(), checkCommand(), applyCommand(), undoCommand(), dropCommand()}},
+		{"Sandbox single commands:", []*cobra.Command{execCommand(), mcpCommand(), pipeCommand(), importCommand()}},
+		{"Set up and inspect:", []*cobra.Command{initCommand(), configCommand(), loginCommand(), sshAgentCommand(), logCommand(), doctorCommand(), probeCommand()}},
+	} {
+		root.AddGroup(&cobra.Group{ID: task.title, Title: task.title})
+		for _, cmd := range task.commands {
+			cmd.GroupID = task.title
+		}
+		root.AddCommand(task.commands...)
+	}
 	// Cobra's own two commands would answer a mistake with help and status 0.
 	root.InitDefaultHelpCmd()
 	root.InitDefaultCompletionCmd()

@@ -109,7 +109,7 @@ func provisionPiped(choice plan.Choice, dir string) (_ *runner.Run, _ *store.Liv
 		return nil, nil, err
 	}
 	run, err := runner.Provision(ctx, p, stored, runner.Frontend{
-		Console: console, Announce: ask.AtTerminal(console.Say).Announce, Signals: signals,
+		Console: console, Person: ask.AtTerminal(console.Say), Signals: signals,
 		OnUnstored: func(err error) {
 			if err != nil {
 				console.Say("%v", failure.Hint(err, "make room; this tries again every 30 seconds"))

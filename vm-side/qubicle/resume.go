@@ -4,6 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"qubicle/vm-side/host/live"
+	"qubicle/vm-side/host/terminal"
 )
 
 func resumeCommand() *cobra.Command {
@@ -15,7 +16,8 @@ func resumeCommand() *cobra.Command {
 its checkpoint RUN@N. The new run takes over the name.
 
 Without CMD, a known agent continues its last conversation, and any other
-command starts again. Flags that widen or apply, such as --publish, --allow and
+command starts again. With no terminal, a headless agent needs a message: see
+qubicle send. Flags that widen or apply, such as --publish, --allow and
 --apply, must be given again.
 The exit statuses are those of qubicle run.`,
 		Example:           "  qubicle resume --sync\n  qubicle resume -d login@12\n  qubicle resume login -- claude --continue -p 'now the tests'",
@@ -29,7 +31,7 @@ The exit statuses are those of qubicle run.`,
 				return err
 			}
 			spec.Argv, spec.Sync = argv, spec.Sync || spec.Markers
-			if err := spec.ResumeFrom(from); err != nil {
+			if err := spec.ResumeFrom(from, live.Caller{HasKeyboard: terminal.HasKeyboard(spec.Detach), HasInput: terminal.HasInput()}); err != nil {
 				return err
 			}
 			return startRun(cmd, spec)

@@ -36,13 +36,15 @@ The project itself is not touched until you apply the run.
 
 Ctrl-C stops the command and keeps its work. Where a full-screen program takes
 Ctrl-C for itself, press Ctrl-] three times. Ctrl-] and then d detaches: the
-run goes on, and qubicle attach returns to it.
+run goes on, and qubicle attach returns to it. Ctrl-] and then a shows a question
+that waits for your approval.
 
-The exit status is the command's own, or: 124 time-out, 125 qubicle failed,
-126 refused, 127 command not found, 128+N signal N.`,
+The exit status is the command's own or its check's, or: 124 time-out,
+125 qubicle failed, 126 refused, 127 command not found, 128+N signal N.`,
 		Example: `  qubicle run -- sh -c 'gofmt -w . && go test ./...'
   qubicle run -d --name login --publish 3000 -- claude
   qubicle run -d --count 5 --name try -- claude -p 'Fix the flaky test'
+  qubicle run -d --check 'make test' --rounds 5 -- claude -p 'Fix the build'
   qubicle run --timeout 30m --apply -- make generate
   qubicle run --env CI=1 --borrow ~/go/pkg/mod -- go test ./...
   qubicle run --continue 3fa9 -- bash`,
@@ -105,7 +107,9 @@ func addRunFlags(cmd *cobra.Command, spec *live.Spec) {
 	})
 	f.BoolVar(&spec.NoSandbox, "no-sandbox", false, "give the command root in its container or VM")
 	f.Var((*config.Duration)(&spec.Timeout), "timeout", "stop the command after this long, and keep its work")
-	f.BoolVar(&spec.Apply, "apply", false, "apply the work if the command succeeds and nothing is held or noted")
+	f.BoolVar(&spec.Apply, "apply", false, "apply the work if the command and its check succeed, and nothing is held or noted")
+	f.Var(checkFlag{&spec.Check}, "check", "run the shell line `COMMAND` on the result, in a fresh guest with no keys")
+	f.Var((*roundsFlag)(&spec.Rounds), "rounds", "give a failed check back to the agent, until it has tried `N` times")
 	f.StringVar(&spec.Agent, "agent", "", "treat the command as the agent `NAME`; with no command, start that agent")
 	f.StringArrayVar((*[]string)(&spec.Env), "env", nil, "pass the variable `NAME[=VALUE]` in; may be repeated")
 	f.StringArrayVar((*[]string)(&spec.Allow), "allow", nil, "let this run connect to `HOST`, except on Qubes OS; may be repeated")
@@ -122,21 +126,34 @@ func needsCommand(cmd *cobra.Command, argv []string) error {
 }
 
 func startRun(cmd *cobra.Command, spec live.Spec) error {
+	if spec.Detach {
+		spec.Terminal = cmp.Or(spec.Terminal, terminal.ForDetached())
+		_, err := startDetached(cmd, spec, detachedInput())
+		return err
+	} else if err := prepareRun(cmd, &spec); err != nil {
+		return err
+	}
+	return attach.Foreground(spec, terminal.Open(), terminal.CatchSignals())
+}
+
+func prepareRun(cmd *cobra.Command, spec *live.Spec) error {
 	if spec.Apply && spec.Workspace != runproto.ReadWrite {
 		return fmt.Errorf("with --workspace %s no work comes back, so there is nothing to --apply", spec.Workspace)
 	}
-	if _, err := (locate.Finder{Dir: spec.Dir, Say: terminal.Say}).ProjectFor(cmd.Context(), spec.Workspace); err != nil {
-		return err
-	}
 	spec.HasTerminal = ask.HasTerminal()
-	console, signals := terminal.Open(), terminal.CatchSignals()
-	if !spec.Detach {
-		return attach.Foreground(spec, console, signals)
+	_, err := (locate.Finder{Dir: spec.Dir, Say: terminal.Say}).ProjectFor(cmd.Context(), spec.Workspace)
+	return err
+}
+
+// startDetached prints and returns the run's ID, once its command has started.
+func startDetached(cmd *cobra.Command, spec live.Spec, stdin io.Reader) (string, error) {
+	if err := prepareRun(cmd, &spec); err != nil {
+		return "", err
 	}
-	spec.Terminal = terminal.ForDetached()
-	holder, err := live.Start(spec, detachedInput())
+	console, signals := terminal.Open(), terminal.CatchSignals()
+	holder, err := live.Start(spec, stdin)
 	if err != nil {
-		return err
+		return "", err
 	}
 	ctx, release := terminal.UntilSignal(signals)
 	defer release()
@@ -147,7 +164,7 @@ func startRun(cmd *cobra.Command, spec live.Spec) error {
 		fmt.Println(id)
 		console.Say("started run %s; qubicle attach %[1]s, output %[1]s and stop %[1]s reach it", cmp.Or(spec.Name, id))
 	}
-	return err
+	return id, err
 }
 
 // detachedInput returns nil unless stdin is a file or a pipe.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -18,7 +19,7 @@ func waitCommand() *cobra.Command {
 	return onLiveRuns(&cobra.Command{
 		Use:         "wait [RUN|GROUP...]",
 		Short:       "Wait for runs to end, and exit with their status",
-		Long:        "Wait for runs to end. The exit status is that of the first one that did not succeed, or 0.",
+		Long:        "Wait for runs and their checks to end. The exit status is that of the first one\nthat did not succeed, or 0.",
 		Example:     "  qubicle wait login && qubicle diff login\n  qubicle wait try",
 		Annotations: map[string]string{passesStatus: "yes"},
 	}, func(ctx context.Context, runs []*store.Run) error {
@@ -31,10 +32,8 @@ func waitCommand() *cobra.Command {
 			return err
 		}
 		for _, run := range runs {
-			if run.ExitCode == nil {
-				return failure.WithStatus(failure.Internal, nil)
-			} else if *run.ExitCode != 0 {
-				return failure.WithStatus(*run.ExitCode, nil)
+			if status := run.Status(); status != 0 {
+				return failure.WithStatus(status, nil)
 			}
 		}
 		return nil
@@ -63,5 +62,5 @@ func awaitAll(ctx context.Context, runs []*store.Run) error {
 			return err
 		}
 	}
-	return report.WriteTable(os.Stderr, report.Reviewed(ctx, runs, terminal.Say), false)
+	return report.WriteTable(os.Stderr, compare(ctx, runs[0].Index > 0 && !slices.ContainsFunc(runs, func(run *store.Run) bool { return run.Group.Name != runs[0].Group.Name }), runs), false)
 }

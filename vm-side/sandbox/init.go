@@ -206,10 +206,13 @@ func (s *spawner) runJob(job Job, p *processGroup, streams []*os.File, control *
 		return 0, nil
 	}
 	status, err := s.run(p, Program{Argv: job.Argv, Terminal: job.Terminal}, streams)
+	p.onStart = nil
+	if status == 0 && err == nil && job.Pauses {
+		status, err = s.runRounds(job, p, streams, control)
+	}
 	if status != 0 || err != nil {
 		return status, err
 	}
-	p.onStart = nil
 	if err := s.runSteps(p, job.After, streams[2]); err != nil {
 		return failure.Internal, err
 	}

@@ -43,6 +43,8 @@ type Job struct {
 	Listen []string `json:"listen,omitempty"`
 	// Lasting means that there is no Argv. The sandbox serves requests until it gets a signal.
 	Lasting bool `json:"lasting,omitempty"`
+	// Pauses means that Init waits for Process.NextRound whenever Argv has succeeded.
+	Pauses bool `json:"pauses,omitempty"`
 	// Redirect asks for Process.Redirected. The View must have it set too.
 	Redirect bool `json:"redirect,omitempty"`
 	// Bridged also redirects the traffic of containers that the job starts.
@@ -76,6 +78,8 @@ type Step struct {
 type report struct {
 	// Running is set in a report that comes before the last, when the job's command has started.
 	Running bool `json:"running,omitempty"`
+	// Paused is set in such a report when a round has succeeded.
+	Paused bool `json:"paused,omitempty"`
 	// Notice is set in a report that comes before the last, about something that the job will lack.
 	Notice string `json:"notice,omitempty"`
 	// Alone is set if the program has left no process behind, and no other is running.
@@ -106,6 +110,8 @@ type Process struct {
 	Init int
 	// OnRunning, if set, is called by Wait when the set-up is done and the command has started.
 	OnRunning func()
+	// OnPaused is called by Wait, for a job that Pauses. NextRound must follow.
+	OnPaused func()
 	// OnNotice, if set, is called by Wait with what the job lacks.
 	OnNotice func(string)
 
@@ -219,6 +225,10 @@ func (p *Process) Wait() (int, error) {
 		if p.OnRunning != nil {
 			p.OnRunning()
 		}
+		return p.Wait()
+	}
+	if untrustedReport.Paused && p.OnPaused != nil {
+		p.OnPaused()
 		return p.Wait()
 	}
 	p.emptied, p.alone = true, untrustedReport.Alone

@@ -21,11 +21,12 @@ import (
 // While the job runs, the process outside can ask Init for another program or for a
 // connection. It sends one end of a new socket pair, and then a request on the other.
 
-// request asks for a program if it has Argv, for a Refresh if it has that, or for a
+// request asks for a program if it has Argv, for a Refresh or a Round if it has that, or for a
 // connection to Port, on Host or else on loopback.
 type request struct {
 	Program
 	Refresh *Refresh   `json:"refresh,omitempty"`
+	Round   *Round     `json:"round,omitempty"`
 	Host    netip.Addr `json:"host,omitzero"`
 	Port    uint16     `json:"port,omitempty"`
 }
@@ -131,6 +132,9 @@ func (s *spawner) serve(control *os.File, r request) error {
 	switch {
 	case len(r.Argv) > 0:
 		return s.serveExec(control, r)
+	case r.Round != nil:
+		s.rounds <- *r.Round
+		return frame.Write(control, report{})
 	case r.Refresh == nil:
 		return s.serveDial(control, r)
 	}

@@ -27,6 +27,8 @@ type spawner struct {
 	exits map[int]chan<- unix.WaitStatus
 	// inWorkspace is closed when Init is in the job's folder, which children inherit.
 	inWorkspace chan struct{}
+	// rounds has the answer to a pause.
+	rounds chan Round
 	// stacks is nil unless the job has a Stack.
 	stacks *stacks
 	// user is nil unless programs run as another user than Init.
@@ -34,7 +36,7 @@ type spawner struct {
 }
 
 func newSpawner() *spawner {
-	return &spawner{work: make(chan func()), exits: map[int]chan<- unix.WaitStatus{}, inWorkspace: make(chan struct{})}
+	return &spawner{work: make(chan func()), exits: map[int]chan<- unix.WaitStatus{}, inWorkspace: make(chan struct{}), rounds: make(chan Round, 1)}
 }
 
 // serveUntil calls main in another goroutine, and serves it and all others until it returns.

@@ -142,6 +142,17 @@ func (n *Network) Usage() usage.Report {
 	return n.proxy.Usage()
 }
 
+// UsageSoFar is Usage while the command runs. It also reports whether a model call is in progress.
+func (n *Network) UsageSoFar() (_ usage.Report, isCalling bool) {
+	if n.proxy == nil {
+		return usage.Report{}, false
+	}
+	return n.proxy.UsageSoFar()
+}
+
+// Offline returns the Network of a command that may call neither service.
+func Offline(notify func(string)) *Network { return &Network{notify: notify, cancel: func() {}} }
+
 // WithoutVault returns services for another command, which share the call to the gateway.
 func (n *Network) WithoutVault() *Network {
 	return &Network{proxy: n.proxy, sharesProxy: true, notify: n.notify, cancel: func() {}}

@@ -43,6 +43,7 @@ type Screen struct {
 	// covered is the main screen as it was when the alternate one took its place.
 	covered  picture
 	keyboard keyboard
+	status
 }
 
 // picture is what one of the two screens shows.
@@ -160,7 +161,11 @@ func (s *Screen) Write(output []byte) (n int, err error) {
 		n, err = len(output), nil
 	}()
 	translated := make([]byte, 0, len(output))
-	s.splitter.Split(output, func(piece escape.Piece) { translated = translate(translated, piece) })
+	s.splitter.Split(output, func(piece escape.Piece) {
+		s.noteStatus(piece)
+		translated = translate(translated, piece)
+	})
+	s.wakeViewers()
 	return s.emulator.Write(translated)
 }
 

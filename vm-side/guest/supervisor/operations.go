@@ -103,6 +103,12 @@ func (s *supervisor) serveOperation(ctx context.Context, op runproto.Operation, 
 			_, err = r.Write(output)
 		}
 		return err
+	case runproto.OperationView:
+		return s.sendViews(ctx, r)
+	case runproto.OperationType:
+		return s.typeMessage(ctx, op.Text)
+	case runproto.OperationRound:
+		return s.process.NextRound(sandbox.Round{Argv: op.Argv, Input: op.Text})
 	case runproto.OperationSnapshot:
 		return s.collect(ctx, r.body(), func(c *worktree.Collection) { c.Quick, c.Force = op.Quick, op.Force })
 	case runproto.OperationKept:

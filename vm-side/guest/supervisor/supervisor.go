@@ -53,6 +53,7 @@ type supervisor struct {
 	// sent is the Manifest, with the user's side as of the sync with the number synced.
 	sent   runproto.Manifest
 	synced int
+	agent
 	// resend has the caller's wish for the result to be sent again.
 	resend chan struct{}
 }
@@ -133,7 +134,12 @@ func (s *supervisor) run(ctx context.Context) (err error) {
 	if s.CallerServes {
 		dial = launch.DialCaller(s.link)
 	}
-	services := sync.OnceValue(func() *network.Network { return network.Connect(ctx, dial, s.notice) })
+	services := sync.OnceValue(func() *network.Network {
+		if s.Offline {
+			return network.Offline(s.notice)
+		}
+		return network.Connect(ctx, dial, s.notice)
+	})
 	go services() // while the project arrives
 	defer func() { services().Close() }()
 	if err := s.serveImagesAndSetup(ctx, services); err != nil {
@@ -194,7 +200,12 @@ func (s *supervisor) supervise(ctx context.Context, services *network.Network) (
 	running, stop := context.WithCancel(ctx)
 	defer stop()
 	s.screen = newScreen(s.Plan.Command.Terminal, s.process.Process)
-	s.process.OnRunning = func() { _ = s.sendEvent(runproto.Event{Kind: runproto.EventRunning}) }
+	s.process.OnRunning = func() {
+		s.began.Store(new(time.Now()))
+		_ = s.sendEvent(runproto.Event{Kind: runproto.EventRunning})
+	}
+	s.process.OnPaused = func() { _ = s.sendEvent(runproto.Event{Kind: runproto.EventPaused}) }
+	go s.reportStatus(running, services)
 	go s.serveOperations(ctx, running)
 	s.relayStreams()
 	go s.handleControl()

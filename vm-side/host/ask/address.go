@@ -20,7 +20,7 @@ func (q Address) Ask(ctx context.Context, person Person) error {
 	if len(body) > maxCommandLine {
 		return errors.New("the address is too long to show in full")
 	}
-	_, err := prompt.Ask(ctx, chooseDisplay(person), q.URL, prompt.Prompt{Title: "Qubicle: send model calls to a new address?", Body: body})
+	_, err := person.ask(ctx, q.URL, prompt.Prompt{Title: "Qubicle: send model calls to a new address?", Body: body})
 	if errors.Is(err, prompt.ErrNobody) { // for which no rule of the profile is the cure
 		return failure.Hint(prompt.ErrNobody, "keep qubicle approve running in a terminal")
 	}

@@ -19,11 +19,19 @@ type Person struct {
 	Say func(format string, args ...any)
 	// Announce reports whether they will learn of a question that the desktop cannot ask.
 	Announce func(title string) bool
+	// Show, if set, takes the place of Say for such a question, and adds where to answer it.
+	Show func(question string)
+	// Run is the ID of the run or the session that asks, and Label names it. Project is where that is.
+	Run, Label, Project string
+	// OnQuestions, if set, is told of each change in the number of questions that wait.
+	OnQuestions func(change int)
+	// IsAway, if set, reports whether a question should wait for longer than a minute.
+	IsAway func() bool
 }
 
 // AtTerminal is the user of a command that may have a terminal of its own.
 func AtTerminal(say func(format string, args ...any)) Person {
-	return Person{say, func(string) bool { return HasTerminal() }}
+	return Person{Say: say, Announce: func(string) bool { return HasTerminal() }}
 }
 
 // HasTerminal reports whether this process has a controlling terminal.

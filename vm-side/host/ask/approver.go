@@ -2,11 +2,11 @@ package ask
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"strings"
 	"time"
@@ -15,13 +15,9 @@ import (
 
 	"qubicle/dom0/prompt"
 	"qubicle/internal/failure"
-	"qubicle/internal/frame"
 	"qubicle/internal/lock"
-	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/approve"
-	"qubicle/qrexec-services/qrexec"
 	"qubicle/vm-side/host/terminal"
-	"qubicle/vm-side/socket"
 )
 
 const poll = 100 * time.Millisecond
@@ -52,49 +48,36 @@ func Approve(ctx context.Context, out io.Writer) error {
 	}()
 	fmt.Fprintln(out, "Waiting for questions. Ctrl-C ends this.")
 	for ctx.Err() == nil {
-		if conn, err := socket.At(socketPath(), net.Dial); err == nil {
-			answer(ctx, conn, lines, out)
-		} else {
-			time.Sleep(poll)
+		if questions := Waiting(); len(questions) > 0 {
+			answer(ctx, questions[0], lines, out)
 		}
+		time.Sleep(poll)
 	}
 	return nil
 }
 
-func answer(ctx context.Context, conn net.Conn, lines <-chan string, out io.Writer) {
-	defer conn.Close()
-	var p prompt.Prompt
-	if frame.Read(conn, maxPrompt, &p) != nil {
-		return
-	}
-	open, cancel := qrexec.UntilHangUp(ctx, conn)
-	defer cancel()
-	fmt.Fprintf(out, "\a\n%s\n%s\n", untrusted.Line(p.Title), untrusted.Text(p.Body))
+func answer(ctx context.Context, q Question, lines <-chan string, out io.Writer) {
+	fmt.Fprintf(out, "\a\n%s\n", q.Text())
 	time.Sleep(prompt.MinAnswerTime)
 	_ = unix.IoctlSetInt(int(os.Stdin.Fd()), unix.TCFLSH, unix.TCIFLUSH) // half a line typed ahead
-	choices := "[o]nce or [D]eny"
-	if p.Lasting {
-		choices = "[o]nce, for this [r]un, or [D]eny"
-	}
-	for len(lines) > 0 { // typed before the question could be read
+	for len(lines) > 0 {                                                 // typed before the question could be read
 		<-lines
 	}
-	fmt.Fprintf(out, "Allow %s? ", choices)
-	select {
-	case <-open.Done():
-		fmt.Fprintln(out, "\nWithdrawn.")
-	case line := <-lines:
-		chosen := approve.Deny
-		switch strings.ToLower(strings.TrimSpace(line)) {
-		case "o", "once", "y", "yes":
-			chosen = approve.Once
-		case "r", "run":
-			if p.Lasting {
-				chosen = approve.ForRun
+	fmt.Fprintf(out, "Allow %s? ", q.Choices())
+	for q.IsOpen() && ctx.Err() == nil {
+		select {
+		case <-time.After(poll):
+		case line := <-lines:
+			chosen := cmp.Or(q.Chosen(line), approve.Deny)
+			if word := strings.ToLower(strings.TrimSpace(line)); word == "y" || word == "yes" {
+				chosen = approve.Once
+			}
+			if q.Answer(chosen) {
+				fmt.Fprintln(out, chosen.Label()+".")
+				return
 			}
 		}
-		if frame.Write(conn, chosen) == nil {
-			fmt.Fprintln(out, chosen.Label()+".")
-		}
+		_ = Waiting() // which removes the question of a process that was killed
 	}
+	fmt.Fprintln(out, "\nWithdrawn.")
 }

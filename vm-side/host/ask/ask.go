@@ -1,34 +1,31 @@
-// Package ask shows approval prompts on a machine that has no dom0: on the desktop, or
-// through qubicle approve in another terminal. It never reads an answer from the run's own
-// terminal, because the agent controls what that terminal shows.
+// Package ask shows approval prompts on a machine that has no dom0. A question appears on the desktop,
+// and waits on a socket for qubicle ui, qubicle approve or an attached terminal. The first answer counts.
 package ask
 
 import (
 	"context"
 	"errors"
-	"net"
-	"os"
-	"path/filepath"
+	"fmt"
 	"strings"
+	"time"
 
 	"qubicle/dom0/desktop"
 	"qubicle/dom0/prompt"
 	"qubicle/internal/failure"
-	"qubicle/internal/frame"
 	"qubicle/internal/lock"
-	"qubicle/internal/xdg"
+	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/approve"
 	"qubicle/qrexec-services/asker"
 	"qubicle/qrexec-services/qrexec"
-	"qubicle/vm-side/socket"
 )
 
 const (
-	maxPrompt = 64 << 10
 	// approverSlot names the lock that qubicle approve holds while it runs.
 	approverSlot = "approver"
 	// maxCommandLine is the longest text, in bytes, that a notification shows in full.
 	maxCommandLine = 1500
+	// awayTimeout is how long a question waits for a user who is away from its run.
+	awayTimeout = 10 * time.Minute
 )
 
 // Locally returns an Asker that prompts on this machine. After a refusal, further prompts
@@ -39,51 +36,85 @@ func Locally(source string, person Person) asker.Asker {
 		if err != nil {
 			return approve.Deny, err
 		}
-		return prompt.Ask(ctx, chooseDisplay(person), source, p)
+		return person.ask(ctx, source, p)
 	}
 }
 
-// chooseDisplay prefers qubicle approve if it is running, and then the desktop.
-func chooseDisplay(person Person) prompt.Display {
-	return func(ctx context.Context, p prompt.Prompt) (approve.Answer, error) {
-		if lock.Held(lock.SlotPath(approverSlot, 0)) {
-			return offer(ctx, p)
+// ErrAllowed is the cause with which to end a question that the user has settled in another way.
+var ErrAllowed = errors.New("a new rule allows it")
+
+// outcome is an answer that allows something, or else the reason for the refusal.
+type outcome struct {
+	answer approve.Answer
+	err    error
+}
+
+func (person Person) ask(ctx context.Context, source string, p prompt.Prompt) (approve.Answer, error) {
+	if person.Project != "" {
+		p.Body = strings.TrimSpace(person.Label+" in "+untrusted.Name(person.Project)) + "\n" + p.Body
+	}
+	return prompt.Admit(source, func() (approve.Answer, error) {
+		ctx, withdraw := context.WithCancel(ctx)
+		defer withdraw()
+		outcomes := make(chan outcome, 2)
+		remove, err := offer(Question{Prompt: p, Run: person.Run, Asked: time.Now()}, outcomes)
+		if err != nil {
+			return approve.Deny, err
 		}
-		answer, err := desktop.Show(ctx, p)
-		if !errors.Is(err, prompt.ErrNobody) {
-			return answer, err
+		defer remove()
+		if person.OnQuestions != nil {
+			person.OnQuestions(1)
+			defer person.OnQuestions(-1)
 		}
-		if !person.Announce(strings.TrimPrefix(p.Title, "Qubicle: ")) {
-			return approve.Deny, failure.Hint(err, "add a rule to the profile, or keep qubicle approve running in a terminal")
-		}
-		person.Say("%s\n%s\nto answer, run qubicle approve in another terminal", strings.TrimPrefix(p.Title, "Qubicle: "), p.Body)
-		return offer(ctx, p)
+		shown := make(chan struct{})
+		go func() {
+			defer close(shown)
+			person.show(ctx, p, outcomes)
+		}()
+		answer, err := person.await(ctx, outcomes)
+		withdraw()
+		<-shown // the desktop has taken the prompt down
+		return answer, err
+	})
+}
+
+// show asks on the desktop, or else says where to answer. While qubicle approve runs, neither is needed.
+func (person Person) show(ctx context.Context, p prompt.Prompt, outcomes chan<- outcome) {
+	if lock.Held(lock.SlotPath(approverSlot, 0)) {
+		return
+	}
+	answer, err := prompt.Show(ctx, desktop.Show, p)
+	switch title := strings.TrimPrefix(p.Title, "Qubicle: "); {
+	case errors.Is(err, prompt.ErrTimeout) || ctx.Err() != nil:
+	case !errors.Is(err, prompt.ErrNobody):
+		outcomes <- outcome{answer, err}
+	case !person.Announce(title):
+		outcomes <- outcome{approve.Deny, failure.Hint(err, "add a rule to the profile, or keep qubicle approve running in a terminal")}
+	case person.Show != nil:
+		person.Show(title + "\n" + p.Body)
+	default:
+		person.Say("%s\n%s\n%s", title, p.Body, Elsewhere)
 	}
 }
 
-// socketPath names the socket that carries prompts to qubicle approve.
-func socketPath() string { return filepath.Join(xdg.Locks(), "prompt.sock") }
+// Elsewhere says where a question can be answered.
+const Elsewhere = "to answer, run qubicle approve in another terminal"
 
-// offer waits for qubicle approve to connect, sends it p, and returns the answer.
-// prompt.Ask lets only one prompt at a time call it.
-func offer(ctx context.Context, p prompt.Prompt) (approve.Answer, error) {
-	_ = os.Remove(socketPath()) // left by a process that was killed
-	listener, err := socket.At(socketPath(), net.Listen)
-	if err != nil {
-		return approve.Deny, err
+func (person Person) await(ctx context.Context, outcomes <-chan outcome) (approve.Answer, error) {
+	limit := prompt.AnswerTimeout
+	for timeout := time.After(limit); ; timeout, limit = time.After(awayTimeout-limit), awayTimeout {
+		select {
+		case o := <-outcomes:
+			return o.answer, o.err
+		case <-ctx.Done():
+			if errors.Is(context.Cause(ctx), ErrAllowed) {
+				return approve.Once, nil
+			}
+			return approve.Deny, context.Cause(ctx)
+		case <-timeout:
+			if limit == awayTimeout || person.IsAway == nil || !person.IsAway() {
+				return approve.Deny, fmt.Errorf("nobody answered within %s", limit)
+			}
+		}
 	}
-	listener.(*net.UnixListener).SetUnlinkOnClose(false)
-	stop := context.AfterFunc(ctx, func() { listener.Close() })
-	conn, err := listener.Accept()
-	stop()
-	if err := errors.Join(err, listener.Close(), os.Remove(socketPath())); conn == nil {
-		return approve.Deny, err
-	}
-	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	var answer approve.Answer
-	if frame.Write(conn, p) != nil || frame.Read(conn, maxPrompt, &answer) != nil {
-		return approve.Deny, errors.New("qubicle approve ended without an answer")
-	}
-	return answer, nil
 }

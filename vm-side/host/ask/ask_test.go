@@ -3,15 +3,12 @@ package ask
 import (
 	"context"
 	"fmt"
-	"io"
-	"net"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"qubicle/dom0/prompt"
-	"qubicle/internal/frame"
 	"qubicle/qrexec-services/approve"
 	"qubicle/vm-side/git/gittest"
 )
@@ -50,6 +47,7 @@ func TestACommandCannotForgeLinesOfItsPrompt(t *testing.T) {
 }
 
 func TestTypedAnswers(t *testing.T) {
+	withoutDesktop(t)
 	for _, c := range []struct {
 		early, typed string
 		lasting      bool
@@ -61,18 +59,55 @@ func TestTypedAnswers(t *testing.T) {
 		{typed: "oh no", want: approve.Deny},
 		{early: "yes", want: approve.Deny},
 	} {
+		outcomes, lines := make(chan outcome, 1), make(chan string, 1)
+		remove, err := offer(Question{Prompt: prompt.Prompt{Lasting: c.lasting}}, outcomes)
+		gittest.Must(t, err)
+		lines <- c.early
+		answer(t.Context(), Waiting()[0], lines, typist{lines, c.typed})
+		remove()
+		if got := <-outcomes; got.answer != c.want {
+			t.Errorf("%+v: got %+v", c, got)
+		}
+	}
+}
+
+// typist types a line when it is asked.
+type typist struct {
+	lines chan<- string
+	line  string
+}
+
+func (t typist) Write(text []byte) (int, error) {
+	if strings.HasPrefix(string(text), "Allow ") && strings.HasSuffix(string(text), "? ") {
+		t.lines <- t.line
+	}
+	return len(text), nil
+}
+
+func TestOnlyTheFirstFittingAnswerCounts(t *testing.T) {
+	withoutDesktop(t)
+	outcomes := make(chan outcome, 2)
+	remove, err := offer(Question{Run: "3fa9"}, outcomes)
+	gittest.Must(t, err)
+	q := Waiting()[0]
+	if q.Run != "3fa9" || q.Answer(approve.ForRun) || !q.Answer(approve.Deny) || q.Answer(approve.Once) {
+		t.Errorf("the wrong answer to %+v has counted", q)
+	}
+	gittest.WantError(t, (<-outcomes).err, "the person said no")
+	remove()
+	if q.IsOpen() || len(Waiting()) > 0 {
+		t.Error("the question still waits")
+	}
+}
+
+func TestAQuestionWaitsLongerForSomeoneWhoIsAway(t *testing.T) {
+	for isAway, want := range map[bool]time.Duration{false: time.Minute, true: awayTimeout} {
 		synctest.Test(t, func(t *testing.T) {
-			near, far := net.Pipe()
-			defer near.Close()
-			lines := make(chan string, 1)
-			lines <- c.early
-			go answer(t.Context(), far, lines, io.Discard)
-			gittest.Must(t, frame.Write(near, prompt.Prompt{Lasting: c.lasting}))
-			time.Sleep(time.Minute) // on the test's own clock
-			lines <- c.typed
-			var got approve.Answer
-			if err := frame.Read(near, maxPrompt, &got); got != c.want {
-				t.Errorf("%+v: got %q and %v", c, got, err)
+			asked := time.Now()
+			_, err := Person{IsAway: func() bool { return isAway }}.await(t.Context(), nil)
+			gittest.WantError(t, err, "nobody answered within "+want.String())
+			if waited := time.Since(asked); waited != want { // on the test's own clock
+				t.Errorf("it waited %s, not %s", waited, want)
 			}
 		})
 	}

@@ -28,6 +28,6 @@ func (q Bypass) Ask(ctx context.Context, source string, person Person) error {
 	if len(body) > maxCommandLine {
 		return failure.Hint(errors.New("the command is too long to show in full"), "run it yourself")
 	}
-	_, err := prompt.Ask(ctx, chooseDisplay(person), source, prompt.Prompt{Title: "Qubicle: run a command outside the sandbox?", Body: body})
+	_, err := person.ask(ctx, source, prompt.Prompt{Title: "Qubicle: run a command outside the sandbox?", Body: body})
 	return err
 }

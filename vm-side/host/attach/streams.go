@@ -45,6 +45,8 @@ type streams struct {
 	// closed has the outputs that nobody reads any more.
 	closed    map[byte]bool
 	outputErr error
+	// run is the ID, once the holder has sent a status.
+	run atomic.Value
 	// ended is set when the exit status has come.
 	ended atomic.Bool
 }
@@ -63,9 +65,10 @@ func (s *streams) attach(mode *runproto.Terminal) error {
 		Resize: func(size runproto.TerminalSize) { _ = s.conn.SendJSON(runproto.PacketResize, size) },
 		Escape: func() { _ = s.conn.Send(runproto.PacketSignal, []byte{byte(syscall.SIGTERM)}) },
 		Detach: func() { _ = s.conn.Send(live.EventDetached, nil) },
+		Answer: s.answer, Redraw: func() { _ = s.conn.Send(live.EventRedraw, nil) },
 	}
 	if s.role == shell {
-		peer.Escape, peer.Detach = func() { s.signals <- syscall.SIGHUP }, nil
+		peer.Escape, peer.Detach, peer.Answer = func() { s.signals <- syscall.SIGHUP }, nil, nil
 	}
 	return s.console.Attach(peer)
 }
@@ -114,6 +117,10 @@ func (s *streams) readEvents() error {
 			return failure.WithStatus(0, errors.New(string(untrustedEvent.Data)))
 		case kind == live.EventExited: // the user gets the terminal back, and Ctrl-C, while the work returns
 			s.endOutput()
+		case kind == live.EventQuestion:
+			s.console.SayBetweenLines(string(untrustedEvent.Data))
+		case kind == live.EventStatus:
+			s.showStatus(untrustedEvent.Data)
 		case kind == live.EventStarted:
 			var mode *runproto.Terminal
 			if err := json.Unmarshal(untrustedEvent.Data, &mode); err != nil {

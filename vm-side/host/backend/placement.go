@@ -28,7 +28,9 @@ type Request struct {
 	Project string
 	// InDisposable starts the guest on this machine even if the layer is another qube.
 	InDisposable bool
-	Say          func(format string, args ...any)
+	// IsCheck asks for a guest that cannot reach the keys.
+	IsCheck bool
+	Say     func(format string, args ...any)
 }
 
 // Placement is what a layer makes of a Request.

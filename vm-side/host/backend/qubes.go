@@ -18,6 +18,9 @@ func resolveQubes(r Request, p *Placement) error {
 	p.sendFolders()
 	p.Plan.Search = runproto.SearchNoSystem // searching the template would slow every disposable's start
 	p.machine = exact.List{string(r.Profile.DispVM)}
+	if r.IsCheck { // whose template has the same programs, so it can use a stored setup
+		r.Profile.DispVM = r.Profile.CheckDispVM
+	}
 	p.Start = func(context.Context, Site) (Guest, error) { return StartDisposable(r.Profile) }
 	return r.checkOwnMachine()
 }

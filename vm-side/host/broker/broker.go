@@ -32,6 +32,8 @@ type Caller struct {
 	Client, Source string
 	Log            audit.Log
 	Person         ask.Person
+	// Keyless is for a check. It gets the profile's list of hosts, and no key, no vault and no question.
+	Keyless bool
 }
 
 // asker gives each service its own cool-down, so that refusing a connection does not block
@@ -56,12 +58,16 @@ type Broker struct {
 	gateways, vaults calls
 	// unused is the gateway that New has started, until the first call takes it.
 	unused *gateway
+	widened
 }
 
 // New returns a Broker, or an error if the profile's gateway table is invalid. The gateway
 // also offers those of the agent's APIs whose keys are in this process's environment. The user
 // is asked about a new address that is exported beside a key. Close must follow.
 func New(ctx context.Context, c Caller, agentAPIs []string) (b *Broker, err error) {
+	if c.Keyless {
+		c.Profile.Gateway.API, c.Profile.Gateway.Git, c.Profile.Vault.Rules, agentAPIs = nil, nil, nil, nil
+	}
 	b = &Broker{caller: c, setup: c.setup(agentAPIs)}
 	b.unused, err = b.startGateway()
 	if err != nil {

@@ -51,7 +51,7 @@ func (c Caller) setup(agentAPIs []string) gatewayproto.Setup {
 	file := c.Profile.File()
 	return gatewayproto.Setup{
 		Path: file.Path, Config: file.Text(), Profile: c.Profile.Name,
-		Allow: c.Profile.Gateway.Allow, APIs: slices.Compact(apis), Client: c.Client, Run: rand.Text(),
+		Allow: c.Profile.Gateway.Allow, APIs: slices.Compact(apis), Client: c.Client, Run: rand.Text(), RulesOnly: c.Keyless,
 	}
 }
 
@@ -109,8 +109,11 @@ func (b *Broker) serveNote(ctx context.Context, stream *mux.Stream, ready chan<-
 		default: // only the first counts
 		}
 	case untrustedNote.Question != nil:
-		q := approve.Connect{Client: b.caller.Client, Profile: b.caller.Profile.Name, Host: untrustedNote.Question.Host}
-		reply.Answer, err = b.caller.asker(gatewayproto.Service.Name)(ctx, &q) // which checks the host
+		reply.Answer, err = b.askAbout(ctx, untrustedNote.Question.Host)
+	case untrustedNote.Widened != "":
+		if allowed, _ := b.allows(untrustedNote.Widened); !allowed {
+			err = errors.New("no rule allows it")
+		}
 	case untrustedNote.Usage != nil:
 		b.Used.Add(*untrustedNote.Usage)
 	default:

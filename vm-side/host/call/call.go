@@ -96,6 +96,10 @@ type Handlers struct {
 	Provide func(context.Context, Provisions) error
 	// Entered is told of Starting and of each later state. It must not wait.
 	Entered func(State, Outcome)
+	// Status is told of what the guest claims while the command runs. It must not wait.
+	Status func(activity runproto.Activity, untrustedDenied []string, untrustedUsage usage.Report)
+	// Paused is for a command that pauses. It returns the runproto.OperationRound that ends the pause.
+	Paused func() runproto.Operation
 	// Serve, if set, serves a stream of the guest's to the gateway or the vault, or reports false.
 	Serve func(ctx context.Context, untrustedKind byte, conn io.ReadWriteCloser) bool
 	// Receive checks and stores the result.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -30,6 +31,8 @@ type machine struct {
 	ended chan struct{}
 	// mayOfferResult is set while the guest may open a stream for the result.
 	mayOfferResult atomic.Bool
+	// isPaused is set while the guest waits for the next round, and once there is to be none.
+	isPaused atomic.Bool
 
 	state   State
 	work    work
@@ -173,6 +176,12 @@ func (m *machine) handle(untrustedEvent runproto.Event) error {
 		return m.start(untrustedEvent)
 	case kind == runproto.EventRunning && m.state == Starting:
 		m.enter(Running)
+	case kind == runproto.EventStatus && m.state >= Starting && slices.Contains([]runproto.Activity{runproto.Working, runproto.Waiting, runproto.Quiet}, untrustedEvent.Activity):
+		if m.Status != nil && m.state != Exited {
+			m.Status(untrustedEvent.Activity, untrustedEvent.Denied, untrustedEvent.Usage)
+		}
+	case kind == runproto.EventPaused && m.state == Running && m.Paused != nil && !m.isPaused.Swap(true):
+		go m.endPause()
 	case kind == runproto.EventExited && (m.state == Starting || m.state == Running) && untrustedEvent.Status == untrustedEvent.Status&0xff:
 		m.outcome.Status, m.outcome.Problem = untrustedEvent.Status, message
 		m.outcome.UntrustedDenied, m.outcome.UntrustedUsage = untrustedEvent.Denied, untrustedEvent.Usage
@@ -181,6 +190,24 @@ func (m *machine) handle(untrustedEvent runproto.Event) error {
 		return violation("it sent %.40q out of turn", kind)
 	}
 	return nil
+}
+
+func (m *machine) endPause() {
+	op := m.Paused()
+	m.isPaused.Store(len(op.Argv) == 0)
+	err := m.Exchange(m.live, op, m.timing.Connect, func(stream Watched) error {
+		_, err := stream.ReadReply()
+		return err
+	})
+	if err != nil { // most likely the command has just ended
+		time.Sleep(runproto.Heartbeat)
+		m.do(func() error {
+			if m.state != Exited {
+				m.stop(syscall.SIGTERM)
+			}
+			return nil
+		})
+	}
 }
 
 func (m *machine) start(untrustedEvent runproto.Event) error {

@@ -54,13 +54,16 @@ type console struct {
 	label        string
 	output       *store.OutputWriter
 	outputFailed bool
+	// status is the newest live.Status, and redraw asks the guest for its screen.
+	status []byte
+	redraw func(runproto.Terminal) ([]byte, int64, error)
 }
 
 func newConsole(conn net.Conn, spec live.Spec, stdin io.Reader, signals chan<- os.Signal) *console {
 	c := &console{spec: spec, stdin: stdin, signals: signals, attached: make(chan struct{}), followers: map[*client]bool{}}
 	c.client = newClient(conn, spec.HasTerminal)
 	c.client.wantsOutput = !spec.Detach
-	go c.serveInput(c.client, !spec.Detach)
+	go c.serveInput(c.client, spec.Terminal, !spec.Detach)
 	return c
 }
 
@@ -87,10 +90,39 @@ func (c *console) isUnattended() bool { return c.isDetached() && c.current() == 
 
 // announce reports whether the user can be told of a question that the desktop cannot ask.
 func (c *console) announce(title string) bool {
-	if client := c.current(); client != nil {
-		return client.hasTerminal
+	client := c.current()
+	if client == nil && c.isDetached() {
+		ask.Notify(fmt.Sprintf("Qubicle: run %s waits for approval", c.label), title+"\nTo answer, run qubicle ui or qubicle approve in a terminal.")
 	}
-	return c.isDetached() && ask.Notify(fmt.Sprintf("Qubicle: run %s waits for approval", c.label), title+"\nTo answer, run qubicle approve in a terminal.")
+	return c.isDetached() || client != nil && client.hasTerminal
+}
+
+// showQuestion leaves it to the client whether its terminal has room for a question.
+func (c *console) showQuestion(question string) {
+	where := ask.Elsewhere
+	if c.spec.Terminal != nil && c.spec.Terminal.Stdin && c.current() != nil && c.hasStarted() {
+		where = "to answer, press Ctrl-] and then a, or run qubicle approve in another terminal"
+	}
+	if text := []byte(question + "\n" + where); !c.publish(live.EventQuestion, text) {
+		c.store(live.EventNotice, text)
+	}
+}
+
+func (c *console) hasStarted() bool {
+	select {
+	case <-c.attached:
+		return true
+	default:
+		return false
+	}
+}
+
+// setStatus tells the attached client, and each later one.
+func (c *console) setStatus(status live.Status) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.status, _ = json.Marshal(status) // it cannot fail
+	c.client.post(live.EventStatus, c.status)
 }
 
 func (c *console) signal(signal syscall.Signal) {
@@ -115,7 +147,7 @@ func (c *console) Progress(line string) { c.publish(live.EventProgress, []byte(l
 func (c *console) publish(kind byte, data []byte) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if kind != live.EventNotice && kind != live.EventProgress {
+	if kind != live.EventNotice && kind != live.EventProgress && kind != live.EventQuestion {
 		c.history = append(c.history, live.Event{Kind: kind, Data: data})
 	}
 	c.client.post(kind, data)
@@ -281,43 +313,57 @@ func (c *console) replaceClient(next *client, kind byte, message string) {
 }
 
 // serveAttach takes the run over from any other client, and serves this one until it goes.
-func (c *console) serveAttach(conn net.Conn, mode *runproto.Terminal, redraw func(runproto.Terminal) ([]byte, int64, error)) {
+func (c *console) serveAttach(conn net.Conn, mode *runproto.Terminal) {
 	<-c.attached
 	next := newClient(conn, mode != nil)
 	c.replaceClient(next, live.EventDetached, "the run was attached in another terminal")
 	next.post(live.EventStarted, c.terminal())
+	c.mu.Lock()
+	if c.status != nil {
+		next.post(live.EventStatus, c.status)
+	}
+	c.mu.Unlock()
 	served := make(chan struct{})
 	go func() {
 		defer close(served)
-		c.serveInput(next, false)
+		c.serveInput(next, mode, false)
 	}()
-
-	c.ordering.Lock()
-	if mode != nil && c.spec.Terminal != nil {
-		untrustedOutput, untrustedOffset, err := redraw(*mode)
-		if err == nil {
-			// What the guest has drawn and we have not yet read fits into the stream's buffers.
-			const inFlight = 4 << 20
-			c.redrawn = min(max(untrustedOffset, 0), c.passed+inFlight)
-			next.write(runproto.PacketStdout, untrustedOutput)
-		} else {
-			next.post(live.EventNotice, []byte("the screen cannot be redrawn: "+err.Error()))
-		}
-	}
-	next.wantsOutput = true
-	c.ordering.Unlock()
+	c.drawFor(next, mode)
 	<-served
+}
+
+// drawFor sends a client the command's screen, if both have a terminal, and from then on its output.
+func (c *console) drawFor(client *client, mode *runproto.Terminal) {
+	c.ordering.Lock()
+	defer c.ordering.Unlock()
+	client.wantsOutput = true
+	if mode == nil || c.spec.Terminal == nil {
+		return
+	}
+	untrustedOutput, untrustedOffset, err := c.redraw(*mode)
+	if err != nil {
+		client.post(live.EventNotice, []byte("the screen cannot be redrawn: "+err.Error()))
+		return
+	}
+	// What the guest has drawn and we have not yet read fits into the stream's buffers.
+	const inFlight = 4 << 20
+	c.redrawn = min(max(untrustedOffset, 0), c.passed+inFlight)
+	client.write(runproto.PacketStdout, untrustedOutput)
 }
 
 // serveInput handles what a client sends. The first client's end stops the run, unless
 // that has been detached. Only a foreground client owns the command's streams.
-func (c *console) serveInput(from *client, foreground bool) {
+func (c *console) serveInput(from *client, mode *runproto.Terminal, foreground bool) {
 	_ = from.conn.ServeInput(packets.Input{
 		Stdin:  clientStdin{c, foreground},
 		Signal: c.signal,
 		Resize: func(size runproto.TerminalSize) {
 			<-c.attached
 			c.peer.Resize(size)
+			if mode != nil {
+				mode = new(*mode)
+				mode.Size = size
+			}
 		},
 		CloseOutput: func(kind byte) {
 			<-c.attached
@@ -330,6 +376,9 @@ func (c *console) serveInput(from *client, foreground bool) {
 			}
 		},
 		Other: func(kind byte) {
+			if kind == live.EventRedraw && c.hasStarted() {
+				go c.drawFor(from, mode)
+			}
 			if kind == live.EventDetached && c.current() == from {
 				c.mu.Lock()
 				label := c.label

@@ -5,12 +5,16 @@ package holder
 import (
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
+	"strings"
 	"sync"
+	"sync/atomic"
 
 	"qubicle/internal/failure"
 	"qubicle/internal/relay"
+	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/host/apply"
 	"qubicle/vm-side/host/ask"
 	"qubicle/vm-side/host/live"
@@ -33,6 +37,10 @@ type holder struct {
 	run   *runner.Run
 	ports *ports.Set
 	stop  sync.Once
+	// stopped is set once the user has asked for the end.
+	stopped atomic.Bool
+	status  *status
+	conversation
 }
 
 // Main makes the run that its first client describes, in the current folder.
@@ -42,7 +50,11 @@ func Main() error {
 	if err != nil {
 		return err
 	}
-	h.console = newConsole(conn, h.spec, os.Stdin, h.signals)
+	var stdin io.Reader = os.Stdin
+	if h.spec.Input != "" {
+		stdin = strings.NewReader(h.spec.Input)
+	}
+	h.console = newConsole(conn, h.spec, stdin, h.signals)
 	h.console.exit(h.hold())
 	return nil
 }
@@ -53,13 +65,21 @@ func (h *holder) hold() error {
 	if err != nil {
 		return err
 	}
-	defer h.run.Close()
+	endGuest := sync.OnceFunc(h.run.Close)
+	defer endGuest()
+	h.console.redraw = h.run.Redraw
 	go store.Sweep()
 	go live.Serve(listener, h.serveClient)
 	h.ports.Serve(func(port uint16) (relay.Conn, error) { return h.run.Dial(port) })
+	go h.status.follow(h.run)
 	kept, ended := h.run.Wait(h.console.isDetached)
-	listener.Close()
 	h.ports.Close()
+	h.sayUndelivered()
+	if kept && ended == nil && h.needsCheck(stored.Run) { // which stop can still end
+		endGuest()
+		h.checkResult(stored.ID)
+	}
+	listener.Close()
 	if !kept {
 		return ended
 	}
@@ -68,10 +88,12 @@ func (h *holder) hold() error {
 	}
 	summary, err := h.conclude(stored.Run, ended)
 	if h.console.isUnattended() {
-		ask.Notify(fmt.Sprintf("Qubicle: run %s has ended", stored.Label()), summary)
+		h.status.notifyEnd(summary)
 	}
 	if err != nil {
 		return err
+	} else if ended == nil {
+		return failure.WithStatus(stored.Status(), nil)
 	}
 	return failure.WithStatus(failure.Status(ended, failure.Internal), nil)
 }
@@ -96,10 +118,13 @@ func (h *holder) start() (*store.Live, net.Listener, error) {
 	if err != nil {
 		return nil, nil, err
 	}
+	h.status = newStatus(stored, h.plan, h.console)
 	listener, err := h.listen(stored)
 	if err == nil {
 		h.run, err = runner.Provision(ctx, h.plan, stored, runner.Frontend{
-			Console: h.console, Announce: h.console.announce, Signals: h.signals, OnRunning: func() { h.console.running(stored.ID) },
+			Person:   ask.Person{Announce: h.console.announce, Show: h.console.showQuestion, OnQuestions: h.status.countQuestions, IsAway: h.console.isDetached},
+			OnStatus: h.status.setClaim, NextRound: func() runproto.Operation { return h.nextRound(stored.ID) },
+			Console: h.console, Signals: h.signals, OnRunning: func() { h.console.running(stored.ID) },
 			OnTrouble:  func(text string) { go notifyUnsaved(stored.Label(), text) },
 			OnUnstored: h.console.unstored,
 		})
@@ -138,14 +163,22 @@ func (h *holder) listen(stored *store.Live) (listener net.Listener, err error) {
 func (h *holder) conclude(run *store.Run, ended error) (summary string, err error) {
 	ctx, release := terminal.UntilSignal(h.signals)
 	defer release()
-	changed, err := report.Summarize(ctx, run, h.spec.Apply && ended == nil, h.console.Say)
+	_ = run.Reload() // for the verdict; without it, nothing is applied
+	passed := !h.needsCheck(run) && run.Status() == 0
+	changed, err := report.Summarize(ctx, run, h.spec.Apply && ended == nil && passed, h.console.Say)
 	switch {
-	case err != nil:
-	case h.spec.Apply && changed && ended == nil:
-		_, err = report.Apply(ctx, run, "", apply.Options{Caution: apply.RefuseNoted}, h.console.Say)
-	case h.spec.Apply && changed:
+	case err != nil || !h.spec.Apply || !changed:
+	case ended != nil:
 		h.console.Say("nothing was applied, because the command did not succeed")
+	case !passed:
+		h.console.Say("nothing was applied, because the work has not passed its check")
+	default:
+		_, err = report.Apply(ctx, run, "", apply.Options{Caution: apply.RefuseNoted}, h.console.Say)
 	}
 	listing := report.ListingOf(run)
-	return listing.Status() + "; " + listing.Summary(), err
+	summary = listing.Status() + "; " + listing.Summary()
+	if listing.Check != nil {
+		summary += "; check " + listing.Verdict()
+	}
+	return summary, err
 }

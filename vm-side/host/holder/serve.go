@@ -1,6 +1,7 @@
 package holder
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -31,7 +32,7 @@ func (h *holder) answer(conn *net.UnixConn, r live.Request) (answer live.Respons
 	var err error
 	switch r.Kind {
 	case live.RequestAttach:
-		then = func() { h.console.serveAttach(conn, r.Terminal, h.run.Redraw) }
+		then = func() { h.console.serveAttach(conn, r.Terminal) }
 	case live.RequestFollow:
 		then = func() { h.console.serveFollower(conn) }
 	case live.RequestOperation:
@@ -45,7 +46,15 @@ func (h *holder) answer(conn *net.UnixConn, r live.Request) (answer live.Respons
 		answer.Synced, err = h.run.Sync(r.Markers)
 	case live.RequestForward:
 		answer.Address, err = h.forward(r.Forward)
+	case live.RequestSend:
+		answer.Queued, err = h.send(r.Text)
+	case live.RequestAllow:
+		err = context.Cause(h.run.Live())
+		if err == nil {
+			err = h.run.Allow(r.Text)
+		}
 	case live.RequestStop:
+		h.stopped.Store(true)
 		h.run.Resend()
 		// A second signal would kill the command, and a third give up its work.
 		h.stop.Do(func() { h.console.signal(syscall.SIGTERM) })

@@ -24,6 +24,8 @@ const followAfter = 300 * time.Millisecond
 // Exec runs a command on the project, in the sandbox. The returned error carries its exit status.
 func Exec(ctx context.Context, o Options, console *terminal.Console) error {
 	o.Client, o.Person, o.Command = "exec", ask.AtTerminal(console.Say), o.Argv
+	o.Person.Label, o.Person.Project = "A command", o.Project.Root
+	o.Person.Show = func(question string) { console.SayBetweenLines(question + "\n" + ask.Elsewhere) }
 	signals := make(chan chan os.Signal, 1)
 	go func() { signals <- terminal.CatchSignals() }() // while the sandbox starts
 	s, err := Prepare(ctx, o)

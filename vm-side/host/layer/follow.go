@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"qubicle/vm-side/folders"
+	"qubicle/vm-side/host/inotify"
 	"qubicle/vm-side/sandbox"
 )
 
@@ -23,11 +24,17 @@ const (
 	tick = time.Second
 )
 
+// watched is what a watch is for.
+type watched struct {
+	side       side
+	dir, large string
+}
+
 // follower keeps both sides in step while a sandbox runs.
 type follower struct {
 	process *sandbox.Process
 	// watcher is nil until Follow. Without it, every step looks at every folder.
-	watcher *watcher
+	watcher *inotify.Watcher[watched]
 	// outdated has the mounts whose lower folder the user has changed.
 	outdated map[int]bool
 	// first and last are when a command made the oldest and the newest change that has not been looked at.
@@ -45,20 +52,20 @@ func (l *Layer) Follow(process *sandbox.Process, onEnded func(error)) {
 	if l.stopped {
 		return
 	}
-	l.process, l.watcher, l.outdated = process, newWatcher(), map[int]bool{}
+	l.process, l.watcher, l.outdated = process, inotify.New[watched](), map[int]bool{}
 	l.due = [2]places{everywhere(), everywhere()}
 	for i, m := range l.mounts {
 		l.watchLarge(m.path, m.path)
 		l.outdated[i] = true
 	}
 	err := l.step(meanwhile, true)
-	if l.watcher.isBlind.Load() {
+	if l.watcher.IsBlind.Load() {
 		l.Say("the project has more folders than inotify may watch, so commands are slower, and your changes take a second to reach them\n" +
 			"hint: raise fs.inotify.max_user_watches and max_user_instances with sysctl")
 	}
 	go func() {
 		for wait := tick; !errors.Is(err, ErrEnded); {
-			l.watcher.wait(wait)
+			l.watcher.Wait(wait)
 			time.Sleep(gather)
 			began := time.Now()
 			l.mu.Lock()
@@ -82,8 +89,8 @@ func (l *Layer) stopFollowing() {
 	l.stopped, l.outdated = true, nil
 	if l.watcher != nil {
 		l.readEvents()
-		l.watcher.close()
-		l.watcher.isBlind.Store(true) // a write through a mapping raises no event
+		l.watcher.Close()
+		l.watcher.IsBlind.Store(true) // a write through a mapping raises no event
 	}
 }
 
@@ -198,10 +205,10 @@ func (l *Layer) readEvents() {
 			l.outdated[i] = true
 		}
 	}
-	if l.watcher == nil || l.watcher.isBlind.Load() {
+	if l.watcher == nil || l.watcher.IsBlind.Load() {
 		all()
 	}
-	l.watcher.read(all, func(at watched, name string, isFolder bool) {
+	l.watcher.Read(all, func(at watched, name string, isFolder bool) {
 		switch {
 		case at.large != "":
 			if i := slices.IndexFunc(l.mounts, func(m *mount) bool { return m.path == at.large }); l.outdated != nil {
@@ -224,7 +231,7 @@ func (l *Layer) readEvents() {
 // watch watches a folder, if there is a watcher. Large names the stacked folder that holds it.
 func (l *Layer) watch(side side, dir, large string) {
 	if l.watcher != nil {
-		l.watcher.add(l.folders[side].Root+"/"+dir, watched{side, dir, large})
+		l.watcher.Add(l.folders[side].Root+"/"+dir, watched{side, dir, large})
 	}
 }
 

@@ -130,6 +130,18 @@ func (c Client) Sync(markers bool) (catchup.Synced, error) {
 	return answer.Synced, err
 }
 
+// Send gives the agent a message. It reports whether that has to wait until a headless agent is done.
+func (c Client) Send(text string) (queued bool, err error) {
+	answer, err := c.ask(Request{Kind: RequestSend, Text: text})
+	return answer.Queued, err
+}
+
+// Allow adds an entry of allow for the rest of the run.
+func (c Client) Allow(entry string) error {
+	_, err := c.ask(Request{Kind: RequestAllow, Text: entry})
+	return err
+}
+
 // Abandon ends a run whose result cannot be stored.
 func (c Client) Abandon() error {
 	_, err := c.ask(Request{Kind: RequestAbandon})

@@ -13,6 +13,7 @@ import (
 	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/host/call"
+	"qubicle/vm-side/host/store"
 )
 
 // Event is something that has happened to a run. It travels as one of runproto's packets,
@@ -22,18 +23,27 @@ type Event struct {
 	Data []byte
 }
 
-// The kinds of Event, with their Data. Only an attached client gets EventDetached.
+// The kinds of Event, with their Data. Only an attached client gets EventStatus and EventDetached.
 const (
 	EventNotice   = 'n'                 // a message of ours
 	EventProgress = 'p'                 // a line that the next one replaces
 	EventStarted  = 'b'                 // the command's runproto.Terminal, or null; its streams follow
 	EventRunning  = 'r'                 // the run's ID; the set-up is done, and the command has started
+	EventStatus   = 't'                 // a Status
+	EventQuestion = 'q'                 // a question that the desktop cannot ask
+	EventRedraw   = 'R'                 // nothing; a client sends this when it has drawn over the command's screen
 	EventExited   = 'e'                 // the command's output has ended, and its work is returning
 	EventAlive    = 'l'                 // nothing; a follower gets one every second
 	EventUnstored = 'u'                 // why the result cannot be stored yet; the run goes on without this client
 	EventDetached = 'd'                 // a message that says so; a client sends this to let the run go on
 	EventEnded    = runproto.PacketExit // a runproto.Exit; nothing follows
 )
+
+// Status is what an attached terminal is told of its run.
+type Status struct {
+	ID, Label, Project string
+	Activity           store.Activity
+}
 
 // Events yields what comes on conn. Unless the last is an EventEnded, an EventUnstored or an EventDetached,
 // it ends with an error.
@@ -68,7 +78,7 @@ func (e Event) Status() error {
 // Show passes a notice or a line of progress on, and ignores any other event.
 func (e Event) Show(console call.Console) {
 	switch e.Kind {
-	case EventNotice:
+	case EventNotice, EventQuestion:
 		console.Say("%s", e.Data)
 	case EventProgress:
 		console.Progress(string(e.Data))

@@ -26,6 +26,8 @@ type Request struct {
 	Operation runproto.Operation `json:",omitzero"`
 	Forward   ports.Forward      `json:",omitzero"`
 	Markers   bool               `json:",omitempty"`
+	// Text is a message for the agent, or an entry of allow.
+	Text string `json:",omitempty"`
 	// Program is for a session. Session is nil if the client has named the session's run, as qubicle shell does.
 	Program sandbox.Program `json:",omitzero"`
 	Session *SessionSpec    `json:",omitempty"`
@@ -44,6 +46,8 @@ const (
 	RequestSync      RequestKind = "sync"
 	RequestForward   RequestKind = "forward"
 	RequestAbandon   RequestKind = "abandon"
+	RequestSend      RequestKind = "send"
+	RequestAllow     RequestKind = "allow"
 	RequestStop      RequestKind = "stop"
 )
 
@@ -64,6 +68,8 @@ type Response struct {
 	Working bool           `json:",omitempty"`
 	Synced  catchup.Synced `json:",omitzero"`
 	Address string         `json:",omitempty"`
+	// Queued is set if a message has to wait until the agent is done.
+	Queued bool `json:",omitempty"`
 	// Notices are the last messages of a session.
 	Notices []string `json:",omitempty"`
 	// Timeout and Limits are the run's, for a client that reads the guest's stream. For a command in a

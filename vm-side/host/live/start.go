@@ -9,8 +9,6 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"path/filepath"
-	"strings"
 	"syscall"
 	"time"
 
@@ -22,7 +20,6 @@ import (
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/host/plan"
 	"qubicle/vm-side/host/ports"
-	"qubicle/vm-side/host/store"
 	"qubicle/vm-side/sandbox"
 )
 
@@ -43,33 +40,8 @@ type Spec struct {
 	Publish []ports.Forward
 	// HasTerminal is set if the first client can show a question to a person.
 	HasTerminal bool
-}
-
-// ResumeFrom completes the Spec for a run that resumes from, in that run's project.
-func (s *Spec) ResumeFrom(from *store.Run) (err error) {
-	s.From, s.Resume, s.Dir = from.ID, true, string(from.Project)
-	if from.IsStranded() { // the current folder may be another checkout
-		s.Dir = ""
-	}
-	if from.Selected != 0 {
-		s.From += fmt.Sprintf("@%d", from.Selected)
-	}
-	if s.Name == "" && from.State != store.Running {
-		s.Name = from.Name
-	}
-	switch {
-	case len(s.Argv) > 0:
-	case from.Layer == store.ImportLayer || len(from.Command) == 0:
-		return failure.Hint(fmt.Errorf("run %s was imported, and has no command to start again", from.Label()), "qubicle resume %s -- CMD", from.Label())
-	case from.Resume != nil && from.KeptFile() != "":
-		s.Argv = from.Resume
-	default:
-		s.Argv = from.Command
-	}
-	if strings.HasPrefix(s.Image, ".") {
-		s.Image, err = filepath.Abs(s.Image)
-	}
-	return err
+	// Input, if set, is the stdin of a detached command.
+	Input string
 }
 
 // Holder is a holder that this process has started, and the connection of its first client.

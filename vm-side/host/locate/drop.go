@@ -21,7 +21,14 @@ func (f Finder) RunsToDrop(ctx context.Context, ids []string) ([]*store.Run, err
 		if len(found) == 0 {
 			return nil, err
 		}
-		named = appendNew(named, found)
+		named = appendNew(named, slices.DeleteFunc(found, func(run *store.Run) bool {
+			_, _, applied := run.LastStep("")
+			isKept := run.Group.Name == id && !applied.IsZero()
+			if isKept {
+				f.Say("kept run %s, so that qubicle undo can take it back; qubicle drop %s drops it", run.Label(), run.ID)
+			}
+			return isKept
+		}))
 	}
 	for _, run := range named {
 		if run.Pending != nil {
@@ -51,4 +58,22 @@ func (f Finder) OldRuns(ctx context.Context, age time.Duration, everywhere bool)
 	return slices.DeleteFunc(found, func(run *store.Run) bool {
 		return run.State == store.Running || run.Pending != nil || time.Since(run.Started) < age || time.Since(run.Ended) < age
 	}), err
+}
+
+// Applied returns those of runs that have ended, and whose last state is wholly in the project or on a
+// branch, with the runs that those continue.
+func Applied(runs []*store.Run) []*store.Run {
+	isApplied := func(run *store.Run) bool {
+		if run.Result == nil || run.State == store.Running {
+			return false
+		} else if round := run.LastRound(); round != nil && round.At.After(run.Result.Received) {
+			return true
+		}
+		return run.InWorkingTree() && run.IsSettled()
+	}
+	return slices.DeleteFunc(runs, func(run *store.Run) bool {
+		return !isApplied(run) && (run.Result == nil || !slices.ContainsFunc(run.Successors(), func(next *store.Run) bool {
+			return isApplied(next) && next.ComesFrom(run.ID, run.Result.Number)
+		}))
+	})
 }

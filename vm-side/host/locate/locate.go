@@ -62,14 +62,20 @@ func (f Finder) Runs(ctx context.Context, everywhere bool) ([]*store.Run, error)
 	}
 	store.Sweep()
 	found, unreadable, err := store.List("")
-	repository := project.Repository()
-	found = slices.DeleteFunc(found, func(run *store.Run) bool {
-		return !everywhere && string(run.Project) != project.Root && (string(run.Repository) != repository || !run.IsStranded())
-	})
+	belongs := BelongsTo(project)
+	found = slices.DeleteFunc(found, func(run *store.Run) bool { return !everywhere && !belongs(run) })
 	for _, u := range unreadable {
 		f.Say("%v", u)
 	}
 	return found, err
+}
+
+// BelongsTo returns the test for the runs of a project.
+func BelongsTo(p project.Project) func(*store.Run) bool {
+	repository := p.Repository()
+	return func(run *store.Run) bool {
+		return string(run.Project) == p.Root || string(run.Repository) == repository && run.IsStranded()
+	}
 }
 
 // Run returns the run that args name, or else this project's latest run. The function when

@@ -47,6 +47,11 @@ type Options struct {
 	Terminal *runproto.Terminal
 	// Member is the zero value unless the run is one of a group.
 	Member Member
+	// Check is what --check said. Rounds is how often the agent may try to pass it.
+	Check  exact.List
+	Rounds int
+	// IsCheck is set for the run that checks From. It has no keys, and no work comes back.
+	IsCheck bool
 	// Piped is set for qubicle pipe. Its project has no path that matters, and is sent with its ignored files.
 	Piped bool
 }
@@ -126,6 +131,9 @@ func (c *Choice) findEarlier() (*backend.Selection, error) {
 		return nil, failure.Hint(fmt.Errorf("run %s belongs to another project", from.ID), "change to %s", place)
 	}
 	c.Earlier, c.Profile, c.Timeout = from, cmp.Or(c.Profile, from.Profile), cmp.Or(c.Timeout, from.Timeout)
+	if len(c.Check) == 0 {
+		c.Check = from.CheckCommand
+	}
 	if c.Resume { // agents look for their conversations by folder
 		c.Agent, c.Project.Subfolder = cmp.Or(c.Agent, from.Agent), cmp.Or(string(from.Subfolder), c.Project.Subfolder)
 		c.Member.Group, c.Member.Index = from.Group, from.Index

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -32,6 +33,10 @@ type Run struct {
 	APIs []string
 	// Caches are the borrowed folders of the home, which start with ~/.
 	Caches []string
+	// IsAgent is set if the command was recognised, and IsInteractive if a message can be typed into it.
+	IsAgent, IsInteractive bool
+	// Again, if set, is the command for a further round in the same guest, which reads a message on stdin.
+	Again []string
 }
 
 // Describe resolves a choice into a run, or returns the reason why it cannot be made. It starts nothing.
@@ -48,16 +53,41 @@ func Describe(c Choice, say func(format string, args ...any)) (r Run, err error)
 	if err != nil {
 		return r, err
 	}
-	r.Caches = plan.Borrowed
-	r.Placement, err = backend.Resolve(backend.Request{Profile: r.Settings, Plan: plan, Project: r.Project.Root, InDisposable: c.Piped, Say: say})
+	if err := r.describeRounds(agent); err != nil {
+		return r, err
+	}
+	r.Caches, plan.Command.Pauses = plan.Borrowed, r.Again != nil
+	r.Placement, err = backend.Resolve(backend.Request{Profile: r.Settings, Plan: plan, Project: r.Project.Root, InDisposable: c.Piped, IsCheck: c.IsCheck, Say: say})
 	if err != nil {
 		return r, err
 	}
 	r.Record.Layer, r.Record.Image = string(r.Placement.Layer), r.Placement.Plan.Image
-	if c.Earlier != nil {
+	if c.Earlier != nil && !c.IsCheck {
 		say("%s", r.describeInherited())
 	}
 	return r, nil
+}
+
+func (c Choice) hasKeyboard() bool { return c.Terminal != nil && c.Terminal.Stdin }
+
+func (r *Run) describeRounds(agent presets.Match) error {
+	r.IsAgent, r.IsInteractive = agent.Name != "", r.hasKeyboard() && !agent.IsHeadless()
+	hasCheck := len(r.Check)+len(r.Settings.Check) > 0
+	switch {
+	case r.IsCheck || r.Piped:
+	case r.Workspace != runproto.ReadWrite && len(r.Check)+r.Rounds > 0:
+		return fmt.Errorf("with --workspace %s no work comes back, so there is nothing to check", r.Workspace)
+	case r.Rounds > 1 && !hasCheck:
+		return failure.Hint(errors.New("--rounds needs a check whose failure goes back to the agent"), "add --check COMMAND, or check in the profile")
+	case r.Rounds > 1 && r.IsInteractive && agent.IsRecognised() && len(agent.Headless) > 0:
+		return failure.Hint(fmt.Errorf("--rounds needs an agent that exits when it is done, and this starts %s for a person", agent.Name),
+			"give it a prompt, as in: %s PROMPT", untrusted.Shell(append(slices.Clip(agent.Command), agent.Headless[0])...))
+	case agent.HeadlessCommand() != nil && (r.Rounds > 1 || !r.IsInteractive):
+		r.Again = agent.HeadlessCommand()
+	case r.Rounds > 1:
+		r.Again = r.guestArgv()
+	}
+	return nil
 }
 
 func (c Choice) plan(agent presets.Match, say func(format string, args ...any)) (runproto.Plan, error) {
@@ -98,7 +128,8 @@ func (c Choice) record(agent presets.Match) store.Record {
 		Clean: c.isClean(), Devcontainer: c.Settings.Devcontainer, Group: c.Member.Group, Index: c.Member.Index,
 		Repository: exact.String(c.Project.Repository()), Include: c.Include, Borrow: c.Borrow, ConnectTimeout: time.Duration(c.Settings.ConnectTimeout),
 	}
-	if c.Workspace != runproto.ReadWrite {
+	record.CheckCommand, record.NoKeyboard = c.Check, !c.hasKeyboard()
+	if c.Workspace != runproto.ReadWrite || c.IsCheck {
 		return record
 	}
 	var keep []string

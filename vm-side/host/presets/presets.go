@@ -118,13 +118,29 @@ func (m Match) Program() string {
 
 // ResumeCommand returns the command that continues the conversation, through the same
 // wrappers and with the same model. It returns nil if the agent has none.
-func (m Match) ResumeCommand() []string {
-	if len(m.Resume) == 0 {
+func (m Match) ResumeCommand() []string { return m.continuing(m.Resume) }
+
+// HeadlessCommand is ResumeCommand for an agent that reads a message on stdin, answers it and exits.
+func (m Match) HeadlessCommand() []string { return m.continuing(m.ResumeHeadless) }
+
+// IsRecognised reports whether the command line itself starts the agent, so that its arguments are known.
+func (m Match) IsRecognised() bool { return m.launch != nil }
+
+// IsHeadless reports whether the agent's arguments tell it to work without a person.
+func (m Match) IsHeadless() bool {
+	return slices.ContainsFunc(m.args, func(arg string) bool {
+		name, _, _ := strings.Cut(arg, "=")
+		return slices.Contains(m.Headless, arg) || strings.HasPrefix(name, "--") && slices.Contains(m.Headless, name)
+	})
+}
+
+func (m Match) continuing(words []string) []string {
+	if len(words) == 0 {
 		return nil
 	}
-	command := slices.Clone(m.Resume)
-	if m.launch != nil && startsWith(m.Resume, m.Command) {
-		command = slices.Concat(m.launch, m.Resume[len(m.Command):])
+	command := slices.Clone(words)
+	if m.launch != nil && startsWith(words, m.Command) {
+		command = slices.Concat(m.launch, words[len(m.Command):])
 	}
 	for i := 0; i < len(m.args) && m.args[i] != "--"; i++ {
 		switch name, _, hasValue := strings.Cut(m.args[i], "="); {

@@ -38,6 +38,9 @@ func Apply(ctx context.Context, run *store.Run, branch string, options apply.Opt
 		return outcome, err
 	}
 	SayIfCheckpoint(run, say)
+	if check := run.Check(); check != nil && !check.Passed {
+		outcome.Warnings = append(outcome.Warnings, "this work has not passed its check")
+	}
 	if len(outcome.Files) > 0 {
 		sayWhere(run, outcome.Branch, say)
 	}

@@ -63,6 +63,15 @@ type Listing struct {
 	Index      int          `json:"index,omitempty"`
 	// Tokens adds up the input and output of all model calls.
 	Tokens int64 `json:"tokens,omitempty"`
+	// Activity is set for a live run. Denied and Refused have the hosts and the requests that the gateway has refused.
+	Activity store.Activity `json:"activity,omitempty"`
+	Denied   []string       `json:"denied,omitempty"`
+	Refused  []string       `json:"refused,omitempty"`
+	// Check is the latest verdict on the current result. Checking is set while another is being made.
+	Check    *store.Verdict `json:"check,omitempty"`
+	Checking bool           `json:"checking,omitempty"`
+	// SameAs names a better-ranked run of the group that has the same files. Only Ranked sets it.
+	SameAs string `json:"same_as,omitempty"`
 	// Held counts the held paths. Only Reviewed sets it, because it takes a review.
 	Held *int `json:"held,omitempty"`
 }
@@ -77,7 +86,12 @@ func ListingOf(run *store.Run) Listing {
 	}
 	l.Repository, l.Follows, l.Trouble = run.Repository, run.Follows, run.Trouble
 	l.Group, l.Index = run.Group.Name, run.Index
+	l.Activity, l.Denied, l.Checking = run.Activity, run.Denied, run.Checking
+	if check := run.Check(); check != nil {
+		l.Check = &check.Verdict
+	}
 	if run.Usage != nil {
+		l.Refused = run.Usage.Refused
 		for _, model := range run.Usage.Models {
 			l.Tokens += model.Input + model.Output
 		}
@@ -174,7 +188,6 @@ type Report struct {
 	Findings []review.Finding  `json:"findings"`
 	LeftOut  []string          `json:"left_out"`
 	Refs     []runproto.Ref    `json:"refs,omitempty"`
-	Denied   []string          `json:"denied,omitempty"`
 	Usage    *store.Usage      `json:"usage,omitempty"`
 	Borrowed exact.List        `json:"borrowed,omitempty"`
 	NoBranch string            `json:"no_branch,omitempty"`
@@ -196,7 +209,7 @@ type Checkpoint struct {
 
 // Of reviews the run against the project as it is now.
 func Of(ctx context.Context, run *store.Run) (Report, error) {
-	r := Report{Listing: ListingOf(run), Changes: []review.FileStat{}, Findings: []review.Finding{}, LeftOut: []string{}, Denied: run.Denied, Borrowed: run.Borrowed, Usage: run.Usage}
+	r := Report{Listing: ListingOf(run), Changes: []review.FileStat{}, Findings: []review.Finding{}, LeftOut: []string{}, Borrowed: run.Borrowed, Usage: run.Usage}
 	if run.Result == nil {
 		return r, nil
 	}
@@ -265,10 +278,11 @@ func (r Report) Remarks(limit int) []string {
 		kinds["commits"] = append(kinds["commits"], "the agent is in the middle of a merge or a rebase")
 	}
 	r.addUsage(kinds)
+	kinds["check"] = r.DescribeCheck(limit)
 	var lines []string
-	for _, kind := range []string{string(review.Held), string(review.Noted), "binary", "left", "aside", "commits", "denied", "refused", "tools", "model"} {
+	for _, kind := range []string{string(review.Held), string(review.Noted), "binary", "left", "aside", "commits", "denied", "refused", "tools", "model", "check"} {
 		for i, line := range kinds[kind] {
-			if i == limit {
+			if i == limit && kind != "check" {
 				lines = append(lines, fmt.Sprintf("%-7s and %d more: qubicle show %s", kind, len(kinds[kind])-limit, r.ID))
 				break
 			}

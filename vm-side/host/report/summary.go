@@ -40,7 +40,7 @@ func Summarize(ctx context.Context, run *store.Run, applying bool, say Say) (cha
 
 // WriteOutput writes what the run has printed, and says the messages that nobody was there to see.
 func WriteOutput(ctx context.Context, run *store.Run, follow bool, stdout, stderr io.Writer, say Say) error {
-	return run.ReadOutput(ctx, follow, func(kind byte, untrustedData []byte) (err error) {
+	return run.ReadOutput(ctx, map[bool]time.Duration{true: 50 * time.Millisecond}[follow], func(kind byte, untrustedData []byte) (err error) {
 		switch kind {
 		case runproto.PacketStdout:
 			_, err = stdout.Write(untrustedData)

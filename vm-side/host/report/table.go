@@ -20,7 +20,7 @@ import (
 
 // WriteTable writes one line for each run. A column that no run has a value for is left out.
 func WriteTable(w io.Writer, listings []Listing, withProject bool) error {
-	rows := [][]string{{"RUN", "NAME", "STARTED", "AGE", "LAST OUTPUT", "STATE", "WORK", "HELD", "TOKENS", "PROJECT", "COMMAND"}}
+	rows := [][]string{{"RUN", "NAME", "STARTED", "AGE", "LAST OUTPUT", "STATE", "ACTIVITY", "WORK", "CHECK", "SAME AS", "HELD", "REFUSED", "TOKENS", "PROJECT", "COMMAND"}}
 	used := make([]bool, len(rows[0]))
 	for _, l := range listings {
 		var age, lastOutput, held, tokens, project string
@@ -44,7 +44,7 @@ func WriteTable(w io.Writer, listings []Listing, withProject bool) error {
 		}
 		row := []string{
 			l.ID, l.Name, l.Started.Local().Format(TimeLayout), age, lastOutput,
-			l.Status(), l.Summary(), held, tokens, project, untrusted.Clip(untrusted.Shell(l.Command...), 50),
+			l.Status(), string(l.Activity), l.Summary(), l.Verdict(), l.SameAs, held, l.Refusals(), tokens, project, untrusted.Clip(untrusted.Shell(l.Command...), 50),
 		}
 		for i, cell := range row {
 			used[i] = used[i] || cell != ""
@@ -62,6 +62,19 @@ func WriteTable(w io.Writer, listings []Listing, withProject bool) error {
 		fmt.Fprintln(table, strings.Join(cells, "\t"))
 	}
 	return table.Flush()
+}
+
+// Refusals names the last host that the gateway has refused, and counts its other refusals.
+func (l Listing) Refusals() string {
+	count := len(l.Denied) + len(l.Refused)
+	if len(l.Denied) == 0 {
+		return map[bool]string{true: Count(count, "request")}[count > 0]
+	}
+	text := untrusted.Clip(strings.TrimSuffix(l.Denied[len(l.Denied)-1], ":443"), 30)
+	if count > 1 {
+		text += fmt.Sprintf(" +%d", count-1)
+	}
+	return text
 }
 
 // since returns the time that has passed, such as 40s, 12m or 3h05m.

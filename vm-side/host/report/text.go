@@ -20,7 +20,7 @@ func (r Report) String() string {
 	for _, row := range [][2]string{
 		{"run", r.ID}, {"name", r.Name}, {"after", r.Continues}, {"project", untrusted.Name(string(r.Project))},
 		{"repo", nameIfAny(r.Repository)}, {"branch", nameIfAny(r.Follows)}, {"command", untrusted.Shell(r.Command...)}, {"started", r.Started.Local().Format(TimeLayout)},
-		{"profile", r.Profile}, {"layer", r.isolation()}, {"borrow", store.DescribeBorrowed(r.Borrowed, math.MaxInt)}, {"state", r.Status()},
+		{"profile", r.Profile}, {"layer", r.isolation()}, {"borrow", store.DescribeBorrowed(r.Borrowed, math.MaxInt)}, {"state", r.Status()}, {"agent", r.Doing()},
 		{"problem", untrusted.Line(cmp.Or(r.Problem, r.Trouble))}, {"work", r.Summary()},
 	} {
 		if row[1] != "" {

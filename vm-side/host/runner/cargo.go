@@ -52,7 +52,7 @@ func load(ctx context.Context, p plan.Run, stored *store.Live, console call.Cons
 	}
 	c.request = runproto.Request{
 		Manifest: c.project.Manifest, Subfolder: exact.String(p.Project.Subfolder), Limits: p.Limits(), Plan: p.Placement.Plan,
-		CallerServes: p.Placement.CallerServes, Keep: stored.Keep, Borrow: e.borrow,
+		CallerServes: p.Placement.CallerServes, Offline: p.IsCheck && !p.Placement.CallerServes, Keep: stored.Keep, Borrow: e.borrow,
 	}
 	if !p.Piped && p.Workspace != runproto.NoAccess {
 		c.request.Root = exact.String(p.Project.Root)

@@ -80,7 +80,7 @@ func (s *results) receiveFinal(ctx context.Context, untrustedWork io.Reader) err
 }
 
 func (s *results) receive(ctx context.Context, untrustedWork io.Reader, checkpoint bool) error {
-	if s.plan.Workspace != runproto.ReadWrite {
+	if s.plan.Workspace != runproto.ReadWrite || s.plan.IsCheck {
 		return nil // whatever the guest has to say
 	}
 	if err := s.storeSent(); err != nil {
@@ -148,6 +148,14 @@ func (r *Run) Snapshot() error {
 		return err
 	}
 	return r.results.change(func() error { return r.checkpoint(true) })
+}
+
+// SnapshotSoon brings the next checkpoint forward.
+func (r *Run) SnapshotSoon() {
+	select {
+	case r.hurry <- struct{}{}:
+	default:
+	}
 }
 
 // checkpoint is results.snapshot, with the usage so far in the record that it saves.

@@ -13,6 +13,7 @@ import (
 	"qubicle/internal/audit"
 	"qubicle/internal/failure"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/qrexec-services/usage"
 	"qubicle/vm-side/host/ask"
 	"qubicle/vm-side/host/backend"
 	"qubicle/vm-side/host/broker"
@@ -25,13 +26,17 @@ import (
 // Frontend is how a run reaches its user.
 type Frontend struct {
 	Console call.Console
-	// Announce is that of an ask.Person.
-	Announce func(title string) bool
-	Signals  chan os.Signal
+	// Person is asked for approvals. Provision completes it.
+	Person  ask.Person
+	Signals chan os.Signal
 	// OnRunning, if set, is called when the set-up is done and the command has started.
 	OnRunning func()
 	// OnTrouble, if set, is told when checkpoints begin to fail.
 	OnTrouble func(text string)
+	// OnStatus, if set, is told of what the guest claims, with the host's own count of tokens if it has one.
+	OnStatus func(claim runproto.Activity, denied []string, used *store.Usage)
+	// NextRound is the Paused of call.Handlers, for a plan that has Again.
+	NextRound func() runproto.Operation
 	// OnUnstored is that of call.Handlers.
 	OnUnstored func(error)
 }
@@ -67,8 +72,9 @@ func Provision(ctx context.Context, p plan.Run, stored *store.Live, frontend Fro
 		}
 	}()
 	if p.Placement.CallerServes {
-		person := ask.Person{Say: console.Say, Announce: frontend.Announce}
-		r.broker, err = broker.New(ctx, broker.Caller{Profile: p.Settings, Client: "run " + stored.ID, Log: audit.Log{}.With("run", stored.ID), Person: person}, p.APIs)
+		person := frontend.Person
+		person.Say, person.Run, person.Label, person.Project = console.Say, stored.ID, "Run "+stored.Label(), string(stored.Project)
+		r.broker, err = broker.New(ctx, broker.Caller{Profile: p.Settings, Client: "run " + stored.ID, Log: audit.Log{}.With("run", stored.ID), Person: person, Keyless: p.IsCheck}, p.APIs)
 		if err != nil {
 			return nil, err
 		}
@@ -111,6 +117,14 @@ func (r *Run) Wait(keepEmpty func() bool) (kept bool, ended error) {
 	handlers := call.Handlers{Provide: cargo.provide, Entered: r.entered, Receive: r.results.receiveFinal}
 	if r.broker != nil {
 		handlers.Serve = r.broker.Serve
+	}
+	if r.plan.Again != nil {
+		handlers.Paused = r.frontend.NextRound
+	}
+	if r.frontend.OnStatus != nil {
+		handlers.Status = func(claim runproto.Activity, untrustedDenied []string, untrustedUsage usage.Report) {
+			r.frontend.OnStatus(claim, broker.CheckDenied(untrustedDenied), r.usage(untrustedUsage))
+		}
 	}
 	if r.frontend.OnUnstored != nil {
 		handlers.Unstored = func(err error) {
@@ -158,10 +172,21 @@ func (r *Run) Wait(keepEmpty func() bool) (kept bool, ended error) {
 func (r *Run) entered(state call.State, outcome call.Outcome) {
 	if state == call.Starting {
 		go func() { _ = r.Update(func(record *store.Record) { record.Isolation = r.isolation(outcome) }) }() // Wait records it too
-		go r.takeCheckpoints()
+		if !r.plan.IsCheck {
+			go r.takeCheckpoints()
+		}
 	} else if state == call.Running && r.frontend.OnRunning != nil {
 		r.frontend.OnRunning()
 	}
+}
+
+// Allow widens the run's network.
+func (r *Run) Allow(entry string) error {
+	if r.broker == nil {
+		return failure.Hint(errors.New("on Qubes OS only the gateway qube and dom0 decide what a run may reach"),
+			"answer dom0's prompt, or add the host to allow under [profile.%s.gateway] in the gateway qube", r.plan.Settings.Name)
+	}
+	return r.broker.Allow(entry)
 }
 
 // Close waits for the guest, which cleans up while the caller reviews its work.

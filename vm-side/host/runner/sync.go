@@ -82,10 +82,7 @@ func (r *Run) trySync(ctx context.Context, markers bool) (done catchup.Synced, s
 	})
 	if err == nil && stale == "" {
 		// Every result names its sync, so one from before this is as right as one from after. The next is for list.
-		select {
-		case r.hurry <- struct{}{}:
-		default:
-		}
+		r.SnapshotSoon()
 	}
 	return done, stale, err
 }

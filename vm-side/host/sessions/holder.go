@@ -90,7 +90,7 @@ func (h *holder) start(ctx context.Context) (err error) {
 	if err == nil {
 		h.sandbox, err = inplace.Prepare(ctx, inplace.Options{
 			Profile: h.profile, Project: h.project, Workspace: h.spec.Workspace, Client: "session " + h.run.ID, Command: h.background(),
-			Log: audit.Log{}.With("run", h.run.ID), Person: ask.Person{Say: h.say, Announce: h.announce}, OnNoNetwork: func(err error) { h.end(err) },
+			Log: audit.Log{}.With("run", h.run.ID), Person: ask.Person{Say: h.say, Announce: h.announce, Run: h.run.ID, Label: "Session " + h.spec.Name, Project: h.project.Root}, OnNoNetwork: func(err error) { h.end(err) },
 		})
 	}
 	if err != nil {

@@ -69,8 +69,11 @@ func (r *Live) Continue(ctx context.Context, from *Run, resume bool, prepare fun
 	}
 	if err := errors.Join(err, from.CheckResult()); err != nil {
 		return nil, err
-	} else if err := from.Continued(); err != nil {
-		return nil, err
+	}
+	if !r.Transient {
+		if err := from.Continued(); err != nil {
+			return nil, err
+		}
 	}
 	from.Folder = r.Folder
 	w, err := prepare()

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -29,7 +30,9 @@ func Find(typed string) (*Run, error) {
 	r := findByName(name)
 	if r == nil {
 		r, err = findByID(name)
-		if err != nil {
+		if err != nil && r == nil {
+			return nil, cmp.Or(explainGroup(name), err)
+		} else if err != nil {
 			return r, err
 		}
 	}

@@ -2,10 +2,12 @@ package store
 
 import (
 	"cmp"
+	"fmt"
 	"os"
 	"slices"
 	"time"
 
+	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
 )
 
@@ -13,6 +15,17 @@ import (
 type Group struct {
 	Name    string    `json:"name"`
 	Started time.Time `json:"started"`
+}
+
+// explainGroup returns the error for a command that takes one run and has got the name of a group, or else nil.
+func explainGroup(name string) error {
+	all, _, _ := List("")
+	i := slices.IndexFunc(all, func(r *Run) bool { return r.Group.Name == name })
+	if name == "" || i < 0 {
+		return nil
+	}
+	return failure.Hint(fmt.Errorf("%s is a group, and this takes one of its runs", name),
+		"qubicle list %s ranks them, and qubicle check %[1]s tests them\n      qubicle diff %[1]s-1 shows one, and qubicle diff %[1]s-1 %[1]s-2 compares two", name)
 }
 
 // FindSeveral is Find for a name that may also be a group's. It returns a group's runs by their index, each

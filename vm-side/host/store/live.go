@@ -19,6 +19,8 @@ type Live struct {
 	lock *os.File
 	// InitialKept is the file of kept state that a resumed run started with, if any.
 	InitialKept string
+	// Transient keeps a run from being saved, and so from being found.
+	Transient bool
 }
 
 // Create stores a new, live run.
@@ -47,7 +49,12 @@ func createWith(record Record, prefix string) (*Live, error) {
 }
 
 // Save writes the record, wholly or not at all.
-func (r *Live) Save() error { return r.write(recordName, r.Record) }
+func (r *Live) Save() error {
+	if r.Transient {
+		return nil
+	}
+	return r.write(recordName, r.Record)
+}
 
 // Finish records how the run ended and lets go of it.
 func (r *Live) Finish(state State, exitCode int) error {

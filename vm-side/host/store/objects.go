@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"path/filepath"
+	"slices"
 
 	"qubicle/internal/fsutil"
 	"qubicle/vm-side/change"
@@ -89,4 +90,17 @@ func (r *Run) copyFromRelatives(ctx context.Context, trees []string) error {
 		return err
 	}
 	return git.CopyTrees(r.openStore(ctx, appliedName), all, trees...)
+}
+
+// WithEarlierResults returns a view of objects that also has the files of the run's checkpoints, and of the runs that it continues.
+func (r *Run) WithEarlierResults(ctx context.Context, objects git.Repo) git.Repo {
+	for _, run := range append([]*Run{r}, r.family()...) {
+		if run != r && !slices.ContainsFunc(r.Lineage, func(p Point) bool { return p.Run == run.ID }) {
+			continue
+		}
+		for _, result := range run.Results() {
+			objects = objects.Borrowing(run.openStore(ctx, result.Store).Objects())
+		}
+	}
+	return objects
 }

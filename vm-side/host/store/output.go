@@ -26,8 +26,6 @@ const (
 	outputFileSize = 8 << 20
 	// packetHeader is the length and the kind of a packet.
 	packetHeader = 5
-	// followInterval is how often new output is looked for.
-	followInterval = 50 * time.Millisecond
 )
 
 func (r *Run) outputDir() string { return filepath.Join(r.dir, outputName) }
@@ -99,9 +97,10 @@ func (r *Run) LastOutput() time.Time {
 }
 
 // ReadOutput calls each for every stored packet, and dropped wherever some are no longer
-// stored. With follow, it goes on until the run's holder has ended.
-func (r *Run) ReadOutput(ctx context.Context, follow bool, each func(kind byte, untrustedData []byte) error, dropped func()) error {
+// stored. Unless followInterval is zero, it then looks for more that often, until the run's holder has ended.
+func (r *Run) ReadOutput(ctx context.Context, followInterval time.Duration, each func(kind byte, untrustedData []byte) error, dropped func()) error {
 	_, lastAtStart := r.outputFiles()
+	follow := followInterval > 0
 	for number, offset := 1, int64(0); ; {
 		// Both are read before the file, so that nothing can be added after they say "no more".
 		live := follow && lock.Held(r.outputDir())

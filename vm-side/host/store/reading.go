@@ -72,7 +72,7 @@ func (r *Run) Reading() *Reading {
 			inherited := ancestor.ownReading()
 			if inherited == nil {
 				continue
-			} else if ancestor.isSettled() { // its changes are no longer in the diff
+			} else if ancestor.IsSettled() { // its changes are no longer in the diff
 				clear(inherited.Files)
 			}
 			inherited.Checkpoint = 0
@@ -124,14 +124,14 @@ func LastRead(runs []*Run) *Run {
 			last, at = run, reading.At
 		}
 	}
-	if last == nil || last.isSettled() || slices.ContainsFunc(last.Successors(), (*Run).InWorkingTree) {
+	if last == nil || last.IsSettled() || slices.ContainsFunc(last.Successors(), (*Run).InWorkingTree) {
 		return nil
 	}
 	return last
 }
 
-// isSettled reports whether the run has nothing left to apply.
-func (r *Record) isSettled() bool {
+// IsSettled reports whether the run has nothing left to apply.
+func (r *Record) IsSettled() bool {
 	switch last := r.LastJoin(""); {
 	case r.Result == nil:
 		return false

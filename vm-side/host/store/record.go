@@ -83,6 +83,14 @@ type Record struct {
 
 	// Trouble says why the work of a live run is not being stored. It has a file of its own.
 	Trouble string `json:"-"`
+	// Activity is that of a live run, and Checks are its verdicts, oldest first. Checking is set while one is being made. They have files of their own.
+	Activity Activity `json:"-"`
+	Checks   []Check  `json:"-"`
+	Checking bool     `json:"-"`
+	// CheckCommand is what --check said, in this run or in the one that it continues.
+	CheckCommand exact.List `json:"check,omitempty"`
+	// NoKeyboard is set if the command's stdin was no terminal.
+	NoKeyboard bool `json:"no_keyboard,omitempty"`
 	// ConnectTimeout is how long a client waits for a holder that says nothing.
 	ConnectTimeout time.Duration `json:"connect_timeout,omitempty"`
 

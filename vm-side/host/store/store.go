@@ -9,6 +9,9 @@
 //	shown         the Reading
 //	continued     an empty file, once another run has continued this one
 //	trouble       why the work of a live run is not being stored
+//	status        the Status of a live run
+//	check*        the verdicts, the end of each one's output, and a lock while one is being made
+//	comments      the review comments that have not been sent
 //	control.sock  the socket of a live run
 //
 // A run is live while its holder has the lock on the folder. Reading a run changes nothing, and
@@ -125,8 +128,12 @@ func open(id string) (*Run, error) {
 	if r.Session && !live { // its holder was killed
 		return r, fs.ErrNotExist
 	}
+	if r.State == Running && !r.Session && !r.IsCommand() {
+		r.readStatus()
+	}
+	r.readChecks()
 	if r.State == Running && !live {
-		r.State, r.Published = Lost, nil
+		r.State, r.Published, r.Activity = Lost, nil, ""
 	} else if r.State == Running {
 		r.Trouble = r.readTrouble()
 	}
@@ -164,6 +171,8 @@ func list(projectRoot string, commands bool) (found []*Run, unreadable []*Unread
 			found = append(found, r)
 		}
 	}
-	slices.SortFunc(found, func(a, b *Run) int { return cmp.Or(b.Started.Compare(a.Started), cmp.Compare(a.ID, b.ID)) })
+	slices.SortFunc(found, newestFirst)
 	return found, unreadable, err
 }
+
+func newestFirst(a, b *Run) int { return cmp.Or(b.Started.Compare(a.Started), cmp.Compare(a.ID, b.ID)) }

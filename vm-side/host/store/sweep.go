@@ -50,7 +50,7 @@ func Sweep() {
 func (r *Run) removeTemporaries() {
 	r.removeUnnamed(func(name string) bool {
 		// Another command may be saving a file, under a name that starts like it.
-		return !slices.ContainsFunc([]string{recordName, appliedName, continuedName, shownName, sentName, outputName}, func(kept string) bool { return strings.HasPrefix(name, kept) })
+		return !slices.ContainsFunc([]string{recordName, appliedName, continuedName, shownName, sentName, outputName, checkPrefix, commentsName}, func(kept string) bool { return strings.HasPrefix(name, kept) })
 	})
 }
 

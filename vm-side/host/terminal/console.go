@@ -11,6 +11,7 @@ import (
 	"os/signal"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -30,6 +31,9 @@ type Peer struct {
 	Escape func()
 	// Detach, if set, is called when the person presses the detach keys.
 	Detach func()
+	// Answer, if set, is called when the person asks for a Dialog. Redraw must then bring the command's screen back.
+	Answer func(Dialog)
+	Redraw func()
 	// AnswersQueries is set if the guest answers the command's questions to its terminal.
 	AnswersQueries bool
 	// NoTerminal is set if the command has none, although we do. Its lines then end
@@ -46,11 +50,17 @@ type Console struct {
 	// typedAhead is what the user typed while Describe was reading.
 	typedAhead []byte
 
+	// drawing is held while anything is written to the terminal, and closed is set to end a Dialog.
+	drawing sync.Mutex
+	closed  atomic.Bool
+
 	mu       sync.Mutex // guards the fields below
 	filters  []*Filter
 	cooked   *term.State
 	progress bool
 	writeErr error
+	// hasTitle is set once we have saved the terminal's own.
+	hasTitle bool
 }
 
 // Open looks at the standard streams and changes nothing yet.
@@ -118,7 +128,7 @@ func (c *Console) Attach(peer Peer) error {
 	}
 	switch {
 	case interactive:
-		go relayKeys(peer, c.typedAhead)
+		go c.relayKeys(peer, c.typedAhead)
 	case peer.Stdin != nil:
 		go func() {
 			if foreground() {
@@ -144,7 +154,7 @@ func (c *Console) relayOutput(to *os.File, from io.ReadCloser, answer func(Query
 		for buffer := make([]byte, 32<<10); ; {
 			n, readErr := from.Read(buffer)
 			if n > 0 {
-				if _, err := w.Write(buffer[:n]); err != nil {
+				if err := c.write(w, buffer[:n]); err != nil {
 					c.lostOutput(err)
 					return
 				}
@@ -154,6 +164,15 @@ func (c *Console) relayOutput(to *os.File, from io.ReadCloser, answer func(Query
 			}
 		}
 	})
+}
+
+func (c *Console) write(to io.Writer, untrustedOutput []byte) error {
+	if _, isTerminal := to.(*Filter); isTerminal {
+		c.drawing.Lock()
+		defer c.drawing.Unlock()
+	}
+	_, err := to.Write(untrustedOutput)
+	return err
 }
 
 func (c *Console) lostOutput(err error) {
@@ -196,9 +215,14 @@ func (c *Console) Drain() error {
 
 // Close restores the terminal. Later output to it is dropped.
 func (c *Console) Close() {
+	c.closed.Store(true)
 	c.Progress("")
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if c.hasTitle {
+		fmt.Print("\x1b]7501;state=clear\x1b\\\x1b]2;\x1b\\\x1b[23;2t") // the empty title is for a terminal that saves none
+		c.hasTitle = false
+	}
 	for _, filter := range c.filters {
 		_ = filter.Close() // fails only when the terminal is gone
 	}
@@ -218,6 +242,8 @@ func (c *Console) Say(format string, args ...any) {
 	c.mu.Lock()
 	raw := c.cooked != nil && c.Mode.Stderr
 	c.mu.Unlock()
+	c.drawing.Lock()
+	defer c.drawing.Unlock()
 	if raw {
 		fmt.Fprint(os.Stderr, "\r\n"+strings.ReplaceAll(message.String(), "\n", "\r\n"))
 		return
@@ -228,6 +254,8 @@ func (c *Console) Say(format string, args ...any) {
 // Progress shows a line that the next one replaces, if stderr is a terminal.
 // The empty line clears it.
 func (c *Console) Progress(line string) {
+	c.drawing.Lock()
+	defer c.drawing.Unlock()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {

@@ -97,3 +97,12 @@ func HasInput() bool {
 	info, err := os.Stdin.Stat()
 	return err == nil && info.Mode()&os.ModeCharDevice == 0
 }
+
+// HasKeyboard reports whether a command that we start gets a terminal as its stdin.
+func HasKeyboard(detached bool) bool {
+	if detached {
+		return !HasInput() && (Is(os.Stdout) || Is(os.Stderr) || Is(os.Stdin))
+	}
+	mode := Open().Mode
+	return mode != nil && mode.Stdin
+}

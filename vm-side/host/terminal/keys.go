@@ -12,7 +12,7 @@ import (
 )
 
 // In raw mode Ctrl-C belongs to the guest, which may ignore it. So the host listens
-// for Ctrl-]. Three of them stop the command, and one followed by d detaches.
+// for Ctrl-]. Three of them stop the command, one followed by d detaches, and one followed by a shows a question.
 const (
 	escapeKey = 0x1d
 	// escapeTimeout is how long Ctrl-] is held back while we wait for the next key.
@@ -21,14 +21,16 @@ const (
 	sequenceTimeout = 50 * time.Millisecond
 )
 
-type key int
+// key is a small letter, or one of the constants.
+type key rune
 
 const (
 	keyOther key = iota
 	keyEscape
-	keyDetach
 	// keyNeutral is the release of a key, or a modifier key alone.
 	keyNeutral
+	keyDetach key = 'd'
+	keyAnswer key = 'a'
 )
 
 // nextKey returns the first key of input and its length, which is 0 if more must come first.
@@ -36,8 +38,8 @@ func nextKey(input []byte) (key, int) {
 	switch {
 	case input[0] == escapeKey:
 		return keyEscape, 1
-	case input[0] == 'd':
-		return keyDetach, 1
+	case 'a' <= input[0] && input[0] <= 'z':
+		return key(input[0]), 1
 	case !bytes.HasPrefix(input, []byte("\x1b[")):
 		return keyOther, 1
 	}
@@ -73,16 +75,19 @@ func encodedKey(fields []string, final byte) key {
 		return keyNeutral
 	case is(']') && modifiers == control:
 		return keyEscape
-	case is('d') && modifiers == 0:
-		return keyDetach
+	}
+	for letter := 'a'; letter <= 'z' && modifiers == 0; letter++ {
+		if is(letter) {
+			return key(letter)
+		}
 	}
 	return keyOther
 }
 
 // keyReader finds the escape keys in what the user types.
 type keyReader struct {
-	// escape is called for three Ctrl-]. detach is nil if the command cannot be left.
-	escape, detach func()
+	// escape is called for three Ctrl-]. detach and answer are nil if the command cannot be left.
+	escape, detach, answer func()
 
 	// held has the Ctrl-] keys that may still turn out to be ours, and partial the start of a sequence.
 	held, partial []byte
@@ -108,6 +113,10 @@ func (r *keyReader) read(input []byte) (forward []byte) {
 		case kind == keyDetach && r.presses > 0 && r.detach != nil:
 			r.held, r.presses = nil, 0
 			r.detach()
+			return forward
+		case kind == keyAnswer && r.presses > 0 && r.answer != nil:
+			r.held, r.presses = nil, 0
+			r.answer()
 			return forward
 		case kind != keyNeutral:
 			r.presses = 0
@@ -138,7 +147,7 @@ func (r *keyReader) flush() []byte {
 }
 
 // relayKeys sends what was typed ahead, and then our stdin, to the command.
-func relayKeys(peer Peer, typedAhead []byte) {
+func (c *Console) relayKeys(peer Peer, typedAhead []byte) {
 	// The queue keeps the escape keys working when the guest has stopped reading.
 	typed, queue := make(chan []byte), make(chan []byte, 1024)
 	sent := make(chan struct{})
@@ -162,6 +171,9 @@ func relayKeys(peer Peer, typedAhead []byte) {
 	r, detached := &keyReader{escape: peer.Escape}, false
 	if peer.Detach != nil {
 		r.detach = func() { detached = true }
+	}
+	if peer.Answer != nil {
+		r.answer = func() { c.openDialog(peer, typed) }
 	}
 	for open := true; open && !detached; {
 		var keys []byte

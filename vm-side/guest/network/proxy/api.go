@@ -48,7 +48,11 @@ func (p *Proxy) forwardRequests(ctx context.Context, conn halfCloser, kind byte,
 		},
 	})
 	server := &http.Server{
-		Handler:           forwarder,
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			p.requests.Add(1)
+			defer p.requests.Add(-1)
+			forwarder.ServeHTTP(w, r)
+		}),
 		BaseContext:       func(net.Listener) context.Context { return ctx },
 		MaxHeaderBytes:    gatewayproto.MaxHeader,
 		ReadHeaderTimeout: keepAliveTimeout,

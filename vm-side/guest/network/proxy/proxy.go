@@ -44,6 +44,8 @@ type Proxy struct {
 	slots       *slots
 	names       names
 	reports     reports
+	// requests counts the API requests in progress.
+	requests atomic.Int64
 	// Local is the sandbox whose connections are being served.
 	Local atomic.Pointer[sandbox.Process]
 	// Sidecars has more names for that sandbox's loopback.

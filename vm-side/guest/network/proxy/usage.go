@@ -1,8 +1,10 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"qubicle/internal/frame"
@@ -19,9 +21,10 @@ type reports struct {
 	mu sync.Mutex
 	// ended is the sum of the calls that have ended.
 	ended usage.Report
-	// stream belongs to the newest call. When it ends, last gets the last total that came on it.
+	// stream belongs to the newest call. newest has the last total that came on it, and done is closed at its end.
 	stream *mux.Stream
-	last   <-chan usage.Report
+	newest atomic.Pointer[usage.Report]
+	done   chan struct{}
 }
 
 // follow reads the reports of a new call.
@@ -31,21 +34,20 @@ func (r *reports) follow(ctx context.Context, link *mux.Session) {
 		return
 	}
 	r.finish()
-	last := make(chan usage.Report, 1)
-	go func() { last <- readLastReport(stream) }()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.stream, r.last = stream, last
-}
-
-func readLastReport(stream *mux.Stream) (last usage.Report) {
-	for {
-		var total usage.Report
-		if frame.Read(stream, gatewayproto.MaxReport, &total) != nil {
-			return last
+	done := make(chan struct{})
+	r.stream, r.done = stream, done
+	go func() {
+		defer close(done)
+		for {
+			var total usage.Report
+			if frame.Read(stream, gatewayproto.MaxReport, &total) != nil {
+				return
+			}
+			r.newest.Store(&total)
 		}
-		last = total
-	}
+	}()
 }
 
 // finish waits for the last report of the newest call, and returns the sum of all.
@@ -54,7 +56,8 @@ func (r *reports) finish() usage.Report {
 	defer r.mu.Unlock()
 	if r.stream != nil {
 		_, _ = r.stream.CloseWrite(), r.stream.SetReadDeadline(time.Now().Add(lastReportTimeout)) // the call may have ended
-		r.ended.Add(<-r.last)
+		<-r.done
+		r.ended.Add(*cmp.Or(r.newest.Swap(nil), &usage.Report{}))
 		r.stream = nil
 	}
 	return r.ended
@@ -62,3 +65,12 @@ func (r *reports) finish() usage.Report {
 
 // Usage returns what the gateway says that the command has used. It is for when the command has ended.
 func (p *Proxy) Usage() usage.Report { return p.reports.finish() }
+
+// UsageSoFar is Usage while the command runs. It also reports whether a request is in progress.
+func (p *Proxy) UsageSoFar() (sum usage.Report, isCalling bool) {
+	p.reports.mu.Lock()
+	defer p.reports.mu.Unlock()
+	sum.Add(p.reports.ended)
+	sum.Add(*cmp.Or(p.reports.newest.Load(), &usage.Report{}))
+	return sum, p.requests.Load() > 0
+}

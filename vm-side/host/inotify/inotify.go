@@ -1,4 +1,5 @@
-package layer
+// Package inotify reports changes to the entries of folders.
+package inotify
 
 import (
 	"encoding/binary"
@@ -11,39 +12,35 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// watched is what a watch is for.
-type watched struct {
-	side       side
-	dir, large string
-}
-
-// watcher reports changes to the entries of folders.
-type watcher struct {
+// Watcher has folders, each with a T that says what it is watched for.
+type Watcher[T any] struct {
 	file *os.File
 	fd   int
-	// isBlind is set once a folder could not be watched. Any change may then go unreported.
-	isBlind atomic.Bool
+	// IsBlind is set once a folder could not be watched. Any change may then go unreported.
+	IsBlind atomic.Bool
 	buffer  []byte
 
 	mu      sync.Mutex
-	watches map[int32]watched
+	watches map[int32]T
 }
 
-func newWatcher() *watcher {
+// New returns a Watcher with no folders.
+func New[T any]() *Watcher[T] {
 	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
-	w := &watcher{file: os.NewFile(uintptr(fd), "inotify"), fd: fd, watches: map[int32]watched{}, buffer: make([]byte, 64<<10)}
-	w.isBlind.Store(err != nil)
+	w := &Watcher[T]{file: os.NewFile(uintptr(fd), "inotify"), fd: fd, watches: map[int32]T{}, buffer: make([]byte, 64<<10)}
+	w.IsBlind.Store(err != nil)
 	return w
 }
 
-func (w *watcher) add(path string, what watched) {
-	if w.isBlind.Load() {
+// Add watches a folder, if it exists.
+func (w *Watcher[T]) Add(path string, what T) {
+	if w.IsBlind.Load() {
 		return
 	}
 	const mask = unix.IN_CREATE | unix.IN_DELETE | unix.IN_MOVE | unix.IN_ATTRIB | unix.IN_MODIFY | unix.IN_CLOSE_WRITE | unix.IN_ONLYDIR | unix.IN_DONT_FOLLOW
 	watch, err := unix.InotifyAddWatch(w.fd, path, mask)
 	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.ENOMEM) {
-		w.isBlind.Store(true)
+		w.IsBlind.Store(true)
 	} else if err == nil {
 		w.mu.Lock()
 		defer w.mu.Unlock()
@@ -51,11 +48,11 @@ func (w *watcher) add(path string, what watched) {
 	}
 }
 
-// wait returns when read has something to report, or after timeout.
-func (w *watcher) wait(timeout time.Duration) {
+// Wait returns when Read has something to report, or after timeout. A blind one takes a second.
+func (w *Watcher[T]) Wait(timeout time.Duration) {
 	raw, err := w.file.SyscallConn()
-	if w.isBlind.Load() || err != nil || w.file.SetReadDeadline(time.Now().Add(timeout)) != nil {
-		time.Sleep(tick)
+	if w.IsBlind.Load() || err != nil || w.file.SetReadDeadline(time.Now().Add(timeout)) != nil {
+		time.Sleep(time.Second)
 		return
 	}
 	_ = raw.Read(func(fd uintptr) bool { // it ends at the deadline too
@@ -64,8 +61,8 @@ func (w *watcher) wait(timeout time.Duration) {
 	})
 }
 
-// read calls each for the changes so far, and lost if some were not reported. It does not wait.
-func (w *watcher) read(lost func(), each func(at watched, name string, isFolder bool)) {
+// Read calls each for the changes so far, and lost if some were not reported. It does not wait.
+func (w *Watcher[T]) Read(lost func(), each func(at T, name string, isFolder bool)) {
 	for i := 0; w != nil; i++ {
 		n, err := unix.Read(w.fd, w.buffer)
 		if err != nil {
@@ -91,8 +88,8 @@ func (w *watcher) read(lost func(), each func(at watched, name string, isFolder 
 	}
 }
 
-// close does not wait for the kernel, which takes a moment to drop the watches.
-func (w *watcher) close() {
+// Close does not wait for the kernel, which takes a moment to drop the watches.
+func (w *Watcher[T]) Close() {
 	w.fd = -1
 	go w.file.Close()
 }

@@ -1,0 +1,146 @@
+// Package check runs a command on a run's stored result, in a fresh guest that has no keys.
+package check
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"qubicle/internal/failure"
+	"qubicle/vm-side/host/backend"
+	"qubicle/vm-side/host/plan"
+	"qubicle/vm-side/host/project"
+	"qubicle/vm-side/host/review"
+	"qubicle/vm-side/host/runner"
+	"qubicle/vm-side/host/store"
+	"qubicle/vm-side/host/terminal"
+)
+
+const (
+	// maxOutput is how much of the end of a check's output is stored.
+	maxOutput = 64 << 10
+	// maxChangedTests is how many paths a verdict names.
+	maxChangedTests = 20
+)
+
+// Request describes a check.
+type Request struct {
+	// Command, if empty, is that of the run's --check, or else its profile's.
+	Command, Env []string
+	NoSandbox    bool
+}
+
+// Run checks the Result of run, which must be held, and stores the verdict. A check that cannot
+// start has a verdict too. The error is for one that was interrupted, or has no command.
+func (r Request) Run(ctx context.Context, run *store.Run) error {
+	if err := run.CheckResult(); err != nil {
+		return err
+	}
+	choice, err := r.choose(ctx, run)
+	if err != nil {
+		return err
+	}
+	changes, err := run.Store(ctx).Changes(run.Snapshot().Tree, run.Result.Tree)
+	if err != nil {
+		return err
+	}
+	return run.MakeCheck(ctx, func() (store.Verdict, []byte, error) {
+		var c console
+		ended := c.run(ctx, choice)
+		changed := review.Tests(changes, choice.Argv, choice.Project.Subfolder)
+		v := store.Verdict{Status: failure.Status(ended, failure.Internal), Command: choice.Argv, Time: time.Now(), ChangedTests: changed[:min(len(changed), maxChangedTests)]}
+		v.Passed = v.Status == 0
+		if ended != nil {
+			v.Problem = ended.Error()
+		}
+		return v, c.untrustedOutput, context.Cause(ctx)
+	})
+}
+
+func (r Request) choose(ctx context.Context, run *store.Run) (plan.Choice, error) {
+	proj, err := project.At(ctx, string(run.Project))
+	if err != nil {
+		return plan.Choice{}, err
+	}
+	choice, err := plan.Choose(proj, plan.Options{From: fmt.Sprint(run.ID, "@", run.Result.Number), Argv: r.Command, Env: r.Env, NoSandbox: r.NoSandbox, IsCheck: true})
+	if len(choice.Argv) == 0 {
+		choice.Argv = run.CheckCommand
+	}
+	if len(choice.Argv) == 0 {
+		choice.Argv = choice.Settings.Check
+	} else if run.Subfolder != "" { // where the user has typed it
+		choice.Project.Subfolder = string(run.Subfolder)
+	}
+	if err == nil && len(choice.Argv) == 0 {
+		err = failure.Hint(fmt.Errorf("run %s has no check", run.Label()), `name one, as in qubicle check %s -- make test, or put check = ["make", "test"] into the profile`, run.Label())
+	}
+	return choice, err
+}
+
+// console implements call.Console. It keeps the end of the command's output, with our messages.
+type console struct {
+	reading         sync.WaitGroup
+	mu              sync.Mutex
+	untrustedOutput []byte
+}
+
+// run returns an error that carries the exit status.
+func (c *console) run(ctx context.Context, choice plan.Choice) error {
+	p, err := plan.Describe(choice, c.Say)
+	if err != nil {
+		return err
+	}
+	stored, err := store.Create(p.Record)
+	if err != nil {
+		return err
+	}
+	stored.Transient = true
+	signals := make(chan os.Signal, 1)
+	defer context.AfterFunc(ctx, func() { signals <- syscall.SIGTERM })()
+	guest, err := runner.Provision(ctx, p, stored, runner.Frontend{Console: c, Signals: signals})
+	if err != nil && p.Placement.Layer == backend.Qubes {
+		err = failure.Hint(err, "a check needs the disposable template %s, which check_dispvm names", p.Settings.CheckDispVM)
+	}
+	if err != nil {
+		return errors.Join(err, stored.Drop())
+	}
+	defer guest.Close()
+	_, ended := guest.Wait(func() bool { return false })
+	return ended
+}
+
+func (c *console) Write(untrustedData []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.untrustedOutput = append(c.untrustedOutput, untrustedData...)
+	c.untrustedOutput = c.untrustedOutput[max(0, len(c.untrustedOutput)-maxOutput):]
+	return len(untrustedData), nil
+}
+
+func (c *console) Say(format string, args ...any) {
+	failure.Print(c, "qubicle", fmt.Sprintf(format, args...))
+}
+
+func (c *console) Attach(peer terminal.Peer) error {
+	for _, output := range []io.ReadCloser{peer.Stdout, peer.Stderr} {
+		c.reading.Go(func() {
+			defer output.Close()
+			_, _ = io.Copy(c, output) // the runner tells a cut link from the end
+		})
+	}
+	peer.Stdin.Close()
+	return nil
+}
+
+func (c *console) Drain() error {
+	c.reading.Wait()
+	return nil
+}
+
+func (*console) Progress(string) {}
+func (*console) Close()          {}

@@ -1,0 +1,25 @@
+package store
+
+import "qubicle/internal/exact"
+
+const commentsName = "comments"
+
+// Comment is a person's remark on one line of a run's diff.
+type Comment struct {
+	Path exact.String `json:"path"`
+	// Line counts in the agent's version, or in the old one if Removed is set. It is 0 for the whole file.
+	Line    int  `json:"line,omitempty"`
+	Removed bool `json:"removed,omitempty"`
+	// Code is what that line says, escaped.
+	Code string `json:"code,omitempty"`
+	Text string `json:"text"`
+}
+
+// Comments returns those that have not been sent to the agent.
+func (r *Run) Comments() (comments []Comment) {
+	r.readJSON(commentsName, &comments)
+	return comments
+}
+
+// SetComments replaces them.
+func (r *Run) SetComments(comments []Comment) error { return r.write(commentsName, comments) }
