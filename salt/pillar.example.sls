@@ -10,6 +10,7 @@ qubicle:
   gateway: agent-gateway
   gateway_netvm: default                     # the system's default, or a qube's name
   vault: agent-vault
+  check_dispvm: agent-check-dvm              # for every profile's checks; it reaches neither of them
 
   # The profiles listed here are the only ones.
   profiles:

@@ -28,12 +28,13 @@ func (c *checker) checkTags() {
 		if !q.Has(policy.TagAgent) {
 			c.tags.breach(nil, name+" lacks the tag "+policy.TagAgent, c.fix(name, "qvm-tags %s add %s", name, policy.TagAgent))
 		}
-		if len(c.profiles(name, policy.TagAgentOf)) == 0 {
+		if len(c.profiles(name, policy.TagAgentOf)) == 0 && !q.Has(policy.TagChecks) {
 			c.tags.breach(nil, name+" belongs to no profile", c.fix(name, "qvm-tags %s add %sPROFILE", name, policy.TagAgentOf))
 		}
 		for _, tag := range slices.Sorted(slices.Values(q.Tags)) {
-			if tag == policy.TagGateway || tag == policy.TagVault || strings.HasPrefix(tag, policy.TagClientOf) || strings.HasPrefix(tag, policy.TagSignerOf) {
-				c.tags.breach(nil, fmt.Sprintf("%s is for agents, yet has the tag %s", name, tag), c.fix(name, "qvm-tags %s del %s", name, tag))
+			if tag == policy.TagGateway || tag == policy.TagVault || strings.HasPrefix(tag, policy.TagClientOf) || strings.HasPrefix(tag, policy.TagSignerOf) ||
+				q.Has(policy.TagChecks) && strings.HasPrefix(tag, policy.TagAgentOf) {
+				c.tags.breach(nil, fmt.Sprintf("%s is for %s, yet has the tag %s", name, map[bool]string{true: "checks", false: "agents"}[q.Has(policy.TagChecks)], tag), c.fix(name, "qvm-tags %s del %s", name, tag))
 			}
 		}
 	}

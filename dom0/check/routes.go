@@ -28,8 +28,8 @@ func (c *checker) intended(source string, r policy.Route) bool {
 	from, to, profile := c.system[source], c.system[r.Destination], strings.TrimPrefix(r.Argument, "+")
 	agent := c.isAgent(source)
 	if template, isNew := strings.CutPrefix(r.Destination, policy.DispVMOf); isNew {
-		return !agent && !from.Has(policy.TagGateway) && slices.ContainsFunc(c.profiles(template, policy.TagAgentOf), func(p string) bool {
-			return from.Has(policy.TagClientOf+p) && (r.Service != run || p == profile)
+		return !agent && !from.Has(policy.TagGateway) && slices.ContainsFunc(c.profiles(source, policy.TagClientOf), func(p string) bool {
+			return (c.system[template].Has(policy.TagAgentOf+p) || c.system[template].Has(policy.TagChecks)) && (r.Service != run || p == profile)
 		})
 	}
 	signer := !agent && !from.Has(policy.TagGateway) && from.Has(policy.TagSignerOf+profile)

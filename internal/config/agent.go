@@ -34,6 +34,8 @@ type Agent struct {
 	ResumeHeadless []string         `toml:"resume_headless"`
 	ResumeFlags    []string         `toml:"resume_flags"`
 	ResumeOptions  []string         `toml:"resume_options"`
+	// NeedlessHosts are those that the agent calls whenever it starts for a person, and does not need.
+	NeedlessHosts []string `toml:"needless_hosts"`
 	// Settings has the content of each settings file, by its path from ~/.
 	Settings map[string]map[string]any `toml:"settings"`
 }

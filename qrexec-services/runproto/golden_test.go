@@ -42,7 +42,7 @@ var examples = map[string]any{
 		Plan: Plan{
 			Command: Command{
 				Setup: exact.List{"make", "\xfe"}, Argv: exact.List{"cat", "\xff"}, Env: exact.List{"NAME=\xff"},
-				Terminal: exampleTerminal, Pauses: true,
+				Terminal: exampleTerminal, Pauses: true, Needless: []string{"news.example.com"},
 				Files:        []File{{Path: "bin/\xff", Content: []byte("#!/bin/sh\n"), Executable: true}},
 				AgentProgram: "bin/\xff", Agent: &Agent{Name: "helper", APIs: []string{"openai"}, Env: exact.List{"NAME=\xff"}, Settings: "['~/a.json']\n"},
 				Brought: &Brought{Name: "helper\xff", Program: "/opt/\xff", Interpreter: "/opt/node\xff", InterpreterName: "node\xff"},

@@ -69,6 +69,8 @@ type Command struct {
 	Files    []File     `json:"files,omitempty"`
 	// Pauses keeps the sandbox after Argv has succeeded, so that the caller can have another round run there.
 	Pauses bool `json:"pauses,omitempty"`
+	// Needless has hosts to which the guest itself refuses the first connection, so that nobody is asked about it.
+	Needless []string `json:"needless,omitempty"`
 	// AgentProgram is the agent that Argv starts, perhaps through another program.
 	AgentProgram exact.String `json:"agent_program,omitempty"`
 	// Brought is where a Bare guest finds the caller's copy of that agent.

@@ -137,10 +137,20 @@ qubicle-qube-{{ qube }}:
     - service:
       - enable: [qubicle-vault-agent]
 
-{%- for name, profile in profiles | dictsort(true) %}
+{#- The disposable for checks belongs to no profile, and has room for the work of each. #}
+{%- set disposables = profiles | dictsort(true) | map('last') | list %}
+{%- if disposables %}
+  {%- set checks = {'dispvm': settings.check_dispvm, 'preload': 0, 'gui': false} %}
+  {%- for key in ['memory_mib', 'vcpus', 'private_gib', 'max_life', 'workspace'] %}
+    {%- do checks.update({key: disposables | map(attribute=key) | max}) %}
+  {%- endfor %}
+  {%- do disposables.append(checks) %}
+{%- endif %}
+
+{%- for profile in disposables %}
 {%- set qube = profile.dispvm %}
 
-{{ app_qube(qube, settings.agent_template, 'red', ['qubicle-agent'] + grants[qube]) }}
+{{ app_qube(qube, settings.agent_template, 'red', ['qubicle-agent'] + grants.get(qube, ['qubicle-checks'])) }}
       - template_for_dispvms: true
       - guivm: {{ ('*default*' if profile.gui else '') | tojson }}
       {#- Linux cannot balloon to much more than ten times the memory that it booted with. #}

@@ -9,7 +9,7 @@
 {%- else %}
 
 {#- Qubes that depend on others come first. A vault is known by its tag, whatever the pillar calls it now. #}
-{%- set dispvms = profiles.values() | map(attribute='dispvm') | list %}
+{%- set dispvms = profiles.values() | map(attribute='dispvm') | list + [settings.check_dispvm] %}
 {%- set doomed = [] %}
 {%- for qube in dispvms + [settings.gateway, settings.agent_template, settings.trusted_template]
       if qube in qubes and managed in qubes[qube].tags and 'qubicle-vault' not in qubes[qube].tags %}

@@ -20,7 +20,12 @@ import (
 var agentScript = `echo edited >>f; (env; cat /proc/*/environ; grep -rs '' ~ /tmp) | grep -ac '` + harness.APIKey[:5] + `[-]real' >leaks; true`
 
 // requests has a line in each buffer for every request that the mock has got.
-type requests struct{ keys, bodies harness.Buffer }
+type requests struct {
+	keys, bodies harness.Buffer
+	// before, if set, is called with each body. scripts, if set, chooses the shell commands of its conversation.
+	before  func(body string)
+	scripts func(body string) []string
+}
 
 // mockModel has each API call its agent's shell tool once, and then stop.
 func mockModel(seen *requests, script string) http.HandlerFunc {
@@ -34,6 +39,16 @@ func mockTools(seen *requests, named string, calls []fields) http.HandlerFunc {
 		body := string(raw)
 		fmt.Fprintln(&seen.bodies, strings.ReplaceAll(body, "\n", ""))
 		fmt.Fprintln(&seen.keys, r.Header.Get("X-Api-Key")+strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")+r.Header.Get("X-Goog-Api-Key"))
+		if seen.before != nil {
+			seen.before(body)
+		}
+		calls := calls
+		if seen.scripts != nil {
+			calls = nil
+			for _, script := range seen.scripts(body) {
+				calls = append(calls, fields{"command": script, "description": "edit"})
+			}
+		}
 		w.Header().Set("Content-Type", "text/event-stream")
 		send := func(events ...fields) {
 			for _, event := range events {
@@ -121,15 +136,25 @@ func checkAgentWork(w *harness.World, seen *requests) {
 }
 
 // The lines are those of docs/agents.md.
+var headless = map[string]string{
+	"claude":       `-- claude -p "$1"`,
+	"codex":        `-- codex exec --skip-git-repo-check "$1"`,
+	"gemini":       `-- gemini --yolo -m gemini-2.5-pro -p "$1"`,
+	"opencode":     `-- opencode run --title task -m anthropic/claude-sonnet-4-5 "$1"`,
+	"pi":           `-- pi --model anthropic/claude-sonnet-4-5 -p "$1"`,
+	"claude-qubes": `--layer qubes -- claude -p "$1"`,
+}
+
+var interactive = map[string]string{
+	"claude":   `claude "first prompt"`,
+	"codex":    `codex --no-daemon "first prompt"`,
+	"gemini":   `gemini --yolo -m gemini-2.5-pro -i "first prompt"`,
+	"opencode": `opencode -m anthropic/claude-sonnet-4-5 --prompt "first prompt"`,
+	"pi":       `pi --model anthropic/claude-sonnet-4-5 "first prompt"`,
+}
+
 func TestAgentsHeadless(t *testing.T) {
-	for name, line := range map[string]string{
-		"claude":       `-- claude -p "$1"`,
-		"codex":        `-- codex exec --skip-git-repo-check "$1"`,
-		"gemini":       `-- gemini --yolo -m gemini-2.5-pro -p "$1"`,
-		"opencode":     `-- opencode run --title task -m anthropic/claude-sonnet-4-5 "$1"`,
-		"pi":           `-- pi --model anthropic/claude-sonnet-4-5 -p "$1"`,
-		"claude-qubes": `--layer qubes -- claude -p "$1"`,
-	} {
+	for name, line := range headless {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			w := harness.NewWorld(t)

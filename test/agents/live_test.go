@@ -3,7 +3,6 @@
 package agents
 
 import (
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -24,9 +23,7 @@ func ask(t *testing.T, m *harness.Tmux, seen *requests, prompt string, earlier .
 	harness.Eventually(t, func() bool {
 		m.Do("send-keys", "Enter")
 		time.Sleep(time.Second)
-		return slices.ContainsFunc(strings.Split(seen.bodies.String(), "\n"), func(body string) bool {
-			return !slices.ContainsFunc(append(earlier, prompt), func(part string) bool { return !strings.Contains(body, part) })
-		})
+		return seen.hasRequest(append(earlier, prompt)...)
 	}, "a request with %q and %q:\n%s", prompt, earlier, m)
 }
 

@@ -26,13 +26,7 @@ const player = `stty raw -echo; printf '\e[H\e[2Jready\r\n'; for part in parts/*
 // An agent's output is played straight into one terminal, and through a run into another.
 // They must look alike after each part, and so must a third that attaches then.
 func TestAgentsLookTheSameThroughQubicle(t *testing.T) {
-	for name, line := range map[string]string{
-		"claude":   `claude "first prompt"`,
-		"codex":    `codex --no-daemon "first prompt"`,
-		"gemini":   `gemini --yolo -m gemini-2.5-pro -i "first prompt"`,
-		"opencode": `opencode -m anthropic/claude-sonnet-4-5 --prompt "first prompt"`,
-		"pi":       `pi --model anthropic/claude-sonnet-4-5 "first prompt"`,
-	} {
+	for name, line := range interactive {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			w := harness.NewWorld(t)

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"qubicle/test/harness"
 )
@@ -66,6 +67,38 @@ func BenchmarkIdleRuns(b *testing.B) {
 		b.ReportMetric(0, "ns/op")
 		b.ReportMetric(largest, "largest-holder-MiB")
 	})
+}
+
+func BenchmarkUI(b *testing.B) {
+	w := harness.NewWorld(b)
+	w.Sh("echo a >f; git init -q; git add f; git commit -qm one")
+	w.OnTerminal("for i in {1..50}; do qubicle run -d -- sh -c 'echo more >>f; exec cat'; done; sleep 45").Exits(0)
+	show := func(command, text string) func() {
+		return func() {
+			s := w.OnTerminal("exec qubicle " + command)
+			for !strings.Contains(s.Stdout.String(), text) && !s.Ended() {
+				time.Sleep(200 * time.Microsecond)
+			}
+			b.Cleanup(func() { harness.Contains(b, s.Stdout.String(), text) })
+			s.Press("q")
+		}
+	}
+	b.Run("first_screen_beside_list", func(b *testing.B) { harness.Compare(b, 51, show("ui", "50 runs"), show("list", "COMMAND")) })
+	b.Run("idle", func(b *testing.B) {
+		s := w.OnTerminal("exec qubicle ui")
+		s.Prints("50 runs")
+		used := func() float64 {
+			nanoseconds, err := strconv.ParseFloat(w.Sh(`awk '{ sum += $1 } END { printf "%f", sum }' /proc/$1/task/*/schedstat`, strconv.Itoa(s.Cmd.Process.Pid)), 64)
+			harness.Must(b, err)
+			return nanoseconds
+		}
+		const period = 35 * time.Second // which has one checkpoint of each run
+		before := used()
+		time.Sleep(period)
+		b.ReportMetric(0, "ns/op")
+		b.ReportMetric(100*(used()-before)/float64(period), "%-of-a-core")
+	})
+	w.Sh("qubicle stop $(qubicle list | awk 'NR > 1 { print $1 }')")
 }
 
 // BenchmarkSyncAndApply changes one file before each round, and then 100 and 1,000 files.

@@ -32,9 +32,11 @@ func newDom0(t *testing.T) *dom0 {
 	d.add("default-dvm", "AppVM").Template = true
 	d.add("agent-gateway", "AppVM", "qubicle-gateway")
 	d.add("agent-vault", "AppVM", "qubicle-vault").Properties["netvm"] = ""
-	template := d.add("agent-dvm", "AppVM", "qubicle-agent", "qubicle-agent-default")
-	template.Template, template.Properties = true, map[string]string{"netvm": "", "default_dispvm": "", "guivm": "", "audiovm": ""}
-	template.Volumes = map[string]string{"root": "rw=False", "volatile": "ephemeral=True"}
+	for name, tag := range map[string]string{"agent-dvm": "qubicle-agent-default", "agent-check-dvm": "qubicle-checks"} {
+		template := d.add(name, "AppVM", "qubicle-agent", tag)
+		template.Template, template.Properties = true, map[string]string{"netvm": "", "default_dispvm": "", "guivm": "", "audiovm": ""}
+		template.Volumes = map[string]string{"root": "rw=False", "volatile": "ephemeral=True"}
+	}
 	d.disposable("disp1", "agent-dvm", time.Minute)
 
 	d.Write("tools/qubesd-query", "#!/bin/sh\n"+harness.HelperVariable+"=qubesd-query exec qubicle.test \"$@\"\n")
@@ -123,8 +125,9 @@ func TestCheckNamesEachBreach(t *testing.T) {
 		"a rule of Qubes 4.0": {func(d *dom0) { early("!compat-4.0")(d); d.rules("legacy/x.Y", "$anyvm $anyvm allow,target=work") }, "exits", agent + "can call x.Y in work @legacy/x.Y:1"},
 		"the gateway's calls": {early("qubes.OpenURL * agent-gateway work allow"), "exits", "agent-gateway can call qubes.OpenURL in work"},
 
-		"a stranger starts one": {early("qubes.VMShell * personal @default allow target=@dispvm:agent-dvm"), "entries", "personal can call qubes.VMShell in @dispvm:agent-dvm"},
-		"as default disposable": {set("personal", "default_dispvm", "agent-dvm"), "entries", "personal can ask to call qubes.OpenURL in @dispvm:agent-dvm"},
+		"a check reaches the vault": {early("qubicle.Sign * @tag:qubicle-checks @default allow target=agent-vault"), "exits", "a new disposable of agent-check-dvm can call qubicle.Sign"},
+		"a stranger starts one":     {early("qubes.VMShell * personal @default allow target=@dispvm:agent-dvm"), "entries", "personal can call qubes.VMShell in @dispvm:agent-dvm"},
+		"as default disposable":     {set("personal", "default_dispvm", "agent-dvm"), "entries", "personal can ask to call qubes.OpenURL in @dispvm:agent-dvm"},
 		"by the Admin API": {func(d *dom0) { d.rules("policy.d/include/managers", "personal @anyvm allow target=dom0") },
 			"entries", "personal can call admin.vm.CreateDisposable in @dispvm:agent-dvm"},
 		"a stranger signs":   {early("* * personal agent-vault allow"), "entries", "personal can call qubicle.Sign+default in agent-vault"},
@@ -152,9 +155,10 @@ func TestCheckNamesEachBreach(t *testing.T) {
 			"isolation", "qvm-device pci unassign agent-dvm dom0:00_19.0"},
 		"an attached device": {func(d *dom0) { d.qubes["disp1"].Devices["usb.Attached"] = "sys-usb+2-1:* mode='manual'\n" }, "isolation", "disp1 has the usb device sys-usb:2-1"},
 
-		"no template":            {func(d *dom0) { d.qubes["agent-dvm"].Template = false }, "tags", "no template for disposables"},
+		"no template":            {func(d *dom0) { d.qubes["agent-dvm"].Template, d.qubes["agent-check-dvm"].Template = false, false }, "tags", "no template for disposables"},
 		"an untagged disposable": {tags("disp1"), "tags", "disp1 lacks the tag qubicle-agent"},
 		"no profile":             {tags("agent-dvm", "qubicle-agent"), "tags", "agent-dvm belongs to no profile"},
+		"a check with keys":      {tags("agent-check-dvm", "qubicle-agent", "qubicle-checks", "qubicle-agent-default"), "tags", "is for checks, yet has the tag qubicle-agent-default"},
 		"an agent as client":     {tags("agent-dvm", "qubicle-agent", "qubicle-agent-default", "qubicle-client-default"), "tags", "yet has the tag qubicle-client-default"},
 		"gateway and vault":      {tags("agent-vault", "qubicle-vault", "qubicle-gateway"), "tags", "agent-vault is both"},
 	} {

@@ -67,6 +67,7 @@ func TestSaltDefaults(t *testing.T) {
 	w := newWorkstation(t)
 	steps := w.apply("qubicle", "")
 	harness.Equal(t, w.tags("agent-dvm"), "qubicle-agent,qubicle-agent-default,qubicle-managed")
+	harness.Equal(t, w.tags("agent-check-dvm"), "qubicle-agent,qubicle-checks,qubicle-managed")
 	harness.Equal(t, w.tags("agent-gateway"), "qubicle-gateway,qubicle-managed")
 	harness.Equal(t, w.tags("agent-vault"), "qubicle-managed,qubicle-vault")
 	harness.Equal(t, w.tags("work"), "qubicle-client-default")
@@ -135,9 +136,15 @@ func TestSaltKeepsProfilesApart(t *testing.T) {
 	w.has("agent-dvm-web", map[string]any{"guivm": "*default*", "qubicle-gui": 1, "vm-config.qubicle-workspace": "private"})
 	w.has("egress", map[string]any{"netvm": "sys-vpn"})
 	w.has("work", map[string]any{"qubicle-ssh-agent": 1})
+	w.has("agent-check-dvm", map[string]any{"netvm": "", "guivm": "", "maxmem": 16000, "vm-config.qubicle-workspace": "private", "preload-dispvm-max": nil})
 	w.dispose("disp1", "agent-dvm")
 	w.dispose("disp2", "agent-dvm-web")
+	w.dispose("disp3", "agent-check-dvm")
 	w.decides(
+		"work @dispvm:agent-check-dvm qubicle.Run+default @dispvm:agent-check-dvm",
+		"disp1 @dispvm:agent-check-dvm qubicle.Run+default deny",
+		"disp3 @default qubicle.Gateway+default deny",
+		"disp3 @default qubicle.Sign+web deny",
 		"work @dispvm:agent-dvm qubicle.Run+default @dispvm:agent-dvm",
 		"no @dispvm:agent-dvm qubes.VMShell @dispvm:agent-dvm",
 		"work @dispvm:agent-dvm qubicle.Run+web deny",

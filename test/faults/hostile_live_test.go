@@ -133,7 +133,12 @@ var otherAttacks = map[string]func(*mux.Stream){
 		_, _ = s.Write([]byte{0, 0, 1, 0})
 		forever(func() { _, _ = s.Write([]byte{' '}); time.Sleep(time.Second) })
 	},
-	"flood":   func(s *mux.Stream) { reply(s, fields{}); flood(s, make([]byte, 64<<10)) },
+	"flood": func(s *mux.Stream) { reply(s, fields{}); flood(s, make([]byte, 64<<10)) },
+	"view": func(s *mux.Stream) {
+		reply(s, fields{})
+		lines := slices.Repeat([]string{"\x1b[1;1H\x1b]52;c;ZXZpbA==\a\r\n\x1b[2J\u009b2J\x1b[8mforged" + strings.Repeat("漢\u0301\t", 100)}, 1000)
+		forever(func() { reply(s, fields{"lines": lines}) })
+	},
 	"escapes": sends("\x1b]52;c;ZXZpbA==\a\x1b[21t\x1b[6ndrawn"),
 }
 
@@ -247,6 +252,26 @@ func TestAHostileRedraw(t *testing.T) {
 		s.Exits(0)
 		harness.Equal(t, strings.Contains(s.Stdout.String(), "]52") || strings.Contains(s.Stdout.String(), "[21t"), false)
 		harness.Equal(t, strings.Count(s.Stdout.String(), "\x1b[6n"), 1) // which is ours
+	}
+	checkHolderSurvives(w)
+}
+
+func TestAHostileScreenStaysInItsPane(t *testing.T) {
+	w := startHostile(t, "")
+	for attack, shown := range map[string]string{"view": "forged", "flood": "r: working", "stall": "r: working"} {
+		w.Write("attack", attack)
+		m := w.NewTmux(80, 24)
+		m.Enter("qubicle ui")
+		m.Shows(shown)
+		m.Shows("q quit")
+		lines := strings.Split(m.Do("capture-pane", "-p"), "\n")
+		harness.Contains(t, lines[0]+lines[2]+lines[23], "Qubicle: project", "> r ", "q quit")
+		for _, line := range lines[4:22] {
+			harness.Equal(t, line == "" || strings.HasPrefix(line, "│"), true)
+		}
+		harness.Equal(t, m.Do("list-buffers"), "")
+		m.Do("send-keys", "q")
+		m.ShowsPrompt()
 	}
 	checkHolderSurvives(w)
 }

@@ -18,7 +18,7 @@ func TestAGroupOfRuns(t *testing.T) {
 		harness.Equal(t, len(ids), 6)
 		w.Start("qubicle wait try").Exits(7, "HELD", "try-6")
 		w.Sh("qubicle wait try-1 try-2 try-1")
-		harness.Equal(t, w.Sh(`qubicle list try --json | grep -E '"(id|index|held|insertions|exit_code)"' | tr -dc '[:alnum:]:\n' | sed -n 6,15p | xargs`),
+		harness.Equal(t, w.Sh(`qubicle list try --json | grep -E '"(id|index|held|insertions|exit_code)"' | tr -dc '[:alnum:]:\n' | sed -n "6,10p;26,30p" | xargs`),
 			"id:"+ids[1]+" exitcode:0 insertions:5 index:2 held:1 id:"+ids[2]+" exitcode:7 insertions:6 index:3 held:0\n")
 		// All have the same stdin, the same stored setup, and the very same pack.
 		harness.Equal(t, w.Sh(`for n in 1 6; do qubicle diff try-$n -- task made | sha256sum; done | uniq | wc -l; stat -c %i $RUNS/*/sent/objects/pack/*.pack | sort | uniq -c | awk '{ print $1 }' | uniq`), "1\n6\n")

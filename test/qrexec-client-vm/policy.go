@@ -52,12 +52,13 @@ func (m machine) policy() (*policy.Policy, error) {
 func (m machine) system() (policy.System, error) {
 	app := func(tags ...string) policy.Qube { return policy.Qube{Type: "AppVM", PowerState: "Running", Tags: tags} }
 	system := policy.System{
-		"dom0":          {Type: "AdminVM", PowerState: "Running"},
-		"work":          app(policy.TagClientOf+"default", policy.TagSignerOf+"default"),
-		"personal":      app(),
-		"agent-gateway": app(policy.TagGateway),
-		"agent-vault":   app(policy.TagVault),
-		"agent-dvm":     {Type: "AppVM", PowerState: "Halted", DispVMTemplate: true, Tags: []string{policy.TagAgent, policy.TagAgentOf + "default"}},
+		"dom0":            {Type: "AdminVM", PowerState: "Running"},
+		"work":            app(policy.TagClientOf+"default", policy.TagSignerOf+"default"),
+		"personal":        app(),
+		"agent-gateway":   app(policy.TagGateway),
+		"agent-vault":     app(policy.TagVault),
+		"agent-check-dvm": {Type: "AppVM", PowerState: "Halted", DispVMTemplate: true, Tags: []string{policy.TagAgent, policy.TagChecks}},
+		"agent-dvm":       {Type: "AppVM", PowerState: "Halted", DispVMTemplate: true, Tags: []string{policy.TagAgent, policy.TagAgentOf + "default"}},
 	}
 	data, err := os.ReadFile(filepath.Join(m.dir, "system.json"))
 	if err == nil {

@@ -97,6 +97,10 @@ func TestChangesInIgnoredFoldersOutliveAKill(t *testing.T) {
 
 func TestAFolderThatTheUserInstallsAnewLosesItsPrivateChanges(t *testing.T) {
 	w := newWorld(t)
-	const install = "rm -rf deps; mkdir -p deps/many; touch deps/many/{1..1001}; "
-	harness.Equal(t, w.Sh(`echo deps >.gitignore; `+install+`x 'touch deps/own'; `+install+`x 'ls deps'`), "many\n")
+	const install = "mkdir -p deps/many; touch deps/many/{1..1001}; "
+	w.Sh("echo deps >.gitignore; " + install)
+	// The new folder is likely to get the number of a deleted one, and cannot get that of a moved one.
+	for _, remove := range []string{"rm -r deps; ", "mv deps ../old; "} {
+		harness.Equal(t, w.Sh(`x 'touch deps/own'; `+remove+install+`x 'ls deps'`), "many\n")
+	}
 }

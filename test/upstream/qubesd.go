@@ -32,6 +32,7 @@ func newSystem() *system {
 	s.add("dom0", "AdminVM")
 	s.add("work", "AppVM", policy.TagClientOf+"default", policy.TagSignerOf+"default")
 	s.add("personal", "AppVM")
+	s.add("agent-check-dvm", "AppVM", policy.TagAgent, policy.TagChecks).TemplateForDispVMs = true
 	s.add("agent-dvm", "AppVM", policy.TagAgent, policy.TagAgentOf+"default").TemplateForDispVMs = true
 	s.add("agent-gateway", "AppVM", policy.TagGateway)
 	s.add("agent-vault", "AppVM", policy.TagVault)

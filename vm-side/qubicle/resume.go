@@ -31,7 +31,7 @@ The exit statuses are those of qubicle run.`,
 				return err
 			}
 			spec.Argv, spec.Sync = argv, spec.Sync || spec.Markers
-			if err := spec.ResumeFrom(from, live.Caller{HasKeyboard: terminal.HasKeyboard(spec.Detach), HasInput: terminal.HasInput()}); err != nil {
+			if err := spec.ResumeFrom(from, live.Caller{HasKeyboard: terminal.HasKeyboard(spec.Detach), HasInput: len(argv) == 0 && terminal.HasInput() && !terminal.HasEmptyInput()}); err != nil {
 				return err
 			}
 			return startRun(cmd, spec)

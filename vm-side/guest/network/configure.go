@@ -28,6 +28,9 @@ func (n *Network) ConfigureJob(job *sandbox.Job, site launch.Site) error {
 	n.handlers = nil
 	c := jobConfig{Network: n, urls: map[string]string{}, ssh: "Host *\nStrictHostKeyChecking accept-new\nUserKnownHostsFile " + launch.ServiceDir + "/known_hosts ~/.ssh/known_hosts\n"}
 	if n.proxy != nil {
+		for _, host := range site.Needless {
+			n.proxy.Needless.Store(host, true)
+		}
 		if err := c.addProxy(site.Sidecars); err != nil {
 			return err
 		}

@@ -91,6 +91,11 @@ func TestAHostileGuestEndsTheCall(t *testing.T) {
 		{`it sent "exited" out of turn`, 0, func(g *fakeguest.Guest) { g.Exit(0) }},
 		{`it sent "exited" out of turn`, 0, func(g *fakeguest.Guest) { g.Send(started); g.Exit(256) }},
 		{`it sent "running" out of turn`, 0, func(g *fakeguest.Guest) { g.Send(started, runproto.EventExited, running) }},
+		{`it sent "paused" out of turn`, 0, func(g *fakeguest.Guest) { g.Send(started, running, runproto.EventPaused) }},
+		{`it sent "status" out of turn`, 0, func(g *fakeguest.Guest) { // only the caller knows of an approval
+			g.Send(started, running)
+			g.Event(runproto.Event{Kind: runproto.EventStatus, Activity: "approval"})
+		}},
 		{"a stream that it may not ('g')", 0, func(g *fakeguest.Guest) { g.Open(runproto.StreamGateway, nil) }},
 		{"the result was refused: it is bad", 0, func(g *fakeguest.Guest) { g.Open(runproto.StreamResult, nil) }},
 		{"the link to the guest was cut", 0, func(g *fakeguest.Guest) { g.Link.Close() }},

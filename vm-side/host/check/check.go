@@ -93,7 +93,7 @@ type console struct {
 func (c *console) run(ctx context.Context, choice plan.Choice) error {
 	p, err := plan.Describe(choice, c.Say)
 	if err != nil {
-		return err
+		return failure.WithStatus(failure.Internal, err)
 	}
 	stored, err := store.Create(p.Record)
 	if err != nil {
@@ -107,7 +107,7 @@ func (c *console) run(ctx context.Context, choice plan.Choice) error {
 		err = failure.Hint(err, "a check needs the disposable template %s, which check_dispvm names", p.Settings.CheckDispVM)
 	}
 	if err != nil {
-		return errors.Join(err, stored.Drop())
+		return failure.WithStatus(failure.Internal, errors.Join(err, stored.Drop()))
 	}
 	defer guest.Close()
 	_, ended := guest.Wait(func() bool { return false })
@@ -127,6 +127,9 @@ func (c *console) Say(format string, args ...any) {
 }
 
 func (c *console) Attach(peer terminal.Peer) error {
+	c.mu.Lock()
+	c.untrustedOutput = nil // what was said at the start has not mattered
+	c.mu.Unlock()
 	for _, output := range []io.ReadCloser{peer.Stdout, peer.Stderr} {
 		c.reading.Go(func() {
 			defer output.Close()

@@ -75,11 +75,11 @@ func (h *holder) hold() error {
 	kept, ended := h.run.Wait(h.console.isDetached)
 	h.ports.Close()
 	h.sayUndelivered()
-	if kept && ended == nil && h.needsCheck(stored.Run) { // which stop can still end
+	if kept && ended == nil && stored.LacksCheck() { // which stop can still end
 		endGuest()
 		h.checkResult(stored.ID)
 	}
-	listener.Close()
+	_, _ = listener.Close(), os.Remove(stored.Socket()) // a later sweep removes one that stays
 	if !kept {
 		return ended
 	}
@@ -164,7 +164,7 @@ func (h *holder) conclude(run *store.Run, ended error) (summary string, err erro
 	ctx, release := terminal.UntilSignal(h.signals)
 	defer release()
 	_ = run.Reload() // for the verdict; without it, nothing is applied
-	passed := !h.needsCheck(run) && run.Status() == 0
+	passed := run.Status() == 0
 	changed, err := report.Summarize(ctx, run, h.spec.Apply && ended == nil && passed, h.console.Say)
 	switch {
 	case err != nil || !h.spec.Apply || !changed:

@@ -105,20 +105,11 @@ func (h *holder) checkRound(id string) (feedback []string) {
 	return nil
 }
 
-// needsCheck reports whether the run's result is to be checked, and has not been. The profile's check is only for a run that has changed something.
-func (h *holder) needsCheck(run *store.Run) bool {
-	command := h.plan.Check
-	if len(command) == 0 && run.Result != nil && (run.Result.Tree != run.Snapshot().Tree || h.spec.Rounds > 0) {
-		command = h.plan.Settings.Check
-	}
-	return len(command) > 0 && run.Result != nil && (run.Check() == nil || !slices.Equal(run.Check().Command, command))
-}
-
 // checkResult checks the final result, unless the user has stopped the run.
 func (h *holder) checkResult(id string) {
 	ctx, release := terminal.UntilSignal(h.signals)
 	defer release()
-	if run, err := store.Find(id); h.stopped.Load() || err == nil && !h.needsCheck(run) { // its last round may have been checked
+	if run, err := store.Find(id); h.stopped.Load() || err == nil && !run.LacksCheck() { // its last round may have been checked
 		return
 	} else if _, err := h.check(ctx, id); err != nil {
 		h.console.Say("the work was not checked: %v", err)

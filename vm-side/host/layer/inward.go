@@ -141,7 +141,7 @@ func (l *Layer) clear(d difference, now stamp) bool {
 		return true
 	case n.class == stacked:
 		delete(l.Large, d.path)
-		n.class = unknown
+		n.class, n.stamps[users] = unknown, stamp{} // it is judged again, as a new folder
 		l.due[users].add(path.Dir(d.path), false)
 	case path.Base(d.path) == ".git" && l.Repositories[path.Dir(d.path)] != nil:
 		return true

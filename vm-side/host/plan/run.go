@@ -57,6 +57,9 @@ func Describe(c Choice, say func(format string, args ...any)) (r Run, err error)
 		return r, err
 	}
 	r.Caches, plan.Command.Pauses = plan.Borrowed, r.Again != nil
+	if r.IsInteractive && agent.IsRecognised() {
+		plan.Command.Needless = agent.NeedlessHosts
+	}
 	r.Placement, err = backend.Resolve(backend.Request{Profile: r.Settings, Plan: plan, Project: r.Project.Root, InDisposable: c.Piped, IsCheck: c.IsCheck, Say: say})
 	if err != nil {
 		return r, err
@@ -128,7 +131,7 @@ func (c Choice) record(agent presets.Match) store.Record {
 		Clean: c.isClean(), Devcontainer: c.Settings.Devcontainer, Group: c.Member.Group, Index: c.Member.Index,
 		Repository: exact.String(c.Project.Repository()), Include: c.Include, Borrow: c.Borrow, ConnectTimeout: time.Duration(c.Settings.ConnectTimeout),
 	}
-	record.CheckCommand, record.NoKeyboard = c.Check, !c.hasKeyboard()
+	record.CheckCommand, record.ProfileCheck, record.NoKeyboard = c.Check, c.Settings.Check, !c.hasKeyboard()
 	if c.Workspace != runproto.ReadWrite || c.IsCheck {
 		return record
 	}

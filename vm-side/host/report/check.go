@@ -70,6 +70,9 @@ func LastLines(untrustedOutput []byte, count int) []string {
 			text.WriteRune(p.Rune)
 		}
 	})
+	if strings.TrimSpace(text.String()) == "" {
+		return nil
+	}
 	lines := strings.Split(strings.TrimRight(text.String(), "\r\n"), "\n")
 	lines = lines[max(0, len(lines)-count):]
 	for i, line := range lines {

@@ -106,7 +106,7 @@ func ListingOf(run *store.Run) Listing {
 		l.HasResult, l.Incomplete = true, run.Result.Problem != ""
 		l.Checkpoint, l.Commits, l.Totals = run.Result.Checkpoint, run.Result.Commits, run.Result.Totals
 		last := run.LastJoin("")
-		l.Partial = last != nil && last.Partial && last.To != run.Result.Tree
+		l.Partial = last != nil && !run.IsSettled()
 	}
 	return l
 }

@@ -26,6 +26,9 @@ func Summarize(ctx context.Context, run *store.Run, applying bool, say Say) (cha
 		lines[0] += fmt.Sprintf(" (its last checkpoint, of %s)", run.Result.Received.Format(time.TimeOnly))
 	}
 	lines = append(lines, r.Remarks(SummaryLines)...)
+	if run.LacksCheck() && run.ExitCode != nil && *run.ExitCode == 0 {
+		lines = append(lines, fmt.Sprintf("check   the work was not checked; qubicle check %s does that", r.ID))
+	}
 	switch {
 	case r.HalfDone:
 		lines = append(lines, fmt.Sprintf("next    qubicle resume %s", r.ID))

@@ -20,7 +20,7 @@ import (
 
 // WriteTable writes one line for each run. A column that no run has a value for is left out.
 func WriteTable(w io.Writer, listings []Listing, withProject bool) error {
-	rows := [][]string{{"RUN", "NAME", "STARTED", "AGE", "LAST OUTPUT", "STATE", "ACTIVITY", "WORK", "CHECK", "SAME AS", "HELD", "REFUSED", "TOKENS", "PROJECT", "COMMAND"}}
+	rows := [][]string{{"RUN", "NAME", "STARTED", "AGE", "LAST OUTPUT", "ACTIVITY", "STATE", "WORK", "CHECK", "SAME AS", "HELD", "REFUSED", "TOKENS", "PROJECT", "COMMAND"}}
 	used := make([]bool, len(rows[0]))
 	for _, l := range listings {
 		var age, lastOutput, held, tokens, project string
@@ -44,7 +44,7 @@ func WriteTable(w io.Writer, listings []Listing, withProject bool) error {
 		}
 		row := []string{
 			l.ID, l.Name, l.Started.Local().Format(TimeLayout), age, lastOutput,
-			l.Status(), string(l.Activity), l.Summary(), l.Verdict(), l.SameAs, held, l.Refusals(), tokens, project, untrusted.Clip(untrusted.Shell(l.Command...), 50),
+			string(l.Activity), l.Status(), l.Summary(), l.Verdict(), l.SameAs, held, l.Refusals(), tokens, project, untrusted.Clip(untrusted.Shell(l.Command...), 50),
 		}
 		for i, cell := range row {
 			used[i] = used[i] || cell != ""

@@ -45,11 +45,15 @@ func (c Check) outputName() string { return checkPrefix + "-" + c.Tree + c.Head 
 
 // Check returns the latest check of exactly the run's Result, or nil.
 func (r *Record) Check() *Check {
-	i := slices.IndexFunc(r.Checks, func(c Check) bool { return r.Result != nil && c.Tree == r.Result.Tree && c.Head == r.AgentsHead() })
+	i := slices.IndexFunc(r.Checks, r.isAbout)
 	if i < 0 {
 		return nil
 	}
 	return &r.Checks[i]
+}
+
+func (r *Record) isAbout(c Check) bool {
+	return r.Result != nil && c.Tree == r.Result.Tree && c.Head == r.AgentsHead()
 }
 
 // CheckOutput returns the end of what that check has printed.
@@ -113,13 +117,25 @@ func lockFile(ctx context.Context, path string) (*os.File, error) {
 	}
 }
 
+// LacksCheck reports whether Result has yet to get the check that the run was started with.
+// The profile's check is only for a result that has changed something.
+func (r *Run) LacksCheck() bool {
+	command := r.CheckCommand
+	if len(command) == 0 && r.Result != nil && r.Result.Tree != r.Snapshot().Tree {
+		command = r.ProfileCheck
+	}
+	return len(command) > 0 && r.Result != nil && !slices.ContainsFunc(r.Checks, func(c Check) bool { return r.isAbout(c) && slices.Equal(c.Command, command) })
+}
+
 // Status returns the exit status of a run that has ended: its command's, or if that is 0, that of its check.
-func (r *Record) Status() int {
+func (r *Run) Status() int {
 	switch check := r.Check(); {
 	case r.ExitCode == nil:
 		return failure.Internal
 	case *r.ExitCode == 0 && check != nil:
 		return check.Status
+	case *r.ExitCode == 0 && r.LacksCheck():
+		return failure.Internal
 	}
 	return *r.ExitCode
 }

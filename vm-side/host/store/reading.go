@@ -136,7 +136,7 @@ func (r *Record) IsSettled() bool {
 	case r.Result == nil:
 		return false
 	case last != nil:
-		return !last.Partial || last.To == r.Result.Tree
+		return !last.Partial || last.To == r.Result.Tree || r.Result.Files == 0
 	}
 	return r.State != Running && (r.LastRound() != nil || r.Result.Files == 0 && len(r.Result.Tips()) == 0)
 }

@@ -89,6 +89,8 @@ type Record struct {
 	Checking bool     `json:"-"`
 	// CheckCommand is what --check said, in this run or in the one that it continues.
 	CheckCommand exact.List `json:"check,omitempty"`
+	// ProfileCheck is the profile's check, as it was at the start.
+	ProfileCheck exact.List `json:"profile_check,omitempty"`
 	// NoKeyboard is set if the command's stdin was no terminal.
 	NoKeyboard bool `json:"no_keyboard,omitempty"`
 	// ConnectTimeout is how long a client waits for a holder that says nothing.

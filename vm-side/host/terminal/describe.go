@@ -98,6 +98,13 @@ func HasInput() bool {
 	return err == nil && info.Mode()&os.ModeCharDevice == 0
 }
 
+// HasEmptyInput reports whether stdin ends within a second, with nothing in it.
+func HasEmptyInput() bool {
+	ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(syscall.Stdin), Events: unix.POLLIN}}, 1000) // if interrupted, it may yet come
+	pending, err := unix.IoctlGetInt(syscall.Stdin, unix.TIOCINQ)
+	return ready > 0 && err == nil && pending == 0
+}
+
 // HasKeyboard reports whether a command that we start gets a terminal as its stdin.
 func HasKeyboard(detached bool) bool {
 	if detached {

@@ -54,14 +54,22 @@ func (d *diffView) files() []*file {
 }
 
 func (a *app) openDiff(run *store.Run) {
-	a.note = "Reading the work of run " + run.Label() + "…"
+	ctx, cancel := context.WithCancel(a.ctx)
+	a.note, a.cancelOpening = "Reading the work of run "+run.Label()+"… Esc cancels that.", cancel
 	go func() {
-		d, err := loadDiff(a.ctx, run.ID)
-		a.post(a.ctx, func() {
+		d, err := loadDiff(ctx, run.ID)
+		a.post(ctx, func() {
+			cancel()
+			keys := a.typedAhead
+			a.note, a.cancelOpening, a.typedAhead = "", nil, nil
 			if err != nil {
 				a.dialog = &dialog{title: "Diff of run " + run.Label(), text: err.Error(), help: "esc back"}
-			} else if a.selected == run.ID {
-				a.diff, a.note = d, ""
+				return
+			}
+			a.diff = d
+			for _, key := range keys {
+				a.draw()
+				a.press(key)
 			}
 		})
 	}()
@@ -159,6 +167,10 @@ func (d *diffView) noteShown(from, to int) error {
 
 func (a *app) pressInDiff(key terminal.Key) {
 	d, page := a.diff, a.height-4
+	if len(d.lines) == 0 { // the terminal is too small for it
+		a.diff = nil
+		return
+	}
 	if to, moves := moved(key, d.cursor, page, len(d.lines)); moves {
 		if max(to-d.cursor, d.cursor-to) > 1 {
 			d.top += to - d.cursor

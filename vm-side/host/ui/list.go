@@ -117,7 +117,7 @@ func (r row) state() (word, style string) {
 		return "waiting", yellow
 	case r.Activity != "":
 		return "working", cyan
-	case r.Partial && !r.run.IsSettled():
+	case r.Partial:
 		return "partly applied", ""
 	case r.Applied || r.Branch != "":
 		return "applied", ""

@@ -38,6 +38,9 @@ type app struct {
 	input  *input
 	dialog *dialog
 	diff   *diffView
+	// cancelOpening is set while a diff is being read. typedAhead has the keys that are meant for it.
+	cancelOpening context.CancelFunc
+	typedAhead    []terminal.Key
 	// note is the outcome of the last action.
 	note string
 	// unsent has the message for each run that has not reached it, and lastCheck the command that the user typed last.
@@ -112,8 +115,15 @@ func (a *app) update(runs []*store.Run, questions []ask.Question) {
 }
 
 func (a *app) press(key terminal.Key) {
+	if a.cancelOpening != nil && key.Name != "esc" && key.Name != "ctrl-c" {
+		a.typedAhead = append(a.typedAhead, key)
+		return
+	}
 	a.note = ""
 	switch {
+	case a.cancelOpening != nil:
+		a.cancelOpening()
+		a.cancelOpening, a.typedAhead = nil, nil
 	case key.Name == "ctrl-l":
 		a.screen.Forget()
 	case a.input != nil:

@@ -30,7 +30,7 @@ func (p Plan) job(view sandbox.View, target Target, found Programs, image runpro
 	for _, file := range slices.Concat(found.Files, c.Files) {
 		job.Files = append(job.Files, sandbox.File{Path: file.Path, Content: file.Content, Executable: file.Executable})
 	}
-	site := Site{Project: exact.String(target.Project), Dir: job.Dir, Sidecars: p.sidecarNames(), Agent: c.Agent}
+	site := Site{Project: exact.String(target.Project), Dir: job.Dir, Sidecars: p.sidecarNames(), Needless: c.Needless, Agent: c.Agent}
 	if err := target.Services.ConfigureJob(&job, site); err != nil {
 		return job, err
 	}

@@ -28,6 +28,7 @@ type Site struct {
 	// Project is the workspace's top folder, and Dir is where the command starts.
 	Project, Dir exact.String
 	Sidecars     []string
+	Needless     []string
 	// Agent is set if the user has defined the command's agent.
 	Agent *runproto.Agent
 }

@@ -50,6 +50,8 @@ type Proxy struct {
 	Local atomic.Pointer[sandbox.Process]
 	// Sidecars has more names for that sandbox's loopback.
 	Sidecars atomic.Pointer[[]string]
+	// Needless has the hosts to which the next connection is refused here.
+	Needless sync.Map
 
 	mu     sync.Mutex
 	denied []string
@@ -180,7 +182,9 @@ var errDenied = errors.New("denied")
 // dial connects to "host:port", which may be intercepted or in the guest itself.
 func (p *Proxy) dial(ctx context.Context, destination string) (halfCloser, error) {
 	d, _ := hosts.Parse(destination) // the gateway refuses a bad one, and logs it
-	if p.Intercepted[d.String()] != "" {
+	if _, isNeedless := p.Needless.LoadAndDelete(d.Host); isNeedless {
+		return nil, fmt.Errorf("the first connection to %s is %w, because of the agent's needless_hosts", d.Host, errDenied)
+	} else if p.Intercepted[d.String()] != "" {
 		return p.intercept(ctx, d)
 	}
 	if names := p.Sidecars.Load(); names != nil && slices.ContainsFunc(*names, func(name string) bool { return strings.EqualFold(name, d.Host) }) {
