@@ -129,7 +129,7 @@ func TestCheckNamesEachBreach(t *testing.T) {
 		"a stranger starts one":     {early("qubes.VMShell * personal @default allow target=@dispvm:agent-dvm"), "entries", "personal can call qubes.VMShell in @dispvm:agent-dvm"},
 		"as default disposable":     {set("personal", "default_dispvm", "agent-dvm"), "entries", "personal can ask to call qubes.OpenURL in @dispvm:agent-dvm"},
 		"by the Admin API": {func(d *dom0) { d.rules("policy.d/include/managers", "personal @anyvm allow target=dom0") },
-			"entries", "personal can call admin.vm.CreateDisposable in @dispvm:agent-dvm"},
+			"entries", "personal can call admin.vm.CreateDisposable in @dispvm:agent-check-dvm, @dispvm:agent-dvm"},
 		"a stranger signs":   {early("* * personal agent-vault allow"), "entries", "personal can call qubicle.Sign+default in agent-vault"},
 		"a stranger prompts": {early("qubicle.Approve * personal dom0 allow"), "entries", "personal can call qubicle.Approve+sign in dom0"},
 
