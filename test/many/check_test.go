@@ -67,6 +67,7 @@ func TestAVerdictBelongsToOneResult(t *testing.T) {
 	harness.Equal(t, verdictAfter("echo 3 >n"), "")
 	w.Start("qubicle check a -- sh verify").Exits(0, "passed")
 	harness.Equal(t, verdictAfter("touch x"), "")
+	w.Start("qubicle apply a; qubicle undo").Exits(0, "has changed since it was checked")
 	harness.Equal(t, verdictAfter("rm x"), "passed")
 	harness.Equal(t, verdictAfter("echo 2 >n; echo true >verify; mkdir src; touch Makefile src/a_test.go src/contest.go"), "")
 	w.Start("qubicle check a -- sh verify").Exits(0, "tests or build files: Makefile, src/a_test.go, verify\n")
@@ -87,7 +88,13 @@ func TestApplyWaitsForAPass(t *testing.T) {
 	harness.Eventually(t, func() bool { return list(w, "slow")[0].Checking }, "the check")
 	w.Sh("qubicle stop slow; test ! -e x")
 	harness.Equal(t, list(w, "slow")[0].Verdict(), "")
-	w.Start("qubicle wait slow").Exits(125, "was not checked")
+	w.Start("qubicle check slow -- true; qubicle wait slow").Exits(125, "was not checked")
+
+	w.Start("qubicle run -d --apply --check 'sleep 1' -- sh -c 'echo 5 >n' </dev/null; echo 6 >n; qubicle wait").Exits(125, "apply   failed", "conflict")
+
+	w.Start("qubicle run --name wrong -- sh -c 'echo 2 >n'").Exits(1)
+	w.Sh("qubicle check wrong -- true")
+	harness.Equal(t, list(w, "wrong")[0].Verdict(), "failed")
 }
 
 func TestRounds(t *testing.T) {
@@ -135,4 +142,15 @@ func TestTheCheckRanksAGroup(t *testing.T) {
 	w.Sh("qubicle apply try-4; qubicle run --name part -- touch a b; qubicle apply part -- a; qubicle run --name whole --apply -- touch c")
 	w.Start("qubicle drop --applied").Exits(0, "dropped 2 runs")
 	harness.Equal(t, list(w, "")[0].Name, "part")
+}
+
+func TestDropAppliedKeepsAllThatIsNot(t *testing.T) {
+	w := prepare(newWorld(t))
+	w.Sh(`qubicle run -d --name early -- sleep 600 </dev/null; qubicle shell -- touch one; qubicle show; qubicle shell -- touch two; qubicle stop
+		qubicle apply early@1 --branch early
+		qubicle run -- touch x y; qubicle apply --exclude y --branch some
+		qubicle run -- touch x y; qubicle apply --exclude y
+		qubicle run -- sh -c 'git branch side $(git commit-tree -m side HEAD^{tree}); touch z'; qubicle apply
+		qubicle run --name whole -- touch w; qubicle apply --branch whole`)
+	w.Start("qubicle drop --applied; qubicle show whole").Exits(1, "dropped 1 run")
 }

@@ -39,5 +39,7 @@ func TestAMessageThatCannotArriveIsNotLost(t *testing.T) {
 	w := prepare(newWorld(t))
 	w.Sh("qubicle run -d --name plain -- sleep 600 </dev/null; qubicle run -d --name a -- ./helper -p 'touch x; sleep 600' </dev/null")
 	w.Start("qubicle send plain hello").Exits(1, "has no terminal, and is no agent with resume_headless")
-	w.Start("qubicle send a 'my long thoughts'; qubicle stop a plain; qubicle output a").Exits(0, "the run ended before the agent got this message", "my long thoughts")
+	w.Start("qubicle send a 'my long thoughts'; qubicle stop plain; qubicle stop a").Exits(0, `the agent has not answered "my long thoughts"`)
+	m := openUI(w, "")
+	press(m, "s", "my long thoughts▏")
 }

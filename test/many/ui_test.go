@@ -58,7 +58,7 @@ func TestADayInTheUI(t *testing.T) {
 	harness.Equal(t, strings.Contains(m.String(), "the manual"), false)
 	press(m, "Escape", "CHECK")
 	press(m, "c", "has passed")
-	press(m, "A", "Apply run a?")
+	press(m, "A", "Apply 3 files of run a?")
 	press(m, "y", "takes it back")
 	harness.Equal(t, w.Sh("cat n got; echo mine >mine"), "3\nthe manual\n")
 	press(m, "S", "1 file")
@@ -101,6 +101,20 @@ func TestOnlyWhatTheUIHasShownIsApplied(t *testing.T) {
 	press(m, "A", "These changes are held")
 	press(m, "y", "takes it back")
 	w.HasOnly(".git a.txt helper long n verify")
+}
+
+func TestCommentsOutliveTheirLineAndTheirRun(t *testing.T) {
+	w := prepare(newWorld(t))
+	w.Sh("qubicle run --name a -- sh -c 'echo 2 >n'")
+	m := openUI(w, "")
+	m.Do("send-keys", "d", "G", "c") // which wait for the diff
+	m.Enter("too small")
+	m.Shows("1 comment")
+	press(m, "Escape", "CHECK")
+	w.Sh(`qubicle resume a -- sh -c 'printf "0\n2\n" >n; yes "" | head -n 4000000 >z'`)
+	m.Shows("2 files")
+	press(m, "d", "n:1: too small")
+	m.Shows("The diff is too large to show here")
 }
 
 func TestNothingLeavesItsPane(t *testing.T) {

@@ -42,17 +42,17 @@ The exit status is that of CMD. For a group it is 0 if any run has passed.`,
 				}
 			}
 			run, err := find.Run(ctx, named, nil)
-			if err == nil {
-				err = checkRun(ctx, request, run)
-			}
 			if err != nil {
 				return err
 			}
-			verdict := run.Check()
-			if output := run.CheckOutput(); !verdict.Passed && len(output) > 0 {
+			verdict, err := checkRun(ctx, request, run)
+			if err != nil {
+				return err
+			}
+			if output := run.CheckOutput(verdict); !verdict.Passed && len(output) > 0 {
 				fmt.Fprintln(os.Stderr, strings.Join(report.LastLines(output, 30), "\n"))
 			}
-			terminal.Say("the check of run %s has %s", run.Label(), strings.Join(report.ListingOf(run).DescribeCheck(report.SummaryLines), "\n"))
+			terminal.Say("the check of run %s has %s", run.Label(), strings.Join(report.Listing{ID: run.ID, Check: &verdict.Verdict}.DescribeCheck(report.SummaryLines), "\n"))
 			return failure.WithStatus(verdict.Status, nil)
 		},
 	}
@@ -60,10 +60,14 @@ The exit status is that of CMD. For a group it is 0 if any run has passed.`,
 	return cmd
 }
 
-func checkRun(ctx context.Context, request check.Request, run *store.Run) error {
+func checkRun(ctx context.Context, request check.Request, run *store.Run) (verdict *store.Check, err error) {
 	console := terminal.Open()
 	defer terminal.StartMeter(console.Progress, "checking run "+run.Label(), 0).Stop()
-	return live.Client{Run: run}.WithSnapshot(ctx, false, func() error { return request.Run(ctx, run) })
+	err = live.Client{Run: run}.WithSnapshot(ctx, false, func() (err error) {
+		verdict, err = request.Run(ctx, run)
+		return err
+	})
+	return verdict, err
 }
 
 // checkGroup checks one run at a time, so that none fails for want of a processor.
@@ -72,9 +76,9 @@ func checkGroup(ctx context.Context, request check.Request, runs []*store.Run) e
 	for _, run := range runs {
 		if run.Result == nil && run.State != store.Running {
 			continue
-		} else if err := checkRun(ctx, request, run); err != nil {
+		} else if verdict, err := checkRun(ctx, request, run); err != nil {
 			return err
-		} else if run.Check().Passed {
+		} else if verdict.Passed {
 			status = 0
 		}
 	}

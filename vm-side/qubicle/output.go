@@ -54,7 +54,7 @@ func printOutput(ctx context.Context, run *store.Run, follow, ofCheck bool) erro
 	} else if ofCheck && run.Check() == nil {
 		return failure.Hint(fmt.Errorf("the work of run %s has not been checked", run.Label()), "qubicle check %s does that", run.Label())
 	} else if ofCheck {
-		_, err := writers[runproto.PacketStdout].Write(run.CheckOutput())
+		_, err := writers[runproto.PacketStdout].Write(run.CheckOutput(run.Check()))
 		return err
 	}
 	err := report.WriteOutput(ctx, run, follow, writers[runproto.PacketStdout], writers[runproto.PacketStderr], terminal.Say)

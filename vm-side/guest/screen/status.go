@@ -17,6 +17,8 @@ const quietAfter = 3 * time.Second
 type status struct {
 	// reported is the program's last report, if it makes any.
 	reported runproto.Activity
+	// hasWorked is set if it has reported work since Activity was last called, however briefly.
+	hasWorked bool
 	// text is what the screen showed at the offset textAt. It was last found different at changed.
 	text    string
 	textAt  int64
@@ -40,7 +42,7 @@ func (s *Screen) noteStatus(p escape.Piece) {
 	for _, pair := range pairs {
 		switch pair {
 		case "state=working":
-			s.reported = runproto.Working
+			s.reported, s.hasWorked = runproto.Working, true
 		case "state=idle", "state=blocked", "state=done", "state=error":
 			s.reported = runproto.Waiting
 		case "state=clear":
@@ -61,6 +63,8 @@ func (s *Screen) Activity(isCalling bool) runproto.Activity {
 		s.changed = time.Now()
 	}
 	switch {
+	case s.hasWorked:
+		s.hasWorked = false
 	case s.reported != "":
 		return s.reported
 	case time.Since(s.changed) >= quietAfter:

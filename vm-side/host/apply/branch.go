@@ -76,7 +76,7 @@ func (t *Target) Branch(name string, options Options) (Outcome, error) {
 	if err != nil {
 		return Outcome{}, err
 	}
-	return t.publish(outcome, old.id, head)
+	return t.publish(outcome, old.id, head, len(options.Exclude) > 0)
 }
 
 func isEmpty(id string) bool { return id == "" }

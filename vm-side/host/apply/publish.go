@@ -122,7 +122,7 @@ func (t *Target) mayAdvance(move store.Move) bool {
 
 // publish copies the new objects into the user's repository, and moves the branch and the side refs: all
 // of them or none. It records the round first, so that undo can restore them whenever this is killed.
-func (t *Target) publish(outcome Outcome, old, head string) (Outcome, error) {
+func (t *Target) publish(outcome Outcome, old, head string, excludes bool) (Outcome, error) {
 	moves := t.sideMoves(outcome.Branch)
 	for _, move := range moves {
 		outcome.Refs = append(outcome.Refs, string(move.Name))
@@ -136,7 +136,7 @@ func (t *Target) publish(outcome Outcome, old, head string) (Outcome, error) {
 		return Outcome{}, err
 	}
 	before := t.run.Rounds
-	t.run.Rounds = append(slices.Clip(before), store.Round{Run: t.run.ID, Number: t.run.Result.Number, At: time.Now(), Branch: exact.String(outcome.Branch), AgentsHead: t.run.AgentsHead(), Moves: moves})
+	t.run.Rounds = append(slices.Clip(before), store.Round{Run: t.run.ID, Number: t.run.Result.Number, At: time.Now(), Branch: exact.String(outcome.Branch), AgentsHead: t.run.AgentsHead(), Moves: moves, Excludes: excludes})
 	if err := t.run.SaveLedger(); err != nil {
 		return Outcome{}, err
 	}

@@ -1,6 +1,7 @@
 package attach
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"path/filepath"
@@ -18,7 +19,7 @@ func (s *streams) showStatus(data []byte) {
 	if json.Unmarshal(data, &status) != nil {
 		return
 	}
-	s.run.Store(status.ID)
+	s.status.Store(&status)
 	words, report := string(status.Activity), "state=working"
 	switch status.Activity {
 	case store.Waiting:
@@ -32,7 +33,7 @@ func (s *streams) showStatus(data []byte) {
 // answer shows the run's oldest question.
 func (s *streams) answer(dialog terminal.Dialog) {
 	questions := ask.Waiting()
-	i := slices.IndexFunc(questions, func(q ask.Question) bool { return q.Run != "" && q.Run == s.run.Load() })
+	i := slices.IndexFunc(questions, func(q ask.Question) bool { return q.Run != "" && q.Run == s.current().ID })
 	if i < 0 {
 		dialog.Ask("Qubicle has no question about this run. On Qubes OS, only dom0 asks.\n\nPress a key to go back. ", 0, func() bool { return true })
 		return
@@ -43,3 +44,5 @@ func (s *streams) answer(dialog terminal.Dialog) {
 		q.Answer(answer)
 	}
 }
+
+func (s *streams) current() live.Status { return *cmp.Or(s.status.Load(), &live.Status{}) }

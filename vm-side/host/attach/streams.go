@@ -45,8 +45,8 @@ type streams struct {
 	// closed has the outputs that nobody reads any more.
 	closed    map[byte]bool
 	outputErr error
-	// run is the ID, once the holder has sent a status.
-	run atomic.Value
+	// status is the last that the holder has sent.
+	status atomic.Pointer[live.Status]
 	// ended is set when the exit status has come.
 	ended atomic.Bool
 }
@@ -118,7 +118,7 @@ func (s *streams) readEvents() error {
 		case kind == live.EventExited: // the user gets the terminal back, and Ctrl-C, while the work returns
 			s.endOutput()
 		case kind == live.EventQuestion:
-			s.console.SayBetweenLines(string(untrustedEvent.Data))
+			s.console.SayBetweenLines(string(untrustedEvent.Data), s.current().IsAgent)
 		case kind == live.EventStatus:
 			s.showStatus(untrustedEvent.Data)
 		case kind == live.EventStarted:

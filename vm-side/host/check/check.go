@@ -37,19 +37,19 @@ type Request struct {
 
 // Run checks the Result of run, which must be held, and stores the verdict. A check that cannot
 // start has a verdict too. The error is for one that was interrupted, or has no command.
-func (r Request) Run(ctx context.Context, run *store.Run) error {
+func (r Request) Run(ctx context.Context, run *store.Run) (*store.Check, error) {
 	if err := run.CheckResult(); err != nil {
-		return err
+		return nil, err
 	}
 	choice, err := r.choose(ctx, run)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	changes, err := run.Store(ctx).Changes(run.Snapshot().Tree, run.Result.Tree)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return run.MakeCheck(ctx, func() (store.Verdict, []byte, error) {
+	return run.MakeCheck(ctx, len(r.Command) == 0, func() (store.Verdict, []byte, error) {
 		var c console
 		ended := c.run(ctx, choice)
 		changed := review.Tests(changes, choice.Argv, choice.Project.Subfolder)

@@ -74,7 +74,7 @@ func (h *holder) hold() error {
 	go h.status.follow(h.run)
 	kept, ended := h.run.Wait(h.console.isDetached)
 	h.ports.Close()
-	h.sayUndelivered()
+	h.endConversation()
 	if kept && ended == nil && stored.LacksCheck() { // which stop can still end
 		endGuest()
 		h.checkResult(stored.ID)
@@ -118,6 +118,7 @@ func (h *holder) start() (*store.Live, net.Listener, error) {
 	if err != nil {
 		return nil, nil, err
 	}
+	h.setInbox = stored.SetInbox
 	h.status = newStatus(stored, h.plan, h.console)
 	listener, err := h.listen(stored)
 	if err == nil {
@@ -174,6 +175,9 @@ func (h *holder) conclude(run *store.Run, ended error) (summary string, err erro
 		h.console.Say("nothing was applied, because the work has not passed its check")
 	default:
 		_, err = report.Apply(ctx, run, "", apply.Options{Caution: apply.RefuseNoted}, h.console.Say)
+		if err != nil {
+			err = errors.Join(err, run.SetUnapplied(err))
+		}
 	}
 	listing := report.ListingOf(run)
 	summary = listing.Status() + "; " + listing.Summary()

@@ -27,8 +27,11 @@ const failureLines = 100
 
 // conversation has what a headless agent is still to be told.
 type conversation struct {
-	mu    sync.Mutex
-	inbox []string
+	mu sync.Mutex
+	// inRound has the messages of the round in progress, and inbox those for the next.
+	inRound, inbox []string
+	// setInbox stores both, so that none is lost if the run ends first.
+	setInbox func([]string) error
 	// isOver is set once there will be no further round. failures counts those that followed a failed check.
 	isOver   bool
 	failures int
@@ -54,6 +57,9 @@ func (h *holder) send(text string) (queued bool, _ error) {
 	case h.isOver:
 		return false, live.ErrEnded
 	}
+	if err := h.setInbox(slices.Concat(h.inRound, h.inbox, []string{text})); err != nil {
+		return false, err
+	}
 	h.inbox = append(h.inbox, text)
 	return true, nil
 }
@@ -61,6 +67,10 @@ func (h *holder) send(text string) (queued bool, _ error) {
 // nextRound is called whenever the command has succeeded. The user's messages come before a check.
 func (h *holder) nextRound(id string) runproto.Operation {
 	h.mu.Lock()
+	if h.inRound != nil {
+		h.inRound = nil
+		_ = h.setInbox(h.inbox) // at worst a message is offered again
+	}
 	mayRetry := len(h.inbox) == 0 && h.failures+1 < h.spec.Rounds
 	h.mu.Unlock()
 	var feedback []string
@@ -73,8 +83,8 @@ func (h *holder) nextRound(id string) runproto.Operation {
 	if len(h.inbox) > 0 {
 		h.console.Say("giving the agent your message")
 	}
-	messages := append(feedback, h.inbox...) //nolint:gocritic // feedback is not used again
-	h.inbox, h.isOver = nil, len(messages) == 0
+	messages := slices.Concat(feedback, h.inbox)
+	h.inRound, h.inbox, h.isOver = h.inbox, nil, len(messages) == 0
 	if h.isOver {
 		return runproto.Operation{Kind: runproto.OperationRound}
 	}
@@ -100,7 +110,7 @@ func (h *holder) checkRound(id string) (feedback []string) {
 		h.console.Say("the check has failed, so round %d of %d begins", h.failures+2, h.spec.Rounds)
 		return []string{fmt.Sprintf("Your work has failed its check. The command %s ended with status %d, on a fresh copy of your files without the ignored ones. "+
 			"Fix the cause, and do not weaken the tests. Its output ended with:\n\n%s",
-			untrusted.Shell(v.Command...), v.Status, strings.Join(report.LastLines(run.CheckOutput(), failureLines), "\n"))}
+			untrusted.Shell(v.Command...), v.Status, strings.Join(report.LastLines(run.CheckOutput(v), failureLines), "\n"))}
 	}
 	return nil
 }
@@ -125,15 +135,14 @@ func (h *holder) check(ctx context.Context, id string) (*store.Run, error) {
 	if h.run.Live().Err() != nil { // a line of progress would disturb the command's output
 		defer terminal.StartMeter(h.console.Progress, "checking the work", 0).Stop()
 	}
-	return run, run.Holding(ctx, func() error { return check.Request{Env: h.spec.Env, NoSandbox: h.spec.NoSandbox}.Run(ctx, run) })
+	return run, run.Holding(ctx, func() error {
+		_, err := check.Request{Env: h.spec.Env, NoSandbox: h.spec.NoSandbox}.Run(ctx, run)
+		return err
+	})
 }
 
-// sayUndelivered puts the messages that no round has taken into the run's output.
-func (h *holder) sayUndelivered() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.isOver = true
-	for _, text := range h.inbox {
-		h.console.Say("the run ended before the agent got this message:\n%s", text)
-	}
+func (c *conversation) endConversation() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.isOver = true
 }

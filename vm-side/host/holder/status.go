@@ -43,7 +43,7 @@ type status struct {
 }
 
 func newStatus(stored *store.Live, p plan.Run, c *console) *status {
-	id := live.Status{ID: stored.ID, Label: stored.Label(), Project: string(stored.Project)}
+	id := live.Status{ID: stored.ID, Label: stored.Label(), Project: string(stored.Project), IsAgent: p.IsAgent && p.IsInteractive}
 	return &status{stored: stored, id: id, plan: p, console: c, changed: make(chan struct{}, 1)}
 }
 
@@ -81,6 +81,9 @@ func (s *status) current() (_ store.Status, isSure bool) {
 // follow passes each change on, until the command ends. A short run has none.
 func (s *status) follow(run *runner.Run) {
 	last, first := store.Status{Activity: store.Working}, time.After(time.Second)
+	if s.id.IsAgent {
+		first = time.After(0)
+	}
 	for ; ; time.Sleep(statusInterval) {
 		select {
 		case <-run.Live().Done():

@@ -25,7 +25,7 @@ const followAfter = 300 * time.Millisecond
 func Exec(ctx context.Context, o Options, console *terminal.Console) error {
 	o.Client, o.Person, o.Command = "exec", ask.AtTerminal(console.Say), o.Argv
 	o.Person.Label, o.Person.Project = "A command", o.Project.Root
-	o.Person.Show = func(question string) { console.SayBetweenLines(question + "\n" + ask.Elsewhere) }
+	o.Person.Show = func(question string) { console.SayBetweenLines(question+"\n"+ask.Elsewhere, false) }
 	signals := make(chan chan os.Signal, 1)
 	go func() { signals <- terminal.CatchSignals() }() // while the sandbox starts
 	s, err := Prepare(ctx, o)

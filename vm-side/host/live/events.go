@@ -43,6 +43,8 @@ const (
 type Status struct {
 	ID, Label, Project string
 	Activity           store.Activity
+	// IsAgent is set if the command is a known agent that a person talks to.
+	IsAgent bool
 }
 
 // Events yields what comes on conn. Unless the last is an EventEnded, an EventUnstored or an EventDetached,

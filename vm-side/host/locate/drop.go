@@ -66,14 +66,15 @@ func Applied(runs []*store.Run) []*store.Run {
 	isApplied := func(run *store.Run) bool {
 		if run.Result == nil || run.State == store.Running {
 			return false
-		} else if round := run.LastRound(); round != nil && round.At.After(run.Result.Received) {
+		} else if round := run.LastRound(); round != nil && round.Number == run.Result.Number && !round.Excludes {
 			return true
 		}
-		return run.InWorkingTree() && run.IsSettled()
+		join := run.LastJoin("")
+		return join != nil && (join.To == run.Result.Tree || run.Result.Files == 0) && len(run.Result.Refs) == 0
 	}
 	return slices.DeleteFunc(runs, func(run *store.Run) bool {
 		return !isApplied(run) && (run.Result == nil || !slices.ContainsFunc(run.Successors(), func(next *store.Run) bool {
-			return isApplied(next) && next.ComesFrom(run.ID, run.Result.Number)
+			return isApplied(next) && len(run.Result.Refs) == 0 && next.ComesFrom(run.ID, run.Result.Number)
 		}))
 	})
 }

@@ -40,6 +40,8 @@ func Apply(ctx context.Context, run *store.Run, branch string, options apply.Opt
 	SayIfCheckpoint(run, say)
 	if check := run.Check(); check != nil && !check.Passed {
 		outcome.Warnings = append(outcome.Warnings, "this work has not passed its check")
+	} else if check == nil && len(run.Checks) > 0 {
+		outcome.Warnings = append(outcome.Warnings, "this work has changed since it was checked")
 	}
 	if len(outcome.Files) > 0 {
 		sayWhere(run, outcome.Branch, say)

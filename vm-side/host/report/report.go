@@ -190,7 +190,9 @@ type Report struct {
 	Refs     []runproto.Ref    `json:"refs,omitempty"`
 	Usage    *store.Usage      `json:"usage,omitempty"`
 	Borrowed exact.List        `json:"borrowed,omitempty"`
-	NoBranch string            `json:"no_branch,omitempty"`
+	// Unanswered has the messages that the run has ended without answering.
+	Unanswered []string `json:"unanswered,omitempty"`
+	NoBranch   string   `json:"no_branch,omitempty"`
 	// HalfDone is set if the agent is in the middle of a merge or a rebase.
 	HalfDone bool `json:"half_done,omitempty"`
 	// Checkpoints has what RUN@N can name, oldest first, if the run has any checkpoint.
@@ -209,7 +211,7 @@ type Checkpoint struct {
 
 // Of reviews the run against the project as it is now.
 func Of(ctx context.Context, run *store.Run) (Report, error) {
-	r := Report{Listing: ListingOf(run), Changes: []review.FileStat{}, Findings: []review.Finding{}, LeftOut: []string{}, Borrowed: run.Borrowed, Usage: run.Usage}
+	r := Report{Listing: ListingOf(run), Changes: []review.FileStat{}, Findings: []review.Finding{}, LeftOut: []string{}, Borrowed: run.Borrowed, Usage: run.Usage, Unanswered: run.Unanswered()}
 	if run.Result == nil {
 		return r, nil
 	}
@@ -277,10 +279,13 @@ func (r Report) Remarks(limit int) []string {
 	if r.HalfDone {
 		kinds["commits"] = append(kinds["commits"], "the agent is in the middle of a merge or a rebase")
 	}
+	for _, text := range r.Unanswered {
+		kinds["unsent"] = append(kinds["unsent"], fmt.Sprintf("the agent has not answered %q; show --json has all of it, and s in the ui sends it again", untrusted.Clip(text, 60)))
+	}
 	r.addUsage(kinds)
 	kinds["check"] = r.DescribeCheck(limit)
 	var lines []string
-	for _, kind := range []string{string(review.Held), string(review.Noted), "binary", "left", "aside", "commits", "denied", "refused", "tools", "model", "check"} {
+	for _, kind := range []string{string(review.Held), string(review.Noted), "binary", "left", "aside", "commits", "denied", "refused", "tools", "model", "unsent", "check"} {
 		for i, line := range kinds[kind] {
 			if i == limit && kind != "check" {
 				lines = append(lines, fmt.Sprintf("%-7s and %d more: qubicle show %s", kind, len(kinds[kind])-limit, r.ID))

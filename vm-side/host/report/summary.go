@@ -26,6 +26,9 @@ func Summarize(ctx context.Context, run *store.Run, applying bool, say Say) (cha
 		lines[0] += fmt.Sprintf(" (its last checkpoint, of %s)", run.Result.Received.Format(time.TimeOnly))
 	}
 	lines = append(lines, r.Remarks(SummaryLines)...)
+	if problem := run.Unapplied().Problem; problem != "" {
+		lines = append(lines, "apply   failed: "+problem)
+	}
 	if run.LacksCheck() && run.ExitCode != nil && *run.ExitCode == 0 {
 		lines = append(lines, fmt.Sprintf("check   the work was not checked; qubicle check %s does that", r.ID))
 	}

@@ -17,8 +17,8 @@ type File struct {
 	UntrustedLines []string
 }
 
-// Files returns the diff by files. Only the first maxBytes of the patch get their lines.
-func (d Diff) Files(maxBytes int) (files []File, _ error) {
+// Files returns the diff by files. Only those within the first maxBytes and maxLines of the patch get their lines.
+func (d Diff) Files(maxBytes, maxLines int) (files []File, _ error) {
 	repo := Differ(d.store).Configured("core.quotePath", "false")
 	records, err := repo.List(nil, d.command("--raw", "-z")...)
 	for err == nil && len(records) > 1 {
@@ -36,11 +36,11 @@ func (d Diff) Files(maxBytes int) (files []File, _ error) {
 	errFull := errors.New("the patch is too large")
 	err = d.streamPatch(repo, func(untrustedPatch *bufio.Reader) error {
 		limited := bufio.NewReader(io.LimitReader(untrustedPatch, int64(maxBytes)))
-		for i, header, size := -1, "", 0; ; {
+		for i, header, size := -1, "", 0; ; maxLines-- {
 			untrustedLine, err := limited.ReadString('\n')
 			size += len(untrustedLine)
 			switch {
-			case size == maxBytes:
+			case size == maxBytes || maxLines < 0:
 				files[max(i, 0)].UntrustedLines = nil
 				return errFull
 			case err == io.EOF && i == len(files)-1:

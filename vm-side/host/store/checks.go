@@ -1,8 +1,10 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,9 +17,10 @@ import (
 )
 
 const (
-	checkPrefix  = "check"
-	checksName   = checkPrefix + "s.json"
-	checkingName = checkPrefix + "ing"
+	checkPrefix   = "check"
+	checksName    = checkPrefix + "s.json"
+	checkingName  = checkPrefix + "ing"
+	unappliedName = "unapplied"
 	// maxChecks are kept, each for another state of the run.
 	maxChecks = 8
 )
@@ -39,28 +42,33 @@ type Check struct {
 	Verdict
 	Tree string `json:"tree"`
 	Head string `json:"head,omitempty"`
+	// IsOwn is set if the command is that of the run's --check or of its profile.
+	IsOwn bool `json:"own,omitempty"`
 }
 
-func (c Check) outputName() string { return checkPrefix + "-" + c.Tree + c.Head }
+func (c Check) outputName() string { return fmt.Sprint(checkPrefix, "-", c.Tree, c.Head, "-", c.IsOwn) }
 
-// Check returns the latest check of exactly the run's Result, or nil.
+// Check returns the latest check of exactly the run's Result, or nil. A pass of another command does not hide that its own check has failed.
 func (r *Record) Check() *Check {
-	i := slices.IndexFunc(r.Checks, r.isAbout)
-	if i < 0 {
-		return nil
+	latest := r.latestCheck(false)
+	if own := r.latestCheck(true); own != nil && !own.Passed && latest.Passed {
+		return own
 	}
-	return &r.Checks[i]
+	return latest
 }
 
-func (r *Record) isAbout(c Check) bool {
-	return r.Result != nil && c.Tree == r.Result.Tree && c.Head == r.AgentsHead()
+func (r *Record) latestCheck(onlyOwn bool) *Check {
+	for i, c := range slices.Backward(r.Checks) {
+		if r.Result != nil && c.Tree == r.Result.Tree && c.Head == r.AgentsHead() && (c.IsOwn || !onlyOwn) {
+			return &r.Checks[i]
+		}
+	}
+	return nil
 }
 
-// CheckOutput returns the end of what that check has printed.
-func (r *Run) CheckOutput() (untrustedOutput []byte) {
-	if c := r.Check(); c != nil {
-		untrustedOutput, _ = os.ReadFile(filepath.Join(r.dir, c.outputName())) // the verdict stands without it
-	}
+// CheckOutput returns the end of what a check has printed.
+func (r *Run) CheckOutput(c *Check) (untrustedOutput []byte) {
+	untrustedOutput, _ = os.ReadFile(filepath.Join(r.dir, c.outputName())) // the verdict stands without it
 	return untrustedOutput
 }
 
@@ -73,19 +81,19 @@ func (r *Run) readChecks() {
 }
 
 // MakeCheck calls check while no other check of the run is being made, and stores its verdict on Result.
-func (r *Run) MakeCheck(ctx context.Context, check func() (_ Verdict, untrustedOutput []byte, _ error)) error {
+func (r *Run) MakeCheck(ctx context.Context, isOwn bool, check func() (_ Verdict, untrustedOutput []byte, _ error)) (*Check, error) {
 	path := filepath.Join(r.dir, checkingName)
 	held, err := lockFile(ctx, path)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer func() { _, _ = held.Close(), touchInPlace(path) }() // which tells those who watch the run
 	_ = touchInPlace(path)
-	c := Check{Tree: r.Result.Tree, Head: r.AgentsHead()}
+	c := Check{Tree: r.Result.Tree, Head: r.AgentsHead(), IsOwn: isOwn}
 	var untrustedOutput []byte
 	c.Verdict, untrustedOutput, err = check()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	r.readChecks()
 	r.Checks, r.Checking = append(slices.DeleteFunc(r.Checks, func(old Check) bool { return old.outputName() == c.outputName() }), c), false
@@ -94,9 +102,9 @@ func (r *Run) MakeCheck(ctx context.Context, check func() (_ Verdict, untrustedO
 		r.Checks = r.Checks[1:]
 	}
 	if err := fsutil.WriteAtomic(filepath.Join(r.dir, c.outputName()), untrustedOutput); err != nil {
-		return err
+		return nil, err
 	}
-	return r.write(checksName, r.Checks)
+	return &c, r.write(checksName, r.Checks)
 }
 
 func touchInPlace(path string) error { return os.WriteFile(path, nil, 0o600) }
@@ -124,18 +132,37 @@ func (r *Run) LacksCheck() bool {
 	if len(command) == 0 && r.Result != nil && r.Result.Tree != r.Snapshot().Tree {
 		command = r.ProfileCheck
 	}
-	return len(command) > 0 && r.Result != nil && !slices.ContainsFunc(r.Checks, func(c Check) bool { return r.isAbout(c) && slices.Equal(c.Command, command) })
+	return len(command) > 0 && r.Result != nil && r.latestCheck(true) == nil
 }
 
-// Status returns the exit status of a run that has ended: its command's, or if that is 0, that of its check.
+// Unapplied says why --apply has failed.
+type Unapplied struct {
+	Status  int    `json:"status"`
+	Problem string `json:"problem"`
+}
+
+// SetUnapplied is for those who wait for the run.
+func (r *Run) SetUnapplied(err error) error {
+	return r.write(unappliedName, Unapplied{failure.Status(err, failure.Internal), err.Error()})
+}
+
+// Unapplied returns the zero value unless --apply has failed, and nothing was applied since.
+func (r *Run) Unapplied() (u Unapplied) {
+	if !r.IsSettled() {
+		r.readJSON(unappliedName, &u)
+	}
+	return u
+}
+
+// Status returns the exit status of a run that has ended: the first that is not 0 of its command, its check and its --apply.
 func (r *Run) Status() int {
 	switch check := r.Check(); {
 	case r.ExitCode == nil:
 		return failure.Internal
-	case *r.ExitCode == 0 && check != nil:
-		return check.Status
 	case *r.ExitCode == 0 && r.LacksCheck():
 		return failure.Internal
+	case *r.ExitCode == 0 && check != nil && !check.Passed:
+		return check.Status
 	}
-	return *r.ExitCode
+	return cmp.Or(*r.ExitCode, r.Unapplied().Status)
 }

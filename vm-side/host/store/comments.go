@@ -2,7 +2,7 @@ package store
 
 import "qubicle/internal/exact"
 
-const commentsName = "comments"
+const commentsName, inboxName = "comments", "inbox"
 
 // Comment is a person's remark on one line of a run's diff.
 type Comment struct {
@@ -23,3 +23,14 @@ func (r *Run) Comments() (comments []Comment) {
 
 // SetComments replaces them.
 func (r *Run) SetComments(comments []Comment) error { return r.write(commentsName, comments) }
+
+// SetInbox stores the messages that a headless agent has yet to answer.
+func (r *Run) SetInbox(messages []string) error { return r.write(inboxName, messages) }
+
+// Unanswered returns those that a run has ended with.
+func (r *Run) Unanswered() (messages []string) {
+	if r.State != Running {
+		r.readJSON(inboxName, &messages)
+	}
+	return messages
+}

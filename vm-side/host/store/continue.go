@@ -75,6 +75,11 @@ func (r *Live) Continue(ctx context.Context, from *Run, resume bool, prepare fun
 			return nil, err
 		}
 	}
+	if comments := from.Comments(); resume && len(comments) > 0 {
+		if err := r.SetComments(comments); err != nil {
+			return nil, err
+		}
+	}
 	from.Folder = r.Folder
 	w, err := prepare()
 	if err != nil {

@@ -39,6 +39,8 @@ type Round struct {
 	// AgentsHead is the agent's last commit. A branch that ends elsewhere ends in a commit of ours.
 	AgentsHead string `json:"agents_head,omitempty"`
 	Moves      []Move `json:"moves"`
+	// Excludes is set if the user has left paths out.
+	Excludes bool `json:"excludes,omitempty"`
 }
 
 // Move changes a ref of the user's repository. Old is empty for a new one.

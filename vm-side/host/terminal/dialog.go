@@ -74,9 +74,9 @@ func (d Dialog) Ask(text string, ignoreFor time.Duration, isOpen func() bool) st
 	return ""
 }
 
-// SayBetweenLines is Say for a command that prints lines. Where a program has the whole screen, it only rings the bell.
-func (c *Console) SayBetweenLines(text string) {
-	if c.screen().isDrawing() {
+// SayBetweenLines is Say for a command that prints lines. For an agent, or a program that has the whole screen, it only rings the bell.
+func (c *Console) SayBetweenLines(text string, isAgent bool) {
+	if c.screen().isDrawing() || isAgent && c.screen() != nil {
 		_ = c.write(c.screen(), []byte("\a")) // it fails only when the terminal is gone
 	} else {
 		c.Say("%s", text)

@@ -40,12 +40,10 @@ func actions() []action {
 	}
 	return []action{
 		{"enter", "attach", "attach to the agent's terminal; Ctrl-] and then d comes back", isLive, func(a *app, r row) { a.lend(r.run, false, "attach", r.ID) }},
-		{"d", "diff", "read the diff, comment on it, and apply all or a part", hasWork, func(a *app, r row) { a.openDiff(r.run) }},
+		{"d", "diff", "read the diff, comment on it, and apply all or a part", hasWork, func(a *app, r row) { a.openDiff(r.run, false) }},
 		{"s", "send", "send a message, which resumes a run that has ended", isRun, func(a *app, r row) { a.askForMessage(r.run) }},
 		{"c", "check", "run the check on the work as it is now", hasWork, (*app).check},
-		{"A", "apply", "apply the work", func(r row) bool { return r.Files > 0 }, func(a *app, r row) {
-			a.confirm("Apply run "+r.run.Label()+"?", describe(r), func() { a.start(r.run, "Applying", "apply", at(r.run)) })
-		}},
+		{"A", "apply", "apply the work, once you have read it", hasWork, func(a *app, r row) { a.openDiff(r.run, true) }},
 		{"u", "undo", "take the last apply back", func(r row) bool { return r.Applied || r.Branch != "" }, confirmed("Take back the last apply of run %s?", "Undoing", "undo")},
 		{"x", "stop", "stop the run, and keep its work", row.isLive, confirmed("Stop run %s?", "Stopping", "stop")},
 		{"r", "resume", "continue the run in a new guest", hasEnded, func(a *app, r row) { a.start(r.run, "Resuming", "resume", "--detach", r.ID) }},
@@ -67,9 +65,6 @@ func describe(r row) string {
 	if r.Check != nil {
 		lines[1] = "Its check has " + lines[1]
 	}
-	if r.Files > 0 && r.run.Reading() == nil {
-		lines = append(lines, "You have not read its diff.")
-	}
 	return strings.Join(lines, "\n")
 }
 
@@ -88,12 +83,18 @@ func (a *app) check(r row) {
 	})
 }
 
-// askForMessage offers a message again that could not be sent.
+// askForMessage offers a message again that could not be sent, or was not answered.
 func (a *app) askForMessage(run *store.Run) {
-	a.ask("Message for "+run.Label(), a.unsent[run.ID], func(text string) {
+	a.ask("Message for "+run.Label(), cmp.Or(a.unsent, strings.Join(run.Unanswered(), "\n\n")), func(text string) {
+		a.unsent = ""
 		if strings.TrimSpace(text) != "" {
-			a.unsent[run.ID] = text
-			a.startWith(run, "Sending to", text, func() { delete(a.unsent, run.ID) }, "send", run.ID)
+			a.startWith(run, "Sending to", text, func(failed bool) {
+				if failed {
+					a.unsent = text
+				} else if run.State != store.Running {
+					_ = run.SetInbox(nil) // at worst it is offered again
+				}
+			}, "send", run.ID)
 		}
 	})
 }
@@ -113,20 +114,18 @@ func (a *app) lend(run *store.Run, pause bool, args ...string) {
 }
 
 func (a *app) start(run *store.Run, doing string, args ...string) {
-	a.startWith(run, doing, "", func() {}, args...)
+	a.startWith(run, doing, "", func(bool) {}, args...)
 }
 
 // startWith runs a command of qubicle's in the background, and shows what it says. It goes on if the user quits.
-func (a *app) startWith(run *store.Run, doing, input string, onSuccess func(), args ...string) {
+func (a *app) startWith(run *store.Run, doing, input string, onEnd func(failed bool), args ...string) {
 	a.note = fmt.Sprintf("%s run %s…", doing, run.Label())
 	go func() {
 		said, err := capture(command(run, args...), input)
 		a.post(a.ctx, func() {
 			said = strings.TrimSpace(strings.ReplaceAll("\n"+said, "\nqubicle: ", "\n"))
 			a.note = strings.TrimSpace(said[strings.LastIndexByte(said, '\n')+1:])
-			if err == nil {
-				onSuccess()
-			}
+			onEnd(err != nil)
 			if (err != nil || strings.Contains(said, "\nwarning: ") || strings.Contains(said, "\n  ") && args[0] == "sync") && a.dialog == nil && a.input == nil {
 				a.note, a.dialog = "", &dialog{title: fmt.Sprintf("%s run %s", doing, run.Label()), text: cmp.Or(said, fmt.Sprint(err)), help: "esc back"}
 			}

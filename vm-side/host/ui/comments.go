@@ -32,7 +32,7 @@ func placeOf(c store.Comment) string {
 // comment lets the user write, change or delete the comment at a line.
 func (a *app) comment(here line) {
 	d, c := a.diff, here.place
-	if here.file == nil {
+	if here.file == nil && here.kind != comment {
 		a.note = "Move to a line of a file first."
 		return
 	}
@@ -64,10 +64,9 @@ func (a *app) sendComments() {
 	}
 	a.ask(fmt.Sprintf("Send %s to %s, after this remark if you type one", report.Count(len(d.comments), "comment"), d.run.Label()), "", func(remark string) {
 		a.diff = nil
-		a.startWith(d.run, "Sending to", message(remark, d.comments), func() {
-			rest := slices.DeleteFunc(d.run.Comments(), func(c store.Comment) bool { return slices.Contains(d.comments, c) })
-			if err := d.run.SetComments(rest); err != nil {
-				a.note = err.Error()
+		a.startWith(d.run, "Sending to", message(remark, d.comments), func(failed bool) {
+			for _, run := range append(d.run.Successors(), d.run) { // a resumed run has taken them over
+				a.forget(run, func(c store.Comment) bool { return !failed && slices.Contains(d.comments, c) })
 			}
 		}, "send", d.run.ID)
 	})
@@ -84,4 +83,12 @@ func message(remark string, comments []store.Comment) string {
 		parts = append(parts, text+"\n"+c.Text)
 	}
 	return strings.Join(parts, "\n\n")
+}
+
+func (a *app) forget(run *store.Run, isSent func(store.Comment) bool) {
+	if comments := run.Comments(); slices.ContainsFunc(comments, isSent) {
+		if err := run.SetComments(slices.DeleteFunc(comments, isSent)); err != nil {
+			a.note = err.Error()
+		}
+	}
 }

@@ -17,8 +17,8 @@ import (
 	"qubicle/vm-side/sandbox/scratch"
 )
 
-// maxPatch is how much of a patch is shown. The rest does not count as read.
-const maxPatch = 8 << 20
+// maxPatch and maxPatchLines are how much of a patch is shown. The rest does not count as read.
+const maxPatch, maxPatchLines = 4 << 20, 50_000
 
 // diffView is one state of a run's work, being read.
 type diffView struct {
@@ -53,7 +53,8 @@ func (d *diffView) files() []*file {
 	return d.whole
 }
 
-func (a *app) openDiff(run *store.Run) {
+// openDiff goes straight on to the question with toApply, if all has been read.
+func (a *app) openDiff(run *store.Run, toApply bool) {
 	ctx, cancel := context.WithCancel(a.ctx)
 	a.note, a.cancelOpening = "Reading the work of run "+run.Label()+"… Esc cancels that.", cancel
 	go func() {
@@ -67,6 +68,11 @@ func (a *app) openDiff(run *store.Run) {
 				return
 			}
 			a.diff = d
+			if toApply && len(d.whole) > 0 && !slices.ContainsFunc(d.whole, func(f *file) bool { return !d.read[f.Path] }) {
+				a.applyFromDiff()
+			} else if toApply {
+				a.note = "Read this first. Then A applies it."
+			}
 			for _, key := range keys {
 				a.draw()
 				a.press(key)
@@ -126,7 +132,7 @@ func (d *diffView) load(ctx context.Context) (err error) {
 
 // filesOf puts the held changes first, and then the noted ones.
 func (d *diffView) filesOf(diff review.Diff) (files []*file, _ error) {
-	found, err := diff.Files(maxPatch)
+	found, err := diff.Files(maxPatch, maxPatchLines)
 	for _, f := range found {
 		files = append(files, &file{File: f})
 	}
@@ -196,7 +202,7 @@ func (a *app) pressInDiff(key terminal.Key) {
 			a.note = "This is the whole diff."
 		}
 	case "r":
-		a.openDiff(d.run)
+		a.openDiff(d.run, false)
 	case "c":
 		a.comment(here)
 	case "s":

@@ -73,6 +73,17 @@ func (d *diffView) layOut(width int) {
 			}
 		}
 	}
+	for _, c := range d.comments { // whose lines have changed since, or are not shown
+		text := c.Text
+		c.Text = ""
+		if !slices.ContainsFunc(d.lines, func(l line) bool { return l.kind == comment && l.place == c }) {
+			var elsewhere []line
+			for _, part := range wrapWords(placeOf(c)+": "+text, width-gutter-2) {
+				elsewhere = append(elsewhere, line{kind: comment, text: part, place: c})
+			}
+			d.lines = slices.Insert(d.lines, 0, elsewhere...)
+		}
+	}
 	d.cursor = min(d.cursor, len(d.lines)-1)
 }
 

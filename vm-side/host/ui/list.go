@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"qubicle/internal/untrusted"
 	"qubicle/vm-side/host/ask"
@@ -121,6 +122,8 @@ func (r row) state() (word, style string) {
 		return "partly applied", ""
 	case r.Applied || r.Branch != "":
 		return "applied", ""
+	case r.ExitCode != nil && *r.ExitCode == 128+int(syscall.SIGTERM):
+		return "stopped", ""
 	}
 	word, _, _ = strings.Cut(r.Status(), ",")
 	return word, ""

@@ -70,7 +70,7 @@ func (a *app) followSelection() {
 			summary := summarize(ctx, &run)
 			a.post(ctx, func() { p.summary = summary })
 			if check := run.Check(); check != nil && !check.Passed {
-				show(report.LastLines(run.CheckOutput(), maxLines))
+				show(report.LastLines(run.CheckOutput(check), maxLines))
 			} else {
 				followOutput(ctx, &run, 0, show)
 			}

@@ -43,8 +43,8 @@ type app struct {
 	typedAhead    []terminal.Key
 	// note is the outcome of the last action.
 	note string
-	// unsent has the message for each run that has not reached it, and lastCheck the command that the user typed last.
-	unsent    map[string]string
+	// unsent is the last message if it could not be sent, and lastCheck the command that the user typed last.
+	unsent    string
 	lastCheck string
 	// err ends the loop.
 	err  error
@@ -60,7 +60,7 @@ func Run(ctx context.Context, here project.Project, showAll bool) error {
 	defer screen.Close()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	a := &app{ctx: ctx, screen: screen, posted: make(chan func()), palette: palette(terminal.HasColour()), here: here, belongs: locate.BelongsTo(here), showAll: showAll, unsent: map[string]string{}}
+	a := &app{ctx: ctx, screen: screen, posted: make(chan func()), palette: palette(terminal.HasColour()), here: here, belongs: locate.BelongsTo(here), showAll: showAll}
 	go func() {
 		err := store.Watch(ctx, func(runs []*store.Run) {
 			questions := ask.Waiting()
