@@ -36,6 +36,20 @@ type Agent struct {
 	ResumeOptions  []string         `toml:"resume_options"`
 	// NeedlessHosts are those that the agent calls whenever it starts for a person, and does not need.
 	NeedlessHosts []string `toml:"needless_hosts"`
+	// WithoutKey says what a user can do who has no key for the agent.
+	WithoutKey string `toml:"without_key"`
+
+	// Personal has the user's own files for the agent. PersonalKeys has the only keys that come along of some of them.
+	Personal     List[PersonalPath]  `toml:"personal"`
+	PersonalKeys map[string][]string `toml:"personal_keys"`
+	PersonalEnv  List[Variable]      `toml:"personal_env"`
+	// MovedBy has, for a folder in the home, the variable that names another in its place.
+	MovedBy map[string]Variable `toml:"moved_by"`
+	Memory  List[HomePath]      `toml:"memory"`
+	// Each of MCPTables is a file, and the keys that lead to a table of servers in it.
+	MCPTables  [][]string `toml:"mcp_tables"`
+	MCPServers []string   `toml:"mcp_servers"`
+
 	// Settings has the content of each settings file, by its path from ~/.
 	Settings map[string]map[string]any `toml:"settings"`
 }
@@ -100,6 +114,14 @@ func (a Agent) check() (toml.Key, error) {
 	case len(a.Command) == 0 || a.Command[0] == "":
 		return nil, failure.Hint(errors.New("this is an unknown agent, and has no command"),
 			"add command = [%q], or name a built-in agent; %s", a.Name, configfile.Suggest(a.Name, slices.Sorted(maps.Keys(BuiltinAgents()))))
+	}
+	for _, table := range a.MCPTables {
+		if len(table) < 2 || new(HomePath).UnmarshalText([]byte(table[0])) != nil {
+			return toml.Key{"mcp_tables"}, errors.New(`write each as a file and its keys, like ["~/.mine.json", "mcpServers"]`)
+		}
+	}
+	if len(a.MCPServers) > 0 && len(a.MCPTables) == 0 {
+		return toml.Key{"mcp_servers"}, failure.Hint(errors.New("it is not known where this agent keeps its servers"), "add mcp_tables")
 	}
 	for _, file := range slices.Sorted(maps.Keys(a.Settings)) {
 		err := new(HomePath).UnmarshalText([]byte(file))

@@ -42,7 +42,10 @@ func (u *Unlisted) UnmarshalText(text []byte) error {
 
 // API is [profile.NAME.gateway.api.API].
 type API struct {
-	KeyFile  Path     `toml:"key_file"`
+	KeyFile    Path     `toml:"key_file"`
+	KeyCommand []string `toml:"key_command"`
+	// Key is that of one of the user's MCP servers.
+	Key      string   `toml:"-"`
 	Upstream string   `toml:"upstream"`
 	Header   string   `toml:"header"`
 	Paths    []string `toml:"paths"`
@@ -59,6 +62,9 @@ type API struct {
 	MaxTokens       Amount        `toml:"max_tokens"`
 	MaxTokensPerDay Amount        `toml:"max_tokens_per_day"`
 }
+
+// HasOwnKey reports whether the table says where the key comes from, so that no variable counts.
+func (a API) HasOwnKey() bool { return a.KeyFile != "" || a.Login != "" || len(a.KeyCommand) > 0 }
 
 // Amount is a positive whole number that can be larger than a Count.
 type Amount int64

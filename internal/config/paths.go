@@ -34,3 +34,16 @@ func (p *HomePath) UnmarshalText(text []byte) error {
 	*p = HomePath(path)
 	return nil
 }
+
+// PersonalPath is a HomePath, or the name of a file that is looked for in the folder where a command starts, and in those above.
+type PersonalPath string
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (p *PersonalPath) UnmarshalText(text []byte) error {
+	path := filepath.Clean(string(text))
+	if !strings.HasPrefix(string(text), "~") && path == filepath.Base(path) && filepath.IsLocal(path) && path != "." {
+		*p = PersonalPath(path)
+		return nil
+	}
+	return (*HomePath)(p).UnmarshalText(text)
+}

@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
-	"sync"
+	"sync/atomic"
 
 	"golang.org/x/net/http/httpguts"
 
@@ -26,24 +28,22 @@ import (
 	"qubicle/qrexec-services/provider"
 )
 
-const maxKey = 8 << 10
-
 // api is one upstream whose key we add.
 type api struct {
 	gatewayproto.Offer
 	upstream *url.URL
-	// dropsVersion is set if the upstream's paths lack the /v1.
-	dropsVersion bool
+	// dropped is the start of the guest's paths that the upstream's lack.
+	dropped string
 	// redirected is set if the upstream comes from the environment, and needs the user's consent.
 	redirected bool
 	// basic, if set, is the key together with a user's name, encoded for the header.
 	header, key, basic string
-	// keyMask is made at the first request.
-	keyMask     mask
-	keyMaskOnce sync.Once
-	// login, if set, takes the place of a key.
-	login *chatgpt.Login
-	paths []pathRule
+	// sent is the secret that was sent last.
+	sent atomic.Pointer[secret]
+	// login or a key command may take the place of a key.
+	login      *chatgpt.Login
+	hasCommand bool
+	paths      []pathRule
 
 	intercepted bool
 	// repo is set for a git rule. isOpen is set for the rest of a host that is also in allow.
@@ -59,20 +59,19 @@ type api struct {
 func (a *api) table() string { return "the profile's gateway.api." + a.Name + " table" }
 
 func (g *Gateway) newAPI(apiName string, settings config.API, getenv func(string) string) (*api, error) {
-	p, known := provider.Presets[apiName]
-	if !known {
-		if !syntax.IsProfile(apiName) || settings.Upstream == "" || len(settings.Paths) == 0 {
-			return nil, failure.Hint(fmt.Errorf("%q is no known API, and lacks upstream or paths", apiName),
-				"the known ones are anthropic, openai and gemini; another needs a plain name, upstream and paths")
-		}
-		stem := strings.ToUpper(strings.ReplaceAll(apiName, "-", "_"))
-		p = provider.Preset{Header: "Authorization", URLEnv: stem + "_BASE_URL", KeyEnv: []string{stem + "_API_KEY"}}
+	p, known := provider.Find(apiName, settings)
+	switch {
+	case !known && (!syntax.IsProfile(apiName) || settings.Upstream == "" || len(settings.Paths)+len(p.Paths) == 0):
+		return nil, failure.Hint(fmt.Errorf("%q is no known API, and lacks upstream or paths", apiName),
+			"the known ones are %s; another needs a plain name, upstream and paths", strings.Join(slices.Sorted(maps.Keys(provider.Presets)), ", "))
+	case len(settings.KeyCommand) > 0 && (settings.KeyFile != "" || settings.Login != ""):
+		return nil, failure.Hint(errors.New("key_command does not go with key_file or login"), "keep one of them")
 	}
 	a := &api{
 		Offer: gatewayproto.Offer{
 			Name: apiName, URLEnv: cmp.Or(string(settings.URLEnv), p.URLEnv), URLSuffix: p.URLSuffix, KeyEnv: cmp.Or(string(settings.KeyEnv), p.KeyEnv[0]),
 		},
-		header: cmp.Or(settings.Header, p.Header), intercepted: settings.Intercept,
+		header: cmp.Or(settings.Header, p.Header), intercepted: settings.Intercept, dropped: p.Dropped, hasCommand: len(settings.KeyCommand) > 0,
 	}
 	if settings.Login != "" {
 		var err error
@@ -80,7 +79,7 @@ func (g *Gateway) newAPI(apiName string, settings config.API, getenv func(string
 		if err != nil {
 			return nil, err
 		}
-		p.Upstream, p.Paths, a.dropsVersion = provider.LoginUpstream, provider.LoginPaths, true
+		p.Upstream, p.Paths, a.dropped = provider.LoginUpstream, provider.LoginPaths, "/v1"
 	}
 	entries := settings.Paths
 	if entries == nil {
@@ -96,10 +95,17 @@ func (g *Gateway) newAPI(apiName string, settings config.API, getenv func(string
 	if !httpguts.ValidHeaderFieldName(a.header) {
 		return nil, errors.New(`header takes a header's name alone, like "Authorization" or "X-Api-Key"`)
 	}
+	var exported provider.Exported
+	if known && !settings.HasOwnKey() {
+		exported = provider.FindExported(apiName, getenv)
+	}
+	if p.Hosts != "" && settings.Upstream == "" && (exported.URLVariable == "" || exported.Key == "" || p.Dropped != "") {
+		return nil, failure.Hint(fmt.Errorf("%s needs an address and a bearer token", apiName),
+			"under [profile.%s.gateway.api.%s], set upstream = %q, and key_file or key_command", g.profile.Name, apiName, p.Upstream)
+	}
 	var err error
 	a.upstream, err = hosts.ParseUpstream(cmp.Or(settings.Upstream, p.Upstream))
-	exported := provider.FindExported(apiName, getenv)
-	if err == nil && a.login == nil {
+	if err == nil && !a.isRenewed() {
 		a.key, err = findKey(settings, exported)
 	}
 	if err == nil {
@@ -108,19 +114,31 @@ func (g *Gateway) newAPI(apiName string, settings config.API, getenv func(string
 	if err != nil {
 		return nil, err
 	}
-	if exported.KeyVariable == provider.BearerEnv && settings.KeyFile == "" {
+	if p.Dropped == provider.MCPPath && strings.HasSuffix(settings.Upstream, "/") { // or the server would redirect
+		a.upstream = a.upstream.JoinPath("/")
+	}
+	if p.Switch != "" {
+		a.Env = append([]string{p.Switch + "=1"}, p.Env...)
+	}
+	if labels := strings.Split(a.upstream.Host, "."); known && apiName == "bedrock" && len(labels) > 2 && strings.HasPrefix(labels[0], "bedrock") {
+		a.Env = append(a.Env, p.PlaceEnv+"="+labels[1]) // by which the agent names its models
+	}
+	if exported.KeyVariable == provider.BearerEnv {
 		a.header = cmp.Or(settings.Header, "Authorization")
 	}
 	if apiName == "anthropic" && strings.HasPrefix(a.key, provider.SubscriptionPrefix) {
 		a.header, a.KeyEnv = "Authorization", provider.SubscriptionEnv
 	}
-	return a, a.setLimits(settings, g.profile, known)
+	return a, a.setLimits(settings, g.profile, known, p)
 }
 
-func (a *api) setLimits(settings config.API, profile config.Profile, known bool) error {
+// isRenewed reports whether the secret can be had anew when the upstream has refused it.
+func (a *api) isRenewed() bool { return a.login != nil || a.hasCommand }
+
+func (a *api) setLimits(settings config.API, profile config.Profile, known bool, p provider.Preset) error {
 	a.format, a.tools = modelcall.Format(settings.Format), cmp.Or(settings.ProviderTools, config.AllTools)
 	if known {
-		a.format = cmp.Or(a.format, modelcall.Format(a.Name))
+		a.format = cmp.Or(a.format, modelcall.Format(cmp.Or(p.Format, a.Name)))
 	}
 	if a.format != "" {
 		a.tools = cmp.Or(settings.ProviderTools, profile.Gateway.ProviderTools, config.SearchTools)
@@ -157,7 +175,7 @@ func (g *Gateway) Login() *chatgpt.Login {
 
 // findKey returns the API key. A custom upstream, such as a local model, may have none.
 func findKey(settings config.API, exported provider.Exported) (key string, err error) {
-	key = exported.Key
+	key = cmp.Or(settings.Key, exported.Key)
 	if settings.KeyFile != "" {
 		key, err = readSecret(settings.KeyFile)
 	}
@@ -167,11 +185,9 @@ func findKey(settings config.API, exported provider.Exported) (key string, err e
 	case err != nil:
 		return "", err
 	case key == "" && (settings.KeyFile != "" || settings.Upstream == ""):
-		return "", failure.Hint(errors.New("this API has no key"), "put it in a file that only you can read, and name that in key_file")
-	case strings.ContainsFunc(key, func(r rune) bool { return r <= ' ' || r > '~' || r == '"' }):
-		return "", errors.New("the key holds spaces, quotes or several lines: give the key alone")
+		return "", failure.Hint(errors.New("this API has no key"), "put it in a file that only you can read, and name that in key_file; or name a program that prints it in key_command")
 	}
-	return key, nil
+	return key, provider.CheckKey(key)
 }
 
 func readSecret(path config.Path) (string, error) {
@@ -184,6 +200,6 @@ func readSecret(path config.Path) (string, error) {
 	if info, err := f.Stat(); err != nil || info.Mode().Perm()&0o077 != 0 {
 		return "", failure.Hint(fmt.Errorf("others can read %s", file), "chmod 600 %s", file)
 	}
-	text, err := io.ReadAll(io.LimitReader(f, maxKey))
+	text, err := io.ReadAll(io.LimitReader(f, provider.MaxKey))
 	return strings.TrimSpace(plaintext.Clean(text)), err
 }

@@ -1,12 +1,15 @@
 package gateway
 
 import (
+	"cmp"
 	"io"
 	"net"
 	"net/http"
 	"net/http/httptrace"
 	"net/textproto"
 	"strings"
+
+	"qubicle/qrexec-services/gateway/chatgpt"
 )
 
 // RoundTrip adds the credential, and sends the request.
@@ -18,22 +21,70 @@ func (x *exchange) RoundTrip(r *http.Request) (*http.Response, error) {
 			return nil
 		},
 	}))
-	a := x.api
-	if a.login != nil {
-		return x.sendWithLogin(r)
+	// If the upstream refuses a secret that can be renewed, the request is tried once more.
+	var reply *http.Response
+	for rejected := ""; ; {
+		s, err := x.secret(rejected)
+		if reply != nil && (err == nil && s.key == rejected || x.body == nil && r.Body != nil) {
+			return reply, nil
+		} else if reply != nil {
+			reply.Body.Close()
+		}
+		if err != nil {
+			return nil, x.finalError(err)
+		}
+		x.mask = s.mask
+		reply, err = x.send(x.api.signed(r, s))
+		if err != nil || rejected != "" || !x.api.isRenewed() || reply.StatusCode != http.StatusUnauthorized && (reply.StatusCode != http.StatusForbidden || !x.api.hasCommand) {
+			return reply, err
+		}
+		rejected = s.key
 	}
-	a.keyMaskOnce.Do(func() { a.keyMask = newMask(a.basic, a.key) })
-	x.mask = a.keyMask
+}
+
+// secret is a key or a token, with the mask for it and for the one before.
+type secret struct {
+	key, account string
+	mask         mask
+}
+
+// secret returns the current one, and tries for another if that is the rejected one.
+func (x *exchange) secret(rejected string) (_ *secret, err error) {
+	a := x.api
+	s, last := &secret{key: a.key}, cmp.Or(a.sent.Load(), &secret{})
+	switch {
+	case a.login != nil:
+		var tokens chatgpt.Tokens
+		tokens, err = a.login.Get(rejected)
+		s.key, s.account = tokens.Access, tokens.Account()
+	case a.hasCommand && last.key != rejected && last.key != "":
+		return last, nil
+	case a.hasCommand:
+		s.key, err = x.gateway.RunKeyCommand(a.Name, rejected)
+	}
+	if err != nil || s.key == last.key {
+		return last, err
+	}
+	s.mask = newMask(a.basic, s.key, last.key)
+	a.sent.Store(s)
+	return s, nil
+}
+
+func (a *api) signed(r *http.Request, s *secret) *http.Request {
+	r = r.Clone(r.Context())
 	switch {
 	case a.basic != "":
 		r.Header.Set(a.header, "Basic "+a.basic)
-	case a.key == "":
+	case s.key == "":
+	case a.login != nil:
+		r.Header.Set("Authorization", "Bearer "+s.key)
+		r.Header.Set("Chatgpt-Account-Id", s.account)
 	case strings.EqualFold(a.header, "Authorization"):
-		r.Header.Set(a.header, "Bearer "+a.key)
+		r.Header.Set(a.header, "Bearer "+s.key)
 	default:
-		r.Header.Set(a.header, a.key)
+		r.Header.Set(a.header, s.key)
 	}
-	return x.send(r)
+	return r
 }
 
 func (x *exchange) send(r *http.Request) (*http.Response, error) {
@@ -49,28 +100,4 @@ func (x *exchange) send(r *http.Request) (*http.Response, error) {
 	withoutTrailers := *reply
 	withoutTrailers.Trailer = nil
 	return &withoutTrailers, nil
-}
-
-// sendWithLogin tries again, once, if the upstream rejects a token that could be refreshed.
-func (x *exchange) sendWithLogin(r *http.Request) (reply *http.Response, err error) {
-	for rejected := ""; ; {
-		tokens, err := x.api.login.Get(rejected)
-		if reply != nil && (err != nil || tokens.Access != rejected) {
-			reply.Body.Close()
-		}
-		if err != nil {
-			return nil, x.finalError(err)
-		} else if tokens.Access == rejected {
-			return reply, nil
-		}
-		r = r.Clone(r.Context())
-		r.Header.Set("Authorization", "Bearer "+tokens.Access)
-		r.Header.Set("Chatgpt-Account-Id", tokens.Account())
-		x.mask = newMask(rejected, tokens.Access)
-		reply, err = x.send(r)
-		if err != nil || reply.StatusCode != http.StatusUnauthorized || rejected != "" || x.body == nil && r.Body != nil {
-			return reply, err
-		}
-		rejected = tokens.Access
-	}
 }

@@ -27,13 +27,13 @@ func (g *Gateway) Redirections() map[string]string {
 // followExported points the API at the address that is exported beside its key, if that is where
 // the key comes from and the configuration names no address.
 func (a *api) followExported(e provider.Exported, settings config.API, p provider.Preset) error {
-	if e.URLVariable == "" || settings.Upstream != "" || settings.KeyFile != "" || a.login != nil {
+	if e.URLVariable == "" || settings.Upstream != "" {
 		return nil
 	}
 	// OpenAI's clients take the version to be part of the address. Some of the others' do so too.
 	address := strings.TrimRight(e.Address, "/")
-	a.dropsVersion = p.URLSuffix != "" && !strings.HasSuffix(address, p.URLSuffix)
-	if !a.dropsVersion {
+	dropsVersion := p.URLSuffix != "" && !strings.HasSuffix(address, p.URLSuffix)
+	if !dropsVersion {
 		address = strings.TrimSuffix(strings.TrimSuffix(address, "/v1"), "/v1beta")
 	}
 	u, err := url.Parse(address)
@@ -46,7 +46,9 @@ func (a *api) followExported(e provider.Exported, settings config.API, p provide
 	if err != nil {
 		return failure.Hint(fmt.Errorf(`%s is not a URL like "https://api.example.com"`, e.URLVariable), "correct it, or unset it")
 	}
-	a.dropsVersion = a.dropsVersion && address != p.Upstream
+	if dropsVersion && address != p.Upstream {
+		a.dropped = "/v1"
+	}
 	a.redirected = !isLocal && address != p.Upstream
 	return nil
 }

@@ -49,6 +49,8 @@ type Gateway struct {
 	Network Network
 	// OnUsage, if set, is called with what each request has used, or why it was refused.
 	OnUsage func(usage.Report)
+	// RunKeyCommand comes from provider.KeyCommands. The guest is told its error.
+	RunKeyCommand func(api, rejected string) (string, error)
 	// Widened, if set, reports whether the user has allowed a destination since the call began.
 	Widened func(hosts.Destination) bool
 

@@ -113,11 +113,16 @@ func (x *exchange) checkTools(call modelcall.Request) error {
 func (x *exchange) describeCall(call modelcall.Request) budget.Cost {
 	last := x.path.segments[max(0, len(x.path.segments)-1):]
 	model, verb, _ := strings.Cut(strings.Join(last, ""), ":")
-	if x.api.format != modelcall.Gemini {
+	switch {
+	case strings.HasSuffix(strings.ToLower(verb), "rawpredict"): // Vertex
+		verb = model
+	case strings.HasPrefix(model, "invoke") && len(x.path.segments) == 3: // Bedrock
+		model = x.path.segments[1]
+	case x.api.format != modelcall.Gemini:
 		model, verb = call.UntrustedModel, model
 	}
 	x.fields = append(x.fields, "model", approve.Claim(model))
-	if slices.Contains([]string{"count_tokens", "countTokens"}, verb) { // which is free
+	if slices.Contains([]string{"count_tokens", "countTokens", "count-tokens"}, verb) { // which is free
 		return budget.Cost{}
 	}
 	x.used.Models, x.meter = []usage.Model{{API: x.api.Name, Model: model, Requests: 1}}, &modelcall.Meter{Format: x.api.format}

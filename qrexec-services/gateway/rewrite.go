@@ -55,10 +55,7 @@ func (x *exchange) rewrite(r *http.Request) {
 	query := r.URL.Query()
 	maps.DeleteFunc(query, func(untrustedName string, _ []string) bool { return !a.forwardsParameter(untrustedName) })
 	maps.DeleteFunc(r.Header, func(untrustedName string, _ []string) bool { return !a.forwardsHeader(untrustedName) })
-	target.RawQuery, target.RawPath = query.Encode(), a.upstream.EscapedPath()+x.path.String()
-	if a.dropsVersion {
-		target.RawPath = a.upstream.EscapedPath() + strings.TrimPrefix(x.path.String(), "/v1")
-	}
+	target.RawQuery, target.RawPath = query.Encode(), a.upstream.EscapedPath()+strings.TrimPrefix(x.path.String(), a.dropped)
 	target.Path, _ = url.PathUnescape(target.RawPath) // it has just been escaped
 	r.URL = &target
 }
@@ -77,7 +74,7 @@ func (a *api) forwardsHeader(untrustedName string) bool {
 		return false
 	case a.format != "":
 		return slices.Contains(modelHeaders, name)
-	case name == "Accept-Encoding", name == "Range" && a.key != "": // the mask must see the reply plain and whole
+	case name == "Accept-Encoding", name == "Range" && (a.key != "" || a.hasCommand): // the mask must see the reply plain and whole
 		return false
 	}
 	return !slices.Contains(credentialHeaders, name)

@@ -7,7 +7,7 @@ import (
 
 // Outside Qubes OS, qubicle starts a gateway for each call, which it relays to stdin and stdout.
 // Descriptor 3 is a socket on which qubicle does what dom0 and the gateway's own qube would.
-// It carries a Setup, and then a stream for each Note and its approve.Reply.
+// It carries a Setup, and then a stream for each Note and its Reply.
 
 // LocalCommand is the argument that starts such a gateway. The version of qubicle follows it.
 const LocalCommand = "_local"
@@ -28,6 +28,20 @@ type Setup struct {
 	Client, Run string
 	// RulesOnly leaves the git rules out, and refuses an unlisted host without a question.
 	RulesOnly bool
+	// Servers are further APIs, by name.
+	Servers map[string]Server
+}
+
+// Server is one of the user's remote MCP servers. Key goes into Header.
+type Server struct{ Upstream, Header, Key string }
+
+// KeyWish asks for the key from an API's key_command, and for another than Rejected if there is one.
+type KeyWish struct{ API, Rejected string }
+
+// Reply answers a Note.
+type Reply struct {
+	approve.Reply
+	Key string `json:",omitempty"`
 }
 
 // Note is what the gateway says to qubicle. One field is set, and the first Note has Ready.
@@ -35,7 +49,8 @@ type Note struct {
 	Ready    *Ready           `json:",omitempty"`
 	Question *approve.Connect `json:",omitempty"`
 	// Widened asks whether the user has allowed this destination since the run began.
-	Widened string `json:",omitempty"`
+	Widened string   `json:",omitempty"`
+	Key     *KeyWish `json:",omitempty"`
 	// Record is a line for the audit log.
 	Record []byte        `json:",omitempty"`
 	Usage  *usage.Report `json:",omitempty"`

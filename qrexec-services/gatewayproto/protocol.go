@@ -62,6 +62,8 @@ type Offer struct {
 	URLEnv    string `json:"url_env"`
 	URLSuffix string `json:"url_suffix,omitempty"`
 	KeyEnv    string `json:"key_env"`
+	// Env has further variables, as NAME=value, by which an agent chooses this API.
+	Env []string `json:"env,omitempty"`
 }
 
 // IdleResetCode is the error code with which the gateway resets a tunnel that has reached the idle limit.

@@ -1,5 +1,11 @@
 package provider
 
+import (
+	"strings"
+
+	"qubicle/internal/config"
+)
+
 // Preset has the built-in settings of a known API.
 type Preset struct {
 	Upstream, Header string
@@ -15,7 +21,37 @@ type Preset struct {
 	KeyEnv            []string
 	// olderURLEnv may hold an address too.
 	olderURLEnv []string
+
+	// Format is that of its model calls, if it imitates another API.
+	Format string
+	// Hosts is a pattern for a cloud's hosts. Upstream is then only an example, in which PlaceEnv may fill in the word Place.
+	Hosts, Place, PlaceEnv string
+	// Switch is the variable by which a user of Claude Code chooses this cloud. The guest gets it set, with Env.
+	Switch string
+	Env    []string
+	// Dropped is the start of the guest's paths for which the upstream has its own.
+	Dropped string
 }
+
+// Find returns the preset for a table. One that has its own paths under the name of a cloud or a server defines another API.
+func Find(name string, settings config.API) (_ Preset, known bool) {
+	p, known := Presets[name]
+	stem := strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
+	if known && (p.Format == "" || settings.Paths == nil) {
+		return p, true
+	}
+	p = Preset{Header: "Authorization", URLEnv: stem + "_BASE_URL", KeyEnv: []string{stem + "_API_KEY"}}
+	if strings.HasPrefix(name, MCPPrefix) && settings.Paths == nil {
+		p.Paths, p.Dropped = []string{MCPPath}, MCPPath
+	}
+	return p, false
+}
+
+// An API whose name starts with MCPPrefix is an MCP server. MCPPath in the guest leads to its upstream.
+const MCPPrefix, MCPPath = "mcp-", "/mcp"
+
+// vertexPlace stands in the guest for the project and the region, which it must not choose.
+const vertexPlace = "/projects/qubicle/locations/global"
 
 // Presets has the known APIs, by name.
 var Presets = map[string]Preset{
@@ -36,6 +72,27 @@ var Presets = map[string]Preset{
 		Upstream: "https://generativelanguage.googleapis.com", Header: "X-Goog-Api-Key",
 		Paths: geminiPaths(), ColonVerbs: true,
 		URLEnv: "GOOGLE_GEMINI_BASE_URL", KeyEnv: []string{"GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY"},
+	},
+	"openrouter": {
+		Upstream: "https://openrouter.ai/api", Header: "Authorization", Format: "openai",
+		Paths:  []string{"POST /v1/chat/completions", "POST /v1/responses", "GET /v1/models"},
+		URLEnv: "OPENROUTER_BASE_URL", URLSuffix: "/v1", KeyEnv: []string{"OPENROUTER_API_KEY"},
+	},
+	"bedrock": {
+		Upstream: "https://bedrock-runtime.REGION.amazonaws.com", Hosts: "bedrock*.amazonaws.com", Place: "REGION", PlaceEnv: "AWS_REGION", Header: "Authorization", Format: "anthropic",
+		Paths:  []string{"POST /model/*anthropic.*/invoke", "POST /model/*anthropic.*/invoke-with-response-stream"},
+		URLEnv: "ANTHROPIC_BEDROCK_BASE_URL", KeyEnv: []string{"AWS_BEARER_TOKEN_BEDROCK"}, Switch: "CLAUDE_CODE_USE_BEDROCK",
+	},
+	"vertex": {
+		Upstream: "https://REGION-aiplatform.googleapis.com/v1/projects/PROJECT/locations/REGION", Hosts: "*aiplatform.*googleapis.com", Header: "Authorization", Format: "anthropic",
+		Paths:   []string{"POST " + vertexPlace + "/publishers/anthropic/models/*:rawPredict", "POST " + vertexPlace + "/publishers/anthropic/models/*:streamRawPredict"},
+		Dropped: vertexPlace, ColonVerbs: true, URLEnv: "ANTHROPIC_VERTEX_BASE_URL", KeyEnv: []string{"CLOUDSDK_AUTH_ACCESS_TOKEN"},
+		Switch: "CLAUDE_CODE_USE_VERTEX", Env: []string{"CLAUDE_CODE_SKIP_VERTEX_AUTH=1", "ANTHROPIC_VERTEX_PROJECT_ID=qubicle", "CLOUD_ML_REGION=global"},
+	},
+	"foundry": {
+		Upstream: "https://RESOURCE.services.ai.azure.com/anthropic", Hosts: "*.services.ai.azure.com", Place: "RESOURCE", PlaceEnv: "ANTHROPIC_FOUNDRY_RESOURCE", Header: "X-Api-Key", Format: "anthropic",
+		Paths:  []string{"POST /v1/messages", "POST /v1/messages/count_tokens"},
+		URLEnv: "ANTHROPIC_FOUNDRY_BASE_URL", KeyEnv: []string{"ANTHROPIC_FOUNDRY_API_KEY"}, Switch: "CLAUDE_CODE_USE_FOUNDRY",
 	},
 }
 

@@ -4,9 +4,12 @@ package provider
 import (
 	"fmt"
 	"net/url"
+	"path"
+	"slices"
 	"strings"
 
 	"qubicle/internal/config"
+	"qubicle/internal/syntax"
 	"qubicle/qrexec-services/hosts"
 )
 
@@ -22,7 +25,7 @@ func At(d hosts.Destination, apis map[string]config.API) string {
 		return "openai"
 	}
 	for name, p := range Presets {
-		if isWithin(p.Upstream) {
+		if isCloud, _ := path.Match(p.Hosts, d.Host); p.Hosts != "" && isCloud || p.Hosts == "" && isWithin(p.Upstream) {
 			return name
 		}
 	}
@@ -62,10 +65,21 @@ func FindExported(apiName string, getenv func(string) string) Exported {
 	}
 	p, e := Presets[apiName], Exported{}
 	e.URLVariable, e.Address = first(append([]string{p.URLEnv}, p.olderURLEnv...))
+	if place := getenv(p.PlaceEnv); e.URLVariable == "" && place != "" && (syntax.Alphanumeric + "-").Matches(place) {
+		e.URLVariable, e.Address = p.PlaceEnv, strings.Replace(p.Upstream, p.Place, place, 1)
+	}
 	names := p.KeyEnv
 	if e.URLVariable != "" && apiName == "anthropic" {
 		names = append([]string{BearerEnv}, names...)
 	}
 	e.KeyVariable, e.Key = first(names)
 	return e
+}
+
+// IsChosen reports whether the user's variables ask for an API. A cloud has a switch, and any other is chosen by its key.
+func IsChosen(apiName string, getenv func(string) string) bool {
+	if name := Presets[apiName].Switch; name != "" {
+		return slices.Contains([]string{"1", "true", "yes", "on"}, strings.ToLower(getenv(name)))
+	}
+	return FindExported(apiName, getenv).KeyVariable != ""
 }

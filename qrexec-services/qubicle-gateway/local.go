@@ -51,7 +51,12 @@ func serveLocal(theirVersion string) error {
 	}
 	g.Client, g.Run = setup.Client, budget.Run{Name: setup.Run, Kept: localBudgetLife}
 	g.Ask = func(ctx context.Context, q approve.Question) (approve.Answer, error) {
-		return h.ask(ctx, gatewayproto.Note{Question: q.(*approve.Connect)})
+		reply, err := h.ask(ctx, gatewayproto.Note{Question: q.(*approve.Connect)})
+		return cmp.Or(reply.Answer, approve.Deny), err
+	}
+	g.RunKeyCommand = func(api, rejected string) (string, error) {
+		reply, err := h.ask(context.Background(), gatewayproto.Note{Key: &gatewayproto.KeyWish{API: api, Rejected: rejected}})
+		return reply.Key, err
 	}
 	g.Widened = func(d hosts.Destination) bool { return h.tell(gatewayproto.Note{Widened: d.String()}) == nil }
 	g.Log.Write = func(line []byte) error { return h.tell(gatewayproto.Note{Record: line}) }
@@ -76,6 +81,9 @@ func newLocal(setup gatewayproto.Setup) (*gateway.Gateway, error) {
 	for _, name := range setup.APIs {
 		apis[name] = profile.Gateway.API[name]
 	}
+	for name, server := range setup.Servers {
+		apis[name] = config.API{Upstream: server.Upstream, Header: server.Header, Key: server.Key}
+	}
 	profile.Gateway.Allow, profile.Gateway.API = setup.Allow, apis
 	if setup.RulesOnly {
 		profile.Gateway.Git, profile.Gateway.Unlisted = nil, config.Unlisted(config.Deny)
@@ -97,22 +105,22 @@ func (h *holder) tell(note gatewayproto.Note) error {
 	return err
 }
 
-func (h *holder) ask(ctx context.Context, note gatewayproto.Note) (approve.Answer, error) {
+func (h *holder) ask(ctx context.Context, note gatewayproto.Note) (none gatewayproto.Reply, _ error) {
 	stream, err := h.link.OpenStream(ctx)
 	if err != nil {
-		return approve.Deny, err
+		return none, err
 	}
 	defer stream.Close()
 	defer context.AfterFunc(ctx, func() { _ = stream.Reset() })()
-	var reply approve.Reply
+	var reply gatewayproto.Reply
 	if err := frame.Write(stream, note); err != nil {
-		return approve.Deny, err
+		return none, err
 	}
 	if err := frame.Read(stream, gatewayproto.MaxNote, &reply); err != nil {
-		return approve.Deny, cmp.Or(context.Cause(ctx), err)
+		return none, cmp.Or(context.Cause(ctx), err)
 	}
 	if reply.Reason != "" {
-		return approve.Deny, errors.New(reply.Reason)
+		return none, errors.New(reply.Reason)
 	}
-	return reply.Answer, nil
+	return reply, nil
 }

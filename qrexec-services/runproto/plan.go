@@ -138,3 +138,15 @@ func (a *Access) Set(text string) error {
 	}
 	return errors.New("it must be rw, ro or none")
 }
+
+// Personal describes the user's own files for an agent.
+type Personal struct {
+	// Home is the user's home folder. In the files that MentionsHome names, the guest's takes its place.
+	Home         exact.String `json:"home"`
+	MentionsHome exact.List   `json:"mentions_home,omitempty"`
+	// InProject has files for the workspace. Those that it lacks are added, and are never returned.
+	InProject []File `json:"in_project,omitempty"`
+}
+
+// PersonalTime is the time of those files, in seconds since 1970. One that still has it is not part of the kept state.
+const PersonalTime = 946_684_800

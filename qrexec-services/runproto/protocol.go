@@ -78,7 +78,9 @@ type Request struct {
 	Offline bool `json:"offline,omitempty"`
 	// Keep has the paths below the home folder that OperationKept returns.
 	Keep exact.List `json:"keep,omitempty"`
-	// Restore is the length of an earlier run's kept state, which then comes first on StreamBundle.
+	// Personal is set if StreamBundle starts with a tar of the user's own files for the home folder.
+	Personal *Personal `json:"personal,omitempty"`
+	// Restore is the length of an earlier run's kept state, which comes next on StreamBundle.
 	Restore int64  `json:"restore,omitempty"`
 	Borrow  Borrow `json:"borrow,omitzero"`
 	// CachedSetup, if set, means that the setup does not run with the command. Its result

@@ -94,12 +94,12 @@ func rootCommand() *cobra.Command {
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Start an agent:", []*cobra.Command{runCommand(), resumeCommand(), uiCommand()}},
+		{"Start an agent:", []*cobra.Command{runCommand(), resumeCommand(), uiCommand(), acpCommand()}},
 		{"Follow and steer runs:", []*cobra.Command{
 			listCommand(), eventsCommand(), outputCommand(), attachCommand(), sendCommand(), approveCommand(), allowCommand(), syncCommand(), waitCommand(), stopCommand(),
 		}},
 		{"Reach into a live run:", []*cobra.Command{shellCommand(), cpCommand(), forwardCommand()}},
-		{"Review and take the work:", []*cobra.Command{showCommand(), diffCommand(), checkCommand(), applyCommand(), undoCommand(), dropCommand()}},
+		{"Review and take the work:", []*cobra.Command{showCommand(), diffCommand(), checkCommand(), applyCommand(), undoCommand(), memoryCommand(), dropCommand()}},
 		{"Sandbox single commands:", []*cobra.Command{execCommand(), mcpCommand(), pipeCommand(), importCommand()}},
 		{"Set up and inspect:", []*cobra.Command{initCommand(), configCommand(), loginCommand(), sshAgentCommand(), logCommand(), doctorCommand(), probeCommand()}},
 	} {

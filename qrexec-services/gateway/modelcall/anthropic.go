@@ -7,7 +7,7 @@ var anthropic = grammar{
 
 	"request": {
 		"model": model, "max_tokens": limit, "fallbacks": "fallback" + fallback,
-		"messages": "message", "system": "block" + text, "tools": "tool", "stop_sequences": text,
+		"messages": "message", "system": "block" + text, "tools": "tool", "stop_sequences anthropic_version anthropic_beta": text,
 		"metadata thinking tool_choice diagnostics": "options", "fallback_credit_token": "options" + text,
 		"output_config": "output", "output_format": "format", "context_management": "context", "compaction": "edit",
 		"safeguards": "safeguard", "mcp_servers container": tool,

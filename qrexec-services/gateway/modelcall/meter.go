@@ -2,6 +2,7 @@ package modelcall
 
 import (
 	"bytes"
+	"encoding/binary"
 	"encoding/json"
 	"sync"
 )
@@ -9,17 +10,17 @@ import (
 // maxReplyPart is the longest event, or reply without events, whose usage is read.
 const maxReplyPart = 16 << 20
 
-// Meter reads the usage from a copy of a reply, which is JSON or server-sent events. It is
+// Meter reads the usage from a copy of a reply, which is JSON, server-sent events or Bedrock's frames. It is
 // safe for concurrent use.
 type Meter struct {
 	Format Format
 
-	mu      sync.Mutex
-	started bool
-	isJSON  bool
-	part    []byte
-	tooLong bool
-	tally   tally
+	mu               sync.Mutex
+	started          bool
+	isJSON, isFrames bool
+	part             []byte
+	tooLong          bool
+	tally            tally
 	// complete is set once no larger count can follow.
 	complete bool
 }
@@ -29,7 +30,11 @@ func (m *Meter) Write(reply []byte) (int, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if start := bytes.TrimSpace(reply); !m.started && len(start) > 0 {
-		m.started, m.isJSON = true, start[0] == '{' || start[0] == '['
+		m.started, m.isJSON, m.isFrames = true, start[0] == '{' || start[0] == '[', start[0] == 0
+	}
+	if m.isFrames {
+		m.readFrames(reply)
+		return len(reply), nil
 	}
 	for line := range bytes.Lines(reply) {
 		m.tooLong = m.tooLong || len(m.part)+len(line) > maxReplyPart
@@ -41,6 +46,29 @@ func (m *Meter) Write(reply []byte) (int, error) {
 		}
 	}
 	return len(reply), nil
+}
+
+// readFrames reads an event stream of AWS. A frame has its length, that of its headers and a checksum,
+// and then the headers, JSON with an event in base64, and another checksum.
+func (m *Meter) readFrames(reply []byte) {
+	const prelude, checksum = 12, 4
+	if !m.tooLong {
+		m.part = append(m.part, reply...)
+	}
+	for len(m.part) >= prelude {
+		size, headers := int(binary.BigEndian.Uint32(m.part)), int(binary.BigEndian.Uint32(m.part[4:]))
+		if size > maxReplyPart || size < prelude+headers+checksum {
+			m.part, m.tooLong = nil, true
+		}
+		if m.tooLong || len(m.part) < size {
+			return
+		}
+		var chunk struct{ Bytes []byte }
+		if json.Unmarshal(m.part[prelude+headers:size-checksum], &chunk) == nil && bytes.Contains(chunk.Bytes, []byte(`"usage`)) {
+			_ = m.read(chunk.Bytes) // a reply with no count keeps its reservation
+		}
+		m.part = m.part[size:]
+	}
 }
 
 // End says that the whole reply has been written.

@@ -7,7 +7,7 @@ var openAI = grammar{
 	"options": {"type model agent_name thought_signature": text, "policy input output voice google": "options"},
 
 	"request": {
-		"model": model, "max_tokens max_completion_tokens max_output_tokens": limit, "n best_of": choices,
+		"model models": model, "max_tokens max_completion_tokens max_output_tokens": limit, "n best_of": choices,
 		"background": uncounted, "multi_agent": "agents",
 		"input": "item" + text, "messages": "message", "tools": "tool", "functions": "function", "tool_choice function_call": "choice",
 		"instructions prompt include stop user safety_identifier prompt_cache_key": text, "metadata client_metadata logit_bias": data,

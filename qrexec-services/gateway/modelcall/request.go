@@ -186,7 +186,7 @@ func (i *inspector) scalar(f field, untrustedScalar jsontext.Value) {
 		i.add(Tool{untrustedText, true})
 	case model:
 		i.UntrustedModel = untrustedText
-		if name := strings.ToLower(untrustedText); strings.Contains(name, "-search") || strings.Contains(name, ":online") {
+		if name := strings.ToLower(untrustedText); strings.Contains(name, "-search") || strings.Contains(name, ":online") || strings.Contains(name, "@preset/") {
 			i.add(Tool{UntrustedName: "a model that browses"})
 		}
 	case limit:

@@ -14,7 +14,9 @@ import (
 
 	"qubicle/internal/config"
 	"qubicle/internal/exact"
+	"qubicle/internal/failure"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/agentfile"
 	"qubicle/vm-side/sandbox"
 )
 
@@ -96,14 +98,15 @@ func (g Guest) addSettings(job *sandbox.Job, name string, needed table) (err err
 			file = other
 		}
 	}
-	settings, err := decode(name, file.Content)
+	settings, err := agentfile.Decode(name, file.Content)
 	if err != nil {
-		return err
+		return failure.Hint(fmt.Errorf("copy: %s cannot be merged with the agent's settings: %w", name, err),
+			"only JSON and TOML can be merged; correct the file, or take it out of copy")
 	}
 	if replaced := merge(settings, needed, nil); len(replaced) > 0 {
 		g.Say(fmt.Sprintf("the agent needs another value in %s for %s", name, strings.Join(replaced, ", ")))
 	}
-	file.Content, err = encode(name, settings)
+	file.Content, err = agentfile.Encode(name, settings)
 	job.Files = append(slices.DeleteFunc(job.Files, func(f sandbox.File) bool { return f.Path == inHome }), file)
 	return err
 }

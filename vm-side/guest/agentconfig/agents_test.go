@@ -8,6 +8,7 @@ import (
 
 	"qubicle/internal/exact"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/agentfile"
 	"qubicle/vm-side/sandbox"
 )
 
@@ -22,7 +23,7 @@ func configure(t *testing.T, g Guest, job *sandbox.Job, custom *runproto.Agent) 
 	}
 	files = map[string]table{}
 	for _, file := range job.Files {
-		settings, err := decode(string(file.Path), file.Content)
+		settings, err := agentfile.Decode(string(file.Path), file.Content)
 		if err != nil || strings.Contains(string(file.Content), "${") {
 			t.Fatalf("%s: %v\n%s", file.Path, err, file.Content)
 		}

@@ -3,54 +3,14 @@ package agentconfig
 import (
 	"bytes"
 	"encoding/json"
-	"fmt"
 	"maps"
-	"path"
 	"slices"
 
 	"github.com/BurntSushi/toml"
-	"github.com/tailscale/hujson"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
-	"qubicle/internal/failure"
 )
 
 // table is a JSON object or a TOML table.
 type table = map[string]any
-
-// decode reads a settings file that the user has copied. JSON may have comments.
-func decode(name string, content []byte) (settings table, err error) {
-	content, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), content) // these decoders accept any bytes
-	switch {
-	case len(bytes.TrimSpace(content)) == 0:
-	case path.Ext(name) == ".toml":
-		err = toml.Unmarshal(content, &settings)
-	default:
-		content, err = hujson.Standardize(append(slices.Clone(content), '\n'))
-		if err == nil {
-			decoder := json.NewDecoder(bytes.NewReader(content))
-			decoder.UseNumber() // so that large numbers stay exact
-			err = decoder.Decode(&settings)
-		}
-	}
-	if err != nil {
-		return nil, failure.Hint(fmt.Errorf("copy: %s cannot be merged with the agent's settings: %w", name, err),
-			"only JSON and TOML can be merged; correct the file, or take it out of copy")
-	}
-	if settings == nil {
-		settings = table{}
-	}
-	return settings, nil
-}
-
-// encode writes YAML as JSON, which is a subset of it.
-func encode(name string, settings table) ([]byte, error) {
-	if path.Ext(name) == ".toml" {
-		return toml.Marshal(settings)
-	}
-	return json.MarshalIndent(settings, "", "  ")
-}
 
 // expand returns a copy of value with fill applied to every key and string.
 func expand(value any, fill func(string) string) any {

@@ -84,6 +84,7 @@ func (c *jobConfig) addProxy(sidecars []string) error {
 		c.listen(address, func(ctx context.Context, conn net.Conn) { c.proxy.ForwardAPI(ctx, conn, api.Name) })
 		c.urls[api.Name] = "http://" + address
 		c.env(api.URLEnv+"="+c.urls[api.Name]+api.URLSuffix, api.KeyEnv+"="+agentconfig.Placeholder)
+		c.env(api.Env...)
 	}
 	// No program uses a proxy for loopback.
 	for _, address := range slices.Concat(slices.Sorted(maps.Keys(c.proxy.Intercepted)), c.proxy.Loopback) {

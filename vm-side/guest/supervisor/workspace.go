@@ -52,6 +52,11 @@ func (s *supervisor) prepare(ctx context.Context) (target launch.Target, err err
 	if err := errors.Join(os.Mkdir(s.scratch.Path("collect"), 0o700), os.MkdirAll(s.scratch.Path(worktree.HomeDir), 0o700)); err != nil {
 		return target, err
 	}
+	if s.Personal != nil {
+		if err := s.receivePersonal(); err != nil {
+			return target, fmt.Errorf("cannot unpack your own files for the agent: %w", err)
+		}
+	}
 	if s.Restore > 0 {
 		k, view := s.kept(sandbox.Writable)
 		if err := runHelper(ctx, view, task{Restore: k}, io.LimitReader(s.Bundle, s.Restore), io.Discard); err != nil {
@@ -70,6 +75,11 @@ func (s *supervisor) prepare(ctx context.Context) (target launch.Target, err err
 	s.borrowed, s.project, target.Say = prepared.Borrowed, target.Project, s.notice
 	if s.Root != "" && s.project != string(s.Root) && (!s.Plan.Bare || len(s.borrowed) > 0) {
 		s.notice(fmt.Sprintf("the project cannot have its own path here, and is only at %s; a virtualenv will not work there", s.project))
+	}
+	if err == nil && s.Personal != nil {
+		var added []string
+		added, err = s.addPersonalToWorkspace()
+		s.borrowed = append(s.borrowed, added...)
 	}
 	for i := 0; i+1 < len(s.Manifest.Settings); i += 2 {
 		if !strings.HasPrefix(s.Manifest.Settings[i], "core.") { // those describe one repository

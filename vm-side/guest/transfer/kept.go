@@ -49,7 +49,7 @@ func (k Kept) Save(w io.Writer) error {
 			if err != nil || !entry.Type().IsRegular() {
 				return nil //nolint:nilerr // a path need not exist, and the agent may be deleting it
 			}
-			if info, err := entry.Info(); err == nil {
+			if info, err := entry.Info(); err == nil && info.ModTime().Unix() != runproto.PersonalTime {
 				names, total = append(names, name), total+info.Size()
 				fmt.Fprintln(stamp, name, info.Size(), info.Sys().(*syscall.Stat_t).Ctim)
 			}

@@ -3,6 +3,7 @@ package attach
 import (
 	"context"
 	"errors"
+	"io"
 	"os"
 
 	"qubicle/internal/failure"
@@ -17,11 +18,21 @@ import (
 func Foreground(spec live.Spec, console *terminal.Console, signals chan os.Signal) error {
 	console.Describe()
 	spec.Terminal = console.Mode
+	return start(spec, console, signals, nil)
+}
+
+// Piped is Foreground for a command whose stdin and stdout belong to use. If that fails, the command is stopped.
+func Piped(spec live.Spec, signals chan os.Signal, use func(untrustedStdout io.Reader, stdin io.WriteCloser) error) error {
+	return start(spec, &terminal.Console{}, signals, use)
+}
+
+func start(spec live.Spec, console *terminal.Console, signals chan os.Signal, use func(io.Reader, io.WriteCloser) error) error {
 	holder, err := live.Start(spec, nil)
 	if err != nil {
 		return err
 	}
 	s := newStreams(foreground, holder, console, signals)
+	s.use = use
 	err = s.relay()
 	if errors.Is(err, live.ErrCut) {
 		return holder.Died()

@@ -40,6 +40,8 @@ type streams struct {
 	signals chan os.Signal
 
 	stdin *packets.Stdin
+	// use, if set, takes the place of our stdin and stdout.
+	use func(untrustedStdout io.Reader, stdin io.WriteCloser) error
 	// outputs lead to the console. They are nil until the command has started.
 	outputs map[byte]*io.PipeWriter
 	// closed has the outputs that nobody reads any more.
@@ -65,10 +67,23 @@ func (s *streams) attach(mode *runproto.Terminal) error {
 		Resize: func(size runproto.TerminalSize) { _ = s.conn.SendJSON(runproto.PacketResize, size) },
 		Escape: func() { _ = s.conn.Send(runproto.PacketSignal, []byte{byte(syscall.SIGTERM)}) },
 		Detach: func() { _ = s.conn.Send(live.EventDetached, nil) },
+		Paste:  s.paste, Clipboard: s.pasteClipboard,
 		Answer: s.answer, Redraw: func() { _ = s.conn.Send(live.EventRedraw, nil) },
 	}
 	if s.role == shell {
-		peer.Escape, peer.Detach, peer.Answer = func() { s.signals <- syscall.SIGHUP }, nil, nil
+		peer.Escape, peer.Detach, peer.Answer, peer.Paste, peer.Clipboard = func() { s.signals <- syscall.SIGHUP }, nil, nil, nil, nil
+	}
+	if s.use != nil {
+		used, done := io.Pipe() // which the console waits for
+		peer.Stdin, peer.Stdout = nil, used
+		go func() {
+			defer done.Close()
+			if err := s.use(stdout, s.stdin); err != nil {
+				s.console.Say("the agent is stopped, because %v", err)
+				peer.Escape()
+			}
+			stdout.Close()
+		}()
 	}
 	return s.console.Attach(peer)
 }

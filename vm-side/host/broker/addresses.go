@@ -20,7 +20,7 @@ import (
 // to another machine, which is when address is set, it returns nil only if the user has agreed.
 func (c Caller) checkExported(ctx context.Context, api, address string) error {
 	r, table := provider.FindExported(api, os.Getenv), c.Profile.Gateway.API[api]
-	if r.URLVariable != "" && table.Upstream == "" && (table.KeyFile != "" || table.Login != "") {
+	if r.URLVariable != "" && table.Upstream == "" && table.HasOwnKey() {
 		c.Person.Say("%s is ignored, because a stored key or login never follows it; to use that address, set upstream under [profile.%s.gateway.api.%s]",
 			r.URLVariable, c.Profile.Name, api)
 	}

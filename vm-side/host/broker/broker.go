@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,10 +16,12 @@ import (
 	"qubicle/internal/config"
 	"qubicle/qrexec-services/asker"
 	"qubicle/qrexec-services/gatewayproto"
+	"qubicle/qrexec-services/provider"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/qrexec-services/usage"
 	"qubicle/split-ssh/vault"
 	"qubicle/vm-side/host/ask"
+	"qubicle/vm-side/host/trusted"
 )
 
 // redialInterval keeps a guest from calling in a loop, which would fill the audit log.
@@ -34,6 +37,8 @@ type Caller struct {
 	Person         ask.Person
 	// Keyless is for a check. It gets the profile's list of hosts, and no key, no vault and no question.
 	Keyless bool
+	// Servers are the agent's remote MCP servers, by the names of their APIs.
+	Servers map[string]gatewayproto.Server
 }
 
 // asker gives each service its own cool-down, so that refusing a connection does not block
@@ -58,6 +63,8 @@ type Broker struct {
 	gateways, vaults calls
 	// unused is the gateway that New has started, until the first call takes it.
 	unused *gateway
+	// commandKey runs a key_command.
+	commandKey func(api, rejected string) (string, error)
 	widened
 }
 
@@ -69,17 +76,29 @@ func New(ctx context.Context, c Caller, agentAPIs []string) (b *Broker, err erro
 		c.Profile.Gateway.API, c.Profile.Gateway.Git, c.Profile.Vault.Rules, agentAPIs = nil, nil, nil, nil
 	}
 	b = &Broker{caller: c, setup: c.setup(agentAPIs)}
+	b.commandKey = provider.KeyCommands(c.Profile.Gateway.API, func(argv []string) ([]byte, error) {
+		return trusted.Command{Argv: argv, Project: c.Person.Project, Timeout: provider.KeyTimeout}.Output(provider.MaxKey)
+	}, b.report)
 	b.unused, err = b.startGateway()
 	if err != nil {
 		return nil, err
 	}
 	for _, api := range b.setup.APIs {
-		if err := c.checkExported(ctx, api, b.unused.Redirections[api]); err != nil {
+		err := c.checkExported(ctx, api, b.unused.Redirections[api])
+		if err == nil && slices.Contains(agentAPIs, api) && len(c.Profile.Gateway.API[api].KeyCommand) > 0 { // while the user is there to unlock it
+			_, err = b.commandKey(api, "")
+		}
+		if err != nil {
 			b.Close()
 			return nil, err
 		}
 	}
 	return b, nil
+}
+
+// Offers reports whether the gateway offers any of these APIs.
+func (b *Broker) Offers(apis []string) bool {
+	return slices.ContainsFunc(b.setup.APIs, func(api string) bool { return slices.Contains(apis, api) })
 }
 
 // Warnings returns what the gateway has to say about a profile.

@@ -57,7 +57,7 @@ func startConfined(profile config.Profile, apis []string) (*dial.Client, *os.Fil
 func gatewayEnv(settings config.Gateway, apis []string) []string {
 	var names []string
 	for _, api := range apis {
-		if table := settings.API[api]; table.KeyFile == "" && table.Login == "" {
+		if !settings.API[api].HasOwnKey() {
 			exported := provider.FindExported(api, os.Getenv)
 			names = append(names, exported.KeyVariable, exported.URLVariable)
 		}

@@ -18,7 +18,6 @@ import (
 	"qubicle/internal/audit"
 	"qubicle/internal/failure"
 	"qubicle/internal/frame"
-	"qubicle/qrexec-services/approve"
 	"qubicle/qrexec-services/dial"
 	"qubicle/qrexec-services/gatewayproto"
 	"qubicle/qrexec-services/mux"
@@ -43,7 +42,7 @@ type gateway struct {
 func (c Caller) setup(agentAPIs []string) gatewayproto.Setup {
 	apis := slices.Collect(maps.Keys(c.Profile.Gateway.API))
 	for _, name := range agentAPIs {
-		if provider.FindExported(name, os.Getenv).KeyVariable != "" {
+		if provider.IsChosen(name, os.Getenv) {
 			apis = append(apis, name)
 		}
 	}
@@ -51,7 +50,7 @@ func (c Caller) setup(agentAPIs []string) gatewayproto.Setup {
 	file := c.Profile.File()
 	return gatewayproto.Setup{
 		Path: file.Path, Config: file.Text(), Profile: c.Profile.Name,
-		Allow: c.Profile.Gateway.Allow, APIs: slices.Compact(apis), Client: c.Client, Run: rand.Text(), RulesOnly: c.Keyless,
+		Allow: c.Profile.Gateway.Allow, APIs: slices.Compact(apis), Client: c.Client, Run: rand.Text(), RulesOnly: c.Keyless, Servers: c.Servers,
 	}
 }
 
@@ -99,7 +98,7 @@ func (b *Broker) startGateway() (*gateway, error) {
 func (b *Broker) serveNote(ctx context.Context, stream *mux.Stream, ready chan<- gatewayproto.Ready, log audit.Log) {
 	defer stream.Close()
 	var untrustedNote gatewayproto.Note
-	var reply approve.Reply
+	var reply gatewayproto.Reply
 	err := frame.Read(stream, gatewayproto.MaxNote, &untrustedNote)
 	switch {
 	case err != nil:
@@ -114,6 +113,8 @@ func (b *Broker) serveNote(ctx context.Context, stream *mux.Stream, ready chan<-
 		if allowed, _ := b.allows(untrustedNote.Widened); !allowed {
 			err = errors.New("no rule allows it")
 		}
+	case untrustedNote.Key != nil && b.commandKey != nil:
+		reply.Key, err = b.commandKey(untrustedNote.Key.API, untrustedNote.Key.Rejected)
 	case untrustedNote.Usage != nil:
 		b.Used.Add(*untrustedNote.Usage)
 	default:

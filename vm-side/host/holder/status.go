@@ -1,7 +1,6 @@
 package holder
 
 import (
-	"context"
 	"encoding/json"
 	"fmt"
 	"reflect"
@@ -133,7 +132,8 @@ func (s *status) runNotify(kind string) {
 		return
 	}
 	event, _ := json.Marshal(report.NewEvent(kind, report.ListingOf(run))) // it cannot fail
-	if err := trusted.Run(context.Background(), s.plan.Settings.Notify, s.id.Project, append(event, '\n')); err != nil {
+	notify := trusted.Command{Argv: s.plan.Settings.Notify, Project: s.id.Project, Input: append(event, '\n'), Timeout: noticeInterval}
+	if _, err := notify.Output(0); err != nil {
 		s.console.store(live.EventNotice, []byte("notify: "+err.Error()))
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/host/backend"
+	"qubicle/vm-side/host/personal"
 	"qubicle/vm-side/host/presets"
 	"qubicle/vm-side/host/project"
 	"qubicle/vm-side/host/store"
@@ -37,6 +38,9 @@ type Run struct {
 	IsAgent, IsInteractive bool
 	// Again, if set, is the command for a further round in the same guest, which reads a message on stdin.
 	Again []string
+	// Personal is the user's own set-up for the agent, and WithoutKey the advice for when none of its APIs is offered.
+	Personal   personal.Setup
+	WithoutKey string
 }
 
 // Describe resolves a choice into a run, or returns the reason why it cannot be made. It starts nothing.
@@ -49,10 +53,17 @@ func Describe(c Choice, say func(format string, args ...any)) (r Run, err error)
 	if c.Workspace == runproto.NoAccess {
 		r.Project, r.Settings.SetupInputs = project.Project{Root: runproto.Workspace, Subfolder: "."}, nil
 	}
+	if !c.IsCheck {
+		r.WithoutKey = agent.WithoutKey
+	}
+	if err := r.addPersonal(&agent, func(text string) { say("%s", text) }); err != nil {
+		return r, err
+	}
 	plan, err := r.plan(agent, say)
 	if err != nil {
 		return r, err
 	}
+	plan.Command = r.withPersonal(plan.Command)
 	if err := r.describeRounds(agent); err != nil {
 		return r, err
 	}
@@ -145,13 +156,18 @@ func (c Choice) record(agent presets.Match) store.Record {
 			record.Resume = c.Earlier.Resume
 		}
 	}
-	slices.Sort(keep)
-	for _, path := range slices.Compact(keep) {
-		if !slices.ContainsFunc(record.Keep, func(outer string) bool { return fsutil.Within(path, outer) }) {
-			record.Keep = append(record.Keep, path)
+	record.Keep = withoutInner(keep)
+	return record
+}
+
+// withoutInner sorts paths, and leaves out those that lie in another.
+func withoutInner(paths []string) (outermost []string) {
+	for _, path := range slices.Sorted(slices.Values(paths)) {
+		if !slices.ContainsFunc(outermost, func(outer string) bool { return fsutil.Within(path, outer) }) {
+			outermost = append(outermost, path)
 		}
 	}
-	return record
+	return outermost
 }
 
 // describeInherited says what a run that continues another runs with.

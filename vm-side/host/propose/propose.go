@@ -31,7 +31,9 @@ import (
 	"qubicle/qrexec-services/provider"
 	"qubicle/vm-side/git/snapshot"
 	"qubicle/vm-side/host/backend"
+	"qubicle/vm-side/host/personal"
 	"qubicle/vm-side/host/project"
+	"qubicle/vm-side/host/settings"
 )
 
 // Proposal is a profile that has not been written yet.
@@ -99,6 +101,7 @@ func New(ctx context.Context, c *config.Config, root, name string) (*Proposal, e
 	for _, t := range used {
 		p.addProjectHosts(folder, t, parent.Gateway.Allow)
 	}
+	p.offerServers(c)
 	if len(parent.Vault.Rules) > 0 {
 		p.note("the vault's rules are never inherited; to sign and log in from this project, copy them to [profile.%s.vault]", p.Name)
 	}
@@ -321,4 +324,15 @@ func (p *Proposal) addSetup(used []tool) {
 func (p *Proposal) Accept(entry string) {
 	add(&p.Allow, entry)
 	p.ProjectHosts = slices.DeleteFunc(slices.Clone(p.ProjectHosts), func(h ProjectHost) bool { return h.Entry == entry })
+}
+
+// offerServers names the MCP servers that the user has for each agent, and that runs lack.
+func (p *Proposal) offerServers(c *config.Config) {
+	for _, name := range c.AgentNames() {
+		agent, _ := c.Agent(name)                                                    // it exists
+		servers, _ := (&personal.Search{Agent: agent, Project: p.Root}).OwnServers() // a run reports a file that cannot be read
+		if names := slices.Sorted(maps.Keys(servers)); slices.ContainsFunc(names, func(server string) bool { return !slices.Contains(agent.MCPServers, server) }) {
+			p.note("%s has MCP servers that runs lack; to bring them along, put those that you want under [agent.%[1]s]:\nmcp_servers = %s", name, settings.Inline(names))
+		}
+	}
 }

@@ -190,6 +190,8 @@ type Report struct {
 	Refs     []runproto.Ref    `json:"refs,omitempty"`
 	Usage    *store.Usage      `json:"usage,omitempty"`
 	Borrowed exact.List        `json:"borrowed,omitempty"`
+	// Memory has your files that the agent has notes for.
+	Memory exact.List `json:"memory,omitempty"`
 	// Unanswered has the messages that the run has ended without answering.
 	Unanswered []string `json:"unanswered,omitempty"`
 	NoBranch   string   `json:"no_branch,omitempty"`
@@ -214,6 +216,10 @@ func Of(ctx context.Context, run *store.Run) (Report, error) {
 	r := Report{Listing: ListingOf(run), Changes: []review.FileStat{}, Findings: []review.Finding{}, LeftOut: []string{}, Borrowed: run.Borrowed, Usage: run.Usage, Unanswered: run.Unanswered()}
 	if run.Result == nil {
 		return r, nil
+	}
+	notes, _ := Notes(run) // qubicle memory reports an archive that cannot be read
+	for _, note := range notes {
+		r.Memory = append(r.Memory, note.Path)
 	}
 	r.LeftOut, r.NoBranch, r.HalfDone = append(r.LeftOut, run.Result.LeftOut...), run.Result.NoBranch, run.IsHalfDone()
 	r.Refs = run.Result.Refs
@@ -279,13 +285,16 @@ func (r Report) Remarks(limit int) []string {
 	if r.HalfDone {
 		kinds["commits"] = append(kinds["commits"], "the agent is in the middle of a merge or a rebase")
 	}
+	if len(r.Memory) > 0 {
+		kinds["memory"] = []string{fmt.Sprintf("the agent has saved %s for later runs; qubicle memory %s lets you read and keep them", Count(len(r.Memory), "note"), r.ID)}
+	}
 	for _, text := range r.Unanswered {
 		kinds["unsent"] = append(kinds["unsent"], fmt.Sprintf("the agent has not answered %q; show --json has all of it, and s in the ui sends it again", untrusted.Clip(text, 60)))
 	}
 	r.addUsage(kinds)
 	kinds["check"] = r.DescribeCheck(limit)
 	var lines []string
-	for _, kind := range []string{string(review.Held), string(review.Noted), "binary", "left", "aside", "commits", "denied", "refused", "tools", "model", "unsent", "check"} {
+	for _, kind := range []string{string(review.Held), string(review.Noted), "binary", "left", "aside", "commits", "denied", "refused", "tools", "model", "memory", "unsent", "check"} {
 		for i, line := range kinds[kind] {
 			if i == limit && kind != "check" {
 				lines = append(lines, fmt.Sprintf("%-7s and %d more: qubicle show %s", kind, len(kinds[kind])-limit, r.ID))

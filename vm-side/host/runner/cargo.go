@@ -57,6 +57,7 @@ func load(ctx context.Context, p plan.Run, stored *store.Live, console call.Cons
 	if !p.Piped && p.Workspace != runproto.NoAccess {
 		c.request.Root = exact.String(p.Project.Root)
 	}
+	c.request.Personal = p.Personal.Request()
 	if stored.InitialKept != "" {
 		var err error
 		c.restore, err = os.Open(stored.InitialKept)
@@ -99,8 +100,13 @@ func (c *cargo) provide(ctx context.Context, guest call.Provisions) error {
 	for _, part := range borrowed {
 		defer part.Root.Close()
 	}
-	size := c.request.Restore + c.project.Size() + folders.ArchiveSize(borrowed) + whole(setupResult).Size()
+	size := c.plan.Personal.Size + c.request.Restore + c.project.Size() + folders.ArchiveSize(borrowed) + whole(setupResult).Size()
 	return guest.Bundle(size, func(w io.Writer) error {
+		if c.request.Personal != nil {
+			if err := c.plan.Personal.Pack(w); err != nil {
+				return err
+			}
+		}
 		if err := call.Copy(w, whole(c.restore)); err != nil {
 			return err
 		}

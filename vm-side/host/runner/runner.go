@@ -74,9 +74,11 @@ func Provision(ctx context.Context, p plan.Run, stored *store.Live, frontend Fro
 	if p.Placement.CallerServes {
 		person := frontend.Person
 		person.Say, person.Run, person.Label, person.Project = console.Say, stored.ID, "Run "+stored.Label(), string(stored.Project)
-		r.broker, err = broker.New(ctx, broker.Caller{Profile: p.Settings, Client: "run " + stored.ID, Log: audit.Log{}.With("run", stored.ID), Person: person, Keyless: p.IsCheck}, p.APIs)
+		r.broker, err = broker.New(ctx, broker.Caller{Profile: p.Settings, Client: "run " + stored.ID, Log: audit.Log{}.With("run", stored.ID), Person: person, Keyless: p.IsCheck, Servers: p.Personal.Servers}, p.APIs)
 		if err != nil {
 			return nil, err
+		} else if p.WithoutKey != "" && !r.broker.Offers(p.APIs) {
+			console.Say("the gateway has no key for this agent\n%s", p.WithoutKey)
 		}
 	}
 	// The guest boots while the project is packed, but not for a project that will be refused.

@@ -34,6 +34,9 @@ type Peer struct {
 	// Answer, if set, is called when the person asks for a Dialog. Redraw must then bring the command's screen back.
 	Answer func(Dialog)
 	Redraw func()
+	// Paste, if set, returns what the command gets for a short paste. Clipboard returns what is pasted for Ctrl-] and v.
+	Paste     func(pasted string) string
+	Clipboard func() string
 	// AnswersQueries is set if the guest answers the command's questions to its terminal.
 	AnswersQueries bool
 	// NoTerminal is set if the command has none, although we do. Its lines then end

@@ -123,3 +123,16 @@ func (f *Filter) changesModes() bool {
 	defer f.mu.Unlock()
 	return f.keyboard.onAlternate || slices.ContainsFunc([]string{"margins", "insert", "?7", "?1000", "?1002", "?1003"}, func(name string) bool { return f.undo[name] != "" })
 }
+
+// asPaste marks text as a paste, if the command has asked for that. It takes nil.
+func (f *Filter) asPaste(text string) string {
+	if f == nil {
+		return text
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.undo["?2004"] == "" {
+		return text
+	}
+	return pasteStart + text + pasteEnd
+}

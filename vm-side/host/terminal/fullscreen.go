@@ -148,7 +148,6 @@ var keyNames = map[string]string{
 
 // parseKey returns the first key of input and its length, which is 0 if more must come first.
 func parseKey(input []byte) (Key, int) {
-	const pasteStart, pasteEnd = "\x1b[200~", "\x1b[201~"
 	switch {
 	case !utf8.FullRune(input):
 		return Key{}, 0

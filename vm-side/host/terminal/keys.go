@@ -12,7 +12,8 @@ import (
 )
 
 // In raw mode Ctrl-C belongs to the guest, which may ignore it. So the host listens
-// for Ctrl-]. Three of them stop the command, one followed by d detaches, and one followed by a shows a question.
+// for Ctrl-]. Three of them stop the command, and one is a prefix: d detaches, a shows a question,
+// and v pastes an image.
 const (
 	escapeKey = 0x1d
 	// escapeTimeout is how long Ctrl-] is held back while we wait for the next key.
@@ -31,6 +32,7 @@ const (
 	keyNeutral
 	keyDetach key = 'd'
 	keyAnswer key = 'a'
+	keyImage  key = 'v'
 )
 
 // nextKey returns the first key of input and its length, which is 0 if more must come first.
@@ -88,6 +90,8 @@ func encodedKey(fields []string, final byte) key {
 type keyReader struct {
 	// escape is called for three Ctrl-]. detach and answer are nil if the command cannot be left.
 	escape, detach, answer func()
+	// image, if set, returns the keys that take the place of Ctrl-] and v.
+	image func() string
 
 	// held has the Ctrl-] keys that may still turn out to be ours, and partial the start of a sequence.
 	held, partial []byte
@@ -118,6 +122,9 @@ func (r *keyReader) read(input []byte) (forward []byte) {
 			r.held, r.presses = nil, 0
 			r.answer()
 			return forward
+		case kind == keyImage && r.presses > 0 && r.image != nil:
+			r.held, r.presses = nil, 0
+			return append(forward, r.image()...)
 		case kind != keyNeutral:
 			r.presses = 0
 		}
@@ -175,11 +182,19 @@ func (c *Console) relayKeys(peer Peer, typedAhead []byte) {
 	if peer.Answer != nil {
 		r.answer = func() { c.openDialog(peer, typed) }
 	}
+	if peer.Clipboard != nil {
+		r.image = func() string {
+			if path := peer.Clipboard(); path != "" {
+				return c.screen().asPaste(path)
+			}
+			return ""
+		}
+	}
 	for open := true; open && !detached; {
 		var keys []byte
 		select {
 		case keys, open = <-typed:
-			keys = r.read(keys)
+			keys = r.read(replacePaste(keys, typed, peer.Paste))
 		case <-r.timeout():
 			keys = r.flush()
 		}
@@ -195,4 +210,26 @@ func (c *Console) relayKeys(peer Peer, typedAhead []byte) {
 		}
 		peer.Detach()
 	}
+}
+
+const pasteStart, pasteEnd = "\x1b[200~", "\x1b[201~"
+
+// replacePaste passes a paste that input starts with through replace, if that is set. It waits a moment for the rest of a short one.
+func replacePaste(input []byte, more <-chan []byte, replace func(string) string) []byte {
+	const maxPath = 4096
+	if replace == nil || !bytes.HasPrefix(input, []byte(pasteStart)) {
+		return input
+	}
+	for timeout := time.After(sequenceTimeout); len(input) < maxPath; {
+		if pasted, rest, isWhole := bytes.Cut(input[len(pasteStart):], []byte(pasteEnd)); isWhole {
+			return append([]byte(pasteStart+replace(string(pasted))+pasteEnd), rest...)
+		}
+		select {
+		case next := <-more:
+			input = append(input, next...)
+		case <-timeout:
+			return input
+		}
+	}
+	return input
 }
