@@ -19,6 +19,7 @@ import (
 	"qubicle/qrexec-services/gateway/modelcall"
 	"qubicle/qrexec-services/gatewayproto"
 	"qubicle/qrexec-services/mux"
+	"qubicle/qrexec-services/provider"
 	"qubicle/qrexec-services/usage"
 )
 
@@ -155,7 +156,9 @@ func (x *exchange) check() error {
 
 func (x *exchange) refuse(err error) {
 	reason, _, _ := strings.Cut(err.Error(), "\n")
-	x.gateway.report(usage.Report{Refused: []string{reason}})
+	if x.path.String() != provider.Presets[x.api.Name].Needless {
+		x.gateway.report(usage.Report{Refused: []string{reason}})
+	}
 	special, isSpecial := errors.AsType[response](err)
 	if !isSpecial {
 		http.Error(x.writer, "qubicle: "+err.Error(), http.StatusForbidden)

@@ -31,6 +31,8 @@ type Preset struct {
 	Env    []string
 	// Dropped is the start of the guest's paths for which the upstream has its own.
 	Dropped string
+	// Needless is a path that an agent always tries, and does without. Only the log hears of its refusal.
+	Needless string
 }
 
 // Find returns the preset for a table. One that has its own paths under the name of a cloud or a server defines another API.
@@ -81,7 +83,7 @@ var Presets = map[string]Preset{
 	"bedrock": {
 		Upstream: "https://bedrock-runtime.REGION.amazonaws.com", Hosts: "bedrock*.amazonaws.com", Place: "REGION", PlaceEnv: "AWS_REGION", Header: "Authorization", Format: "anthropic",
 		Paths:  []string{"POST /model/*anthropic.*/invoke", "POST /model/*anthropic.*/invoke-with-response-stream"},
-		URLEnv: "ANTHROPIC_BEDROCK_BASE_URL", KeyEnv: []string{"AWS_BEARER_TOKEN_BEDROCK"}, Switch: "CLAUDE_CODE_USE_BEDROCK",
+		URLEnv: "ANTHROPIC_BEDROCK_BASE_URL", KeyEnv: []string{"AWS_BEARER_TOKEN_BEDROCK"}, Switch: "CLAUDE_CODE_USE_BEDROCK", Needless: "/inference-profiles",
 	},
 	"vertex": {
 		Upstream: "https://REGION-aiplatform.googleapis.com/v1/projects/PROJECT/locations/REGION", Hosts: "*aiplatform.*googleapis.com", Header: "Authorization", Format: "anthropic",

@@ -93,6 +93,14 @@ func mockTools(seen *requests, named string, calls []fields) http.HandlerFunc {
 				item = fields{"type": "message", "role": "assistant", "content": []fields{{"type": "output_text", "text": done}}}
 			}
 			send(fields{"type": "response.output_item.done", "item": item}, fields{"type": "response.completed", "response": fields{"id": "resp_1"}})
+		case strings.HasSuffix(path, "/chat/completions"):
+			delta, reason := fields{"role": "assistant", "content": done}, "stop"
+			if strings.Contains(body, `"name":"bash"`) && !strings.Contains(body, `"role":"tool"`) {
+				call := fields{"index": 0, "id": "call_1", "type": "function", "function": fields{"name": "bash", "arguments": arguments(calls[0])}}
+				delta, reason = fields{"role": "assistant", "tool_calls": []fields{call}}, "tool_calls"
+			}
+			send(fields{"id": "1", "choices": []fields{{"index": 0, "delta": delta, "finish_reason": reason}}, "usage": fields{"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}})
+			fmt.Fprint(w, "data: [DONE]\n\n")
 		case strings.HasSuffix(path, ":streamGenerateContent"):
 			part := fields{"functionCall": fields{"name": "run_shell_command", "args": fields{"command": calls[0]["command"]}}}
 			if named != "" {
