@@ -10,7 +10,7 @@ import (
 
 	"qubicle/internal/audit"
 	"qubicle/internal/config"
-	"qubicle/internal/process"
+	"qubicle/internal/usercommand"
 	"qubicle/internal/xdg"
 	"qubicle/qrexec-services/asker"
 	"qubicle/qrexec-services/gateway"
@@ -48,7 +48,7 @@ func serve() error {
 	defer slot.Close()
 	g.Client, g.Ask, g.Log = call.Source, asker.InDom0, log
 	g.RunKeyCommand = provider.KeyCommands(profile.Gateway.API, func(argv []string) ([]byte, error) {
-		return process.Output(exec.Command(xdg.Expand(argv[0]), argv[1:]...), provider.KeyTimeout, provider.MaxKey)
+		return usercommand.Output(exec.Command(xdg.Expand(argv[0]), argv[1:]...), provider.KeyTimeout, provider.MaxKey)
 	}, func(err error) { _ = log.Decide("call", err, "profile", call.Argument) })
 	// A disposable lives for a day at most, and a later one may get its name.
 	g.Run = budget.Run{Name: call.Source, Kept: 24 * time.Hour}

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"qubicle/internal/failure"
-	"qubicle/internal/process"
 	"qubicle/internal/untrusted"
+	"qubicle/internal/usercommand"
 	"qubicle/internal/xdg"
 	"qubicle/vm-side/sandbox"
 	"qubicle/vm-side/sandbox/trust"
@@ -37,5 +37,5 @@ func (c Command) Output(limit int) ([]byte, error) {
 	}
 	cmd := exec.Command(program, c.Argv[1:]...)
 	cmd.Env, cmd.Stdin = append(os.Environ(), "PATH="+path, "PWD=/"), bytes.NewReader(c.Input)
-	return process.Output(cmd, c.Timeout, limit)
+	return usercommand.Output(cmd, c.Timeout, limit)
 }

@@ -1,4 +1,5 @@
-package process
+// Package usercommand runs a command that the configuration names, outside any sandbox.
+package usercommand
 
 import (
 	"errors"
@@ -7,12 +8,13 @@ import (
 	"syscall"
 	"time"
 
+	"qubicle/internal/process"
 	"qubicle/internal/untrusted"
 )
 
 // Output runs a command of the user's in the folder / and a session of its own, and returns at most limit bytes of its stdout.
 func Output(cmd *exec.Cmd, timeout time.Duration, limit int) ([]byte, error) {
-	var stderr Tail
+	var stderr process.Tail
 	stdout := &head{room: limit}
 	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = "/", stdout, &stderr, time.Second
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
