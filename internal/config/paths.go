@@ -35,13 +35,13 @@ func (p *HomePath) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// PersonalPath is a HomePath, or the name of a file that is looked for in the folder where a command starts, and in those above.
+// PersonalPath is a HomePath, or a path that is looked for from the folder where a command starts, and from those above.
 type PersonalPath string
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (p *PersonalPath) UnmarshalText(text []byte) error {
 	path := filepath.Clean(string(text))
-	if !strings.HasPrefix(string(text), "~") && path == filepath.Base(path) && filepath.IsLocal(path) && path != "." {
+	if !strings.HasPrefix(string(text), "~") && filepath.IsLocal(path) && path != "." {
 		*p = PersonalPath(path)
 		return nil
 	}

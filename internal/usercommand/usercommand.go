@@ -27,7 +27,7 @@ func Output(cmd *exec.Cmd, timeout time.Duration, limit int) ([]byte, error) {
 		}
 	}
 	if err != nil && !errors.Is(err, exec.ErrWaitDelay) {
-		return nil, fmt.Errorf("%s: %w %s", untrusted.Name(cmd.Args[0]), err, &stderr)
+		return nil, fmt.Errorf("%s: %w\n%s", untrusted.Name(cmd.Args[0]), err, &stderr)
 	}
 	return stdout.data, nil
 }

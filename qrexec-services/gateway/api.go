@@ -38,6 +38,7 @@ type api struct {
 	redirected bool
 	// basic, if set, is the key together with a user's name, encoded for the header.
 	header, key, basic string
+	inPath             []string
 	// sent is the secret that was sent last.
 	sent atomic.Pointer[secret]
 	// login or a key command may take the place of a key.
@@ -117,7 +118,13 @@ func (g *Gateway) newAPI(apiName string, settings config.API, getenv func(string
 	if p.Dropped == provider.MCPPath && strings.HasSuffix(settings.Upstream, "/") { // or the server would redirect
 		a.upstream = a.upstream.JoinPath("/")
 	}
-	if p.Switch != "" {
+	if p.Dropped == provider.MCPPath { // whose address may have a token in it
+		a.inPath = slices.DeleteFunc(strings.Split(a.upstream.Path, "/"), func(segment string) bool { return len(segment) < 2*minSecret })
+		a.sent.Store(&secret{mask: newMask(a.inPath...)})
+	}
+	if p.Switch != "" && slices.ContainsFunc(slices.Collect(maps.Values(g.apis)), func(other *api) bool { return other.Env != nil }) {
+		return nil, failure.Hint(errors.New("Claude Code can use only one cloud"), "give each a profile of its own") //nolint:staticcheck // it is a name
+	} else if p.Switch != "" {
 		a.Env = append([]string{p.Switch + "=1"}, p.Env...)
 	}
 	if labels := strings.Split(a.upstream.Host, "."); known && apiName == "bedrock" && len(labels) > 2 && strings.HasPrefix(labels[0], "bedrock") {

@@ -65,7 +65,7 @@ func (x *exchange) secret(rejected string) (_ *secret, err error) {
 	if err != nil || s.key == last.key {
 		return last, err
 	}
-	s.mask = newMask(a.basic, s.key, last.key)
+	s.mask = newMask(append([]string{a.basic, s.key, last.key}, a.inPath...)...)
 	a.sent.Store(s)
 	return s, nil
 }

@@ -173,7 +173,7 @@ func (a *api) refusal(untrustedMethod string, p requestPath) error {
 		return failure.Hint(err, "to allow it, add a gateway.git table to the profile, with repo = %q", approve.Claim(a.upstream.String()+repository))
 	case a.Name == "":
 		return failure.Hint(err, "to allow it, add a gateway.api table to the profile, with upstream = %q, intercept = true and paths = [%q]", a.upstream, call)
-	case provider.Presets[a.Name].Paths == nil || provider.Presets[a.Name].Format != "":
+	case provider.Presets[a.Name].Paths == nil:
 		return failure.Hint(err, "to allow it, add %q to paths in %s", call, a.table())
 	}
 	return failure.Hint(err, "to allow it, list %q in paths in %s; that list replaces the built-in one", call, a.table())

@@ -42,7 +42,7 @@ func (x *exchange) filterResponse(r *http.Response) error {
 		}}
 	}
 	// To mask a key that is an ordinary word would damage the code that a model writes.
-	if isWord := !a.isRenewed() && isPlaceholder(a.key); !isWord || !succeeded || a.intercepted {
+	if isWord := !a.isRenewed() && len(a.inPath) == 0 && isPlaceholder(a.key); !isWord || !succeeded || a.intercepted {
 		r.Body = readCloser{&masker{mask: x.mask, from: r.Body}, r.Body}
 	}
 	return nil

@@ -2,7 +2,6 @@ package provider
 
 import (
 	"errors"
-	"fmt"
 	"strings"
 	"sync"
 	"time"
@@ -29,8 +28,8 @@ func CheckKey(key string) error {
 }
 
 // KeyCommands returns a function that gives an API's key: the first line that its key_command prints through run.
-// onFailure gets the reason for a failure, which may hold a secret. The function's own error has none.
-func KeyCommands(apis map[string]config.API, run func(argv []string) ([]byte, error), onFailure func(error)) func(api, rejected string) (string, error) {
+// onFailure gets the reason for a failure, for the log, and then its details, which may hold a secret. The function's own error has neither.
+func KeyCommands(apis map[string]config.API, run func(argv []string) ([]byte, error), onFailure func(reason error, details string)) func(api, rejected string) (string, error) {
 	commands := map[string]*keyCommand{}
 	for name, api := range apis {
 		commands[name] = &keyCommand{argv: api.KeyCommand, run: run, onFailure: onFailure}
@@ -46,7 +45,7 @@ func KeyCommands(apis map[string]config.API, run func(argv []string) ([]byte, er
 type keyCommand struct {
 	argv      []string
 	run       func(argv []string) ([]byte, error)
-	onFailure func(error)
+	onFailure func(reason error, details string)
 
 	mu    sync.Mutex
 	key   string
@@ -74,13 +73,14 @@ func (c *keyCommand) get(rejected string) (string, error) {
 			err = CheckKey(line)
 		}
 		if err != nil {
-			c.onFailure(fmt.Errorf("key_command failed: %w", err))
+			reason, details, _ := strings.Cut(err.Error(), "\n")
+			c.onFailure(errors.New("key_command failed: "+reason), details)
 		} else {
 			c.key = line
 		}
 	}
 	if c.key == "" {
-		return "", errors.New("the API's key_command has failed; the log says why")
+		return "", errors.New("the API's key_command has given no key")
 	}
 	return c.key, nil
 }

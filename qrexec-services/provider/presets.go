@@ -35,11 +35,14 @@ type Preset struct {
 	Needless string
 }
 
-// Find returns the preset for a table. One that has its own paths under the name of a cloud or a server defines another API.
+// Find returns the preset for a table.
 func Find(name string, settings config.API) (_ Preset, known bool) {
 	p, known := Presets[name]
 	stem := strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
-	if known && (p.Format == "" || settings.Paths == nil) {
+	if p.Format != "" && settings.Paths != nil { // which need not start with the version
+		p.URLSuffix = ""
+	}
+	if known {
 		return p, true
 	}
 	p = Preset{Header: "Authorization", URLEnv: stem + "_BASE_URL", KeyEnv: []string{stem + "_API_KEY"}}

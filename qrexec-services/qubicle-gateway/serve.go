@@ -49,7 +49,7 @@ func serve() error {
 	g.Client, g.Ask, g.Log = call.Source, asker.InDom0, log
 	g.RunKeyCommand = provider.KeyCommands(profile.Gateway.API, func(argv []string) ([]byte, error) {
 		return usercommand.Output(exec.Command(xdg.Expand(argv[0]), argv[1:]...), provider.KeyTimeout, provider.MaxKey)
-	}, func(err error) { _ = log.Decide("call", err, "profile", call.Argument) })
+	}, func(err error, _ string) { _ = log.Decide("call", err, "profile", call.Argument) })
 	// A disposable lives for a day at most, and a later one may get its name.
 	g.Run = budget.Run{Name: call.Source, Kept: 24 * time.Hour}
 	// A signal ends the call in order, so that its usage is logged.

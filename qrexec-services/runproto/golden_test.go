@@ -56,7 +56,7 @@ var examples = map[string]any{
 			}},
 			Devcontainer: &Devcontainer{Env: exact.List{"NAME=\xff"}, RemoteEnv: exact.List{"NAME=\xfe"}, Steps: []Step{{Phase: "onCreateCommand", Argv: exact.List{"\xff"}}}},
 		},
-		Personal:     &Personal{Home: "/home/\xff", MentionsHome: exact.List{"\xff.md"}, InProject: []File{{Path: "\xff.md", Content: []byte("x"), Executable: true}}},
+		Personal:     &Personal{Home: "/home/\xff", MentionsHome: exact.List{"\xff.md"}, InProject: exact.List{"\xfe.md"}},
 		CallerServes: true, Offline: true, Keep: exact.List{"notes/\xff"}, Restore: 512,
 		Root: "/src/\xff", Borrow: Borrow{Named: exact.List{"\xfe"}, Default: exact.List{"\xff/venv"}, Files: exact.List{"\xfe/.npmrc"}, Sent: true}, CachedSetup: SetupNeeded, Images: 2,
 	},

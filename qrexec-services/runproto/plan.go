@@ -144,9 +144,12 @@ type Personal struct {
 	// Home is the user's home folder. In the files that MentionsHome names, the guest's takes its place.
 	Home         exact.String `json:"home"`
 	MentionsHome exact.List   `json:"mentions_home,omitempty"`
-	// InProject has files for the workspace. Those that it lacks are added, and are never returned.
-	InProject []File `json:"in_project,omitempty"`
+	// InProject has the paths of the workspace that get a link to the same name in PersonalFolder, unless they exist.
+	InProject exact.List `json:"in_project,omitempty"`
 }
+
+// PersonalFolder, in the home folder, has the user's files for the agent that git ignores in the project.
+const PersonalFolder = ".local/share/qubicle-personal"
 
 // PersonalTime is the time of those files, in seconds since 1970. One that still has it is not part of the kept state.
 const PersonalTime = 946_684_800

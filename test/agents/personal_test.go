@@ -112,7 +112,7 @@ func TestAgentsHaveTheUsersMCPServers(t *testing.T) {
 			t.Cleanup(far.Close)
 			w.Write("home/"+c.file, strings.NewReplacer("URL", far.URL+"/docs", "KEY", harness.APIKey).Replace(c.text))
 			w.Sh(`printf '[agent.%s]\nmcp_servers = ["near", "far"]\n' $1 >>$CONFIG`, name)
-			w.Start("qubicle run "+headless[name]+" </dev/null", "Edit f").Exits(0, "the MCP server near, the MCP server far")
+			w.Start("qubicle run "+headless[name]+" </dev/null", "Edit f").Exits(0, "MCP servers (near, far)")
 			harness.Contains(t, called.String(), "/docs tools/list")
 			harness.Equal(t, regexp.MustCompile(`mcp__near|near_echo|server:? .?near`).MatchString(seen.bodies.String()), true)
 			checkAgentWork(w, seen)

@@ -25,6 +25,12 @@ func TestAnEditorsAgentIsARun(t *testing.T) {
 func TestAnEndlessMessageStopsTheAgent(t *testing.T) {
 	w := prepare(newWorld(t))
 	w.Start("qubicle acp -- sh -c 'touch x; cat /dev/zero; sleep 600' </dev/null").Exits(143, "a message is larger than 32 MiB", "1 file changed")
+	w.Start("qubicle send $(qubicle list | awk 'NR == 2 { print $1 }') hello").Exits(1, "talks only to an editor")
+	editor := w.Start("qubicle acp --name e -- sleep 600 </dev/null")
+	w.Until("qubicle shell e -- true")
+	w.Start("qubicle attach e </dev/null").Exits(125, "an editor is talking")
+	w.Sh("qubicle stop e")
+	editor.Exits(143)
 	s := w.OnTerminal("qubicle acp -- true")
 	s.Prints("an editor starts this command")
 	s.Exits(125)

@@ -15,6 +15,10 @@ const setUp = `cd; slug=$(cd ../project; pwd -P | tr -c 'a-zA-Z0-9\n' -)
 	echo SECRET | tee .ssh/config .claude/projects/other/log.md .claude/.credentials.json .claude/history.jsonl .codex/auth.json notes/diary.md >dotfiles/skills/review/.env
 	echo 'review @~/notes/diary.md' >dotfiles/skills/review/SKILL.md; head -c 9000000 /dev/zero >dotfiles/skills/review/large; echo 'echo ran' >dotfiles/skills/review/run; chmod +x dotfiles/skills/review/run
 	ln -s ../dotfiles/CLAUDE.md ../dotfiles/skills .claude/; ln -s ~/.ssh ~/.claude/projects ~ ~/.codex/auth.json ~/.claude/settings.json .claude/commands/
+	(cd dotfiles/skills/review; ln -s ../../../notes docs; ln -s ../../../notes/diary.md rc; echo '@../../../notes/diary.md' >more.md
+		printf '#!/bin/sh\nSECRET_KEY=0123456789abcdef\n' >tool; echo SECRET ghp_0123456789abcdefABCDEF >token-in.py; printf -- '---\nAuthorization: Bearer 0123456789-SECRET\n---\n' >agent.md)
+	mkdir -p .claude/commands/mine stow/commands/mine ../project/.claude/commands; echo stowed >stow/commands/mine/a.md; ln -s ~/stow/commands/mine/a.md .claude/commands/mine
+	echo .claude >>../project/.git/info/exclude; echo ignored >../project/.claude/commands/a.md
 	ln -s .. dotfiles/skills/review/loop; echo remembered >.claude/projects/$slug/memory/MEMORY.md
 	echo '{"token": "SECRET-0123456789abcdef"}' >.claude/plugins/cache/p/config.json; echo "{\"at\": \"$HOME/.claude/plugins/cache/p\"}" >.claude/plugins/installed_plugins.json
 	echo '{"model": "opus", "env": {"A": "SECRET"}, "apiKeyHelper": "SECRET", "permissions": {"deny": ["WebFetch"], "defaultMode": "plan"}, /* mine */}' >.claude/settings.json
@@ -27,11 +31,11 @@ func TestTheUsersFilesComeAlong(t *testing.T) {
 	harness.EachLayer(t, func(t *testing.T, w *harness.World) {
 		w.ConfigureGateway("[profile.default.gateway.api.anthropic]\nupstream = \"http://127.0.0.1:1\"\n")
 		prepare(w).Sh(setUp)
-		p := w.Start(agent, `cat CLAUDE.local.md; `+search+`; cd ~/.claude; cat style.md ~/notes/team.md RTK.md projects/*/memory/MEMORY.md; skills/review/run; wc -c <skills/review/large
+		p := w.Start(agent, `cat CLAUDE.local.md .claude/commands/a.md; `+search+`; cd ~/.claude; cat commands/mine/a.md style.md ~/notes/team.md RTK.md projects/*/memory/MEMORY.md; skills/review/run; wc -c <skills/review/large
 			grep -c "$HOME/.claude" plugins/installed_plugins.json; cat settings.json ~/.claude.json >&2`)
-		p.Exits(0, "claude has your own CLAUDE.local.md, CLAUDE.md, skills, settings.json, .claude.json, memory, plugins\n", "left out as private", "no changes",
+		p.Exits(0, "claude has your own CLAUDE.local.md, commands, CLAUDE.md, skills, settings.json, .claude.json, memory, plugins\n", "left out as private", "no changes",
 			`"model": "opus"`, `"WebFetch"`, `"bypassPermissions"`, `"theme": "light"`)
-		harness.Equal(t, p.Stdout.String(), "local @~/notes/diary.md\nstyle\nteam\nrtk\nremembered\nran\n9000000\n1\n")
+		harness.Equal(t, p.Stdout.String(), "local @~/notes/diary.md\nignored\nstowed\nstyle\nteam\nrtk\nremembered\nran\n9000000\n1\n")
 		harness.Equal(t, strings.Contains(p.Stderr.String(), "not brought back"), false)
 	})
 }
@@ -75,6 +79,19 @@ func TestMemoryIsOnlyOffered(t *testing.T) {
 		s.Exits(0)
 		harness.Equal(t, w.Sh("test -L ~/.claude/CLAUDE.md; tail -n 1 ~/dotfiles/CLAUDE.md; ls ~/.claude/projects/*/memory"), "Be brief.\nMEMORY.md\n")
 	})
+}
+
+func TestNotesAndTheUsersOwnChangesBothStay(t *testing.T) {
+	w := prepare(newWorld(t))
+	w.Sh("mkdir ~/.claude; echo old | tee CLAUDE.local.md >~/.claude/CLAUDE.md")
+	w.Start(agent, "echo agent | tee -a CLAUDE.local.md >>~/.claude/CLAUDE.md").Exits(0, "2 notes")
+	w.Sh("echo user >>~/.claude/CLAUDE.md; qubicle resume -- true")
+	harness.Contains(t, w.Sh("qubicle memory"), " old\n user\n+agent\n", "project/CLAUDE.local.md\n@@ -1 +1,2 @@\n old\n+agent\n")
+	harness.Equal(t, w.Sh("qubicle resume -- ./claude 'cat ~/.claude/CLAUDE.md CLAUDE.local.md'"), "old\nuser\nagent\nold\nagent\n")
+
+	w.Sh(agent, "git add -f CLAUDE.local.md; git commit -qm mine")
+	harness.Equal(t, strings.Contains(w.Sh("qubicle diff --commits"), "+old"), false)
+	w.Start(agent, "sed -i s/old/new/ CLAUDE.local.md").Exits(0, "not brought back: CLAUDE.local.md")
 }
 
 func TestAResumedAgentHasTheUsersNewerInstructions(t *testing.T) {

@@ -45,9 +45,9 @@ func TestAKeyCommandThatFails(t *testing.T) {
 		w.ConfigureGateway(`[profile.default.gateway.api.anthropic]` + "\n" + `key_command = ["sh", "-c", "echo the store is locked >&2; exit 3"]`)
 		p := prepare(w).Start(`qubicle run $L -- sh -c "$1"`, call)
 		p.Exits(0)
-		harness.Contains(t, p.Stdout.String(), "key_command has failed", "402")
-		harness.Equal(t, strings.Contains(p.Stdout.String(), "locked"), false)
-		harness.Contains(t, w.Sh("qubicle log"), "the store is locked")
+		harness.Contains(t, p.Stdout.String(), "key_command has given no key", "402")
+		harness.Contains(t, w.Sh("qubicle log"), "exit status 3")
+		harness.Equal(t, strings.Contains(p.Stdout.String()+w.Sh("qubicle log"), "locked"), false)
 	})
 	w := harness.NewWorld(t)
 	w.Configure("[profile.default.gateway.api.anthropic]\nkey_command = [\"claude\"]\n")
@@ -70,16 +70,15 @@ func TestAGuestCannotChooseACloudsProjectOrItsTools(t *testing.T) {
 		upstream := serve(w, func(_ http.ResponseWriter, r *http.Request) { fmt.Fprintln(&paths, r.URL.Path) })
 		w.ConfigureGateway(fmt.Sprintf(`[profile.default.gateway.api.vertex]
 			upstream = "%s/v1/projects/mine/locations/eu"
-			[profile.default.gateway.api.bedrock]
-			upstream = %[1]q
 			[profile.default.gateway.api.openrouter]
 			upstream = %[1]q`, upstream))
 		harness.Equal(t, prepare(w).Sh(agent, `post() { curl -so /dev/null -w '%{http_code} ' -d "$2" "$1"; }; fetch='{"tools":[{"type":"web_fetch_20250910"}]}'
 			model=locations/global/publishers/anthropic/models/claude@1:streamRawPredict
 			post $ANTHROPIC_VERTEX_BASE_URL/projects/$ANTHROPIC_VERTEX_PROJECT_ID/$model {}; post $ANTHROPIC_VERTEX_BASE_URL/projects/theirs/$model {}
 			post $ANTHROPIC_VERTEX_BASE_URL/projects/qubicle/$model $fetch
-			post $ANTHROPIC_BEDROCK_BASE_URL/model/us.anthropic.claude-v1:0/invoke $fetch; post $ANTHROPIC_BEDROCK_BASE_URL/model/amazon.nova/invoke {}
-			for body in '{"models":["a/b:online"]}' '{"model":"@preset/x"}' '{"plugins":[{"id":"web"}]}'; do post $OPENROUTER_BASE_URL/chat/completions $body; done`), "200"+strings.Repeat(" 403", 7)+" ")
+			for body in '{"models":["a/b:online"]}' '{"model":"@preset/x"}' '{"plugins":[{"id":"web"}]}'; do post $OPENROUTER_BASE_URL/chat/completions $body; done`), "200"+strings.Repeat(" 403", 5)+" ")
+		w.ConfigureGateway(fmt.Sprintf("[profile.default.gateway.api.bedrock]\nupstream = %q\npaths = [\"POST /model/*/invoke\"]\n", upstream))
+		harness.Contains(t, w.Sh(agent, `curl -sd '{"tools":[{"type":"web_fetch_20250910"}]}' $ANTHROPIC_BEDROCK_BASE_URL/model/any/invoke`), "asks the provider for web_fetch")
 		harness.Equal(t, paths.String(), "/v1/projects/mine/locations/eu/publishers/anthropic/models/claude@1:streamRawPredict\n")
 	})
 }
@@ -89,19 +88,20 @@ func TestMCPServersComeWhenNamed(t *testing.T) {
 		upstream := serve(w, func(out http.ResponseWriter, r *http.Request) {
 			fmt.Fprint(out, r.URL.Path, " ", r.Header.Get("Authorization") == "Bearer SECRET-token", " ", r.Header.Get("Authorization"))
 		})
-		w.Write("home/.claude.json", fmt.Sprintf(`{"mcpServers": {"other": {"command": "SECRET"}, "files": {"command": "serve", "env": {"PASSWORD": "SECRET", "LEVEL": "3"}}},
-			"projects": {%q: {"mcpServers": {"docs": {"type": "http", "url": "%s/v2/mcp/", "headers": {"Authorization": "Bearer ${DOCS}"}, "oauth": {"clientSecret": "SECRET"}}}}}}`, w.Path("project"), upstream))
+		w.Write("home/.claude.json", fmt.Sprintf(`{"mcpServers": {"other": {"command": "serve", "args": ["--api-key", "0123456789-SECRET"]}, "files": {"command": "serve", "env": {"PASSWORD": "SECRET", "LEVEL": "3"}}},
+			"projects": {%q: {"mcpServers": {"docs": {"type": "http", "url": "%s/SECRET-0123456789/mcp/", "headers": {"Authorization": "Bearer ${DOCS}"}, "oauth": {"clientSecret": "SECRET"}}}}}}`, w.Path("project"), upstream))
 		prepare(w).Start("qubicle init </dev/null").Exits(1, `mcp_servers = ["docs", "files", "other"]`)
 		table := ""
 		if strings.HasSuffix(t.Name(), "qubes") {
 			w.Write("home/docs.key", "SECRET-token")
-			table = "[profile.default.gateway.api.mcp-docs]\nkey_file = \"~/docs.key\"\nupstream = \"" + upstream + "/v2/mcp/\"\n"
+			table = "[profile.default.gateway.api.mcp-docs]\nkey_file = \"~/docs.key\"\nupstream = \"" + upstream + "/SECRET-0123456789/mcp/\"\n"
 		}
 		w.ConfigureGateway(table + "[profile.default]\nenv = [\"LEVEL\"]\n[agent.claude]\nmcp_servers = [\"docs\", \"files\"]\n")
 		p := w.Start("export DOCS=SECRET-token; "+agent, search+`; env | grep SECRE[T] || true; url=$(grep -o 'http://[^"]*' ~/.claude.json); curl -s -d {} $url; curl -so /dev/null -w ' %{http_code}' $url/../admin; cat ~/.claude.json >&2`)
-		p.Exits(0, "the MCP server docs, the MCP server files", "files starts without PASSWORD", `"LEVEL": "3"`, `"command": "serve"`)
-		harness.Equal(t, p.Stdout.String(), "/v2/mcp/ true Bearer ************ 403")
-		w.Sh(`sed -i 's/"files"/"fles"/' $CONFIG`)
+		p.Exits(0, "MCP servers (docs, files)", "files starts without PASSWORD", `"LEVEL": "3"`, `"command": "serve"`)
+		harness.Equal(t, p.Stdout.String(), "/*****************/mcp/ true Bearer ************ 403")
+		w.Start(`sed -i 's/"files"/"other"/' $CONFIG; export DOCS=x; `+agent, "true").Exits(125, "its arguments seem to hold a secret")
+		w.Sh(`sed -i 's/"other"/"fles"/' $CONFIG`)
 		w.Start("export DOCS=x; "+agent, "true").Exits(125, "names fles", "files")
 	})
 }

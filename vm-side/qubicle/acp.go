@@ -37,7 +37,7 @@ editor's machine. Its work comes back for review, as that of any run.`,
 			if err != nil {
 				return err
 			}
-			spec.Argv, spec.Name = argv, cmp.Or(spec.Name, "editor-"+strings.ToLower(rand.Text()[:4]))
+			spec.Argv, spec.ForEditor, spec.Name = argv, true, cmp.Or(spec.Name, "editor-"+strings.ToLower(rand.Text()[:4]))
 			if err := prepareRun(cmd, &spec); err != nil {
 				return err
 			}

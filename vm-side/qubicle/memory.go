@@ -9,7 +9,8 @@ import (
 
 	"qubicle/internal/untrusted"
 	"qubicle/vm-side/host/live"
-	"qubicle/vm-side/host/report"
+	"qubicle/vm-side/host/memory"
+	"qubicle/vm-side/host/store"
 	"qubicle/vm-side/host/terminal"
 )
 
@@ -28,12 +29,14 @@ from then on, also outside Qubicle. None comes back in any other way.`,
 			if err != nil {
 				return err
 			}
-			var notes []report.Note
+			var notes []memory.Note
 			err = live.Client{Run: run}.WithSnapshot(cmd.Context(), true, func() (err error) {
-				notes, err = report.Notes(run)
+				notes, err = memory.Notes(cmd.Context(), run)
 				return err
 			})
-			if err == nil && len(notes) == 0 {
+			if err == nil && run.State == store.Running {
+				terminal.Say("run %s is live, and its notes are stored only with each periodic checkpoint", run.Label())
+			} else if err == nil && len(notes) == 0 {
 				terminal.Say("run %s has saved no memory that you lack", run.Label())
 			}
 			for i := 0; i < len(notes) && err == nil; i++ {
@@ -44,7 +47,7 @@ from then on, also outside Qubicle. None comes back in any other way.`,
 	}
 }
 
-func offerNote(ctx context.Context, note report.Note) error {
+func offerNote(ctx context.Context, note memory.Note) error {
 	hunks, err := note.Diff(ctx)
 	if err != nil {
 		return err

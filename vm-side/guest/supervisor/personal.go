@@ -3,8 +3,8 @@ package supervisor
 import (
 	"bytes"
 	"errors"
-	"io/fs"
 	"os"
+	"path"
 	"time"
 
 	"qubicle/qrexec-services/runproto"
@@ -34,17 +34,16 @@ func (s *supervisor) receivePersonal() error {
 	return err
 }
 
-// addPersonalToWorkspace returns the files that it has added.
-func (s *supervisor) addPersonalToWorkspace() (added []string, _ error) {
+func (s *supervisor) linkPersonal() error {
 	workspace, err := os.OpenRoot(s.scratch.Path(worktree.WorkspaceDir))
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer workspace.Close()
-	for _, file := range s.Personal.InProject {
-		if _, err := workspace.Lstat(string(file.Path)); errors.Is(err, fs.ErrNotExist) && workspace.WriteFile(string(file.Path), file.Content, 0o666) == nil {
-			added = append(added, string(file.Path))
+	for _, name := range s.Personal.InProject {
+		if workspace.MkdirAll(path.Dir(name), 0o777) == nil {
+			_ = workspace.Symlink(path.Join(launch.Home(), runproto.PersonalFolder, name), name) // it fails if the path was sent
 		}
 	}
-	return added, nil
+	return nil
 }

@@ -77,9 +77,7 @@ func (s *supervisor) prepare(ctx context.Context) (target launch.Target, err err
 		s.notice(fmt.Sprintf("the project cannot have its own path here, and is only at %s; a virtualenv will not work there", s.project))
 	}
 	if err == nil && s.Personal != nil {
-		var added []string
-		added, err = s.addPersonalToWorkspace()
-		s.borrowed = append(s.borrowed, added...)
+		err = s.linkPersonal()
 	}
 	for i := 0; i+1 < len(s.Manifest.Settings); i += 2 {
 		if !strings.HasPrefix(s.Manifest.Settings[i], "core.") { // those describe one repository

@@ -111,7 +111,7 @@ func (c Collection) collect(ctx context.Context, w io.Writer, earlier error) err
 	if err != nil {
 		return err
 	}
-	work.LeftOut = append(work.LeftOut, found.LeftOut...)
+	work.LeftOut = append(work.LeftOut, slices.DeleteFunc(found.LeftOut, c.isPersonal)...)
 	if err := c.send(store, work, w); err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package worktree
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"qubicle/internal/fsutil"
+	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/git/snapshot"
 )
@@ -117,4 +119,19 @@ func (c Collection) refreshIndex(lister git.Repo) {
 	if lister.Run(nil, nil, "update-index", "-q", "--refresh", "--force-write-index") == nil {
 		_ = fsutil.Touch(c.refreshedMark()) // without it, the next snapshot refreshes again
 	}
+}
+
+// isPersonal reports whether name holds nothing but our links to the user's own files for the agent.
+func (c Collection) isPersonal(name string) (found bool) {
+	err := filepath.WalkDir(filepath.Join(c.Workspace, name), func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		if target, _ := os.Readlink(path); !strings.Contains(target, "/"+runproto.PersonalFolder+"/") {
+			return fs.ErrExist
+		}
+		found = true
+		return nil
+	})
+	return found && err == nil
 }

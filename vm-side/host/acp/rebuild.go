@@ -29,6 +29,9 @@ func (b builder) value(rule string, untrustedValue any) any {
 	}
 	switch untrusted := untrustedValue.(type) {
 	case []any:
+		if rule == block || rule == "update" { // an editor would drop it, and join the texts around it
+			return nil
+		}
 		list := []any{}
 		for _, item := range untrusted {
 			if _, isList := item.([]any); !isList {

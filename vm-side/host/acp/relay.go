@@ -141,7 +141,7 @@ func (r *Relay) parameters(name string, m method, untrustedParams any) (object, 
 	update, _ := given["update"].(object)
 	kind, _ := update["sessionUpdate"].(string)
 	b := builder{project: r.Project}
-	if shapes["update "+kind]["content"] == block {
+	if name == "session/update" && shapes["update "+kind]["content"] == block {
 		session, _ := given["sessionId"].(string)
 		b.stream = r.streams[session][kind]
 		if b.stream == nil {

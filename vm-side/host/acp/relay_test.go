@@ -86,7 +86,12 @@ func TestAnEditorGetsNothingToFetchOrOpen(t *testing.T) {
 		{"type":"content","content":{"type":"image","uri":"http://x","data":"AAAA","mimeType":"image/png"}}]}}}`,
 		start+`{"content":[{"content":{"text":"n","type":"text"},"type":"content"},{"content":{"data":"AAAA","mimeType":"image/png","type":"image"},"type":"content"}],`+
 			`"locations":[{"path":"PROJECT/f"}],"sessionUpdate":"tool_call","title":"! [a](http://x)"}}}`)
-	for _, piece := range [][2]string{{"see !", "see !"}, {"[a](http://x) <im", " [a](http://x) <im"}, {"g src=x>", "_g src_=x>"}} {
+	c.passes(c.agent, c.editor, start+`{"sessionUpdate":"agent_message_chunk","content":{"type":"text","text":"see !"}}}}`, start)
+	// Neither of these may count as a part of that message.
+	fmt.Fprintln(c.agent, start+`{"sessionUpdate":"agent_message_chunk","content":[{"type":"text","text":"x"}]}}}`)
+	c.passes(c.agent, c.editor, `{"id":5,"method":"session/request_permission","params":{"sessionId":"s","update":{"sessionUpdate":"agent_message_chunk"},
+		"toolCall":{"content":[{"type":"content","content":{"type":"text","text":"x"}}]}}}`, `{"id":5`)
+	for _, piece := range [][2]string{{"[a](http://x) <im", " [a](http://x) <im"}, {"g src=x>", "_g src_=x>"}} {
 		c.passes(c.agent, c.editor, start+`{"sessionUpdate":"agent_message_chunk","content":{"type":"text","text":"`+piece[0]+`"}}}}`, start+`{"content":{"text":"`+piece[1]+`"`)
 	}
 }

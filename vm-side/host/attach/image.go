@@ -112,7 +112,7 @@ func (s *streams) give(image []byte, what string, problem error) (path string) {
 	}
 	notice := "gave the agent " + what
 	if problem != nil {
-		path, notice = "", fmt.Sprintf("cannot give the agent %s: %v", what, problem)
+		path, notice = "", fmt.Sprintf("cannot give the agent %s: %s", what, strings.SplitN(problem.Error(), "\n", 2)[0])
 	}
 	s.console.SayBetweenLines(notice, s.current().IsAgent)
 	s.console.SetState(notice, "state=idle")

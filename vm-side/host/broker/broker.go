@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -78,7 +79,10 @@ func New(ctx context.Context, c Caller, agentAPIs []string) (b *Broker, err erro
 	b = &Broker{caller: c, setup: c.setup(agentAPIs)}
 	b.commandKey = provider.KeyCommands(c.Profile.Gateway.API, func(argv []string) ([]byte, error) {
 		return trusted.Command{Argv: argv, Project: c.Person.Project, Timeout: provider.KeyTimeout}.Output(provider.MaxKey)
-	}, b.report)
+	}, func(reason error, details string) {
+		c.Person.Say("%s", strings.TrimSpace(fmt.Sprint(reason, "\n", details)))
+		_ = c.Log.Decide("call", reason, "profile", c.Profile.Name) // the user has been told
+	})
 	b.unused, err = b.startGateway()
 	if err != nil {
 		return nil, err

@@ -41,8 +41,9 @@ type gateway struct {
 
 func (c Caller) setup(agentAPIs []string) gatewayproto.Setup {
 	apis := slices.Collect(maps.Keys(c.Profile.Gateway.API))
+	hasTable := slices.ContainsFunc(apis, func(name string) bool { return slices.Contains(agentAPIs, name) })
 	for _, name := range agentAPIs {
-		if provider.IsChosen(name, os.Getenv) {
+		if provider.IsChosen(name, os.Getenv) && (!hasTable || provider.Presets[name].Switch == "") {
 			apis = append(apis, name)
 		}
 	}

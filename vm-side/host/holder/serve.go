@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"qubicle/internal/failure"
 	"qubicle/internal/relay"
 	"qubicle/qrexec-services/mux"
 	"qubicle/vm-side/host/live"
@@ -30,6 +31,9 @@ func (h *holder) serveClient(conn *net.UnixConn, r live.Request) {
 func (h *holder) answer(conn *net.UnixConn, r live.Request) (answer live.Response, then func()) {
 	answer = live.Response{Timeout: time.Duration(h.plan.Settings.ConnectTimeout), Limits: h.plan.Limits()}
 	var err error
+	if h.spec.ForEditor && (r.Kind == live.RequestAttach || r.Kind == live.RequestSend) {
+		return live.Response{Error: live.NewError(failure.Hint(errors.New("an editor is talking to this run's agent"), "write to it there"))}, nil
+	}
 	switch r.Kind {
 	case live.RequestAttach:
 		then = func() { h.console.serveAttach(conn, r.Terminal) }

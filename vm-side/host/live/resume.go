@@ -63,6 +63,9 @@ func (s *Spec) chooseCommand(from *store.Run, caller Caller) error {
 	if err != nil {
 		return err
 	}
+	if from.ForEditor && (from.Resume == nil || from.KeptFile() == "") {
+		return failure.Hint(fmt.Errorf("the command of run %s talks only to an editor", from.Label()), "qubicle resume %s -- CMD", from.Label())
+	}
 	wasHeadless, continues := from.NoKeyboard || agent.IsHeadless(), from.Resume != nil && from.KeptFile() != ""
 	isHeadless := caller.HasInput || wasHeadless && (caller.Message != "" || !caller.HasKeyboard)
 	s.Argv = from.Command

@@ -2,8 +2,10 @@ package personal
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -18,6 +20,7 @@ import (
 	"qubicle/internal/xdg"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/agentfile"
+	"qubicle/vm-side/host/memory"
 	"qubicle/vm-side/private"
 	"qubicle/vm-side/sandbox/trust"
 )
@@ -25,7 +28,7 @@ import (
 const (
 	// maxImportDepth is as far as the agents follow imports.
 	maxImportDepth = 5
-	// maxText is the largest file that is searched for imports, or put into the workspace.
+	// maxText is the largest file that is searched for imports.
 	maxText = 4 << 20
 )
 
@@ -41,10 +44,10 @@ type collector struct {
 }
 
 func newCollector(s Search) *collector {
-	return &collector{Search: s, Setup: Setup{files: map[string]string{}}, guard: newGuard(s), home: fsutil.Real(xdg.Home())}
+	return &collector{Search: s, Setup: Setup{files: map[string]string{}, Places: map[string]exact.String{}, Memory: map[string][]byte{}}, guard: newGuard(s), home: fsutil.Real(xdg.Home())}
 }
 
-func (c *collector) count() int { return len(c.files) + len(c.Settings) + len(c.personal.InProject) }
+func (c *collector) count() int { return len(c.files) + len(c.Settings) }
 
 func (c *collector) reportLeftOut() { private.Report(c.Say, c.leftOut, "copy") }
 
@@ -56,16 +59,24 @@ func (c *collector) addEntry(entry string) error {
 		return nil
 	case strings.HasPrefix(entry, "~/"):
 		source := c.onHost(c.Agent, entry)
-		return c.add(place{c.inGuest(entry), source, private.Below(source), named})
+		return c.add(place{name: inGuest(entry, c.Project), source: source, rule: private.Below(source), folder: fsutil.Real(filepath.Dir(source))})
 	}
 	for dir := range fsutil.SelfAndParents(filepath.Join(c.Project, c.Subfolder)) {
 		source := filepath.Join(dir, entry)
-		if name, inProject := strings.CutPrefix(source, c.Project+"/"); inProject {
-			c.addInProject(name, source)
-		} else if name, inHome := strings.CutPrefix(source, c.home+"/"); inHome {
-			if err := c.add(place{name, source, private.Rule{}, named}); err != nil {
-				return err
-			}
+		name, inProject := strings.CutPrefix(source, c.Project+"/")
+		fromHome, inHome := strings.CutPrefix(source, c.home+"/")
+		var err error
+		switch {
+		case !fsutil.Exists(source) || !fsutil.Within(dir, c.Project) && strings.Contains(entry, "/"):
+		case inProject:
+			err = c.addInProject(name, source)
+		case inHome:
+			err = c.add(place{name: fromHome, source: source})
+		default:
+			c.Say(fmt.Sprintf("%s lies outside your home folder; to bring it along, name it in read_only", untrusted.Name(source)))
+		}
+		if err != nil {
+			return err
 		}
 	}
 	return nil
@@ -86,20 +97,24 @@ func (c *collector) addSettings(entry string, keys []string) {
 		}
 	}
 	if content, err := agentfile.Encode(entry, kept); kept != nil && err == nil {
-		c.Settings = append(c.Settings, runproto.File{Path: exact.String(c.inGuest(entry)), Content: content})
+		c.Settings = append(c.Settings, runproto.File{Path: exact.String(inGuest(entry, c.Project)), Content: content})
 	}
 }
 
-// addInProject takes a file that git ignores. It follows no link and no import, since an agent may have written those.
-func (c *collector) addInProject(name, source string) {
-	if info, err := os.Lstat(source); err != nil || !info.Mode().IsRegular() || info.Size() > maxText || fsutil.Real(source) != source || !c.IsIgnored(name) {
-		return
+// addInProject takes a path that git ignores. It lies in the guest's home folder, so no commit can have its text. The workspace gets a link.
+func (c *collector) addInProject(name, source string) error {
+	if !c.IsIgnored(name) {
+		return nil
 	}
-	if content, err := os.ReadFile(source); err != nil || c.holdsSecret(name, content) {
-		c.leftOut = append(c.leftOut, source)
+	before, inHome := len(c.files), runproto.PersonalFolder+"/"+name
+	c.Places[inHome] = exact.String(source)
+	err := c.add(place{name: inHome, source: source, rule: private.Below(source)})
+	if len(c.files) > before {
+		c.personal.InProject = append(c.personal.InProject, name)
 	} else {
-		c.personal.InProject = append(c.personal.InProject, runproto.File{Path: exact.String(name), Content: content})
+		delete(c.Places, inHome)
 	}
+	return err
 }
 
 // place is a path of the user's, with its name in the guest's home folder.
@@ -108,6 +123,8 @@ type place struct {
 	rule         private.Rule
 	// depth is one of the constants, or else counts the imports that have led here.
 	depth int
+	// folder is the agent's own, which has the entry that has led here. part is the skill or the plugin, and inPart the path in that.
+	folder, part, inPart string
 }
 
 const (
@@ -137,7 +154,13 @@ func (c *collector) addFolder(p place, resolved string) error {
 	defer func() { c.open = c.open[:len(c.open)-1] }()
 	entries, _ := os.ReadDir(resolved) // the user's own agent cannot read it either
 	for _, entry := range entries {
-		if err := c.add(place{p.name + "/" + entry.Name(), resolved + "/" + entry.Name(), p.rule, inFolder}); err != nil {
+		next := p
+		next.name, next.source, next.depth = p.name+"/"+entry.Name(), resolved+"/"+entry.Name(), inFolder
+		next.inPart = path.Join(p.inPart, entry.Name())
+		if p.depth == inFolder {
+			next.part = cmp.Or(p.part, resolved)
+		}
+		if err := c.add(next); err != nil {
 			return err
 		}
 	}
@@ -145,8 +168,8 @@ func (c *collector) addFolder(p place, resolved string) error {
 }
 
 func (c *collector) addFile(p place, resolved string, size int64) error {
-	if c.Size+size > int64(c.Profile.MaxSize) || len(c.files) >= int(c.Profile.MaxFiles) {
-		return failure.Hint(fmt.Errorf("your own files for %s pass max_size or max_files, at %s", c.Agent.Name, untrusted.Name(p.source)),
+	if c.Size+size > int64(c.Profile.MaxSize) {
+		return failure.Hint(fmt.Errorf("your own files for %s pass max_size, at %s", c.Agent.Name, untrusted.Name(p.source)),
 			"name fewer in personal under [agent.%s]", c.Agent.Name)
 	}
 	content, isSecret := c.read(resolved)
@@ -155,6 +178,9 @@ func (c *collector) addFile(p place, resolved string, size int64) error {
 		return nil
 	}
 	c.files[p.name], c.Size = resolved, c.Size+size
+	if size <= memory.MaxNote && path.Ext(p.name) == ".md" && isWithin(p.name, slices.Collect(maps.Keys(c.Places))) {
+		c.Memory[p.name] = content
+	}
 	if extension := path.Ext(p.name); (extension == ".md" || extension == ".json") && bytes.Contains(content, []byte(c.home+"/")) {
 		c.personal.MentionsHome = append(c.personal.MentionsHome, p.name)
 	}
@@ -199,9 +225,9 @@ func (c *collector) addImports(p place, resolved string, content []byte) error {
 		} else if !fsutil.Exists(next.source) { // beside the link, and not beside the file that it leads to
 			next.source = filepath.Join(filepath.Dir(p.source), target)
 		}
-		if top, _, _ := strings.Cut(p.name, "/"); p.depth == inFolder {
-			next.depth = inFolder
-			if path.Ext(next.name) != ".md" || !fsutil.Within(next.name, top) {
+		if p.depth == inFolder {
+			next.depth, next.folder, next.part = inFolder, p.folder, p.part
+			if path.Ext(next.name) != ".md" || !isWithin(fsutil.Real(next.source), []string{p.folder, cmp.Or(p.part, p.folder)}) {
 				continue
 			}
 		}

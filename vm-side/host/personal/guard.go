@@ -1,8 +1,10 @@
 package personal
 
 import (
+	"bytes"
 	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -51,7 +53,7 @@ func newGuard(s Search) (g guard) {
 }
 
 func isWithin(path string, dirs []string) bool {
-	return slices.ContainsFunc(dirs, func(dir string) bool { return fsutil.Within(path, dir) })
+	return slices.ContainsFunc(dirs, func(dir string) bool { return dir != "" && fsutil.Within(path, dir) })
 }
 
 // isLocked makes an exception for instructions in an agent's own folder, which people import from there.
@@ -74,7 +76,9 @@ func (c *collector) resolve(p place, mode fs.FileMode) (resolved string, isAllow
 		for dir := range fsutil.SelfAndParents(filepath.Dir(resolved)) {
 			isPlanted = isPlanted || private.Rule{}.In(filepath.Dir(dir)).IsPrivate(filepath.Base(dir), fs.ModeDir|0o755)
 		}
-		if isPlanted || fsutil.Within(c.home, resolved) {
+		// A skill or a plugin may be a stranger's. So a link in one stays in it, or leads to the same name in a folder of dotfiles.
+		strays := p.part != "" && !isWithin(resolved, append([]string{p.part, p.folder}, c.shared...)) && (mode.IsDir() || !strings.HasSuffix(resolved, "/"+path.Base(strings.TrimSuffix(p.name, "/"+p.inPart))+"/"+p.inPart))
+		if isPlanted || strays || fsutil.Within(c.home, resolved) {
 			return resolved, false
 		}
 	}
@@ -90,14 +94,27 @@ func (c *collector) resolve(p place, mode fs.FileMode) (resolved string, isAllow
 	})
 }
 
-// secretSetting matches a long value for a name with a word for a secret, and an address with a password.
-var secretSetting = pattern.Lazy(`(?i)(token|secret|password|api[_-]?key|authorization)["']?[ \t]*[:=][ \t]*["']?(bearer )?[\w+/=.-]*\d[\w+/=.-]{10}|://[^/\s:@"$]+:[^/\s@"$]{4,}@`)
+var (
+	// secretSetting matches a long value for a name with a word for a secret, and an address with a password.
+	secretSetting = pattern.Lazy(`(?i)(token|secret|password|[_-]pat|api[_-]?key|authorization)(_\w+)?["']?[ \t]*[:=][ \t]*["']?(bearer )?[\w+/=.-]*\d[\w+/=.-]{10}|://[^/\s:@"$]+:[^/\s@"$]{4,}@`)
+	// tokenPrefixes start the tokens of common services. What follows one in an example has no mixture of digits and letters.
+	tokenPrefixes = []string{"ghp_", "gho_", "github_pat_", "glpat-", "sk_live_", "xoxb-", "xoxp-", "npm_"}
+	tokenRest     = pattern.Lazy(`^[A-Za-z0-9-]{20}`)
+)
 
-// holdsSecret looks for keys to models in any file, and for other secrets in settings and scripts.
-func (c *collector) holdsSecret(name string, content []byte) bool {
-	isSettings := slices.Contains([]string{".json", ".jsonc", ".toml", ".yaml", ".yml", ".ini", ".conf", ".sh"}, filepath.Ext(name)) && !strings.Contains(name, "/node_modules/")
-	if !isSettings {
-		name = ".md" // so that only a known key counts
+// holdsSecret looks for keys and well-known tokens in any file, and for other secrets in settings, scripts and front matter.
+func (s *Search) holdsSecret(name string, content []byte) bool {
+	settings := content
+	if front, hasFront := bytes.CutPrefix(content, []byte("---")); hasFront && filepath.Ext(name) == ".md" {
+		settings, _, _ = bytes.Cut(front, []byte("\n---"))
+	} else if isScript := bytes.HasPrefix(content, []byte("#!")); strings.Contains(name, "/node_modules/") ||
+		!isScript && !slices.Contains([]string{".json", ".jsonc", ".toml", ".yaml", ".yml", ".ini", ".conf", ".sh"}, filepath.Ext(name)) {
+		name, settings = ".md", nil // so that only a known key counts
 	}
-	return c.HoldsKey(name, content) || isSettings && secretSetting().Match(content)
+	return s.HoldsKey(name, content) || secretSetting().Match(settings) || slices.ContainsFunc(tokenPrefixes, func(prefix string) bool {
+		return slices.ContainsFunc(bytes.Split(content, []byte(prefix))[1:], func(rest []byte) bool {
+			token := tokenRest().Find(rest)
+			return bytes.ContainsAny(token, "0123456789") && !bytes.Equal(token, bytes.ToLower(token))
+		})
+	})
 }

@@ -15,6 +15,7 @@ import (
 	"qubicle/internal/pattern"
 	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/gatewayproto"
+	"qubicle/qrexec-services/hosts"
 	"qubicle/qrexec-services/provider"
 	"qubicle/vm-side/agentfile"
 )
@@ -97,10 +98,21 @@ func (s *Search) withoutVariables(name string, server agentfile.Table) (agentfil
 	if len(leftOut) > 0 {
 		s.Say(fmt.Sprintf("the MCP server %s starts without %s; to let the agent read those too, name them in env", untrusted.Name(name), strings.Join(leftOut, ", ")))
 	}
-	if text, err := agentfile.Encode("", server); err != nil || s.HoldsKey(".json", text) {
-		return nil, failure.Hint(errors.New("its settings hold a key to models"), "take it out of mcp_servers")
+	if text, err := agentfile.Encode("", server); err != nil || s.HoldsKey(".json", text) || s.holdsSecret(".sh", []byte(words(server["command"])+words(server["args"]))) {
+		return nil, failure.Hint(errors.New("its arguments seem to hold a secret, which the agent could read"),
+			"give the secret in a variable that env names, or define the server under [agent.%s.settings]", s.Agent.Name)
 	}
 	return server, nil
+}
+
+// words joins arguments so that an option and its value look like a setting.
+func words(value any) string {
+	list, _ := value.([]any)
+	var text strings.Builder
+	for _, word := range list {
+		fmt.Fprint(&text, word, "=")
+	}
+	return text.String()
 }
 
 var (
@@ -148,12 +160,17 @@ func (s *Search) throughGateway(name string, server agentfile.Table, addressKey 
 		headers["Authorization"] = "Bearer " + os.Getenv(variable)
 	}
 	found := gatewayproto.Server{Upstream: expand(server[addressKey])}
+	if _, err := hosts.ParseUpstream(found.Upstream); err != nil {
+		return nil, failure.Hint(errors.New("the gateway takes only an https or a local address, with no query and no password"), "give its key in a header")
+	}
 	for header, value := range headers {
 		key, isBearer := strings.CutPrefix(value, "Bearer ")
 		found.Header, found.Key = header, strings.TrimSpace(key)
-		if len(headers) > 1 || found.Key == "" || isBearer != strings.EqualFold(header, "Authorization") {
-			return nil, failure.Hint(errors.New("the gateway can add one header with a key or a bearer token, and this has more, another kind or an empty one"),
-				"export its variable, or give it upstream and a key under %s", table)
+		if found.Key == "" {
+			return nil, failure.Hint(fmt.Errorf("its header %s is empty", untrusted.Name(header)), "export the variable that its settings name for that")
+		} else if len(headers) > 1 || isBearer != strings.EqualFold(header, "Authorization") {
+			return nil, failure.Hint(errors.New("the gateway can add one header with a key or a bearer token, and this has more or another kind"),
+				"give it upstream and a key under %s", table)
 		}
 	}
 	remote[api] = found

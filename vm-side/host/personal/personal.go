@@ -2,6 +2,7 @@
 package personal
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -35,6 +36,8 @@ type Search struct {
 	GatewayIsElsewhere bool
 	// Project is the project's top folder, and Subfolder is where the agent starts.
 	Project, Subfolder string
+	// MainCheckout, if set, is the folder under whose name the user's agent keeps the memory of all worktrees.
+	MainCheckout string
 	// Secrets has the real paths of key files. HoldsKey reports whether a file has a key to models.
 	Secrets  []string
 	HoldsKey func(name string, content []byte) bool
@@ -50,6 +53,9 @@ type Setup struct {
 	Env      []string
 	// Servers are the remote MCP servers, by the names of their APIs.
 	Servers map[string]gatewayproto.Server
+	// Places has where the user keeps each place of memory, and Memory the files that are sent of those. Both are by the path in the guest.
+	Places map[string]exact.String
+	Memory map[string][]byte
 	// Size is that of the files that Pack sends.
 	Size int64
 
@@ -61,6 +67,9 @@ type Setup struct {
 // Find returns what comes along, and says so. It adds the named MCP servers to s.Agent.
 func (s *Search) Find() (Setup, error) {
 	c := newCollector(*s)
+	for _, entry := range s.Agent.Memory {
+		c.Places[inGuest(string(entry), s.Project)] = exact.String(s.onHost(s.Agent, string(entry)))
+	}
 	var found []string
 	for _, entry := range s.Agent.Personal {
 		before := c.count()
@@ -77,8 +86,8 @@ func (s *Search) Find() (Setup, error) {
 	}
 	var err error
 	c.Servers, err = s.addServers()
-	for _, name := range s.Agent.MCPServers {
-		found = append(found, "the MCP server "+untrusted.Name(name))
+	if len(s.Agent.MCPServers) > 0 {
+		found = append(found, "MCP servers ("+untrusted.Line(strings.Join(s.Agent.MCPServers, ", "))+")")
 	}
 	if len(found) > 0 && err == nil {
 		s.Say(fmt.Sprintf("%s has your own %s", s.Agent.Name, strings.Join(found, ", ")))
@@ -97,8 +106,8 @@ func labelOf(entry string) string {
 var notInSlug = pattern.Lazy(`[^a-zA-Z0-9]`)
 
 // inGuest returns a path of the agent's entry from the guest's home folder.
-func (s *Search) inGuest(entry string) string {
-	return strings.ReplaceAll(strings.TrimPrefix(entry, "~/"), "${slug}", notInSlug().ReplaceAllString(s.Project, "-"))
+func inGuest(entry, project string) string {
+	return strings.ReplaceAll(strings.TrimPrefix(entry, "~/"), "${slug}", notInSlug().ReplaceAllString(project, "-"))
 }
 
 // onHost returns where the user has such a path.
@@ -106,21 +115,12 @@ func (s *Search) onHost(agent config.Agent, entry string) string {
 	for folder, variable := range agent.MovedBy {
 		if moved := os.Getenv(string(variable)); filepath.IsAbs(moved) && strings.HasPrefix(entry, folder) {
 			if rest := entry[len(folder):]; strings.HasPrefix(rest, "/") {
-				return filepath.Join(moved, s.inGuest(rest))
+				return filepath.Join(moved, inGuest(rest, cmp.Or(s.MainCheckout, s.Project)))
 			}
 			return filepath.Join(moved, path.Base(entry)) // as with ~/.claude.json
 		}
 	}
-	return filepath.Join(xdg.Home(), s.inGuest(entry))
-}
-
-// Memory returns where the user has each place in which the agent saves its memory, by its path from the guest's home folder.
-func (s *Search) Memory() map[string]exact.String {
-	places := map[string]exact.String{}
-	for _, entry := range s.Agent.Memory {
-		places[s.inGuest(string(entry))] = exact.String(s.onHost(s.Agent, string(entry)))
-	}
-	return places
+	return filepath.Join(xdg.Home(), inGuest(entry, cmp.Or(s.MainCheckout, s.Project)))
 }
 
 // readSettings returns an empty table for a file that is missing.
@@ -139,7 +139,7 @@ func (s *Search) readSettings(entry string) (agentfile.Table, error) {
 
 // Request returns nil if there is nothing to Pack.
 func (s Setup) Request() *runproto.Personal {
-	if len(s.files)+len(s.personal.InProject) == 0 {
+	if len(s.files) == 0 {
 		return nil
 	}
 	s.personal.Home = exact.String(fsutil.Real(xdg.Home()))

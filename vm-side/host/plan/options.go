@@ -50,6 +50,8 @@ type Options struct {
 	// Check is what --check said. Rounds is how often the agent may try to pass it.
 	Check  exact.List
 	Rounds int
+	// ForEditor is set if an editor has the command's stdin and stdout.
+	ForEditor bool
 	// IsCheck is set for the run that checks From. It has no keys, and no work comes back.
 	IsCheck bool
 	// Piped is set for qubicle pipe. Its project has no path that matters, and is sent with its ignored files.

@@ -91,6 +91,9 @@ func (r *Run) describeRounds(agent presets.Match) error {
 	case r.IsCheck || r.Piped:
 	case r.Workspace != runproto.ReadWrite && len(r.Check)+r.Rounds > 0:
 		return fmt.Errorf("with --workspace %s no work comes back, so there is nothing to check", r.Workspace)
+	case r.ForEditor && r.Rounds > 1:
+		return errors.New("an editor's agent takes no --rounds")
+	case r.ForEditor:
 	case r.Rounds > 1 && !hasCheck:
 		return failure.Hint(errors.New("--rounds needs a check whose failure goes back to the agent"), "add --check COMMAND, or check in the profile")
 	case r.Rounds > 1 && r.IsInteractive && agent.IsRecognised() && len(agent.Headless) > 0:
@@ -143,6 +146,7 @@ func (c Choice) record(agent presets.Match) store.Record {
 		Repository: exact.String(c.Project.Repository()), Include: c.Include, Borrow: c.Borrow, ConnectTimeout: time.Duration(c.Settings.ConnectTimeout),
 	}
 	record.CheckCommand, record.ProfileCheck, record.NoKeyboard = c.Check, c.Settings.Check, !c.hasKeyboard()
+	record.ForEditor = c.ForEditor
 	if c.Workspace != runproto.ReadWrite || c.IsCheck {
 		return record
 	}

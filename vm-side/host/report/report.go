@@ -12,6 +12,7 @@ import (
 	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/host/broker"
+	"qubicle/vm-side/host/memory"
 	"qubicle/vm-side/host/project"
 	"qubicle/vm-side/host/review"
 	"qubicle/vm-side/host/store"
@@ -217,7 +218,7 @@ func Of(ctx context.Context, run *store.Run) (Report, error) {
 	if run.Result == nil {
 		return r, nil
 	}
-	notes, _ := Notes(run) // qubicle memory reports an archive that cannot be read
+	notes, _ := memory.Notes(ctx, run) // qubicle memory reports an archive that cannot be read
 	for _, note := range notes {
 		r.Memory = append(r.Memory, note.Path)
 	}

@@ -58,6 +58,11 @@ func load(ctx context.Context, p plan.Run, stored *store.Live, console call.Cons
 		c.request.Root = exact.String(p.Project.Root)
 	}
 	c.request.Personal = p.Personal.Request()
+	if len(p.Personal.Memory) > 0 {
+		if err := stored.SetSentMemory(p.Personal.Memory); err != nil {
+			return nil, err
+		}
+	}
 	if stored.InitialKept != "" {
 		var err error
 		c.restore, err = os.Open(stored.InitialKept)

@@ -2,7 +2,7 @@ package store
 
 import "qubicle/internal/exact"
 
-const commentsName, inboxName = "comments", "inbox"
+const commentsName, inboxName, memoryName = "comments", "inbox", "memory"
 
 // Comment is a person's remark on one line of a run's diff.
 type Comment struct {
@@ -33,4 +33,13 @@ func (r *Run) Unanswered() (messages []string) {
 		r.readJSON(inboxName, &messages)
 	}
 	return messages
+}
+
+// SetSentMemory stores the files of the agent's memory as the run was sent them, by their paths in the kept state.
+func (r *Live) SetSentMemory(files map[string][]byte) error { return r.write(memoryName, files) }
+
+// SentMemory returns them.
+func (r *Run) SentMemory() (files map[string][]byte) {
+	r.readJSON(memoryName, &files)
+	return files
 }

@@ -93,6 +93,8 @@ type Record struct {
 	ProfileCheck exact.List `json:"profile_check,omitempty"`
 	// Memory has where the user keeps each place of the agent's memory, by its path in the kept state.
 	Memory map[string]exact.String `json:"memory,omitempty"`
+	// ForEditor is set for a run of qubicle acp.
+	ForEditor bool `json:"for_editor,omitempty"`
 	// NoKeyboard is set if the command's stdin was no terminal.
 	NoKeyboard bool `json:"no_keyboard,omitempty"`
 	// ConnectTimeout is how long a client waits for a holder that says nothing.

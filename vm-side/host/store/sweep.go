@@ -53,7 +53,7 @@ func (r *Run) removeTemporaries() {
 			return !lock.Held(r.outputDir())
 		}
 		// Another command may be saving a file, under a name that starts like it.
-		return !slices.ContainsFunc([]string{recordName, appliedName, continuedName, shownName, sentName, outputName, checkPrefix, commentsName, inboxName, unappliedName}, func(kept string) bool { return strings.HasPrefix(name, kept) })
+		return !slices.ContainsFunc([]string{recordName, appliedName, continuedName, shownName, sentName, outputName, checkPrefix, commentsName, inboxName, memoryName, unappliedName}, func(kept string) bool { return strings.HasPrefix(name, kept) })
 	})
 }
 

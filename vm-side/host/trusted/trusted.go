@@ -31,7 +31,7 @@ func (c Command) Output(limit int) ([]byte, error) {
 	program := sandbox.LookPath(xdg.Expand(c.Argv[0]), path)
 	switch {
 	case !filepath.IsAbs(program):
-		return nil, failure.Hint(fmt.Errorf("%s: command not found", untrusted.Name(c.Argv[0])), "name it by its whole path; no folder of a project is searched")
+		return nil, failure.Hint(fmt.Errorf("%s: command not found", untrusted.Name(c.Argv[0])), "install it, or name it by its whole path, with each argument as a word of its own; no folder of a project is searched")
 	case trust.Writable(program, c.Project):
 		return nil, failure.Hint(fmt.Errorf("%s lies in a project, where an agent can change it", untrusted.Name(program)), "move it out")
 	}
