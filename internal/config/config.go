@@ -45,32 +45,33 @@ type Profile struct {
 	CheckDispVM Qube              `toml:"check_dispvm"`
 	Include     List[ProjectPath] `toml:"include"`
 	// Borrow holds Inherited in place of the default folders.
-	Borrow         List[Borrowed]    `toml:"borrow"`
-	ReadOnly       List[Path]        `toml:"read_only"`
-	Env            List[Assignment]  `toml:"env"`
-	Copy           List[HomePath]    `toml:"copy"`
-	Keep           List[HomePath]    `toml:"keep"`
-	Setup          []string          `toml:"setup"`
-	SetupInputs    List[ProjectPath] `toml:"setup_inputs"`
-	Check          []string          `toml:"check"`
-	Notify         []string          `toml:"notify"`
-	Timeout        Duration          `toml:"timeout"`
-	ConnectTimeout Duration          `toml:"connect_timeout"`
-	Checkpoint     Duration          `toml:"checkpoint"`
-	MaxSize        Size              `toml:"max_size"`
-	MaxFiles       Count             `toml:"max_files"`
-	History        History           `toml:"history"`
-	Memory         Size              `toml:"memory"`
-	Pids           Count             `toml:"pids"`
-	CPUs           CPUs              `toml:"cpus"`
-	Disk           Size              `toml:"disk"`
-	Nested         bool              `toml:"nested"`
-	Image          string            `toml:"image"`
-	Devcontainer   bool              `toml:"devcontainer"`
-	LocalImages    List[Image]       `toml:"local_images"`
-	Engine         Engine            `toml:"engine"`
-	Runtime        Runtime           `toml:"runtime"`
-	Docker         bool              `toml:"docker"`
+	Borrow           List[Borrowed]    `toml:"borrow"`
+	ReadOnly         List[Path]        `toml:"read_only"`
+	Env              List[Assignment]  `toml:"env"`
+	Copy             List[HomePath]    `toml:"copy"`
+	Keep             List[HomePath]    `toml:"keep"`
+	Setup            []string          `toml:"setup"`
+	SetupInputs      List[ProjectPath] `toml:"setup_inputs"`
+	Check            []string          `toml:"check"`
+	Notify           []string          `toml:"notify"`
+	Timeout          Duration          `toml:"timeout"`
+	ConnectTimeout   Duration          `toml:"connect_timeout"`
+	Checkpoint       Duration          `toml:"checkpoint"`
+	MaxSize          Size              `toml:"max_size"`
+	MaxFiles         Count             `toml:"max_files"`
+	History          History           `toml:"history"`
+	Memory           Size              `toml:"memory"`
+	Pids             Count             `toml:"pids"`
+	CPUs             CPUs              `toml:"cpus"`
+	Disk             Size              `toml:"disk"`
+	Nested           bool              `toml:"nested"`
+	Image            string            `toml:"image"`
+	Devcontainer     bool              `toml:"devcontainer"`
+	DevcontainerName string            `toml:"devcontainer_name"`
+	LocalImages      List[Image]       `toml:"local_images"`
+	Engine           Engine            `toml:"engine"`
+	Runtime          Runtime           `toml:"runtime"`
+	Docker           bool              `toml:"docker"`
 
 	Sidecars   map[string]Sidecar `toml:"sidecar"`
 	Exec       Exec               `toml:"exec"`

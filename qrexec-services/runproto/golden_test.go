@@ -42,7 +42,8 @@ var examples = map[string]any{
 		Plan: Plan{
 			Command: Command{
 				Setup: exact.List{"make", "\xfe"}, Argv: exact.List{"cat", "\xff"}, Env: exact.List{"NAME=\xff"},
-				Terminal: exampleTerminal, Pauses: true, Needless: []string{"news.example.com"},
+				Terminal: exampleTerminal, Caches: []string{"~/.cache/pip"}, Inherited: Inherited{Env: exact.List{"TZ=\xff"}, Terminfo: []byte{1}, Zone: []byte{2}},
+				Pauses: true, Needless: []string{"news.example.com"},
 				Files:        []File{{Path: "bin/\xff", Content: []byte("#!/bin/sh\n"), Executable: true}},
 				AgentProgram: "bin/\xff", Agent: &Agent{Name: "helper", APIs: []string{"openai"}, Env: exact.List{"NAME=\xff"}, Settings: "['~/a.json']\n"},
 				Brought: &Brought{Name: "helper\xff", Program: "/opt/\xff", Interpreter: "/opt/node\xff", InterpreterName: "node\xff"},
@@ -54,7 +55,11 @@ var examples = map[string]any{
 				Name: "db", Image: "postgres", Env: exact.List{"NAME=\xff"}, Entrypoint: exact.List{"\xfe"}, Command: exact.List{"\xff"},
 				User: "postgres", Dir: "/data", Ready: exact.List{"test", "\xff"}, Completes: true,
 			}},
-			Devcontainer: &Devcontainer{Env: exact.List{"NAME=\xff"}, RemoteEnv: exact.List{"NAME=\xfe"}, Steps: []Step{{Phase: "onCreateCommand", Argv: exact.List{"\xff"}}}},
+			Devcontainer: &Devcontainer{
+				Env: exact.List{"NAME=\xff"}, RemoteEnv: exact.List{"NAME=\xfe"}, Steps: []Step{{Phase: "onCreateCommand", Argv: exact.List{"\xff"}}},
+				Probe: "none", Folder: "/src", Subfolder: "api", StartsThere: true, Hosts: []string{"pg"},
+			},
+			FromPath: &FromPath{Shown: [][2]exact.String{{"/a/\xff", "/b"}}, Absent: map[string]string{"c": "it is private"}, Checkouts: map[string]string{"/d/e": "/d"}},
 		},
 		Personal:     &Personal{Home: "/home/\xff", MentionsHome: exact.List{"\xff.md"}, InProject: exact.List{"\xfe.md"}},
 		CallerServes: true, Offline: true, Keep: exact.List{"notes/\xff"}, Restore: 512,
@@ -62,7 +67,7 @@ var examples = map[string]any{
 	},
 	"control-message": ControlMessage{Resize: &TerminalSize{Rows: 30, Cols: 100}, Stop: syscall.SIGTERM, Resend: true},
 	"event": Event{
-		Kind: EventExited, Status: 127, Message: "not found", Usage: usage.Report{
+		Kind: EventExited, Status: 127, Message: "not found", Filled: []string{"~/.cache/pip"}, Usage: usage.Report{
 			Models: []usage.Model{{API: "anthropic", Model: "m", Requests: 2, Input: 30, Output: 4, Unreported: 1}},
 			Tools:  []string{"anthropic: web_search"}, Refused: []string{"the budget is spent"},
 		},
@@ -80,6 +85,7 @@ var examples = map[string]any{
 		Recipe: &Recipe{
 			Image: "debian", Dockerfile: "FROM debian\n", Context: "src", Target: "dev", Args: map[string]string{"A": "b"}, Copy: map[string]string{"/init.sql": "db/init.sql"},
 			Local: []string{"base"}, Dev: true, Features: []RecipeFeature{{Source: "./tool", Options: map[string]string{"version": "1"}}}, ContainerUser: "root", RemoteUser: "dev",
+			Locked: map[string]string{"example.com/tool:1": "sha256:00"},
 		},
 		Sync: &Sync{Number: 2, After: 1, Users: exampleManifest, OldHead: objectID("a"), Head: objectID("d"), Index: exact.List{"100644 " + objectID("b") + " 0\t\xff"}, Stopped: exampleManifest.Stopped,
 			Changes: []FileChange{{Path: "\xff", OldMode: "100644", OldID: objectID("b"), NewMode: "100755", NewID: objectID("c")}}},

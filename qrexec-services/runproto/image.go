@@ -36,7 +36,19 @@ type Devcontainer struct {
 	// RemoteEnv follows Env, and may refer to earlier variables as ${containerEnv:NAME}.
 	RemoteEnv exact.List `json:"remote_env,omitempty"`
 	Steps     []Step     `json:"steps,omitempty"`
+	// Probe is empty, or a key of ProbeFlags.
+	Probe string `json:"probe,omitempty"`
+	// Folder is one more path of the project's top, and the Steps run in its Subfolder. If
+	// StartsThere is set, so does the command.
+	Folder      string `json:"folder,omitempty"`
+	Subfolder   string `json:"subfolder,omitempty"`
+	StartsThere bool   `json:"starts_there,omitempty"`
+	// Hosts are the other names of its services.
+	Hosts []string `json:"hosts,omitempty"`
 }
+
+// ProbeFlags has the shell's flags for each value of userEnvProbe.
+var ProbeFlags = map[string][]string{"none": nil, "loginShell": {"-l"}, "interactiveShell": {"-i"}, "loginInteractiveShell": {"-l", "-i"}}
 
 // Phases are the keys of a dev container's commands, in the order in which they run.
 var Phases = []string{"onCreateCommand", "updateContentCommand", "postCreateCommand", "postStartCommand", "postAttachCommand"}
@@ -61,10 +73,12 @@ type Recipe struct {
 	Local []string `json:"local,omitempty"`
 
 	// Dev is set for the image that the command runs in. Only that has the fields below.
-	Dev           bool            `json:"dev,omitempty"`
-	Features      []RecipeFeature `json:"features,omitempty"`
-	ContainerUser string          `json:"container_user,omitempty"`
-	RemoteUser    string          `json:"remote_user,omitempty"`
+	Dev      bool            `json:"dev,omitempty"`
+	Features []RecipeFeature `json:"features,omitempty"`
+	// Locked has the digest that each feature must have, by its source in lower case.
+	Locked        map[string]string `json:"locked,omitempty"`
+	ContainerUser string            `json:"container_user,omitempty"`
+	RemoteUser    string            `json:"remote_user,omitempty"`
 }
 
 // RecipeFeature is a dev container feature.

@@ -40,6 +40,8 @@ type Plan struct {
 	Devcontainer *Devcontainer `json:"devcontainer,omitempty"`
 	// Docker starts a Docker engine for the command, which is root in a VM or a disposable.
 	Docker bool `json:"docker,omitempty"`
+	// FromPath is set if the caller has already found what the programs on its PATH need.
+	FromPath *FromPath `json:"from_path,omitempty"`
 	// NoToolchains hides the toolchains. It is never sent.
 	NoToolchains bool `json:"-"`
 	// Bare means that the guest is itself a container or a pod, and can make no namespaces or mounts.
@@ -67,6 +69,10 @@ type Command struct {
 	Env      exact.List `json:"env"`
 	Terminal *Terminal  `json:"terminal,omitempty"`
 	Files    []File     `json:"files,omitempty"`
+	// Inherited yields to Env, and to the variables of an image or a dev container.
+	Inherited Inherited `json:"inherited,omitzero"`
+	// Caches are folders below ~/ that the caller has and does not lend. EventExited names those that the command has filled.
+	Caches []string `json:"caches,omitempty"`
 	// Pauses keeps the sandbox after Argv has succeeded, so that the caller can have another round run there.
 	Pauses bool `json:"pauses,omitempty"`
 	// Needless has hosts to which the guest itself refuses the first connection, so that nobody is asked about it.
@@ -77,6 +83,24 @@ type Command struct {
 	Brought *Brought `json:"brought,omitempty"`
 	// Agent is set if the user has defined that agent. The guest knows the built-in ones.
 	Agent *Agent `json:"agent,omitempty"`
+}
+
+// Inherited has the user's terminal, locale and time zone.
+type Inherited struct {
+	Env exact.List `json:"env,omitempty"`
+	// Terminfo and Zone are the files that TERM and TZ refer to, for a guest that lacks them.
+	Terminfo []byte `json:"terminfo,omitempty"`
+	Zone     []byte `json:"zone,omitempty"`
+}
+
+// FromPath describes the programs on a PATH.
+type FromPath struct {
+	// Shown has the source and target of each mount and link that they need.
+	Shown [][2]exact.String `json:"shown,omitempty"`
+	// Absent has the names of those that cannot come along, each with the reason.
+	Absent map[string]string `json:"absent,omitempty"`
+	// Checkouts has the files that come without the checkout that they are in, each with its top folder.
+	Checkouts map[string]string `json:"checkouts,omitempty"`
 }
 
 // Agent is what an agent needs on its first start in an empty home.

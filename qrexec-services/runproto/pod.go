@@ -18,3 +18,6 @@ type Pod struct {
 	// Unreachable has addresses that the pod must not reach, besides the cluster's API and DNS.
 	Unreachable []string `json:"unreachable,omitempty"`
 }
+
+// NodeVariable has the address of the pod's node.
+const NodeVariable = "QUBICLE_NODE"

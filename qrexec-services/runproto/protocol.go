@@ -134,6 +134,7 @@ type Event struct {
 	Status    int          `json:"status,omitempty"`
 	Message   string       `json:"message,omitempty"`
 	Denied    []string     `json:"denied,omitempty"`
+	Filled    []string     `json:"filled,omitempty"`
 	Usage     usage.Report `json:"usage,omitzero"`
 	Isolation Isolation    `json:"isolation,omitzero"`
 	// Lifetime is how many seconds the guest's machine may run before it is killed.

@@ -24,3 +24,6 @@ const VMAccountFile = "/account.json"
 
 // VMDiskSerial is the serial number of the empty disk that holds all that the guest writes.
 const VMDiskSerial = "qubicle-work"
+
+// VMBooted is the line that the machine's first program writes to its console.
+const VMBooted = "the machine's kernel has started"

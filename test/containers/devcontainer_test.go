@@ -50,7 +50,7 @@ func TestADevContainerWithADatabase(t *testing.T) {
 	w.Write("project/packages.txt", "one\n")
 	w.Write("project/schema.sql", "create table answers as select 41 n;\n")
 	w.Write("project/test.sh", `psql -Atc 'table answers' >result; cat result /etc/order /tmp/steps ~/word /etc/packages.txt; echo $(id -un) $TOP ${PATH%%:*} ${PATH##*:}; touch /etc/x 2>&1 || true`)
-	want := "42\nfirst\nhi a'b $(c) dev /home/dev\nlocal\nfeature\ncreate\ntest.sh\nb\n1\nbuilt\none\ndev /workspace /opt/first /extra\ntouch: /etc/x: Read-only file system\n"
+	want := "42\nfirst\nhi a'b $(c) dev /home/dev\nlocal\nfeature\ncreate\ntest.sh\nb\n1\nbuilt\none\ndev /workspaces/project /opt/first /extra\ntouch: /etc/x: Read-only file system\n"
 
 	images := w.Sh("podman images --noheading --filter dangling=false")
 	p := w.Start("qubicle run --devcontainer --apply -- sh test.sh")

@@ -38,9 +38,12 @@ type pod struct {
 		NodeSelector    map[string]string
 		SecurityContext struct{ RunAsUser int }
 		Containers      []struct {
-			Image        string
-			Command      []string
-			Env          []struct{ Name, Value string }
+			Image   string
+			Command []string
+			Env     []struct {
+				Name, Value string
+				ValueFrom   struct{ FieldRef struct{ FieldPath string } }
+			}
 			VolumeMounts []struct{ MountPath string }
 		}
 	}
@@ -121,6 +124,9 @@ func (n *node) run(p pod) {
 		"--env=KUBERNETES_SERVICE_HOST=" + api, "--env=KUBERNETES_SERVICE_PORT=" + n.port,
 	}
 	for _, variable := range container.Env {
+		if variable.ValueFrom.FieldRef.FieldPath == "status.hostIP" {
+			variable.Value = "192.0.2.1"
+		}
 		args = append(args, "--env="+variable.Name+"="+variable.Value)
 	}
 	for i, mount := range container.VolumeMounts { // an emptyDir belongs to root, and all may write it

@@ -7,7 +7,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"qubicle/internal/config"
@@ -18,7 +20,7 @@ import (
 	"qubicle/vm-side/sandbox"
 )
 
-// ReadCommand is the argument that calls devfiles.Serve. The store's format and the tree follow it.
+// ReadCommand is the argument that calls devfiles.Serve. The store's format and the last three arguments of Read follow it.
 const ReadCommand = "_devcontainer"
 
 // StoreInside is where the sandbox has the store.
@@ -32,6 +34,7 @@ const (
 
 	maxResult   = 8 << 20
 	maxServices = 16
+	maxNames    = 100
 	readTimeout = time.Minute
 )
 
@@ -57,13 +60,13 @@ type Service struct {
 	Image   Image
 }
 
-// Read reads the dev container of a tree.
-func Read(ctx context.Context, store git.Store, tree string) (Config, error) {
+// Read reads the chosen dev container of a tree, as Locate finds it. project is the name of the tree's folder.
+func Read(ctx context.Context, store git.Store, tree, chosen, project string) (Config, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, readTimeout, errors.New("reading the dev container's files took too long"))
 	defer cancel()
 	var view sandbox.View
 	view.Add(sandbox.ReadOnly, store.Dir, StoreInside)
-	job := sandbox.Job{Argv: []string{sandbox.Guest, ReadCommand, string(store.Format), tree}}
+	job := sandbox.Job{Argv: []string{sandbox.Guest, ReadCommand, string(store.Format), tree, chosen, project}}
 	var untrustedOutput limitedBuffer
 	var untrustedConfig Config
 	if err := view.RunTool(ctx, job, nil, &untrustedOutput); err != nil {
@@ -88,6 +91,18 @@ func (b *limitedBuffer) Write(p []byte) (int, error) {
 func check(untrustedConfig Config) (Config, error) {
 	if len(untrustedConfig.Services) > maxServices {
 		return Config{}, fmt.Errorf("the dev container has more than %d other services; list some of them in runServices", maxServices)
+	}
+	settings := untrustedConfig.Settings
+	if settings.Folder != "" && !CanHoldProject(settings.Folder) || !filepath.IsLocal("./"+settings.Subfolder) {
+		return Config{}, fmt.Errorf("the project cannot be at %.200q in a dev container", settings.Folder)
+	}
+	if len(settings.Hosts) > maxNames {
+		return Config{}, fmt.Errorf("the dev container's services have more than %d other names", maxNames)
+	}
+	for _, name := range settings.Hosts {
+		if len(name) > 253 || slices.ContainsFunc(strings.Split(name, "."), func(label string) bool { return !config.IsHostLabel(label) }) {
+			return Config{}, fmt.Errorf("%.80q cannot be a name of a service here: use letters, digits, dots, _ and -", name)
+		}
 	}
 	images := []Image{untrustedConfig.Image}
 	for _, s := range untrustedConfig.Services {

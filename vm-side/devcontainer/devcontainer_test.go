@@ -11,6 +11,9 @@ import (
 func TestAReplyBeyondTheLimitsIsRefused(t *testing.T) {
 	db := runproto.Sidecar{Name: "db"}
 	for want, reply := range map[string]Config{
+		`cannot be at "/etc"`:               {Settings: runproto.Devcontainer{Folder: "/etc"}},
+		`cannot be at "/.qubicle/lib"`:      {Settings: runproto.Devcontainer{Folder: "/.qubicle/lib"}},
+		`"a:b" cannot be a name`:            {Settings: runproto.Devcontainer{Hosts: []string{"a:b"}}},
 		"more than 16 other services":       {Services: slices.Repeat([]Service{{Sidecar: db}}, maxServices+1)},
 		`"a b" cannot name a service`:       {Services: []Service{{Sidecar: runproto.Sidecar{Name: "a b"}}}},
 		"has more than 200 features":        {Image: Image{Inputs: make([]string, 2*MaxInputs+1)}},

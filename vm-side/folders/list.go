@@ -77,16 +77,22 @@ var Unlimited = runproto.Limits{Size: math.MaxInt64, Files: math.MaxInt}
 // ErrTooLarge means that a folder does not fit into the room that is left.
 var ErrTooLarge = errors.New("it is too large")
 
-// List returns top and the files, folders and links below it, each folder before its
+// List returns top, which may be a file, and the files, folders and links below it, each folder before its
 // content. It leaves out what cannot be read and what skip, if set, names. It takes the
 // rest from room.
 func List(root *snapshot.Folder, top string, room *runproto.Limits, skip func(Entry) bool) ([]Entry, error) {
 	info, err := root.Lstat(top)
-	if err != nil || info.Mode != git.Folder {
+	if err != nil || info.Mode != git.Folder && !info.Mode.Regular() {
 		return nil, err
 	}
 	left := *room
 	entries := []Entry{{Path: top, Mode: info.Stat.Mode, Modified: info.Stat.Mtim}}
+	if info.Mode.Regular() {
+		entries[0] = Stat(root, top)
+		if !take(&left, entries[0]) {
+			return nil, ErrTooLarge
+		}
+	}
 	for i := 0; i < len(entries); i++ {
 		if !entries[i].IsFolder() {
 			continue

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -131,3 +132,8 @@ func (f Folder) IsPrivate(name string, mode fs.FileMode) bool {
 var activation = pattern.Lazy(`(?i)^(pre|post)?(de)?activate([._~].*)?$`)
 
 func isActivation(name string) bool { return activation().MatchString(name) }
+
+// InSecretFolder reports whether path lies below a folder that holds nothing but keys and logins.
+func InSecretFolder(path string) bool {
+	return slices.ContainsFunc(strings.Split(path, "/"), func(name string) bool { return slices.Contains(secretFolders, name) })
+}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -13,16 +14,21 @@ import (
 	"qubicle/internal/untrusted"
 	"qubicle/vm-side/host/probe"
 	"qubicle/vm-side/host/terminal"
+	"qubicle/vm-side/programs"
+	"qubicle/vm-side/sandbox"
 )
 
 func doctorCommand() *cobra.Command {
-	var asJSON bool
+	var asJSON, appArmor bool
 	cmd := onProfile(&cobra.Command{
 		Use:     "doctor",
 		Short:   "Say which layers this machine can give, and how to mend the others",
 		Long:    "Start each layer once, and say how to mend those that fail.\nThe exit status is 1 if the profile could not run.",
 		Example: "  qubicle doctor\n  qubicle doctor --json",
 	}, func(_ *cobra.Command, profile config.Profile) error {
+		if appArmor {
+			return printAppArmor()
+		}
 		ctx, release := terminal.UntilSignal(terminal.CatchSignals())
 		defer release()
 		checkups, err := probe.Doctor(ctx, profile)
@@ -49,5 +55,16 @@ func doctorCommand() *cobra.Command {
 		return errors.Join(err, failure.WithStatus(status, nil))
 	})
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	cmd.Flags().BoolVar(&appArmor, "apparmor", false, "only print an AppArmor profile for this installation")
 	return cmd
+}
+
+func printAppArmor() error {
+	guest, err := programs.Find(programs.Guest)
+	if err != nil {
+		return err
+	}
+	profile, err := sandbox.AppArmorProfile(filepath.Dir(guest))
+	fmt.Print(profile)
+	return err
 }

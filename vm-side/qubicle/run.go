@@ -100,10 +100,13 @@ func addRunFlags(cmd *cobra.Command, spec *live.Spec) {
 	f.Var(publishFlag{&spec.Publish}, "publish", "forward `[HOSTPORT:]GUESTPORT` from this machine's loopback to the run; may be repeated")
 	f.Var(layerFlag{&spec.Layer}, "layer", "the boundary: "+strings.Join(backend.Choices(), ", "))
 	f.StringVar(&spec.Image, "image", "", "run in a container of `IMAGE`: a local image, the path of a root folder, or \"devcontainer\"")
-	f.BoolFunc("devcontainer", "build the project's dev container, and run in it", func(value string) error {
+	f.BoolFunc("devcontainer", "build the project's dev container, and run in it; --devcontainer=NAME chooses among several", func(value string) error {
 		wanted, err := strconv.ParseBool(value)
+		if err != nil {
+			wanted, spec.DevcontainerName = true, value
+		}
 		spec.Devcontainer = &wanted
-		return err
+		return nil
 	})
 	f.BoolVar(&spec.NoSandbox, "no-sandbox", false, "give the command root in its container or VM")
 	f.Var((*config.Duration)(&spec.Timeout), "timeout", "stop the command after this long, and keep its work")

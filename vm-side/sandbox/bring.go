@@ -1,11 +1,8 @@
 package sandbox
 
 import (
-	"bytes"
-	"debug/elf"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -24,7 +21,7 @@ const (
 	// broughtSystem holds the parts of this machine's system that an agent needs. The image has its own at their paths.
 	broughtSystem = "/.qubicle/host"
 	// broughtLinks is added to the end of the job's PATH.
-	broughtLinks = "/tmp/.qubicle/bin"
+	broughtLinks = ownFolder + "/bin"
 )
 
 // Bring shows an image this machine's installation of an agent, and that of its interpreter.
@@ -37,7 +34,7 @@ func (v *View) Bring(name string) (*runproto.Brought, error) {
 	if err := outside.ExposeProgram(name, UserPath); err != nil {
 		return nil, err
 	}
-	v.needed, v.programs = append(v.needed, outside.needed...), append(v.programs, outside.programs...)
+	v.needed = append(v.needed, outside.needed...)
 	show := func(source, target string) {
 		if !slices.ContainsFunc(v.Mounts, func(m Mount) bool { return m.Kind == ReadOnly && fsutil.Within(target, m.Target) }) {
 			v.Add(ReadOnly, source, target)
@@ -60,7 +57,10 @@ func (v *View) Bring(name string) (*runproto.Brought, error) {
 		show(part, broughtSystem+part)
 		return exact.String(broughtSystem + program)
 	}
-	b := &runproto.Brought{Name: exact.String(name), Program: place(found), InterpreterName: exact.String(interpreter(found))}
+	b := &runproto.Brought{Name: exact.String(name), Program: place(found)}
+	if n := readNeeds(found); !n.IsELF {
+		b.InterpreterName = exact.String(n.Interpreter)
+	}
 	if path := LookPath(string(b.InterpreterName), UserPath); b.InterpreterName != "" && !filepath.IsAbs(string(b.InterpreterName)) && filepath.IsAbs(path) {
 		b.Interpreter = place(path)
 	}
@@ -108,18 +108,11 @@ func bring(b *runproto.Brought, argv []string) ([]string, error) {
 
 // checkLibraries asks a program's loader whether it has all that the program needs.
 func checkLibraries(program string) error {
-	file, err := elf.Open(program)
-	if err != nil {
-		return nil // a script, whose own errors say what it lacks
-	}
-	defer file.Close()
-	i := slices.IndexFunc(file.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP })
-	if i < 0 { // it is static
+	n := readNeeds(program)
+	loader := n.Interpreter
+	if !n.IsELF || loader == "" { // a script's own errors say what it lacks, and a static program lacks nothing
 		return nil
-	}
-	name, err := io.ReadAll(io.LimitReader(file.Progs[i].Open(), 4096))
-	loader := string(bytes.TrimRight(name, "\x00"))
-	if _, missing := os.Stat(loader); err != nil || missing != nil {
+	} else if _, err := os.Stat(loader); err != nil {
 		return fmt.Errorf("%s needs the loader %s, which the image lacks", filepath.Base(program), loader)
 	}
 	if output, err := exec.Command(loader, "--list", fsutil.Real(program)).CombinedOutput(); err != nil {

@@ -1,12 +1,16 @@
 package sandbox
 
 import (
+	_ "embed"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
 
 	"qubicle/internal/failure"
+	"qubicle/internal/fsutil"
+	"qubicle/internal/syntax"
+	"qubicle/internal/untrusted"
 )
 
 // Diagnose turns the error output of bubblewrap or Podman into a cause and a cure.
@@ -44,7 +48,22 @@ func diagnoseWith(stderr string, sysctl func(name string) string) error {
 	return failure.Hint(blocked, "a container or sandbox around qubicle forbids them; run qubicle outside it, or let it create user namespaces")
 }
 
-// appArmorCure lifts Ubuntu's limit for one program and not for the system.
-const appArmorCure = `AppArmor limits them on this system; give bubblewrap a profile:
-  echo 'abi <abi/4.0>, profile bwrap /usr/bin/bwrap flags=(unconfined) { userns, }' | sudo tee /etc/apparmor.d/bwrap
-  sudo apparmor_parser -r /etc/apparmor.d/bwrap`
+//go:embed apparmor.profile
+var appArmorProfile string
+
+// AppArmorProfile returns a profile that lets the programs in dir, and no others, start a sandbox.
+func AppArmorProfile(dir string) (string, error) {
+	bwrap, err := Bubblewrap()
+	if err != nil {
+		return "", err
+	}
+	bwrap = fsutil.Real(bwrap)
+	if !(syntax.Alphanumeric + "/._-+").Matches(dir + bwrap) {
+		return "", failure.Hint(fmt.Errorf("%s or %s has a character that AppArmor would read as a pattern", untrusted.Name(dir), untrusted.Name(bwrap)), "install into /usr/local/bin")
+	}
+	return strings.NewReplacer("@DIR@", dir, "@BWRAP@", bwrap).Replace(appArmorProfile), nil
+}
+
+const appArmorCure = `AppArmor limits them on this system; install a profile that covers only Qubicle:
+  qubicle doctor --apparmor | sudo tee /etc/apparmor.d/qubicle
+  sudo apparmor_parser -r /etc/apparmor.d/qubicle`

@@ -1,9 +1,20 @@
 package sandbox
 
 import (
+	"regexp"
 	"strings"
 	"testing"
 )
+
+func TestTheAppArmorProfileCoversOnlyOurPrograms(t *testing.T) {
+	profile, err := AppArmorProfile("/usr/local/bin")
+	if attached := regexp.MustCompile(`(?m)^profile \S+ (/\S+)`).FindAllStringSubmatch(profile, -1); err != nil || len(attached) != 1 || attached[0][1] != "/usr/local/bin/qubicle{,-guest}" {
+		t.Errorf("got %q, %v", attached, err)
+	}
+	if _, err := AppArmorProfile("/opt/*"); err == nil || !strings.Contains(err.Error(), "as a pattern") {
+		t.Errorf("got %v", err)
+	}
+}
 
 func TestEachBlockGetsItsCure(t *testing.T) {
 	for _, c := range []struct{ said, setting, cure string }{

@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"os"
+	"slices"
 
 	"qubicle/internal/process"
 )
@@ -12,15 +13,6 @@ const DefaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bi
 // UserPath is the PATH that this program was started with, which sandboxes get.
 // The program's own PATH has lost the folders that a sandbox can write.
 var UserPath = os.Getenv("PATH")
-
-// harmless are the variables that say how to talk to the person, and nothing else.
-var harmless = []string{
-	"TERM", "COLORTERM", "NO_COLOR", "TZ", "LANG", "LANGUAGE",
-	"LC_ALL", "LC_COLLATE", "LC_CTYPE", "LC_MESSAGES", "LC_MONETARY", "LC_NUMERIC", "LC_TIME",
-}
-
-// PassedEnv returns the harmless variables of this process.
-func PassedEnv() []string { return process.EnvOnly(os.Environ(), harmless...) }
 
 // LocalEnv returns the variables that describe this machine's account and programs.
 func LocalEnv() []string {
@@ -36,5 +28,5 @@ func LocalEnv() []string {
 			env = append(env, name+"="+value)
 		}
 	}
-	return append(env, toolchainEnv()...)
+	return slices.Concat(env, process.EnvOnly(os.Environ(), localeVariables...), toolchainEnv())
 }

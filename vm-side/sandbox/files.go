@@ -22,6 +22,9 @@ const SSHConfig = "/etc/ssh/ssh_config"
 // SSHDropIn is for an image that root can change, whose SSHConfig belongs to a package.
 const SSHDropIn = "/etc/ssh/ssh_config.d/qubicle.conf"
 
+// ownFolder has the files that Init makes for a job.
+const ownFolder = "/tmp/.qubicle"
+
 // JobPath stands for the job's PATH, between a shell's single quotes, in a File that is
 // prepended. Only Init knows the PATH of an image.
 const JobPath = "\x00PATH\x00"
@@ -38,11 +41,8 @@ type File struct {
 
 // writeEnvAndFiles sets the environment and writes the files.
 func (job Job) writeEnvAndFiles() error {
-	for _, entry := range job.Env {
-		name, value, _ := strings.Cut(entry, "=")
-		if err := os.Setenv(name, value); err != nil {
-			return err
-		}
+	if err := setEnv(job.Env); err != nil {
+		return err
 	}
 	if home := string(job.ImageHome); fsutil.Real(home) == home && (home == "/root" || filepath.Dir(home) == "/home") { // and not / or /var
 		_ = folders.CopyAll(home, os.Getenv("HOME")) // an account need not have a home
@@ -51,6 +51,16 @@ func (job Job) writeEnvAndFiles() error {
 		// Where there is no /etc/ssh to mount on, there is no ssh.
 		if err := file.write(); err != nil && file.Path != SSHConfig {
 			return fmt.Errorf("cannot place a file in the guest: %w", err)
+		}
+	}
+	return nil
+}
+
+func setEnv(env []string) error {
+	for _, entry := range env {
+		name, value, _ := strings.Cut(entry, "=")
+		if err := os.Setenv(name, value); err != nil {
+			return err
 		}
 	}
 	return nil

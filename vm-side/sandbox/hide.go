@@ -26,7 +26,7 @@ type shownFolder struct {
 // paths. The mounts in own are the job's own, and are left alone. The system is searched only if
 // withSystem is set.
 func (v *View) HidePrivate(own []Mount, withSystem bool) (hidden []string) {
-	h := hider{View: v, needed: sync.OnceValue(v.neededPaths), placed: map[string]bool{}}
+	h := hider{View: v, kept: slices.Concat(v.named, v.needed), placed: map[string]bool{}}
 	for _, m := range slices.Concat(SystemMounts(), v.Mounts) {
 		if m.Kind == Hidden || slices.Contains(own, m) { // so nothing of this machine is seen there
 			h.covered = append(h.covered, m.Target)
@@ -54,19 +54,10 @@ func searchedSystem() []string {
 
 func isFolder(path string) bool { return fsutil.Exists(path + "/") }
 
-// neededPaths returns what stays in view even in a private folder: what the user has named,
-// and the programs' installations, which are private as a whole if they were made under umask 077.
-func (v *View) neededPaths() []string {
-	needed := slices.Concat(v.named, v.needed)
-	for _, program := range v.programs {
-		needed = append(needed, installation(program)...)
-	}
-	return needed
-}
-
 type hider struct {
 	*View
-	needed func() []string
+	// kept stays in view even in a private folder.
+	kept []string
 	// covered has the folders that a search does not enter.
 	covered []string
 	// placed has the targets that have been hidden, or are searched as a folder of their own.
@@ -81,7 +72,7 @@ func (h *hider) keep(m Mount) bool {
 	switch {
 	case isFolder(m.Source):
 		h.waiting = append(h.waiting, shownFolder{m, h.ruleFor(m.Source)})
-	case private.IsFile(m.Source) && !slices.Contains(h.needed(), m.Source):
+	case private.IsFile(m.Source) && !slices.Contains(h.kept, m.Source):
 		h.hidden = append(h.hidden, m.Source)
 		return false
 	}
@@ -122,13 +113,13 @@ func (h *hider) hide(path string, target func(string) string) {
 	switch {
 	case h.placed[target(path)] || slices.Contains(h.covered, path):
 		return
-	case slices.Contains(h.needed(), path):
+	case slices.Contains(h.kept, path):
 		h.keep(Mount{ReadOnly, path, target(path)})
 		return
 	}
 	h.Add(Hidden, path, target(path))
 	h.placed[target(path)], h.hidden = true, append(h.hidden, path)
-	for _, inner := range h.needed() {
+	for _, inner := range h.kept {
 		if m := (Mount{ReadOnly, inner, target(inner)}); fsutil.Within(inner, path) && !h.placed[m.Target] && fsutil.Exists(inner) && fsutil.Real(inner) == inner {
 			h.keep(m)
 			h.Mounts = append(h.Mounts, m)

@@ -87,6 +87,7 @@ func Init() error {
 	go s.serveRequests(requests)
 	var last report
 	s.serveUntil(func() { last = newReport(s.runJob(job, main, streams, control)) })
+	last.Filled = slices.DeleteFunc(s.coldCaches, func(name string) bool { return !isFilled(name) })
 	killAll(main)
 	reclaim()
 	closeAll(streams)
@@ -106,7 +107,12 @@ func (job Job) prepare(control *os.File, s *spawner) (streams []*os.File, reques
 	if err != nil {
 		return nil, nil, err
 	}
+	// Podman gives every container that TERM.
+	s.settings, s.foreign = append(slices.DeleteFunc(os.Environ(), func(entry string) bool { return entry == "TERM=xterm" }), job.Env...), job.Foreign
 	if err := job.writeEnvAndFiles(); err != nil {
+		return nil, nil, err
+	}
+	if err := setEnv(inherit(job.Inherited, s.settings, s.foreign)); err != nil {
 		return nil, nil, err
 	}
 	if err := job.Root.protect(); err != nil {
@@ -116,6 +122,13 @@ func (job Job) prepare(control *os.File, s *spawner) (streams []*os.File, reques
 	if err != nil {
 		return nil, nil, err
 	}
+	job.writeAccount(s.ids())
+	if job.mounts() && job.Root == nil { // root keeps them all, or loses some to its Confinement
+		if err := limitCapabilities(nil); err != nil {
+			return nil, nil, err
+		}
+	}
+	s.checkouts = watchCheckouts(job.Checkouts)
 	streams, outer, err := job.streams()
 	if err != nil {
 		return nil, nil, err
@@ -155,9 +168,9 @@ func (job Job) prepare(control *os.File, s *spawner) (streams []*os.File, reques
 }
 
 // useCapabilities makes the job's own mounts and network for the calling thread and all that it
-// starts, and then gives the capabilities up. The job can run despite a lack.
+// starts. The job can run despite a lack.
 func (job Job) useCapabilities(s *spawner) (redirected []*os.File, lack, err error) {
-	if job.Stack == nil && len(job.Overlays) == 0 && !job.Redirect {
+	if !job.mounts() {
 		return nil, nil, nil
 	}
 	s.stacks, err = job.mount()
@@ -175,10 +188,12 @@ func (job Job) useCapabilities(s *spawner) (redirected []*os.File, lack, err err
 			lack = redirect(tcpPort, udpPort, job.Bridged)
 		}
 	}
-	if job.Root != nil { // which keeps them all, or loses some to its Confinement
-		return redirected, lack, nil
-	}
-	return redirected, lack, limitCapabilities(nil)
+	return redirected, lack, nil
+}
+
+// mounts reports whether Init has been given capabilities for the job.
+func (job Job) mounts() bool {
+	return job.Stack != nil || len(job.Overlays) > 0 || job.Redirect || job.MountsAccount
 }
 
 func (s *spawner) runJob(job Job, p *processGroup, streams []*os.File, control *os.File) (int, error) {
@@ -191,6 +206,7 @@ func (s *spawner) runJob(job Job, p *processGroup, streams []*os.File, control *
 		return failure.Internal, err
 	}
 	err := s.do(func() (err error) {
+		s.coldCaches = slices.DeleteFunc(job.Caches, isFilled)
 		job.Argv, err = bring(job.Brought, job.Argv)
 		if err != nil {
 			return err
@@ -221,6 +237,10 @@ func (s *spawner) runJob(job Job, p *processGroup, streams []*os.File, control *
 
 func (s *spawner) runSteps(p *processGroup, steps []Step, stderr *os.File) error {
 	for _, step := range steps {
+		if step.Probe != nil {
+			s.probe(*step.Probe, stderr)
+			continue
+		}
 		null, err := os.Open(os.DevNull)
 		if err != nil {
 			return err

@@ -60,6 +60,17 @@ type Job struct {
 	// ImageHome is a folder whose content the job's home starts with.
 	ImageHome exact.String      `json:"image_home,omitempty"`
 	Brought   *runproto.Brought `json:"brought,omitempty"`
+	// Account, if set, is given an entry. That takes a mount in a read-only system, and so a View that has MountsAccount too.
+	Account       *Account `json:"account,omitempty"`
+	MountsAccount bool     `json:"mounts_account,omitempty"`
+	// Inherited yields to Env, and to the image's variables.
+	Inherited runproto.Inherited `json:"inherited,omitzero"`
+	// Foreign is set if the job's system is not that of the machine that it inherits from.
+	Foreign bool `json:"foreign,omitempty"`
+	// Checkouts is as in a runproto.FromPath.
+	Checkouts map[string]string `json:"checkouts,omitempty"`
+	// Caches are folders below ~/. Process.UntrustedFilled names those that the job has filled.
+	Caches []string `json:"caches,omitempty"`
 	// SharesNetwork asks for Process.Network. A job that JoinsNetwork gets Network in place of its own.
 	SharesNetwork bool     `json:"shares_network,omitempty"`
 	JoinsNetwork  bool     `json:"joins_network,omitempty"`
@@ -71,6 +82,8 @@ type Step struct {
 	// Name is what an error calls it, and Cure is that error's hint.
 	Name string `json:"name"`
 	Cure string `json:"cure,omitempty"`
+	// Probe, if set, takes the place of the Program.
+	Probe *Probe `json:"probe,omitempty"`
 	Program
 }
 
@@ -83,9 +96,10 @@ type report struct {
 	// Notice is set in a report that comes before the last, about something that the job will lack.
 	Notice string `json:"notice,omitempty"`
 	// Alone is set if the program has left no process behind, and no other is running.
-	Alone   bool   `json:"alone,omitempty"`
-	Status  int    `json:"status"`
-	Problem string `json:"problem,omitempty"`
+	Alone   bool     `json:"alone,omitempty"`
+	Filled  []string `json:"filled,omitempty"`
+	Status  int      `json:"status"`
+	Problem string   `json:"problem,omitempty"`
 }
 
 func newReport(status int, err error) report {
@@ -108,6 +122,8 @@ type Process struct {
 	Network *os.File
 	// Init is the ID, outside the sandbox, of the ancestor of all the job's processes.
 	Init int
+	// UntrustedFilled is set by Wait, to some of the job's Caches.
+	UntrustedFilled []string
 	// OnRunning, if set, is called by Wait when the set-up is done and the command has started.
 	OnRunning func()
 	// OnPaused is called by Wait, for a job that Pauses. NextRound must follow.
@@ -231,7 +247,7 @@ func (p *Process) Wait() (int, error) {
 		p.OnPaused()
 		return p.Wait()
 	}
-	p.emptied, p.alone = true, untrustedReport.Alone
+	p.emptied, p.alone, p.UntrustedFilled = true, untrustedReport.Alone, untrustedReport.Filled
 	status := untrustedReport.Status & 0xff
 	if untrustedReport.Problem != "" {
 		return status, failure.WithStatus(status, errors.New(untrusted.Text(untrustedReport.Problem)))

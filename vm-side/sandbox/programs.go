@@ -1,28 +1,25 @@
 package sandbox
 
 import (
-	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
+	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
+	"qubicle/internal/untrusted"
 	"qubicle/internal/xdg"
+	"qubicle/vm-side/private"
 	"qubicle/vm-side/sandbox/trust"
 )
-
-// installParts are the folders that an installation keeps beside its bin. The
-// rest of its prefix, etc above all, may hold credentials.
-var installParts = []string{"bin", "lib", "lib64", "libexec", "include"}
-
-// morePartsByMark has what else an installation needs, by a path that only it has.
-var morePartsByMark = map[string][]string{
-	"pkg/tool":    {"."},                        // Go
-	"lib/modules": {"conf", "jmods", "release"}, // a JDK
-	"bin/m2.conf": {"boot", "conf/logging"},     // Maven
-}
 
 // LookPath returns the first program with this name in searchPath, or "". The
 // result is relative if the name or the folder is.
@@ -42,178 +39,176 @@ func LookPath(name, searchPath string) string {
 	return ""
 }
 
-// ExposeProgram shows the program that name stands for in searchPath, with its
-// installation and its interpreter's. It shows no folder merely for holding it. The user has
-// named the program, so it is shown even if it is private.
+// ExposeProgram shows the program that name stands for in searchPath, with all that it needs. The
+// user has named the program, so it is shown even if it is private.
 func (v *View) ExposeProgram(name, searchPath string) error {
-	programs, err := v.exposeProgram(name, searchPath)
-	v.needed = append(v.needed, programs...)
+	g := newGathering(v, searchPath)
+	g.named = true
+	err := g.addProgram(LookPath(name, searchPath))
+	for _, file := range g.files {
+		v.expose(file)
+	}
+	g.linkAll()
 	return err
 }
 
-// exposeProgram returns the real paths of the program and of its interpreters.
-func (v *View) exposeProgram(name, searchPath string) (programs []string, err error) {
-	for range 4 { // a script, its interpreter, and a shim or two between
-		program := LookPath(name, searchPath)
-		if !filepath.IsAbs(program) {
-			break
-		}
-		inProject := false
-		resolved := fsutil.Resolve(program, func(step string) { inProject = inProject || step == v.Project })
-		if inProject { // the agent may have written it
-			if !v.Covers(program) && v.inProject(resolved) {
-				v.Add(Link, resolved, program)
-			}
-			break
-		}
-		if err := v.checkLinks(program); err != nil {
-			return nil, err
-		}
-		if !inSystem(resolved) {
-			for _, part := range installation(resolved) {
-				if fsutil.Real(part) == part || filepath.Base(part) == "lib64" && filepath.Dir(fsutil.Real(part)) == filepath.Dir(part) {
-					v.Expose(part) // and no link to some other place
-				}
-			}
-		}
-		v.Expose(program)
-		programs, name = append(programs, resolved), interpreter(resolved)
-		if name == "" {
-			break
-		}
-	}
-	v.programs = append(v.programs, programs...)
-	return programs, nil
+// gathering finds what programs need besides the system: their interpreters, their libraries and
+// their packages. It shows no folder merely for holding one of those.
+type gathering struct {
+	*View
+	searchPath string
+	named      bool
+	known      *knownNeeds
+
+	// results has the paths that have been added, and packages the folders whose installation is known.
+	results  map[string]error
+	packages map[string]bool
+	// files belong to no package, and are yet to be shown. reached has the paths that must lead to another.
+	files   []string
+	reached []Mount
+	// fromCheckouts has the checkout of each of those files that lies in one.
+	fromCheckouts map[string]string
 }
 
-// checkLinks refuses a link that a sandbox could have made, unless its target is
-// in view anyway. A virtualenv's python is such a link.
-func (v *View) checkLinks(path string) error {
-	if v.shows(fsutil.Real(path)) {
+func newGathering(v *View, searchPath string) *gathering {
+	return &gathering{View: v, searchPath: searchPath, results: map[string]error{}, packages: map[string]bool{}, fromCheckouts: map[string]string{}}
+}
+
+// errNoProgram is for a file that only lies among programs.
+var errNoProgram = errors.New("it is no program")
+
+// addProgram adds a path that LookPath has returned.
+func (g *gathering) addProgram(path string) error {
+	if err := g.add(path, false, nil); !errors.Is(err, errNoProgram) {
+		return err
+	}
+	return nil // it fails outside too
+}
+
+// add adds a program, or a library with the run path of what has loaded it.
+func (g *gathering) add(path string, isLibrary bool, runPath []string) error {
+	if _, seen := g.results[path]; !seen && filepath.IsAbs(path) {
+		g.results[path] = nil // it may need itself
+		g.results[path] = g.addNew(filepath.Clean(path), isLibrary, runPath)
+	}
+	return g.results[path]
+}
+
+func (g *gathering) addNew(path string, isLibrary bool, runPath []string) error {
+	inProject := false
+	resolved := fsutil.Resolve(path, func(step string) { inProject = inProject || step == g.Project })
+	if inProject { // the agent may have written it
+		if !g.Covers(path) && g.inProject(resolved) {
+			g.reached = append(g.reached, Mount{Link, resolved, path})
+		}
 		return nil
 	}
-	return trust.CheckLinks(path)
-}
-
-func installation(program string) []string {
-	if before, _, ok := strings.Cut(program, "/node_modules/"); ok {
-		return []string{before + "/node_modules"}
+	var stat unix.Stat_t
+	if unix.Stat(resolved, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG || !isLibrary && stat.Mode&0o111 == 0 {
+		return errNoProgram
 	}
-	prefix := filepath.Dir(filepath.Dir(program))
-	home := fsutil.Real(xdg.Home())
-	if filepath.Base(filepath.Dir(program)) != "bin" || fsutil.Within(home, prefix) {
+	if err := g.checkLinks(path); err != nil {
+		return err
+	}
+	if resolved != path {
+		g.reached = append(g.reached, Mount{Link, resolved, path})
+	}
+	if !g.named && isDistributions(resolved) {
+		g.addPackages(path)
 		return nil
 	}
-	parts := []string{prefix + "/pyvenv.cfg", prefix + "/share/" + filepath.Base(program), prefix + "/share/git-core"}
-	names := installParts
-	for mark, more := range morePartsByMark {
-		if fsutil.Exists(filepath.Join(prefix, mark)) {
-			names = slices.Concat(more, names)
+	n := g.known.of(resolved, &stat)
+	if isLibrary && !n.IsELF || !g.named && !n.IsCode && !slices.Contains([]string{"", ".sh"}, filepath.Ext(resolved)) {
+		return errNoProgram
+	}
+	if err := g.addFile(path, resolved, fs.FileMode(stat.Mode).Perm()); err != nil {
+		return err
+	}
+	if !g.named && !inSystem(resolved) && trust.Writable(resolved, g.Project) { // a sandbox may have chosen what it names
+		return nil
+	}
+	return g.addNeeds(n, runPath)
+}
+
+// isDistributions reports whether the system's package manager has installed path, and so all that it needs.
+func isDistributions(path string) bool {
+	return inSystem(path) && !fsutil.Within(path, "/usr/local") && !fsutil.Within(path, "/opt") && !fsutil.Within(path, xdg.Home())
+}
+
+func (g *gathering) addFile(path, resolved string, mode fs.FileMode) error {
+	isPrivate := failure.Hint(fmt.Errorf("%s is private", untrusted.Name(resolved)), "name it in read_only")
+	if g.named {
+		g.needed = append(g.needed, resolved)
+	} else if private.InSecretFolder(resolved) {
+		return isPrivate
+	}
+	g.addPackages(path)
+	dir, name := filepath.Split(resolved)
+	switch isPackaged := g.addPackage(filepath.Clean(dir)); {
+	case inSystem(resolved) && g.shows(resolved), isPackaged && g.shows(resolved): // HidePrivate judges it
+	case !g.named && !slices.Contains(g.View.named, resolved) && private.Own().In(filepath.Clean(dir)).IsPrivate(name, mode):
+		return isPrivate
+	case !g.shows(resolved):
+		g.files = append(g.files, resolved)
+		if checkout := checkoutOf(dir); checkout != "" {
+			g.fromCheckouts[resolved] = checkout
 		}
 	}
-	for _, name := range names {
-		parts = append(parts, filepath.Join(prefix, name))
-	}
-	return parts
+	return nil
 }
 
-// interpreter returns the program that a script's first line names.
-func interpreter(script string) string {
-	f, err := os.Open(script)
-	if err != nil {
-		return ""
+// addPackages adds the package of path, and of each link on the way from there, since a
+// virtualenv's python is a link to that of another package.
+func (g *gathering) addPackages(path string) {
+	for i := 0; path != "" && i < maxLinks; path, i = linkTarget(path), i+1 {
+		g.addPackage(filepath.Dir(path))
 	}
-	defer f.Close()
-	start := make([]byte, 256)
-	n, _ := f.Read(start)
-	line, _, _ := bytes.Cut(start[:n], []byte("\n"))
-	rest, isScript := strings.CutPrefix(string(line), "#!")
-	for _, word := range strings.Fields(rest) {
-		if isScript && filepath.Base(word) != "env" && word[0] != '-' && !strings.Contains(word, "=") {
-			return word
+}
+
+// addPackage reports whether dir belongs to a package.
+func (g *gathering) addPackage(dir string) bool {
+	if isPackaged, seen := g.packages[dir]; seen || isDistributions(dir) {
+		return isPackaged
+	}
+	parts := installation(dir)
+	for _, part := range parts {
+		if g.named || !private.InSecretFolder(fsutil.Real(part)) {
+			g.Expose(part)
+			g.needed = append(g.needed, fsutil.Real(part)) // it is private as a whole if it was made under umask 077
 		}
 	}
-	return ""
+	g.packages[dir] = len(parts) > 0
+	return len(parts) > 0
 }
 
-// Expose shows path read-only, if it exists, under its own name and its real one.
-// It follows no link that a sandbox could have made.
-func (v *View) Expose(path string) {
-	if !fsutil.Exists(path) || v.inProject(path) || v.checkLinks(path) != nil {
-		return
+func (g *gathering) addNeeds(n needs, runPath []string) (err error) {
+	for _, name := range []string{n.Interpreter, xdg.Expand(n.Wrapped)} {
+		if name != "" && !filepath.IsAbs(name) {
+			name = LookPath(name, g.searchPath)
+		}
+		err = cmp.Or(err, g.addProgram(name))
 	}
-	resolved := fsutil.Real(path)
-	if v.expose(resolved) && resolved != path && !v.shows(path) {
-		v.Mounts = slices.DeleteFunc(v.Mounts, func(m Mount) bool { return m.Kind == Link && fsutil.Within(m.Target, path) }) // this one leads to them
-		v.Add(Link, resolved, path)
-	}
-}
-
-// ExposeNamed is Expose for a path that the user has named. It may lie in the project, and
-// may be private.
-func (v *View) ExposeNamed(path string) {
-	project := v.Project
-	v.Project, v.named = "", append(v.named, fsutil.Real(path))
-	v.Expose(path)
-	v.Project = project
-}
-
-// MountNamed is ExposeNamed for an image, which has none of this machine's links.
-func (v *View) MountNamed(path string) {
-	v.named = append(v.named, fsutil.Real(path))
-	v.Add(ReadOnly, path, path)
-}
-
-// expose refuses a folder that holds the whole home, and so does not show it
-// for a link that happens to lead there.
-func (v *View) expose(resolved string) bool {
-	if _, err := os.Stat(resolved); err != nil || fsutil.Within(fsutil.Real(xdg.Home()), resolved) {
-		return false
-	}
-	if !v.Covers(resolved) {
-		v.Mounts = slices.DeleteFunc(v.Mounts, func(m Mount) bool { // links cannot be made in a read-only folder
-			return m.Kind == Link && fsutil.Within(m.Target, resolved)
-		})
-		v.Add(ReadOnly, resolved, resolved)
-	}
-	return true
-}
-
-// inProject reports whether the sandbox has its own file at path.
-func (v *View) inProject(path string) bool { return v.Project != "" && fsutil.Within(path, v.Project) }
-
-// Covers reports whether path is in the project, or in a folder of this machine that the view shows.
-func (v *View) Covers(path string) bool { return v.inProject(path) || v.shows(path) }
-
-// CanMountAt reports whether a folder can be mounted at path without covering the system,
-// and without a new mount point in a read-only folder.
-func (v *View) CanMountAt(path string) bool {
-	for _, dir := range slices.Concat(system, []string{"/dev/shm", "/run", "/tmp", "/var/tmp"}) {
-		if fsutil.Within(dir, path) {
-			return false
+	runPath = slices.Concat(n.RunPath, runPath)
+	for _, library := range n.Libraries {
+		dirs := slices.Concat(runPath, filepath.SplitList(os.Getenv(libraryPath)))
+		if filepath.IsAbs(library) {
+			dirs = []string{"/"}
+		}
+		for _, dir := range dirs {
+			if problem := g.add(filepath.Join(dir, library), true, runPath); !errors.Is(problem, errNoProgram) {
+				err = cmp.Or(err, problem)
+				break
+			}
 		}
 	}
-	for _, dir := range []string{"/proc", "/sys", "/dev", filepath.Dir(Guest)} {
-		if fsutil.Within(path, dir) && !fsutil.Within(path, "/dev/shm") {
-			return false
+	return err
+}
+
+// linkAll follows the showing of the files, since that decides which links the guest has already.
+func (g *gathering) linkAll() {
+	for _, m := range g.reached {
+		if g.Covers(m.Source) && len(g.Mounts) < maxMounts {
+			g.link(m.Target, m.Source)
 		}
-	}
-	return !v.shows(path) || fsutil.Real(path) == path && isFolder(path)
-}
-
-// shows reports whether the view already has the host's path at path.
-func (v *View) shows(path string) bool {
-	return inSystem(path) && !fsutil.Within(path, xdg.Home()) || slices.ContainsFunc(v.Mounts, func(m Mount) bool {
-		return (m.Source == m.Target && m.Kind != Hidden || m.Kind == Link) && fsutil.Within(path, m.Target)
-	})
-}
-
-// Hide masks a file if the view would show it.
-func (v *View) Hide(path string) {
-	hides := func(m Mount) bool { return m.Kind == Hidden && fsutil.Within(path, m.Target) }
-	// A copy of the project covers the real one, and all that lies in it.
-	copied := v.inProject(path) && !slices.ContainsFunc(v.named, func(dir string) bool { return v.inProject(dir) && fsutil.Within(path, dir) })
-	if !copied && v.shows(path) && fsutil.Exists(path) && !slices.ContainsFunc(SystemMounts(), hides) {
-		v.Add(Hidden, path, path)
 	}
 }

@@ -34,10 +34,11 @@ type request struct {
 // Program is another program for a sandbox. Env adds to the job's variables. Without Dir, it
 // starts in the job's folder.
 type Program struct {
-	Argv     exact.List         `json:"argv,omitempty"`
-	Terminal *runproto.Terminal `json:"terminal,omitempty"`
-	Dir      exact.String       `json:"dir,omitempty"`
-	Env      exact.List         `json:"env,omitempty"`
+	Argv      exact.List         `json:"argv,omitempty"`
+	Terminal  *runproto.Terminal `json:"terminal,omitempty"`
+	Dir       exact.String       `json:"dir,omitempty"`
+	Env       exact.List         `json:"env,omitempty"`
+	Inherited runproto.Inherited `json:"inherited,omitzero"`
 	// AsRoot ignores the User of the job's Root.
 	AsRoot bool `json:"as_root,omitempty"`
 }

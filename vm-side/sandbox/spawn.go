@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -33,6 +34,12 @@ type spawner struct {
 	stacks *stacks
 	// user is nil unless programs run as another user than Init.
 	user *syscall.Credential
+	// settings are the variables of the image and of the job. foreign is the job's Foreign.
+	settings []string
+	foreign  bool
+	// coldCaches are those of the job's Caches that were empty when its command started.
+	coldCaches []string
+	checkouts  *checkoutWatch
 }
 
 func newSpawner() *spawner {
@@ -90,6 +97,10 @@ func (s *spawner) do(work func() error) error {
 // run runs a program as the group p, in a session of its own, and returns its status.
 func (s *spawner) run(p *processGroup, program Program, streams []*os.File) (int, error) {
 	argv, onTerminal, env := program.Argv, program.Terminal != nil, os.Environ()
+	_ = s.do(func() error { // which has the job's mounts
+		program.Env = append(inherit(program.Inherited, slices.Concat(s.settings, program.Env), s.foreign), program.Env...)
+		return nil
+	})
 	if program.Dir != "" {
 		program.Env = append(program.Env, "PWD="+string(program.Dir))
 	}
@@ -137,7 +148,9 @@ func (s *spawner) run(p *processGroup, program Program, streams []*os.File) (int
 	if p.onStart != nil {
 		p.onStart()
 	}
-	return exitStatus(<-exit), nil
+	status := exitStatus(<-exit)
+	s.checkouts.explain(status, streams[2])
+	return status, nil
 }
 
 func exitStatus(status unix.WaitStatus) int {

@@ -47,11 +47,11 @@ var (
 	}
 )
 
-// versionVariables choose among the versions that are installed.
-var versionVariables = []string{"JAVA_HOME", "GOTOOLCHAIN", "VIRTUAL_ENV", "PYENV_VERSION", "RBENV_VERSION", "NODENV_VERSION", "RUSTUP_TOOLCHAIN"}
+// libraryPath is where the loader looks besides a program's own run path.
+const libraryPath = "LD_LIBRARY_PATH"
 
-// commonPrograms are shown wherever PATH finds them, because builds start them indirectly.
-var commonPrograms = []string{"go", "node", "python3", "ruby", "java", "mvn", "gradle", "pnpm", "yarn", "uv", "mise", "asdf"}
+// versionVariables choose among the versions that are installed.
+var versionVariables = []string{libraryPath, "JAVA_HOME", "GOTOOLCHAIN", "VIRTUAL_ENV", "PYENV_VERSION", "RBENV_VERSION", "NODENV_VERSION", "RUSTUP_TOOLCHAIN"}
 
 // root returns the toolchain's folder on this machine.
 func (t toolchain) root() string {
@@ -114,34 +114,5 @@ func (v *View) ExposeToolchains() (files []string) {
 			}
 		}
 	}
-	v.exposeSearchPath()
 	return files
-}
-
-// exposeSearchPath shows the common programs that were unpacked by hand, and the links by
-// which PATH names a toolchain.
-func (v *View) exposeSearchPath() {
-	var dirs []string
-	for _, dir := range filepath.SplitList(UserPath) {
-		if dir := filepath.Clean(dir); filepath.IsAbs(dir) && !v.inProject(dir) {
-			dirs = append(dirs, dir)
-		}
-	}
-	programs := commonPrograms
-	if java := os.Getenv("JAVA_HOME"); filepath.IsAbs(java) {
-		programs = append(slices.Clip(programs), filepath.Join(java, "bin/java"))
-	}
-	for _, dir := range dirs {
-		if !v.shows(dir) && v.shows(fsutil.Real(dir)) {
-			v.Expose(dir)
-		}
-		v.programs = append(v.programs, fsutil.Real(dir)+"/any")
-	}
-	for _, name := range programs {
-		if program := LookPath(name, strings.Join(dirs, ":")); program != "" && (!v.shows(program) || !inSystem(fsutil.Real(program))) {
-			_, _ = v.exposeProgram(program, UserPath) // nobody has asked for it
-		} else if program != "" {
-			v.programs = append(v.programs, fsutil.Real(program))
-		}
-	}
 }

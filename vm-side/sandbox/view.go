@@ -60,16 +60,16 @@ type View struct {
 	// Bare is for a guest that can make no namespaces. Command then mounts nothing, and the job
 	// sees all that the guest does.
 	Bare bool
-	// Stack, Overlays and Redirect must also be given to the Job.
-	Stack    *Stack
-	Overlays []Overlay
-	Redirect bool
+	// These must also be given to the Job.
+	Stack                   *Stack
+	Overlays                []Overlay
+	Redirect, MountsAccount bool
 
 	// overlaid and named have the paths that ExposeAsOverlay and ExposeNamed have added.
 	overlaid, named []string
-	// These are for HidePrivate. It keeps the paths in needed, and the installations of programs.
+	// These are for HidePrivate. It keeps the paths in needed, which are programs and their installations.
 	// The private files in withheld have been left out already.
-	needed, programs, withheld []string
+	needed, withheld []string
 }
 
 // Add appends a mount.
@@ -190,10 +190,12 @@ func (v View) ArgumentsInContainer() []string {
 	for _, m := range v.Mounts {
 		if m.Kind == Writable {
 			mounts = append(mounts, Mount{Writable, m.Target, m.Target})
+		} else if m.Kind == Link && fsutil.Within(m.Target, "/run") {
+			mounts = append(mounts, m)
 		}
 	}
 	args := slices.Concat(lifetime, namespaces, []string{"--unshare-net"})
-	if len(v.Overlays) > 0 || v.Redirect {
+	if v.NeedsCapabilities() {
 		args = append(args, mountCapabilities...)
 	}
 	return slices.Concat(args, []string{"--ro-bind", "/", "/"}, kernel, arguments(mounts), start)
@@ -233,5 +235,5 @@ func (m Mount) arguments() []string {
 
 // NeedsCapabilities reports whether Init has mounts or a network to make.
 func (v View) NeedsCapabilities() bool {
-	return v.Stack != nil || len(v.Overlays) > 0 || v.Redirect
+	return v.Stack != nil || len(v.Overlays) > 0 || v.Redirect || v.MountsAccount
 }

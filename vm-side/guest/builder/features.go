@@ -31,6 +31,10 @@ const installScriptName = "/.qubicle-install"
 // feature is one that has been fetched into the stage.
 type feature struct {
 	runproto.RecipeFeature
+	// given has the options without their defaults. With others, it is another feature.
+	given map[string]string
+	// digest is empty unless a lock file has one.
+	digest string
 	folder string
 	// after has the IDs of the features that go first, if they are installed at all.
 	after []string
@@ -46,7 +50,7 @@ func addDevcontainer(image string, base runproto.ImageConfig, recipe runproto.Re
 	}
 	containerUser = cmp.Or(recipe.ContainerUser, containerUser, base.User, "root")
 	remoteUser = cmp.Or(recipe.RemoteUser, remoteUser, containerUser)
-	features, err := fetchAll(recipe.Features, workDir+"/stage")
+	features, err := fetchAll(recipe.Features, recipe.Locked, workDir+"/stage")
 	if err != nil {
 		return "", config, err
 	}
@@ -87,7 +91,7 @@ func readMetadata(label string) (dev runproto.Devcontainer, containerUser, remot
 		t.Discard("id")
 		containerUser, remoteUser = cmp.Or(t.Text("containerUser"), containerUser), cmp.Or(t.Text("remoteUser"), remoteUser)
 		dev.Env, dev.RemoteEnv = append(dev.Env, t.Env("containerEnv")...), append(dev.RemoteEnv, t.Env("remoteEnv")...)
-		dev.Steps = append(dev.Steps, t.Steps()...)
+		dev.Steps, dev.Probe = append(dev.Steps, t.Steps()...), cmp.Or(t.Probe(), dev.Probe)
 		if err := finish(t); err != nil {
 			return dev, "", "", err
 		}
@@ -103,10 +107,10 @@ func finish(t devfiles.Table) error {
 }
 
 // fetchAll also fetches the features that those depend on.
-func fetchAll(wanted []runproto.RecipeFeature, stage string) (features []feature, err error) {
+func fetchAll(wanted []runproto.RecipeFeature, locked map[string]string, stage string) (features []feature, err error) {
 	for ; len(wanted) > 0; wanted = wanted[1:] {
-		f := feature{RecipeFeature: wanted[0], folder: strconv.Itoa(len(features))}
-		if slices.ContainsFunc(features, func(other feature) bool { return other.Source == f.Source }) {
+		f := feature{RecipeFeature: wanted[0], given: wanted[0].Options, digest: locked[strings.ToLower(wanted[0].Source)], folder: strconv.Itoa(len(features))}
+		if slices.ContainsFunc(features, func(other feature) bool { return other.Source == f.Source && maps.Equal(other.given, f.given) }) {
 			continue
 		} else if len(features) == maxFeatures {
 			return nil, fmt.Errorf("there are more than %d features", maxFeatures)
@@ -121,7 +125,7 @@ func fetchAll(wanted []runproto.RecipeFeature, stage string) (features []feature
 }
 
 func (f *feature) load(dir string) (dependencies []runproto.RecipeFeature, err error) {
-	if err := fetch(f.Source, dir); err != nil {
+	if err := fetch(f.Source, f.digest, dir); err != nil {
 		return nil, err
 	}
 	if err := os.WriteFile(dir+installScriptName, []byte(installScript), 0o644); err != nil {
@@ -152,7 +156,9 @@ func (f *feature) load(dir string) (dependencies []runproto.RecipeFeature, err e
 }
 
 func inOrder(features []feature) []feature {
-	return sortAfter(features, func(f, other feature) bool { return slices.Contains(f.after, devfiles.FeatureID(other.Source)) })
+	return sortAfter(features, func(f, other feature) bool {
+		return f.folder != other.folder && slices.Contains(f.after, devfiles.FeatureID(other.Source))
+	})
 }
 
 // definedFirst puts each NAME=value before those that refer to it.

@@ -17,20 +17,21 @@ func TestFeaturesComeWithTheirDependenciesAndInOrder(t *testing.T) {
 	registry.publish(t, "base", "{}")
 	features, err := fetchAll([]runproto.RecipeFeature{
 		{Source: at + "last:1"}, {Source: at + "tool:1", Options: map[string]string{"b": "y"}}, {Source: at + "last:1"},
-	}, t.TempDir())
+		{Source: at + "base:1", Options: map[string]string{"size": "1"}},
+	}, nil, t.TempDir())
 	must(t, err)
 	got := ""
 	for _, f := range inOrder(features) {
 		got += fmt.Sprintln(path.Base(f.Source), f.Options)
 	}
-	if want := "base:1 map[size:2]\ntool:1 map[a:true b:y]\nlast:1 map[]\n"; got != want {
+	if want := "base:1 map[size:1]\nbase:1 map[size:2]\ntool:1 map[a:true b:y]\nlast:1 map[]\n"; got != want {
 		t.Errorf("got\n%swant\n%s", got, want)
 	}
 }
 
 func TestACircleOfFeaturesIsBrokenAtTheFirst(t *testing.T) {
 	after := func(source, other string) feature {
-		return feature{RecipeFeature: runproto.RecipeFeature{Source: source}, after: []string{other}}
+		return feature{RecipeFeature: runproto.RecipeFeature{Source: source}, folder: source, after: []string{other}}
 	}
 	got := ""
 	for _, f := range inOrder([]feature{after("a", "b"), after("b", "c"), after("c", "a")}) {

@@ -1,7 +1,9 @@
 package builder
 
 import (
+	"cmp"
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -28,8 +30,8 @@ const maxDownload = 256 << 20
 
 var errTooLarge = fmt.Errorf("it is larger than %d MiB", maxDownload>>20)
 
-// fetch puts a feature's files into the new folder dir.
-func fetch(source, dir string) error {
+// fetch puts a feature's files into the new folder dir. digest, if set, is that of its manifest, or of the archive at a URL.
+func fetch(source, digest, dir string) error {
 	if err := os.Mkdir(dir, 0o755); err != nil {
 		return err
 	}
@@ -40,7 +42,7 @@ func fetch(source, dir string) error {
 	if strings.HasPrefix(source, "https://") {
 		download = fromURL
 	}
-	untrustedArchive, err := download(source)
+	untrustedArchive, err := download(source, digest)
 	if err == nil {
 		err = os.WriteFile(dir+".tar", untrustedArchive, 0o600)
 	}
@@ -54,7 +56,7 @@ func fetch(source, dir string) error {
 	return nil
 }
 
-func fromURL(address string) ([]byte, error) {
+func fromURL(address, digest string) ([]byte, error) {
 	response, err := http.Get(address)
 	if err != nil {
 		return nil, err
@@ -66,12 +68,14 @@ func fromURL(address string) ([]byte, error) {
 	untrustedBody, err := io.ReadAll(io.LimitReader(response.Body, maxDownload+1))
 	if len(untrustedBody) > maxDownload {
 		return nil, errTooLarge
+	} else if err == nil && digest != "" && digest != fmt.Sprintf("sha256:%x", sha256.Sum256(untrustedBody)) {
+		return nil, fmt.Errorf("what the server sent does not match %s in the lock file", digest)
 	}
 	return untrustedBody, err
 }
 
 // fromRegistry pulls the first layer of an OCI artifact, anonymously.
-func fromRegistry(source string) ([]byte, error) {
+func fromRegistry(source, digest string) ([]byte, error) {
 	id := devfiles.FeatureID(source)
 	repository, err := remote.NewRepository(strings.ToLower(id) + source[len(id):])
 	if err != nil {
@@ -80,7 +84,7 @@ func fromRegistry(source string) ([]byte, error) {
 	host, _, _ := strings.Cut(repository.Reference.Registry, ":")
 	repository.PlainHTTP = host == "localhost" || host == "127.0.0.1"
 	repository.Client = &auth.Client{Cache: auth.NewCache()} // the default one would repeat what the gateway has refused
-	untrustedText, err := pull(repository.Manifests(), repository.Reference.ReferenceOrDefault())
+	untrustedText, err := pull(repository.Manifests(), cmp.Or(digest, repository.Reference.ReferenceOrDefault()))
 	if err != nil {
 		return nil, err
 	}

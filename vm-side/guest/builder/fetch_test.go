@@ -13,6 +13,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"qubicle/qrexec-services/runproto"
 )
 
 // testRegistry serves its files, by their path below /v2/, to a client that has fetched a token.
@@ -75,7 +77,7 @@ func TestAFeatureIsPulledWithAnAnonymousToken(t *testing.T) {
 	manifest, _ := registry.publish(t, "owner/tool", `{"id": "tool"}`)
 	for _, name := range []string{"owner/tool:1", "Owner/Tool", "owner/tool@" + manifest} {
 		dir := filepath.Join(t.TempDir(), "feature")
-		must(t, fetch(registry.address+"/"+name, dir))
+		must(t, fetch(registry.address+"/"+name, "", dir))
 		if text, err := os.ReadFile(dir + "/devcontainer-feature.json"); string(text) != `{"id": "tool"}` {
 			t.Errorf("%s: got %q, %v", name, text, err)
 		}
@@ -97,7 +99,7 @@ func TestABadPullIsRefused(t *testing.T) {
 		registry.address + "/absent:1":            "absent:1: not found",
 		"node":                                    "name a feature as REGISTRY/NAME:VERSION",
 	} {
-		if err := fetch(source, filepath.Join(t.TempDir(), "feature")); err == nil || !strings.Contains(err.Error(), want) {
+		if err := fetch(source, "", filepath.Join(t.TempDir(), "feature")); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %s", source, err, want)
 		}
 	}
@@ -105,10 +107,24 @@ func TestABadPullIsRefused(t *testing.T) {
 
 func TestADownloadGivesItsBodyOrItsStatus(t *testing.T) {
 	base := "http://" + newRegistry(t).address
-	if body, err := fromURL(base + "/token?service=test"); string(body) != `{"token": "anonymous"}` {
+	if body, err := fromURL(base+"/token?service=test", ""); string(body) != `{"token": "anonymous"}` {
 		t.Errorf("got %q, %v", body, err)
 	}
-	if _, err := fromURL(base + "/a.tgz"); err == nil || !strings.HasSuffix(err.Error(), "/a.tgz: 401 Unauthorized") {
+	if _, err := fromURL(base+"/a.tgz", ""); err == nil || !strings.HasSuffix(err.Error(), "/a.tgz: 401 Unauthorized") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestALockedFeatureIsTheOneInTheLockFile(t *testing.T) {
+	registry := newRegistry(t)
+	source := registry.address + "/tool:1"
+	locked, _ := registry.publish(t, "tool", `{"options": {"age": {"default": "old"}}}`)
+	registry.publish(t, "tool", `{"options": {"age": {"default": "new"}}}`)
+	features, err := fetchAll([]runproto.RecipeFeature{{Source: source}}, map[string]string{source: locked}, t.TempDir())
+	if err != nil || features[0].Options["age"] != "old" {
+		t.Errorf("got %v, %v", features, err)
+	}
+	if _, err := fromURL("http://"+registry.address+"/token?service=test", locked); err == nil || !strings.Contains(err.Error(), "does not match "+locked) {
 		t.Errorf("got %v", err)
 	}
 }

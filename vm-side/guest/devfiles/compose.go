@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/compose-spec/compose-go/v2/types"
@@ -22,14 +24,12 @@ type compose struct {
 	main   string
 	seen   map[string]bool
 	config devcontainer.Config
+	place  *placement
 }
 
 // parseCompose reads the Compose files that the devcontainer.json t, in dir, names.
-func parseCompose(files Files, t Table, dir string) (devcontainer.Config, error) {
-	var names []string
-	for _, written := range t.List("dockerComposeFile") {
-		names = append(names, t.path("dockerComposeFile", dir, written))
-	}
+func parseCompose(files Files, t Table, dir string, place *placement) (devcontainer.Config, error) {
+	names := t.paths("dockerComposeFile", dir)
 	if len(names) == 0 {
 		t.fail("dockerComposeFile", "names no file")
 	}
@@ -41,12 +41,15 @@ func parseCompose(files Files, t Table, dir string) (devcontainer.Config, error)
 	if err != nil {
 		return devcontainer.Config{}, err
 	}
-	c := compose{composeFiles: source, services: top.Table("services"), main: t.Text("service"), seen: map[string]bool{}}
+	c := compose{composeFiles: source, services: top.Table("services"), main: t.Text("service"), seen: map[string]bool{}, place: place}
 	wanted := t.List("runServices")
 	if wanted == nil { // a service with profiles starts only when it is asked for
 		wanted = slices.DeleteFunc(c.services.Keys(), func(name string) bool {
 			service, _ := c.services.values[name].(map[string]any)
-			return service["profiles"] != nil
+			profiles := c.table("", map[string]any{"profiles": service["profiles"]}).List("profiles")
+			return len(profiles) > 0 && !slices.ContainsFunc(strings.Split(c.variables["COMPOSE_PROFILES"], ","), func(active string) bool {
+				return active == "*" || slices.Contains(profiles, active)
+			})
 		})
 	}
 	for _, name := range append([]string{c.main}, wanted...) {
@@ -68,7 +71,8 @@ func (c *compose) add(name string) error {
 	c.seen[name] = true
 	t := c.services.Table(name)
 	t.Discard("profiles")
-	conditions := t.dependencies()
+	conditions := t.dependencies(slices.AppendSeq(c.services.Keys(), maps.Keys(c.seen)))
+	c.addNames(t, name, conditions)
 	for _, other := range slices.Sorted(maps.Keys(conditions)) {
 		completes := conditions[other] == types.ServiceConditionCompletedSuccessfully // for the others, it is ready first
 		if err := c.add(other); err != nil {
@@ -85,6 +89,7 @@ func (c *compose) add(name string) error {
 	env, err := c.env(t)
 	if name == c.main {
 		image.Recipe.ContainerUser = t.Text("user")
+		c.eachVolume(t, func(source, target string) bool { return c.place.mounts(path.Join(c.dir, source), target) })
 		c.config.Image, c.config.Settings.Env = image, env
 		return err
 	}
@@ -98,7 +103,7 @@ func (c *compose) add(name string) error {
 }
 
 // dependencies returns the services that this one depends on, each with its condition.
-func (t Table) dependencies() map[string]string {
+func (t Table) dependencies(defined []string) map[string]string {
 	if t.isList("depends_on") {
 		return types.NewMapping(t.List("depends_on"))
 	}
@@ -106,9 +111,39 @@ func (t Table) dependencies() map[string]string {
 	for _, name := range all.Keys() {
 		dependency := all.Table(name)
 		conditions[name] = dependency.Text("condition")
-		dependency.Discard("required") // merging adds it, and every dependency is required here
+		if dependency.Text("required") == "false" && !slices.Contains(defined, name) {
+			delete(conditions, name)
+		}
 	}
 	return conditions
+}
+
+// addNames adds the names by which the services find each other. All share one network, so each name leads to all.
+func (c *compose) addNames(t Table, name string, dependencies map[string]string) {
+	names := []string{t.Text("hostname"), t.Text("container_name")}
+	if name == c.main {
+		names = append(names, name)
+	}
+	if t.isTable("networks") {
+		networks := t.Table("networks")
+		for _, network := range networks.Keys() {
+			names = append(names, networks.Table(network).List("aliases")...)
+		}
+	}
+	t.Discard("networks")
+	links := t.List("links")
+	if mode, _ := t.values["network_mode"].(string); strings.HasPrefix(mode, "service:") {
+		links = append(links, strings.TrimPrefix(t.Text("network_mode"), "service:"))
+	}
+	for _, link := range links {
+		other, alias, _ := strings.Cut(link, ":")
+		names, dependencies[other] = append(names, alias), dependencies[other]
+	}
+	for _, name := range names {
+		if name != "" && !slices.Contains(c.config.Settings.Hosts, name) {
+			c.config.Settings.Hosts = append(c.config.Settings.Hosts, name)
+		}
+	}
 }
 
 func (c *compose) image(t Table) (devcontainer.Image, error) {
@@ -120,17 +155,26 @@ func (c *compose) image(t Table) (devcontainer.Image, error) {
 	}
 	build := t.Table("build")
 	context, args := build.path("context", c.dir, build.Text("context")), c.pairs(build, "args")
-	image, err := parseBuild(c.read, build, context, build.path("dockerfile", context, cmp.Or(build.Text("dockerfile"), "Dockerfile")))
+	read := c.read
+	if build.has("dockerfile_inline") {
+		read = func(string) (string, error) { return build.Text("dockerfile_inline"), nil }
+	}
+	image, err := parseBuild(read, build, context, build.path("dockerfile", context, cmp.Or(build.Text("dockerfile"), "Dockerfile")))
 	image.Recipe.Args = args
 	return image, err
 }
 
-// pairs reads a table, or a list of NAME=value in which a bare NAME is a variable of the .env.
+// pairs reads a table, or a list of NAME=value. In both, a NAME with no value is a variable of the .env.
 func (c *compose) pairs(t Table, key string) map[string]string {
-	if !t.isList(key) {
-		return t.Pairs(key)
+	if t.isList(key) {
+		return types.NewMappingWithEquals(t.List(key)).Resolve(c.lookup).RemoveEmpty().ToMapping()
 	}
-	return types.NewMappingWithEquals(t.List(key)).Resolve(c.lookup).RemoveEmpty().ToMapping()
+	pairs, inner := types.MappingWithEquals{}, t.Table(key)
+	for _, name := range inner.Keys() {
+		isSet, value := inner.has(name), inner.Text(name)
+		pairs[name] = map[bool]*string{true: &value}[isSet]
+	}
+	return pairs.Resolve(c.lookup).RemoveEmpty().ToMapping()
 }
 
 func (c *compose) env(t Table) ([]string, error) {
@@ -149,22 +193,42 @@ func (c *compose) env(t Table) ([]string, error) {
 	return t.assignments("environment", variables), nil
 }
 
-// copyVolumes copies the project's files that a service mounts into its image. Other volumes are left to be skipped.
+// copyVolumes copies the project's files that a service mounts into its image.
 func (c *compose) copyVolumes(t Table, image *devcontainer.Image) {
-	volumes, _ := t.take("volumes").([]any)
-	skipped := t.table(t.prefix+"volumes ", map[string]any{})
-	for i, volume := range volumes {
-		written, _ := volume.(string)
-		parts := strings.Split(t.expand(written), ":")
-		if len(parts) < 2 || !strings.HasPrefix(written, ".") {
-			skipped.values[cmp.Or(written, fmt.Sprint(i+1))] = volume
-			continue
-		}
+	c.eachVolume(t, func(written, target string) bool {
 		if image.Recipe.Copy == nil {
 			image.Recipe.Copy = map[string]string{}
 		}
-		source := t.path("volumes", c.dir, parts[0])
-		image.Recipe.Copy[parts[1]], image.Inputs = source, append(image.Inputs, source)
+		source := t.path("volumes", c.dir, written)
+		image.Recipe.Copy[target], image.Inputs = source, append(image.Inputs, source)
+		return true
+	})
+}
+
+// eachVolume offers each volume whose source is a relative path. The others, and those that use refuses, are left to be skipped.
+func (c *compose) eachVolume(t Table, use func(source, target string) bool) {
+	type volume struct{ label, source, target string }
+	var volumes []volume
+	for i, item := range t.items("volumes") {
+		v := volume{label: strconv.Itoa(i + 1)}
+		if long, isLong := item.(map[string]any); isLong {
+			v.source, v.target = t.text("volumes", long["source"]), t.text("volumes", long["target"])
+		} else if parts := strings.Split(t.text("volumes", item), ":"); len(parts) > 1 {
+			v = volume{fmt.Sprint(item), parts[0], parts[1]}
+		} else {
+			v = volume{label: fmt.Sprint(item), target: parts[0]}
+		}
+		volumes = append(volumes, v)
+	}
+	last := map[string]int{} // a later file replaces the volume at a target
+	for i, v := range volumes {
+		last[v.target] = i
+	}
+	skipped := t.table(t.prefix+"volumes ", map[string]any{})
+	for i, v := range volumes {
+		if last[v.target] == i && (!strings.HasPrefix(v.source, ".") || !use(v.source, v.target)) {
+			skipped.values[v.label] = true
+		}
 	}
 }
 

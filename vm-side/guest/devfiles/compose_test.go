@@ -33,7 +33,7 @@ func TestALaterComposeFileOverridesAnEarlierOne(t *testing.T) {
 	}
 	db := c.Services[1]
 	got := fmt.Sprintf("%v %v %q %v %v %q", c.Image.Recipe.Args, c.Settings.Env, db.Sidecar.Command, db.Sidecar.Ready, db.Image.Recipe.Copy, c.Notices)
-	const want = `map[A:1 B:2] [A=0123 B=2] ["two" "and three"] [two] map[/data:b] ["a.yaml and b.yaml: skipped services.app.ports"]`
+	const want = `map[A:1 B:2] [A=0123 B=2] ["two" "and three"] [two] map[/data:b] []`
 	if got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
@@ -44,18 +44,16 @@ func TestComposeGetsNothingFromTheHost(t *testing.T) {
 	c, err := parseWith(map[string]string{
 		".env":    "DOT=<$TOKEN>\nTOKEN\n",
 		"app.env": "FILE=<${TOKEN}>$DOT\nTOKEN\n",
-		"a.yaml": `include: [/etc/passwd]
-services:
+		"a.yaml": `services:
   app:
     image: app
-    extends: {file: ../other.yaml, service: other}
     env_file: app.env
     environment: [TOKEN, "TEXT=<${TOKEN}>"]
     ports: ["${PORT:?}:80"]`,
 	})
 	got := fmt.Sprintln(c.Settings.Env, err) + strings.Join(c.Notices, "\n")
 	const want = `[FILE=<><> TEXT=<>] <nil>
-a.yaml and b.yaml: skipped include, services.app.extends, services.app.ports
+a.yaml and b.yaml: skipped services.app.ports
 a.yaml and b.yaml gets none of your variables, and asks for TOKEN; env in the profile passes one to the command`
 	if got != want {
 		t.Errorf("got\n%s\nwant\n%s", got, want)
@@ -73,6 +71,13 @@ func TestMistakesInComposeFilesAreNamed(t *testing.T) {
 		{"{image: a, depends_on: [absent]}", "", `has no service "absent"`},
 		{"{build: /}", "", `services.app.build.context names "/", which is not inside the project`},
 		{"{image: a}", `services: {db: {image: a, command: "a 'b"}}`, "services.db.command has a quote that is not closed"},
+		{"{image: a}", "include: [/etc/passwd]", `b.yaml: include.path names "/etc/passwd", which is not inside the project`},
+		{"{image: a}", "include: ['oci://example.com/a']", "which is not inside the project"},
+		{"{image: a}", "include: [b.yaml]", "b.yaml includes itself"},
+		{"{extends: {file: ../a.yaml, service: a}}", "", `services.app.extends.file names "../a.yaml", which is not inside the project`},
+		{"{extends: {file: a.yaml, service: app}}", "", `the service "app" of a.yaml extends itself`},
+		{"{extends: base}", "", `extends "base", which a.yaml does not have`},
+		{"{image: '$IMAGE'}", "", "image is empty, because none of your variables is passed, such as IMAGE"},
 		{"{image: a}", "services: [app]", "b.yaml: cannot override services"},
 		{"{build: }", "services: {app: {build: .}}", "b.yaml overrides a value that has the wrong type"},
 		{"{image: a}", "services:\n\tapp: {}", "b.yaml: while scanning for the next token at line 2"},
@@ -90,9 +95,14 @@ func TestComposeFilesThatMultiplyAreRefused(t *testing.T) {
 		aliases += fmt.Sprintf("x-%d: &a%[1]d [*a%d, *a%[2]d]\n", i+1, i)
 		variables += fmt.Sprintf("V%d=$V%d$V%[2]d\n", i+1, i)
 	}
+	extending := "services:\n  s0: {environment: [" + strings.Repeat("a,", 2000) + "]}\n"
+	for i := range 500 {
+		extending += fmt.Sprintf("  s%d: {extends: s0}\n", i+1)
+	}
 	long := strings.Repeat("a", maxFile/2)
 	app := func(keys string) string { return "services: {app: {image: a, " + keys + "}}" }
 	for name, files := range map[string]map[string]string{
+		"extends":           {"a.yaml": extending},
 		"aliases":           {"a.yaml": aliases},
 		"a circle":          {"a.yaml": "x-a: &a [*a]"},
 		"a long alias":      {"a.yaml": "x-a: &a " + long + "\nx-b: [" + strings.Repeat("*a,", 100) + "]"},
@@ -120,5 +130,31 @@ func TestALargeComposeFileIsRead(t *testing.T) {
 	c, err := parseWith(map[string]string{"a.yaml": text + "  }}"})
 	if err != nil || len(c.Settings.Env) != 4000 {
 		t.Errorf("got %d variables and %v", len(c.Settings.Env), err)
+	}
+}
+
+func TestIncludedAndExtendedFilesKeepTheirOwnFolders(t *testing.T) {
+	c, err := parseWith(map[string]string{
+		".env": "BOTH=outer", "db/.env": "TAG=17\nBOTH=inner\nBARE=a$$b", "db/db.env": "FILE=db", "base/app.env": "FILE=base", "base/Dockerfile": "FROM scratch",
+		"db/compose.yaml": `services: {db: {image: "db:${TAG}", env_file: db.env, environment: [BARE, "BOTH=$BOTH"], volumes: [{type: bind, source: ./init, target: /init}]}}`,
+		"base/common.yaml": `services:
+  first: {build: {args: {A: 1}}, environment: {KEPT: 1, GONE: 1}, env_file: app.env, depends_on: [absent]}
+  second: {extends: first, user: dev}`,
+		"a.yaml": `include: [db/compose.yaml]
+services:
+  app:
+    extends: {file: base/common.yaml, service: second}
+    depends_on: !override [db]
+    environment: {GONE: !reset null, TAG: "<$TAG>", BOTH: }`,
+		"b.yaml": "services: {app: {build: {args: !override {B: 2}}}}\n---\nservices: {app: {user: !reset null}}",
+	})
+	if err != nil || len(c.Services) != 1 {
+		t.Fatal(c.Services, err)
+	}
+	app, db := c.Image.Recipe, c.Services[0]
+	got := fmt.Sprintf("%s %v %q %v; %s %v %v", app.Context, app.Args, app.ContainerUser, c.Settings.Env, db.Image.Recipe.Image, db.Sidecar.Env, db.Image.Recipe.Copy)
+	const want = `base map[B:2] "" [BOTH=outer FILE=base KEPT=1 TAG=<>]; db:17 [BARE=a$b BOTH=outer FILE=db] map[/init:db/init]`
+	if got != want {
+		t.Errorf("got  %s\nwant %s", got, want)
 	}
 }

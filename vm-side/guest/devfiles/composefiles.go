@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"path"
 	"slices"
 	"strings"
 
 	"github.com/compose-spec/compose-go/v2/dotenv"
-	"github.com/compose-spec/compose-go/v2/override"
 	"github.com/compose-spec/compose-go/v2/template"
 	"go.yaml.in/yaml/v4"
 
@@ -31,11 +31,13 @@ const (
 type composeFiles struct {
 	*file
 	files Files
-	// dir is what the paths in all of the files are relative to.
-	dir string
-	// variables come from the .env in dir, and from nowhere else.
+	// dir is what paths are relative to. variables come from the .env there, and from nowhere
+	// else. Both change while an included file is read.
+	dir       string
 	variables map[string]string
 	size      int
+	// reading has the files and services that are being included or extended.
+	reading []string
 }
 
 func newComposeFiles(files Files, names []string) *composeFiles {
@@ -45,45 +47,88 @@ func newComposeFiles(files Files, names []string) *composeFiles {
 }
 
 func (c *composeFiles) load(names []string) (Table, error) {
-	merged := map[string]any{}
-	for _, name := range names {
-		if err := c.merge(merged, name); err != nil {
-			return Table{}, err
-		}
-	}
 	if err := c.readEnv(path.Join(c.dir, ".env"), c.variables); err != nil && !errors.Is(err, ErrNotSent) {
 		return Table{}, err
 	}
+	merged, err := c.combine(names)
+	if name, _ := merged["name"].(string); err == nil && c.variables[projectName] == "" {
+		c.variables[projectName] = cmp.Or(c.substitute(name), "devcontainer")
+	}
 	maps.DeleteFunc(merged, func(key string, _ any) bool { return key == "version" || key == "name" || strings.HasPrefix(key, "x-") })
-	return c.table("", merged), nil
+	return c.table("", merged), err
 }
 
-func (c *composeFiles) merge(into map[string]any, name string) (err error) {
+// projectName is the one variable that Compose sets by itself.
+const projectName = "COMPOSE_PROJECT_NAME"
+
+// document is one of the YAML documents of a file.
+type document struct {
+	name   string
+	values map[string]any
+	// replaced has the paths of the values that are tagged !reset or !override. They take the place of what came before.
+	replaced [][]string
+}
+
+func (c *composeFiles) readDocuments(name string) (documents []document, err error) {
 	untrustedText, err := c.read(name)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	var document yaml.Node
-	var values map[string]any
-	err = yaml.Unmarshal([]byte(untrustedText), &document)
-	if err == nil && !c.prepare(&document, 0) {
-		return c.err
-	} else if err == nil {
-		err = document.Decode(&values)
-	}
-	if err != nil {
-		return failure.Hint(fmt.Errorf("%s: %s", name, strings.TrimPrefix(err.Error(), "yaml: ")),
-			"look at that line and the one before it; YAML takes only plain spaces, and no tabs, to indent and after a colon")
-	}
-	defer func() {
-		if recover() != nil { // Merge counts on the schema to have refused such a value
-			err = fmt.Errorf("%s overrides a value that has the wrong type; look for an empty build", name)
+	for decoder := yaml.NewDecoder(strings.NewReader(untrustedText)); ; {
+		var node yaml.Node
+		d := document{name: name, values: map[string]any{}}
+		err := decoder.Decode(&node)
+		if errors.Is(err, io.EOF) {
+			return documents, nil
+		} else if err == nil && (!c.fits(levelSize) || !c.prepare(&node, 0)) {
+			return nil, c.err
+		} else if err == nil {
+			d.findReplaced(&node, nil)
+			dropReset(&node)
+			err = node.Decode(&d.values)
 		}
-	}()
-	if _, err := override.Merge(into, values); err != nil {
-		return fmt.Errorf("%s: %w", name, err)
+		if err != nil {
+			return nil, failure.Hint(fmt.Errorf("%s: %s", name, strings.TrimPrefix(err.Error(), "yaml: ")),
+				"look at that line and the one before it; YAML takes only plain spaces, and no tabs, to indent and after a colon")
+		}
+		documents = append(documents, d)
 	}
-	return nil
+}
+
+func (d *document) findReplaced(node *yaml.Node, at []string) {
+	if node.Tag == "!reset" || node.Tag == "!override" {
+		d.replaced = append(d.replaced, at)
+	} else if node.Alias != nil {
+		d.findReplaced(node.Alias, at)
+	}
+	for i, inner := range node.Content {
+		switch {
+		case node.Kind == yaml.SequenceNode && inner.Alias == nil: // only << merges its items
+		case node.Kind != yaml.MappingNode || i%2 == 1 && node.Content[i-1].Value == "<<":
+			d.findReplaced(inner, at)
+		case i%2 == 1:
+			d.findReplaced(inner, append(slices.Clip(at), node.Content[i-1].Value))
+		}
+	}
+}
+
+// dropReset leaves out the values that are tagged !reset, and makes those tagged !override ordinary.
+func dropReset(node *yaml.Node) {
+	step := map[bool]int{false: 1, true: 2}[node.Kind == yaml.MappingNode]
+	var kept []*yaml.Node
+	for entry := range slices.Chunk(node.Content, step) {
+		if value := entry[len(entry)-1]; cmp.Or(value.Alias, value).Tag != "!reset" {
+			dropReset(value)
+			kept = append(kept, entry...)
+		}
+	}
+	node.Content = kept
+	if node.Tag == "!override" {
+		node.Tag, node.Style = "", node.Style&^yaml.TaggedStyle
+		if node.Kind == yaml.ScalarNode && node.Value != "null" {
+			node.Tag = "!!str"
+		}
+	}
 }
 
 // prepare makes numbers and dates text, so that a password such as 0123 or a tag such as 1.10 stays the
@@ -91,8 +136,6 @@ func (c *composeFiles) merge(into map[string]any, name string) (err error) {
 func (c *composeFiles) prepare(node *yaml.Node, pathSize int) bool {
 	if slices.Contains([]string{"!!int", "!!float", "!!timestamp"}, node.Tag) {
 		node.Tag = "!!str"
-	} else if node.Tag == "!reset" && node.Kind == yaml.ScalarNode { // as text, it could not be merged with a list
-		node.Tag, node.Value = "!!null", ""
 	}
 	if !c.fits(pathSize+len(node.Value)) || node.Alias != nil && !c.prepare(node.Alias, pathSize) {
 		return false

@@ -3,13 +3,13 @@ package devfiles
 import (
 	"cmp"
 	"errors"
+	"maps"
 	"path"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"qubicle/internal/config"
-	"qubicle/internal/failure"
 	"qubicle/internal/pattern"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/devcontainer"
@@ -18,18 +18,10 @@ import (
 // Files returns the text of a file of the project.
 type Files func(name string) (string, error)
 
-// Parse reads the project's devcontainer.json, and the files that it names.
-func Parse(files Files) (c devcontainer.Config, err error) {
-	name := ".devcontainer/devcontainer.json"
+// Parse reads the devcontainer.json at name, and the files that it names. project is the name of the project's top folder.
+func Parse(files Files, name, project string) (c devcontainer.Config, err error) {
 	text, err := files(name)
-	if errors.Is(err, ErrNotSent) {
-		name = ".devcontainer.json"
-		text, err = files(name)
-	}
-	if errors.Is(err, ErrNotSent) {
-		return c, failure.Hint(errors.New("the project sends no .devcontainer/devcontainer.json or .devcontainer.json"),
-			"add one; if git ignores it, name it with --include")
-	} else if err != nil {
+	if err != nil {
 		return c, err
 	}
 	t, err := ParseJSON(name, text)
@@ -37,10 +29,15 @@ func Parse(files Files) (c devcontainer.Config, err error) {
 		return c, err
 	}
 	t.Discard("$schema", "name")
-	dir := path.Dir(name)
+	t.project = project
+	dir, place, hasCompose := path.Dir(name), readPlacement(t, project), t.has("dockerComposeFile")
+	if hasCompose {
+		c, err = parseCompose(files, t, dir, place)
+	}
+	c.Notices = append(c.Notices, place.settle(&c.Settings)...)
+	t.workspace = path.Join(c.Settings.Folder, c.Settings.Subfolder)
 	switch {
-	case t.has("dockerComposeFile"):
-		c, err = parseCompose(files, t, dir)
+	case hasCompose:
 	case t.has("build") || t.has("dockerFile"):
 		build := t.Table("build")
 		from, fileKey := build, "dockerfile"
@@ -70,15 +67,60 @@ func Parse(files Files) (c devcontainer.Config, err error) {
 		}
 	}
 	c.Settings.Env = append(c.Settings.Env, t.Env("containerEnv")...)
-	c.Settings.RemoteEnv, c.Settings.Steps = t.Env("remoteEnv"), t.Steps()
+	c.Settings.RemoteEnv, c.Settings.Steps, c.Settings.Probe = t.Env("remoteEnv"), t.Steps(), t.Probe()
 	c.Notices = append(t.Notices(), c.Notices...)
-	return c, t.Err()
+	if len(recipe.Features) > 0 {
+		recipe.Locked, err = readLock(files, strings.TrimSuffix(name, ".json")+"-lock.json")
+	}
+	return c, cmp.Or(t.Err(), err)
+}
+
+// readLock returns the digests that a devcontainer-lock.json gives features.
+func readLock(files Files, name string) (map[string]string, error) {
+	text, err := files(name)
+	if errors.Is(err, ErrNotSent) || err == nil && strings.TrimSpace(text) == "" { // an empty one asks for a lock to be written
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	t, err := ParseJSON(name, text)
+	if err != nil {
+		return nil, err
+	}
+	locked, features := map[string]string{}, t.Table("features")
+	for _, source := range features.Keys() {
+		feature := features.Table(source)
+		locked[strings.ToLower(source)] = feature.Text("integrity")
+		if !digestPattern().MatchString(locked[strings.ToLower(source)]) {
+			feature.fail("integrity", "is not sha256: and 64 hexadecimal digits")
+		}
+	}
+	return locked, t.Err()
+}
+
+var digestPattern = pattern.Lazy(`^sha256:[0-9a-f]{64}$`)
+
+// Probe returns userEnvProbe.
+func (t Table) Probe() string {
+	probe := t.Text("userEnvProbe")
+	if _, isKnown := runproto.ProbeFlags[probe]; !isKnown && probe != "" {
+		t.fail("userEnvProbe", "must be one of %s", strings.Join(slices.Sorted(maps.Keys(runproto.ProbeFlags)), ", "))
+	}
+	return probe
+}
+
+// paths returns a list of them.
+func (t Table) paths(key, dir string) (names []string) {
+	for _, written := range t.List(key) {
+		names = append(names, t.path(key, dir, written))
+	}
+	return names
 }
 
 // path returns a path that was written relative to dir as one from the project's top folder.
 func (t Table) path(key, dir, written string) string {
 	name := path.Join(dir, written)
-	if path.IsAbs(written) || strings.HasPrefix(written, "~") || !filepath.IsLocal(name) || strings.ContainsAny(name, "\n\r\x00") {
+	if path.IsAbs(written) || strings.HasPrefix(written, "~") || strings.Contains(written, "://") || strings.HasPrefix(written, "git@") || !filepath.IsLocal(name) || strings.ContainsAny(name, "\n\r\x00") {
 		t.fail(key, "names %.200q, which is not inside the project", written)
 		return "."
 	}
@@ -87,7 +129,12 @@ func (t Table) path(key, dir, written string) string {
 
 func (t Table) image() string {
 	name := t.Text("image")
-	if !config.IsImage(name) {
+	switch {
+	case name == "" && len(t.unset) > 0:
+		t.fail("image", "is empty, because none of your variables is passed, such as %.80s", t.unset[len(t.unset)-1])
+	case name == "":
+		t.fail("image", "is missing, and so is build")
+	case !config.IsImage(name):
 		t.fail("image", "is %.100q, which is not the name of an image", name)
 	}
 	return name
@@ -157,9 +204,15 @@ func (f *file) expandDevcontainer(text string) string {
 	}
 	return variablePattern().ReplaceAllStringFunc(text, func(reference string) string {
 		switch kind, rest, _ := strings.Cut(reference[2:len(reference)-1], ":"); kind {
-		case "containerWorkspaceFolder", "localWorkspaceFolder":
+		case "localWorkspaceFolder":
 			return runproto.Workspace
-		case "containerWorkspaceFolderBasename", "localWorkspaceFolderBasename", "devcontainerId":
+		case "containerWorkspaceFolder":
+			return f.workspace
+		case "localWorkspaceFolderBasename":
+			return f.project
+		case "containerWorkspaceFolderBasename":
+			return path.Base(f.workspace)
+		case "devcontainerId":
 			return path.Base(runproto.Workspace)
 		case "localEnv", "env":
 			name, fallback, _ := strings.Cut(rest, ":")

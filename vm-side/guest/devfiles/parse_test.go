@@ -15,7 +15,7 @@ func parse(files map[string]string) (devcontainer.Config, error) {
 			return text, nil
 		}
 		return "", fmt.Errorf("%s: %w", name, ErrNotSent)
-	})
+	}, ".devcontainer.json", "shop")
 }
 
 func TestComposeFilesAreReadAsComposeReadsThem(t *testing.T) {
@@ -121,11 +121,47 @@ func FuzzParse(f *testing.F) {
 				t.Errorf("it read %q", name)
 			}
 			return map[bool]string{true: json, false: other}[strings.HasSuffix(name, ".json")], nil
-		})
+		}, ".devcontainer.json", "shop")
 		for _, input := range c.Image.Inputs {
 			if !filepath.IsLocal(input) {
 				t.Errorf("it asks for %q", input)
 			}
 		}
 	})
+}
+
+func TestTheProjectIsWhereTheDevContainerExpectsIt(t *testing.T) {
+	const compose = `"dockerComposeFile": "dev/compose.yaml", "service": "app", `
+	for _, c := range []struct{ keys, volume, want string }{
+		{``, "", "/workspaces/shop  false"},
+		{`"workspaceFolder": "/src/${localWorkspaceFolderBasename}",`, "", "/src/shop  true"},
+		{`"workspaceFolder": "/workspaces/shop/api",`, "", "/workspaces/shop api true"},
+		{`"workspaceMount": "source=${localWorkspaceFolder},target=/w,type=bind", "workspaceFolder": "/w/api",`, "", "/w api true"},
+		{`"workspaceMount": "source=${localWorkspaceFolder}/api,target=/w,type=bind", "workspaceFolder": "/w",`, "", "/workspaces/shop api true"},
+		{`"workspaceFolder": "/etc",`, "", "/workspaces/shop  false"},
+		{compose + `"workspaceFolder": "/app/api",`, "..:/app:cached", "/app api true"},
+		{compose + `"workspaceFolder": "/all/shop",`, "../..:/all", "/all/shop  true"},
+		{compose, "..:/app", "/app  false"},
+	} {
+		found, err := parse(map[string]string{
+			".devcontainer.json": `{` + c.keys + `"image": "a", "containerEnv": {"A": "${containerWorkspaceFolder}"}}`,
+			"dev/compose.yaml":   "services: {app: {image: a, volumes: ['" + c.volume + "']}}",
+		})
+		s := found.Settings
+		if got := fmt.Sprint(s.Folder, " ", s.Subfolder, " ", s.StartsThere); err != nil || got != c.want || s.Env[0] != "A="+filepath.Join(s.Folder, s.Subfolder) {
+			t.Errorf("%s: got %s, %v, %v; want %s", c.keys, got, s.Env, err, c.want)
+		}
+	}
+}
+
+func TestALockFileGivesFeaturesTheirDigests(t *testing.T) {
+	digest := "sha256:" + strings.Repeat("a", 64)
+	files := map[string]string{".devcontainer.json": `{"image": "a", "features": {"example.com/A:1": {}}}`, ".devcontainer-lock.json": `{"features": {"example.com/A:1": {"integrity": "` + digest + `"}}}`}
+	if c, err := parse(files); err != nil || c.Image.Recipe.Locked["example.com/a:1"] != digest {
+		t.Errorf("got %v, %v", c.Image.Recipe.Locked, err)
+	}
+	files[".devcontainer-lock.json"] = `{"features": {"example.com/A:1": {"integrity": "latest"}}}`
+	if _, err := parse(files); err == nil || !strings.Contains(err.Error(), "integrity is not sha256") {
+		t.Errorf("got %v", err)
+	}
 }

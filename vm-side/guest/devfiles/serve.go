@@ -28,7 +28,16 @@ const maxFile = 1 << 20
 func Serve() error {
 	logrus.SetOutput(io.Discard) // compose-go warns there of each unset variable, which the notices name
 	store, tree := git.OpenStore(context.Background(), devcontainer.StoreInside, git.Format(os.Args[2])), os.Args[3]
-	c, err := Parse(func(name string) (string, error) { return readFile(store, tree, name) })
+	files := func(name string) (string, error) { return readFile(store, tree, name) }
+	folders, _ := store.List(nil, "ls-tree", "-z", "--name-only", tree+":.devcontainer") // it need not exist
+	name, err := devcontainer.Locate(os.Args[4], folders, func(name string) bool {
+		_, err := files(name)
+		return !errors.Is(err, ErrNotSent)
+	})
+	if err != nil {
+		return err
+	}
+	c, err := Parse(files, name, os.Args[5])
 	if err != nil {
 		return err
 	}
@@ -49,6 +58,8 @@ func readFile(store git.Store, tree, name string) (text string, err error) {
 			problem = fmt.Errorf("%s: %w", name, ErrNotSent)
 		case fields[0] == "symlink":
 			problem = fmt.Errorf("%s is a link that leads out of the project", name)
+		case fields[0] == "notdir":
+			problem = fmt.Errorf("%s: %w", name, ErrNotSent)
 		case len(fields) != 3 || fields[1] != "blob":
 			problem = fmt.Errorf("%s is not a file", name)
 		case size > maxFile:

@@ -4,9 +4,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
+
+	"qubicle/qrexec-services/runproto"
 
 	"github.com/tailscale/hujson"
 )
@@ -27,6 +30,8 @@ type file struct {
 	err    error
 	// unset has the variables of the host that the file has asked for.
 	unset []string
+	// project is the name of the project's top folder, and workspace is the dev container's workspaceFolder.
+	project, workspace string
 }
 
 // ParseJSON reads an object that may have comments and trailing commas.
@@ -41,7 +46,7 @@ func ParseJSON(name, untrustedText string) (Table, error) {
 	if err != nil {
 		return Table{}, fmt.Errorf("%s is not a JSON object: %s", name, strings.TrimPrefix(err.Error(), "hujson: "))
 	}
-	f := &file{name: name}
+	f := &file{name: name, project: path.Base(runproto.Workspace), workspace: runproto.Workspace}
 	f.expand = f.expandDevcontainer
 	return f.table("", values), nil
 }

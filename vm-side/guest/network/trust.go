@@ -3,6 +3,7 @@ package network
 import (
 	"crypto/x509"
 	"encoding/pem"
+	"io/fs"
 	"os"
 	"slices"
 	"strconv"
@@ -12,8 +13,31 @@ import (
 	"qubicle/vm-side/sandbox/launch"
 )
 
-// systemBundles are where Debian and Fedora keep the authorities that they trust.
-var systemBundles = []string{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"}
+// systemAuthorities are patterns for the files of the authorities that a system trusts. Distributions
+// keep moving their bundles, but all have OpenSSL's folder of hashed names, which takes longer to read.
+var systemAuthorities = []string{
+	"etc/ssl/certs/ca-certificates.crt", "etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+	"etc/ssl/certs/*.[0-9]", "etc/pki/tls/certs/*.[0-9]", "var/lib/ca-certificates/openssl/*.[0-9]", "etc/ssl/cert.pem", "etc/pki/tls/certs/ca-bundle.crt",
+}
+
+// readAuthorities returns the certificates of the first pattern that gives any.
+func readAuthorities(system fs.FS) (bundle []byte) {
+	for _, pattern := range systemAuthorities {
+		names, _ := fs.Glob(system, pattern) // the patterns are valid
+		for _, name := range names {
+			content, _ := fs.ReadFile(system, name) // a link may dangle
+			for block, rest := pem.Decode(content); block != nil; block, rest = pem.Decode(rest) {
+				if block.Type == "CERTIFICATE" {
+					bundle = append(bundle, pem.EncodeToMemory(block)...)
+				}
+			}
+		}
+		if bundle != nil {
+			return bundle
+		}
+	}
+	return nil
+}
 
 // bundleVariables each name the only bundle that some programs then read.
 var bundleVariables = []string{
@@ -30,13 +54,7 @@ func (c *jobConfig) addAuthorities() (jvmOptions string, err error) {
 	if len(extra) == 0 {
 		return "", nil
 	}
-	bundle := extra
-	for _, path := range systemBundles {
-		if system, err := os.ReadFile(path); err == nil {
-			bundle = slices.Concat(extra, system)
-			break
-		}
-	}
+	bundle := slices.Concat(extra, readAuthorities(os.DirFS("/")))
 	var entries []pkcs12.TrustStoreEntry
 	for block, rest := pem.Decode(bundle); block != nil; block, rest = pem.Decode(rest) {
 		entries = append(entries, pkcs12.TrustStoreEntry{Cert: &x509.Certificate{Raw: block.Bytes}, FriendlyName: strconv.Itoa(len(entries))})

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/net/dns/dnsmessage"
 
 	"qubicle/internal/failure"
+	"qubicle/qrexec-services/runproto"
 )
 
 const (
@@ -23,16 +24,18 @@ const (
 	policyInterval = time.Second
 )
 
+// nodePorts are those of the kubelet, kube-proxy and ssh.
+var nodePorts = []string{"10250", "10256", "22"}
+
 type target struct{ what, network, address string }
 
-// checkNetwork returns an error if the pod can reach the cluster's API, its DNS, or one of more. It
+// checkNetwork returns an error if the pod can reach the cluster's API, its DNS, its node, or one of more. It
 // catches a cluster that ignores network policies, and proves nothing about other addresses.
 func checkNetwork(more []string) error {
-	host := os.Getenv("KUBERNETES_SERVICE_HOST")
-	if host == "" {
-		return errors.New("the pod's network cannot be checked, because the node has not set KUBERNETES_SERVICE_HOST")
+	targets, err := clusterTargets()
+	if err != nil {
+		return err
 	}
-	targets := []target{{"the cluster's API", "tcp", net.JoinHostPort(host, os.Getenv("KUBERNETES_SERVICE_PORT"))}}
 	resolver, _ := os.ReadFile("/etc/resolv.conf") // a cluster need not have DNS
 	for line := range strings.Lines(string(resolver)) {
 		if fields := strings.Fields(line); len(fields) > 1 && fields[0] == "nameserver" {
@@ -52,7 +55,21 @@ func checkNetwork(more []string) error {
 		return nil
 	}
 	return failure.Hint(fmt.Errorf("the cluster does not enforce the network policy: the pod can reach %s; the project was not sent", strings.Join(reached, " and ")),
-		"apply Qubicle's manifests, and use a network plugin that enforces NetworkPolicy")
+		"apply Qubicle's manifests, and use a network plugin that enforces NetworkPolicy; "+
+			"Kubernetes lets a plugin exempt the pod's own node, and then the plugin's own rules must deny that")
+}
+
+// clusterTargets returns those that the pod's variables name.
+func clusterTargets() ([]target, error) {
+	host, node := os.Getenv("KUBERNETES_SERVICE_HOST"), os.Getenv(runproto.NodeVariable)
+	if host == "" || node == "" {
+		return nil, errors.New("the pod's network cannot be checked, because the node has not set KUBERNETES_SERVICE_HOST and " + runproto.NodeVariable)
+	}
+	targets := []target{{"the cluster's API", "tcp", net.JoinHostPort(host, os.Getenv("KUBERNETES_SERVICE_PORT"))}}
+	for _, port := range nodePorts {
+		targets = append(targets, target{"its own node", "tcp", net.JoinHostPort(node, port)})
+	}
+	return targets, nil
 }
 
 func reachable(targets []target) []string {

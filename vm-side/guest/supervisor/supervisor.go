@@ -227,7 +227,7 @@ func (s *supervisor) supervise(ctx context.Context, services *network.Network) (
 	if err != nil {
 		exited.Message = err.Error()
 	}
-	exited.Denied = services.Denied()
+	exited.Denied, exited.Filled = services.Denied(), s.process.UntrustedFilled
 	if !s.CallerServes { // which has its own count
 		exited.Usage = services.Usage()
 	}

@@ -35,6 +35,7 @@ func Boot(service string) error {
 	if os.Getpid() != 1 || os.Args[0] != "/init" {
 		return errors.New("this command is only for the inside of a VM")
 	}
+	fmt.Fprintln(os.Stderr, runproto.VMBooted)
 	if err := boot(service); err != nil {
 		fmt.Fprintln(os.Stderr, "qubicle: the guest cannot boot:", err)
 		_ = unix.IoctlSetInt(syscall.Stderr, unix.TCSBRK, 1) // wait until the console has received the message

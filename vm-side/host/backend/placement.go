@@ -92,7 +92,7 @@ func Resolve(r Request) (p Placement, err error) {
 	switch {
 	case layer.Name == Sandbox || layer.Remote: // neither has an image of this machine's
 	case image == project.Devcontainer:
-		image, err = project.DevcontainerImage(r.Project)
+		image, err = project.DevcontainerImage(r.Project, r.Profile.DevcontainerName)
 	case strings.HasPrefix(image, "."):
 		image, err = filepath.Abs(image)
 	}

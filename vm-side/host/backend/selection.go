@@ -13,7 +13,8 @@ type Selection struct {
 	Profile, Image string
 	Layer          config.Layer
 	// Devcontainer is nil unless it is a yes or a no.
-	Devcontainer *bool
+	Devcontainer     *bool
+	DevcontainerName string
 }
 
 // Select returns the profile with the layer and the image that the user has named. Where they
@@ -33,6 +34,10 @@ func Select(profile config.Profile, named Selection, earlier *Selection) (config
 		}
 	}
 
+	if earlier != nil && (earlier.Profile == profile.Name || profile.DevcontainerName == "") {
+		profile.DevcontainerName = cmp.Or(earlier.DevcontainerName, profile.DevcontainerName)
+	}
+	profile.DevcontainerName = cmp.Or(named.DevcontainerName, profile.DevcontainerName)
 	switch {
 	case named.Devcontainer != nil && *named.Devcontainer && named.Image != "":
 		return profile, errors.New("--devcontainer and --image each choose the image; give one of them")

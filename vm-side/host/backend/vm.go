@@ -5,10 +5,14 @@ import (
 	"errors"
 	"path/filepath"
 	"slices"
+	"strings"
+	"time"
 
 	"qubicle/internal/config"
 	"qubicle/internal/exact"
+	"qubicle/internal/failure"
 	"qubicle/internal/xdg"
+	"qubicle/qrexec-services/dial"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/host/backend/microvm"
 	"qubicle/vm-side/private"
@@ -36,7 +40,7 @@ func resolveVM(r Request, p *Placement) error {
 	if disk := r.Profile.VM.Disk; disk != "" { // which brings its own programs and images
 		p.machine = exact.List{string(disk)}
 	} else {
-		p.Plan.Command.Files = append(found.Files, p.Plan.Command.Files...)
+		p.Plan.Command.Files, p.Plan.FromPath = append(found.Files, p.Plan.Command.Files...), &found.FromPath
 	}
 	p.Plan.Search = runproto.SearchNothing
 	p.Plan.Resources.Memory = 0 // the size of the machine enforces it
@@ -58,7 +62,23 @@ func startVM(ctx context.Context, r Request, site Site, shown sandbox.View) (Gue
 	if err != nil {
 		return nil, err
 	}
-	return startChild(cmd, r)
+	client, err := dial.Child(cmd, r.call())
+	if err != nil {
+		return nil, err
+	}
+	return vmGuest{childGuest{client}}, nil
+}
+
+type vmGuest struct{ childGuest }
+
+// Connect says how far a silent machine has come.
+func (g vmGuest) Connect(ctx context.Context, timeout time.Duration) (runproto.Isolation, error) {
+	began := time.Now()
+	isolation, err := g.childGuest.Connect(ctx, timeout)
+	if err != nil && ctx.Err() == nil && time.Since(began) >= timeout && !strings.Contains(g.Stderr(), runproto.VMBooted) {
+		err = errors.Join(failure.Hint(errors.New("QEMU has started, but the machine's kernel has not reached its first program"), "%s", microvm.BootCure), err)
+	}
+	return isolation, err
 }
 
 // shareImages shows the VM the local images that the run may use.

@@ -119,6 +119,8 @@ type Outcome struct {
 	// These are the guest's own claims.
 	Isolation       runproto.Isolation
 	UntrustedDenied []string
+	// UntrustedFilled has the caches that the command has filled.
+	UntrustedFilled []string
 	UntrustedUsage  usage.Report
 }
 

@@ -184,7 +184,7 @@ func (m *machine) handle(untrustedEvent runproto.Event) error {
 		go m.endPause()
 	case kind == runproto.EventExited && (m.state == Starting || m.state == Running) && untrustedEvent.Status == untrustedEvent.Status&0xff:
 		m.outcome.Status, m.outcome.Problem = untrustedEvent.Status, message
-		m.outcome.UntrustedDenied, m.outcome.UntrustedUsage = untrustedEvent.Denied, untrustedEvent.Usage
+		m.outcome.UntrustedDenied, m.outcome.UntrustedUsage, m.outcome.UntrustedFilled = untrustedEvent.Denied, untrustedEvent.Usage, untrustedEvent.Filled
 		m.exit()
 	default:
 		return violation("it sent %.40q out of turn", kind)

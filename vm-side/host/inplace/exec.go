@@ -14,6 +14,7 @@ import (
 	"qubicle/internal/failure"
 	"qubicle/vm-side/host/ask"
 	"qubicle/vm-side/host/broker"
+	"qubicle/vm-side/host/plan"
 	"qubicle/vm-side/host/project"
 	"qubicle/vm-side/host/terminal"
 )
@@ -45,6 +46,7 @@ func Exec(ctx context.Context, o Options, console *terminal.Console) error {
 	if err == nil {
 		err = attach(attached{process.Process, process.Wait, process.Stop}, console, time.Duration(o.Profile.Timeout), signals)
 		process.Release()
+		plan.HintAtCaches(console.Say, o.Project.Root, s.Plan.Command, process.UntrustedFilled)
 	}
 	broker.SayDenied(console.Say, s.Network.Denied(), o.Profile.Name)
 	if closeErr := s.Close(); closeErr != nil {

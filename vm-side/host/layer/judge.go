@@ -80,7 +80,7 @@ func (l *Layer) classOf(side side, d difference, isIgnored, wasHidden bool, judg
 		return plain, plain
 	case l.isOutput(d.path) && (d.now.isFolder() || isMade && l.isOutput(path.Dir(d.path))):
 		inside = output
-	case d.now.kind() == unix.S_IFREG:
+	case d.now.kind() == unix.S_IFREG && !config.IsYarnState(d.path):
 		inside = hidden
 	default:
 		inside = kept

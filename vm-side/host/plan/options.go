@@ -143,7 +143,7 @@ func (c *Choice) findEarlier() (*backend.Selection, error) {
 	if from.Layer == store.ImportLayer {
 		return nil, nil
 	}
-	return &backend.Selection{Profile: from.Profile, Image: string(from.Image), Layer: config.Layer(from.Layer), Devcontainer: &from.Devcontainer}, nil
+	return &backend.Selection{Profile: from.Profile, Image: string(from.Image), Layer: config.Layer(from.Layer), Devcontainer: &from.Devcontainer, DevcontainerName: from.DevcontainerName}, nil
 }
 
 // isClean reports whether this run, or one that it continues, was to borrow nothing.

@@ -38,7 +38,9 @@ func New(profile config.Profile, root string, argv []string, agent presets.Match
 		Command: runproto.Command{
 			Argv:         argv,
 			Setup:        profile.Setup,
-			Env:          append(sandbox.PassedEnv(), resolveEnv(profile.Env)...),
+			Env:          resolveEnv(profile.Env),
+			Inherited:    sandbox.Inherit(),
+			Caches:       unlentCaches(root, caches, profile),
 			Files:        files,
 			Agent:        custom,
 			AgentProgram: exact.String(agent.Program()),

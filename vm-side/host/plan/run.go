@@ -142,7 +142,7 @@ func (c Choice) record(agent presets.Match) store.Record {
 		Name: c.Name, Project: exact.String(c.Project.Root), Subfolder: exact.String(c.Project.Subfolder),
 		Command: c.Argv, Agent: c.Agent, Resume: agent.ResumeCommand(), Profile: c.Settings.Name,
 		Workspace: c.Workspace, NoSandbox: c.NoSandbox, Timeout: c.Timeout,
-		Clean: c.isClean(), Devcontainer: c.Settings.Devcontainer, Group: c.Member.Group, Index: c.Member.Index,
+		Clean: c.isClean(), Devcontainer: c.Settings.Devcontainer, DevcontainerName: c.Settings.DevcontainerName, Group: c.Member.Group, Index: c.Member.Index,
 		Repository: exact.String(c.Project.Repository()), Include: c.Include, Borrow: c.Borrow, ConnectTimeout: time.Duration(c.Settings.ConnectTimeout),
 	}
 	record.CheckCommand, record.ProfileCheck, record.NoKeyboard = c.Check, c.Settings.Check, !c.hasKeyboard()

@@ -51,7 +51,7 @@ func (p Project) FindBorrowed(ctx context.Context, scratch string, profile confi
 		}
 		if matchesName(named, name) {
 			isNamed[name] = true
-		} else if _, found := isNamed[name]; !found && (matchesName(defaults, name) || len(defaults) > 0 && isFolder && isVirtualenv(folder, name)) {
+		} else if _, found := isNamed[name]; !found && (matchesName(defaults, name) || len(defaults) > 0 && (config.IsYarnState(name) || isFolder && isVirtualenv(folder, name))) {
 			isNamed[name] = false
 		}
 	})
@@ -72,7 +72,7 @@ func (p Project) FindBorrowed(ctx context.Context, scratch string, profile confi
 			}
 		case info.Mode == git.Folder && isNamed[name]:
 			borrow.Named, taken[name] = append(borrow.Named, name), true
-		case info.Mode == git.Folder:
+		case info.Mode == git.Folder, info.Mode.Regular() && config.IsYarnState(name):
 			borrow.Default, taken[name] = append(borrow.Default, name), true
 		case info.Mode.Regular() && isNamed[name]:
 			notices = append(notices, fmt.Sprintf("%s is not borrowed, because it is no folder; include can send it", untrusted.Name(name)))

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"syscall"
 
@@ -13,6 +14,8 @@ import (
 
 	"qubicle/internal/config"
 	"qubicle/internal/failure"
+	"qubicle/internal/untrusted"
+	"qubicle/vm-side/devcontainer"
 )
 
 // Devcontainer is the value of --image that selects the image in the project's
@@ -24,34 +27,41 @@ const maxDevcontainer = 1 << 20
 // DevcontainerImage returns the image of the project's devcontainer.json. The
 // agent can write that file, so nothing else is read from it, and the image
 // cannot be a folder of this machine.
-func DevcontainerImage(projectRoot string) (string, error) {
+func DevcontainerImage(projectRoot, chosen string) (string, error) {
 	root, err := os.OpenRoot(projectRoot)
 	if err != nil {
 		return "", err
 	}
 	defer root.Close()
-	for _, name := range []string{".devcontainer/devcontainer.json", ".devcontainer.json"} {
-		f, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-		if os.IsNotExist(err) {
-			continue
-		} else if err != nil {
-			return "", err
-		}
-		defer f.Close()
-		if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
-			return "", failure.Hint(fmt.Errorf("%s is not a regular file", name), "delete it, or give --image NAME")
-		}
-		untrustedText, err := io.ReadAll(io.LimitReader(f, maxDevcontainer))
-		if err != nil {
-			return "", err
-		}
-		image, err := imageOf(untrustedText)
-		if err != nil {
-			return "", failure.Hint(fmt.Errorf("%s: %w", name, err), "only its \"image\" is used; or build one and give --image NAME")
-		}
-		return image, nil
+	var entries []string
+	if dir, err := root.OpenFile(".devcontainer", os.O_RDONLY|syscall.O_DIRECTORY, 0); err == nil {
+		entries, _ = dir.Readdirnames(maxDevcontainer) // an empty folder gives an error
+		dir.Close()
 	}
-	return "", failure.Hint(errors.New("the project has no .devcontainer/devcontainer.json or .devcontainer.json"), "give --image NAME")
+	name, err := devcontainer.Locate(chosen, entries, func(name string) bool {
+		_, err := root.Lstat(name)
+		return !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR)
+	})
+	if err != nil {
+		return "", err
+	}
+	f, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return "", err
+	}
+	defer f.Close()
+	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
+		return "", failure.Hint(fmt.Errorf("%s is not a regular file", untrusted.Name(name)), "delete it, or give --image NAME")
+	}
+	untrustedText, err := io.ReadAll(io.LimitReader(f, maxDevcontainer))
+	if err != nil {
+		return "", err
+	}
+	image, err := imageOf(untrustedText)
+	if err != nil {
+		return "", failure.Hint(fmt.Errorf("%s: %w", untrusted.Name(name), err), "only its \"image\" is used; or build one and give --image NAME")
+	}
+	return image, nil
 }
 
 func imageOf(untrustedText []byte) (string, error) {

@@ -100,6 +100,7 @@ func New(ctx context.Context, c *config.Config, root, name string) (*Proposal, e
 	p.Allow = slices.DeleteFunc(p.Allow, func(entry string) bool { return slices.Contains(parent.Gateway.Allow, entry) })
 	for _, t := range used {
 		p.addProjectHosts(folder, t, parent.Gateway.Allow)
+		p.addDownloads(folder, t)
 	}
 	p.offerServers(c)
 	if len(parent.Vault.Rules) > 0 {
@@ -181,7 +182,7 @@ func add(list *[]string, items ...string) {
 // addUserSettings adds the tool's caches and hosts, and the settings that the user has changed.
 func (p *Proposal) addUserSettings(ctx context.Context, t tool) {
 	for _, name := range t.caches {
-		p.addCache(filepath.Join(xdg.Home(), name))
+		p.addCache(xdg.Expand(name))
 	}
 	anyURL := regexp.MustCompile(`https?://[^\s,|]+`)
 	settings := t.ask(ctx, p.Root, os.Environ())
@@ -314,6 +315,9 @@ func (p *Proposal) addSetup(used []tool) {
 			}
 		}
 		p.Installed = append(p.Installed, present(p.Root, []string{t.installed})...)
+		if t.installed == "node_modules" {
+			p.Installed = append(p.Installed, present(p.Root, []string{".pnp.cjs"})...)
+		}
 	}
 	if len(lines) > 1 {
 		p.Setup = []string{"sh", "-c", strings.Join(lines, " && ")}

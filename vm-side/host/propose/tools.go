@@ -1,14 +1,21 @@
 package propose
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"time"
 
+	"qubicle/internal/config"
+	"qubicle/internal/fsutil"
+	"qubicle/internal/xdg"
+	"qubicle/vm-side/git/snapshot"
 	"qubicle/vm-side/sandbox"
 	"qubicle/vm-side/sandbox/trust"
 )
@@ -18,7 +25,7 @@ import (
 type tool struct {
 	// marks are patterns for the files, at the project's top, that show that the tool is used.
 	marks []string
-	// caches are below the home folder.
+	// caches start with ~/.
 	caches []string
 	// setup makes the folder installed from the files in inputs.
 	installed     string
@@ -56,9 +63,9 @@ const pythonAddress = `(?m)(?:index[-_]url|find-links|(?:^|\s)-[if]|registry|\{ 
 // pipDefault finds the index in pip's help, where it stands even if the user has set none.
 const pipDefault = `--index-url <url>[^(]*\(default\s+([^)]+)\)`
 
-func python(marks []string, cache string, setup, inputs []string) tool {
+func python(marks, caches, setup, inputs []string) tool {
 	return tool{
-		marks: marks, caches: []string{cache}, installed: ".venv", setup: setup, inputs: inputs,
+		marks: marks, caches: caches, installed: ".venv", setup: setup, inputs: inputs,
 		query: []string{"python3", "-m", "pip", "install", "--help"}, plainEnv: []string{"PIP_CONFIG_FILE=/dev/null"},
 		parse: func(output []byte) map[string]string {
 			match := regexp.MustCompile(pipDefault).FindSubmatch(output)
@@ -82,28 +89,64 @@ var tools = []tool{
 			return settings
 		},
 	},
-	node("pnpm-lock.yaml", []string{"pnpm", "install", "--frozen-lockfile"}, []string{".local/share/pnpm/store"}, []string{"pnpm-workspace.yaml"}),
-	node("yarn.lock", []string{"yarn", "install", "--frozen-lockfile"}, []string{".cache/yarn", ".yarn/berry/cache"}, []string{".yarnrc", ".yarnrc.yml", ".yarn/releases"}),
-	node("package-lock.json", []string{"npm", "ci"}, []string{".npm/_cacache"}, nil),
-	node("package.json", []string{"npm", "install", "--no-package-lock"}, []string{".npm/_cacache"}, nil),
-	python([]string{"uv.lock"}, ".cache/uv", []string{"uv", "sync", "--frozen", "--no-install-workspace"}, []string{"pyproject.toml", "uv.lock", "uv.toml", ".python-version"}),
-	python([]string{"requirements.txt"}, ".cache/pip", []string{"sh", "-c", "python3 -m venv .venv && .venv/bin/pip install -r requirements.txt"}, []string{"requirements*.txt", ".python-version"}),
-	python([]string{"pyproject.toml", "setup.py"}, ".cache/pip", nil, nil),
+	node("pnpm-lock.yaml", []string{"pnpm", "install", "--frozen-lockfile"}, config.ToolCaches["pnpm"], []string{"pnpm-workspace.yaml"}),
+	node("yarn.lock", []string{"yarn", "install", "--frozen-lockfile"}, config.ToolCaches["yarn"], []string{".yarnrc", ".yarnrc.yml", ".yarn/releases"}),
+	node("package-lock.json", []string{"npm", "ci"}, config.ToolCaches["npm"], nil),
+	node("package.json", []string{"npm", "install", "--no-package-lock"}, config.ToolCaches["npm"], nil),
+	python([]string{"uv.lock"}, config.ToolCaches["uv"], []string{"uv", "sync", "--frozen", "--no-install-workspace"}, []string{"pyproject.toml", "uv.lock", "uv.toml", ".python-version"}),
+	python([]string{"requirements.txt"}, config.ToolCaches["pip"], []string{"sh", "-c", "python3 -m venv .venv && .venv/bin/pip install -r requirements.txt"}, []string{"requirements*.txt", ".python-version"}),
+	python([]string{"pyproject.toml", "setup.py"}, config.ToolCaches["pip"], nil, nil),
 	{
-		marks: []string{"pom.xml"}, caches: []string{".m2/repository", ".m2/wrapper"},
+		marks: []string{"pom.xml"}, caches: config.ToolCaches["maven"],
 		address:   `(?s)(?:<(?:mirror|repository|pluginRepository)>.*?<url>\s*|distributionUrl=)` + urlGroup,
 		userFiles: []string{".m2/settings.xml"}, projectFiles: []string{"pom.xml", ".mvn/wrapper/maven-wrapper.properties"},
 	},
 	{
-		marks: []string{"build.gradle*", "settings.gradle*"}, caches: []string{".gradle/caches", ".gradle/wrapper"},
+		marks: []string{"build.gradle*", "settings.gradle*"}, caches: config.ToolCaches["gradle"],
 		address:   `(?:\b(?:url|uri|maven)[\s=("']+|distributionUrl=)` + urlGroup,
 		userFiles: []string{".gradle/init.gradle", ".gradle/init.gradle.kts"}, projectFiles: []string{"build.gradle*", "settings.gradle*", "gradle/wrapper/gradle-wrapper.properties"},
 	},
 	{
-		marks: []string{"Cargo.toml"}, caches: []string{".cargo/registry", ".cargo/git"},
+		marks: []string{"Cargo.toml"}, caches: config.ToolCaches["cargo"],
 		address:   `(?:index|registry)\s*=\s*"(?:sparse\+)?` + urlGroup,
 		userFiles: []string{".cargo/config.toml"}, projectFiles: []string{".cargo/config.toml"},
 	},
+}
+
+// download is a folder into which a dependency puts the programs that it has downloaded. It is a closed
+// list, because an agent can give a dependency the name of any folder.
+type download struct {
+	// dependency is a pattern for its names, and variable moves the folder.
+	dependency, folder, variable string
+}
+
+var downloads = []download{
+	{"playwright(-core|-go)?", "~/.cache/ms-playwright", "PLAYWRIGHT_BROWSERS_PATH"},
+	{"playwright-go", "~/.cache/ms-playwright-go", ""},
+	{"puppeteer", "~/.cache/puppeteer", "PUPPETEER_CACHE_DIR"},
+	{"cypress", "~/.cache/Cypress", "CYPRESS_CACHE_FOLDER"},
+	{"selenium(-webdriver|-java)?", "~/.cache/selenium", "SE_CACHE_PATH"},
+	{"electron", "~/.cache/electron", "electron_config_cache"},
+	{"prisma", "~/.cache/prisma", ""},
+	{"mongodb-memory-server(-core)?", "~/.cache/mongodb-binaries", "MONGOMS_DOWNLOAD_DIR"},
+	{"node-gyp", "~/.cache/node-gyp", ""},
+	{"go-rod", "~/.cache/rod", ""},
+}
+
+// addDownloads adds the folders of the dependencies that a tool's files name.
+func (p *Proposal) addDownloads(project *snapshot.Folder, t tool) {
+	for _, name := range present(p.Root, slices.Concat(t.marks, t.inputs)) {
+		untrustedContent := readFile(project, name)
+		for _, d := range downloads {
+			folder := cmp.Or(os.Getenv(d.variable), xdg.Expand(d.folder))
+			if !fsutil.Exists(folder) || !regexp.MustCompile(`(?i)\b`+d.dependency+`\b`).Match(untrustedContent) {
+				continue
+			}
+			if filepath.IsAbs(folder) && p.addCache(folder) && os.Getenv(d.variable) != "" {
+				add(&p.Env, d.variable+"="+folder)
+			}
+		}
+	}
 }
 
 // ask returns the tool's settings. It runs the tool outside the project, whose files could

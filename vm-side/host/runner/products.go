@@ -77,9 +77,6 @@ func (c *cargo) explainFailure(err error, name, cure string) error {
 	return failure.Hint(errors.New(problem), "the command did not run; %s", cure)
 }
 
-// varyingVariables are kept from a cached setup, so that each terminal, and each run of a group, does not need its own result.
-var varyingVariables = []string{"TERM", "COLORTERM", "NO_COLOR", plan.IndexVariable}
-
 // findSetup looks the result of the profile's setup up, if that is stored.
 func (c *cargo) findSetup(ctx context.Context) (err error) {
 	profile, command := c.plan.Settings, c.request.Plan.Command
@@ -87,7 +84,9 @@ func (c *cargo) findSetup(ctx context.Context) (err error) {
 		return nil
 	}
 	key := setupcache.Key{Subfolder: c.request.Subfolder, Plan: c.request.Plan}
-	key.Plan.Command = runproto.Command{Setup: command.Setup, Env: process.EnvWithout(command.Env, varyingVariables...), Files: slices.Clone(command.Files)}
+	// Each terminal, and each run of a group, must not need its own result.
+	key.Plan.FromPath = nil
+	key.Plan.Command = runproto.Command{Setup: command.Setup, Env: process.EnvWithout(command.Env, plan.IndexVariable), Files: slices.Clone(command.Files)}
 	slices.SortStableFunc(key.Plan.Command.Files, func(a, b runproto.File) int { return cmp.Compare(a.Path, b.Path) })
 	key.Plan.Borrowed, key.Plan.Secrets, key.Plan.Sidecars, key.Plan.Resources = nil, nil, nil, runproto.Resources{}
 	key.Place, err = c.plan.Placement.IdentifyPrograms(ctx, c.request.Plan, c.plan.Project.Root)
@@ -125,7 +124,7 @@ func (c *cargo) findImages(ctx context.Context) error {
 	if !profile.Devcontainer {
 		return nil
 	}
-	found, err := devcontainer.Read(ctx, c.project.Store, c.project.Tree)
+	found, err := devcontainer.Read(ctx, c.project.Store, c.project.Tree, profile.DevcontainerName, filepath.Base(c.plan.Project.Root))
 	if err != nil {
 		return err
 	}

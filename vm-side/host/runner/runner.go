@@ -151,6 +151,7 @@ func (r *Run) Wait(keepEmpty func() bool) (kept bool, ended error) {
 	stored := r.results.close()
 	r.broker.Close()
 
+	plan.HintAtCaches(r.frontend.Console.Say, r.plan.Project.Root, cargo.request.Plan.Command, outcome.UntrustedFilled)
 	state, ended := r.judge(stored.Run, outcome, r.explain(err))
 	status := failure.Status(ended, failure.Internal)
 	stored.Isolation, stored.Denied, stored.Usage = r.isolation(outcome), broker.CheckDenied(outcome.UntrustedDenied), r.usage(outcome.UntrustedUsage)

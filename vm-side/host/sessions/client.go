@@ -38,7 +38,7 @@ func Start(spec live.SessionSpec, program sandbox.Program, beforeStart func() er
 	if err != nil {
 		return nil, 0, fmt.Errorf("cannot find the project's folder: %w", err)
 	}
-	program.Dir, program.Env = exact.String(dir), append(sandbox.PassedEnv(), program.Env...)
+	program.Dir, program.Inherited = exact.String(dir), sandbox.Inherit()
 	for tries := 1; ; tries++ {
 		run := store.FindSession(dir, spec.Name)
 		process, timeout, err := startCommand(run, &spec, program)
@@ -126,7 +126,7 @@ func Shell(run *store.Run, argv []string, console *terminal.Console) error {
 		argv = runproto.Shell
 	}
 	dir, _ := unix.Getwd() // the session falls back to its project's top
-	program := sandbox.Program{Argv: argv, Terminal: console.Mode, Dir: exact.String(dir), Env: sandbox.PassedEnv()}
+	program := sandbox.Program{Argv: argv, Terminal: console.Mode, Dir: exact.String(dir), Inherited: sandbox.Inherit()}
 	process, timeout, err := startCommand(run, nil, program)
 	if err != nil {
 		return err

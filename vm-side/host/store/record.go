@@ -39,14 +39,15 @@ type Record struct {
 	Format int    `json:"format"`
 	ID     string `json:"id"`
 	// Name is the user's name for the run, which a resume takes over.
-	Name         string       `json:"name,omitempty"`
-	Project      exact.String `json:"project"`
-	Command      exact.List   `json:"command"`
-	Profile      string       `json:"profile"`
-	Layer        string       `json:"layer"`
-	Image        exact.String `json:"image,omitempty"`
-	NoSandbox    bool         `json:"no_sandbox,omitempty"`
-	Devcontainer bool         `json:"devcontainer,omitempty"`
+	Name             string       `json:"name,omitempty"`
+	Project          exact.String `json:"project"`
+	Command          exact.List   `json:"command"`
+	Profile          string       `json:"profile"`
+	Layer            string       `json:"layer"`
+	Image            exact.String `json:"image,omitempty"`
+	NoSandbox        bool         `json:"no_sandbox,omitempty"`
+	Devcontainer     bool         `json:"devcontainer,omitempty"`
+	DevcontainerName string       `json:"devcontainer_name,omitempty"`
 	// Group is set for one of the runs of --count. Index counts them from 1, and a resumed run keeps both.
 	Group Group `json:"group,omitzero"`
 	Index int   `json:"index,omitempty"`

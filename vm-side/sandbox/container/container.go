@@ -177,7 +177,9 @@ func (s Spec) Command(ctx context.Context, options, command []string) (*exec.Cmd
 		if err := makeMountPoint(m, mounts); err != nil {
 			return nil, err
 		}
-		args = append(args, s.Engine.mountOption(m))
+		if m.Kind != sandbox.Link { // a mount in its place would show what is hidden at its source
+			args = append(args, s.Engine.mountOption(m))
+		}
 	}
 	return s.Engine.command(context.WithoutCancel(ctx), slices.Concat(args, root, command)...), nil
 }
@@ -225,6 +227,11 @@ func (s Spec) root(ctx context.Context) (args []string, mounts []sandbox.Mount, 
 		return []string{"--rootfs", s.Image.Folder + ":O"}, nil, nil // an overlay takes the writes
 	}
 	links, mounts := systemParts()
+	for _, link := range s.View.Mounts {
+		if link.Kind == sandbox.Link && !slices.ContainsFunc(s.View.Mounts, func(m sandbox.Mount) bool { return m != link && fsutil.Within(link.Target, m.Target) }) {
+			links = append(links, link)
+		}
+	}
 	if s.Engine.Docker && s.Root {
 		return nil, nil, failure.Hint(errors.New("with Docker and no image, root could read all of this machine's system files"), "give --image")
 	} else if s.Engine.Docker {
@@ -234,7 +241,7 @@ func (s Spec) root(ctx context.Context) (args []string, mounts []sandbox.Mount, 
 	dir := filepath.Join(s.Scratch, "root")
 	err = os.MkdirAll(dir, 0o755)
 	for _, link := range links {
-		err = errors.Join(err, os.Symlink(link.Source, dir+link.Target))
+		err = errors.Join(err, os.MkdirAll(filepath.Dir(dir+link.Target), 0o755), os.Symlink(link.Source, dir+link.Target))
 	}
 	return []string{"--rootfs", dir + ":O"}, mounts, err
 }

@@ -11,11 +11,13 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"qubicle/internal/config"
 	"qubicle/internal/failure"
 	"qubicle/internal/frame"
+	"qubicle/internal/fsutil"
 	"qubicle/internal/untrusted"
 	"qubicle/internal/xdg"
 	"qubicle/qrexec-services/runproto"
@@ -165,14 +167,20 @@ func (e Engine) systemImage(ctx context.Context, links []sandbox.Mount) (Image, 
 	if err := frame.Write(&image, runproto.ImageConfig{}); err != nil {
 		return Image{}, err
 	}
+	made := map[string]bool{}
 	err := archive.Write(&image, func(out *archive.Writer) (err error) {
 		for _, link := range links {
+			for _, dir := range slices.Backward(slices.Collect(fsutil.Parents(link.Target))) {
+				if !made[dir] {
+					made[dir], err = true, errors.Join(err, out.Add(&archive.Header{Typeflag: archive.Folder, Name: dir[1:], Mode: 0o755}, nil))
+				}
+			}
 			err = errors.Join(err, out.Add(&archive.Header{Typeflag: archive.Symlink, Name: link.Target[1:], Linkname: link.Source}, nil))
 		}
 		return err
 	})
 	name := fmt.Sprintf("%s%x", runproto.BuiltPrefix, sha256.Sum256(image.Bytes()))
-	filter := Filter{Limits: runproto.Limits{Files: len(links)}}
+	filter := Filter{Limits: runproto.Limits{Files: len(links) + len(made)}}
 	if err == nil && !e.Has(ctx, filter.Name(name)) {
 		err = e.Load(ctx, name, filter, &image)
 	}

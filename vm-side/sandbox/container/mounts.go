@@ -34,7 +34,10 @@ func makeMountPoint(m sandbox.Mount, mounts []sandbox.Mount) (err error) {
 		if !inside || outer.Kind != sandbox.Writable {
 			continue
 		}
-		if info, _ := os.Stat(m.Source); info != nil && !info.IsDir() {
+		if m.Kind == sandbox.Link {
+			point := filepath.Join(outer.Source, name)
+			err = errors.Join(err, os.MkdirAll(filepath.Dir(point), 0o700), os.Symlink(m.Source, point))
+		} else if info, _ := os.Stat(m.Source); info != nil && !info.IsDir() {
 			err = errors.Join(err, fsutil.Touch(filepath.Join(outer.Source, name)))
 		} else {
 			err = errors.Join(err, os.MkdirAll(filepath.Join(outer.Source, name), 0o700))

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/BurntSushi/toml"
 
@@ -27,6 +28,8 @@ func Home() string {
 	}
 	return "/home/agent"
 }
+
+var ownAccount = sync.OnceValues(func() (sandbox.Account, bool) { return sandbox.OwnAccount(Home()) })
 
 // shellFunctions loads the version managers that are no programs, when they are first used.
 const shellFunctions = `if [ -r "${NVM_DIR:-$HOME/.nvm}/nvm.sh" ]; then nvm() { . "${NVM_DIR:-$HOME/.nvm}/nvm.sh" --no-use; nvm "$@"; }; fi

@@ -25,10 +25,18 @@ func (p Plan) job(view sandbox.View, target Target, found Programs, image runpro
 		Argv: c.Argv, Env: c.Env, Terminal: c.Terminal, Dir: exact.String(target.Dir),
 		Stack: view.Stack, Overlays: view.Overlays, Redirect: view.Redirect, Lasting: target.Lasting, Pauses: c.Pauses,
 		Before: target.Before, After: target.After, Brought: cmp.Or(c.Brought, found.Brought), SharesNetwork: len(p.Sidecars) > 0, Bridged: p.Docker,
+		Inherited: c.Inherited, Foreign: p.Image != "" || p.Bare || p.Search == runproto.SearchNoSystem, Caches: c.Caches, MountsAccount: view.MountsAccount,
 		PidsLimited: p.Resources.Pids > 0 || p.Bare, // a Bare guest is not told its container's limits
+	}
+	if account, _ := ownAccount(); p.Container || p.Bare || !p.NoSandbox { // a whole machine has its own
+		job.Account = &account
 	}
 	for _, file := range slices.Concat(found.Files, c.Files) {
 		job.Files = append(job.Files, sandbox.File{Path: file.Path, Content: file.Content, Executable: file.Executable})
+	}
+	if dev := p.Devcontainer; dev != nil && dev.StartsThere {
+		job.Dir = exact.String(p.devcontainerFolder(target, cmp.Or(strings.TrimPrefix(target.Dir, target.Project), dev.Subfolder)))
+		target.Project = p.devcontainerFolder(target, "")
 	}
 	site := Site{Project: exact.String(target.Project), Dir: job.Dir, Sidecars: p.sidecarNames(), Needless: c.Needless, Agent: c.Agent}
 	if err := target.Services.ConfigureJob(&job, site); err != nil {
@@ -58,6 +66,7 @@ func (p Plan) job(view sandbox.View, target Target, found Programs, image runpro
 	}
 	if p.Image == "" && !p.Bare && !p.NoToolchains { // an image brings its own PATH
 		job.Env = slices.Concat(sandbox.LocalEnv(), job.Env)
+		job.Explain(found.FromPath)
 	}
 	// mise would ask whether to trust the project, and in here there is nothing to protect from it.
 	job.Env = slices.Concat([]string{"MISE_TRUSTED_CONFIG_PATHS=/"}, job.Env, []string{"HOME=" + Home()})

@@ -35,6 +35,9 @@ func (p Plan) sidecarNames() (names []string) {
 	for _, s := range p.Sidecars {
 		names = append(names, s.Name)
 	}
+	if p.Devcontainer != nil && len(names) > 0 {
+		names = append(names, p.Devcontainer.Hosts...)
+	}
 	return names
 }
 

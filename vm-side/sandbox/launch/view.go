@@ -29,7 +29,23 @@ func (p Plan) WorkspaceMounts(workspace, root string) (mounts []sandbox.Mount, p
 	if p.Bare { // where workspace is a link to that folder
 		return []sandbox.Mount{{Kind: kind, Source: runproto.Workspace, Target: runproto.Workspace}}, runproto.Workspace
 	}
+	p.FromPath = &runproto.FromPath{}                         // which could not be in the way
 	view, _, _ := p.WithPrograms(sandbox.View{Project: root}) // Start reports an error
+	mounts, project = p.usualMounts(view, kind, workspace, root)
+	if p.Devcontainer == nil || p.Devcontainer.Folder == "" {
+		return mounts, project
+	}
+	folder := p.Devcontainer.Folder
+	if !slices.ContainsFunc(mounts, func(m sandbox.Mount) bool { return m.Target == folder }) {
+		if fsutil.Within(Home(), folder) || slices.ContainsFunc(slices.Concat(mounts, view.Mounts), func(m sandbox.Mount) bool { return fsutil.Overlap(m.Target, folder) }) {
+			return mounts, project
+		}
+		mounts = append(mounts, sandbox.Mount{Kind: kind, Source: workspace, Target: folder})
+	}
+	return mounts, project
+}
+
+func (p Plan) usualMounts(view sandbox.View, kind sandbox.Kind, workspace, root string) (mounts []sandbox.Mount, project string) {
 	if !filepath.IsAbs(root) || fsutil.Overlap(root, runproto.Workspace) || fsutil.Within(Home(), root) || !view.CanMountAt(root) {
 		return []sandbox.Mount{{Kind: kind, Source: workspace, Target: runproto.Workspace}}, runproto.Workspace
 	}
@@ -44,6 +60,9 @@ func (p Plan) WorkspaceMounts(workspace, root string) (mounts []sandbox.Mount, p
 func (p Plan) MountPoints(root string) []string {
 	view, _, _ := p.WithPrograms(sandbox.View{Project: root}) // Start reports an error
 	points := []string{Home(), root}
+	if p.Devcontainer != nil {
+		points = append(points, p.Devcontainer.Folder)
+	}
 	for _, m := range view.Mounts {
 		points = append(points, m.Target)
 	}
@@ -86,6 +105,9 @@ func (p Plan) view(target Target, capable bool) (view sandbox.View, found Progra
 	if err == nil {
 		view, found, err = p.WithPrograms(view)
 	}
+	if err == nil && p.Image == "" && (p.Container || !p.NoSandbox) {
+		view.LinkHome()
+	}
 	if err == nil {
 		err = checkMountPoints(view)
 	}
@@ -105,6 +127,8 @@ func (p Plan) view(target Target, capable bool) (view sandbox.View, found Progra
 	if p.Docker { // dockerd would otherwise use a containerd that the machine has started
 		view.Add(sandbox.Scratch, "", "/run/containerd")
 	}
+	_, isListed := ownAccount()
+	view.MountsAccount = capable && (p.Container || !isListed && !p.NoSandbox)
 	view.Redirect = capable && target.Services.HasNetwork()
 	return view, found, view.CheckHidden()
 }
@@ -164,8 +188,9 @@ func checkNoLinks(dir, path string) error {
 // Programs is what a command needs besides mounts, in order to use this machine's programs.
 type Programs struct {
 	// Files are the toolchains' files that are to be copied into the command's home.
-	Files   []runproto.File
-	Brought *runproto.Brought
+	Files    []runproto.File
+	Brought  *runproto.Brought
+	FromPath runproto.FromPath
 }
 
 // WithPrograms adds to view what the command may read of this machine besides the system:
@@ -186,6 +211,13 @@ func (p Plan) WithPrograms(view sandbox.View) (_ sandbox.View, found Programs, e
 			if len(argv) > 0 && argv[0] != "" && (filepath.IsAbs(argv[0]) || !strings.Contains(argv[0], "/")) {
 				err = errors.Join(err, view.ExposeProgram(argv[0], sandbox.UserPath))
 			}
+		}
+		view.ExposeLocales()
+		if p.FromPath == nil {
+			found.FromPath = view.ExposeSearchPath()
+		} else {
+			found.FromPath = *p.FromPath
+			view.ExposeFound(found.FromPath)
 		}
 		found.Files = toolchainFiles(view, paths)
 	} else if p.Command.AgentProgram != "" {

@@ -44,7 +44,7 @@ func manifest(name string, profile config.Profile) ([]byte, error) {
 		},
 		"containers": []object{{
 			"name": containerName, "image": settings.Image, "command": command(runproto.PodCommand, profile), "workingDir": "/",
-			"env":             []object{{"name": "HOME", "value": runproto.BareHome}},
+			"env":             []object{{"name": "HOME", "value": runproto.BareHome}, {"name": runproto.NodeVariable, "valueFrom": object{"fieldRef": object{"fieldPath": "status.hostIP"}}}},
 			"resources":       object{"requests": resources, "limits": resources},
 			"volumeMounts":    mounts,
 			"securityContext": object{"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": object{"drop": []string{"ALL"}}},
@@ -58,7 +58,10 @@ func manifest(name string, profile config.Profile) ([]byte, error) {
 		"metadata": object{
 			"name": name, "labels": object{"app.kubernetes.io/managed-by": "qubicle"},
 			// An autoscaler must not move a run, and a service mesh must not give it a network.
-			"annotations": object{"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "sidecar.istio.io/inject": "false", "linkerd.io/inject": "disabled"},
+			"annotations": object{
+				"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true",
+				"sidecar.istio.io/inject": "false", "linkerd.io/inject": "disabled",
+			},
 		},
 	})
 }

@@ -148,7 +148,7 @@ func Arguments(profile config.Profile, kernel, initramfs string) []string {
 	processors := cmp.Or(int(math.Ceil(float64(profile.CPUs))), int(profile.VM.CPUs))
 	// The guest panics when it runs out of memory. Otherwise it would continue with an
 	// arbitrary process killed.
-	options := "console=ttyS0 quiet panic=-1 reboot=t sysctl.vm.panic_on_oom=1 cryptomgr.notests"
+	options := "console=ttyS0 earlyprintk=ttyS0 quiet panic=-1 reboot=t sysctl.vm.panic_on_oom=1 cryptomgr.notests"
 	if profile.VM.Accel == config.TCG {
 		options += fmt.Sprintf(" no_timer_check tsc=reliable tsc_early_khz=%d", clockKHz())
 	}

@@ -9,9 +9,14 @@ import (
 	"os"
 	"strings"
 
+	"qubicle/internal/failure"
+	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/sandbox"
 	"qubicle/vm-side/sandbox/scratch"
 )
+
+// BootCure is for a kernel that never starts its first program.
+const BootCure = `if this machine is itself a VM, check its nested virtualisation; otherwise name another kernel in the profile's vm table; accel = "tcg" there shows whether the fault is KVM's`
 
 // RunMachine runs QEMU until QEMU exits or stdin is closed.
 func RunMachine() error {
@@ -49,7 +54,7 @@ func RunMachine() error {
 
 	// The caller keeps only the last lines of the console, and a panic prints its reason
 	// before its trace. So the reason is saved here and returned at the end.
-	reason := "the machine stopped"
+	reason, booted := "the machine stopped", false
 	for untrustedConsole := bufio.NewReader(p.Stderr); ; {
 		untrustedLine, err := untrustedConsole.ReadSlice('\n')
 		line := strings.ReplaceAll(string(untrustedLine), "\r", "")
@@ -60,6 +65,10 @@ func RunMachine() error {
 				reason = "the machine ran out of memory; raise memory in the profile"
 			}
 		}
+		if !booted && (strings.HasPrefix(line, "KVM internal error") || strings.HasPrefix(line, "KVM: entry failed") || strings.Contains(line, "error: kvm run failed")) {
+			return failure.Hint(fmt.Errorf("KVM has stopped the machine: %s", strings.TrimSpace(line)), "%s", BootCure) // QEMU would wait for ever
+		}
+		booted = booted || strings.Contains(line, runproto.VMBooted)
 		if err != nil && !errors.Is(err, bufio.ErrBufferFull) {
 			return errors.New(reason)
 		}
