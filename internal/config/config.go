@@ -196,13 +196,7 @@ func (c *Config) Profile(name string) (Profile, error) {
 	}
 	profile.Name, profile.file = name, c
 	for _, other := range c.Profiles {
-		profile.Secrets = append(profile.Secrets, other.Vault.Agent, other.Gateway.ProxyKeyFile)
-		for _, rule := range other.Gateway.Git {
-			profile.Secrets = append(profile.Secrets, rule.KeyFile)
-		}
-		for _, api := range other.Gateway.API {
-			profile.Secrets = append(profile.Secrets, api.KeyFile)
-		}
+		profile.Secrets = append(append(profile.Secrets, other.Vault.Agent), other.Gateway.KeyFiles()...)
 	}
 	profile.Secrets = slices.DeleteFunc(profile.Secrets, func(p Path) bool { return p == "" })
 	return profile, nil

@@ -7,13 +7,14 @@ import (
 
 // Gateway is [profile.NAME.gateway]. Package gateway checks the entries of Allow and API.
 type Gateway struct {
-	Allow    []string       `toml:"allow"`
-	Unlisted Unlisted       `toml:"unlisted"`
-	MaxCall  Duration       `toml:"max_call"`
-	MaxCalls Count          `toml:"max_calls"`
-	Idle     Duration       `toml:"idle"`
-	API      map[string]API `toml:"api"`
-	Git      []GitRule      `toml:"git"`
+	Allow    []string            `toml:"allow"`
+	Unlisted Unlisted            `toml:"unlisted"`
+	MaxCall  Duration            `toml:"max_call"`
+	MaxCalls Count               `toml:"max_calls"`
+	Idle     Duration            `toml:"idle"`
+	API      map[string]API      `toml:"api"`
+	Git      []GitRule           `toml:"git"`
+	Registry map[string]Registry `toml:"registry"`
 
 	// ProviderTools is for the APIs with a format that do not set their own.
 	ProviderTools ProviderTools `toml:"provider_tools"`
@@ -30,6 +31,35 @@ type GitRule struct {
 	KeyFile Path     `toml:"key_file"`
 	User    string   `toml:"user"`
 	Push    []string `toml:"push"`
+	// Overwrite lets a push move a branch whose tip the profile has not pushed.
+	Overwrite    bool `toml:"overwrite"`
+	PullRequests bool `toml:"pull_requests"`
+}
+
+// Registry is [profile.NAME.gateway.registry.KIND].
+type Registry struct {
+	Upstream []string `toml:"upstream"`
+	// KeyFile and User are for the first upstream.
+	KeyFile Path     `toml:"key_file"`
+	User    string   `toml:"user"`
+	MinAge  Duration `toml:"min_age"`
+	// Exempt has patterns for NAME or NAME@VERSION, which count as if a lock file had them.
+	Exempt []string `toml:"exempt"`
+}
+
+// KeyFiles returns the files that hold the gateway's secrets. Some entries are empty.
+func (g Gateway) KeyFiles() []Path {
+	files := []Path{g.ProxyKeyFile}
+	for _, rule := range g.Git {
+		files = append(files, rule.KeyFile)
+	}
+	for _, api := range g.API {
+		files = append(files, api.KeyFile)
+	}
+	for _, registry := range g.Registry {
+		files = append(files, registry.KeyFile)
+	}
+	return files
 }
 
 // Unlisted is Ask or Deny.

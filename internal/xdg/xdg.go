@@ -30,9 +30,6 @@ func Expand(path string) string {
 // ConfigHome returns the folder that holds every program's configuration.
 func ConfigHome() string { return base("XDG_CONFIG_HOME", ".config") }
 
-// DataHome returns the folder that holds every program's data.
-func DataHome() string { return base("XDG_DATA_HOME", ".local/share") }
-
 // State returns the folder for our runs and logs.
 func State() string { return filepath.Join(base("XDG_STATE_HOME", ".local/state"), "qubicle") }
 

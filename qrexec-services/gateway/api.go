@@ -50,6 +50,11 @@ type api struct {
 	// repo is set for a git rule. isOpen is set for the rest of a host that is also in allow.
 	repo   *repository
 	isOpen bool
+	// pulls is set for a forge's GraphQL endpoint, and has the rules of the repositories that it is for.
+	pulls []*api
+	// packages is set for a registry. One that isBare takes its key with no scheme. A host isStorage if only an index has named it.
+	packages          *packages
+	isBare, isStorage bool
 
 	// format is empty for an API that is not known to serve models.
 	format modelcall.Format

@@ -34,6 +34,9 @@ func (x *exchange) RoundTrip(r *http.Request) (*http.Response, error) {
 			return nil, x.finalError(err)
 		}
 		x.mask = s.mask
+		if x.api.packages != nil {
+			return x.sendToRegistry(x.api, r)
+		}
 		reply, err = x.send(x.api.signed(r, s))
 		if err != nil || rejected != "" || !x.api.isRenewed() || reply.StatusCode != http.StatusUnauthorized && (reply.StatusCode != http.StatusForbidden || !x.api.hasCommand) {
 			return reply, err
@@ -79,7 +82,7 @@ func (a *api) signed(r *http.Request, s *secret) *http.Request {
 	case a.login != nil:
 		r.Header.Set("Authorization", "Bearer "+s.key)
 		r.Header.Set("Chatgpt-Account-Id", s.account)
-	case strings.EqualFold(a.header, "Authorization"):
+	case strings.EqualFold(a.header, "Authorization") && !a.isBare:
 		r.Header.Set(a.header, "Bearer "+s.key)
 	default:
 		r.Header.Set(a.header, s.key)
@@ -93,10 +96,14 @@ func (x *exchange) send(r *http.Request) (*http.Response, error) {
 		r.Body = io.NopCloser(&net.Buffers{x.body})
 	}
 	reply, err := x.gateway.upstream.RoundTrip(r)
-	if err != nil || x.api.isOpen {
+	if err == nil && x.api.repo != nil && x.api.learnSuffix(reply) {
+		reply.Body.Close()
+		r.URL, _ = reply.Location() // learnSuffix has checked it
+		return x.gateway.upstream.RoundTrip(r)
+	} else if err != nil || x.api.format == "" {
 		return reply, err
 	}
-	// Trailers would pass unmasked. The transport adds them to the original, at the end of the body.
+	// A model needs no trailers. The transport adds them to the original, at the end of the body.
 	withoutTrailers := *reply
 	withoutTrailers.Trailer = nil
 	return &withoutTrailers, nil

@@ -17,9 +17,11 @@ import (
 	"qubicle/qrexec-services/approve"
 	"qubicle/qrexec-services/gateway/budget"
 	"qubicle/qrexec-services/gateway/modelcall"
+	"qubicle/qrexec-services/gateway/push"
 	"qubicle/qrexec-services/gatewayproto"
 	"qubicle/qrexec-services/mux"
 	"qubicle/qrexec-services/provider"
+	"qubicle/qrexec-services/registry"
 	"qubicle/qrexec-services/usage"
 )
 
@@ -56,6 +58,10 @@ type exchange struct {
 	reservation *budget.Reservation
 	meter       *modelcall.Meter
 	used        usage.Report
+
+	// wanted is what is asked of a registry, and updates is what a push asks for.
+	wanted  registry.Request
+	updates *push.Head
 
 	// mask has the secrets that were sent, and status is the upstream's answer.
 	mask      mask
@@ -99,12 +105,16 @@ func (g *Gateway) forward(w http.ResponseWriter, untrustedRequest *http.Request,
 	x.request.Body, x.held.memory = counted(x.request.Body, &sent), g.bodyMemory
 	defer x.releaseBody()
 	refusal := x.check()
+	logged := len(x.fields)
 	if err := g.Log.Decide("api", refusal, x.fields...); err != nil {
 		x.settle()
 		x.refuse(err)
 		return
 	}
 	defer func() {
+		if a.packages != nil && x.status == http.StatusOK && len(x.fields) == logged { // one record is enough for each of a thousand downloads
+			return
+		}
 		fields := slices.Concat(x.fields, x.settle(), []any{"status", x.status, "sent", sent.Load(), "received", received.Load()})
 		if cause := context.Cause(ctx); errors.Is(cause, gatewayproto.ErrIdle) {
 			fields = append(fields, "error", cause.Error())
@@ -117,8 +127,16 @@ func (g *Gateway) forward(w http.ResponseWriter, untrustedRequest *http.Request,
 		Rewrite: func(r *httputil.ProxyRequest) { x.rewrite(r.Out) },
 		ModifyResponse: func(r *http.Response) error {
 			x.releaseBody()
+			socket, isUpgraded := r.Body.(io.ReadWriteCloser)
 			x.status, r.Body = r.StatusCode, counted(r.Body, &received)
-			return x.filterResponse(r)
+			err := x.filterResponse(r)
+			if isUpgraded && r.StatusCode == http.StatusSwitchingProtocols {
+				r.Body = upgraded{r.Body, socket, func(n int) {
+					sent.Add(int64(n))
+					idle.Reset(g.idle())
+				}}
+			}
+			return err
 		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
 			if cause := context.Cause(ctx); errors.Is(cause, gatewayproto.ErrIdle) {
@@ -138,11 +156,14 @@ func (g *Gateway) forward(w http.ResponseWriter, untrustedRequest *http.Request,
 func (x *exchange) check() error {
 	r := x.request
 	switch {
-	case r.Header.Get("Upgrade") != "":
-		const text = "the gateway forwards plain HTTP only"
-		return response{errors.New(text), http.StatusUpgradeRequired, "text/plain; charset=utf-8", []byte("qubicle: " + text + "\n")}
 	case x.api.isOpen && r.Method != http.MethodConnect:
 		return nil
+	case x.api.packages != nil:
+		return x.checkRegistry()
+	case r.Header.Get("Upgrade") != "":
+		return x.checkUpgrade()
+	case x.api.pulls != nil && r.Method == http.MethodPost && x.api.allows(r.Method, x.path):
+		return x.checkGraphQL()
 	case x.api.repo != nil:
 		return x.checkGit()
 	case !x.api.allows(r.Method, x.path):

@@ -13,6 +13,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -53,14 +54,19 @@ type Gateway struct {
 	RunKeyCommand func(api, rejected string) (string, error)
 	// Widened, if set, reports whether the user has allowed a destination since the call began.
 	Widened func(hosts.Destination) bool
+	// Locked, if set, returns the versions of a package in the user's own lock files.
+	Locked func(gatewayproto.Package) []string
 
-	profile      config.Profile
-	rules        hosts.Rules
-	upstream     *upstream
-	apis         map[string]*api
-	origins      origins
-	repositories []string
-	bodyMemory   bodyMemory
+	profile  config.Profile
+	rules    hosts.Rules
+	upstream *upstream
+	apis     map[string]*api
+	origins  *origins
+	// publicTransport connects only to addresses that a tunnel could lead to.
+	publicTransport func() *http.Transport
+	forges          []string
+	repositories    []string
+	bodyMemory      bodyMemory
 
 	grants asker.Grants
 	asking singleflight.Group
@@ -77,7 +83,7 @@ func New(profile config.Profile, getenv func(string) string) (*Gateway, error) {
 	if err != nil {
 		return nil, err
 	}
-	g := &Gateway{profile: profile, upstream: up, apis: map[string]*api{}, origins: origins{}, bodyMemory: newBodyMemory()}
+	g := &Gateway{profile: profile, upstream: up, apis: map[string]*api{}, origins: &origins{at: map[string]*origin{}, storage: map[string]*origin{}}, bodyMemory: newBodyMemory()}
 	g.Network = Network{
 		Resolve: func(ctx context.Context, host string) ([]netip.Addr, error) {
 			return net.DefaultResolver.LookupNetIP(ctx, "ip", host)
@@ -87,6 +93,11 @@ func New(profile config.Profile, getenv func(string) string) (*Gateway, error) {
 		},
 		Own: net.InterfaceAddrs,
 	}
+	g.publicTransport = sync.OnceValue(func() *http.Transport {
+		t := up.transport().Clone()
+		t.DialContext = g.dialStorage
+		return t
+	})
 	for _, entry := range profile.Gateway.Allow {
 		r, err := hosts.ParseRule(entry)
 		if err != nil {
@@ -105,7 +116,7 @@ func New(profile config.Profile, getenv func(string) string) (*Gateway, error) {
 		}
 	}
 	for _, rule := range profile.Gateway.Git {
-		a, err := newGitRule(rule)
+		a, err := newGitRule(profile.Name, rule)
 		if err == nil && slices.ContainsFunc(g.repositories, func(other string) bool {
 			return strings.TrimSuffix(other, ".git") == strings.TrimSuffix(a.upstream.String(), ".git")
 		}) {
@@ -116,13 +127,26 @@ func New(profile config.Profile, getenv func(string) string) (*Gateway, error) {
 		}
 		g.origins.add(a, g.rules)
 		g.repositories = append(g.repositories, a.upstream.String())
+		if rule.PullRequests {
+			g.addForge(a)
+		}
+	}
+	for _, kind := range slices.Sorted(maps.Keys(profile.Gateway.Registry)) {
+		p, err := newPackages(kind, profile.Gateway.Registry[kind])
+		if err != nil {
+			return nil, profile.ErrorAt(err, "gateway", "registry", kind)
+		}
+		for _, a := range p.upstreams {
+			g.origins.add(a, g.rules)
+		}
 	}
 	return g, nil
 }
 
 func (g *Gateway) hello(context.Context) (gatewayproto.Hello, error) {
 	hello := gatewayproto.Hello{Intercepted: map[string]string{}, Repositories: g.repositories, HasAuthorities: g.upstream.authorities != nil, Warnings: g.Warnings()}
-	for destination, o := range g.origins {
+	hello.Registries, hello.Forges = slices.Sorted(maps.Keys(g.profile.Gateway.Registry)), g.forges
+	for destination, o := range g.origins.at {
 		hello.Intercepted[destination] = o.url.Scheme
 	}
 	for _, name := range slices.Sorted(maps.Keys(g.apis)) {
@@ -158,8 +182,8 @@ func (g *Gateway) serveStream(ctx context.Context, stream *mux.Stream) {
 		g.tunnel(ctx, stream, untrustedName)
 	case untrustedKind == gatewayproto.StreamAPI && g.apis[untrustedName] != nil:
 		g.serveHTTP(ctx, stream, func(r *http.Request) (*api, requestPath) { return g.apis[untrustedName], parsePath(r.URL) })
-	case untrustedKind == gatewayproto.StreamOrigin && g.origins[untrustedName] != nil:
-		g.serveHTTP(ctx, stream, g.origins[untrustedName].route)
+	case untrustedKind == gatewayproto.StreamOrigin && g.origins.find(untrustedName) != nil:
+		g.serveHTTP(ctx, stream, g.origins.find(untrustedName).route)
 	case untrustedKind == gatewayproto.StreamAuthorities:
 		_, _ = stream.Write(g.upstream.authorities)
 		stream.Close()

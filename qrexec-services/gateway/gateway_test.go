@@ -71,7 +71,7 @@ func TestWhereAConnectionGoes(t *testing.T) {
 			Own: func() ([]net.Addr, error) { return []net.Addr{&net.IPNet{IP: net.ParseIP(own)}}, nil },
 		}
 		if d, err := hosts.Parse(c.destination); err == nil {
-			_, _ = g.connect(t.Context(), d)
+			_, _ = g.connect(t.Context(), d, g.decide)
 		}
 		if dialed != c.dialed {
 			t.Errorf("%s at %s: dialed %q, want %q", c.destination, c.resolves, dialed, c.dialed)

@@ -1,11 +1,14 @@
 package gateway
 
 import (
+	"cmp"
+	"errors"
 	"maps"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
+	"sync"
 
 	"qubicle/qrexec-services/gatewayproto"
 	"qubicle/qrexec-services/hosts"
@@ -23,19 +26,43 @@ type origin struct {
 }
 
 // origins has the intercepted hosts, by destination.
-type origins map[string]*origin
+type origins struct {
+	at map[string]*origin
+	// storage has those that a registry's index has named since the call began.
+	mu      sync.Mutex
+	storage map[string]*origin
+}
 
-func (o origins) add(a *api, allowed hosts.Rules) {
+func (o *origins) find(destination string) *origin {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return cmp.Or(o.at[destination], o.storage[destination])
+}
+
+// addStorage lets a host serve the registry's archives, with no token.
+func (o *origins) addStorage(p *packages, untrustedHost string) {
+	const maxStorage = 16
+	root := &url.URL{Scheme: "https", Host: untrustedHost}
+	d, err := hosts.Parse(hosts.OfURL(root))
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if err == nil && o.storage[d.String()] == nil && len(o.storage) < maxStorage {
+		a := p.at(root)
+		a.isStorage, o.storage[d.String()] = true, &origin{url: root, apis: []*api{a}}
+	}
+}
+
+func (o *origins) add(a *api, allowed hosts.Rules) {
 	d, _ := hosts.Parse(hosts.OfURL(a.upstream)) // parseUpstream has checked it
-	if o[d.String()] == nil {
+	if o.at[d.String()] == nil {
 		root := &url.URL{Scheme: a.upstream.Scheme, Host: a.upstream.Host}
-		o[d.String()] = &origin{url: root}
+		o.at[d.String()] = &origin{url: root}
 		if allowed.Allow(d) {
-			o[d.String()].open = &api{Offer: gatewayproto.Offer{Name: "allow"}, upstream: root, intercepted: true, isOpen: true}
+			o.at[d.String()].open = &api{Offer: gatewayproto.Offer{Name: "allow"}, upstream: root, intercepted: true, isOpen: true}
 		}
 	}
 	// A repository's rule comes before any path that could match the same request.
-	if at := o[d.String()]; a.repo != nil {
+	if at := o.at[d.String()]; a.repo != nil {
 		at.apis = slices.Insert(at.apis, 0, a)
 	} else {
 		at.apis = append(at.apis, a)
@@ -57,18 +84,20 @@ func (o *origin) route(untrustedRequest *http.Request) (*api, requestPath) {
 			nearest, rest = a, below
 		}
 	}
-	switch {
+	switch i := slices.IndexFunc(o.apis, func(a *api) bool { return a.packages != nil }); {
 	case o.open != nil:
 		return o.open, whole
 	case nearest != nil:
 		return nearest, rest
+	case i >= 0: // which names its table as it refuses
+		return o.apis[i], requestPath{err: errors.ErrUnsupported}
 	}
 	return &api{upstream: o.url, intercepted: true}, whole
 }
 
 // relative returns p below the API's upstream. A repository's name may lack its .git.
 func (a *api) relative(p requestPath) (_ requestPath, isBelow bool) {
-	prefix := parsePath(a.upstream).segments
+	prefix := a.prefix()
 	if len(p.segments) < len(prefix) || p.err != nil {
 		return p, false
 	}
@@ -83,8 +112,8 @@ func (a *api) relative(p requestPath) (_ requestPath, isBelow bool) {
 
 // Warnings describes the settings that allow more than they seem to.
 func (g *Gateway) Warnings() (warnings []string) {
-	for _, destination := range slices.Sorted(maps.Keys(g.origins)) {
-		if g.origins[destination].open != nil {
+	for _, destination := range slices.Sorted(maps.Keys(g.origins.at)) {
+		if g.origins.at[destination].open != nil {
 			warnings = append(warnings, destination+" is intercepted and also in allow, so the agent can reach all of it, "+
 				"with credentials of its own; take it out of allow to keep the agent to your rules")
 		}

@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"io"
+	"net/http"
 	"regexp"
 	"slices"
 	"strings"
@@ -91,6 +92,14 @@ func (m mask) text(text string) string {
 	return string(data)
 }
 
+func (m mask) header(header http.Header) {
+	for _, values := range header {
+		for i := range values {
+			values[i] = m.text(values[i])
+		}
+	}
+}
+
 // masker applies a mask to what it reads. It holds back only an unfinished word, so an event, which
 // ends its line, is not delayed. To hold back just the start of a secret would confirm a guess at it.
 type masker struct {
@@ -121,7 +130,7 @@ func (m *masker) fill() {
 	n, err := m.from.Read(m.buffer[held:cap(m.buffer)])
 	m.buffer, m.next, m.ready, m.err = m.buffer[:held+n], 0, held+n, err
 	m.overwrite(m.buffer)
-	if err != io.EOF {
+	if framed, isFramed := m.from.(*messages); err != io.EOF && (!isFramed || framed.left > 0) {
 		m.ready = max(len(bytes.TrimRight(m.buffer, m.characters)), len(m.buffer)-m.longest)
 	}
 }

@@ -149,6 +149,10 @@ func (a *api) asRead(p requestPath) requestPath {
 }
 
 func (a *api) allows(untrustedMethod string, p requestPath) bool {
+	if a.packages != nil {
+		_, isInstalling := a.installs(untrustedMethod, p)
+		return isInstalling
+	}
 	verbs := func(segments []string) int { return strings.Count(strings.Join(segments, "/"), ":") }
 	return p.err == nil && slices.ContainsFunc(a.paths, func(r pathRule) bool {
 		return slices.Contains(r.methods, untrustedMethod) && (!r.exactVerb || verbs(r.segments) == verbs(p.segments)) &&
@@ -171,7 +175,7 @@ func (a *api) refusal(untrustedMethod string, p requestPath) error {
 		return failure.Hint(err, "the gateway forwards only %s", strings.Join(a.methods(), " and "))
 	case a.intercepted && isGit:
 		return failure.Hint(err, "to allow it, add a gateway.git table to the profile, with repo = %q", approve.Claim(a.upstream.String()+repository))
-	case a.Name == "":
+	case a.Name == "" || a.pulls != nil:
 		return failure.Hint(err, "to allow it, add a gateway.api table to the profile, with upstream = %q, intercept = true and paths = [%q]", a.upstream, call)
 	case provider.Presets[a.Name].Paths == nil:
 		return failure.Hint(err, "to allow it, add %q to paths in %s", call, a.table())

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"bufio"
 	"errors"
 	"io"
 	"net/http"
@@ -12,23 +13,29 @@ import (
 // API, where the agent's own program follows it and the rules apply again.
 func (x *exchange) filterResponse(r *http.Response) error {
 	a := x.api
+	var err error
+	if a.packages != nil {
+		err = x.filterPackages(r)
+	} else if x.updates != nil && r.StatusCode == http.StatusOK {
+		err = x.recordPush(r)
+	}
 	switch {
-	case a.isOpen:
-		return nil
+	case a.isOpen || err != nil:
+		return err
 	case r.StatusCode/100 == 3 && r.StatusCode != http.StatusNotModified && (!a.intercepted || a.repo != nil):
 		return errors.New("it answered with a redirect, and the gateway follows none")
 	case r.StatusCode == http.StatusUnauthorized && a.repo != nil: // git would ask the agent for a password
-		text := "the forge wants a login for " + a.upstream.String() + "; check key_file and user in its gateway.git table"
-		return response{errors.New(text), http.StatusForbidden, "text/plain; charset=utf-8", []byte("qubicle: " + text + "\n")}
+		return a.wantsLogin("its gateway.git table")
 	case x.mask.patterns != nil && isEncoded(r):
 		return errors.New("its reply has an encoding that was not asked for, so the key cannot be masked in it; have the server send gzip or plain text")
 	}
 	r.Header.Del("Set-Cookie")
-	for _, values := range r.Header {
-		for i := range values {
-			values[i] = x.mask.text(values[i])
+	x.mask.header(r.Header)
+	r.Body = observed{r.Body, func(_ []byte, err error) {
+		if err != nil {
+			x.mask.header(r.Trailer)
 		}
-	}
+	}}
 	if x.reservation != nil { // so that the reply ends only once it has been counted
 		r.Header.Del("Content-Length")
 	}
@@ -43,9 +50,20 @@ func (x *exchange) filterResponse(r *http.Response) error {
 	}
 	// To mask a key that is an ordinary word would damage the code that a model writes.
 	if isWord := !a.isRenewed() && len(a.inPath) == 0 && isPlaceholder(a.key); !isWord || !succeeded || a.intercepted {
-		r.Body = readCloser{&masker{mask: x.mask, from: r.Body}, r.Body}
+		var from io.Reader = r.Body
+		if x.mask.patterns != nil && r.StatusCode == http.StatusSwitchingProtocols {
+			from = &messages{from: bufio.NewReader(from), size: webSocketSize}
+		} else if x.mask.patterns != nil && isGRPC(r.Header) {
+			from = &messages{from: bufio.NewReader(from), size: grpcSize}
+		}
+		r.Body = readCloser{&masker{mask: x.mask, from: from}, r.Body}
 	}
 	return nil
+}
+
+func (a *api) wantsLogin(table string) error {
+	text := "the server wants a login for " + a.upstream.String() + "; check key_file and user in " + table
+	return response{errors.New(text), http.StatusForbidden, "text/plain; charset=utf-8", []byte("qubicle: " + text + "\n")}
 }
 
 // isEncoded reports whether a body is still compressed. The transport has removed gzip.

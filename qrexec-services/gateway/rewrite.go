@@ -56,6 +56,13 @@ func (x *exchange) rewrite(r *http.Request) {
 	maps.DeleteFunc(query, func(untrustedName string, _ []string) bool { return !a.forwardsParameter(untrustedName) })
 	maps.DeleteFunc(r.Header, func(untrustedName string, _ []string) bool { return !a.forwardsHeader(untrustedName) })
 	target.RawQuery, target.RawPath = query.Encode(), a.upstream.EscapedPath()+strings.TrimPrefix(x.path.String(), a.dropped)
+	switch {
+	case a.packages != nil:
+		target.RawPath = requestPath{segments: slices.Concat(a.prefix(), x.path.segments), endsInSlash: x.path.endsInSlash}.String()
+		r.Header = x.request.Header.Clone()
+	case a.repo != nil && a.repo.needsSuffix.Load():
+		target.RawPath = a.upstream.EscapedPath() + ".git" + x.path.String()
+	}
 	target.Path, _ = url.PathUnescape(target.RawPath) // it has just been escaped
 	r.URL = &target
 }
@@ -74,7 +81,7 @@ func (a *api) forwardsHeader(untrustedName string) bool {
 		return false
 	case a.format != "":
 		return slices.Contains(modelHeaders, name)
-	case name == "Accept-Encoding", name == "Range" && (a.key != "" || a.hasCommand): // the mask must see the reply plain and whole
+	case slices.Contains([]string{"Accept-Encoding", "Grpc-Accept-Encoding", "Sec-Websocket-Extensions"}, name), name == "Range" && (a.key != "" || a.hasCommand): // the mask must see the reply plain and whole
 		return false
 	}
 	return !slices.Contains(credentialHeaders, name)

@@ -44,7 +44,11 @@ func (g *Gateway) tunnel(ctx context.Context, stream *mux.Stream, untrustedDesti
 		_ = frame.Write(stream, gatewayproto.Verdict{Denied: true, Problem: err.Error()})
 		return
 	}
-	conn, err := g.connect(ctx, d)
+	if g.origins.find(d.String()) != nil && !g.rules.Allow(d) { // nobody is asked, since a yes would undo the host's rules
+		_ = frame.Write(stream, gatewayproto.Verdict{Intercepted: true, Denied: true, Problem: "it is intercepted"})
+		return
+	}
+	conn, err := g.connect(ctx, d, g.decide)
 	if err != nil {
 		_ = frame.Write(stream, gatewayproto.Verdict{Denied: !errors.Is(err, errUnreachable), Problem: err.Error(), Provider: g.providerAt(d) != ""})
 		return
@@ -66,8 +70,8 @@ func (g *Gateway) tunnel(ctx context.Context, stream *mux.Stream, untrustedDesti
 
 // connect checks the rules, resolves the name, and dials an address that it has checked. The rules
 // come first, because a DNS query can leak data to the owner of the domain.
-func (g *Gateway) connect(ctx context.Context, d hosts.Destination) (net.Conn, error) {
-	by, err := g.decide(ctx, d)
+func (g *Gateway) connect(ctx context.Context, d hosts.Destination, decide func(context.Context, hosts.Destination) (string, error)) (net.Conn, error) {
+	by, err := decide(ctx, d)
 	var addresses []netip.Addr
 	// Only the proxy can resolve a name, and so only it can keep that name from leading to a private address.
 	proxied := g.upstream.isProxied(d)
@@ -103,6 +107,15 @@ func (g *Gateway) connect(ctx context.Context, d hosts.Destination) (net.Conn, e
 		}
 	}
 	return nil, fmt.Errorf("%w: %w", errUnreachable, err)
+}
+
+// dialStorage connects to a host that a registry has named.
+func (g *Gateway) dialStorage(ctx context.Context, _, untrustedAddress string) (net.Conn, error) {
+	d, err := hosts.Parse(untrustedAddress)
+	if err != nil {
+		return nil, err
+	}
+	return g.connect(ctx, d, func(context.Context, hosts.Destination) (string, error) { return "registry", nil })
 }
 
 func (g *Gateway) decide(ctx context.Context, d hosts.Destination) (by string, refusal error) {

@@ -40,7 +40,8 @@ type upstream struct {
 	// authorities has the certificates of ca_file, as PEM.
 	authorities []byte
 	roots       func() *x509.CertPool
-	transport   func() *http.Transport
+	// plainHTTP2 is for gRPC without TLS.
+	transport, plainHTTP2 func() *http.Transport
 }
 
 func newUpstream(profile config.Profile) (*upstream, error) {
@@ -75,6 +76,11 @@ func newUpstream(profile config.Profile) (*upstream, error) {
 			MaxIdleConnsPerHost:    32,
 			MaxResponseHeaderBytes: gatewayproto.MaxHeader,
 		}
+	})
+	u.plainHTTP2 = sync.OnceValue(func() *http.Transport {
+		t := &http.Transport{DialContext: u.dialAPI, Protocols: &http.Protocols{}, IdleConnTimeout: time.Minute, MaxResponseHeaderBytes: gatewayproto.MaxHeader}
+		t.Protocols.SetUnencryptedHTTP2(true)
+		return t
 	})
 	return u, nil
 }
@@ -164,6 +170,9 @@ func (u *upstream) isProxied(d hosts.Destination) bool {
 
 // RoundTrip sends a request to an API.
 func (u *upstream) RoundTrip(r *http.Request) (*http.Response, error) {
+	if r.URL.Scheme == "http" && isGRPC(r.Header) {
+		return u.plainHTTP2().RoundTrip(r)
+	}
 	return u.transport().RoundTrip(r)
 }
 

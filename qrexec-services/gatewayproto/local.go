@@ -38,10 +38,17 @@ type Server struct{ Upstream, Header, Key string }
 // KeyWish asks for the key from an API's key_command, and for another than Rejected if there is one.
 type KeyWish struct{ API, Rejected string }
 
+// Package asks for the versions that the user's lock files have.
+type Package struct{ Kind, Name string }
+
+// AnyVersion is the answer for a Go module that go.sum names, and for the start of such a module's path.
+const AnyVersion = "*"
+
 // Reply answers a Note.
 type Reply struct {
 	approve.Reply
-	Key string `json:",omitempty"`
+	Key      string   `json:",omitempty"`
+	Versions []string `json:",omitempty"`
 }
 
 // Note is what the gateway says to qubicle. One field is set, and the first Note has Ready.
@@ -51,6 +58,7 @@ type Note struct {
 	// Widened asks whether the user has allowed this destination since the run began.
 	Widened string   `json:",omitempty"`
 	Key     *KeyWish `json:",omitempty"`
+	Locked  *Package `json:",omitempty"`
 	// Record is a line for the audit log.
 	Record []byte        `json:",omitempty"`
 	Usage  *usage.Report `json:",omitempty"`

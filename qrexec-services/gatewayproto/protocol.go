@@ -42,6 +42,9 @@ type Hello struct {
 	Intercepted map[string]string `json:"intercepted,omitempty"`
 	// Repositories has the addresses of the git rules.
 	Repositories []string `json:"repositories,omitempty"`
+	// Registries has the kinds that have a table, and Forges the hosts at which pull requests can be opened.
+	Registries []string `json:"registries,omitempty"`
+	Forges     []string `json:"forges,omitempty"`
 	// HasAuthorities is set if the guest should trust the certificates of a StreamAuthorities.
 	HasAuthorities bool     `json:"authorities,omitempty"`
 	Warnings       []string `json:"warnings,omitempty"`
@@ -54,6 +57,8 @@ type Verdict struct {
 	Problem string `json:"problem,omitempty"`
 	// Provider is set if the host is a model provider's. Problem then says what to do.
 	Provider bool `json:"provider,omitempty"`
+	// Intercepted is set if the host has turned out to be a registry's storage. It takes HTTPS, on a StreamOrigin.
+	Intercepted bool `json:"intercepted,omitempty"`
 }
 
 // Offer tells the guest which variables point programs at an API.
@@ -77,3 +82,9 @@ var ErrIdle = errors.New("the gateway's idle limit ended the connection; to wait
 func IsIdleReset(err error) bool {
 	return errors.Is(err, &yamux.StreamError{ErrorCode: IdleResetCode, Remote: true})
 }
+
+// RefusalHeader has the kind of registry whose table has refused a request.
+const RefusalHeader = "Qubicle-Refused"
+
+// ModulePrefix starts the host in a question about a Go module. Its path follows, with colons for slashes.
+const ModulePrefix = "go-module:"

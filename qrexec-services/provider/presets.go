@@ -53,7 +53,10 @@ func Find(name string, settings config.API) (_ Preset, known bool) {
 }
 
 // An API whose name starts with MCPPrefix is an MCP server. MCPPath in the guest leads to its upstream.
-const MCPPrefix, MCPPath = "mcp-", "/mcp"
+const (
+	MCPPrefix = "mcp-"
+	MCPPath   = "/mcp"
+)
 
 // vertexPlace stands in the guest for the project and the region, which it must not choose.
 const vertexPlace = "/projects/qubicle/locations/global"

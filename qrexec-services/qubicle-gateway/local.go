@@ -59,6 +59,10 @@ func serveLocal(theirVersion string) error {
 		return reply.Key, err
 	}
 	g.Widened = func(d hosts.Destination) bool { return h.tell(gatewayproto.Note{Widened: d.String()}) == nil }
+	g.Locked = func(p gatewayproto.Package) []string {
+		reply, _ := h.ask(context.Background(), gatewayproto.Note{Locked: &p}) // without an answer, nothing is exempt
+		return reply.Versions
+	}
 	g.Log.Write = func(line []byte) error { return h.tell(gatewayproto.Note{Record: line}) }
 	g.OnUsage = func(r usage.Report) { _ = h.tell(gatewayproto.Note{Usage: &r}) } // the log has it too
 	conn, err := qrexec.Stdio()

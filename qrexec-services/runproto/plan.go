@@ -172,7 +172,7 @@ type Personal struct {
 	InProject exact.List `json:"in_project,omitempty"`
 }
 
-// PersonalFolder, in the home folder, has the user's files for the agent that git ignores in the project.
+// PersonalFolder is in the home folder, and has the user's files for the agent that git ignores in the project.
 const PersonalFolder = ".local/share/qubicle-personal"
 
 // PersonalTime is the time of those files, in seconds since 1970. One that still has it is not part of the kept state.

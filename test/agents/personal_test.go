@@ -96,11 +96,12 @@ func TestAgentsHaveTheUsersMCPServers(t *testing.T) {
 					ID     json.RawMessage
 					Method string
 				}
-				if json.NewDecoder(r.Body).Decode(&call) != nil || r.Header.Get("Authorization") != "Bearer "+harness.APIKey {
+				switch {
+				case json.NewDecoder(r.Body).Decode(&call) != nil || r.Header.Get("Authorization") != "Bearer "+harness.APIKey:
 					out.WriteHeader(http.StatusMethodNotAllowed)
-				} else if call.ID == nil {
+				case call.ID == nil:
 					out.WriteHeader(http.StatusAccepted)
-				} else {
+				default:
 					fmt.Fprintln(&called, r.URL.Path, call.Method)
 					out.Header().Set("Content-Type", "application/json")
 					fmt.Fprintf(out, `{"jsonrpc":"2.0","id":%s,%s}`, call.ID, cmp.Or(map[string]string{

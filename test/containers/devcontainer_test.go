@@ -129,7 +129,7 @@ func TestAHostileDevContainerChangesNothing(t *testing.T) {
 		"postCreateCommand": "touch %[1]s/planted"}`, home))
 	for _, layer := range []string{"container", "qubes"} {
 		p := w.Start(`qubicle run --layer $1 -- sh -c 'cat /out/found; echo "leak $LEAK."; grep CapBnd /proc/self/status; ls /host; touch /etc/x; true'`, layer)
-		p.Exits(0, "skipped capAdd, initializeCommand, mounts, privileged, runArgs, workspaceMount, build.options", "gets none of your variables, and asks for TOKEN",
+		p.Exits(0, "skipped capAdd, initializeCommand, mounts, privileged, runArgs, build.options", "gets none of your variables, and asks for TOKEN",
 			"/host: No such file", "/etc/x: Read-only file system")
 		harness.Contains(t, p.Stdout.String(), "token \n", "leak .\n", "CapBnd:\t0000000000000000")
 		harness.Equal(t, strings.Contains(p.Stdout.String(), "the secret"), false)

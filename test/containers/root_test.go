@@ -85,7 +85,7 @@ func TestTheAgentComesAlong(t *testing.T) {
 	w.Sh("cd ~/.npm-global; mkdir bin; chmod +x lib/*/*/cli.js; ln -s ../lib/node_modules/agent/cli.js bin/claude; echo token >npmrc")
 	const run = `PATH=~/.npm-global/bin:$PATH; qubicle run `
 	harness.Equal(t, w.Sh(run+"--image glibc -- claude; qubicle run --image glibc --no-sandbox -- $(command -v claude); qubicle run --image own -- claude"), "brought\nbrought\nown\n")
-	harness.Equal(t, w.Sh(run+`--image glibc --agent claude -- sh -c 'claude; ls ~/.npm-global; touch ~/.npm-global/lib/node_modules/x 2>&1 | grep -c Read-only'`), "brought\nlib\n1\n")
+	harness.Equal(t, w.Sh(run+`--image glibc --agent claude -- sh -c 'claude; ls ~/.npm-global; touch ~/.npm-global/lib/node_modules/x 2>&1 | grep -c Read-only'`), "brought\nbin\nlib\n1\n")
 	w.Start(run+"--image tiny -- claude").Exits(127, "claude is not in the image", "node needs the loader /lib", "install it in the image")
 	w.Start(run+"--image old -- claude").Exits(127, "claude is not in the image", "cannot open shared object file")
 }

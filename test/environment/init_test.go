@@ -33,7 +33,8 @@ func TestInitProposesAndAsks(t *testing.T) {
 	harness.Contains(t, w.Sh("qubicle config"), `borrow = ["~/go/pkg/mod", "~/.npm/_cacache"]`,
 		`env = ["GOPROXY=https://go.example.com", "GOSUMDB=off", "npm_config_registry=https://mirror.example.com/npm/"]`,
 		`setup_inputs = ["package.json", "package-lock.json", ".npmrc"]`,
-		`gateway.allow = ["go.example.com", "mirror.example.com", "other.example.net:8443"]`)
+		`gateway.registry.go.upstream = ["https://go.example.com"]`, `gateway.registry.npm.min_age = "48h"`,
+		`gateway.registry.npm.upstream = ["https://mirror.example.com/npm", "https://other.example.net:8443"]`)
 	harness.Equal(t, strings.Contains(p.Stdout.String()+p.Stderr.String()+w.Sh("cat $CONFIG"), "secret"), false)
 	w.Start("qubicle init --yes").Exits(1, "this project has the profile project already")
 }
@@ -46,7 +47,7 @@ func TestInitTrustsNothingInTheProject(t *testing.T) {
 		echo 'url = "https://private.example.net"' >~/.netrc; mkdir node_modules; mv ../project $'../a"\n[x]'; mkdir ../project`)
 	p := w.Start(`cd ../a\"*; PATH=$PWD/bin:$PATH qubicle init --yes --allow extra.example.com >/dev/null; qubicle config; test ! -e ~/ran`)
 	p.Exits(0, "added the profile a-x")
-	harness.Contains(t, p.Stdout.String(), `"mirror.example.com"`, `"extra.example.com"`, `"node_modules"`)
+	harness.Contains(t, p.Stdout.String(), `"https://mirror.example.com/npm"`, `"extra.example.com"`, `"node_modules"`)
 	harness.Equal(t, strings.Contains(p.Stdout.String(), "example.net") || strings.Contains(p.Stdout.String(), "setup"), false)
 	harness.Equal(t, strings.Contains(w.Sh("cat $CONFIG"), "private.example.net"), false)
 }

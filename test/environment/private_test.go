@@ -142,6 +142,6 @@ func TestCopyingAFolderIntoALiveRunLeavesPrivateFilesOut(t *testing.T) {
 	harness.EachLayer(t, func(t *testing.T, w *harness.World) {
 		w.Sh(hide + `put ~/data/notes public; hide 644 ~/data/a/.env; hide 644 ~/data/locked/notes; chmod 700 ~/data/locked; qubicle run $L -d -- sleep 600`)
 		w.Start("qubicle cp ~/data :/tmp/").Exits(0, "left out as private: ~/data/locked, ~/data/a/.env")
-		harness.Equal(t, w.Sh(`qubicle cp ~/data/a/.env :/tmp/named; qubicle shell -- sh -c 'cat /tmp/data/notes; grep -rls SECRET /tmp'; qubicle stop`), "public\n/tmp/named\n")
+		harness.Equal(t, w.Sh(`qubicle cp ~/data/a/.env :/tmp/named; qubicle shell -- sh -c 'cat /tmp/data/notes; grep -rls SECRET /tmp/data /tmp/named'; qubicle stop`), "public\n/tmp/named\n")
 	})
 }

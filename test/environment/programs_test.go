@@ -24,12 +24,15 @@ func TestWhateverRunsFromPathRunsInside(t *testing.T) {
 		put made/lib/.npmrc secret; put made/etc/settings secret; ln -s made latest
 		put .local/bin/history '#!/bin/sh'; put .local/share/history/all secret
 		say other/bin/borrowed; put other/lib/code secret; git init -q other
+		put other/lib/modules/a secret; put other/specifications/a secret; put made/lib/clients/acme/code secret; git init -q made/lib/clients/acme
+		put made/include/data secret; chmod 700 made/include; say many/more/deeper; put scripts/bad$'\377' '#!/bin/sh'
+		say web/node_modules/.bin/packaged; put web/node_modules/.cache/built secret
 		for i in $(seq 40); do say many/tool$i; done; echo secret >many/README
 		mkdir libs; echo secret >libs/notes; echo 'char *name(void) { return "compiled"; }' | gcc -shared -fPIC -Wl,-soname,libname.so.1 -o libs/libname.so.1.0 -xc -; ln -s libname.so.1.0 libs/libname.so.1
 		echo 'int puts(const char *); char *name(void); int main() { puts(name()); }' | gcc -o scripts/compiled -xc - -xnone libs/libname.so.1 -Wl,-rpath,'$ORIGIN/../libs'`)
-	const programs = "keg loose linked interpreted wrapper installed borrowed tool40 compiled"
+	const programs = "keg loose linked interpreted wrapper installed borrowed tool40 deeper packaged compiled"
 	for _, way := range ways {
-		p := w.Start(`PATH=~/brew/bin:~/scripts:~/bin:~/latest/bin:~/.local/bin:~/other/bin:~/many:$PATH
+		p := w.Start(`PATH=~/brew/bin:~/scripts:~/bin:~/latest/bin:~/.local/bin:~/other/bin:~/many:~/many/more:~/web/node_modules/.bin:$PATH
 			qubicle $1 -- sh -c "for name in $2; do \$name; done | xargs; grep -Rsl '^secret' ~/ ~/../apps; true"`, way, programs)
 		p.Exits(0)
 		harness.Equal(t, way+": "+p.Stdout.String(), way+": "+strings.Replace(programs, "wrapper", "wrapped", 1)+"\n")
@@ -48,6 +51,7 @@ func TestAProgramThatCannotComeAlongIsExplained(t *testing.T) {
 		w.Start(start, way, "locked").Exits(2, "locked is on your PATH, but not in the guest", "scripts/locked is private", "read_only")
 		w.Start(start, way, "vault").Exits(2, ".secrets/bin/vault is private")
 		w.Start(start, way, "cli").Exits(2, "tool/cli without the rest of its checkout", "name "+w.Path("home/tool")+" in read_only")
+		w.Start(`PATH=~/scripts:$PATH qubicle $1 -- cli`, way).Exits(2, "tool/cli without the rest of its checkout")
 		p := w.Start(start, way, "other")
 		p.Exits(2)
 		harness.Equal(t, strings.Contains(p.Stderr.String(), "read_only"), false)

@@ -135,5 +135,24 @@ func TestSignedPushesAndAFetchOnlyRule(t *testing.T) {
 	harness.Equal(t, w.Sh(forgeRefs), "agent/old 60 agent/signed signed main 60\n")
 	harness.Contains(t, w.Sh("qubicle log"), `refs=["refs/heads/agent/signed"]`, "api deny")
 	w.Write("home/key", "wrong")
-	w.Start("qubicle run -- git fetch origin").Exits(128, "the forge wants a login", "check key_file")
+	w.Start("qubicle run -- git fetch origin").Exits(128, "the server wants a login", "check key_file")
+}
+
+func TestAPushErasesNobodysCommits(t *testing.T) {
+	harness.EachLayer(t, func(t *testing.T, w *harness.World) {
+		rules := strings.Replace(harness.ForgeRules, "app.git", "app", 1)
+		withRepository(w, rules)
+		const refusal = ` 'has commits that this profile has not pushed' git push -f origin `
+		w.Sh(`qubicle run $L -- sh -ec "$1"`, `git commit -q --allow-empty -m mine; git push -q origin HEAD:refs/heads/agent/a HEAD:refs/heads/agent/b
+			fails 1`+refusal+`HEAD:agent/old
+			line="$(printf %040d 0) $(git rev-parse HEAD~) refs/heads/agent/old"
+			{ printf '%04x%s\0report-status0000' $((${#line} + 18)) "$line"; git pack-objects -q --stdout </dev/null; } |
+				curl -s --data-binary @- https://git.example.com/acme/app/git-receive-pack | grep -aq 'ng refs/heads/agent/old'
+			fails 1`+refusal+`HEAD:agent/old`)
+		w.Sh(`cd ~/forge/acme/app.git; git branch -f agent/b $(git commit-tree -p agent/b -m person agent/b^{tree})`)
+		w.Sh(`qubicle run $L -- sh -ec "$1"`, `git commit -q --allow-empty -m again; git push -qf origin HEAD:agent/a; fails 1`+refusal+`HEAD:agent/b`)
+		harness.Equal(t, w.Sh(forgeRefs), "agent/a again agent/b person agent/old 60 main 60\n")
+		w.Sh(`sed -i 's/^push = .*/&\noverwrite = true/' $CONFIG; qubicle run $L -- git push -qf origin HEAD:agent/b`)
+		harness.Contains(t, w.Sh(forgeRefs), "agent/b 60")
+	})
 }

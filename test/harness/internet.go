@@ -11,6 +11,7 @@ import (
 	"net/http/cgi"
 	"net/http/httptest"
 	"os/exec"
+	"strings"
 	"sync"
 
 	"qubicle/internal/fsutil"
@@ -85,6 +86,8 @@ type Forge struct {
 	Requests Buffer
 	// URL reaches the forge without the gateway.
 	URL string
+	// API, if set, serves the paths below /api/.
+	API http.Handler
 }
 
 // ServeForge serves a Forge as git.example.com and api.example.com.
@@ -96,6 +99,13 @@ func (n *Internet) ServeForge() *Forge {
 		"GIT_PROJECT_ROOT=" + n.w.Path("home/forge"), "GIT_HTTP_EXPORT_ALL=1", "REMOTE_USER=agent", "HOME=" + n.w.Path("home"),
 	}}
 	server := n.ServeTLS("git.example.com", http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
+		if strings.HasPrefix(r.URL.Path, "/api/") && f.API != nil {
+			f.API.ServeHTTP(out, r)
+			return
+		} else if name, found := strings.CutSuffix(r.URL.Path, "/info/refs"); found && !strings.HasSuffix(name, ".git") { // as GitLab does
+			http.Redirect(out, r, name+".git/info/refs?"+r.URL.RawQuery, http.StatusMovedPermanently)
+			return
+		}
 		if _, password, _ := r.BasicAuth(); password != APIKey && r.Header.Get("Authorization") != "Bearer "+APIKey {
 			out.Header().Set("WWW-Authenticate", "Basic")
 			http.Error(out, "no login", http.StatusUnauthorized)

@@ -122,9 +122,10 @@ func TestNothingLeavesItsPane(t *testing.T) {
 		const noise = `printf '\033]2;forged\007\033]52;c;ZXZpbA==\007\033[2J\033[1;1H\033[31m%0300d\r\n\033[?1049l\033c\342\200\256 漢%0300d\nlast'; sleep 600`
 		startAtTerminal(prepare(w), "drawn", "sh", "-c", noise)
 		w.Sh(`qubicle run $L -d --name piped -- sh -c "$1" </dev/null`, strings.ReplaceAll(noise, `1;1H`, `9B`))
+		awaitActivity(w, "drawn", "waiting")
 		m := openUI(w, "")
 		for name, key := range map[string]string{"drawn": "g", "piped": "G"} {
-			awaitActivity(w, "drawn", "waiting")
+			m.Shows("1 waiting") // which puts it first
 			press(m, key, "── "+name)
 			m.Shows("│last")
 			lines := strings.Split(m.Do("capture-pane", "-p"), "\n")

@@ -37,7 +37,7 @@ func eachSourceFile(t *testing.T, tree string, check func(path string, file *ast
 // Each tree may import only the listed trees of ours, and so cannot reach any other indirectly.
 func TestImportsKeepHostAndGuestApart(t *testing.T) {
 	t.Parallel()
-	shared := []string{"internal", "qrexec-services", "vm-side/archive", "vm-side/git", "vm-side/sandbox", "vm-side/folders", "vm-side/private", "vm-side/agentfile", "vm-side/devcontainer", "vm-side/programs", "vm-side/socket", "vm-side/change", "vm-side/trial"}
+	shared := []string{"internal", "qrexec-services", "vm-side/archive", "vm-side/git", "vm-side/sandbox", "vm-side/folders", "vm-side/private", "vm-side/agentfile", "vm-side/devcontainer", "vm-side/lockfile", "vm-side/programs", "vm-side/socket", "vm-side/change", "vm-side/trial"}
 	calls := []string{"internal", "qrexec-services/qrexec", "qrexec-services/mux", "qrexec-services/offer", "qrexec-services/approve", "qrexec-services/asker"}
 	for tree, allowed := range map[string][]string{
 		"internal":                 {"internal", "split-ssh/vaultconfig"},
@@ -48,11 +48,12 @@ func TestImportsKeepHostAndGuestApart(t *testing.T) {
 		"qrexec-services/qrexec":   {"internal"},
 		"qrexec-services/approve":  {"internal"},
 		"qrexec-services/mux":      {},
-		"qrexec-services/gateway":  slices.Concat(calls, []string{"qrexec-services/gateway", "qrexec-services/gatewayproto", "qrexec-services/hosts", "qrexec-services/provider", "qrexec-services/usage"}),
+		"qrexec-services/gateway":  slices.Concat(calls, []string{"qrexec-services/gateway", "qrexec-services/gatewayproto", "qrexec-services/hosts", "qrexec-services/provider", "qrexec-services/registry", "qrexec-services/usage"}),
 		"qrexec-services/runproto": {"internal", "qrexec-services/mux", "qrexec-services/usage"},
 		"vm-side/archive":          {"internal", "qrexec-services/runproto", "vm-side/git"},
 		"vm-side/agentfile":        shared,
 		"vm-side/devcontainer":     shared,
+		"vm-side/lockfile":         shared,
 		"vm-side/change":           shared,
 		"vm-side/folders":          shared,
 		"vm-side/private":          shared,

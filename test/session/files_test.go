@@ -109,7 +109,7 @@ func TestAFileThatBothChangeIsMergedOnlyByApply(t *testing.T) {
 }
 
 func TestChangesTravelBothWaysWhileAProcessRuns(t *testing.T) {
-	eachKind(t, func(t *testing.T, w *harness.World) {
+	eachKind(t, func(_ *testing.T, w *harness.World) {
 		const copies = `fs.watch("sub", (_, name) => name == "g" && fs.copyFileSync("sub/g", "seen")); fs.writeFileSync("seen", "ready")`
 		w.Daemon(`exec c 'node -e "$0"' "$1"`, copies)
 		w.Until("grep -qs ready seen")

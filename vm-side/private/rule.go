@@ -34,6 +34,14 @@ type Rule struct {
 	// ordinary files are for the user alone, so that a mode says nothing.
 	readers fs.FileMode
 	system  bool
+	// hidesCheckouts makes a folder private if it holds a .git.
+	hidesCheckouts bool
+}
+
+// WithoutCheckouts returns the rule for a folder that the user has not chosen, and in which they may keep other projects.
+func (r Rule) WithoutCheckouts() Rule {
+	r.hidesCheckouts = true
+	return r
 }
 
 // System is the rule for the folders that all users of the machine share.
@@ -122,7 +130,7 @@ func (f Folder) IsPrivate(name string, mode fs.FileMode) bool {
 	case f.inVirtualenv == "etc" && name != "jupyter", f.inVirtualenv == "bin" && isActivation(name):
 		return true
 	case mode.IsDir():
-		return slices.Contains(secretFolders, name)
+		return slices.Contains(secretFolders, name) || f.hidesCheckouts && fsutil.Exists(f.dir+"/"+name+"/.git")
 	}
 	return f.hasSecretName(name, mode)
 }

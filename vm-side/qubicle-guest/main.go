@@ -19,6 +19,7 @@ import (
 	"qubicle/vm-side/git/filters"
 	"qubicle/vm-side/guest/builder"
 	"qubicle/vm-side/guest/devfiles"
+	"qubicle/vm-side/guest/lockfiles"
 	"qubicle/vm-side/guest/network"
 	"qubicle/vm-side/guest/network/proxy"
 	"qubicle/vm-side/guest/pod"
@@ -26,6 +27,7 @@ import (
 	"qubicle/vm-side/guest/system"
 	"qubicle/vm-side/guest/vminit"
 	"qubicle/vm-side/guest/worktree"
+	"qubicle/vm-side/lockfile"
 	"qubicle/vm-side/programs"
 	"qubicle/vm-side/sandbox"
 	"qubicle/vm-side/sandbox/launch"
@@ -52,6 +54,7 @@ var helpers = map[string]func() error{
 	system.Command:           system.Serve,
 	builder.Command:          builder.Serve,
 	devcontainer.ReadCommand: devfiles.Serve,
+	lockfile.ReadCommand:     lockfiles.Serve,
 	trial.Command:            trial.Run,
 	runproto.PatchCommand:    worktree.ServePatch,
 	runproto.StagedCommand:   worktree.ServeStaged,

@@ -49,11 +49,12 @@ func printOutput(ctx context.Context, run *store.Run, follow, ofCheck bool) erro
 			writers[kind] = filter
 		}
 	}
-	if run.Session {
+	switch {
+	case run.Session:
 		return run.SessionError()
-	} else if ofCheck && run.Check() == nil {
+	case ofCheck && run.Check() == nil:
 		return failure.Hint(fmt.Errorf("the work of run %s has not been checked", run.Label()), "qubicle check %s does that", run.Label())
-	} else if ofCheck {
+	case ofCheck:
 		_, err := writers[runproto.PacketStdout].Write(run.CheckOutput(run.Check()))
 		return err
 	}

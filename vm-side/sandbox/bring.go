@@ -34,7 +34,7 @@ func (v *View) Bring(name string) (*runproto.Brought, error) {
 	if err := outside.ExposeProgram(name, UserPath); err != nil {
 		return nil, err
 	}
-	v.needed = append(v.needed, outside.needed...)
+	v.needed, v.installed = append(v.needed, outside.needed...), append(v.installed, outside.installed...)
 	show := func(source, target string) {
 		if !slices.ContainsFunc(v.Mounts, func(m Mount) bool { return m.Kind == ReadOnly && fsutil.Within(target, m.Target) }) {
 			v.Add(ReadOnly, source, target)
@@ -74,7 +74,7 @@ func bring(b *runproto.Brought, argv []string) ([]string, error) {
 		return argv, nil
 	}
 	name, binary := string(b.Name), string(b.Program)
-	if _, err := lookPath(name); err == nil {
+	if found, err := lookPath(name); err == nil && fsutil.Real(found) != binary { // the image has its own
 		return argv, nil
 	}
 	links := map[string]string{filepath.Base(name): binary}

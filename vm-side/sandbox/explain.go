@@ -85,12 +85,13 @@ func isFilled(cache string) bool {
 	size, entries := int64(0), 0
 	return filepath.WalkDir(xdg.Expand(cache), func(_ string, entry fs.DirEntry, err error) error {
 		if err != nil {
-			return nil
+			return fs.SkipDir
 		}
 		if info, err := entry.Info(); err == nil && info.Mode().IsRegular() {
 			size += info.Size()
 		}
-		if entries++; size >= enoughBytes || entries >= enoughEntries {
+		entries++
+		if size >= enoughBytes || entries >= enoughEntries {
 			return fs.ErrExist
 		}
 		return nil

@@ -41,7 +41,7 @@ func (v *View) HidePrivate(own []Mount, withSystem bool) (hidden []string) {
 	for len(h.waiting) > 0 {
 		h.search()
 	}
-	return append(v.withheld, h.hidden...)
+	return slices.Compact(slices.Sorted(slices.Values(append(v.withheld, h.hidden...))))
 }
 
 // searchedSystem returns the system folders that can hold a private file. Nix and Guix make all in
@@ -87,6 +87,8 @@ func (h *hider) ruleFor(dir string) private.Rule {
 	isDir := func(name string) bool { return fsutil.Real(filepath.Join(xdg.Home(), name)) == dir }
 	if slices.ContainsFunc(ownFolders, isDir) && !slices.Contains(h.named, dir) {
 		return private.Own()
+	} else if slices.Contains(h.installed, dir) {
+		return private.Below(dir).WithoutCheckouts()
 	}
 	return private.Below(dir)
 }

@@ -16,19 +16,18 @@ import (
 // rest of its prefix, etc above all, may hold credentials.
 var installParts = []string{"bin", "lib", "lib64", "libexec", "include"}
 
-// packageKinds has the folders that only an installer makes. Each is known by a path that
+// packageKinds has the folders that only an installer makes. Each is known by a pattern for a file that
 // only it has, and is given by patterns for what it needs besides the installParts.
 var packageKinds = map[string][]string{
 	"pyvenv.cfg":                 {"pyvenv.cfg", "share"},
-	"conda-meta":                 {"conda-meta", "condabin", "sbin", "share", "shell", "ssl", "compiler_compat", "*-conda-*"},
-	"Cellar":                     {"Cellar", "opt", "sbin", "share"}, // Homebrew
-	"pkg/tool":                   {"."},                              // Go
-	"lib/modules":                {"conf", "jmods", "release"},       // a JDK
-	"bin/m2.conf":                {"boot", "conf/logging"},           // Maven
+	"conda-meta/history":         {"conda-meta", "condabin", "sbin", "share", "shell", "ssl", "compiler_compat", "*-conda-*"},
+	"pkg/tool/*/compile":         {"api", "go.env", "misc", "pkg/include", "pkg/tool", "src", "VERSION"}, // Go
+	"lib/modules":                {"conf", "jmods", "release"},                                           // a JDK
+	"bin/m2.conf":                {"boot", "conf/logging"},                                               // Maven
 	"lib/std/std.zig":            nil,
-	"host/fxr":                   {"host", "packs", "sdk", "sdk-manifests", "shared", "templates"}, // .NET
-	"specifications":             {"specifications", "gems", "extensions"},                         // RubyGems
-	"composer/installed.json":    {"."},
+	"host/fxr/*/libhostfxr.so":   {"host", "packs", "sdk", "sdk-manifests", "shared", "templates"}, // .NET
+	"specifications/*.gemspec":   {"specifications", "gems", "extensions"},
+	"composer/installed.json":    {"*"},
 	"_internal/base_library.zip": {"_internal"}, // PyInstaller
 }
 
@@ -38,17 +37,18 @@ func installation(dir string) []string {
 	if before, _, ok := strings.Cut(dir+"/", "/node_modules/"); ok {
 		return []string{before + "/node_modules"}
 	}
-	prefix, isBeside := dir, slices.Contains([]string{"bin", "sbin", "condabin", "lib", "lib64", "libexec"}, filepath.Base(dir))
-	if before, _, ok := strings.Cut(dir, "/Cellar/"); ok {
-		prefix = before
-	} else if isBeside {
+	prefix, _, isHomebrew := strings.Cut(dir, "/Cellar/")
+	if !isHomebrew && slices.Contains([]string{"bin", "sbin", "condabin", "lib", "lib64", "libexec"}, filepath.Base(dir)) {
 		prefix = filepath.Dir(dir)
 	}
 	if fsutil.Within(fsutil.Real(xdg.Home()), fsutil.Real(prefix)) {
 		return nil
+	} else if isHomebrew {
+		return partsOf(prefix, append([]string{"Cellar", "opt", "sbin", "share"}, installParts...))
 	}
+	isFile := func(name string) bool { return !isFolder(filepath.Join(prefix, name)) }
 	for _, mark := range slices.Sorted(maps.Keys(packageKinds)) {
-		if fsutil.Exists(filepath.Join(prefix, mark)) {
+		if names, _ := fs.Glob(os.DirFS(prefix), mark); slices.ContainsFunc(names, isFile) {
 			return partsOf(prefix, slices.Concat(packageKinds[mark], installParts))
 		}
 	}
@@ -56,10 +56,7 @@ func installation(dir string) []string {
 		return nil
 	}
 	// This is what make install leaves. People lay out their own folders like that too, so it gets less.
-	parts := slices.DeleteFunc(partsOf(prefix, slices.Concat(installParts, dataOfPrograms(prefix))), func(part string) bool {
-		checkouts, _ := fs.Glob(os.DirFS(part), "*/.git") // the pattern is valid
-		return len(checkouts) > 0
-	})
+	parts := partsOf(prefix, slices.Concat(installParts, dataOfPrograms(prefix)))
 	if len(parts) < 2 {
 		return nil
 	}
@@ -84,7 +81,7 @@ func partsOf(prefix string, patterns []string) (parts []string) {
 // git-core and cmake-4.1 are. In ~/.local, those hold the user's own data instead.
 func dataOfPrograms(prefix string) (names []string) {
 	share := fsutil.Real(prefix + "/share")
-	if share == fsutil.Real(xdg.Expand("~/.local/share")) || share == fsutil.Real(xdg.DataHome()) {
+	if share == fsutil.Real(xdg.Expand("~/.local/share")) || share == fsutil.Real(os.Getenv("XDG_DATA_HOME")) {
 		return nil
 	}
 	entries, _ := os.ReadDir(share) // it need not exist

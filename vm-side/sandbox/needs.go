@@ -36,6 +36,8 @@ const maxWrapper = 4096
 
 var handOver = pattern.Lazy(`(?m)^\s*exec\s+(?:"((?:/|\$HOME/|\$\{HOME\}/)[^"$]+)"|'(/[^']+)'|((?:/|~/|\$HOME/|\$\{HOME\}/)[^\s"'$;]+))(?:\s|$)`)
 
+var handOverNearby = pattern.Lazy(`(?m)^\s*exec\s+"?(?:\$\(dirname "?\$0"?\)|\$\{0%/\*\})"?(/[^\s"'$;]+)"?(?:\s|$)`)
+
 func readNeeds(path string) (n needs) {
 	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
@@ -61,6 +63,8 @@ func readNeeds(path string) (n needs) {
 	if strings.HasSuffix(n.Interpreter, "sh") && strings.Contains(text, "exec") {
 		if match := handOver().FindStringSubmatch(text); match != nil {
 			n.Wrapped = strings.NewReplacer("$HOME", "~", "${HOME}", "~").Replace(strings.Join(match[1:], ""))
+		} else if match := handOverNearby().FindStringSubmatch(text); match != nil {
+			n.Wrapped = filepath.Join(filepath.Dir(path), match[1])
 		}
 	}
 	return n

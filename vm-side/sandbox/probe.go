@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -56,10 +57,26 @@ func (s *spawner) probe(p Probe, stderr io.Writer) {
 			defer f.Close()
 			text, err := io.ReadAll(io.LimitReader(f, maxJob))
 			env := slices.DeleteFunc(strings.Split(string(text), "\x00"), func(entry string) bool { return strings.Index(entry, "=") < 1 })
-			return errors.Join(err, setEnv(process.EnvWithout(env, slices.Concat(p.Fixed, []string{"PWD", "OLDPWD", "SHLVL", "_"})...)))
+			return errors.Join(err, s.adopt(process.EnvWithout(env, slices.Concat(p.Fixed, []string{"PWD", "OLDPWD", "SHLVL", "_"})...)))
 		})
 	}
 	if status != 0 || err != nil {
 		fmt.Fprintf(stderr, "qubicle: %s gave no variables (status %d); userEnvProbe in devcontainer.json chooses that shell's flags\n", untrusted.Shell(argv[:len(argv)-2]...), status)
 	}
+}
+
+// adopt makes settings of the variables that the shell has changed. PATH loses nothing, though /etc/profile replaces it.
+func (s *spawner) adopt(env []string) error {
+	before, path := os.Environ(), filepath.SplitList(os.Getenv("PATH"))
+	env = slices.DeleteFunc(env, func(entry string) bool { return slices.Contains(before, entry) })
+	for _, entry := range before {
+		if name, _, _ := strings.Cut(entry, "="); isLocale(name) && len(process.EnvOnly(env, "LANG", "LC_ALL")) > 0 && !slices.Contains(s.settings, entry) {
+			os.Unsetenv(name)
+		}
+	}
+	s.settings = append(s.settings, env...)
+	err := setEnv(env)
+	probed := filepath.SplitList(os.Getenv("PATH"))
+	lost := slices.DeleteFunc(path, func(dir string) bool { return slices.Contains(probed, dir) })
+	return errors.Join(err, os.Setenv("PATH", strings.Join(append(lost, probed...), ":")))
 }

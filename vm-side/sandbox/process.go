@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -167,6 +168,18 @@ func StartThrough(cmd *exec.Cmd, listener *net.UnixListener, job Job) (*Process,
 		return nil, fmt.Errorf("cannot start the sandbox: %w", err)
 	}
 
+	// If an engine's client is killed, a container that never starts can keep the other end open.
+	answered := make(chan struct{})
+	defer close(answered)
+	go func() {
+		select {
+		case <-answered:
+		case <-p.child.Exited():
+			if raw, err := p.control.SyscallConn(); err == nil && !p.child.Wait(0).Exited() {
+				_ = raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_RDWR) })
+			}
+		}
+	}()
 	var files []*os.File
 	err = frame.Write(p.control, job)
 	if err == nil && job.JoinsNetwork {
@@ -184,7 +197,9 @@ func StartThrough(cmd *exec.Cmd, listener *net.UnixListener, job Job) (*Process,
 	}
 	if err != nil {
 		p.Close()
-		if !peerIsGone(err) { // Init then says only that we have closed the socket
+		if state := p.child.Wait(0); !state.Exited() {
+			return nil, fmt.Errorf("cannot start the sandbox, because %s was killed (%s) %s", filepath.Base(cmd.Path), state, &p.child.UntrustedStderr)
+		} else if !peerIsGone(err) { // Init then says only that we have closed the socket
 			return nil, fmt.Errorf("cannot start the sandbox: %w", err)
 		}
 		return nil, Diagnose(p.child.UntrustedStderr.String())

@@ -17,6 +17,7 @@ import (
 	"qubicle/internal/fsutil"
 	"qubicle/internal/untrusted"
 	"qubicle/internal/xdg"
+	"qubicle/vm-side/folders"
 	"qubicle/vm-side/private"
 	"qubicle/vm-side/sandbox/trust"
 )
@@ -66,12 +67,10 @@ type gathering struct {
 	// files belong to no package, and are yet to be shown. reached has the paths that must lead to another.
 	files   []string
 	reached []Mount
-	// fromCheckouts has the checkout of each of those files that lies in one.
-	fromCheckouts map[string]string
 }
 
 func newGathering(v *View, searchPath string) *gathering {
-	return &gathering{View: v, searchPath: searchPath, results: map[string]error{}, packages: map[string]bool{}, fromCheckouts: map[string]string{}}
+	return &gathering{View: v, searchPath: searchPath, results: map[string]error{}, packages: map[string]bool{}}
 }
 
 // errNoProgram is for a file that only lies among programs.
@@ -147,11 +146,14 @@ func (g *gathering) addFile(path, resolved string, mode fs.FileMode) error {
 	switch isPackaged := g.addPackage(filepath.Clean(dir)); {
 	case inSystem(resolved) && g.shows(resolved), isPackaged && g.shows(resolved): // HidePrivate judges it
 	case !g.named && !slices.Contains(g.View.named, resolved) && private.Own().In(filepath.Clean(dir)).IsPrivate(name, mode):
+		if !g.shows(resolved) { // or else HidePrivate finds it
+			g.withheld = append(g.withheld, resolved)
+		}
 		return isPrivate
 	case !g.shows(resolved):
 		g.files = append(g.files, resolved)
 		if checkout := checkoutOf(dir); checkout != "" {
-			g.fromCheckouts[resolved] = checkout
+			g.checkouts = append(g.checkouts, [2]string{resolved, checkout})
 		}
 	}
 	return nil
@@ -172,9 +174,18 @@ func (g *gathering) addPackage(dir string) bool {
 	}
 	parts := installation(dir)
 	for _, part := range parts {
-		if g.named || !private.InSecretFolder(fsutil.Real(part)) {
-			g.Expose(part)
-			g.needed = append(g.needed, fsutil.Real(part)) // it is private as a whole if it was made under umask 077
+		resolved := fsutil.Real(part)
+		if !g.named && (private.InSecretFolder(resolved) || private.IsFile(resolved)) {
+			g.withheld = append(g.withheld, resolved)
+			continue
+		}
+		if !g.shows(resolved) {
+			g.installed = append(g.installed, resolved)
+		}
+		g.Expose(part)
+		g.needed = append(g.needed, resolved) // it is private as a whole if it was made under umask 077
+		if cache := filepath.Join(resolved, folders.BuildCache); filepath.Base(resolved) == "node_modules" && isFolder(cache) && fsutil.Real(cache) == cache {
+			g.Hide(cache)
 		}
 	}
 	g.packages[dir] = len(parts) > 0
@@ -186,7 +197,9 @@ func (g *gathering) addNeeds(n needs, runPath []string) (err error) {
 		if name != "" && !filepath.IsAbs(name) {
 			name = LookPath(name, g.searchPath)
 		}
-		err = cmp.Or(err, g.addProgram(name))
+		if problem := g.addProgram(name); err == nil { // the rest is still needed
+			err = problem
+		}
 	}
 	runPath = slices.Concat(n.RunPath, runPath)
 	for _, library := range n.Libraries {

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"golang.org/x/sys/unix"
 
@@ -28,7 +29,7 @@ const (
 
 // ExposeSearchPath shows every program on the user's PATH, with all that it needs.
 func (v *View) ExposeSearchPath() runproto.FromPath {
-	before, found := slices.Clone(v.Mounts), runproto.FromPath{Absent: map[string]string{}}
+	before, found := slices.Clone(v.Mounts), runproto.FromPath{Absent: map[string]string{}, Checkouts: map[string]string{}}
 	g := newGathering(v, UserPath)
 	g.known = loadNeeds(UserPath)
 	defer g.known.save()
@@ -69,7 +70,9 @@ func (v *View) ExposeSearchPath() runproto.FromPath {
 			found.Shown = append(found.Shown, [2]exact.String{exact.String(m.Source), exact.String(m.Target)})
 		}
 	}
-	found.Checkouts = g.fromCheckouts
+	for _, pair := range v.checkouts {
+		found.Checkouts[pair[0]] = pair[1]
+	}
 	return found
 }
 
@@ -90,6 +93,9 @@ func searchedFolders(v *View) (dirs []string) {
 	for _, dir := range filepath.SplitList(UserPath) {
 		dir = filepath.Clean(dir)
 		info, err := os.Stat(dir)
+		if err == nil && filepath.IsAbs(dir) && !v.Covers(dir) && v.inProject(fsutil.Real(dir)) {
+			v.link(dir, fsutil.Real(dir))
+		}
 		if err == nil && filepath.IsAbs(dir) && info.Mode()&unix.S_IWOTH == 0 && !v.inProject(dir) && !v.inProject(fsutil.Real(dir)) && v.checkLinks(dir) == nil && !slices.Contains(dirs, dir) {
 			dirs = append(dirs, dir)
 		}
@@ -97,7 +103,7 @@ func searchedFolders(v *View) (dirs []string) {
 	return dirs
 }
 
-// candidates returns the entries of dir that may need more than the system.
+// candidates returns the entries of dir that may need more than the system. No engine can mount a name that is not UTF-8.
 func candidates(dir string) (paths []string) {
 	resolved := fsutil.Real(dir)
 	if isDistributions(dir) && resolved != dir && slices.Contains(filepath.SplitList(UserPath), resolved) { // as /bin is
@@ -106,7 +112,7 @@ func candidates(dir string) (paths []string) {
 	entries, _ := os.ReadDir(dir) // what cannot be read is not searched outside either
 	for _, entry := range entries {
 		path := filepath.Join(dir, entry.Name())
-		if !entry.IsDir() && (!isDistributions(resolved) || entry.Type() == fs.ModeSymlink && leavesDistribution(resolved+"/"+entry.Name())) {
+		if !entry.IsDir() && utf8.ValidString(path) && (!isDistributions(resolved) || entry.Type() == fs.ModeSymlink && leavesDistribution(resolved+"/"+entry.Name())) {
 			paths = append(paths, path)
 		}
 	}
@@ -150,9 +156,9 @@ func (g *gathering) showFiles() {
 
 func (g *gathering) showWithoutNeighbours(dir string, wanted []string) {
 	entries, err := os.ReadDir(dir)
-	if err != nil || g.Covers(dir) || fsutil.Within(g.Project, dir) || slices.ContainsFunc(g.Mounts, func(m Mount) bool {
-		return m.Kind != Link && fsutil.Within(filepath.Dir(m.Target), dir) && filepath.Dir(m.Target) != dir
-	}) {
+	isDeeper := func(path string) bool { return fsutil.Within(filepath.Dir(path), dir) && filepath.Dir(path) != dir }
+	if err != nil || g.Covers(dir) || fsutil.Within(g.Project, dir) || slices.ContainsFunc(g.files, isDeeper) ||
+		slices.ContainsFunc(slices.Concat(g.Mounts, g.reached), func(m Mount) bool { return isDeeper(m.Target) }) {
 		return
 	}
 	wanted = slices.Sorted(slices.Values(wanted))

@@ -69,7 +69,10 @@ type View struct {
 	overlaid, named []string
 	// These are for HidePrivate. It keeps the paths in needed, which are programs and their installations.
 	// The private files in withheld have been left out already.
-	needed, withheld []string
+	// installed has the folders of packages, in which no checkout is to be seen.
+	needed, withheld, installed []string
+	// checkouts has each program that is shown without its checkout, and the top of that.
+	checkouts [][2]string
 }
 
 // Add appends a mount.

@@ -5,6 +5,7 @@ package push
 
 import (
 	"bufio"
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -24,8 +25,9 @@ const (
 
 // Update is one change of a ref. Its name is well-formed.
 type Update struct {
-	Ref     string
-	Deletes bool
+	Ref string
+	// Old is empty for a new ref, and New for one that is deleted.
+	Old, New string
 }
 
 // Head is all that precedes the pack.
@@ -42,7 +44,7 @@ const id = `(?:[0-9a-f]{40}|[0-9a-f]{64})`
 
 var (
 	shallowLine = pattern.Lazy(`^shallow ` + id + `$`)
-	updateLine  = pattern.Lazy(`^` + id + ` (` + id + `) (refs/[^\x00-\x20\x7f~^:?*[\\]+)$`)
+	updateLine  = pattern.Lazy(`^(` + id + `) (` + id + `) (refs/[^\x00-\x20\x7f~^:?*[\\]+)$`)
 	badRef      = pattern.Lazy(`\.\.|//|/\.|@\{|\.lock(/|$)|[./]$`)
 	headerLine  = pattern.Lazy(`^(certificate version|pusher|pushee|nonce|push-option) [^\x00\n]*$`)
 	armorLine   = pattern.Lazy(`^([A-Za-z0-9+/=]*|[A-Z][a-z]+: [ -~]*|-----END [A-Z ]+-----)$`)
@@ -75,15 +77,40 @@ func Read(untrustedBody *bufio.Reader) (*Head, error) {
 	}
 	for _, untrustedLine := range untrustedLines {
 		match := updateLine().FindStringSubmatch(strings.TrimSuffix(untrustedLine, "\n"))
-		if match == nil || badRef().MatchString(match[2]) || untrusted.Line(match[2]) != match[2] {
+		if match == nil || badRef().MatchString(match[3]) || untrusted.Line(match[3]) != match[3] || slices.ContainsFunc(h.Updates, func(u Update) bool { return u.Ref == match[3] }) {
 			return nil, fmt.Errorf("%.100q is not the update of a ref", untrustedLine)
 		}
-		h.Updates = append(h.Updates, Update{match[2], strings.Trim(match[1], "0") == ""})
+		h.Updates = append(h.Updates, Update{match[3], unlessZero(match[1]), unlessZero(match[2])})
 	}
 	if rest, _ := untrustedBody.Peek(4); !h.HasOptions && len(rest) > 0 && string(rest) != "PACK" {
 		return nil, errors.New("its updates are followed by something other than a pack")
 	}
 	return h, nil
+}
+
+func unlessZero(id string) string {
+	if strings.Trim(id, "0") == "" {
+		return ""
+	}
+	return id
+}
+
+// Accepted returns the updates that the server's report calls ok. What its hooks have printed, which may
+// quote the guest, is on another band.
+func (h *Head) Accepted(untrustedReport []byte) []Update {
+	lines, _ := new(Head).readPackets(bytes.NewReader(untrustedReport)) // a report that is cut accepts nothing
+	if slices.Contains(h.capabilities, "side-band-64k") {
+		var inner strings.Builder
+		for _, line := range lines {
+			if line[0] == 1 {
+				inner.WriteString(line[1:])
+			}
+		}
+		lines, _ = new(Head).readPackets(strings.NewReader(inner.String()))
+	}
+	return slices.DeleteFunc(slices.Clone(h.Updates), func(u Update) bool {
+		return !slices.Contains(lines, "ok "+u.Ref+"\n") && !slices.Contains(lines, "ok "+u.Ref)
+	})
 }
 
 // readPackets reads up to the first flush packet.

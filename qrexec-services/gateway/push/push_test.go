@@ -31,13 +31,14 @@ const version = "certificate version 0.1\n"
 
 var pushes = map[string]string{
 	packets(): "[] false",
-	packets("shallow "+one, good+"\x00 a", one+" "+zero+" refs/heads/b\n") + "PACK": "[{refs/heads/a false} {refs/heads/b true}] false",
-	packets(good+"\x00push-options") + packets("merge"):                             "[{refs/heads/a false}] true",
-	certificate(version, "AAAA\n"):                                                  "[{refs/heads/a false}] false",
-	certificate("push-option merge\n"):                                              "[{refs/heads/a false}] true",
+	packets("shallow "+one, good+"\x00 a", one+" "+zero+" refs/heads/b\n") + "PACK": "[{refs/heads/a  " + one + "} {refs/heads/b " + one + " }] false",
+	packets(good+"\x00push-options") + packets("merge"):                             "[{refs/heads/a  " + one + "}] true",
+	certificate(version, "AAAA\n"):                                                  "[{refs/heads/a  " + one + "}] false",
+	certificate("push-option merge\n"):                                              "[{refs/heads/a  " + one + "}] true",
 
 	packets(good, bad+"\x00push-options"):              "not the update of a ref",
 	packets(good + "\n" + bad):                         "not the update of a ref",
+	packets(good, good):                                "not the update of a ref",
 	packets(good + "/../main"):                         "not the update of a ref",
 	packets(good) + packets(bad):                       "something other than a pack",
 	"0001" + packets(good):                             "not the length",
@@ -82,5 +83,29 @@ func FuzzRead(f *testing.F) {
 				}
 			}
 		}
+	})
+}
+
+func TestOnlyTheServersReportAcceptsAnUpdate(t *testing.T) {
+	head, err := Read(bufio.NewReader(strings.NewReader(packets(good+"\x00report-status side-band-64k", bad))))
+	if err != nil {
+		t.Fatal(err)
+	}
+	report := packets("unpack ok\n", "ng refs/heads/main exists\n", "ok refs/heads/a\n")
+	got := head.Accepted([]byte(packets("\x02"+packets("ok refs/heads/main\n"), "\x01"+report[:30], "\x01"+report[30:])))
+	if len(got) != 1 || got[0].Ref != "refs/heads/a" {
+		t.Errorf("got %v", got)
+	}
+}
+
+func FuzzAccepted(f *testing.F) {
+	f.Add([]byte(packets("\x01" + packets("ok refs/heads/a\n"))))
+	f.Fuzz(func(t *testing.T, report []byte) {
+		head := Head{Updates: []Update{{Ref: "refs/heads/a"}}}
+		if len(head.Accepted(report)) > 0 && !strings.Contains(string(report), "ok refs/heads/a") {
+			t.Errorf("%q accepts it", report)
+		}
+		head.capabilities = []string{"side-band-64k"}
+		head.Accepted(report)
 	})
 }

@@ -35,6 +35,9 @@ func (c *composeFiles) combine(names []string) (merged map[string]any, err error
 
 func (c *composeFiles) addDocument(into map[string]any, d document) error {
 	whole, top := map[string]any{}, c.part(d, "", d.values)
+	if name, _ := d.values["name"].(string); name != "" && c.variables[projectName] == "" {
+		c.variables[projectName] = c.substitute(name)
+	}
 	for _, item := range top.items("include") {
 		entry, isLong := item.(map[string]any)
 		if !isLong {
@@ -103,7 +106,9 @@ func (c *composeFiles) include(t Table) (map[string]any, error) {
 	c.dir = cmp.Or(append(t.paths("project_directory", c.dir), path.Dir(names[0]))...)
 	own, err := map[string]string{}, t.Err()
 	for _, name := range envFiles {
-		err = cmp.Or(err, c.readEnv(name, own))
+		if err == nil {
+			err = c.readEnv(name, own)
+		}
 	}
 	if err == nil && envFiles == nil && c.dir != outerDir {
 		if problem := c.readEnv(path.Join(c.dir, ".env"), own); !errors.Is(problem, ErrNotSent) {
@@ -127,7 +132,7 @@ func (c *composeFiles) include(t Table) (map[string]any, error) {
 	return values, cmp.Or(err, c.err)
 }
 
-// fillIn replaces the variables in a service now. A value with a mistake is left for when it is used.
+// fillIn replaces the variables in a service now, and in its env files when those are read.
 func (c *composeFiles) fillIn(service map[string]any) {
 	if list, isList := service["environment"].([]any); isList {
 		for i, entry := range list {
@@ -136,15 +141,35 @@ func (c *composeFiles) fillIn(service map[string]any) {
 			}
 		}
 	}
-	maps.Copy(service, c.clone(service, func(text string) string {
-		before := c.err
-		expanded := c.substitute(text)
-		if c.err != before && c.size <= maxExpanded {
-			c.err = nil
-			return text
+	table, _ := service["environment"].(map[string]any)
+	for name, value := range table {
+		if value == nil && c.variables[name] != "" {
+			table[name] = "${" + name + "}"
 		}
-		return escape(expanded)
+	}
+	maps.Copy(service, c.clone(service, func(text string) string {
+		if expanded, isValid := c.attempt(text); isValid {
+			return escape(expanded)
+		}
+		return text
 	}).(map[string]any))
+	if service != nil && service[ownVariables] == nil {
+		service[ownVariables] = c.variables
+	}
+}
+
+// ownVariables is a key that no file can give a value of its type.
+const ownVariables = "x-qubicle-variables"
+
+// attempt is substitute for a value that may never be used. A mistake in it is left for when it is.
+func (c *composeFiles) attempt(text string) (expanded string, isValid bool) {
+	before := c.err
+	expanded = c.substitute(text)
+	if before != nil || c.err == nil || c.size > maxExpanded {
+		return expanded, true
+	}
+	c.err = nil
+	return text, false
 }
 
 func escape(text string) string { return strings.ReplaceAll(text, "$", "$$") }
@@ -231,7 +256,8 @@ func (c *composeFiles) rebase(service map[string]any, from, to string) {
 		if !isLong {
 			table = map[string]any{key: value}
 		}
-		if text, isText := table[key].(string); isText && isPath(c.substitute(text)) {
+		text, isText := table[key].(string)
+		if expanded, _ := c.attempt(text); isText && isPath(expanded) {
 			table[key] = "./" + escape(prefix) + "/" + text
 		}
 		return map[bool]any{true: table, false: table[key]}[isLong]

@@ -137,7 +137,10 @@ func (c *compose) addNames(t Table, name string, dependencies map[string]string)
 	}
 	for _, link := range links {
 		other, alias, _ := strings.Cut(link, ":")
-		names, dependencies[other] = append(names, alias), dependencies[other]
+		names = append(names, alias)
+		if _, isNamed := dependencies[other]; !isNamed {
+			dependencies[other] = ""
+		}
 	}
 	for _, name := range names {
 		if name != "" && !slices.Contains(c.config.Settings.Hosts, name) {
@@ -178,7 +181,10 @@ func (c *compose) pairs(t Table, key string) map[string]string {
 }
 
 func (c *compose) env(t Table) ([]string, error) {
-	variables := map[string]string{}
+	variables, outer := map[string]string{}, c.variables
+	if own, isIncluded := t.take(ownVariables).(map[string]string); isIncluded {
+		c.variables = own
+	}
 	for _, item := range t.items("env_file") {
 		long, isLong := item.(map[string]any)
 		if isLong {
@@ -189,6 +195,7 @@ func (c *compose) env(t Table) ([]string, error) {
 			return nil, cmp.Or(t.Err(), err)
 		}
 	}
+	c.variables = outer
 	maps.Copy(variables, c.pairs(t, "environment"))
 	return t.assignments("environment", variables), nil
 }

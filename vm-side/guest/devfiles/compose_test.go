@@ -135,8 +135,9 @@ func TestALargeComposeFileIsRead(t *testing.T) {
 
 func TestIncludedAndExtendedFilesKeepTheirOwnFolders(t *testing.T) {
 	c, err := parseWith(map[string]string{
-		".env": "BOTH=outer", "db/.env": "TAG=17\nBOTH=inner\nBARE=a$$b", "db/db.env": "FILE=db", "base/app.env": "FILE=base", "base/Dockerfile": "FROM scratch",
-		"db/compose.yaml": `services: {db: {image: "db:${TAG}", env_file: db.env, environment: [BARE, "BOTH=$BOTH"], volumes: [{type: bind, source: ./init, target: /init}]}}`,
+		".env": "BOTH=outer", "db/.env": "TAG=17\nBOTH=inner\nBARE=a$$b", "db/db.env": "FILE=db$TAG", "base/app.env": "FILE=base", "base/Dockerfile": "FROM scratch",
+		"db/compose.yaml": `services: {db: {image: "db:${TAG}", env_file: db.env, environment: [BARE, "BOTH=$BOTH"], volumes: [{type: bind, source: ./init, target: /init}]},
+  unused: {profiles: [a], volumes: ["${DATA:?}:/d"]}}`,
 		"base/common.yaml": `services:
   first: {build: {args: {A: 1}}, environment: {KEPT: 1, GONE: 1}, env_file: app.env, depends_on: [absent]}
   second: {extends: first, user: dev}`,
@@ -153,7 +154,7 @@ services:
 	}
 	app, db := c.Image.Recipe, c.Services[0]
 	got := fmt.Sprintf("%s %v %q %v; %s %v %v", app.Context, app.Args, app.ContainerUser, c.Settings.Env, db.Image.Recipe.Image, db.Sidecar.Env, db.Image.Recipe.Copy)
-	const want = `base map[B:2] "" [BOTH=outer FILE=base KEPT=1 TAG=<>]; db:17 [BARE=a$b BOTH=outer FILE=db] map[/init:db/init]`
+	const want = `base map[B:2] "" [BOTH=outer FILE=base KEPT=1 TAG=<>]; db:17 [BARE=a$b BOTH=outer FILE=db17] map[/init:db/init]`
 	if got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}

@@ -51,9 +51,7 @@ func (c *composeFiles) load(names []string) (Table, error) {
 		return Table{}, err
 	}
 	merged, err := c.combine(names)
-	if name, _ := merged["name"].(string); err == nil && c.variables[projectName] == "" {
-		c.variables[projectName] = cmp.Or(c.substitute(name), "devcontainer")
-	}
+	c.variables[projectName] = cmp.Or(c.variables[projectName], "devcontainer")
 	maps.DeleteFunc(merged, func(key string, _ any) bool { return key == "version" || key == "name" || strings.HasPrefix(key, "x-") })
 	return c.table("", merged), err
 }
@@ -78,11 +76,12 @@ func (c *composeFiles) readDocuments(name string) (documents []document, err err
 		var node yaml.Node
 		d := document{name: name, values: map[string]any{}}
 		err := decoder.Decode(&node)
-		if errors.Is(err, io.EOF) {
+		switch {
+		case errors.Is(err, io.EOF):
 			return documents, nil
-		} else if err == nil && (!c.fits(levelSize) || !c.prepare(&node, 0)) {
+		case err == nil && (!c.fits(levelSize) || !c.prepare(&node, 0)):
 			return nil, c.err
-		} else if err == nil {
+		case err == nil:
 			d.findReplaced(&node, nil)
 			dropReset(&node)
 			err = node.Decode(&d.values)

@@ -141,6 +141,7 @@ func TestTheProjectIsWhereTheDevContainerExpectsIt(t *testing.T) {
 		{`"workspaceFolder": "/etc",`, "", "/workspaces/shop  false"},
 		{compose + `"workspaceFolder": "/app/api",`, "..:/app:cached", "/app api true"},
 		{compose + `"workspaceFolder": "/all/shop",`, "../..:/all", "/all/shop  true"},
+		{compose + `"workspaceFolder": "/app",`, "../api:/app', '..:/repo", "/repo api true"},
 		{compose, "..:/app", "/app  false"},
 	} {
 		found, err := parse(map[string]string{

@@ -43,7 +43,10 @@ func (p *placement) settle(s *runproto.Devcontainer) (notices []string) {
 	if !devcontainer.CanHoldProject(usual) {
 		usual = runproto.Workspace
 	}
-	if p.top == "" && p.subfolder != "" {
+	if p.subfolder != "" && (p.top == "" || !fsutil.Within(p.wanted, p.top)) {
+		if devcontainer.CanHoldProject(p.top) {
+			usual = p.top
+		}
 		s.Folder, s.Subfolder, s.StartsThere = usual, p.subfolder, true
 		return []string{fmt.Sprintf("the whole project is at %s, so the dev container's workspaceFolder is %s", usual, path.Join(usual, p.subfolder))}
 	}

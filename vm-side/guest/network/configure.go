@@ -97,6 +97,12 @@ func (c *jobConfig) addProxy(sidecars []string) error {
 			c.listen(d.String(), func(ctx context.Context, conn net.Conn) { c.proxy.Forward(ctx, conn, address) })
 		}
 	}
+	if slices.Contains(c.proxy.Registries, "npm") { // which would post the whole list of dependencies
+		c.env("npm_config_audit=false")
+	}
+	if len(c.proxy.Forges) > 0 {
+		c.env("GH_HOST="+c.proxy.Forges[0], "GH_TOKEN="+agentconfig.Placeholder, "GH_ENTERPRISE_TOKEN="+agentconfig.Placeholder, "GH_NO_UPDATE_NOTIFIER=1")
+	}
 	c.addRepositories()
 	return err
 }

@@ -42,6 +42,7 @@ func readAuthorities(system fs.FS) (bundle []byte) {
 // bundleVariables each name the only bundle that some programs then read.
 var bundleVariables = []string{
 	"SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "PIP_CERT", "AWS_CA_BUNDLE", "CARGO_HTTP_CAINFO", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+	"npm_config_cafile",
 }
 
 // addAuthorities makes programs trust the run's authority and those of the gateway's ca_file,

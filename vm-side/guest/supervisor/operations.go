@@ -139,6 +139,8 @@ func (s *supervisor) resolve(typed exact.String) exact.String {
 	path = filepath.Clean(path)
 	if fsutil.Within(path, s.project) {
 		path = runproto.Workspace + path[len(s.project):]
+	} else if dev := s.Plan.Devcontainer; dev != nil && dev.Folder != "" && fsutil.Within(path, dev.Folder) {
+		path = runproto.Workspace + path[len(dev.Folder):]
 	}
 	if strings.HasSuffix(string(typed), "/") {
 		path += "/"

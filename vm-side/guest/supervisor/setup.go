@@ -3,6 +3,7 @@ package supervisor
 import (
 	"context"
 	"io"
+	"path/filepath"
 	"slices"
 
 	"qubicle/internal/exact"
@@ -78,6 +79,9 @@ func (s *supervisor) runSetup(ctx context.Context, op runproto.Operation, servic
 		return err
 	}
 	target.Services, target.SkipsPhases = services, true
+	if dev := plan.Devcontainer; dev != nil && filepath.Clean(dev.Subfolder) == string(s.Subfolder) { // the inputs are named from the top
+		target.Dir = target.Project
+	}
 	if plan.NoSandbox {
 		target.Before, target.After = system.Step(system.Mark), system.Step(system.Record)
 	}

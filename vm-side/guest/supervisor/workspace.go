@@ -44,6 +44,9 @@ func (s *supervisor) newTarget(plan launch.Plan, dir string) (launch.Target, err
 		return target, err
 	}
 	defer root.Close()
+	if dev := plan.Devcontainer; dev != nil {
+		_ = root.MkdirAll(filepath.Clean(dev.Subfolder), 0o777) // a create command reports it
+	}
 	return target, root.MkdirAll(filepath.Clean(string(s.Subfolder)), 0o777)
 }
 

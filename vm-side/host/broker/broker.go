@@ -36,7 +36,7 @@ type Caller struct {
 	Client, Source string
 	Log            audit.Log
 	Person         ask.Person
-	// Keyless is for a check. It gets the profile's list of hosts, and no key, no vault and no question.
+	// Keyless is for a check. It gets the profile's hosts and registries, and no other key, no vault and no question.
 	Keyless bool
 	// Servers are the agent's remote MCP servers, by the names of their APIs.
 	Servers map[string]gatewayproto.Server
@@ -66,6 +66,8 @@ type Broker struct {
 	unused *gateway
 	// commandKey runs a key_command.
 	commandKey func(api, rejected string) (string, error)
+	// locked is read when the gateway first asks.
+	locked func() map[gatewayproto.Package][]string
 	widened
 }
 
@@ -77,6 +79,7 @@ func New(ctx context.Context, c Caller, agentAPIs []string) (b *Broker, err erro
 		c.Profile.Gateway.API, c.Profile.Gateway.Git, c.Profile.Vault.Rules, agentAPIs = nil, nil, nil, nil
 	}
 	b = &Broker{caller: c, setup: c.setup(agentAPIs)}
+	b.locked = sync.OnceValue(func() map[gatewayproto.Package][]string { return readLocked(c.Person.Project) })
 	b.commandKey = provider.KeyCommands(c.Profile.Gateway.API, func(argv []string) ([]byte, error) {
 		return trusted.Command{Argv: argv, Project: c.Person.Project, Timeout: provider.KeyTimeout}.Output(provider.MaxKey)
 	}, func(reason error, details string) {

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -67,13 +68,11 @@ func gatewayEnv(settings config.Gateway, apis []string) []string {
 
 func gatewayView(profile config.Profile) (view sandbox.View, err error) {
 	settings := profile.Gateway
-	files := []string{string(settings.CAFile), string(settings.ProxyKeyFile)}
-	for _, rule := range settings.Git {
-		files = append(files, string(rule.KeyFile))
-	}
 	folders := map[string]string{}
+	if slices.ContainsFunc(settings.Git, func(rule config.GitRule) bool { return len(rule.Push) > 0 }) {
+		folders["pushes"] = "pushes"
+	}
 	for _, api := range settings.API {
-		files = append(files, string(api.KeyFile))
 		if api.Login != "" {
 			folders["logins"] = "logins"
 		}
@@ -87,8 +86,8 @@ func gatewayView(profile config.Profile) (view sandbox.View, err error) {
 		view.Add(sandbox.Writable, source, filepath.Join(xdg.State(), target))
 	}
 	own := map[string]bool{}
-	for _, file := range files {
-		path := xdg.Expand(file)
+	for _, file := range append(settings.KeyFiles(), settings.CAFile) {
+		path := xdg.Expand(string(file))
 		if _, statErr := os.Stat(path); errors.Is(statErr, fs.ErrPermission) { // the gateway reports one that is missing
 			err = errors.Join(err, statErr)
 		} else if filepath.IsAbs(path) {

@@ -79,7 +79,7 @@ func startNetwork(ctx context.Context, o Options, agentAPIs []string) (*Network,
 func (n *Network) connect(ctx context.Context, o Options, agentAPIs []string) (_ launch.NetworkReply, err error) {
 	gateway, hasVault := o.Profile.Gateway, len(o.Profile.Vault.Rules) > 0
 	// A qube that has rules of its own is its own gateway and vault.
-	if backend.Choose(o.Profile).OtherQubes && len(gateway.Allow)+len(gateway.API)+len(gateway.Git) == 0 && !hasVault {
+	if backend.Choose(o.Profile).OtherQubes && len(gateway.Allow)+len(gateway.API)+len(gateway.Git)+len(gateway.Registry) == 0 && !hasVault {
 		return n.ask(launch.NetworkRequest{Profile: o.Profile.Name}, nil)
 	}
 	n.broker, err = broker.New(ctx, broker.Caller{Profile: o.Profile, Client: o.Client, Source: o.Project.Root, Log: o.Log, Person: o.Person}, agentAPIs)

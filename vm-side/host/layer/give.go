@@ -211,7 +211,7 @@ func (l *Layer) readIndex(r *repository, files map[string]gitFile) (tree string,
 func (l *Layer) mayHaveFilters(r *repository, attributes []byte) bool {
 	l.top.each(".", func(name string, n, _ *node) bool {
 		if path.Base(name) == ".gitattributes" {
-			attributes = append(slices.Clip(attributes), l.readSmall(users, name, maxIgnoreFile)...)
+			attributes = append(slices.Clip(attributes), l.readSmall(users, name)...)
 		}
 		return n.class == plain
 	})

@@ -20,7 +20,7 @@ const maxIgnoreFile = 1 << 20
 type rules func(name string) []byte
 
 func (l *Layer) rulesOf(side side) rules {
-	return func(name string) []byte { return l.readSmall(side, name, maxIgnoreFile) }
+	return func(name string) []byte { return l.readSmall(side, name) }
 }
 
 // ignoredBy returns those of the paths that some .gitignore files ignore, together with the user's other
@@ -82,7 +82,7 @@ func foldersOf(paths []difference) map[string]bool {
 
 func (l *Layer) hasOwnRules(paths []difference) bool {
 	for dir := range foldersOf(paths) {
-		if name := below(dir, ".gitignore"); !bytes.Equal(l.readSmall(users, name, maxIgnoreFile), l.readSmall(copied, name, maxIgnoreFile)) {
+		if name := below(dir, ".gitignore"); !bytes.Equal(l.readSmall(users, name), l.readSmall(copied, name)) {
 			return true
 		}
 	}
@@ -109,13 +109,13 @@ func outline(top string, rules rules, paths []difference) (err error) {
 }
 
 // readSmall returns the start of a regular file, or nil.
-func (l *Layer) readSmall(side side, name string, limit int64) []byte {
+func (l *Layer) readSmall(side side, name string) []byte {
 	fd, _, err := l.folders[side].OpenRegular(name)
 	if err != nil {
 		return nil
 	}
 	f := os.NewFile(uintptr(fd), name)
 	defer f.Close()
-	content, _ := io.ReadAll(io.LimitReader(f, limit)) // a part is as good as none
+	content, _ := io.ReadAll(io.LimitReader(f, maxIgnoreFile)) // a part is as good as none
 	return content
 }

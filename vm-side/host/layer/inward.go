@@ -72,15 +72,17 @@ func (l *Layer) copyAll(found []difference) error {
 	var files []difference
 	blocked := map[string]bool{}
 	for _, d := range slices.Backward(found) {
-		if now := l.stamp(copied, d.path); d.node.class.goesOutward() && now != d.node.stamps[copied] && l.isSame(d.path, d.now, now) {
+		now := l.stamp(copied, d.path)
+		switch {
+		case d.node.class.goesOutward() && now != d.node.stamps[copied] && l.isSame(d.path, d.now, now):
 			d.node.stamps = [2]stamp{d.now, now}
-		} else if !l.clear(d, now) {
+		case !l.clear(d, now):
 			blocked[d.path] = true
 			l.waiting[users].add(path.Dir(d.path), false)
-		} else if d.now.isFile() && d.node.class != hidden && l.hasRoom(d) {
+		case d.now.isFile() && d.node.class != hidden && l.hasRoom(d):
 			files = append(files, d)
 			tally.Add(d.path, d.now.Size)
-		} else if !d.now.isFolder() || d.node.class == hidden {
+		case !d.now.isFolder() || d.node.class == hidden:
 			d.node.stamps[users] = d.now
 		}
 	}

@@ -181,11 +181,10 @@ func (l *Layer) mountsOf(dirs []string) (mounts []*mount) {
 	return mounts
 }
 
-func closeAll(mounts []*mount) (none []*mount) {
+func closeAll(mounts []*mount) {
 	for _, m := range mounts {
 		m.upper.Close()
 	}
-	return nil
 }
 
 // privateIn returns the private paths in a folder of the user's that the profile does not include.
@@ -217,7 +216,8 @@ func (l *Layer) Stack() *sandbox.Stack {
 
 // Unstack copies the large folders, for a machine that cannot mount them.
 func (l *Layer) Unstack() error {
-	l.mounts, l.opening = closeAll(l.mounts), true
+	closeAll(l.mounts)
+	l.mounts, l.opening = nil, true
 	defer func() { l.opening = false }()
 	return l.locked(func() error {
 		l.NoOverlay, l.RulesChanged, l.unsaved = true, true, true

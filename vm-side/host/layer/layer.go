@@ -157,7 +157,8 @@ func (l *Layer) recover(killed []string) {
 		err := l.outward(afterKill)
 		l.endMounts(atClose)
 		l.endJourney()
-		l.Command, l.mounts = command, closeAll(l.mounts)
+		closeAll(l.mounts)
+		l.Command, l.mounts = command, nil
 		if err != nil { // this command may be the one that puts it right
 			l.Say("an earlier command's changes have still not reached your project: %v", err)
 			l.alone = false

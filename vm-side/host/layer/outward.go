@@ -250,6 +250,9 @@ func (s *step) write(advance *store.Advance) ([]*move, error) {
 		if len(taken) == 0 && advance == nil {
 			return nil, nil
 		}
+		if err := s.markLockFiles(changesOf(taken)); err != nil {
+			return nil, err
+		}
 		err := s.target.Take(changesOf(taken), s.modes(taken), advance)
 		var inTheWay []string
 		if conflict, ok := errors.AsType[apply.Conflict](err); ok {

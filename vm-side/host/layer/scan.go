@@ -196,11 +196,12 @@ func (s *scanner) compareKnown(dir string, n *node, deep bool) (now listing, _ b
 	var dirs []difference
 	for name, child := range n.children {
 		before := child.stamps[s.side]
-		if !before.exists() {
+		switch {
+		case !before.exists():
 			continue
-		} else if unix.Fstatat(fd, name, &stat, unix.AT_SYMLINK_NOFOLLOW) != nil || stampOfStat(&stat) != before || child.class == unknown {
+		case unix.Fstatat(fd, name, &stat, unix.AT_SYMLINK_NOFOLLOW) != nil || stampOfStat(&stat) != before || child.class == unknown:
 			return now, false
-		} else if before.isFolder() || len(child.children) > 0 {
+		case before.isFolder() || len(child.children) > 0:
 			dirs = append(dirs, difference{below(dir, name), child, n, before})
 		}
 		now.Entries++

@@ -24,7 +24,10 @@ import (
 )
 
 // maxNotes and MaxNote bound what is offered. An agent's memory is far smaller.
-const maxNotes, MaxNote = 100, 256 << 10
+const (
+	maxNotes = 100
+	MaxNote  = 256 << 10
+)
 
 // Note is a file of the user's, with the agent's changes to it.
 type Note struct {

@@ -39,3 +39,11 @@ func HintAtCaches(say func(format string, args ...any), project string, command 
 		say(`the command began with empty caches; to lend it yours, run qubicle init, or put borrow = ["...", %s] in the profile`, strings.Join(quoted, ", "))
 	}
 }
+
+// hintAtYarn speaks before the command does, because Plug'n'Play fails without its cache and does not fill it.
+func hintAtYarn(say func(string), project string, unlent []string) {
+	const name = "~/.yarn/berry/cache"
+	if say != nil && slices.Contains(unlent, name) && fsutil.Exists(project+"/.pnp.cjs") && !fsutil.Exists(project+"/.yarn/cache") {
+		say(`Yarn has this project's packages in your own cache; to lend it, run qubicle init, or put borrow = ["...", "` + name + `"] in the profile`)
+	}
+}

@@ -32,6 +32,8 @@ func New(profile config.Profile, root string, argv []string, agent presets.Match
 	if err != nil {
 		return runproto.Plan{}, err
 	}
+	unlent := unlentCaches(root, caches, profile)
+	hintAtYarn(say, root, unlent)
 	files, leftOut, err := readCopied(config.Strings(profile.Copy), secrets)
 	private.Report(say, leftOut, "copy")
 	return runproto.Plan{
@@ -40,7 +42,7 @@ func New(profile config.Profile, root string, argv []string, agent presets.Match
 			Setup:        profile.Setup,
 			Env:          resolveEnv(profile.Env),
 			Inherited:    sandbox.Inherit(),
-			Caches:       unlentCaches(root, caches, profile),
+			Caches:       unlent,
 			Files:        files,
 			Agent:        custom,
 			AgentProgram: exact.String(agent.Program()),

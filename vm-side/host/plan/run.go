@@ -120,6 +120,9 @@ func (c Choice) plan(agent presets.Match, say func(format string, args ...any)) 
 	if c.Member.Index > 0 {
 		plan.Command.Env = append(plan.Command.Env, IndexVariable+"="+strconv.Itoa(c.Member.Index))
 	}
+	if c.IsCheck { // whose notices nobody reads
+		plan.Command.Caches = nil
+	}
 	plan.Command.Terminal, plan.NoSandbox, plan.ReadOnlyWorkspace = c.Terminal, c.NoSandbox, c.Workspace == runproto.ReadOnly
 	plan.Sidecars, err = sidecars(c.Settings)
 	return plan, err

@@ -96,7 +96,7 @@ func Doctor(ctx context.Context, profile config.Profile) ([]Check, error) {
 	method, err := tryLimits(float64(profile.CPUs))
 	usesOurCgroups := !chosen.OwnKernel && !(container.Engine{Runtime: string(profile.Runtime)}).OwnKernel() && profile.Engine != config.Docker
 	note("limits", usesOurCgroups && (profile.Memory > 0 || profile.Pids > 0 || profile.CPUs > 0), "memory and pids can be enforced by "+method, err)
-	return append(checks, checkGateway(profile)...), context.Cause(ctx)
+	return append(checks, checkGateway(ctx, profile)...), context.Cause(ctx)
 }
 
 func checkPrograms(ctx context.Context) error {

@@ -1,6 +1,7 @@
 package probe
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"strings"
@@ -9,11 +10,12 @@ import (
 	"qubicle/qrexec-services/hosts"
 	"qubicle/vm-side/host/backend"
 	"qubicle/vm-side/host/broker"
+	"qubicle/vm-side/host/propose"
 	"qubicle/vm-side/host/settings"
 )
 
 // checkGateway looks at the profile's gateway table, and at the variables that suggest a company's proxy.
-func checkGateway(profile config.Profile) (checks []Check) {
+func checkGateway(ctx context.Context, profile config.Profile) (checks []Check) {
 	gateway, table := profile.Gateway, fmt.Sprintf("[profile.%s.gateway]", profile.Name)
 	add := func(name string, ok bool, format string, args ...any) {
 		checks = append(checks, Check{Name: name, OK: ok, Detail: fmt.Sprintf(format, args...)})
@@ -31,10 +33,16 @@ func checkGateway(profile config.Profile) (checks []Check) {
 	for _, warning := range warnings {
 		add("gateway", false, "%s", warning)
 	}
+	if entries, tables := propose.AllowedRegistries(ctx, profile); entries != nil {
+		add("registry", false, "your tools install from %s, and an allowed registry also takes uploads; take that out of allow, and add%s", strings.Join(entries, ", "), strings.TrimRight(tables, "\n"))
+	}
 	for _, rule := range gateway.Git {
 		detail := "the agent can fetch the whole history of " + rule.Repo
 		if len(rule.Push) > 0 {
-			detail += fmt.Sprintf("\nit can push and force-push to %s, which skips your review and can run its code in the forge's CI", strings.Join(rule.Push, ", "))
+			detail += fmt.Sprintf("\nit can push to %s, which skips your review and can run its code in the forge's CI", strings.Join(rule.Push, ", "))
+		}
+		if rule.Overwrite {
+			detail += "\nit can erase other people's commits on those branches"
 		}
 		if rule.KeyFile != "" {
 			detail += "\nthe token should be for this repository only, with no right to change workflows, read secrets, administer or bypass branch protection"

@@ -36,7 +36,7 @@ func (b *Bundle) AddTimes(root, users string) error {
 	agents := git.Paths(changes)
 	folder, err := snapshot.OpenFolder(root)
 	if err != nil {
-		return nil //nolint:nilerr // the project may have been removed
+		return nil // the project may have been removed
 	}
 	defer folder.Close()
 	folder.Remember(Project{Root: root}.savedHashes().Path)

@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"net"
@@ -18,6 +17,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"qubicle/qrexec-services/registry"
 
 	"qubicle/internal/config"
 	"qubicle/internal/failure"
@@ -34,6 +35,7 @@ import (
 	"qubicle/vm-side/host/personal"
 	"qubicle/vm-side/host/project"
 	"qubicle/vm-side/host/settings"
+	"qubicle/vm-side/lockfile"
 )
 
 // Proposal is a profile that has not been written yet.
@@ -45,6 +47,8 @@ type Proposal struct {
 	Found []string
 
 	Borrow, Env, Allow []string
+	// Registries has the upstreams of each kind.
+	Registries         map[registry.Kind][]string
 	Setup, SetupInputs []string
 	// Installed names the folders that the setup would make and that the project has already.
 	// A run borrows those, so the setup is only suggested.
@@ -59,18 +63,21 @@ type Proposal struct {
 	// DispVM is set if the profile's other parts belong in other qubes.
 	DispVM string
 
+	// inherited has the default profile's registries.
+	inherited map[string]config.Registry
 	// apis are the default profile's.
 	apis map[string]config.API
 }
 
 // ProjectHost is an entry for allow, and the file that suggests it.
-type ProjectHost struct{ Entry, File string }
+type ProjectHost struct {
+	Entry, File string
+	// kind is set if all that the project wants of the host is to install from upstream.
+	kind     registry.Kind
+	upstream string
+}
 
-const (
-	maxProjectHosts = 20
-	// maxRead is how much of a file is searched for hosts.
-	maxRead = 32 << 20
-)
+const maxProjectHosts = 20
 
 // New looks at the project at root.
 func New(ctx context.Context, c *config.Config, root, name string) (*Proposal, error) {
@@ -86,7 +93,7 @@ func New(ctx context.Context, c *config.Config, root, name string) (*Proposal, e
 	if err != nil {
 		return nil, err
 	}
-	p := &Proposal{Name: cmp.Or(name, freeName(c, root)), Root: root, apis: parent.Gateway.API}
+	p := &Proposal{Name: cmp.Or(name, freeName(c, root)), Root: root, apis: parent.Gateway.API, Registries: map[registry.Kind][]string{}}
 	var used []tool
 	for _, t := range tools {
 		marks := present(root, t.marks)
@@ -102,6 +109,7 @@ func New(ctx context.Context, c *config.Config, root, name string) (*Proposal, e
 		p.addProjectHosts(folder, t, parent.Gateway.Allow)
 		p.addDownloads(folder, t)
 	}
+	p.settleRegistries(parent.Gateway)
 	p.offerServers(c)
 	if len(parent.Vault.Rules) > 0 {
 		p.note("the vault's rules are never inherited; to sign and log in from this project, copy them to [profile.%s.vault]", p.Name)
@@ -194,9 +202,9 @@ func (p *Proposal) addUserSettings(ctx context.Context, t tool) {
 			continue
 		case name == "GOSUMDB" && value != "off": // NAME[+KEY] [URL]
 			host, _, _ := strings.Cut(value, "+")
-			p.addHosts("https://" + cmp.Or(strings.TrimPrefix(anyURL.FindString(value), "https://"), host))
+			p.addHosts(t.kind, "https://"+cmp.Or(strings.TrimPrefix(anyURL.FindString(value), "https://"), host))
 		default:
-			p.addHosts(anyURL.FindAllString(value, -1)...)
+			p.addHosts(t.kind, anyURL.FindAllString(value, -1)...)
 			value = anyURL.ReplaceAllStringFunc(value, withoutCredentials)
 		}
 		if value != settings[name] {
@@ -208,7 +216,10 @@ func (p *Proposal) addUserSettings(ctx context.Context, t tool) {
 	}
 	for _, name := range t.userFiles {
 		content, _ := os.ReadFile(filepath.Join(xdg.Home(), name)) // most users have none
-		p.addHosts(t.addresses(content)...)
+		p.addHosts(t.kind, t.addresses(content)...)
+	}
+	if t.usual != nil {
+		p.addHosts(t.kind, t.usual(p.Root)...)
 	}
 }
 
@@ -224,7 +235,7 @@ func withoutCredentials(address string) string {
 // addCache reports whether the folder can be borrowed.
 func (p *Proposal) addCache(dir string) bool {
 	var entry config.Borrowed
-	if !fsutil.Within(dir, xdg.Home()) || entry.UnmarshalText([]byte(dir)) != nil || fsutil.Overlap(fsutil.Real(dir), p.Root) {
+	if !fsutil.Within(dir, xdg.Home()) || entry.UnmarshalText([]byte(dir)) != nil || p.Root != "" && fsutil.Overlap(fsutil.Real(dir), p.Root) {
 		return false
 	}
 	if fsutil.Exists(dir) {
@@ -233,9 +244,13 @@ func (p *Proposal) addCache(dir string) bool {
 	return true
 }
 
-func (p *Proposal) addHosts(addresses ...string) {
+// addHosts adds addresses from the user's own settings. One that cannot be an upstream, such as plain HTTP to a name, is allowed.
+func (p *Proposal) addHosts(kind registry.Kind, addresses ...string) {
 	for _, address := range addresses {
-		if entry := p.allowEntry(address); entry != "" {
+		entry := p.allowEntry(address)
+		if upstream, err := hosts.ParseUpstream(withoutCredentials(address)); entry != "" && err == nil {
+			p.addUpstream(kind, upstream.String())
+		} else if entry != "" {
 			add(&p.Allow, entry)
 		}
 	}
@@ -271,30 +286,22 @@ func (t tool) addresses(content []byte) (found []string) {
 
 func (p *Proposal) addProjectHosts(project *snapshot.Folder, t tool, allowed []string) {
 	for _, name := range present(p.Root, t.projectFiles) {
-		for _, untrustedURL := range t.addresses(readFile(project, name)) {
-			switch entry := p.allowEntry(untrustedURL); {
-			case entry == "" || slices.Contains(p.Allow, entry) || slices.Contains(allowed, entry):
-			case slices.ContainsFunc(p.ProjectHosts, func(h ProjectHost) bool { return h.Entry == entry }):
+		for _, untrustedURL := range t.addresses(lockfile.Content(project, name)) {
+			entry := p.allowEntry(untrustedURL)
+			host := ProjectHost{Entry: entry, File: name, kind: t.kind, upstream: plainUpstream(t.kind, untrustedURL)}
+			switch i := slices.IndexFunc(p.ProjectHosts, func(h ProjectHost) bool { return h.Entry == entry }); {
+			case entry == "" || slices.Contains(p.Allow, entry) || slices.Contains(allowed, entry) || p.hasRegistry(entry):
+			case i >= 0 && host.upstream == "":
+				p.ProjectHosts[i].upstream = ""
+			case i >= 0:
 			case len(p.ProjectHosts) == maxProjectHosts:
 				p.note("the project names more than %d hosts, and the rest are left out", maxProjectHosts)
 				return
 			default:
-				p.ProjectHosts = append(p.ProjectHosts, ProjectHost{entry, name})
+				p.ProjectHosts = append(p.ProjectHosts, host)
 			}
 		}
 	}
-}
-
-// readFile follows no link. What cannot be read proposes nothing.
-func readFile(project *snapshot.Folder, name string) (untrustedContent []byte) {
-	fd, _, err := project.OpenRegular(name)
-	if err != nil {
-		return nil
-	}
-	f := os.NewFile(uintptr(fd), name)
-	defer f.Close()
-	untrustedContent, _ = io.ReadAll(io.LimitReader(f, maxRead))
-	return untrustedContent
 }
 
 // addSetup joins the setups of the tools.
@@ -326,7 +333,11 @@ func (p *Proposal) addSetup(used []tool) {
 
 // Accept allows a host, which need not be one of ProjectHosts.
 func (p *Proposal) Accept(entry string) {
-	add(&p.Allow, entry)
+	if i := slices.IndexFunc(p.ProjectHosts, func(h ProjectHost) bool { return h.Entry == entry }); i >= 0 && p.ProjectHosts[i].upstream != "" {
+		p.addUpstream(p.ProjectHosts[i].kind, p.ProjectHosts[i].upstream)
+	} else {
+		add(&p.Allow, entry)
+	}
 	p.ProjectHosts = slices.DeleteFunc(slices.Clone(p.ProjectHosts), func(h ProjectHost) bool { return h.Entry == entry })
 }
 

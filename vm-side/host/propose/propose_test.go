@@ -30,7 +30,7 @@ func TestOnlyTheUsersHostsAreAllowed(t *testing.T) {
 echo 'index = "https://user:password@mine.example/"' >~/.cargo/config.toml
 printf 'index = "https://%s/"\n' planted.example accepted.example api.openai.com >.cargo/config.toml
 echo 'url "https://outside.example"' >~/outside; ln -s ~/outside build.gradle`)
-	if got, want := fmt.Sprint(p.ProjectHosts), "[{planted.example .cargo/config.toml} {accepted.example .cargo/config.toml}]"; got != want {
+	if got, want := fmt.Sprint(p.ProjectHosts), "[{planted.example .cargo/config.toml cargo https://planted.example} {accepted.example .cargo/config.toml cargo https://accepted.example}]"; got != want {
 		t.Errorf("the project names %s, want %s", got, want)
 	}
 	p.Accept("accepted.example")
@@ -40,7 +40,7 @@ echo 'url "https://outside.example"' >~/outside; ln -s ~/outside build.gradle`)
 	gittest.Must(t, err)
 	profile, err := c.Profile("a-b-c")
 	gittest.Must(t, err)
-	if got := profile.Gateway.Allow; !slices.Equal(got, []string{"mine.example", "accepted.example"}) {
+	if got := slices.Concat(profile.Gateway.Allow, profile.Gateway.Registry["cargo"].Upstream); !slices.Equal(got, []string{"https://mine.example", "https://accepted.example"}) {
 		t.Errorf("the profile allows %q", got)
 	}
 	_, err = New(t.Context(), c, p.Root, "")

@@ -12,10 +12,13 @@ import (
 	"strings"
 	"time"
 
+	"qubicle/qrexec-services/registry"
+
 	"qubicle/internal/config"
 	"qubicle/internal/fsutil"
 	"qubicle/internal/xdg"
 	"qubicle/vm-side/git/snapshot"
+	"qubicle/vm-side/lockfile"
 	"qubicle/vm-side/sandbox"
 	"qubicle/vm-side/sandbox/trust"
 )
@@ -23,6 +26,7 @@ import (
 // tool is a package manager or build tool. No host is written down here: the user's own
 // tools say where they download from.
 type tool struct {
+	kind registry.Kind
 	// marks are patterns for the files, at the project's top, that show that the tool is used.
 	marks []string
 	// caches start with ~/.
@@ -37,6 +41,9 @@ type tool struct {
 	// parse returns the settings, by the name of the variable that sets each.
 	parse func(output []byte) map[string]string
 
+	// usual, if set, finds the registries of a tool that cannot be asked.
+	usual func(project string) []string
+
 	// address is a pattern that finds the URLs that the tool downloads from, in its first group. It is
 	// applied to userFiles, which are below the home folder, and to projectFiles.
 	address                 string
@@ -47,7 +54,7 @@ const urlGroup = `(https?\\?://[^\s"'<>,)}]+)`
 
 func node(lockFile string, setup, caches, inputs []string) tool {
 	return tool{
-		marks: []string{lockFile}, caches: caches, installed: "node_modules", setup: setup,
+		kind: registry.Npm, marks: []string{lockFile}, caches: caches, installed: "node_modules", setup: setup,
 		inputs: append([]string{"package.json", "*/*/package.json", "*/package.json", lockFile, ".npmrc", "patches"}, inputs...),
 		query:  []string{"npm", "config", "get", "registry"}, plainEnv: []string{"npm_config_userconfig=/dev/null", "npm_config_globalconfig=/dev/null/none"},
 		parse: func(output []byte) map[string]string {
@@ -65,7 +72,7 @@ const pipDefault = `--index-url <url>[^(]*\(default\s+([^)]+)\)`
 
 func python(marks, caches, setup, inputs []string) tool {
 	return tool{
-		marks: marks, caches: caches, installed: ".venv", setup: setup, inputs: inputs,
+		kind: registry.PyPI, marks: marks, caches: caches, installed: ".venv", setup: setup, inputs: inputs,
 		query: []string{"python3", "-m", "pip", "install", "--help"}, plainEnv: []string{"PIP_CONFIG_FILE=/dev/null"},
 		parse: func(output []byte) map[string]string {
 			match := regexp.MustCompile(pipDefault).FindSubmatch(output)
@@ -82,7 +89,7 @@ func python(marks, caches, setup, inputs []string) tool {
 // tools is in order of preference among those that install the same folder.
 var tools = []tool{
 	{
-		marks: []string{"go.mod", "go.work"},
+		kind: registry.Go, marks: []string{"go.mod", "go.work"},
 		query: []string{"go", "env", "-json", "GOMODCACHE", "GOCACHE", "GOPROXY", "GOSUMDB", "GONOSUMDB", "GONOPROXY"}, plainEnv: []string{"GOENV=off"},
 		parse: func(output []byte) (settings map[string]string) {
 			_ = json.Unmarshal(output, &settings) // a tool that cannot answer proposes nothing
@@ -97,17 +104,17 @@ var tools = []tool{
 	python([]string{"requirements.txt"}, config.ToolCaches["pip"], []string{"sh", "-c", "python3 -m venv .venv && .venv/bin/pip install -r requirements.txt"}, []string{"requirements*.txt", ".python-version"}),
 	python([]string{"pyproject.toml", "setup.py"}, config.ToolCaches["pip"], nil, nil),
 	{
-		marks: []string{"pom.xml"}, caches: config.ToolCaches["maven"],
+		kind: registry.Maven, usual: mavenCentral, marks: []string{"pom.xml"}, caches: config.ToolCaches["maven"],
 		address:   `(?s)(?:<(?:mirror|repository|pluginRepository)>.*?<url>\s*|distributionUrl=)` + urlGroup,
 		userFiles: []string{".m2/settings.xml"}, projectFiles: []string{"pom.xml", ".mvn/wrapper/maven-wrapper.properties"},
 	},
 	{
-		marks: []string{"build.gradle*", "settings.gradle*"}, caches: config.ToolCaches["gradle"],
+		kind: registry.Maven, marks: []string{"build.gradle*", "settings.gradle*"}, caches: config.ToolCaches["gradle"],
 		address:   `(?:\b(?:url|uri|maven)[\s=("']+|distributionUrl=)` + urlGroup,
 		userFiles: []string{".gradle/init.gradle", ".gradle/init.gradle.kts"}, projectFiles: []string{"build.gradle*", "settings.gradle*", "gradle/wrapper/gradle-wrapper.properties"},
 	},
 	{
-		marks: []string{"Cargo.toml"}, caches: config.ToolCaches["cargo"],
+		kind: registry.Cargo, usual: cargoIndexes, marks: []string{"Cargo.toml"}, caches: config.ToolCaches["cargo"],
 		address:   `(?:index|registry)\s*=\s*"(?:sparse\+)?` + urlGroup,
 		userFiles: []string{".cargo/config.toml"}, projectFiles: []string{".cargo/config.toml"},
 	},
@@ -136,7 +143,7 @@ var downloads = []download{
 // addDownloads adds the folders of the dependencies that a tool's files name.
 func (p *Proposal) addDownloads(project *snapshot.Folder, t tool) {
 	for _, name := range present(p.Root, slices.Concat(t.marks, t.inputs)) {
-		untrustedContent := readFile(project, name)
+		untrustedContent := lockfile.Content(project, name)
 		for _, d := range downloads {
 			folder := cmp.Or(os.Getenv(d.variable), xdg.Expand(d.folder))
 			if !fsutil.Exists(folder) || !regexp.MustCompile(`(?i)\b`+d.dependency+`\b`).Match(untrustedContent) {

@@ -65,7 +65,7 @@ func (p *Proposal) gatewayText() string {
 	for _, host := range p.ProjectHosts {
 		text += fmt.Sprintf("  # %q, is named only by the project\n", host.Entry)
 	}
-	return text + "]\n"
+	return text + "]\n" + p.registryText()
 }
 
 // StepsElsewhere returns what the user has to do in other qubes before the profile works, if anything.

@@ -123,11 +123,12 @@ func (r Receiver) Receive(ctx context.Context, untrustedStream io.Reader) (Work,
 	if err == nil && (untrustedWork.HasCommits() || r.Start != users.Head) {
 		err = r.checkCommits(ctx, users, cmp.Or(untrustedWork.Head, r.Start), untrustedWork.Refs, &work)
 	}
-	if IsStorageFault(err) {
+	switch {
+	case IsStorageFault(err):
 		return Work{}, err
-	} else if err != nil {
+	case err != nil:
 		work.NoBranch = "the agent's commits were refused: " + untrusted.Line(untrusted.Clip(err.Error(), 500))
-	} else if untrustedWork.Notes != nil && notes.Check(r.Store, untrustedWork.Notes) {
+	case untrustedWork.Notes != nil && notes.Check(r.Store, untrustedWork.Notes):
 		work.Notes = untrustedWork.Notes
 	}
 	return work, nil

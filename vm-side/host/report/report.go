@@ -188,9 +188,11 @@ type Report struct {
 	Changes  []review.FileStat `json:"changes"`
 	Findings []review.Finding  `json:"findings"`
 	LeftOut  []string          `json:"left_out"`
-	Refs     []runproto.Ref    `json:"refs,omitempty"`
-	Usage    *store.Usage      `json:"usage,omitempty"`
-	Borrowed exact.List        `json:"borrowed,omitempty"`
+	// Dependencies has the packages that the lock files add or change.
+	Dependencies []review.Dependency `json:"dependencies,omitempty"`
+	Refs         []runproto.Ref      `json:"refs,omitempty"`
+	Usage        *store.Usage        `json:"usage,omitempty"`
+	Borrowed     exact.List          `json:"borrowed,omitempty"`
 	// Memory has your files that the agent has notes for.
 	Memory exact.List `json:"memory,omitempty"`
 	// Unanswered has the messages that the run has ended without answering.
@@ -243,6 +245,10 @@ func Of(ctx context.Context, run *store.Run) (Report, error) {
 		return r, err
 	}
 	r.Totals = review.Sum(r.Changes)
+	r.Dependencies, err = review.Dependencies(ctx, store, changes)
+	if err != nil {
+		return r, err
+	}
 	// Without the user's files, names and content can still be judged.
 	proj := project.Project{Root: store.PackDir(), Subfolder: "."}
 	if fsutil.Exists(run.Folder) {
@@ -261,6 +267,9 @@ func (r Report) Remarks(limit int) []string {
 	kinds := map[string][]string{}
 	for _, f := range r.Findings {
 		kinds[string(f.Level)] = append(kinds[string(f.Level)], untrusted.Name(string(f.Path))+": "+f.Reason)
+	}
+	for _, d := range r.Dependencies {
+		kinds["package"] = append(kinds["package"], d.String())
 	}
 	for _, c := range r.Changes {
 		if c.Binary && c.Status != "deleted" {
@@ -295,7 +304,7 @@ func (r Report) Remarks(limit int) []string {
 	r.addUsage(kinds)
 	kinds["check"] = r.DescribeCheck(limit)
 	var lines []string
-	for _, kind := range []string{string(review.Held), string(review.Noted), "binary", "left", "aside", "commits", "denied", "refused", "tools", "model", "memory", "unsent", "check"} {
+	for _, kind := range []string{string(review.Held), string(review.Noted), "package", "binary", "left", "aside", "commits", "denied", "refused", "tools", "model", "memory", "unsent", "check"} {
 		for i, line := range kinds[kind] {
 			if i == limit && kind != "check" {
 				lines = append(lines, fmt.Sprintf("%-7s and %d more: qubicle show %s", kind, len(kinds[kind])-limit, r.ID))

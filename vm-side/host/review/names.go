@@ -61,6 +61,7 @@ var notedNames = []rule{
 		"setup.py", "setup.cfg", "pyproject.toml", "requirements*.txt", "tox.ini", "noxfile.py", "conftest.py", "*.pth",
 		"cargo.toml", "build.rs", ".cargo", "rust-toolchain*", "go.mod", "go.work", "pom.xml", ".mvn", "mvnw",
 		"*.gradle", "*.gradle.kts", "gradlew", "gradle/wrapper", "*.csproj", "composer.json", "*.nix",
+		"npm-shrinkwrap.json", "uv.lock", "poetry.lock", "pylock*.toml", "pipfile.lock", "go.sum", "go.work.sum", "cargo.lock", "*gradle.lockfile",
 		"dockerfile*", "containerfile", "compose.y*ml", "docker-compose*.y*ml", "vagrantfile",
 	}},
 }

@@ -77,7 +77,7 @@ func (r *reviewer) checkStoredForms() error {
 
 // checkRepositories holds changes in a folder that git would take for a bare
 // repository: its config would run commands for anyone who enters it.
-func (r *reviewer) checkRepositories() error {
+func (r *reviewer) checkRepositories() {
 	incoming := map[string]bool{}
 	for _, c := range r.changes {
 		if c.NewMode == git.Absent {
@@ -104,7 +104,6 @@ func (r *reviewer) checkRepositories() error {
 			}
 		}
 	}
-	return nil
 }
 
 // CompletesRepository reports whether an empty folder at name could make git take its parent for a repository.

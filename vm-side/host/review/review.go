@@ -82,7 +82,9 @@ func review(ctx context.Context, project project.Project, store git.Store, chang
 			return nil, err
 		}
 	}
-	if err := errors.Join(r.checkNames(), r.checkRepositories(), r.checkLinks()); err != nil {
+	r.checkNames()
+	r.checkRepositories()
+	if err := r.checkLinks(); err != nil {
 		return nil, err
 	}
 	r.changes = slices.DeleteFunc(slices.Clone(changes), func(c git.Change) bool { return isOutput[c.Path] })
@@ -119,7 +121,7 @@ func (r *reviewer) checkPlaces(repo *repository) error {
 	return nil
 }
 
-func (r *reviewer) checkNames() error {
+func (r *reviewer) checkNames() {
 	for _, c := range r.changes {
 		if c.NewMode != git.Absent && c.OldMode == git.Absent && hasHidden(c.Path) {
 			r.add(c.Path, Held, "its name holds a hidden character")
@@ -137,7 +139,6 @@ func (r *reviewer) checkNames() error {
 			}
 		}
 	}
-	return nil
 }
 
 // hasHidden reports whether a name contains a hidden character. Unusual white space does

@@ -159,6 +159,9 @@ func (c *cargo) findImages(ctx context.Context) error {
 		plan.Sidecars = append(slices.Clip(plan.Sidecars), service.Sidecar)
 	}
 	plan.Devcontainer = &found.Settings
+	if found.Settings.StartsThere && !c.plan.IsCheck && filepath.Clean(string(c.request.Subfolder)) == "." {
+		c.request.Subfolder = exact.String(filepath.Clean(found.Settings.Subfolder))
+	}
 	plan.Image, err = add("the dev container", found.Image) // it changes most often, so it comes last
 	return err
 }

@@ -169,11 +169,12 @@ func (a *app) drawList(height int) []string {
 	for i, r := range shown {
 		_, style := r.state()
 		mark, styles := "  ", []string{"", style, "", map[string]string{"passed": green, "failed": red, "passed, tests changed": yellow}[r.Verdict()], "", ""}
-		if r.ID == a.selected {
+		switch {
+		case r.ID == a.selected:
 			mark, styles[0] = "> ", reverse
-		} else if i == len(shown)-1 && a.top+len(shown) < len(a.rows) {
+		case i == len(shown)-1 && a.top+len(shown) < len(a.rows):
 			mark = "↓ "
-		} else if i == 0 && a.top > 0 {
+		case i == 0 && a.top > 0:
 			mark = "↑ "
 		}
 		lines = append(lines, a.drawRow(mark, table[i+1], widths, styles))

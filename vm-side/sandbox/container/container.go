@@ -5,6 +5,7 @@ package container
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"maps"
@@ -64,15 +65,17 @@ func (s Spec) Start(ctx context.Context, job sandbox.Job) (p *sandbox.Process, c
 	} else {
 		args = append(args, "--preserve-fds=1")
 	}
-	cmd, err := s.Command(ctx, append(args, "--cidfile="+s.IDFile()), command)
+	name := "qubicle-" + strings.ToLower(rand.Text())
+	cmd, err := s.Command(ctx, append(args, "--cidfile="+s.IDFile(), "--name="+name), command)
 	if err != nil {
 		return nil, nil, err
 	}
 	p, err = sandbox.StartThrough(cmd, listener, job)
 	id, _ := os.ReadFile(s.IDFile()) // it is missing if the container was never made
 	cleanUp = func() {
-		if len(id) > 0 && p.WasKilled() {
-			s.Engine.Remove(string(id))
+		if p.WasKilled() {
+			endUnlisted(name)
+			s.Engine.Remove(name)
 		}
 		if len(id) > 0 && s.Image.ID == "" && !s.Engine.Docker {
 			s.Engine.removeOverlay(string(id))

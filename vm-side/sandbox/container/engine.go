@@ -5,12 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
+	"time"
 
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
@@ -111,4 +114,31 @@ func Diagnose(err error) error {
 		return failure.Hint(err, "start Docker on this machine, and check that docker info works for you")
 	}
 	return err
+}
+
+// endUnlisted ends what Podman's monitor has started for the container with this name. A client that is killed
+// early has not recorded those processes, so Podman would forget them and leave them waiting for ever.
+func endUnlisted(name string) {
+	monitors := map[string]bool{}
+	files, _ := filepath.Glob("/proc/[0-9]*/cmdline")
+	for _, file := range files {
+		if line, _ := os.ReadFile(file); strings.Contains(string(line), "\x00-n\x00"+name+"\x00") {
+			monitors[filepath.Base(filepath.Dir(file))] = true
+		}
+	}
+	for deadline := time.Now().Add(10 * time.Second); len(monitors) > 0 && time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
+		files, _ := filepath.Glob("/proc/[0-9]*/status")
+		for _, file := range files {
+			status, _ := os.ReadFile(file)
+			_, rest, _ := strings.Cut(string(status), "\nPPid:\t")
+			if parent, _, _ := strings.Cut(rest, "\n"); monitors[parent] {
+				pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(file)))
+				_ = syscall.Kill(pid, syscall.SIGKILL) // it may just have ended
+			}
+		}
+		maps.DeleteFunc(monitors, func(pid string, _ bool) bool {
+			line, _ := os.ReadFile("/proc/" + pid + "/cmdline")
+			return !strings.Contains(string(line), name)
+		})
+	}
 }

@@ -28,6 +28,9 @@ func (p Plan) job(view sandbox.View, target Target, found Programs, image runpro
 		Inherited: c.Inherited, Foreign: p.Image != "" || p.Bare || p.Search == runproto.SearchNoSystem, Caches: c.Caches, MountsAccount: view.MountsAccount,
 		PidsLimited: p.Resources.Pids > 0 || p.Bare, // a Bare guest is not told its container's limits
 	}
+	if target.Lasting { // each of its commands inherits by itself
+		job.Inherited = runproto.Inherited{}
+	}
 	if account, _ := ownAccount(); p.Container || p.Bare || !p.NoSandbox { // a whole machine has its own
 		job.Account = &account
 	}
@@ -35,7 +38,7 @@ func (p Plan) job(view sandbox.View, target Target, found Programs, image runpro
 		job.Files = append(job.Files, sandbox.File{Path: file.Path, Content: file.Content, Executable: file.Executable})
 	}
 	if dev := p.Devcontainer; dev != nil && dev.StartsThere {
-		job.Dir = exact.String(p.devcontainerFolder(target, cmp.Or(strings.TrimPrefix(target.Dir, target.Project), dev.Subfolder)))
+		job.Dir = exact.String(p.devcontainerFolder(target, strings.TrimPrefix(target.Dir, target.Project)))
 		target.Project = p.devcontainerFolder(target, "")
 	}
 	site := Site{Project: exact.String(target.Project), Dir: job.Dir, Sidecars: p.sidecarNames(), Needless: c.Needless, Agent: c.Agent}

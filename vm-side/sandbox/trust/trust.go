@@ -6,6 +6,7 @@
 // the last two kinds, since it let a command write to the project itself.
 //
 //	planted/HASH.project  a command's changes have reached this folder without a review
+//	planted/HASH.content  a command wrote the lock file with this hash, in place of this one
 //	planted/HASH          a command made the path, or the inode, with this hash
 //	planted/running/ID    a command was killed: see grant
 package trust

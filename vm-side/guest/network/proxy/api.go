@@ -44,7 +44,7 @@ func (p *Proxy) forwardRequests(ctx context.Context, conn halfCloser, kind byte,
 			if r.StatusCode >= http.StatusBadRequest {
 				closeAfterError(r.Header, r.Request)
 			}
-			return nil
+			return shape(r)
 		},
 	})
 	server := &http.Server{
@@ -58,7 +58,11 @@ func (p *Proxy) forwardRequests(ctx context.Context, conn halfCloser, kind byte,
 		ReadHeaderTimeout: keepAliveTimeout,
 		IdleTimeout:       keepAliveTimeout,
 		ErrorLog:          relay.Quiet,
+		Protocols:         &http.Protocols{},
+		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: maxAPIRequests / 2},
 	}
+	server.Protocols.SetHTTP1(true)
+	server.Protocols.SetUnencryptedHTTP2(true)       // the server does not see that conn may have TLS
 	_ = server.Serve(relay.Once(drainingConn{conn})) // it returns when the connection is closed
 }
 

@@ -88,9 +88,9 @@ func (p *Proxy) intercept(ctx context.Context, d hosts.Destination) (halfCloser,
 		}
 		ends[i] = conn.(*net.UnixConn)
 	}
-	if p.Intercepted[d.String()] == "https" {
+	if p.Intercepted[d.String()] != "http" {
 		ends[1] = tls.Server(ends[1], &tls.Config{
-			MinVersion: tls.VersionTLS12, NextProtos: []string{"http/1.1"},
+			MinVersion: tls.VersionTLS12, NextProtos: []string{"h2", "http/1.1"},
 			GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return p.Authority.certificateFor(d.Host) },
 		})
 	}

@@ -205,8 +205,14 @@ func (p *Proxy) dial(ctx context.Context, destination string) (halfCloser, error
 			return conn.(*net.TCPConn), nil
 		}
 	}
-	return p.tunnel(ctx, destination)
+	s, err := p.tunnel(ctx, destination)
+	if errors.Is(err, errIntercepted) && p.Authority != nil {
+		return p.intercept(ctx, d)
+	}
+	return s, err
 }
+
+var errIntercepted = errors.New("the gateway intercepts that host")
 
 // tunnel opens a tunnel through the gateway.
 func (p *Proxy) tunnel(ctx context.Context, destination string) (stream, error) {
@@ -225,6 +231,8 @@ func (p *Proxy) tunnel(ctx context.Context, destination string) (stream, error) 
 		return s, errEnded
 	case err != nil:
 		return s, fmt.Errorf("the gateway gave no verdict on %s: %w", destination, err)
+	case verdict.Intercepted:
+		return s, errIntercepted
 	case !verdict.Denied:
 		return s, fmt.Errorf("%s: %s", destination, verdict.Problem)
 	}

@@ -1,0 +1,29 @@
+package trust
+
+import (
+	"bytes"
+	"errors"
+	"io/fs"
+	"os"
+
+	"qubicle/internal/fsutil"
+)
+
+func contentFile(content []byte) string { return markFile(string(content)) + ".content" }
+
+// MarkContent records that a command has replaced a file's content, without a review. It must come before the write.
+func MarkContent(before, after []byte) error {
+	if before := OwnContent(before); !bytes.Equal(before, after) {
+		return errors.Join(os.MkdirAll(stateDir(), 0o700), fsutil.WriteAtomic(contentFile(after), before))
+	}
+	return nil
+}
+
+// OwnContent returns what a file held before commands changed it, or else content itself.
+func OwnContent(content []byte) []byte {
+	before, err := os.ReadFile(contentFile(content))
+	if errors.Is(err, fs.ErrNotExist) {
+		return content
+	}
+	return before
+}
