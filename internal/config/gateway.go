@@ -39,8 +39,9 @@ type GitRule struct {
 // Registry is [profile.NAME.gateway.registry.KIND].
 type Registry struct {
 	Upstream []string `toml:"upstream"`
-	// KeyFile and User are for the first upstream.
+	// KeyFile and User are only for the upstream KeyFor.
 	KeyFile Path     `toml:"key_file"`
+	KeyFor  string   `toml:"key_for"`
 	User    string   `toml:"user"`
 	MinAge  Duration `toml:"min_age"`
 	// Exempt has patterns for NAME or NAME@VERSION, which count as if a lock file had them.

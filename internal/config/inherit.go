@@ -79,6 +79,15 @@ func (c *Config) extend(parent Profile, name string) Profile {
 	merged := c.merge(reflect.ValueOf(parent), reflect.ValueOf(own), "profile", name).Interface().(Profile)
 	// The vault reads its table without the rest of the file, and would not see an inherited one.
 	merged.Vault = own.Vault
+	for kind, table := range own.Gateway.Registry { // a token stays with the upstream that it was written beside
+		if whole := merged.Gateway.Registry[kind]; table.KeyFile != "" && table.KeyFor == "" {
+			whole.KeyFor = ""
+			if len(whole.Upstream) == 1 {
+				whole.KeyFor = whole.Upstream[0]
+			}
+			merged.Gateway.Registry[kind] = whole
+		}
+	}
 	if own.Extends == "" { // the command's own argument, as in go build ...
 		merged.Setup = own.Setup
 	}

@@ -30,9 +30,12 @@ func (x *exchange) exemption(name string) func(version string) bool {
 		return x.gateway.Locked(gatewayproto.Package{Kind: string(p.kind), Name: name})
 	})
 	return func(version string) bool {
-		return slices.ContainsFunc(p.exempt, func(entry *regexp.Regexp) bool { return entry.MatchString(name) || entry.MatchString(name+"@"+version) }) ||
-			slices.Contains(locked(), version)
+		return p.exempts(name) || p.exempts(name+"@"+version) || slices.Contains(locked(), version)
 	}
+}
+
+func (p *packages) exempts(text string) bool {
+	return slices.ContainsFunc(p.exempt, func(entry *regexp.Regexp) bool { return entry.MatchString(text) })
 }
 
 func (p *packages) isTooNew(date time.Time) bool { return date.IsZero() || time.Since(date) < p.minAge }
@@ -79,7 +82,7 @@ func (x *exchange) hideNew(page []byte) ([]byte, error) {
 // checkAge refuses the download of a version that the index hides.
 func (x *exchange) checkAge(wanted registry.Request) error {
 	p, indexes := x.api.packages, []*api{x.api}
-	if wanted.File == "" && p.kind == registry.PyPI || x.exemption(wanted.Name)(wanted.Version) { // a description installs nothing
+	if wanted.File == "" || x.exemption(wanted.Name)(wanted.Version) { // a description installs nothing
 		return nil
 	} else if p.kind == registry.PyPI { // whose archives may be on another host
 		indexes = p.upstreams

@@ -53,6 +53,8 @@ func newPackages(name string, settings config.Registry) (*packages, error) {
 		return nil, failure.Hint(fmt.Errorf("%q is no kind of registry", name), "the kinds are npm, pypi, go, cargo and maven")
 	case len(settings.Upstream) == 0:
 		return nil, failure.Hint(errors.New("the registry has no upstream"), `write upstream = ["https://registry.example.com"], or run qubicle init`)
+	case settings.KeyFile != "" && settings.KeyFor == "":
+		return nil, failure.Hint(errors.New("key_file does not say which of the upstreams it is for"), "repeat that address in key_for")
 	case p.minAge != 0 && p.kind != registry.Npm && p.kind != registry.PyPI:
 		return nil, errors.New("min_age works only for npm and pypi")
 	}
@@ -61,21 +63,23 @@ func newPackages(name string, settings config.Registry) (*packages, error) {
 	}
 	for _, address := range settings.Upstream {
 		u, err := hosts.ParseUpstream(strings.TrimPrefix(address, "sparse+"))
+		if err != nil || strings.ContainsAny(address, ",|") {
+			return nil, failure.Hint(cmp.Or(err, errors.New("an upstream has several addresses")), "give each address an entry of its own, and put a login into user and key_file")
+		}
+		a := p.at(u)
+		p.upstreams = append(p.upstreams, a)
+		if settings.KeyFile == "" || strings.TrimRight(address, "/") != strings.TrimRight(settings.KeyFor, "/") {
+			continue
+		}
+		a.isBare = p.kind == registry.Cargo
+		a.key, err = findKey(config.API{KeyFile: settings.KeyFile}, provider.Exported{})
 		if err != nil {
 			return nil, err
+		} else if user := cmp.Or(settings.User, map[registry.Kind]string{registry.PyPI: "__token__"}[p.kind]); user != "" {
+			a.basic = base64.StdEncoding.EncodeToString([]byte(user + ":" + a.key))
 		}
-		p.upstreams = append(p.upstreams, p.at(u))
 	}
-	if settings.KeyFile == "" {
-		return p, nil
-	}
-	first := p.upstreams[0]
-	key, err := findKey(config.API{KeyFile: settings.KeyFile}, provider.Exported{})
-	first.key, first.isBare = key, p.kind == registry.Cargo
-	if user := cmp.Or(settings.User, map[registry.Kind]string{registry.PyPI: "__token__"}[p.kind]); user != "" {
-		first.basic = base64.StdEncoding.EncodeToString([]byte(user + ":" + key))
-	}
-	return p, err
+	return p, nil
 }
 
 func (p *packages) at(u *url.URL) *api {
@@ -98,6 +102,9 @@ func (a *api) prefix() []string {
 // installs reports whether a request is one of those that installing needs.
 func (a *api) installs(untrustedMethod string, p requestPath) (registry.Request, bool) {
 	r, isKnown := a.packages.kind.Parse(p.segments)
+	if own := parsePath(a.upstream).segments; r.IsIndex && a.packages.kind == registry.PyPI && len(own) > len(a.prefix()) { // any other page is for people
+		isKnown = isKnown && len(p.segments) == 2
+	}
 	return r, isKnown && p.err == nil && (untrustedMethod == http.MethodGet || untrustedMethod == http.MethodHead) && (!a.isStorage || r.File != "")
 }
 
@@ -109,7 +116,9 @@ func (x *exchange) checkRegistry() (err error) {
 	case !isInstalling:
 		err = fmt.Errorf("%s serves only installing, and so not %s", p.table(), approve.Claim(r.Method+" "+r.URL.Path))
 	case p.kind == registry.Go && wanted.Name != "":
-		err = x.checkModule(wanted.Name)
+		if err := x.checkModule(wanted.Name); err != nil { // after any other status, go does not try a package's shorter paths
+			return response{err, http.StatusNotFound, "text/plain; charset=utf-8", []byte("qubicle: " + err.Error() + "\n")}
+		}
 	case p.minAge != 0 && wanted.Version != "":
 		err = x.checkAge(wanted)
 	}
@@ -143,7 +152,7 @@ func (p *packages) accepted(wanted registry.Request, untrustedAccept string) str
 // sendToRegistry follows redirects itself, so that the guest needs no way to the hosts that they lead to.
 func (x *exchange) sendToRegistry(a *api, r *http.Request) (*http.Response, error) {
 	const maxRedirects = 5
-	for range maxRedirects {
+	for range maxRedirects + 1 {
 		r.Header.Set("User-Agent", "qubicle/"+version.Version)
 		signed, transport := r, x.gateway.upstream.transport()
 		if _, isOwn := a.relative(parsePath(r.URL)); isOwn && r.URL.Host == a.upstream.Host && r.URL.Scheme == a.upstream.Scheme {
@@ -186,7 +195,7 @@ func (x *exchange) filterPackages(r *http.Response) error {
 	}
 	if p.kind == registry.Cargo { // with this, it would want a token of its own
 		page = bytes.ReplaceAll(page, []byte(`"auth-required"`), []byte(`"gateway-logs-in"`))
-	} else if p.minAge != 0 {
+	} else if p.minAge != 0 && !p.exempts(x.wanted.Name) {
 		page, err = x.hideNew(page)
 		r.Header.Del("Etag")
 		r.Header.Del("Last-Modified")

@@ -6,6 +6,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"qubicle/qrexec-services/registry"
 )
 
 // A model API gets only these headers and parameters, because any other might choose the account.
@@ -60,6 +62,9 @@ func (x *exchange) rewrite(r *http.Request) {
 	case a.packages != nil:
 		target.RawPath = requestPath{segments: slices.Concat(a.prefix(), x.path.segments), endsInSlash: x.path.endsInSlash}.String()
 		r.Header = x.request.Header.Clone()
+		if a.packages.kind == registry.PyPI { // S3 reads a plus as a space
+			target.RawPath = strings.ReplaceAll(target.RawPath, "+", "%2B")
+		}
 	case a.repo != nil && a.repo.needsSuffix.Load():
 		target.RawPath = a.upstream.EscapedPath() + ".git" + x.path.String()
 	}

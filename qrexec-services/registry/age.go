@@ -47,7 +47,8 @@ func (k Kind) ReadIndex(untrustedPage []byte) (*Index, error) {
 	case k == PyPI:
 		err = json.Unmarshal(x.fields["files"], &files)
 	case x.fields["versions"] != nil: // a package that has been withdrawn has none
-		err = errors.Join(json.Unmarshal(x.fields["versions"], &x.entries), json.Unmarshal(x.fields["time"], &dates))
+		err = json.Unmarshal(x.fields["versions"], &x.entries)
+		_ = json.Unmarshal(x.fields["time"], &dates) // without them, all count as new
 	}
 	for _, file := range files {
 		var described struct {

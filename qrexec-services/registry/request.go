@@ -143,13 +143,13 @@ func (k Kind) Normal(name string) string {
 	return name
 }
 
-var linkedHost = pattern.Lazy(`(?:href=|"(?:url|dl)":\s*)"https://([A-Za-z0-9.:-]+)/`)
+var linkedHost = pattern.Lazy(`(?:"dl":\s*"https://([A-Za-z0-9.:-]+)[/"]|(?:href=|"url":\s*)"https://([A-Za-z0-9.:-]+)/[^"#]*\.(?:whl|tar\.gz|zip)["#?])`)
 
 // Storage returns the hosts on which an index says that its archives are. npm's index repeats what
 // publishers have written, and so names none.
 func (k Kind) Storage(index []byte) (hosts []string) {
 	for match := linkedHost().FindSubmatchIndex(index); k != Npm && match != nil && len(hosts) < 4; match = linkedHost().FindSubmatchIndex(index) {
-		if host := string(index[match[2]:match[3]]); !slices.Contains(hosts, host) {
+		if host := string(linkedHost().Expand(nil, []byte("$1$2"), index, match)); !slices.Contains(hosts, host) {
 			hosts = append(hosts, host)
 		}
 		index = index[match[1]:]

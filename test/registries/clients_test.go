@@ -170,3 +170,17 @@ func TestDoctorPointsOutAnAllowedRegistry(t *testing.T) {
 	w.ConfigureGateway(`allow = ["*.example.com", "example.net"]`)
 	harness.Contains(t, w.Sh("qubicle doctor"), "your tools install from *.example.com, and", `upstream = ["https://registry.example.com/npm"]`)
 }
+
+func TestATokenStaysWithItsUpstream(t *testing.T) {
+	t.Parallel()
+	s := newServer(t)
+	s.publishNpm()
+	const other = "[profile.other]\nextends = \"default\"\n[profile.other.gateway.registry.npm]\nupstream = [\"https://files.example.com/npm\"%s]\n%s"
+	const get = "qubicle exec --profile other -- curl -so /dev/null -w '%{http_code} ' https://$1.example.com/npm/@acme/tool"
+	s.configure("npm", "/npm", fmt.Sprintf(other, "", ""))
+	harness.Equal(t, s.Sh(get, "files"), "200 ") // which refuses a request that has the token
+	s.configure("npm", "/npm", fmt.Sprintf(other, `, "..."`, ""))
+	harness.Equal(t, s.Sh(get, "files")+s.Sh(get, "registry"), "200 200 ")
+	s.configure("npm", "/npm", fmt.Sprintf(other, `, "..."`, `key_file = "~/key"`))
+	s.Start(get, "files").Exits(125, "which of the upstreams it is for", "key_for")
+}

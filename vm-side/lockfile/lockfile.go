@@ -44,7 +44,7 @@ type Dependency struct {
 	Version string `json:"version,omitempty"`
 	// Source is empty for whichever registry the tool is set to use.
 	Source string `json:"source,omitempty"`
-	// Checksum is empty unless the file has one for the whole version.
+	// Checksum stands for the hashes of the version's files, and for its commit.
 	Checksum string `json:"checksum,omitempty"`
 }
 

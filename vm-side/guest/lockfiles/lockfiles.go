@@ -3,7 +3,9 @@ package lockfiles
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"net/url"
 	"os"
@@ -100,19 +102,21 @@ func parseGradle(text string) (found []lockfile.Dependency) {
 var (
 	requirement = pattern.Lazy(`^([A-Za-z0-9][A-Za-z0-9._-]*)\s*(?:\[[^\]]*\])?\s*(?:@\s*(\S+)|((?:[<>=!~]=?=?\s*[^\s;,]+\s*,?\s*)*))\s*(?:;.*|--.*)?$`)
 	comment     = pattern.Lazy(`(^|\s)#.*`)
+	lineEnd     = pattern.Lazy(`\r\n|[\r\v\f\x1c-\x1e\x{85}\x{2028}\x{2029}]`) // as in Python
 	indexOption = pattern.Lazy(`^(?:-[if]|--(?:index-url|extra-index-url|find-links))[\s=]*(\S+)`)
 )
 
 // parseRequirements gives a package the indexes of the whole file, as pip does.
 func parseRequirements(text string) (found []lockfile.Dependency) {
 	var indexes []string
-	for line := range strings.Lines(strings.NewReplacer("\\\r\n", " ", "\\\n", " ").Replace(text)) {
-		line = strings.TrimSpace(comment().ReplaceAllString(line, ""))
+	text = comment().ReplaceAllString(lineEnd().ReplaceAllString(text, "\n"), "$1")
+	for line := range strings.Lines(strings.ReplaceAll(text, "\\\n", " ")) {
+		line = strings.TrimSpace(line)
 		if match := indexOption().FindStringSubmatch(line); match != nil {
 			indexes = append(indexes, match[1])
 		} else if match := requirement().FindStringSubmatch(line); match != nil {
-			found = append(found, lockfile.Dependency{Name: match[1], Version: cmp.Or(strings.TrimPrefix(strings.Join(strings.Fields(match[3]), ""), "=="), "any"), Source: match[2]})
-		} else if address := strings.TrimSpace(strings.TrimPrefix(line, "-e")); strings.Contains(address, "://") {
+			found = append(found, lockfile.Dependency{Name: match[1], Version: cmp.Or(strings.TrimPrefix(strings.Join(strings.Fields(match[3]), ""), "=="), "any"), Source: match[2], Checksum: hashesIn(line)})
+		} else if address := strings.TrimSpace(strings.TrimPrefix(line, "-e")); address != "" { // an address, another file, or what only pip understands
 			found = append(found, lockfile.Dependency{Name: path.Base(address), Version: "any", Source: address})
 		}
 	}
@@ -136,10 +140,23 @@ func parsePipfile(text string) (found []lockfile.Dependency, _ error) {
 			index := addresses[textAt(entry, "index")]
 			found = append(found, lockfile.Dependency{
 				Name: name, Version: cmp.Or(strings.TrimPrefix(textAt(entry, "version"), "=="), textAt(entry, "ref"), "any"), Source: cmp.Or(textAt(entry, "git", "file", "path"), index),
+				Checksum: hashesIn(fmt.Sprint(entry)),
 			})
 		}
 	}
 	return found, err
+}
+
+var fileHash = pattern.Lazy(`[0-9a-f]{40,}`)
+
+// hashesIn returns one checksum for all the hashes of a version's files.
+func hashesIn(text string) string {
+	hashes := fileHash().FindAllString(strings.ToLower(text), -1)
+	if hashes == nil {
+		return ""
+	}
+	slices.Sort(hashes)
+	return fmt.Sprintf("%.16x", sha256.Sum256([]byte(strings.Join(hashes, " "))))
 }
 
 // textAt returns a value that is text, or else the first of these keys of a table that is.
@@ -158,11 +175,11 @@ func parseTOML(text string) (found []lockfile.Dependency, _ error) {
 	type entry struct {
 		Name, Version, Checksum, Index string
 		Source, Sdist, Archive, VCS    any
-		Wheels                         []any
+		Wheels, Files                  []any
 	}
-	var file struct{ Package, Packages []entry }
+	var file struct{ Package, Packages, Distribution []entry }
 	err := toml.Unmarshal([]byte(text), &file)
-	for _, e := range append(file.Package, file.Packages...) {
+	for _, e := range slices.Concat(file.Package, file.Packages, file.Distribution) {
 		source, commit, _ := strings.Cut(cmp.Or(textAt(e.Source, "registry", "git", "url", "path"), textAt(e.VCS, "url"), textAt(e.Archive, "url"), e.Index), "#")
 		if e.Source != nil && source == "" { // the project's own
 			continue
@@ -178,7 +195,8 @@ func parseTOML(text string) (found []lockfile.Dependency, _ error) {
 			source += " with files from " + strings.Join(slices.Sorted(maps.Keys(hosts)), " and ")
 		}
 		table, _ := e.Source.(map[string]any)
-		found = append(found, lockfile.Dependency{Name: e.Name, Version: cmp.Or(e.Version, "any"), Source: source, Checksum: cmp.Or(e.Checksum, commit, textAt(table["resolved_reference"]))})
+		found = append(found, lockfile.Dependency{Name: e.Name, Version: cmp.Or(e.Version, "any"), Source: source,
+			Checksum: e.Checksum + commit + textAt(table["resolved_reference"]) + hashesIn(fmt.Sprint(e.Sdist, e.Archive, e.VCS, e.Wheels, e.Files))})
 	}
 	return found, err
 }

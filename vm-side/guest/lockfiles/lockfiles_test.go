@@ -54,3 +54,24 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+// Each edit changes what the tool installs.
+func TestAnEditIsSeen(t *testing.T) {
+	hash := strings.Repeat("0", 63)
+	for _, c := range [][4]string{
+		{"package-lock.json", `{"packages": {"node_modules/a": {"resolved": "git+https://x.example/a#%s", "integrity": "sum"}}}`, "aaaa", "bbbb"},
+		{"package-lock.json", `{"packages": 0, "dependencies": {"a": {"version": "%s"}}}`, "1", "2"},
+		{"uv.lock", "[[distribution]]\nname = 'a'\nsdist = {hash = 'sha256:" + hash + "%s'}", "1", "2"},
+		{"poetry.lock", "[[package]]\nname = 'a'\nfiles = [{hash = 'sha256:" + hash + "%s'}]", "1", "2"},
+		{"requirements.txt", "a==1 --hash=sha256:" + hash + "%s", "1", "2"},
+		{"requirements.txt", "# why\ra==%s", "1", "2"},
+		{"requirements.txt", "# why \\\na==%s", "1", "2"},
+		{"requirements.txt", "a (==%s)", "1", "2"},
+		{"requirements.txt", "-r %s", "a.in", "b.in"},
+	} {
+		before, _ := Parse(c[0], fmt.Sprintf(c[1], c[2]))
+		if after, err := Parse(c[0], fmt.Sprintf(c[1], c[3])); err == nil && slices.Equal(before, after) {
+			t.Errorf("%q is read as %v either way", c[1], after)
+		}
+	}
+}

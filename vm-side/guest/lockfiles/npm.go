@@ -20,7 +20,7 @@ func fromAddress(name, version, address, checksum string) lockfile.Dependency {
 	for _, file := range []string{path.Base(name), name} {
 		address = strings.TrimSuffix(address, "/"+name+"/-/"+file+"-"+version+".tgz")
 	}
-	return lockfile.Dependency{Name: name, Version: cmp.Or(version, "any"), Source: address, Checksum: cmp.Or(checksum, fragment)}
+	return lockfile.Dependency{Name: name, Version: cmp.Or(version, "any"), Source: address, Checksum: checksum + fragment}
 }
 
 // parseNpm reads the tables as maps, since npm does not take "Resolved" for "resolved" and a struct would.
@@ -47,6 +47,9 @@ func parseNpm(text string) (found []lockfile.Dependency, _ error) {
 			}
 			found = append(found, d)
 		}
+	}
+	if _, isTable := file["packages"].(map[string]any); !isTable && file["packages"] != nil {
+		return nil, errors.New("packages is no table")
 	}
 	add(file["packages"])
 	if file["packages"] == nil {
@@ -82,7 +85,7 @@ func parsePnpm(text string) (found []lockfile.Dependency, _ error) {
 				name, version = path.Dir(key), path.Base(key)
 			}
 			r := entry.Resolution
-			found = append(found, fromAddress(cmp.Or(entry.Name, name), cmp.Or(entry.Version, version), textAt(r, "tarball", "repo", "directory"), textAt(r, "integrity", "commit")))
+			found = append(found, fromAddress(cmp.Or(entry.Name, name), cmp.Or(entry.Version, version), textAt(r, "tarball", "repo", "directory"), textAt(r, "integrity")+textAt(r, "commit")))
 		}
 	}
 }

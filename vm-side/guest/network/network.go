@@ -131,6 +131,9 @@ func (n *Network) Remotes(remotes []runproto.Remote) (settings []string) {
 			settings = append(settings, section+"url", n.proxy.Repositories[i], section+"fetch", "+refs/heads/*:refs/remotes/"+remote.Name+"/*")
 		}
 	}
+	if settings != nil { // a resumed run's branch has forgotten its upstream
+		settings = append(settings, "push.autoSetupRemote", "true")
+	}
 	return settings
 }
 

@@ -66,8 +66,7 @@ type Broker struct {
 	unused *gateway
 	// commandKey runs a key_command.
 	commandKey func(api, rejected string) (string, error)
-	// locked is read when the gateway first asks.
-	locked func() map[gatewayproto.Package][]string
+	locked     *locked
 	widened
 }
 
@@ -79,7 +78,7 @@ func New(ctx context.Context, c Caller, agentAPIs []string) (b *Broker, err erro
 		c.Profile.Gateway.API, c.Profile.Gateway.Git, c.Profile.Vault.Rules, agentAPIs = nil, nil, nil, nil
 	}
 	b = &Broker{caller: c, setup: c.setup(agentAPIs)}
-	b.locked = sync.OnceValue(func() map[gatewayproto.Package][]string { return readLocked(c.Person.Project) })
+	b.locked = &locked{root: c.Person.Project}
 	b.commandKey = provider.KeyCommands(c.Profile.Gateway.API, func(argv []string) ([]byte, error) {
 		return trusted.Command{Argv: argv, Project: c.Person.Project, Timeout: provider.KeyTimeout}.Output(provider.MaxKey)
 	}, func(reason error, details string) {

@@ -117,7 +117,7 @@ func (b *Broker) serveNote(ctx context.Context, stream *mux.Stream, ready chan<-
 	case untrustedNote.Key != nil && b.commandKey != nil:
 		reply.Key, err = b.commandKey(untrustedNote.Key.API, untrustedNote.Key.Rejected)
 	case untrustedNote.Locked != nil && b.locked != nil:
-		reply.Versions = b.locked()[*untrustedNote.Locked]
+		reply.Versions = b.locked.find(*untrustedNote.Locked)
 	case untrustedNote.Usage != nil:
 		b.Used.Add(*untrustedNote.Usage)
 	default:

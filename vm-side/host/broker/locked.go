@@ -5,6 +5,8 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"sync"
+	"time"
 
 	"qubicle/internal/fsutil"
 	"qubicle/qrexec-services/gatewayproto"
@@ -14,6 +16,24 @@ import (
 	"qubicle/vm-side/lockfile"
 	"qubicle/vm-side/sandbox/trust"
 )
+
+// locked has the versions in the user's own lock files, which may change while a run is live.
+type locked struct {
+	root     string
+	mu       sync.Mutex
+	versions map[gatewayproto.Package][]string
+	expires  time.Time
+}
+
+func (l *locked) find(p gatewayproto.Package) []string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if start := time.Now(); start.After(l.expires) { // a guest cannot keep us reading for more than a part of the time
+		l.versions = readLocked(l.root)
+		l.expires = time.Now().Add(time.Second + 10*time.Since(start))
+	}
+	return l.versions[p]
+}
 
 // readLocked returns the versions in the user's own lock files. What cannot be read exempts nothing.
 func readLocked(root string) map[gatewayproto.Package][]string {
@@ -40,7 +60,7 @@ func readLocked(root string) map[gatewayproto.Package][]string {
 	var files []lockfile.File
 	room := lockfile.MaxMessage / 2
 	for _, name := range names[:min(len(names), maxFiles)] {
-		if content := trust.OwnContent(lockfile.Content(folder, name)); len(content) <= room && path.Base(name) != "go.mod" {
+		if content := trust.OwnContent(root+"/"+name, lockfile.Content(folder, name)); len(content) <= room && path.Base(name) != "go.mod" {
 			files, room = append(files, lockfile.File{Path: name, Content: content}), room-len(content)
 		}
 	}

@@ -62,7 +62,7 @@ func (p *Proposal) settleRegistries(parent config.Gateway) {
 		content, _ := os.ReadFile(filepath.Join(xdg.Home(), name)) // most users have none
 		return regexp.MustCompile(`_auth|token|<password>`).Match(content)
 	}) && len(p.Registries) > 0 {
-		p.note("if a registry needs your token, put that in a file and name it in key_file in the registry's table")
+		p.note("if a registry needs your token, put that in a file, and name the file in key_file and the registry in key_for")
 	}
 }
 
@@ -103,7 +103,7 @@ func (p *Proposal) registryText() (text string) {
 		upstreams = slices.DeleteFunc(upstreams, func(address string) bool { return slices.Contains(inherited.Upstream, address) })
 		if len(upstreams) == 0 {
 			continue
-		} else if inherited.Upstream != nil { // the first keeps its token
+		} else if inherited.Upstream != nil {
 			upstreams = inheriting(upstreams)
 		}
 		text += fmt.Sprintf("\n[profile.%s.gateway.registry.%s]\nupstream = %s\n", p.Name, kind, settings.Inline(upstreams))
@@ -120,6 +120,10 @@ func cargoIndexes(string) (addresses []string) {
 	for _, name := range present(dir, []string{"*-*/config.json"}) {
 		if folder := filepath.Dir(name); !fsutil.Exists(filepath.Join(dir, folder, ".git")) {
 			addresses = append(addresses, "https://"+folder[:strings.LastIndex(folder, "-")])
+			settings, _ := os.ReadFile(filepath.Join(dir, name)) // with this file, Cargo does not ask the index where the archives are
+			for _, host := range registry.Cargo.Storage(settings) {
+				addresses = append(addresses, "https://"+host)
+			}
 		}
 	}
 	return addresses

@@ -21,7 +21,7 @@ type Dependency struct {
 	Version string   `json:"version"`
 	Before  []string `json:"before,omitempty"`
 	Source  string   `json:"source,omitempty"`
-	// Warning says how it differs besides its version. An entry with no Name is a file that cannot be read.
+	// Warning says how it differs besides its version. An entry with no Name is about the whole file.
 	Warning string `json:"warning,omitempty"`
 }
 
@@ -103,12 +103,21 @@ func compareDependencies(file string, before, after []lockfile.Dependency) (foun
 			earlier[d.Name] = append(earlier[d.Name], d)
 		}
 	}
+	if len(before) == 0 && path.Base(file) != "go.mod" { // a tool may prefer a new file to the one that you have
+		usual := commonestSource(after)
+		sources[usual] = true
+		if usual != "" {
+			found = append(found, Dependency{File: untrusted.Name(file), Source: shown(usual), Warning: "it is new, and takes its packages from " + shown(usual)})
+		}
+	} else if len(before) > 0 && len(after) == 0 && path.Base(file) != "go.mod" {
+		found = append(found, Dependency{File: untrusted.Name(file), Warning: "no dependency can be found in it any more"})
+	}
 	for _, d := range after {
 		if d.Version == "" || known[d] {
 			continue
 		}
 		change := Dependency{File: untrusted.Name(file), Name: shown(d.Name), Version: shown(d.Version), Source: shown(d.Source)}
-		isSameSource := len(earlier[d.Name]) == 0 && (d.Source == "" || sources[d.Source] || len(before) == 0 && path.Base(file) != "go.mod")
+		isSameSource := len(earlier[d.Name]) == 0 && (d.Source == "" || sources[d.Source])
 		for _, old := range earlier[d.Name] {
 			change.Before, isSameSource = append(change.Before, shown(old.Version)), isSameSource || old.Source == d.Source
 			if old.Version == d.Version && old.Source == d.Source && old.Checksum != "" {
@@ -124,4 +133,15 @@ func compareDependencies(file string, before, after []lockfile.Dependency) (foun
 		}
 	}
 	return found
+}
+
+func commonestSource(all []lockfile.Dependency) (commonest string) {
+	counts := map[string]int{}
+	for _, d := range all {
+		counts[d.Source]++
+		if counts[d.Source] > counts[commonest] {
+			commonest = d.Source
+		}
+	}
+	return commonest
 }

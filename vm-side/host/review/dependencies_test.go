@@ -22,3 +22,11 @@ func TestCompareDependencies(t *testing.T) {
 		}
 	}
 }
+
+func TestANewLockFileNamesItsSources(t *testing.T) {
+	after := []lockfile.Dependency{{Name: "a", Version: "1", Source: "s"}, {Name: "b", Version: "1", Source: "r"}, {Name: "c", Version: "1", Source: "r"}}
+	const want = "[f: it is new, and takes its packages from r a 1 is new in f: ANOTHER SOURCE, s b 1 is new in f c 1 is new in f]"
+	if got := fmt.Sprint(compareDependencies("f", nil, after)); got != want {
+		t.Errorf("got %s", got)
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -92,6 +93,9 @@ func (c *cargo) findSetup(ctx context.Context) (err error) {
 	key.Place, err = c.plan.Placement.IdentifyPrograms(ctx, c.request.Plan, c.plan.Project.Root)
 	if err != nil {
 		return err
+	}
+	for _, kind := range slices.Sorted(maps.Keys(profile.Gateway.Registry)) { // those decide which versions it installs
+		key.Place = append(key.Place, fmt.Sprint(kind, profile.Gateway.Registry[kind]))
 	}
 	setup, count, err := c.findProduct(ctx, key, config.Strings(profile.SetupInputs), "setup")
 	if err != nil {
