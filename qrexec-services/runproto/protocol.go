@@ -83,6 +83,9 @@ type Request struct {
 	// Restore is the length of an earlier run's kept state, which comes next on StreamBundle.
 	Restore int64  `json:"restore,omitempty"`
 	Borrow  Borrow `json:"borrow,omitzero"`
+	// Packs, if set, is a folder of the guest's own machine that has the packs in PackFolder. They are then not on
+	// StreamBundle. They are the caller's own files, so no sandbox may be able to write to them.
+	Packs exact.String `json:"packs,omitempty"`
 	// CachedSetup, if set, means that the setup does not run with the command. Its result
 	// comes last on StreamBundle, as an archive.
 	CachedSetup string `json:"cached_setup,omitempty"`
@@ -90,6 +93,9 @@ type Request struct {
 	// OperationLoad for each, after an OperationBuild if it does not have the image yet.
 	Images int `json:"images,omitempty"`
 }
+
+// PackFolder is where a working tree has its packs.
+const PackFolder = ".git/objects/pack"
 
 // The values of Request.CachedSetup.
 const (

@@ -37,7 +37,7 @@ func eachSourceFile(t *testing.T, tree string, check func(path string, file *ast
 // Each tree may import only the listed trees of ours, and so cannot reach any other indirectly.
 func TestImportsKeepHostAndGuestApart(t *testing.T) {
 	t.Parallel()
-	shared := []string{"internal", "qrexec-services", "vm-side/archive", "vm-side/git", "vm-side/sandbox", "vm-side/folders", "vm-side/private", "vm-side/agentfile", "vm-side/devcontainer", "vm-side/lockfile", "vm-side/programs", "vm-side/socket", "vm-side/change", "vm-side/trial"}
+	shared := []string{"internal", "qrexec-services", "vm-side/archive", "vm-side/git", "vm-side/sandbox", "vm-side/folders", "vm-side/private", "vm-side/agentfile", "vm-side/devcontainer", "vm-side/lockfile", "vm-side/shelf", "vm-side/programs", "vm-side/socket", "vm-side/change", "vm-side/trial"}
 	calls := []string{"internal", "qrexec-services/qrexec", "qrexec-services/mux", "qrexec-services/offer", "qrexec-services/approve", "qrexec-services/asker"}
 	for tree, allowed := range map[string][]string{
 		"internal":                 {"internal", "split-ssh/vaultconfig"},
@@ -61,6 +61,7 @@ func TestImportsKeepHostAndGuestApart(t *testing.T) {
 		"vm-side/sandbox":          shared,
 		"vm-side/programs":         shared,
 		"vm-side/socket":           {},
+		"vm-side/shelf":            {"internal"},
 		"vm-side/trial":            shared,
 		"vm-side/qubicle-guest":    slices.Concat(shared, []string{"split-ssh", "vm-side/guest"}),
 		"vm-side/qubicle":          slices.Concat(shared, []string{"split-ssh", "vm-side/host"}),

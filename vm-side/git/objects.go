@@ -35,6 +35,9 @@ func (r Repo) EachEntry(tree string, each func(Entry)) error {
 
 // Changes returns the files that differ between two trees, sorted by path.
 func (r Repo) Changes(from, to string) ([]Change, error) {
+	if from == to {
+		return nil, nil
+	}
 	var changes []Change
 	err := r.EachChange(nil, func(c Change) error {
 		changes = append(changes, c)
@@ -222,6 +225,9 @@ func (r Repo) Missing(ids io.Reader) ([]string, error) {
 
 // Filtered returns those of paths whose attributes name a filter, such as LFS.
 func (r Repo) Filtered(paths []string) (filtered []string, err error) {
+	if len(paths) == 0 {
+		return nil, nil
+	}
 	answers, err := r.List(Terminated(paths, 0), "check-attr", "-z", "--stdin", "filter")
 	for answer := range slices.Chunk(answers, 3) {
 		if value := answer[len(answer)-1]; value != "unspecified" && value != "unset" {

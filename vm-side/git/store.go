@@ -90,8 +90,11 @@ func (s Store) Durable() Store {
 }
 
 // Packs returns the names of the store's packs, without their extension.
-func (s Store) Packs() ([]string, error) {
-	entries, err := os.ReadDir(s.PackDir())
+func (s Store) Packs() ([]string, error) { return PacksIn(s.PackDir()) }
+
+// PacksIn is Packs for any folder.
+func PacksIn(dir string) ([]string, error) {
+	entries, err := os.ReadDir(dir)
 	var packs []string
 	for _, entry := range entries {
 		if name, ok := strings.CutSuffix(entry.Name(), ".idx"); ok {

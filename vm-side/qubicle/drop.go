@@ -18,7 +18,7 @@ import (
 	"qubicle/vm-side/host/store"
 	"qubicle/vm-side/host/terminal"
 	"qubicle/vm-side/sandbox/container"
-	"qubicle/vm-side/sandbox/scratch"
+	"qubicle/vm-side/shelf"
 )
 
 func dropCommand() *cobra.Command {
@@ -70,7 +70,7 @@ func dropCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().Var(&age, "older-than", "drop this project's runs that ended longer ago than this")
-	cmd.Flags().BoolVar(&caches, "caches", false, "drop this project's stored setup results, built images, reusable workspaces and private layers")
+	cmd.Flags().BoolVar(&caches, "caches", false, "drop this project's stored setup results, built images, shared checkouts and private layers")
 	cmd.Flags().BoolVar(&applied, "applied", false, "drop this project's runs whose work is wholly applied")
 	cmd.Flags().BoolVar(&all, "all", false, "with --older-than, --applied or --caches, those of every project")
 	return cmd
@@ -85,7 +85,7 @@ func dropCaches(ctx context.Context, everywhere bool) (err error) {
 		}
 	}
 	results, resultsErr := setupcache.Drop(here.Root)
-	workspaces, err := scratch.DropLeft(here.Root)
+	workspaces, err := shelf.Drop(here.Root)
 	layers, inUse, layersErr := layer.Drop(here.Root, 0)
 	if err := errors.Join(resultsErr, err, layersErr); err != nil {
 		return err
@@ -100,6 +100,6 @@ func dropCaches(ctx context.Context, everywhere bool) (err error) {
 	if layers > 0 {
 		terminal.Say("dropped %s of exec, with the changes to ignored paths", report.Count(layers, "private layer"))
 	}
-	terminal.Say("dropped %s and %s", report.Count(results, "setup result"), report.Count(workspaces, "reusable workspace"))
+	terminal.Say("dropped %s and %s", report.Count(results, "setup result"), report.Count(workspaces, "shared checkout"))
 	return nil
 }

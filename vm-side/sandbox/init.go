@@ -103,7 +103,7 @@ func (job Job) prepare(control *os.File, s *spawner) (streams []*os.File, reques
 		}
 	}
 	job.Root.uncoverProc()
-	redirected, lack, err := job.useCapabilities(s)
+	redirected, lack, err := job.useCapabilities(control, s)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -124,7 +124,11 @@ func (job Job) prepare(control *os.File, s *spawner) (streams []*os.File, reques
 	}
 	job.writeAccount(s.ids())
 	if job.mounts() && job.Root == nil { // root keeps them all, or loses some to its Confinement
-		if err := limitCapabilities(nil); err != nil {
+		var keep []uintptr
+		if job.ReadsAll {
+			keep = append(keep, unix.CAP_DAC_READ_SEARCH)
+		}
+		if err := limitCapabilities(keep); err != nil {
 			return nil, nil, err
 		}
 	}
@@ -169,11 +173,11 @@ func (job Job) prepare(control *os.File, s *spawner) (streams []*os.File, reques
 
 // useCapabilities makes the job's own mounts and network for the calling thread and all that it
 // starts. The job can run despite a lack.
-func (job Job) useCapabilities(s *spawner) (redirected []*os.File, lack, err error) {
+func (job Job) useCapabilities(control *os.File, s *spawner) (redirected []*os.File, lack, err error) {
 	if !job.mounts() {
 		return nil, nil, nil
 	}
-	s.stacks, err = job.mount()
+	s.stacks, err = job.mount(control)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -193,7 +197,7 @@ func (job Job) useCapabilities(s *spawner) (redirected []*os.File, lack, err err
 
 // mounts reports whether Init has been given capabilities for the job.
 func (job Job) mounts() bool {
-	return job.Stack != nil || len(job.Overlays) > 0 || job.Redirect || job.MountsAccount
+	return job.Stack != nil || job.Layered != nil || len(job.Overlays) > 0 || job.Redirect || job.MountsAccount
 }
 
 func (s *spawner) runJob(job Job, p *processGroup, streams []*os.File, control *os.File) (int, error) {

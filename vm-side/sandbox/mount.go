@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"fmt"
+	"os"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -12,7 +13,7 @@ import (
 var mountCapabilities = []string{"--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_DAC_OVERRIDE", "--cap-add", "CAP_SYS_CHROOT", "--cap-add", "CAP_NET_ADMIN", "--cap-add", "CAP_SETPCAP"}
 
 // mount makes the job's own mounts for the calling thread and all that it starts.
-func (job Job) mount() (s *stacks, err error) {
+func (job Job) mount(control *os.File) (s *stacks, err error) {
 	// Bubblewrap's mount namespace belongs to a user namespace above ours.
 	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
 		return nil, fmt.Errorf("%s: unshare: %w", cannotOverlay, err)
@@ -20,8 +21,14 @@ func (job Job) mount() (s *stacks, err error) {
 	if len(job.Overlays) > 0 {
 		err = mountOverlays(job.Overlays)
 	}
+	if err == nil && job.Layered != nil {
+		s, err = job.Layered.mount(control)
+		if err != nil {
+			err = fmt.Errorf("%s on the workspace: %w", cannotOverlay, err)
+		}
+	}
 	if err != nil || job.Stack == nil {
-		return nil, err
+		return s, err
 	}
 	return job.Stack.mount()
 }
@@ -34,7 +41,7 @@ func blank(path string) error { return unix.Mount("tmpfs", path, "tmpfs", unix.M
 
 // bind mounts the file source on target.
 func bind(source, target int) error {
-	mount, err := unix.OpenTree(source, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH)
+	mount, err := cloneMount(source)
 	if err != nil {
 		return err
 	}

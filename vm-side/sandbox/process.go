@@ -38,8 +38,11 @@ type Job struct {
 	// Confinement is nil only where the user has asked for no sandbox.
 	Confinement *Confinement `json:"confinement,omitempty"`
 	Stack       *Stack       `json:"stack,omitempty"`
+	Layered     *Layered     `json:"layered,omitempty"`
 	Overlays    []Overlay    `json:"overlays,omitempty"`
 	Files       []File       `json:"files,omitempty"`
+	// ReadsAll is as in a View.
+	ReadsAll bool `json:"reads_all,omitempty"`
 	// Listen has paths, and addresses of the job's loopback, for Process.Listeners.
 	Listen []string `json:"listen,omitempty"`
 	// Lasting means that there is no Argv. The sandbox serves requests until it gets a signal.
@@ -184,6 +187,9 @@ func StartThrough(cmd *exec.Cmd, listener *net.UnixListener, job Job) (*Process,
 	err = frame.Write(p.control, job)
 	if err == nil && job.JoinsNetwork {
 		err = sendOpenFiles(p.control, []*os.File{job.Network})
+	}
+	if err == nil && job.Layered != nil && job.Layered.Joins {
+		err = sendOpenFiles(p.control, []*os.File{job.Layered.Mount})
 	}
 	count := 4 + len(job.Listen)
 	if job.SharesNetwork {

@@ -82,6 +82,7 @@ func (s *stacks) prepareCall(n notification) {
 	}
 	spare, removes := ".qubicle-"+rand.Text(), n.Number == unix.SYS_UNLINKAT || n.Number == amd64Rmdir
 	switch {
+	case IsMountPoint(stat) && len(s.Folders) == 0: // the workspace itself
 	case IsMountPoint(stat):
 		_ = s.dissolve(dir, name, spare, removes)
 	case !removes && moveFolder(dir, name, dir, spare) == nil:

@@ -21,14 +21,15 @@ import (
 // While the job runs, the process outside can ask Init for another program or for a
 // connection. It sends one end of a new socket pair, and then a request on the other.
 
-// request asks for a program if it has Argv, for a Refresh or a Round if it has that, or for a
+// request asks for a program if it has Argv, for a Refresh, a Round or the Workspace if it has that, or for a
 // connection to Port, on Host or else on loopback.
 type request struct {
 	Program
-	Refresh *Refresh   `json:"refresh,omitempty"`
-	Round   *Round     `json:"round,omitempty"`
-	Host    netip.Addr `json:"host,omitzero"`
-	Port    uint16     `json:"port,omitempty"`
+	Refresh   *Refresh   `json:"refresh,omitempty"`
+	Round     *Round     `json:"round,omitempty"`
+	Workspace bool       `json:"workspace,omitempty"`
+	Host      netip.Addr `json:"host,omitzero"`
+	Port      uint16     `json:"port,omitempty"`
 }
 
 // Program is another program for a sandbox. Env adds to the job's variables. Without Dir, it
@@ -136,6 +137,12 @@ func (s *spawner) serve(control *os.File, r request) error {
 	case r.Round != nil:
 		s.rounds <- *r.Round
 		return frame.Write(control, report{})
+	case r.Workspace:
+		mount, err := s.stacks.workspace()
+		if err != nil {
+			return err
+		}
+		return errors.Join(frame.Write(control, report{}), sendFiles(control, []*os.File{mount}))
 	case r.Refresh == nil:
 		return s.serveDial(control, r)
 	}

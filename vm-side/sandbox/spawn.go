@@ -30,7 +30,7 @@ type spawner struct {
 	inWorkspace chan struct{}
 	// rounds has the answer to a pause.
 	rounds chan Round
-	// stacks is nil unless the job has a Stack.
+	// stacks is nil unless the job has a Stack, or is a Layered command.
 	stacks *stacks
 	// user is nil unless programs run as another user than Init.
 	user *syscall.Credential

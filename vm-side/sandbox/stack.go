@@ -41,7 +41,7 @@ type Refresh struct {
 	Hide exact.List `json:"hide,omitempty"`
 }
 
-// stacks is Init's side of a Stack. It keeps no way to the user's folders but through the overlays.
+// stacks is Init's side of a Stack, or of a Layered command. It keeps no way to the user's folders but through the overlays.
 type stacks struct {
 	Stack
 	// mounts has a descriptor for the top of each overlay, and devices their numbers.
@@ -59,12 +59,20 @@ func (s Stack) mount() (_ *stacks, err error) {
 			return nil, fmt.Errorf("%s on %q: %w", cannotOverlay, name, err)
 		}
 	}
-	all.namespace, err = os.Open("/proc/thread-self/ns/mnt")
-	if err := errors.Join(err, blank(stackUsers), blank(stackOwn)); err != nil {
+	if err := errors.Join(blank(stackUsers), blank(stackOwn)); err != nil {
 		return nil, err
 	}
-	return all, all.onOwnThread(func() {
-		for refresh := range all.refreshes {
+	return all, all.serve()
+}
+
+// serve starts the thread that serves refreshes.
+func (s *stacks) serve() (err error) {
+	s.namespace, err = os.Open("/proc/thread-self/ns/mnt")
+	if err != nil {
+		return err
+	}
+	return s.onOwnThread(func() {
+		for refresh := range s.refreshes {
 			refresh()
 		}
 	})

@@ -29,7 +29,7 @@ func (v View) RunTool(ctx context.Context, job Job, stdin io.Reader, stdout io.W
 		}
 	}
 	job.Env = append(job.Env, "PATH="+os.Getenv("PATH"))
-	job.Dir = "/"
+	job.Dir, job.Layered, job.ReadsAll = "/", v.Layered, v.ReadsAll
 	if !v.Bare {
 		job.Confinement = v.Confinement(false)
 	}

@@ -62,6 +62,7 @@ type View struct {
 	Bare bool
 	// These must also be given to the Job.
 	Stack                   *Stack
+	Layered                 *Layered
 	Overlays                []Overlay
 	Redirect, MountsAccount bool
 
@@ -238,5 +239,5 @@ func (m Mount) arguments() []string {
 
 // NeedsCapabilities reports whether Init has mounts or a network to make.
 func (v View) NeedsCapabilities() bool {
-	return v.Stack != nil || len(v.Overlays) > 0 || v.Redirect || v.MountsAccount
+	return v.Stack != nil || v.Layered != nil || len(v.Overlays) > 0 || v.Redirect || v.MountsAccount
 }

@@ -37,7 +37,7 @@ func KeepsChangeTimes(fd int) bool {
 }
 
 // maxRemembered bounds the memory that Hashes take.
-const maxRemembered = 100_000
+const maxRemembered = 250_000
 
 // Hashes has the blob IDs of the files of one file system, so that they need not be read again.
 type Hashes map[Stamp]string
@@ -55,7 +55,8 @@ func (h Hashes) Save(file cache.Entry) error {
 type memory struct {
 	device  uint64
 	settled int64
-	earlier Hashes
+	// earlier is read only if a hash is needed.
+	earlier func() Hashes
 
 	mu      sync.Mutex
 	current Hashes
@@ -71,12 +72,12 @@ func (f *Folder) Remember(path string) {
 		return
 	}
 	f.memory = &memory{device: root.Dev, settled: Settled(), current: Hashes{}}
-	if saved, err := os.Open(path); err == nil {
-		defer saved.Close()
-		if gob.NewDecoder(saved).Decode(&f.memory.earlier) != nil {
-			f.memory.earlier = nil
+	f.memory.earlier = sync.OnceValue(func() (hashes Hashes) {
+		if saved, _ := os.ReadFile(path); gob.NewDecoder(bytes.NewReader(saved)).Decode(&hashes) != nil {
+			return nil
 		}
-	}
+		return hashes
+	})
 }
 
 // worthSaving is how many bytes take as long to hash as the hashes of one file take to save. Opening a file counts as perFile.
@@ -90,30 +91,33 @@ func (f *Folder) Learnt() Hashes {
 	return nil
 }
 
-func (m *memory) covers(stat *unix.Stat_t) bool {
-	return m != nil && stat.Dev == m.device
+// reliable returns the stamp of a file, or an empty one if the file could change and keep that.
+func (m *memory) reliable(stat *unix.Stat_t) Stamp {
+	if m == nil || stat.Dev != m.device || stat.Ctim.Nano() >= m.settled {
+		return Stamp{}
+	}
+	return StampOf(stat)
 }
 
 // find returns "" for a file that has to be read.
-func (m *memory) find(stat *unix.Stat_t, format git.Format) string {
-	if !m.covers(stat) || !format.IsID(m.earlier[StampOf(stat)]) {
+func (m *memory) find(stamp Stamp, format git.Format) string {
+	if stamp == (Stamp{}) || !format.IsID(m.earlier()[stamp]) {
 		return ""
 	}
-	id := m.earlier[StampOf(stat)]
-	m.add(stat, id)
-	return id
+	m.add(stamp, 0, m.earlier()[stamp])
+	return m.earlier()[stamp]
 }
 
-func (m *memory) add(stat *unix.Stat_t, id string) {
-	if !m.covers(stat) || stat.Ctim.Nano() >= m.settled {
+func (m *memory) add(stamp Stamp, size int64, id string) {
+	if stamp == (Stamp{}) {
 		return
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if len(m.current) < maxRemembered {
-		m.current[StampOf(stat)] = id
-		if m.earlier[StampOf(stat)] != id {
-			m.read += perFile + stat.Size
+		m.current[stamp] = id
+		if m.earlier()[stamp] != id {
+			m.read += perFile + size
 		}
 	}
 }

@@ -3,17 +3,18 @@ package snapshot
 import (
 	"bufio"
 	"bytes"
+	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash"
-	"hash/fnv"
 	"io"
 	"iter"
 	"os"
 	"path"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -50,8 +51,10 @@ type Listing struct {
 	LeftOut []string
 	// Sparse is set if the index marks files as not checked out.
 	Sparse bool
-	// Stamps changes when any file does.
-	Stamps hash.Hash64
+	// Stamps changes when any file does, unless IsUnsettled.
+	Stamps hash.Hash
+	// IsUnsettled is set if the stamp of some file cannot be relied on.
+	IsUnsettled bool
 
 	// openInner returns the repository at root, unless it must be listed as plain files.
 	openInner func(root string) (git.Repo, bool)
@@ -64,6 +67,8 @@ type Listing struct {
 	ListIgnored bool
 	// OnlyUntracked leaves out the files that the top repository tracks.
 	OnlyUntracked bool
+	// Within, if set, has the only paths at which the top repository is listed.
+	Within []string
 	// SkipUntracked, if set, names the paths that are neither listed nor reported, unless the
 	// top repository tracks them.
 	SkipUntracked func(name string) bool
@@ -87,7 +92,7 @@ func NewListing(folder *Folder, scratch git.Store, limits runproto.Limits, openI
 	}
 	return &Listing{
 		openInner: openInner, Folder: folder, limits: limits, bare: scratch.Repo, format: scratch.Format,
-		list: list, buffer: bufio.NewWriter(list), Stamps: fnv.New64a(),
+		list: list, buffer: bufio.NewWriter(list), Stamps: sha256.New(),
 	}, os.Remove(list.Name())
 }
 
@@ -108,6 +113,10 @@ func (l *Listing) AddListed(repo git.Repo, prefix string) error {
 	}
 	if l.Scope != Everything {
 		args = append(args, "--directory", "--no-empty-directory")
+	}
+	var within []string
+	if prefix == "" {
+		within = append([]string{"--"}, l.Within...)
 	}
 	err := repo.OnUnreadable(func(dir string) { unreadable = append(unreadable, dir) }).Records(nil, 0, func(record string) error {
 		listed, err := parseListed(record)
@@ -132,7 +141,7 @@ func (l *Listing) AddListed(repo git.Repo, prefix string) error {
 			return nil
 		}
 		return l.Add(prefix + name)
-	}, args...)
+	}, append(args, within...)...)
 	for _, dir := range unreadable {
 		l.LeaveOut(prefix + dir)
 	}
@@ -142,7 +151,7 @@ func (l *Listing) AddListed(repo git.Repo, prefix string) error {
 				l.LeaveOut(prefix + name)
 			}
 			return nil
-		}, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory", "--no-empty-directory")
+		}, append([]string{"ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory", "--no-empty-directory"}, within...)...)
 	}
 	for _, dir := range nested {
 		if err == nil {
@@ -235,15 +244,18 @@ func (l *Listing) Add(name string) error {
 	if l.Files > l.limits.Files {
 		return ErrTooMany
 	}
-	stamp := []byte(name)
-	for _, n := range []uint64{info.Stat.Ino, uint64(info.Stat.Size), uint64(info.Stat.Ctim.Nano())} {
-		stamp = binary.BigEndian.AppendUint64(stamp, n)
+	stamp := l.Folder.memory.reliable(&info.Stat)
+	l.IsUnsettled = l.IsUnsettled || stamp == Stamp{}
+	record := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(l.buffer.AvailableBuffer(), stamp.Inode), uint64(stamp.Changed))
+	record = append(append(append(append(record, info.Mode...), ' '), name...), 0)
+	l.Stamps.Write(record)
+	if stamp == (Stamp{}) {
+		fmt.Fprint(l.Stamps, info.Stat.Ino, info.Stat.Size, info.Stat.Ctim.Nano())
 	}
-	l.Stamps.Write(stamp)
 	if l.Times != nil {
-		fmt.Fprintf(l.Times, "%d %s\x00", info.Stat.Mtim.Nano(), name)
+		l.Times.Write(append(append(append(strconv.AppendInt(l.Times.AvailableBuffer(), info.Stat.Mtim.Nano(), 10), ' '), name...), 0))
 	}
-	_, err = l.buffer.WriteString(string(info.Mode) + " " + l.Folder.memory.find(&info.Stat, l.format) + " " + name + "\x00")
+	_, err = l.buffer.Write(record)
 	return err
 }
 
@@ -304,16 +316,21 @@ func (l *Listing) SnapshotOnto(store git.Store, base string, removed []string) (
 func (l *Listing) entries(omit map[string]bool, readErr *error) iter.Seq[git.Entry] {
 	return func(yield func(git.Entry) bool) {
 		list := bufio.NewReader(io.NewSectionReader(l.list, 0, 1<<62))
-		for {
-			record, err := list.ReadString(0)
+		for numbers := make([]byte, 16); ; {
+			_, err := io.ReadFull(list, numbers)
+			record := ""
+			if err == nil {
+				record, err = list.ReadString(0)
+			}
 			if err != nil {
 				if err != io.EOF {
 					*readErr = err
 				}
 				return
 			}
-			fields := strings.SplitN(record[:len(record)-1], " ", 3)
-			if !omit[fields[2]] && !yield(git.Entry{Mode: git.Mode(fields[0]), ID: fields[1], Path: fields[2]}) {
+			mode, name, _ := strings.Cut(record[:len(record)-1], " ")
+			stamp := Stamp{binary.BigEndian.Uint64(numbers), int64(binary.BigEndian.Uint64(numbers[8:]))}
+			if !omit[name] && !yield(git.Entry{Mode: git.Mode(mode), ID: l.Folder.memory.find(stamp, l.format), Path: name}) {
 				return
 			}
 		}

@@ -142,7 +142,7 @@ func (f *Folder) readUpTo(limit int64, format git.Format, e *git.Entry, fastImpo
 	}
 	e.ID = hex.EncodeToString(hash.Sum(nil))
 	if size == info.Stat.Size {
-		f.memory.add(&info.Stat, e.ID)
+		f.memory.add(f.memory.reliable(&info.Stat), size, e.ID)
 	}
 	return n, nil
 }
@@ -155,6 +155,9 @@ func (f *Folder) storeMissing(store git.Store, entries []git.Entry) error {
 		if e.Mode != git.Absent {
 			ids = append(ids, e.ID)
 		}
+	}
+	if len(ids) == 0 {
+		return nil
 	}
 	missing, err := store.Missing(git.Terminated(ids, '\n'))
 	if err != nil || len(missing) == 0 {
@@ -192,7 +195,7 @@ func (f *Folder) Holds(format git.Format, e git.Entry, buffer []byte) (modified 
 	if info.Mode != e.Mode || e.Mode == git.Folder {
 		return 0, false
 	}
-	found := git.Entry{Path: e.Path, ID: f.memory.find(&info.Stat, format)}
+	found := git.Entry{Path: e.Path, ID: f.memory.find(f.memory.reliable(&info.Stat), format)}
 	if found.ID == "" && f.read(format, &found, nil, buffer) != nil {
 		return 0, false
 	}

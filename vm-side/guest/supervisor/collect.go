@@ -17,7 +17,7 @@ func (s *supervisor) collect(ctx context.Context, w io.Writer, configure func(*w
 	defer s.collecting.Unlock()
 	c, view := s.collection(sandbox.ReadOnly)
 	configure(c)
-	return runHelper(ctx, view, task{Collect: c}, nil, w)
+	return s.runInWorkspace(ctx, view, task{Collect: c}, nil, w)
 }
 
 // sendResult sends the final state of the workspace until the caller has stored it, or has gone.

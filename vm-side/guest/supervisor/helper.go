@@ -9,6 +9,7 @@ import (
 	"qubicle/internal/exact"
 	"qubicle/internal/frame"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/folders"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/guest/transfer"
 	"qubicle/vm-side/guest/worktree"
@@ -27,7 +28,7 @@ const HelperCommand = "_helper"
 type task struct {
 	Prepare   *worktree.Preparation
 	PackSetup *setupResult
-	Tidy      string
+	Flatten   string
 	Collect   *worktree.Collection
 	// Sync comes with Collect, which describes the workspace.
 	Sync          *runproto.Sync
@@ -54,8 +55,8 @@ func Helper() error {
 		return frame.Write(os.Stdout, prepared)
 	case t.PackSetup != nil:
 		return worktree.PackSetupResult(os.Stdout, t.PackSetup.Dir, t.PackSetup.Placed, t.PackSetup.Limits)
-	case t.Tidy != "":
-		return worktree.Tidy(t.Tidy)
+	case t.Flatten != "":
+		return folders.CopyAll(runproto.Workspace, t.Flatten)
 	case t.Sync != nil:
 		stale, err := t.Collect.Sync(ctx, *t.Sync, os.Stdin)
 		if err != nil {

@@ -45,7 +45,7 @@ func (s *supervisor) loadImage(ctx context.Context, op runproto.Operation, r *re
 // buildImage runs the builder as root in a container of its own, which has this machine's system,
 // the inputs and the gateway. It has none of the profile's variables and files.
 func (s *supervisor) buildImage(ctx context.Context, op runproto.Operation, services *network.Network, r *replier) error {
-	dir, err := s.receiveInputs(ctx, op, r)
+	dir, err := s.receiveInputs(ctx, worktree.Preparation{}, op, r)
 	if err != nil {
 		return err
 	}

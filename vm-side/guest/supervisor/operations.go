@@ -117,10 +117,10 @@ func (s *supervisor) serveOperation(ctx context.Context, op runproto.Operation, 
 		return runHelper(ctx, view, task{Save: k}, nil, r.body())
 	case runproto.OperationCopyOut:
 		view, _ := s.commandFolders(sandbox.ReadOnly)
-		return runHelper(ctx, view, task{CopyOut: s.resolve(op.Path)}, nil, r.body())
+		return s.runInWorkspace(ctx, view, task{CopyOut: s.resolve(op.Path)}, nil, r.body())
 	case runproto.OperationCopyIn:
 		view, folders := s.commandFolders(sandbox.Writable)
-		return runHelper(ctx, view, task{CopyIn: s.resolve(op.Path), Writable: folders}, r, io.Discard)
+		return s.runInWorkspace(ctx, view, task{CopyIn: s.resolve(op.Path), Writable: folders}, r, io.Discard)
 	case runproto.OperationSync:
 		return s.sync(ctx, op, r)
 	}
@@ -162,7 +162,7 @@ func (s *supervisor) sync(ctx context.Context, op runproto.Operation, r *replier
 	var output bytes.Buffer
 	var reply runproto.Reply
 	// Stopping half-way would leave files that belong to neither base.
-	if err := runHelper(context.WithoutCancel(ctx), view, task{Collect: c, Sync: op.Sync}, r, &output); err != nil {
+	if err := s.runInWorkspace(context.WithoutCancel(ctx), view, task{Collect: c, Sync: op.Sync}, r, &output); err != nil {
 		return err
 	}
 	if err := frame.Read(&output, runproto.MaxEvent, &reply); err != nil {

@@ -7,6 +7,7 @@ import (
 	"path"
 	"time"
 
+	"qubicle/internal/exact"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/archive"
 	"qubicle/vm-side/guest/worktree"
@@ -34,16 +35,13 @@ func (s *supervisor) receivePersonal() error {
 	return err
 }
 
-func (s *supervisor) linkPersonal() error {
-	workspace, err := os.OpenRoot(s.scratch.Path(worktree.WorkspaceDir))
-	if err != nil {
-		return err
+// personalLinks lead from the project to the user's own files for the agent.
+func (s *supervisor) personalLinks() (links [][2]exact.String) {
+	if s.Personal == nil {
+		return nil
 	}
-	defer workspace.Close()
 	for _, name := range s.Personal.InProject {
-		if workspace.MkdirAll(path.Dir(name), 0o777) == nil {
-			_ = workspace.Symlink(path.Join(launch.Home(), runproto.PersonalFolder, name), name) // it fails if the path was sent
-		}
+		links = append(links, [2]exact.String{exact.String(name), exact.String(path.Join(launch.Home(), runproto.PersonalFolder, name))})
 	}
-	return nil
+	return links
 }

@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"bufio"
 	"context"
 	"io"
 	"path/filepath"
@@ -54,17 +55,22 @@ func (s *supervisor) serveImagesAndSetup(ctx context.Context, services func() *n
 }
 
 // receiveInputs writes the only files that a setup or a build gets, and returns the folder that holds its workspace.
-func (s *supervisor) receiveInputs(ctx context.Context, op runproto.Operation, r *replier) (dir string, err error) {
+func (s *supervisor) receiveInputs(ctx context.Context, p worktree.Preparation, op runproto.Operation, r *replier) (dir string, err error) {
 	dir = s.scratch.Path(setupDir)
 	if err := s.linkFolders(dir); err != nil {
 		return "", err
 	}
-	_, err = worktree.Preparation{Manifest: runproto.Manifest{Format: s.Manifest.Format, Tree: op.Tree}, Dir: dir}.Run(ctx, r)
+	p.Manifest, p.Dir, p.Steps = runproto.Manifest{Format: s.Manifest.Format, Tree: op.Tree}, dir, worktree.Steps{Write: true, Unpack: true}
+	packs := bufio.NewReaderSize(r, 256<<10)
+	if err := p.Receive(ctx, packs); err != nil {
+		return "", err
+	}
+	_, err = p.Run(ctx, packs)
 	return dir, err
 }
 
 func (s *supervisor) runSetup(ctx context.Context, op runproto.Operation, services *network.Network, r *replier) error {
-	dir, err := s.receiveInputs(ctx, op, r)
+	dir, err := s.receiveInputs(ctx, s.withStart(worktree.Preparation{}), op, r)
 	if err != nil {
 		return err
 	}
@@ -74,10 +80,7 @@ func (s *supervisor) runSetup(ctx context.Context, op runproto.Operation, servic
 	plan.ReadOnly = slices.DeleteFunc(slices.Clone(plan.ReadOnly), func(name string) bool {
 		return s.Root != "" && fsutil.Within(fsutil.Real(xdg.Expand(name)), string(s.Root))
 	})
-	target, err := s.newTarget(plan, dir)
-	if err != nil {
-		return err
-	}
+	target := s.newTarget(plan, dir)
 	target.Services, target.SkipsPhases = services, true
 	if dev := plan.Devcontainer; dev != nil && filepath.Clean(dev.Subfolder) == string(s.Subfolder) { // the inputs are named from the top
 		target.Dir = target.Project

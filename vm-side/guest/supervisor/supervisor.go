@@ -47,6 +47,10 @@ type supervisor struct {
 	// are never returned. They are set with process.
 	project  string
 	borrowed []string
+	// layered is nil if the workspace is a copy.
+	layered *layered
+	// bundle reads the rest of the Bundle.
+	bundle io.Reader
 
 	// collecting lets one helper at a time use the store, and guards the next two.
 	collecting sync.Mutex
@@ -130,6 +134,7 @@ func (s *supervisor) run(ctx context.Context) (err error) {
 	}
 	defer s.room.Close()
 	defer s.scratch.Remove()
+	defer func() { s.layered.release() }()
 	dial := launch.DialQubes(s.call.Argument)
 	if s.CallerServes {
 		dial = launch.DialCaller(s.link)
@@ -178,9 +183,6 @@ func (s *supervisor) run(ctx context.Context) (err error) {
 	}
 	if err := s.supervise(ctx, services()); err != nil {
 		return err
-	}
-	if s.process.Emptied() {
-		defer s.leaveWorkspace(ctx)
 	}
 	// The command may have filled the disk, and is done with these folders.
 	s.scratch.Free("command/tmp")

@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"errors"
@@ -14,9 +15,9 @@ import (
 	"strings"
 	"syscall"
 
+	"qubicle/internal/exact"
 	"qubicle/internal/failure"
 	"qubicle/internal/frame"
-	"qubicle/internal/fsutil"
 	"qubicle/qrexec-services/qrexec"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/folders"
@@ -26,28 +27,26 @@ import (
 	"qubicle/vm-side/private"
 	"qubicle/vm-side/sandbox"
 	"qubicle/vm-side/sandbox/launch"
-	"qubicle/vm-side/sandbox/scratch"
 )
 
 // inHelper is where a helper finds the guest's whole folder, if it needs that.
 const inHelper = "/run/guest"
 
-// newTarget returns the place for a command whose workspace and home are below dir. It
-// makes the folder in which the command starts, because the user may be in one that holds no file.
-func (s *supervisor) newTarget(plan launch.Plan, dir string) (launch.Target, error) {
-	workspace := filepath.Join(dir, worktree.WorkspaceDir)
+// newTarget returns the place for a command whose workspace and home are below dir.
+func (s *supervisor) newTarget(plan launch.Plan, dir string) launch.Target {
 	target := launch.Target{Scratch: filepath.Dir(filepath.Join(dir, worktree.HomeDir))}
-	target.Mounts, target.Project = plan.WorkspaceMounts(workspace, string(s.Root))
+	target.Mounts, target.Project = plan.WorkspaceMounts(filepath.Join(dir, worktree.WorkspaceDir), string(s.Root))
 	target.Dir = path.Join(target.Project, string(s.Subfolder))
-	root, err := os.OpenRoot(workspace)
-	if err != nil {
-		return target, err
+	return target
+}
+
+// withStart has a preparation make the folder in which the command starts, because the user may be in one that holds no file.
+func (s *supervisor) withStart(p worktree.Preparation) worktree.Preparation {
+	p.Start = s.Subfolder
+	if dev := s.Plan.Devcontainer; dev != nil {
+		p.Folders = exact.List{dev.Subfolder}
 	}
-	defer root.Close()
-	if dev := plan.Devcontainer; dev != nil {
-		_ = root.MkdirAll(filepath.Clean(dev.Subfolder), 0o777) // a create command reports it
-	}
-	return target, root.MkdirAll(filepath.Clean(string(s.Subfolder)), 0o777)
+	return p
 }
 
 // prepare reads the bundle, and fills the workspace and the home.
@@ -74,64 +73,76 @@ func (s *supervisor) prepare(ctx context.Context) (target launch.Target, err err
 		s.notice(notice)
 	}
 	private.Report(s.notice, folders.Absolute(string(s.Root), prepared.Private), "borrow")
-	target, err = s.newTarget(launch.Plan(s.Plan), s.scratch.Path(""))
+	target = s.newTarget(launch.Plan(s.Plan), s.scratch.Path(""))
+	if s.layered != nil {
+		s.layered.Overlay = worktree.Overlay{Upper: "/run/upper", Tree: s.Manifest.Tree, Base: prepared.Base}
+		target.Layered, target.Unstack = new(s.layered.Layered), func() error { return s.flatten(ctx) }
+		target.Layered.IsCommand = true
+	}
 	s.borrowed, s.project, target.Say = prepared.Borrowed, target.Project, s.notice
 	if s.Root != "" && s.project != string(s.Root) && (!s.Plan.Bare || len(s.borrowed) > 0) {
 		s.notice(fmt.Sprintf("the project cannot have its own path here, and is only at %s; a virtualenv will not work there", s.project))
-	}
-	if err == nil && s.Personal != nil {
-		err = s.linkPersonal()
 	}
 	for i := 0; i+1 < len(s.Manifest.Settings); i += 2 {
 		if !strings.HasPrefix(s.Manifest.Settings[i], "core.") { // those describe one repository
 			target.GitSettings = append(target.GitSettings, s.Manifest.Settings[i:i+2]...)
 		}
 	}
-	return target, err
+	return target, nil
 }
 
 func (s *supervisor) writeWorkspace(ctx context.Context) (prepared worktree.Prepared, err error) {
-	// Only the caller's own machine has the user's folders, and outlives the run. Without our
-	// sandbox, the command could change a file and leave its change time.
-	local := s.call.Source == qrexec.Local && s.Root != "" && !s.Plan.Bare
-	p := &worktree.Preparation{
-		Manifest: s.Manifest, Limits: s.Limits, Dir: s.scratch.Path(""), Root: s.Root, Borrow: s.Borrow, HasSetupResult: s.CachedSetup != "",
-		MayReuse: local && !s.Plan.NoSandbox && s.scratch.CanLeave(),
-	}
-	var view sandbox.View
-	dirInHelper := s.show(&view, sandbox.Writable, p.Dir, inHelper)
-	if local && !s.Borrow.Sent && len(s.Borrow.Folders()) > 0 {
+	p := s.withStart(worktree.Preparation{
+		Manifest: s.Manifest, Limits: s.Limits, Dir: s.scratch.Path(""), Root: s.Root, Borrow: s.Borrow,
+		HasSetupResult: s.CachedSetup != "", HasSentPacks: s.Packs != "", Links: s.personalLinks(),
+	})
+	if s.call.Source == qrexec.Local && s.Root != "" && !s.Plan.Bare && !s.Borrow.Sent && len(s.Borrow.Folders()) > 0 {
 		p.Project = "/run/project"
+	}
+	s.bundle = bufio.NewReaderSize(s.Bundle, 256<<10)
+	if err := p.Receive(ctx, s.bundle); err != nil {
+		return prepared, err
+	}
+	all := worktree.Steps{Write: true, Finish: true, Unpack: true}
+	if !p.HasSentPacks && p.Project == "" && !p.Borrow.Sent && !p.HasSetupResult {
+		p.Steps = all
+		return p.Run(ctx, s.bundle)
+	} else if !s.canLayer() {
+		return s.runPreparation(ctx, p, "", all)
+	}
+	p.Written, err = s.layer(ctx, p)
+	if sandbox.IsOverlayError(err) && s.unlayer() == nil {
+		return s.runPreparation(ctx, p, "", all)
+	} else if err != nil || !p.HasSetupResult {
+		return p.Written, err
+	}
+	return s.runPreparation(ctx, p, "", worktree.Steps{Unpack: true})
+}
+
+// runPreparation takes some steps in a sandbox. The archives can be read only once, so a step that may fail on one base leaves them.
+func (s *supervisor) runPreparation(ctx context.Context, p worktree.Preparation, base string, steps worktree.Steps) (prepared worktree.Prepared, err error) {
+	var view sandbox.View
+	var archives io.Reader
+	var output bytes.Buffer
+	p.Dir, p.Steps, p.IsOverlay = s.show(&view, sandbox.Writable, p.Dir, inHelper), steps, s.layered != nil
+	if steps.Unpack {
+		archives = s.bundle
+	}
+	if p.IsOverlay {
+		p.Unpack = p.Unpack || !p.HasSetupResult
+		view.Add(sandbox.Writable, s.workspace(), path.Join(inHelper, worktree.WorkspaceDir))
+	}
+	if p.Project != "" {
 		view.Add(sandbox.ReadOnly, string(s.Root), p.Project)
 	}
-	if reusing := p.MayReuse && s.scratch.Take(s.reuseKey(), worktree.EarlierDir); !reusing && p.Project == "" && !p.Borrow.Sent && !p.HasSetupResult {
-		return p.Run(ctx, s.Bundle)
+	if base != "" {
+		p.Base = s.show(&view, map[bool]sandbox.Kind{false: sandbox.ReadOnly, true: sandbox.Writable}[steps.FillsBase], base, "/run/base")
 	}
-	p.Dir = dirInHelper
-	var output bytes.Buffer
-	if err := runHelper(ctx, view, task{Prepare: p}, s.Bundle, &output); err != nil {
+	if err := s.runInWorkspace(ctx, view, task{Prepare: &p}, archives, &output); err != nil {
 		return prepared, err
 	}
 	err = frame.Read(&output, runproto.MaxRequest, &prepared)
 	return prepared, err
-}
-
-func (s *supervisor) reuseKey() scratch.Key {
-	return scratch.Key{Project: string(s.Root), Profile: s.call.Argument}
-}
-
-// leaveWorkspace leaves the untouched files for the next run. The command's processes must all have ended.
-func (s *supervisor) leaveWorkspace(ctx context.Context) {
-	if !fsutil.Exists(s.scratch.Path(worktree.ReusableDir)) {
-		return
-	}
-	s.collecting.Lock()
-	defer s.collecting.Unlock()
-	view := sandbox.View{NoGit: true}
-	view.Add(sandbox.Writable, s.scratch.Path(""), inHelper)
-	if runHelper(context.WithoutCancel(ctx), view, task{Tidy: inHelper}, nil, io.Discard) == nil {
-		s.scratch.Leave(s.reuseKey(), worktree.ReusableDir)
-	}
 }
 
 // configureRepository gives the agent's repository what depends on the gateway and the vault.

@@ -25,7 +25,7 @@ import (
 // checkout makes the agent's repository from a manifest.
 type checkout runproto.Manifest
 
-func (m checkout) createRepository(ctx context.Context, store git.Store, workspace string) error {
+func (m checkout) createRepository(ctx context.Context, store git.Store, packDir, workspace string) error {
 	gitDir := filepath.Join(workspace, ".git")
 	head := m.Head
 	if m.Branch != "" {
@@ -45,9 +45,9 @@ func (m checkout) createRepository(ctx context.Context, store git.Store, workspa
 	if err := git.Init(gitDir, git.Format(m.Format), files); err != nil {
 		return err
 	}
-	packs, err := store.Packs()
+	packs, err := git.PacksIn(packDir)
 	if err == nil {
-		err = sharePacks(store.PackDir(), gitDir, packs)
+		err = sharePacks(packDir, gitDir, packs)
 	}
 	if err == nil {
 		err = git.WriteShallow(gitDir, m.Shallow)
@@ -61,10 +61,13 @@ func (m checkout) createRepository(ctx context.Context, store git.Store, workspa
 
 	repo := git.OpenStore(ctx, gitDir, git.Format(m.Format)).InWorkTree(workspace).
 		Configured("core.packedGitWindowSize", "8m").Configured("core.packedGitLimit", "32m") // as in a store
-	if err := repo.Run(nil, nil, "update-ref", "HEAD", m.Head); err != nil {
-		return err
+	named := make(chan error, 1)
+	go func() { named <- repo.Run(nil, nil, "update-ref", "HEAD", m.Head) }()
+	uncommitted, err := repo.Changes(m.Tree, m.Head)
+	if err == nil && len(uncommitted) > 0 {
+		err = repo.UpdateIndex(git.IndexInfo(uncommitted))
 	}
-	if err := repo.Run(nil, nil, "read-tree", "--reset", "-i", m.Head); err != nil {
+	if err := errors.Join(err, <-named); err != nil {
 		return err
 	}
 	for _, ref := range m.Refs {

@@ -28,6 +28,8 @@ type Collection struct {
 	Borrowed exact.List
 	// Workspace and Store are what a Preparation made.
 	Workspace, Store, Scratch string
+	// Overlay is nil for a workspace that is a copy.
+	Overlay *Overlay
 	// Final and Force make Collect send the work even if nothing has changed since the last snapshot.
 	Final, Force bool
 	// Quick lets Collect skip the files whose time stamps are still those of the checkout.
@@ -47,7 +49,7 @@ func (c Collection) Collect(ctx context.Context, w io.Writer) error {
 	}
 	// The disk may be full, or file sizes may be limited. Try again in the sandbox's /tmp,
 	// which is in memory.
-	c.Scratch = os.TempDir()
+	c.Scratch, c.Overlay = os.TempDir(), nil
 	if c.collect(ctx, out, err) != nil {
 		return err
 	}
@@ -81,9 +83,6 @@ func (c Collection) collect(ctx context.Context, w io.Writer, earlier error) err
 		return err
 	}
 	defer folder.Close()
-	if !c.Quick {
-		folder.Remember(filepath.Join(c.Store, hashesName))
-	}
 	agent := git.UserAt(ctx, filepath.Join(c.Workspace, ".git"), c.Workspace)
 	var work runproto.Work
 	var refsRead sync.WaitGroup
@@ -95,7 +94,7 @@ func (c Collection) collect(ctx context.Context, w io.Writer, earlier error) err
 	}
 	defer found.Close()
 	work.Sync, work.Problem = c.Synced, found.problem
-	stamp := fmt.Sprint(work.Sync, work.Head, work.Stopped, work.Notes, work.Merging, work.Branch, work.Refs, found.Stamps.Sum64(), found.quick, found.touched)
+	stamp := fmt.Sprint(work.Sync, work.Head, work.Stopped, work.Notes, work.Merging, work.Branch, work.Refs, found.Stamps.Sum(nil), found.quick, found.touched)
 	stampFile := filepath.Join(c.Scratch, "stamp")
 	if last, _ := os.ReadFile(stampFile); !c.Final && !c.Force && string(last) == stamp {
 		return nil
@@ -175,7 +174,11 @@ func (c Collection) send(store git.Store, work runproto.Work, w io.Writer) error
 	if err := frame.Write(w, work); err != nil {
 		return err
 	}
-	if err := store.Run(git.Terminated([]string{work.Tree, "^" + c.Manifest.Tree}, '\n'), w, pack...); err != nil || commits == nil {
+	files := []string{work.Tree, "^" + c.Manifest.Tree}
+	if work.Tree == c.Manifest.Tree { // git would read every folder of both
+		files = nil
+	}
+	if err := store.Run(git.Terminated(files, '\n'), w, pack...); err != nil || commits == nil {
 		return err
 	}
 	_, err := io.Copy(w, io.NewSectionReader(commits, 0, 1<<62))

@@ -29,6 +29,9 @@ type files struct {
 	// has the other sent files, which may have been deleted.
 	quick   bool
 	touched []string
+	// isOverlay is set if all changes are known to lie in places.
+	isOverlay bool
+	places    []string
 }
 
 // list lists the files to return. If they exceed the limits, it leaves out the largest
@@ -37,14 +40,24 @@ func (c Collection) list(ctx context.Context, folder *snapshot.Folder, store git
 	// What was sent counts as tracked, whatever the agent did to its own index.
 	lister := store.InWorkTree(c.Workspace).WithIndex(filepath.Join(c.Store, "index"))
 	borrowed := newFolderSet(c.Borrowed)
-	forced := sync.OnceValue(func() []string {
-		names, _ := agent.List(nil, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard") // it may have no repository
-		tracked, _ := os.ReadFile(filepath.Join(c.Store, trackedName))                               // only a sync writes it
+	f, limits := files{quick: c.Quick}, c.Limits
+	if c.Overlay != nil {
+		f.places, f.isOverlay = c.places(store)
+		f.quick = f.quick || f.isOverlay
+	}
+	if f.isOverlay { // near the limits, all files are counted
+		limits = runproto.Limits{Files: limits.Files - c.Overlay.Base.Files, Size: limits.Size - c.Overlay.Base.Size}
+	}
+	places, isUntouched := f.places, f.isOverlay && len(f.places) == 0
+	forced := sync.OnceValue(func() (names []string) {
+		if !isUntouched {
+			names, _ = literally(agent).List(nil, append([]string{"ls-files", "-z", "--cached", "--ignored", "--exclude-standard", "--"}, places...)...) // it may have no repository
+		}
+		tracked, _ := os.ReadFile(filepath.Join(c.Store, trackedName)) // only a sync writes it
 		names = append(names, strings.FieldsFunc(string(tracked), func(r rune) bool { return r == 0 })...)
 		return slices.DeleteFunc(names, borrowed.holds)
 	})
 	go forced()
-	f := files{quick: c.Quick}
 	for scope := snapshot.Everything; scope <= snapshot.NothingNew; {
 		var err error
 		f.Listing, err = snapshot.NewListing(folder, store, c.Limits, func(root string) (git.Repo, bool) {
@@ -54,15 +67,19 @@ func (c Collection) list(ctx context.Context, folder *snapshot.Folder, store git
 			return f, err
 		}
 		f.Scope, f.ListIgnored, f.OnlyUntracked, f.SkipUntracked = scope, c.Final, f.quick, borrowed.holds
-		err = c.fill(&f, lister, forced)
+		f.Within = f.places
+		if isUntouched {
+			return f, nil
+		}
+		err = c.fill(&f, literally(lister), forced)
 		if err != nil && !errors.Is(err, snapshot.ErrTooMany) {
 			f.Close()
 			return f, err
 		}
-		refusal := f.Check("the result", c.Limits)
+		refusal := f.Check("the result", limits)
 		if refusal != nil && f.quick {
 			f.Close()
-			f = files{}
+			f, limits = files{}, c.Limits
 			continue
 		}
 		if refusal != nil && f.problem == "" {
@@ -89,6 +106,10 @@ func (c Collection) fill(f *files, lister git.Repo, forced func() []string) erro
 	var group errgroup.Group
 	if f.quick {
 		group.Go(func() (err error) {
+			if f.isOverlay {
+				f.touched, err = lister.List(nil, append([]string{"ls-files", "-z", "--"}, f.places...)...)
+				return err
+			}
 			c.refreshIndex(lister)
 			f.touched, err = lister.List(nil, "diff-files", "-z", "--name-only")
 			return err

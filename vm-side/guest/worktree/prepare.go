@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"qubicle/internal/exact"
 	"qubicle/internal/failure"
@@ -21,16 +22,16 @@ import (
 
 // The folders below Preparation.Dir.
 const (
-	WorkspaceDir = "workspace"
+	// WorkspaceDir has a parent of its own, for the work folders of an overlay.
+	WorkspaceDir = "files/workspace"
 	// StoreDir has the objects that were sent. The agent must not see it, so that the work can
 	// be collected even if the agent destroys its .git.
 	StoreDir = "store"
 	HomeDir  = "command/home"
-	// EarlierDir, if it exists, is the ReusableDir of an earlier run.
-	EarlierDir = "earlier"
-	// ReusableDir is made if the workspace is worth reusing. Tidy completes it.
-	ReusableDir = "reusable"
 )
+
+// SentPacks is where a helper finds the folder runproto.Request.Packs.
+const SentPacks = "/run/sent"
 
 // Preparation describes how to fill a guest's workspace and home.
 type Preparation struct {
@@ -44,10 +45,27 @@ type Preparation struct {
 	Project string
 	// HasSetupResult is set if that archive comes last.
 	HasSetupResult bool
-	// MayReuse is set if the file system's change times can be relied on.
-	MayReuse bool
+	// HasSentPacks is set if the packs are in SentPacks. IsOverlay is set if the workspace shows them and a base.
+	HasSentPacks, IsOverlay bool
+	// Base is the folder of a base, for the step that writes.
+	Base string
+	Steps
+	// Written is the outcome of that step, if another process has taken it.
+	Written Prepared
+	// Start is a folder that must exist, and Folders has others to make if nothing is in their way. So has Links, with the target of each.
+	Start   exact.String
+	Folders exact.List
+	Links   [][2]exact.String
+}
 
-	times times
+// Steps says what Preparation.Run is to do.
+type Steps struct {
+	// Write writes the files, into the Base if FillsBase is set.
+	Write, FillsBase bool
+	// Finish makes the repository.
+	Finish bool
+	// Unpack reads the archives, and adds what is the command's own.
+	Unpack bool
 }
 
 // maxReported keeps a Prepared small.
@@ -60,59 +78,118 @@ type Prepared struct {
 	Notices  []string
 	// Private has some of the paths in them that were left out.
 	Private exact.List
+	// Base is the size of the tracked files in the base, if there is one.
+	Base runproto.Limits
 }
 
-// Run reads the packs and the archives of a runproto.StreamBundle. It must run in a sandbox
-// if there is an EarlierDir, a borrowed folder or a setup's result.
-func (p Preparation) Run(ctx context.Context, bundle io.Reader) (done Prepared, err error) {
-	bundle = bufio.NewReaderSize(bundle, 256<<10)
-	store, err := git.CreateStore(ctx, filepath.Join(p.Dir, StoreDir), git.Format(p.Manifest.Format))
+// Receive reads the packs of a runproto.StreamBundle into a new store. It reads no further.
+func (p Preparation) Receive(ctx context.Context, bundle io.Reader) error {
+	store, err := git.CreateStore(ctx, p.path(StoreDir), git.Format(p.Manifest.Format))
 	if err == nil {
 		_, err = receive(bundle, store.PackDir())
 	}
-	if err == nil {
-		p.times, err = takeTimes(store)
+	if err == nil && p.HasSentPacks {
+		err = store.SetAlternates(filepath.Dir(filepath.Join(SentPacks, runproto.PackFolder)))
 	}
-	if err == nil {
-		err = errors.Join(os.MkdirAll(p.path(WorkspaceDir), 0o777), os.MkdirAll(p.path(HomeDir), 0o700))
+	if err != nil {
+		return err
 	}
+	times := "/" + runproto.TimesName
+	if os.Rename(store.PackDir()+times, store.Dir+times) != nil { // none has come
+		err = fsutil.Touch(store.Dir + times)
+	}
+	return errors.Join(err, os.MkdirAll(p.path(WorkspaceDir), 0o777), os.MkdirAll(p.path(HomeDir), 0o700))
+}
+
+// Run follows Receive. It must run in a sandbox if there is a base, a borrowed folder or a setup's result.
+func (p Preparation) Run(ctx context.Context, archives io.Reader) (done Prepared, err error) {
+	store := git.OpenStore(ctx, p.path(StoreDir), git.Format(p.Manifest.Format))
+	done = p.Written
+	if p.Write {
+		done, err = p.write(store)
+	}
+	if err == nil && p.Finish && p.Manifest.Repository {
+		packs := store.PackDir()
+		if p.HasSentPacks && !p.IsOverlay {
+			packs = filepath.Join(SentPacks, runproto.PackFolder)
+		}
+		err = checkout(p.Manifest).createRepository(ctx, store, packs, p.path(WorkspaceDir))
+	}
+	if err == nil && p.Unpack {
+		err = p.unpack(bufio.NewReaderSize(archives, 256<<10), newFolderSet(done.Borrowed))
+	}
+	if err != nil || !p.Unpack {
+		return done, err
+	}
+	return done, errors.Join(p.writeActivateScripts(done.Borrowed), p.addOwn())
+}
+
+func (p Preparation) write(store git.Store) (done Prepared, err error) {
+	p.Borrow, err = withoutTaken(store, p.Manifest.Tree, p.Borrow)
 	if err != nil {
 		return done, err
 	}
-	wanted := map[string]source{}
-	if p.MayReuse || len(p.Borrow.Folders()) > 0 {
-		wanted, err = trackedSources(store, p.Manifest.Tree, p.times)
-		if err != nil {
-			return done, err
-		}
-	}
-	// A folder in which files were sent, or whose path leads through one, is not borrowed.
-	taken := func(name string) bool {
-		for parent := range fsutil.Parents(name) {
-			if sent, exists := wanted[parent]; exists && !sent.isFolder() {
-				return true
-			}
-		}
-		return wanted[name] != source{}
-	}
-	p.Borrow.Named, p.Borrow.Default = slices.DeleteFunc(p.Borrow.Named, taken), slices.DeleteFunc(p.Borrow.Default, taken)
 	local, err := p.listLocal()
 	if err != nil {
 		return done, err
 	}
-	done = Prepared{local.Folders(), local.Skipped, local.Private[:min(len(local.Private), maxReported)]}
-	if err := p.writeFiles(store, wanted, local.Entries); err != nil {
-		return done, err
+	done = Prepared{Borrowed: local.Folders(), Notices: local.Skipped, Private: local.Private[:min(len(local.Private), maxReported)]}
+	switch {
+	case p.FillsBase:
+		done.Base, err = p.fillBase(store, local)
+	case p.IsOverlay:
+		done.Base, err = p.writeDifference(store, local)
+	default:
+		err = p.writeAll(store, p.path(WorkspaceDir), local.Entries)
 	}
-	if p.Manifest.Repository {
-		if err := checkout(p.Manifest).createRepository(ctx, store, p.path(WorkspaceDir)); err != nil {
-			return done, err
+	return done, err
+}
+
+// withoutTaken leaves out each folder in which files were sent, or whose path leads through one.
+func withoutTaken(store git.Store, tree string, borrow runproto.Borrow) (runproto.Borrow, error) {
+	var names []string
+	for _, name := range borrow.Folders() {
+		names = slices.AppendSeq(names, fsutil.SelfAndParents(name))
+	}
+	isFolder := map[string]bool{}
+	for batch := range slices.Chunk(names, maxPlaces) {
+		records, err := literally(store.Repo).List(nil, append([]string{"ls-tree", "--full-tree", "-t", "-z", tree, "--"}, batch...)...)
+		if err != nil {
+			return borrow, err
+		}
+		for _, record := range records {
+			_, name, _ := strings.Cut(record, "\t")
+			isFolder[name] = strings.HasPrefix(record, string(git.Folder))
 		}
 	}
-	if err := p.unpack(bundle, newFolderSet(done.Borrowed)); err != nil {
-		return done, err
+	taken := func(name string) bool {
+		return slices.ContainsFunc(slices.Collect(fsutil.SelfAndParents(name)), func(other string) bool {
+			isFolder, isSent := isFolder[other]
+			return isSent && (other == name || !isFolder)
+		})
 	}
-	return done, p.writeActivateScripts(done.Borrowed)
+	borrow.Named, borrow.Default = slices.DeleteFunc(borrow.Named, taken), slices.DeleteFunc(borrow.Default, taken)
+	return borrow, nil
+}
+
+func literally(repo git.Repo) git.Repo { return repo.With("GIT_LITERAL_PATHSPECS=1") }
+
+// addOwn makes the Start, the Folders and the Links.
+func (p Preparation) addOwn() error {
+	workspace, err := os.OpenRoot(p.path(WorkspaceDir))
+	if err != nil {
+		return err
+	}
+	defer workspace.Close()
+	for _, name := range p.Folders {
+		_ = workspace.MkdirAll(filepath.Clean(name), 0o777) // a command that needs it reports that
+	}
+	for _, link := range p.Links {
+		if name := string(link[0]); workspace.MkdirAll(filepath.Dir(name), 0o777) == nil {
+			_ = workspace.Symlink(string(link[1]), name) // it fails if the path was sent
+		}
+	}
+	return workspace.MkdirAll(filepath.Clean(string(p.Start)), 0o777)
 }
 
 func (p Preparation) path(name string) string { return filepath.Join(p.Dir, name) }
@@ -130,35 +207,28 @@ func (p Preparation) listLocal() (folders.Borrowed, error) {
 	return folders.ListBorrowed(project, p.Borrow, p.Limits, p.Limits.Size)
 }
 
-// writeFiles checks the tree out and copies the borrowed entries, except for what an earlier
-// run has left untouched.
-func (p Preparation) writeFiles(store git.Store, wanted map[string]source, borrowed []folders.Entry) error {
-	addBorrowedSources(wanted, borrowed)
-	present, err := p.reuse(wanted)
+// writeAll checks the tree out into the empty folder dir, and copies the borrowed entries.
+func (p Preparation) writeAll(store git.Store, dir string, borrowed []folders.Entry) error {
+	err := store.InWorkTree(dir).Run(nil, nil, "read-tree", "--reset", "-u", p.Manifest.Tree)
+	if err == nil {
+		err = parseTimes(readTimes(store.Dir)).set(store, dir)
+	}
 	if err != nil {
 		return err
 	}
-	// Git's index is only told which files to skip: reuse has removed every file that differs.
-	err = store.InWorkTree(p.path(WorkspaceDir)).Configured("core.trustCtime", "false").Run(nil, nil, "read-tree", "--reset", "-u", p.Manifest.Tree)
-	if err == nil {
-		err = p.times.set(store, p.path(WorkspaceDir))
-	}
-	if err == nil && len(borrowed) > 0 {
-		err = p.copyBorrowed(slices.DeleteFunc(borrowed, func(e folders.Entry) bool { return !e.IsFolder() && present[e.Path] != known{} }))
-	}
-	if err != nil || !p.MayReuse || len(wanted) < minReusable {
-		return err
-	}
-	return p.record(wanted, present)
+	return p.copyBorrowed(dir, borrowed)
 }
 
-func (p Preparation) copyBorrowed(entries []folders.Entry) error {
+func (p Preparation) copyBorrowed(dir string, entries []folders.Entry) error {
+	if len(entries) == 0 {
+		return nil
+	}
 	project, err := snapshot.OpenFolder(p.Project)
 	if err != nil {
 		return err
 	}
 	defer project.Close()
-	if err := folders.Copy(project, p.path(WorkspaceDir), entries); err != nil {
+	if err := folders.Copy(project, dir, entries); err != nil {
 		return fmt.Errorf("cannot copy the borrowed folders: %w", err)
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 
 	"qubicle/internal/fsutil"
 	"qubicle/internal/syntax"
@@ -26,11 +27,15 @@ func (c Collection) readRefs(agent git.Repo) (work runproto.Work) {
 	if !c.Manifest.Repository {
 		return work
 	}
+	var branch string
+	var reading sync.WaitGroup
+	reading.Go(func() { branch, _ = agent.Output("symbolic-ref", "--quiet", "HEAD") })
 	head, _ := agent.Output("rev-parse", "--quiet", "--verify", "HEAD^{commit}") // it may have no repository
+	reading.Wait()
 	if head != c.Manifest.Head {
 		work.Head = head
 	}
-	if branch, _ := agent.Output("symbolic-ref", "--quiet", "HEAD"); branch != "" {
+	if branch != "" {
 		work.Branch = c.plainName(branch)
 	}
 	work.Stopped = git.IsStopped(c.Workspace + "/.git")

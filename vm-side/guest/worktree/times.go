@@ -4,11 +4,11 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -19,28 +19,54 @@ import (
 // times has the modification times of the user's files in nanoseconds, by path. Build tools compare them.
 type times map[string]int64
 
-// takeTimes reads and removes the file that came with the packs, if one did.
-func takeTimes(store git.Store) (times, error) {
-	file := filepath.Join(store.PackDir(), runproto.TimesName)
-	records, err := os.ReadFile(file)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
+// readTimes reads the file that came with the packs, in a store or a base.
+func readTimes(dir string) string {
+	records, _ := os.ReadFile(filepath.Join(dir, runproto.TimesName)) // without it, the files are as new as the workspace
+	return string(records)
+}
+
+func parseTimes(records string) times {
 	all := times{}
-	for record := range strings.SplitSeq(string(records), "\x00") {
+	for record := range strings.FieldsFuncSeq(records, func(r rune) bool { return r == 0 }) {
 		digits, path, _ := strings.Cut(record, " ")
 		all[path], _ = strconv.ParseInt(digits, 10, 64) // 0 leaves the file as it is
 	}
-	return all, errors.Join(err, os.Remove(file))
+	return all
+}
+
+// changedTimes returns the times that an overlay on the base needs, after it has rewritten the changed files.
+func changedTimes(base, store string, changed []string) times {
+	was, is := readTimes(base), readTimes(store)
+	if was == is && len(changed) == 0 {
+		return nil
+	}
+	before, wanted, differing := parseTimes(was), parseTimes(is), times{}
+	for name, modified := range wanted {
+		if before[name] != modified {
+			differing[name] = modified
+		}
+	}
+	for name := range before {
+		if wanted[name] == 0 {
+			differing[name] = time.Now().UnixNano()
+		}
+	}
+	for _, name := range changed {
+		differing[name] = wanted[name]
+	}
+	return differing
 }
 
 // set gives the files that store has just checked out in workspace their times. It also writes those into
 // the store's index, which git could do only by reading every file again. See gitformat-index(5), version 2.
 func (t times) set(store git.Store, workspace string) error {
 	const header, stat, flags = 12, 40, 2
+	if len(t) == 0 {
+		return nil
+	}
 	path, hash := filepath.Join(store.Dir, "index"), store.Format.NewHash()
 	index, err := os.ReadFile(path)
-	if err != nil || len(t) == 0 || !bytes.HasPrefix(index, []byte("DIRC\x00\x00\x00\x02")) {
+	if err != nil || !bytes.HasPrefix(index, []byte("DIRC\x00\x00\x00\x02")) {
 		return err
 	}
 	root, err := unix.Open(workspace, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
@@ -58,7 +84,7 @@ func (t times) set(store git.Store, workspace string) error {
 				unix.Fstatat(root, string(name), &now, unix.AT_SYMLINK_NOFOLLOW)); err != nil {
 				return err
 			}
-			for i, number := range []int64{now.Ctim.Sec, now.Ctim.Nsec, now.Mtim.Sec, now.Mtim.Nsec} {
+			for i, number := range []int64{now.Ctim.Sec, now.Ctim.Nsec, now.Mtim.Sec, now.Mtim.Nsec, int64(now.Dev), int64(now.Ino)} { // an overlay has copied it
 				order.PutUint32(entry[4*i:], uint32(number))
 			}
 		}

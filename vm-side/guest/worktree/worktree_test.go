@@ -2,7 +2,6 @@ package worktree
 
 import (
 	"bytes"
-	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -25,7 +24,9 @@ git add -A; git commit -qm first; git repack -qad; git rev-parse HEAD HEAD^{tree
 		Limits:   runproto.Limits{Size: 10_000, Files: 1000}, Dir: dir,
 	}
 	configure(&p)
-	_, err := p.Run(t.Context(), bundle(t, dir))
+	p.Steps = Steps{Write: true, Finish: true, Unpack: true}
+	gittest.Must(t, p.Receive(t.Context(), bundle(t, dir)))
+	_, err := p.Run(t.Context(), nil)
 	gittest.Must(t, err)
 	return Collection{Manifest: p.Manifest, Limits: p.Limits, Workspace: dir + "/" + WorkspaceDir, Store: dir + "/" + StoreDir, Scratch: dir + "/scratch"}
 }
@@ -69,7 +70,7 @@ func TestCollect(t *testing.T) {
 
 func TestSyncOverwritesNothingThatTheHostHasNotSeen(t *testing.T) {
 	c := prepare(t, "echo 1 >a; mkdir d; echo 1 >d/b", func(*Preparation) {})
-	dir := filepath.Dir(c.Workspace)
+	dir := filepath.Dir(c.Store)
 	ids := strings.Fields(gittest.Shell(t, dir+"/project", "echo 2 >a; rm -r d; git commit -qam second; git repack -qad; git rev-parse HEAD^{tree} HEAD~:a HEAD:a"))
 	s := runproto.Sync{Users: runproto.Manifest{Tree: ids[0]}, Changes: []runproto.FileChange{
 		{Path: "a", OldMode: "100644", OldID: ids[1], NewMode: "100644", NewID: ids[2]},
@@ -81,15 +82,5 @@ func TestSyncOverwritesNothingThatTheHostHasNotSeen(t *testing.T) {
 		if got := gittest.Shell(t, c.Workspace, "echo * $(cat a)"); err != nil || !strings.HasSuffix(stale, step.stale) || (stale == "") != (step.stale == "") || got != step.want {
 			t.Errorf("after %s: got %q, the stale paths %q and %v", step.agent, got, stale, err)
 		}
-	}
-}
-
-func TestTidyKeepsNothingOfTheAgents(t *testing.T) {
-	c := prepare(t, fmt.Sprintf("mkdir d many; for f in a b c d/e d/f; do echo 1 >$f; done; cd many; touch $(seq %d)", minReusable), func(p *Preparation) { p.MayReuse = true })
-	gittest.Shell(t, c.Workspace, "echo 2 >a; touch -r b a; chmod +x c; rm d/e; ln -s f d/e; touch d/new new")
-	dir := filepath.Dir(c.Workspace)
-	gittest.Must(t, Tidy(dir))
-	if got := gittest.Shell(t, filepath.Join(dir, ReusableDir, WorkspaceDir), "echo $(ls -A) d/*"); got != "b d many d/f" {
-		t.Errorf("the next run would get %q", got)
 	}
 }

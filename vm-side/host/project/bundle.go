@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -36,6 +37,8 @@ type Bundle struct {
 	Warnings []string
 	// Linked is set if other runs have the very same packs.
 	Linked bool
+
+	isLent bool
 }
 
 // Selection specifies which files of a project to send.
@@ -99,19 +102,29 @@ func (p Project) Pack(ctx context.Context, dir string, selection Selection, fits
 	bundle.Stopped, bundle.Submodules = history.Stopped, history.Submodules
 	bundle.Warnings = append(bundle.Warnings, slices.Compact(history.Warnings)...)
 	bundle.LeftOut, bundle.Sparse = found.LeftOut, bundle.Sparse || found.Sparse
-	bundle.Tree, err = found.Snapshot(bundle.Store, nil)
+	packs, err := bundle.Store.Packs()
+	key := fmt.Sprint(packs, found.Stamps.Sum(nil), manifest.Format)
+	if err != nil || found.IsUnsettled || found.Files < manyObjects {
+		key = ""
+	}
+	bundle.Tree, err = p.shelved(bundle.Store, "snapshots", key, func() (string, error) {
+		tree, err := found.Snapshot(bundle.Store, nil)
+		if err != nil {
+			return "", err
+		}
+		p.saveHashes(found.Folder)
+		return tree, packLoose(bundle.Store) // trees that the history lacks were written loose
+	})
 	if err != nil {
 		return nil, err
 	}
-	p.saveHashes(found.Folder)
 	if !selection.Clean { // an export is as new as a checkout
 		if err := os.WriteFile(filepath.Join(bundle.Store.PackDir(), runproto.TimesName), times.Bytes(), 0o600); err != nil {
 			return nil, err
 		}
 	}
 	bundle.Filters.Stored, bundle.Filters.Working = cmp.Or(bundle.Head, bundle.Tree), bundle.Tree
-	// Trees that the history lacks were written loose.
-	return bundle, packLoose(bundle.Store)
+	return bundle, nil
 }
 
 // Describe returns the part of a manifest that needs no file to be read.
@@ -269,6 +282,9 @@ func Empty(ctx context.Context, dir string) (*Bundle, error) {
 
 // Size returns approximately how many bytes Send writes.
 func (b *Bundle) Size() int64 {
+	if b.isLent {
+		return 0
+	}
 	packs, _ := b.Store.Packs() // Send reports the error
 	return git.PackSize(b.Store.PackDir(), packs)
 }
@@ -282,7 +298,9 @@ func (b *Bundle) Send(w io.Writer) error {
 	}
 	return archive.Write(w, func(out *archive.Writer) error {
 		for _, file := range files {
-			if err := out.AddPath(file.Name(), filepath.Join(b.Store.PackDir(), file.Name())); err != nil {
+			if b.isLent && file.Name() != runproto.TimesName {
+				continue
+			} else if err := out.AddPath(file.Name(), filepath.Join(b.Store.PackDir(), file.Name())); err != nil {
 				return err
 			}
 		}

@@ -66,7 +66,7 @@ func (p Project) packHistory(ctx context.Context, bundle *Bundle, selection Sele
 			err = h.choose(bundle, a.commits, a.refs, cut)
 		}
 		if err == nil {
-			err = packObjects(bundle.Store, bundle.Store.Dir, objects, bundle.Shallow, bundle.Objects())
+			err = p.packCommits(bundle, objects)
 		}
 		if err == nil && bundle.Size() <= selection.Limits.Size {
 			p.describeShared(ctx, bundle, originHead)
@@ -78,6 +78,16 @@ func (p Project) packHistory(ctx context.Context, bundle *Bundle, selection Sele
 	}
 	bundle.Shallow, bundle.Shared = []string{bundle.Head}, nil
 	return packObjects(bundle.Store, bundle.Store.Dir, objects, bundle.Shallow, []string{bundle.Head})
+}
+
+// packCommits packs the history that has been chosen.
+func (p Project) packCommits(bundle *Bundle, objects string) error {
+	// A partial clone may have fetched more since, which adds a pack.
+	theirs, _ := git.PacksIn(filepath.Join(objects, "pack"))
+	_, err := p.shelved(bundle.Store, "histories", fmt.Sprint(bundle.Shallow, bundle.Objects(), theirs), func() (string, error) {
+		return "", packObjects(bundle.Store, bundle.Store.Dir, objects, bundle.Shallow, bundle.Objects())
+	})
+	return errors.Join(err, git.WriteShallow(bundle.Store.Dir, bundle.Shallow))
 }
 
 // objects returns the repository's object folder, and the commits at which its own history stops.

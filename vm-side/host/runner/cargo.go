@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 
@@ -42,10 +44,18 @@ func load(ctx context.Context, p plan.Run, stored *store.Live, console call.Cons
 	var e environment
 	var startErr, packErr error
 	var finding errgroup.Group
-	c.project, packErr = pack(ctx, p.Choice, stored, console, func() {
-		startErr = start()
-		finding.Go(func() error { return e.find(ctx, p, c.scratch) })
-	})
+	searching, stop := context.WithCancel(ctx)
+	defer stop()
+	finding.Go(func() error { return e.find(searching, p, c.scratch) })
+	starting := sync.OnceFunc(func() { startErr = start() })
+	isHere := !p.Placement.SendsFolders && !p.Placement.Plan.Bare
+	if isHere { // such a guest is only a process
+		starting()
+	}
+	c.project, packErr = pack(ctx, p.Choice, stored, console, starting)
+	if packErr != nil {
+		stop()
+	}
 	findErr := finding.Wait()
 	if err := cmp.Or(errors.Join(startErr, packErr), findErr); err != nil {
 		return nil, err
@@ -56,6 +66,14 @@ func load(ctx context.Context, p plan.Run, stored *store.Live, console call.Cons
 	}
 	if !p.Piped && p.Workspace != runproto.NoAccess {
 		c.request.Root = exact.String(p.Project.Root)
+	}
+	if c.request.Root != "" && isHere {
+		dir := filepath.Join(c.scratch, "lent")
+		if isLent, err := c.project.Lend(dir, len(e.borrow.Folders()) > 0); err != nil {
+			return nil, err
+		} else if isLent {
+			c.request.Packs = exact.String(dir)
+		}
 	}
 	c.request.Personal = p.Personal.Request()
 	if len(p.Personal.Memory) > 0 {

@@ -8,9 +8,11 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
+	"qubicle/internal/fsutil"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/host/project"
@@ -29,14 +31,14 @@ func (r *Live) StoreSent(ctx context.Context, bundle *project.Bundle) error {
 	if err != nil {
 		return err
 	}
-	if !bundle.Linked && r.sharePacks(ctx, sent, bundle.Size()) {
+	packs, err := bundle.Store.Packs()
+	lacks := func(pack string) bool { return !fsutil.Exists(filepath.Join(sent.PackDir(), pack+".idx")) }
+	switch {
+	case err != nil:
+	case bundle.Linked || !r.sharePacks(ctx, sent, git.PackSize(bundle.Store.PackDir(), packs)):
+		err = git.LinkPacks(bundle.Store.PackDir(), sent.PackDir(), packs)
+	case slices.ContainsFunc(packs, lacks):
 		err = git.CopyAll(sent, bundle.Store)
-	} else {
-		var packs []string
-		packs, err = bundle.Store.Packs()
-		if err == nil {
-			err = git.LinkPacks(bundle.Store.PackDir(), sent.PackDir(), packs)
-		}
 	}
 	if err != nil {
 		return err

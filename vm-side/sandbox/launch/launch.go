@@ -23,7 +23,7 @@ func (p Plan) job(view sandbox.View, target Target, found Programs, image runpro
 	c := p.Command
 	job := sandbox.Job{
 		Argv: c.Argv, Env: c.Env, Terminal: c.Terminal, Dir: exact.String(target.Dir),
-		Stack: view.Stack, Overlays: view.Overlays, Redirect: view.Redirect, Lasting: target.Lasting, Pauses: c.Pauses,
+		Stack: view.Stack, Layered: view.Layered, Overlays: view.Overlays, Redirect: view.Redirect, Lasting: target.Lasting, Pauses: c.Pauses,
 		Before: target.Before, After: target.After, Brought: cmp.Or(c.Brought, found.Brought), SharesNetwork: len(p.Sidecars) > 0, Bridged: p.Docker,
 		Inherited: c.Inherited, Foreign: p.Image != "" || p.Bare || p.Search == runproto.SearchNoSystem, Caches: c.Caches, MountsAccount: view.MountsAccount,
 		PidsLimited: p.Resources.Pids > 0 || p.Bare, // a Bare guest is not told its container's limits

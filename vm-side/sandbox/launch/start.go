@@ -26,7 +26,8 @@ const StopGrace = 5 * time.Second
 type Target struct {
 	// Mounts hold the workspace.
 	Mounts []sandbox.Mount
-	// Stack, if set, has the workspace's overlays. If they cannot be mounted, Unstack must make do without.
+	// Stack or Layered, if set, has the workspace's overlays. If they cannot be mounted, Unstack must make do without.
+	Layered *sandbox.Layered
 	Stack   *sandbox.Stack
 	Unstack func() error
 	// Lasting starts no command, and leaves the sandbox to serve Process.Start.
@@ -71,11 +72,11 @@ func (p Plan) Start(ctx context.Context, target Target) (*Process, error) {
 		target.Image = p.FindImage(ctx)
 	}
 	process, err := p.start(ctx, target, !p.Bare)
-	if sandbox.IsOverlayError(err) && target.Stack != nil {
+	if sandbox.IsOverlayError(err) && (target.Stack != nil || target.Layered != nil) {
 		if err := target.Unstack(); err != nil {
 			return nil, err
 		}
-		target.Stack = nil
+		target.Stack, target.Layered = nil, nil
 		process, err = p.start(ctx, target, !p.Bare)
 	}
 	if !sandbox.IsOverlayError(err) || target.Scratch == "" && len(p.Borrowed) > 0 {

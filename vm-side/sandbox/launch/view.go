@@ -124,6 +124,11 @@ func (p Plan) view(target Target, capable bool) (view sandbox.View, found Progra
 	if target.Stack != nil {
 		view.AddStack(target.Stack)
 	}
+	if target.Layered != nil {
+		if err := view.AddLayered(*target.Layered); err != nil {
+			return view, found, err
+		}
+	}
 	if p.Docker { // dockerd would otherwise use a containerd that the machine has started
 		view.Add(sandbox.Scratch, "", "/run/containerd")
 	}

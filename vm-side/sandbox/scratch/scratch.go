@@ -19,6 +19,7 @@ import (
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
 	"qubicle/internal/lock"
+	"qubicle/vm-side/git/snapshot"
 )
 
 // Folder is a guest's temporary folder. It stays locked while the guest runs, so Sweep can
@@ -62,6 +63,9 @@ func New() (*Folder, error) {
 // Path returns the path of name in the folder.
 func (f *Folder) Path(name string) string { return filepath.Join(f.dir, name) }
 
+// HoldsOverlay reports whether the folder's file system is known to have all that an overlay's upper folder needs.
+func (f *Folder) HoldsOverlay() bool { return snapshot.KeepsChangeTimes(int(f.held.Fd())) }
+
 // Free removes a part of the folder.
 func (f *Folder) Free(name string) {
 	_ = fsutil.RemoveAll(f.Path(name)) // Remove tries again
@@ -73,7 +77,7 @@ func (f *Folder) Remove() {
 	var removing errgroup.Group
 	removing.SetLimit(runtime.GOMAXPROCS(0))
 	if root, err := os.OpenRoot(f.dir); err == nil {
-		names, _ := fs.Glob(root.FS(), "workspace/*/*")
+		names, _ := fs.Glob(root.FS(), "*/workspace/*/*")
 		for _, name := range names {
 			removing.Go(func() error { return root.RemoveAll(name) })
 		}

@@ -9,7 +9,7 @@ import (
 	"qubicle/test/harness"
 )
 
-// withManyFiles makes a project that is large enough for its workspace to be reused.
+// withManyFiles makes a project that is large enough for its runs to share a checkout.
 func withManyFiles(w *harness.World) {
 	w.Sh(`echo node_modules >.gitignore; mkdir -p a/b c node_modules/p
 		for i in $(seq 100); do for d in a/b c node_modules/p; do printf "%5000s\n" $i >$d/$i; done; done; ln -s b/1 a/link` + commit + `sleep 2.1`)
@@ -26,16 +26,19 @@ for top, folders, files in os.walk("."):
         print(name, oct(s.st_mode), os.listxattr(name, follow_symlinks=False), repr(content))
 '; git status --short; git stash list; git config core.hooksPath; ls .git/hooks 2>/dev/null; true`
 
-func TestAnUntouchedFileIsReused(t *testing.T) {
+func TestRunsShareACheckout(t *testing.T) {
 	t.Parallel()
 	w := harness.NewWorld(t)
 	withManyFiles(w)
 	const births = `qubicle run "$@" -- stat -c '%i %w' c/1 node_modules/p/1`
 	first := w.Sh(births)
 	harness.Equal(t, w.Sh(births), first)
+	w.Sh("echo more | tee -a c/2 >>node_modules/p/2")
+	harness.Equal(t, w.Sh(births), first)
+	harness.Equal(t, w.Sh(births, "--layer=container"), first)
 	w.Configure("[profile.other]\n")
 	harness.Equal(t, w.Sh(births, "--profile=other") == first, false)
-	w.Start("qubicle drop --caches").Exits(0, "2 reusable workspaces")
+	w.Start("qubicle drop --caches").Exits(0, "2 shared checkouts")
 	harness.Equal(t, w.Sh(births) == first, false)
 }
 
@@ -74,29 +77,64 @@ func TestContentCannotBeSwappedUnseen(t *testing.T) {
 	}
 }
 
-func TestAReusedWorkspaceFollowsTheProject(t *testing.T) {
+func TestAnOverlayIsLikeACopy(t *testing.T) {
 	t.Parallel()
 	w := harness.NewWorld(t)
 	withManyFiles(w)
+	w.Configure("[profile.copy]\nnested = true\n") // which gets no overlay
 	random := rand.New(rand.NewPCG(1, 2))
 	change := func() (script string) {
 		for range 4 {
 			name := fmt.Sprintf("%s/%d", []string{"a/b", "c", "node_modules/p"}[random.IntN(3)], 1+random.IntN(3))
 			script += fmt.Sprintf([]string{
 				"echo more >>%s", "rm -r %s", "chmod +x %s", "rm -rf %[1]s; ln -s 50 %[1]s", "rm -rf %[1]s; mkdir %[1]s; echo in >%[1]s/f",
-				"rm -rf %[1]s; echo 7 >%[1]s; touch -d 2020-01-01 %[1]s",
-			}[random.IntN(6)], name) + " || true\n"
+				"rm -rf %[1]s; echo 7 >%[1]s; touch -d 2020-01-01 %[1]s", "touch -d 2021-01-01 %s", "echo ${PWD:+%s} >>.gitignore", "git add -f %s",
+				"d=$(dirname %s); mv $d t; mkdir $d; mv t/[1-3]* $d; rm -r t", "git init -q %s.d; touch %[1]s.d/f",
+			}[random.IntN(11)], name) + " || true\n"
 		}
 		return script
 	}
 	for range 8 {
 		agent, user := change(), change()
-		w.Sh(`qubicle run -- sh -c "$1"; sh -c "$2"`, agent, user)
-		reused := w.Sh(`qubicle run -- sh -c "$1"`, describe)
-		if fresh := w.Sh(`mkdir -p ../other; XDG_CACHE_HOME=$(mktemp -d -p $PWD/../other) qubicle run -- sh -c "$1"`, describe); reused != fresh {
-			t.Fatalf("the agent:\n%sthe user:\n%s%s", agent, user, w.Sh(`diff <(echo "$1") <(echo "$2") || true`, fresh, reused))
+		w.Sh(`sh -c "$1"`, user)
+		const both = `qubicle run --name r "${@:3}" -- sh -c "$1; stat -c '%n %y' c/[1-3] 2>&1; $2" 2>/dev/null; qubicle show r --json | python3 -c 'import json, sys; print(json.load(sys.stdin)["left_out"])'; qubicle diff r`
+		if overlay, copied := w.Sh(both, describe, agent), w.Sh(both, describe, agent, "--profile=copy"); overlay != copied {
+			t.Fatalf("the user:\n%sthe agent:\n%s%s", user, agent, w.Sh(`diff <(echo "$1") <(echo "$2") || true`, copied, overlay))
 		}
 	}
+}
+
+func TestALiveRunOnASharedCheckout(t *testing.T) {
+	t.Parallel()
+	for _, layer := range []string{"sandbox", "container"} {
+		w := harness.NewWorld(t)
+		withManyFiles(w)
+		in := func(script string) string { return w.Sh(`qubicle shell live -- sh -ec "$1"`, script) }
+		w.Sh(`qubicle run --layer $1 -d --name live -- sleep 600`, layer)
+		harness.Equal(t, in("stat -fc %T .; git status -s"), "overlayfs\n")
+		harness.Equal(t, in(`git mv a/b a/moved; mv node_modules/p node_modules/q; ln c/1 linked; echo both >linked; cat c/1; git commit -qm moved
+			python3 -c 'import os; os.rename(os.getcwd(), "/tmp/away")' 2>&1 | grep -c Error; ls -A /.qubicle/own /.qubicle/lower | wc -w`), "both\n1\n2\n")
+
+		// Neither the user's edits nor the end of the cache reach it.
+		w.Sh(`for f in c/* node_modules/p/*; do echo later >>$f; done; qubicle run -- true; git checkout -q .; qubicle drop --caches; rm -rf ~/.cache`)
+		harness.Equal(t, in("grep -rl later c node_modules || true; ls c | wc -l"), "100\n")
+
+		w.Sh(`echo users >c/2; rm c/3; git commit -qam users; qubicle sync live; echo copied >../file; qubicle cp ../file live:c/new`)
+		harness.Equal(t, in("cat c/2 c/new; test ! -e c/3"), "users\ncopied\n")
+		w.Sh("qubicle stop live; qubicle resume live --name next -- sh -c 'rm c/4; test -e a/moved/1'; qubicle apply next")
+		harness.Equal(t, w.Sh("git add -A; git status -s | grep -v '^R.*a/b/.* -> a/moved/'"), "M  c/1\nD  c/4\nA  c/new\nA  linked\n")
+	}
+}
+
+func TestAGuestCannotChangeWhatRunsShare(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	withManyFiles(w)
+	const sums = `cd ~/.local/state/qubicle; find shelf runs/*/sent -type f -size +0 -printf '%m ' -exec sha1sum {} \; | sort`
+	w.Sh("qubicle run -- true")
+	before := w.Sh(sums)
+	w.Sh(`qubicle run --name bad -- sh -c 'chmod -R u+w .; for f in $(find . -type f); do echo x >>$f; done'; qubicle drop bad`)
+	harness.Equal(t, w.Sh(sums), before)
 }
 
 func TestAChangeThatKeepsSizeAndTimeIsSeen(t *testing.T) {
@@ -104,6 +142,6 @@ func TestAChangeThatKeepsSizeAndTimeIsSeen(t *testing.T) {
 	w := harness.NewWorld(t)
 	withManyFiles(w)
 	const change = `touch -r $0 /tmp/$$; printf X 1<>$0; touch -r /tmp/$$ $0; rm /tmp/$$`
-	w.Sh(`qubicle run -- true; test -s ~/.cache/qubicle/hashes/*; qubicle run -- true; sh -c "$1" c/1`, strings.ReplaceAll(change, "/tmp/", "$TMPDIR/"))
-	harness.Equal(t, w.Sh(`qubicle run -- sh -c "head -c1 c/1; $1" c/2; qubicle diff | grep ^diff`, change), "Xdiff --git a/c/2 b/c/2\n")
+	w.Sh(`qubicle run -- true; test -s ~/.cache/qubicle/hashes/*; qubicle run -- true; sh -c "$1" c/1; sh -c "$1" node_modules/p/1`, strings.ReplaceAll(change, "/tmp/", "$TMPDIR/"))
+	harness.Equal(t, w.Sh(`qubicle run -- sh -c "head -qc1 c/1 node_modules/p/1; $1" c/2; qubicle diff | grep ^diff`, change), "XXdiff --git a/c/2 b/c/2\n")
 }

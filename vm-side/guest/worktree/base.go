@@ -1,0 +1,164 @@
+package worktree
+
+import (
+	"bytes"
+	"encoding/gob"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/folders"
+	"qubicle/vm-side/git"
+	"qubicle/vm-side/git/snapshot"
+)
+
+// A base is a checkout with its borrowed folders, which is written before any command runs and
+// never changes. Any number of workspaces are overlays on it, and each writes only how it differs.
+
+// These are in a base's folder.
+const (
+	BaseFiles     = "files"
+	inventoryName = "inventory"
+)
+
+// ErrTooDifferent means that a new base would serve better.
+var ErrTooDifferent = errors.New("the project has changed too much")
+
+// inventory describes a base. Its index and its times are files beside it.
+type inventory struct {
+	Tree string
+	// Tracked is the size of that tree.
+	Tracked  runproto.Limits
+	Borrowed map[string]identity
+}
+
+// identity tells a borrowed file from every other version of itself, unless it is empty. For a folder it is only the mode.
+type identity struct {
+	Mode uint32
+	snapshot.Stamp
+}
+
+// identify must come before the files are read.
+func (p Preparation) identify(b folders.Borrowed) map[string]identity {
+	identities, settled, isReliable := make(map[string]identity, len(b.Entries)), snapshot.Settled(), false
+	tops := newFolderSet(b.Folders())
+	for _, e := range b.Entries {
+		if tops[e.Path] {
+			fd, err := unix.Open(filepath.Join(p.Project, e.Path), unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+			isReliable = err == nil && snapshot.KeepsChangeTimes(fd)
+			unix.Close(fd)
+		}
+		switch {
+		case e.IsFolder():
+			identities[e.Path] = identity{Mode: e.Mode}
+		case isReliable && e.Changed < settled:
+			identities[e.Path] = identity{e.Mode, e.Stamp}
+		default:
+			identities[e.Path] = identity{}
+		}
+	}
+	return identities
+}
+
+// fillBase writes a new base.
+func (p Preparation) fillBase(store git.Store, borrowed folders.Borrowed) (runproto.Limits, error) {
+	inv, files := inventory{Tree: p.Manifest.Tree, Borrowed: p.identify(borrowed)}, filepath.Join(p.Base, BaseFiles)
+	measured := make(chan error, 1)
+	go func() {
+		measured <- store.Walk(inv.Tree, func(e git.Entry, size int64) error {
+			if e.Mode != git.Folder {
+				inv.Tracked.Files, inv.Tracked.Size = inv.Tracked.Files+1, inv.Tracked.Size+size
+			}
+			return nil
+		})
+	}()
+	err := os.Mkdir(files, 0o777)
+	if err == nil {
+		err = p.writeAll(store, files, borrowed.Entries)
+	}
+	var encoded bytes.Buffer
+	if err := errors.Join(err, <-measured, gob.NewEncoder(&encoded).Encode(inv)); err != nil {
+		return inv.Tracked, err
+	}
+	return inv.Tracked, errors.Join(os.WriteFile(filepath.Join(p.Base, inventoryName), encoded.Bytes(), 0o600),
+		git.CopyIndex(store.Dir+"/index", p.Base+"/index"), copyWhole(store.Dir+"/"+runproto.TimesName, p.Base+"/"+runproto.TimesName))
+}
+
+// writeDifference brings an overlay on the base to the state that is wanted.
+func (p Preparation) writeDifference(store git.Store, borrowed folders.Borrowed) (runproto.Limits, error) {
+	var inv inventory
+	encoded, err := os.ReadFile(filepath.Join(p.Base, inventoryName))
+	if err == nil {
+		err = errors.Join(gob.NewDecoder(bytes.NewReader(encoded)).Decode(&inv), git.CopyIndex(p.Base+"/index", store.Dir+"/index"))
+	}
+	if err == nil { // git need not doubt the times of files that nobody can change
+		err = os.Chtimes(store.Dir+"/index", time.Time{}, time.Now().Add(time.Minute))
+	}
+	var changed []string
+	if err == nil && inv.Tree != p.Manifest.Tree {
+		changed, err = store.List(nil, "diff-index", "--cached", "--name-only", "-z", "--no-renames", p.Manifest.Tree)
+	}
+	if err != nil {
+		return inv.Tracked, err
+	}
+	retimed := changedTimes(p.Base, store.Dir, changed)
+	wanted := p.identify(borrowed)
+	fresh := slices.DeleteFunc(borrowed.Entries, func(e folders.Entry) bool {
+		return wanted[e.Path] == inv.Borrowed[e.Path] && wanted[e.Path] != identity{} && !newFolderIn(wanted, inv.Borrowed, e.Path)
+	})
+	var gone []string
+	for name, was := range inv.Borrowed {
+		if was != wanted[name] || was == (identity{}) {
+			gone = append(gone, name)
+		}
+	}
+	const always, share = 200, 20
+	if max(len(changed), len(retimed))+max(len(fresh), len(gone)) > max(always, (inv.Tracked.Files+len(wanted))/share) {
+		return inv.Tracked, ErrTooDifferent
+	}
+	workspace := p.path(WorkspaceDir)
+	err = removeBorrowed(workspace, gone, inv.Borrowed)
+	if err == nil && len(changed) > 0 {
+		err = store.InWorkTree(workspace).Run(nil, nil, "read-tree", "-m", "-u", p.Manifest.Tree)
+	}
+	if err == nil {
+		err = retimed.set(store, workspace)
+	}
+	if err != nil {
+		return inv.Tracked, err
+	}
+	return inv.Tracked, p.copyBorrowed(workspace, fresh)
+}
+
+// newFolderIn reports whether a folder above name has to be made anew, and so loses what it holds.
+func newFolderIn(wanted, base map[string]identity, name string) bool {
+	for dir := filepath.Dir(name); wanted[dir] != (identity{}); dir = filepath.Dir(dir) {
+		if wanted[dir] != base[dir] {
+			return true
+		}
+	}
+	return false
+}
+
+// removeBorrowed also removes the folders that were there only to lead to a borrowed one.
+func removeBorrowed(dir string, names []string, borrowed map[string]identity) error {
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	for _, name := range slices.Backward(slices.Sorted(slices.Values(names))) {
+		if err := root.RemoveAll(name); err != nil {
+			return err
+		}
+		for name = filepath.Dir(name); name != "." && borrowed[name] == (identity{}) && root.Remove(name) == nil; {
+			name = filepath.Dir(name)
+		}
+	}
+	return nil
+}
