@@ -149,7 +149,7 @@ bench:
 	@scripts/setup engines
 	@scripts/setup bench
 	@scripts/install-agents '$(AGENTS)'
-	QUBICLE_AGENTS='$(AGENTS)' $(GO) test -tags engines -run '^$$' -bench . -benchtime 1x -timeout 45m ./test/...
+	QUBICLE_AGENTS='$(AGENTS)' $(GO) test -tags engines -run '^$$' -bench . -benchtime 1x -p 1 -timeout 45m ./test/...
 
 FUZZTIME ?= 3m
 

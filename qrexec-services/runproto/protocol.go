@@ -86,6 +86,8 @@ type Request struct {
 	// Packs, if set, is a folder of the guest's own machine that has the packs in PackFolder. They are then not on
 	// StreamBundle. They are the caller's own files, so no sandbox may be able to write to them.
 	Packs exact.String `json:"packs,omitempty"`
+	// Compressed is set if StreamBundle is gzip.
+	Compressed bool `json:"compressed,omitempty"`
 	// CachedSetup, if set, means that the setup does not run with the command. Its result
 	// comes last on StreamBundle, as an archive.
 	CachedSetup string `json:"cached_setup,omitempty"`

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"qubicle/test/harness"
 	"qubicle/vm-side/sandbox"
@@ -35,18 +36,53 @@ func roundTrip(w *harness.World, layer string) float64 {
 	return peak / 1024
 }
 
-func copyAndRemove(w *harness.World) { w.Sh("cp -a . ../copy; rm -rf ../copy") }
+// compareWithStatus times a run that changes nothing, after another one.
+func compareWithStatus(b *testing.B, w *harness.World, rounds int) (status func()) {
+	w.Sh("sleep 2; git status -s; qubicle run -- true; qubicle run -- true; sync")
+	status = w.DirectCommand("git", "status")
+	b.Run("repeat_run_beside_git_status", func(b *testing.B) {
+		harness.Compare(b, rounds, w.DirectCommand("qubicle", "run", "--", "true"), status)
+	})
+	return status
+}
 
-func BenchmarkRoundTrip(b *testing.B) {
+func BenchmarkRun(b *testing.B) {
 	w := harness.NewWorld(b)
 	goTrees(w, 1)
+	status := compareWithStatus(b, w, 21)
+	b.Run("ten_live_runs_on_disk", func(b *testing.B) {
+		size := func(paths string) float64 {
+			kib, err := strconv.ParseFloat(strings.Fields(w.Sh("du -skc " + paths + " 2>/dev/null | tail -n 1; true"))[0], 64)
+			harness.Must(b, err)
+			return kib
+		}
+		start := time.Now()
+		w.Sh("qubicle run -d --name ten --count 10 -- sleep 600")
+		b.ReportMetric(time.Since(start).Seconds(), "s-to-start")
+		b.ReportMetric(size("~/.local/state/qubicle ~/.cache $TMPDIR")/size("."), "ratio")
+		w.Sh("qubicle stop ten")
+	})
+	worktree := func() { w.Sh("git worktree add -q --detach ../tree") }
+	clear := func() { w.Sh("qubicle drop --caches; rm -rf ../tree ~/.cache/qubicle; git worktree prune; sync") }
+	b.Run("first_run_beside_git_worktree_add", func(b *testing.B) {
+		harness.CompareAfter(b, 5, clear, w.DirectCommand("qubicle", "run", "--", "true"), worktree)
+	})
 	for _, layer := range harness.Layers {
-		b.Run(fmt.Sprintf("%s_beside_cp+rm", layer), func(b *testing.B) {
+		b.Run(fmt.Sprintf("%s_round_trip_beside_git_status", layer), func(b *testing.B) {
 			var peak float64
-			harness.Compare(b, 7, func() { peak = max(peak, roundTrip(w, layer)) }, func() { copyAndRemove(w) })
+			harness.Compare(b, 9, func() { peak = max(peak, roundTrip(w, layer)) }, status)
 			b.ReportMetric(peak, "peak-MiB")
 		})
 	}
+	w.WithOverlayStorage()
+	w.WithPodman()
+	w.Image("small", "true")
+	b.Run("repeat_run_in_an_image_beside_worktree+podman", func(b *testing.B) {
+		harness.Compare(b, 5, w.DirectCommand("qubicle", "run", "--image", "small", "--", "true"), func() {
+			w.Sh(`git worktree add -q --detach ../peer; podman --runtime=runc run --rm --network=none -v $PWD/../peer:/work small true
+				git -C ../peer status -s; git worktree remove ../peer`)
+		})
+	})
 }
 
 func BenchmarkStartUp(b *testing.B) {
@@ -68,16 +104,7 @@ func BenchmarkStartUp(b *testing.B) {
 }
 
 func BenchmarkTenTimesTheFiles(b *testing.B) {
-	small, large := harness.NewWorld(b), harness.NewWorld(b)
-	goTrees(small, 1)
-	goTrees(large, 10)
-	b.Run("beside_the_smaller_case", func(b *testing.B) {
-		var peak float64
-		harness.Compare(b, 3, func() { peak = max(peak, roundTrip(large, "sandbox")) }, func() { roundTrip(small, "sandbox") })
-		b.ReportMetric(peak, "peak-MiB")
-	})
-	// The control: only the larger case may outgrow what the kernel keeps from the disk.
-	b.Run("cp+rm_beside_its_smaller_case", func(b *testing.B) {
-		harness.Compare(b, 3, func() { copyAndRemove(large) }, func() { copyAndRemove(small) })
-	})
+	w := harness.NewWorld(b)
+	goTrees(w, 10)
+	compareWithStatus(b, w, 5)
 }

@@ -7,16 +7,6 @@ import (
 	"qubicle/test/harness"
 )
 
-// BenchmarkRepeatRun is a run that changes nothing, after another one.
-func BenchmarkRepeatRun(b *testing.B) {
-	w := harness.NewWorld(b)
-	goTrees(w, 1)
-	w.Sh("sleep 2; qubicle run -- true; sync")
-	b.Run("beside_cp+rm", func(b *testing.B) {
-		harness.Compare(b, 9, w.DirectCommand("qubicle", "run", "--", "true"), func() { copyAndRemove(w) })
-	})
-}
-
 // BenchmarkBorrowing borrows 50,000 files, which are parts of Go's source.
 func BenchmarkBorrowing(b *testing.B) {
 	w := harness.NewWorld(b)
@@ -29,14 +19,19 @@ func BenchmarkBorrowing(b *testing.B) {
 	run := w.DirectCommand("qubicle", "run", "--", "true")
 	b.Run("first_run_beside_cp-al+rm", func(b *testing.B) { harness.CompareAfter(b, 3, func() { w.Sh("qubicle drop --caches") }, run, link) })
 	b.Run("repeat_run_beside_cp-al+rm", func(b *testing.B) { harness.Compare(b, 7, run, link) })
-	b.Run("qubes_beside_cp-al+rm", func(b *testing.B) {
-		harness.Compare(b, 3, w.DirectCommand("qubicle", "run", "--layer", "qubes", "--", "true"), link)
+	b.Run("qubes_beside_tar_into_tar", func(b *testing.B) {
+		harness.Compare(b, 3, w.DirectCommand("qubicle", "run", "--layer", "qubes", "--", "true"), func() {
+			w.Sh("mkdir ../copy; tar -c node_modules | tar -xC ../copy; rm -rf ../copy")
+		})
 	})
 }
 
-// compareWarm times a command in a run, beside the same command outside plus a run that does nothing.
+// compareWarm times a command in a run, beside the same command outside, with and without a run that does nothing.
 func compareWarm(b *testing.B, w *harness.World, command string) {
 	w.Sh(command + "; sleep 2; qubicle run -- true; sync")
+	b.Run("beside_outside", func(b *testing.B) {
+		harness.Compare(b, 5, func() { w.Sh("qubicle run -- " + command) }, func() { w.Sh(command) })
+	})
 	b.Run("beside_outside+empty_run", func(b *testing.B) {
 		harness.Compare(b, 9, func() { w.Sh("qubicle run -- " + command) }, func() { w.Sh(command + "; qubicle run -- true") })
 	})

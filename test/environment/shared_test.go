@@ -145,3 +145,10 @@ func TestAChangeThatKeepsSizeAndTimeIsSeen(t *testing.T) {
 	w.Sh(`qubicle run -- true; test -s ~/.cache/qubicle/hashes/*; qubicle run -- true; sh -c "$1" c/1; sh -c "$1" node_modules/p/1`, strings.ReplaceAll(change, "/tmp/", "$TMPDIR/"))
 	harness.Equal(t, w.Sh(`qubicle run -- sh -c "head -qc1 c/1 node_modules/p/1; $1" c/2; qubicle diff | grep ^diff`, change), "XXdiff --git a/c/2 b/c/2\n")
 }
+
+func TestShowGivesTheBytesThatWereSent(t *testing.T) {
+	harness.EachLayer(t, func(t *testing.T, w *harness.World) {
+		shown := w.Sh(`head -c 3M /dev/urandom >data; qubicle run $L -- true; qubicle show | sed -n 's/^sent *//p'`)
+		harness.Equal(t, strings.HasPrefix(shown, "3") && strings.HasSuffix(shown, "MiB\n"), strings.HasSuffix(t.Name(), "qubes"))
+	})
+}

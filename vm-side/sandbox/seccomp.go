@@ -19,7 +19,7 @@ var denied = []uint32{
 }
 
 // deniedIoctls type into a terminal, or swap the content of two files and leave their change
-// times as they are. The reuse of a workspace relies on those times.
+// times as they are. The layer of exec relies on those times.
 var deniedIoctls = []uint32{unix.TIOCSTI, unix.TIOCLINUX, ext4MoveExtents, xfsSwapExtents}
 
 const (

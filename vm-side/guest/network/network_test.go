@@ -65,7 +65,7 @@ func TestAnOfferBecomesTheCommandsSettings(t *testing.T) {
 		}
 	}
 	got := n.Remotes([]runproto.Remote{{Name: "other", Digest: git.RepositoryDigest("https://forge.example/a/c.git")}, {Name: "origin", Digest: git.RepositoryDigest(repository)}})
-	if len(got) != 4 || got[0] != `remote "origin".url` || got[1] != repository {
+	if len(got) != 6 || got[0] != `remote "origin".url` || got[1] != repository {
 		t.Errorf("got the remotes %q", got)
 	}
 }

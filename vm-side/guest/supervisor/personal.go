@@ -21,7 +21,7 @@ func (s *supervisor) receivePersonal() error {
 		return err
 	}
 	defer home.Close()
-	err = archive.Extract(s.Bundle, archive.Policy{
+	err = archive.Extract(s.bundle, archive.Policy{
 		Place: func(header *archive.Header) (*os.Root, string, error) { return home, header.Name, nil },
 		Kinds: []byte{archive.File}, Wanted: "a file", Limits: archive.Unlimited, Style: archive.Style{Existing: archive.Keep, FileTimes: true},
 	})

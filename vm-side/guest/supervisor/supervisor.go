@@ -49,7 +49,7 @@ type supervisor struct {
 	borrowed []string
 	// layered is nil if the workspace is a copy.
 	layered *layered
-	// bundle reads the rest of the Bundle.
+	// bundle reads the Bundle.
 	bundle io.Reader
 
 	// collecting lets one helper at a time use the store, and guards the next two.

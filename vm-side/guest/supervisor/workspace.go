@@ -3,6 +3,7 @@ package supervisor
 import (
 	"bufio"
 	"bytes"
+	"compress/gzip"
 	"context"
 	"errors"
 	"fmt"
@@ -54,6 +55,13 @@ func (s *supervisor) prepare(ctx context.Context) (target launch.Target, err err
 	if err := errors.Join(os.Mkdir(s.scratch.Path("collect"), 0o700), os.MkdirAll(s.scratch.Path(worktree.HomeDir), 0o700)); err != nil {
 		return target, err
 	}
+	s.bundle = bufio.NewReaderSize(s.Bundle, 256<<10)
+	if s.Compressed {
+		s.bundle, err = gzip.NewReader(s.bundle)
+		if err != nil {
+			return target, err
+		}
+	}
 	if s.Personal != nil {
 		if err := s.receivePersonal(); err != nil {
 			return target, fmt.Errorf("cannot unpack your own files for the agent: %w", err)
@@ -61,7 +69,7 @@ func (s *supervisor) prepare(ctx context.Context) (target launch.Target, err err
 	}
 	if s.Restore > 0 {
 		k, view := s.kept(sandbox.Writable)
-		if err := runHelper(ctx, view, task{Restore: k}, io.LimitReader(s.Bundle, s.Restore), io.Discard); err != nil {
+		if err := runHelper(ctx, view, task{Restore: k}, io.LimitReader(s.bundle, s.Restore), io.Discard); err != nil {
 			return target, failure.Hint(fmt.Errorf("cannot restore the kept state: %w", err), "qubicle run --continue starts from the files and commits alone")
 		}
 	}
@@ -99,7 +107,6 @@ func (s *supervisor) writeWorkspace(ctx context.Context) (prepared worktree.Prep
 	if s.call.Source == qrexec.Local && s.Root != "" && !s.Plan.Bare && !s.Borrow.Sent && len(s.Borrow.Folders()) > 0 {
 		p.Project = "/run/project"
 	}
-	s.bundle = bufio.NewReaderSize(s.Bundle, 256<<10)
 	if err := p.Receive(ctx, s.bundle); err != nil {
 		return prepared, err
 	}

@@ -71,6 +71,7 @@ func resolvePod(r Request, p *Placement) error {
 		isolation.Limits = "the cluster"
 	}
 	p.sendFolders()
+	p.IsFar = true
 	p.Plan.Image, p.Plan.Bare, p.Plan.Container = exact.String(settings.Image), true, false
 	p.Plan.Resources, p.Plan.Secrets, p.Plan.ReadOnly = runproto.Resources{}, nil, nil
 	p.machine = exact.List{settings.Context, settings.Namespace}

@@ -40,6 +40,8 @@ type Placement struct {
 	Plan runproto.Plan
 	// SendsFolders is set if the guest cannot read this machine's files, and so gets a copy of what it borrows.
 	SendsFolders bool
+	// IsFar is set if the guest is behind a network, which is slower than compressing.
+	IsFar bool
 	// CallerServes is set if the guest reaches the gateway and the vault through its caller.
 	CallerServes bool
 	Life         Life

@@ -1,8 +1,10 @@
 package call
 
 import (
+	"bufio"
 	"bytes"
 	"cmp"
+	"compress/gzip"
 	"context"
 	"encoding/json"
 	"errors"
@@ -63,16 +65,38 @@ func (c *Call) showStart(hasSidecars bool) {
 	_ = c.AwaitStart() // either way the wait is over
 }
 
-// Bundle has write send the size bytes of the runproto.StreamBundle.
-func (p Provisions) Bundle(size int64, write func(io.Writer) error) error {
+// Bundle has write send the size bytes of the runproto.StreamBundle. It returns how many have travelled.
+func (p Provisions) Bundle(size int64, compressed bool, write func(io.Writer) error) (int64, error) {
 	meter := terminal.StartMeter(p.m.console.Progress, "sending the project", size)
 	defer meter.Stop()
-	// A guest that has given the stream up says why in an event.
-	if err := write(io.MultiWriter(p.m.Bundle, meter)); err != nil && !mux.Aborted(err) && !p.m.link.IsClosed() {
-		return fmt.Errorf("cannot send the project: %w", err)
+	sent := &counter{to: p.m.Bundle}
+	buffer := bufio.NewWriterSize(sent, 256<<10)
+	var out io.Writer = buffer
+	finish := buffer.Flush
+	if compressed {
+		packer, _ := gzip.NewWriterLevel(buffer, gzip.BestSpeed) // the level is valid
+		out, finish = packer, func() error { return errors.Join(packer.Close(), buffer.Flush()) }
+	}
+	err := write(io.MultiWriter(out, meter))
+	if err == nil {
+		err = finish()
+	}
+	if err != nil && !mux.Aborted(err) && !p.m.link.IsClosed() { // a guest that has given the stream up says why in an event
+		return sent.bytes, fmt.Errorf("cannot send the project: %w", err)
 	}
 	_ = p.m.Bundle.CloseWrite()
-	return nil
+	return sent.bytes, nil
+}
+
+type counter struct {
+	to    io.Writer
+	bytes int64
+}
+
+func (c *counter) Write(p []byte) (int, error) {
+	n, err := c.to.Write(p)
+	c.bytes += int64(n)
+	return n, err
 }
 
 // Load has the guest load an image, and sends the archive unless the guest has that already.

@@ -193,6 +193,7 @@ type Report struct {
 	Refs         []runproto.Ref      `json:"refs,omitempty"`
 	Usage        *store.Usage        `json:"usage,omitempty"`
 	Borrowed     exact.List          `json:"borrowed,omitempty"`
+	SentBytes    int64               `json:"sent_bytes,omitempty"`
 	// Memory has your files that the agent has notes for.
 	Memory exact.List `json:"memory,omitempty"`
 	// Unanswered has the messages that the run has ended without answering.
@@ -216,7 +217,7 @@ type Checkpoint struct {
 
 // Of reviews the run against the project as it is now.
 func Of(ctx context.Context, run *store.Run) (Report, error) {
-	r := Report{Listing: ListingOf(run), Changes: []review.FileStat{}, Findings: []review.Finding{}, LeftOut: []string{}, Borrowed: run.Borrowed, Usage: run.Usage, Unanswered: run.Unanswered()}
+	r := Report{Listing: ListingOf(run), Changes: []review.FileStat{}, Findings: []review.Finding{}, LeftOut: []string{}, Borrowed: run.Borrowed, SentBytes: run.SentBytes, Usage: run.Usage, Unanswered: run.Unanswered()}
 	if run.Result == nil {
 		return r, nil
 	}

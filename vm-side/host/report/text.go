@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"qubicle/internal/config"
 	"qubicle/internal/exact"
 	"qubicle/internal/untrusted"
 	"qubicle/vm-side/host/backend"
@@ -20,7 +21,7 @@ func (r Report) String() string {
 	for _, row := range [][2]string{
 		{"run", r.ID}, {"name", r.Name}, {"after", r.Continues}, {"project", untrusted.Name(string(r.Project))},
 		{"repo", nameIfAny(r.Repository)}, {"branch", nameIfAny(r.Follows)}, {"command", untrusted.Shell(r.Command...)}, {"started", r.Started.Local().Format(TimeLayout)},
-		{"profile", r.Profile}, {"layer", r.isolation()}, {"borrow", store.DescribeBorrowed(r.Borrowed, math.MaxInt)}, {"state", r.Status()}, {"agent", r.Doing()},
+		{"profile", r.Profile}, {"layer", r.isolation()}, {"borrow", store.DescribeBorrowed(r.Borrowed, math.MaxInt)}, {"sent", r.sent()}, {"state", r.Status()}, {"agent", r.Doing()},
 		{"problem", untrusted.Line(cmp.Or(r.Problem, r.Trouble))}, {"work", r.Summary()},
 	} {
 		if row[1] != "" {
@@ -97,3 +98,10 @@ func (l Listing) isolation() string {
 
 // TimeLayout is how times are shown.
 const TimeLayout = "2006-01-02 15:04"
+
+func (r Report) sent() string {
+	if r.SentBytes == 0 {
+		return ""
+	}
+	return config.Size(r.SentBytes).String()
+}

@@ -33,6 +33,9 @@ type cargo struct {
 	// setup is nil unless the setup's result is stored.
 	setup *product
 
+	// onSent is told how many bytes have travelled to another machine.
+	onSent func(bytes int64)
+
 	plan    plan.Run
 	scratch string
 	console call.Console
@@ -63,6 +66,7 @@ func load(ctx context.Context, p plan.Run, stored *store.Live, console call.Cons
 	c.request = runproto.Request{
 		Manifest: c.project.Manifest, Subfolder: exact.String(p.Project.Subfolder), Limits: p.Limits(), Plan: p.Placement.Plan,
 		CallerServes: p.Placement.CallerServes, Offline: p.IsCheck && !p.Placement.CallerServes, Keep: stored.Keep, Borrow: e.borrow,
+		Compressed: p.Placement.IsFar,
 	}
 	if !p.Piped && p.Workspace != runproto.NoAccess {
 		c.request.Root = exact.String(p.Project.Root)
@@ -124,7 +128,7 @@ func (c *cargo) provide(ctx context.Context, guest call.Provisions) error {
 		defer part.Root.Close()
 	}
 	size := c.plan.Personal.Size + c.request.Restore + c.project.Size() + folders.ArchiveSize(borrowed) + whole(setupResult).Size()
-	return guest.Bundle(size, func(w io.Writer) error {
+	sent, err := guest.Bundle(size, c.request.Compressed, func(w io.Writer) error {
 		if c.request.Personal != nil {
 			if err := c.plan.Personal.Pack(w); err != nil {
 				return err
@@ -143,6 +147,10 @@ func (c *cargo) provide(ctx context.Context, guest call.Provisions) error {
 		}
 		return call.Copy(w, whole(setupResult))
 	})
+	if c.plan.Placement.SendsFolders {
+		c.onSent(sent)
+	}
+	return err
 }
 
 // whole reads a file from its start. It is empty for no file.

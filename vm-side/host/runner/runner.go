@@ -115,7 +115,8 @@ func timing(p plan.Run, started time.Time) call.Timing {
 // has come back, the run is dropped, unless keepEmpty then says otherwise.
 func (r *Run) Wait(keepEmpty func() bool) (kept bool, ended error) {
 	cargo, signals := r.cargo, r.frontend.Signals
-	r.cargo = nil // its lists can be large, and the run can last for hours
+	r.cargo = nil                                                                                              // its lists can be large, and the run can last for hours
+	cargo.onSent = func(bytes int64) { _ = r.Update(func(record *store.Record) { record.SentBytes = bytes }) } // a later save records it too
 	handlers := call.Handlers{Provide: cargo.provide, Entered: r.entered, Receive: r.results.receiveFinal}
 	if r.broker != nil {
 		handlers.Serve = r.broker.Serve

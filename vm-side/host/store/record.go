@@ -71,6 +71,8 @@ type Record struct {
 	Agent string `json:"agent,omitempty"`
 	// Clean is set if this run, or one that it continues, had --clean.
 	Clean bool `json:"clean,omitempty"`
+	// SentBytes is what has travelled to a guest on another machine, before its command started.
+	SentBytes int64 `json:"sent_bytes,omitempty"`
 	// Borrowed has the ignored folders of the project, and the caches below ~/, that the guest could read.
 	Borrowed exact.List `json:"borrowed,omitempty"`
 	// Resume is the known agent's command that continues its conversation, if there is one.
