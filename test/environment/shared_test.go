@@ -152,3 +152,31 @@ func TestShowGivesTheBytesThatWereSent(t *testing.T) {
 		harness.Equal(t, strings.HasPrefix(shown, "3") && strings.HasSuffix(shown, "MiB\n"), strings.HasSuffix(t.Name(), "qubes"))
 	})
 }
+
+func TestRenamingAFolderOfTheCheckout(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	withManyFiles(w)
+	for _, c := range [][2]string{
+		{`(i=0; while echo x >>c/1 && echo x >c/new$i; do i=$((i+1)); done; echo $i >/tmp/made) 2>/dev/null & sleep .1; mv c d; wait
+			test $(ls d | grep -c new) = $(cat /tmp/made); test $(grep -c x d/1) -ge $(cat /tmp/made); ls d | grep -vc new; ls -A`, "100 .git .gitignore a d node_modules"},
+		{`cd c; python3 -c 'import os; os.rename("../c", "../a")' 2>&1 | grep -o 'not empty'; ls | wc -l; ls -A ..`, "not empty 100 .git .gitignore a c node_modules"},
+		{`python3 -c 'import ctypes; print(ctypes.CDLL(None).renameat2(-100, b"a", -100, b"c", 2))'; ls c; ls a | wc -l`, "0 b link 100"},
+		{`touch -d 2001-01-01 a/b; chmod 550 a/b; mv a d; stat -c '%a %.10y' d/b`, "550 2001-01-01"},
+		{`chmod 555 a; mv a/b a/c 2>&1 | grep -o denied`, "denied"},
+	} {
+		harness.Equal(t, strings.Join(strings.Fields(w.Sh(`qubicle run -- sh -ec "$1"`, c[0])), " "), c[1])
+	}
+	w.Start(`qubicle run -- python3 -c 'import os, signal; signal.setitimer(0, .003); os.rename("c", "d"); signal.pause()'`).Exits(142)
+	harness.Equal(t, strings.Contains(w.Sh("qubicle show"), ".qubicle-"), false)
+}
+
+func TestACheckoutKeepsNothingOfAnEarlierRun(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	withManyFiles(w)
+	w.Sh("echo .env >>.gitignore; echo SECRET >.env; qubicle run --name first --include .env -- test -e .env")
+	w.Start("qubicle run --name second -- grep -r SECRET .").Exits(1)
+	harness.Equal(t, w.Sh("umask 077; qubicle run --name third -- stat -c %a c/1; umask 022; qubicle run --name last -- stat -c %a c/1"), "600\n644\n")
+	harness.Equal(t, w.Sh("qubicle drop first second third last; find ~/.local/state/qubicle/shelf -type f"), "")
+}

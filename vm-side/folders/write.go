@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 
 	"qubicle/vm-side/archive"
 	"qubicle/vm-side/git/snapshot"
@@ -24,7 +25,8 @@ var style = archive.Style{
 
 // Copy copies entries into the folder destination, except where a path is taken or lies below
 // a file or a link. It clones the content where the file system can.
-func Copy(from *snapshot.Folder, destination string, entries []Entry) error {
+// It calls changed, from any goroutine, for each file that has been replaced or has gone.
+func Copy(from *snapshot.Folder, destination string, entries []Entry, changed func(Entry)) error {
 	to, err := os.OpenRoot(destination)
 	if err != nil {
 		return err
@@ -36,7 +38,7 @@ func Copy(from *snapshot.Folder, destination string, entries []Entry) error {
 	for _, e := range entries {
 		if !e.IsFolder() {
 			others = append(others, e)
-		} else if err := copyEntry(&folders, from, to, e); err != nil {
+		} else if err := copyEntry(&folders, from, to, e, changed); err != nil {
 			return err
 		}
 	}
@@ -47,7 +49,7 @@ func Copy(from *snapshot.Folder, destination string, entries []Entry) error {
 			maker := archive.Maker{Style: style}
 			defer maker.Close()
 			for _, e := range batch {
-				if err := copyEntry(&maker, from, to, e); err != nil {
+				if err := copyEntry(&maker, from, to, e, changed); err != nil {
 					return err
 				}
 			}
@@ -60,8 +62,12 @@ func Copy(from *snapshot.Folder, destination string, entries []Entry) error {
 	return folders.SetFolderTimes()
 }
 
-func copyEntry(maker *archive.Maker, from *snapshot.Folder, to *os.Root, e Entry) error {
+func copyEntry(maker *archive.Maker, from *snapshot.Folder, to *os.Root, e Entry, changed func(Entry)) error {
 	header, content, err := open(from, e)
+	var stat unix.Stat_t
+	if err != nil || content != nil && (unix.Fstat(int(content.Fd()), &stat) != nil || snapshot.StampOf(&stat) != e.Stamp) {
+		changed(e)
+	}
 	if isGone(err) {
 		return nil
 	} else if err != nil {
@@ -103,7 +109,7 @@ func copyListed(source, destination string, list func(*snapshot.Folder) ([]Entry
 	if err != nil {
 		return err
 	}
-	return Copy(from, destination, entries)
+	return Copy(from, destination, entries, func(Entry) {})
 }
 
 // WriteFile makes a file below dir, unless its path is taken or lies below a file or a link.

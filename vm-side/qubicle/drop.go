@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"qubicle/internal/config"
+	"qubicle/internal/exact"
 	"qubicle/vm-side/host/backend"
 	"qubicle/vm-side/host/layer"
 	"qubicle/vm-side/host/locate"
@@ -57,6 +58,9 @@ func dropCommand() *cobra.Command {
 					return err
 				}
 			}
+			if err := dropShelves(doomed); err != nil {
+				return err
+			}
 			terminal.Say("dropped %s", report.Count(len(doomed), "run"))
 			for _, kind := range backend.Layers {
 				if kind.Sweep == nil || !slices.ContainsFunc(doomed, func(run *store.Run) bool { return run.Layer == string(kind.Name) }) {
@@ -74,6 +78,23 @@ func dropCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&applied, "applied", false, "drop this project's runs whose work is wholly applied")
 	cmd.Flags().BoolVar(&all, "all", false, "with --older-than, --applied or --caches, those of every project")
 	return cmd
+}
+
+// dropShelves leaves no copy of a project that has no run any more.
+func dropShelves(dropped []*store.Run) error {
+	seen := map[exact.String]bool{"": true}
+	for _, run := range dropped {
+		if seen[run.Project] {
+			continue
+		}
+		seen[run.Project] = true
+		if others, _, err := store.List(string(run.Project)); err == nil && len(others) == 0 {
+			if _, err := shelf.Drop(string(run.Project)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 func dropCaches(ctx context.Context, everywhere bool) (err error) {

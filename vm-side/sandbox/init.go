@@ -89,6 +89,7 @@ func Init() error {
 	s.serveUntil(func() { last = newReport(s.runJob(job, main, streams, control)) })
 	last.Filled = slices.DeleteFunc(s.coldCaches, func(name string) bool { return !isFilled(name) })
 	killAll(main)
+	s.stacks.settle()
 	reclaim()
 	closeAll(streams)
 	return frame.Write(control, last)

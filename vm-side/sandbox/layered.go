@@ -41,11 +41,13 @@ type layeredTarget struct {
 const layeredLower = "/.qubicle/lower"
 
 // CanLayer reports whether folders could be renamed in a Layered workspace. That takes reading the
-// job's memory, and a seccomp listener, of which a process can have only one.
+// job's memory, and a seccomp listener of Linux 5.19, of which a process can have only one.
 func CanLayer() bool {
 	scope, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope") // a kernel without Yama forbids nothing
 	mode, err := unix.PrctlRetInt(unix.PR_GET_SECCOMP, 0, 0, 0, 0)
-	return strings.TrimSpace(string(scope)) < "2" && err == nil && mode == 0
+	// The kernel checks the flags before it misses the filter.
+	_, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, 0)
+	return strings.TrimSpace(string(scope)) < "2" && err == nil && mode == 0 && errno == unix.EFAULT
 }
 
 // AddLayered must follow the view's other mounts.

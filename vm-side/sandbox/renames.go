@@ -1,10 +1,8 @@
 package sandbox
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -17,8 +15,8 @@ import (
 )
 
 // The kernel refuses to rename a folder of an overlay's lower layer, and to rename or remove the top of
-// a mount. So the job's calls to do that stop here first. The folder is made anew where the job owns it,
-// and the call then goes on. This enforces nothing.
+// a mount. So the job's calls to do that stop here first, and Init does what the kernel would not.
+// This enforces nothing.
 
 // On amd64 there are also two older calls, which take no descriptor.
 const amd64Rename, amd64Rmdir = 82, 84
@@ -34,7 +32,7 @@ type notification struct {
 type response struct {
 	ID    uint64
 	_     int64
-	_     int32
+	Error int32
 	Flags uint32
 }
 
@@ -49,8 +47,15 @@ func (s *stacks) interceptRenames() error {
 	p := slices.Concat(load(offsetNumber), when(is, calls, verdict(notify)),
 		when(is, []uint32{unix.SYS_UNLINKAT}, load(offsetArg2), when(is, []uint32{unix.AT_REMOVEDIR}, verdict(notify)), verdict(allow)),
 		verdict(allow))
-	listener, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER,
-		uintptr(unsafe.Pointer(&unix.SockFprog{Len: uint16(len(p)), Filter: &p[0]})))
+	listen := func(flags uintptr) (uintptr, uintptr, unix.Errno) {
+		return unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|flags,
+			uintptr(unsafe.Pointer(&unix.SockFprog{Len: uint16(len(p)), Filter: &p[0]})))
+	}
+	listener, _, errno := listen(unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) // so that no signal repeats a call which we have made
+	isPatient := errno == 0
+	if !isPatient && len(s.Folders) > 0 {
+		listener, _, errno = listen(0)
+	}
 	if errno != 0 {
 		return nil //nolint:nilerr // see above
 	}
@@ -61,41 +66,78 @@ func (s *stacks) interceptRenames() error {
 			if _, _, errno := unix.Syscall(unix.SYS_IOCTL, listener, unix.SECCOMP_IOCTL_NOTIF_RECV, uintptr(unsafe.Pointer(&n))); errno != 0 {
 				continue // the caller was interrupted
 			}
-			s.prepareCall(n)
 			r := response{ID: n.ID, Flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
+			s.moving.Lock()
+			if isDone, err := s.serveCall(n, isPatient); isDone {
+				errno, _ := errors.AsType[unix.Errno](err)
+				r.Flags, r.Error = 0, -int32(errno)
+			}
+			s.moving.Unlock()
 			_, _, _ = unix.Syscall(unix.SYS_IOCTL, listener, unix.SECCOMP_IOCTL_NOTIF_SEND, uintptr(unsafe.Pointer(&r))) // it may have been killed
 		}
 	})
 }
 
-// prepareCall reports no error. The job gets the kernel's own.
-func (s *stacks) prepareCall(n notification) {
-	dir, name, err := n.openParent()
-	if err != nil {
-		return
-	}
-	defer unix.Close(dir)
-	var stat unix.Statx_t
-	if unix.Statx(dir, name, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_TYPE|unix.STATX_MODE, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFDIR ||
-		!slices.Contains(s.devices, unix.Mkdev(stat.Dev_major, stat.Dev_minor)) {
-		return
-	}
-	spare, removes := ".qubicle-"+rand.Text(), n.Number == unix.SYS_UNLINKAT || n.Number == amd64Rmdir
-	switch {
-	case IsMountPoint(stat) && len(s.Folders) == 0: // the workspace itself
-	case IsMountPoint(stat):
-		_ = s.dissolve(dir, name, spare, removes)
-	case !removes && moveFolder(dir, name, dir, spare) == nil:
-		_ = unix.Renameat(dir, spare, dir, name)
+// settle waits for the rename of a job that has been killed.
+func (s *stacks) settle() {
+	if s != nil {
+		s.moving.Lock()
 	}
 }
 
-// openParent opens the folder that holds the call's first path. It follows no link of /proc, which would be one of Init's.
-func (n notification) openParent() (dir int, name string, _ error) {
-	start, address := "cwd", n.Args[0]
+// serveCall makes the call itself if it may, or else prepares it. Unless isDone, the job gets the kernel's own answer.
+func (s *stacks) serveCall(n notification, mayCall bool) (isDone bool, _ error) {
+	from, stat, isOurs := s.find(n, 0)
+	defer unix.Close(from.dir)
+	removes, flags := n.Number == unix.SYS_UNLINKAT || n.Number == amd64Rmdir, uint(0)
+	if n.Number == unix.SYS_RENAMEAT2 {
+		flags = uint(n.Args[4])
+	}
+	if isOurs && IsMountPoint(stat) && len(s.Folders) > 0 { // which is not the workspace itself
+		_ = s.dissolve(from, removes)
+		return false, nil
+	} else if removes || !isOurs && flags&unix.RENAME_EXCHANGE == 0 {
+		return false, nil
+	}
+	to, _, otherIsOurs := s.find(n, 1)
+	defer unix.Close(to.dir)
+	switch {
+	case !isOneMount(from.dir, to.dir) || unix.Faccessat(from.dir, ".", unix.W_OK|unix.X_OK, 0) != nil || unix.Faccessat(to.dir, ".", unix.W_OK|unix.X_OK, 0) != nil:
+	case mayCall && flags&^unix.RENAME_NOREPLACE == 0:
+		return true, moveFolder(from, to, flags)
+	default:
+		for folder, isWanted := range map[place]bool{from: isOurs, to: otherIsOurs && flags&unix.RENAME_EXCHANGE != 0} {
+			if spare := folder.spare(); isWanted && moveFolder(folder, spare, 0) == nil {
+				_ = spare.rename(folder, 0)
+			}
+		}
+	}
+	return false, nil
+}
+
+func isOneMount(a, b int) bool {
+	var stats [2]unix.Statx_t
+	return unix.Statx(a, "", unix.AT_EMPTY_PATH, unix.STATX_MNT_ID, &stats[0]) == nil && unix.Statx(b, "", unix.AT_EMPTY_PATH, unix.STATX_MNT_ID, &stats[1]) == nil &&
+		stats[0].Mnt_id == stats[1].Mnt_id
+}
+
+// find returns the call's first or second path, and whether that is a folder of one of the overlays.
+func (s *stacks) find(n notification, which int) (p place, stat unix.Statx_t, isOurs bool) {
+	var err error
+	p.dir, p.name, err = n.openParent(which)
+	if err != nil {
+		return place{dir: -1}, stat, false
+	}
+	stat, isFolder := p.stat()
+	return p, stat, isFolder && slices.Contains(s.devices, unix.Mkdev(stat.Dev_major, stat.Dev_minor))
+}
+
+// openParent opens the folder that holds one of the call's paths. It follows no link of /proc, which would be one of Init's.
+func (n notification) openParent(which int) (dir int, name string, _ error) {
+	start, address := "cwd", n.Args[which]
 	if n.Number != amd64Rename && n.Number != amd64Rmdir {
-		address = n.Args[1]
-		if fd := int32(n.Args[0]); fd != unix.AT_FDCWD {
+		address = n.Args[2*which+1]
+		if fd := int32(n.Args[2*which]); fd != unix.AT_FDCWD {
 			start = fmt.Sprint("fd/", fd)
 		}
 	}
@@ -116,67 +158,27 @@ func (n notification) openParent() (dir int, name string, _ error) {
 	return dir, name, err
 }
 
-func openFolder(dir int, name string) (*os.File, error) {
-	fd, err := unix.Openat(dir, name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil, err
-	}
-	return os.NewFile(uintptr(fd), name), nil
-}
-
-// openAndMake opens a folder, and makes and opens a new one with its mode.
-func openAndMake(fromDir int, from string, toDir int, to string) (old, made *os.File, err error) {
-	old, err = openFolder(fromDir, from)
-	var stat unix.Stat_t
-	if err == nil {
-		err = unix.Fstat(int(old.Fd()), &stat)
-	}
-	if err == nil {
-		err = unix.Mkdirat(toDir, to, stat.Mode&0o777)
-	}
-	if err == nil {
-		made, err = openFolder(toDir, to)
-	}
-	if err != nil {
-		old.Close()
-	}
-	return old, made, err
-}
-
-// moveFolder renames a folder within an overlay, entry by entry if need be.
-func moveFolder(fromDir int, from string, toDir int, to string) error {
-	if err := unix.Renameat(fromDir, from, toDir, to); !errors.Is(err, unix.EXDEV) {
-		return err
-	}
-	old, made, err := openAndMake(fromDir, from, toDir, to)
-	if err != nil {
-		return err
-	}
-	defer closeAll([]*os.File{old, made})
-	names, err := old.Readdirnames(-1)
-	for _, name := range names {
-		err = errors.Join(err, moveFolder(int(old.Fd()), name, int(made.Fd()), name))
-	}
-	return errors.Join(err, unix.Unlinkat(fromDir, from, unix.AT_REMOVEDIR))
-}
-
 // dissolve replaces an overlay with a plain folder of the same content.
-func (s *stacks) dissolve(dir int, name, spare string, onlyIfEmpty bool) error {
-	old, made, err := openAndMake(dir, name, dir, spare)
+func (s *stacks) dissolve(overlay place, onlyIfEmpty bool) error {
+	old, err := overlay.open()
 	if err != nil {
 		return err
 	}
-	defer closeAll([]*os.File{old, made})
-	parent, err := os.OpenRoot(byDescriptor(dir))
-	if err != nil {
-		return err
-	}
-	defer parent.Close()
-	defer parent.RemoveAll(spare) //nolint:errcheck // nothing else looks at a folder with such a name
+	defer old.Close()
 	var stat unix.Stat_t
 	if names, _ := old.Readdirnames(1); len(names) > 0 && onlyIfEmpty || unix.Fstat(int(old.Fd()), &stat) != nil || !slices.Contains(s.devices, stat.Dev) {
 		return nil
 	}
+	spare := overlay.spare()
+	if err := unix.Mkdirat(spare.dir, spare.name, stat.Mode&0o777); err != nil {
+		return err
+	}
+	defer spare.removeAll()
+	made, err := spare.open()
+	if err != nil {
+		return err
+	}
+	defer made.Close()
 	err = folders.CopyAll(byDescriptor(int(old.Fd())), byDescriptor(int(made.Fd())))
 	if err == nil {
 		err = unix.Unmount(byDescriptor(int(old.Fd())), unix.MNT_DETACH)
@@ -184,5 +186,5 @@ func (s *stacks) dissolve(dir int, name, spare string, onlyIfEmpty bool) error {
 	if err != nil {
 		return err
 	}
-	return unix.Renameat2(dir, spare, dir, name, unix.RENAME_EXCHANGE)
+	return spare.rename(overlay, unix.RENAME_EXCHANGE)
 }

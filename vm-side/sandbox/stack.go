@@ -6,6 +6,7 @@ import (
 	"os"
 	"runtime"
 	"strconv"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -50,6 +51,8 @@ type stacks struct {
 	// namespace has the overlays. refreshes is served by a thread that has entered it.
 	namespace *os.File
 	refreshes chan func()
+	// moving is held while a folder is renamed for the job.
+	moving sync.Mutex
 }
 
 func (s Stack) mount() (_ *stacks, err error) {

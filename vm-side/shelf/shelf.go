@@ -119,6 +119,13 @@ func (s Shelf) AwaitTurn() (done func()) {
 	return func() {}
 }
 
+// Sweep deletes the folders that are too old, or from before the last boot.
+func Sweep() {
+	for _, kind := range newestFirst(root()) {
+		Shelf{Kind: kind.Name()}.evict()
+	}
+}
+
 func (s Shelf) evict() {
 	total, onShelf, now := 0, map[string]int{}, boot()
 	for _, info := range newestFirst(s.dir()) {

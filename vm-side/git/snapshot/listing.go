@@ -53,7 +53,7 @@ type Listing struct {
 	Sparse bool
 	// Stamps changes when any file does, unless IsUnsettled.
 	Stamps hash.Hash
-	// IsUnsettled is set if the stamp of some file cannot be relied on.
+	// IsUnsettled is set if the stamp of some file cannot be relied on, or if Snapshot has found another file in its place.
 	IsUnsettled bool
 
 	// openInner returns the repository at root, unless it must be listed as plain files.
@@ -79,6 +79,8 @@ type Listing struct {
 	list   *os.File
 	buffer *bufio.Writer
 	format git.Format
+	// waiting has the stamps of the files that Snapshot is storing.
+	waiting map[string]Stamp
 	// lastDir, unless it is empty, is open as lastDirFD.
 	lastDir   string
 	lastDirFD int
@@ -293,7 +295,19 @@ func (l *Listing) Snapshot(store git.Store, omit map[string]bool) (string, error
 		return "", err
 	}
 	var readErr error
-	tree, err := store.WriteTree("", l.Folder.storeFiles(store, l.entries(omit, &readErr)))
+	asListed := 0
+	l.waiting = map[string]Stamp{}
+	fill := l.Folder.storeFiles(store, l.entries(omit, &readErr))
+	tree, err := store.WriteTree("", func(add func(git.Entry)) error {
+		return fill(func(e git.Entry) {
+			if stamp := l.waiting[e.Path]; stamp != (Stamp{}) && l.Folder.memory.current[stamp] == e.ID {
+				asListed++
+			}
+			delete(l.waiting, e.Path)
+			add(e)
+		})
+	})
+	l.IsUnsettled, l.waiting = l.IsUnsettled || asListed != l.Files, nil
 	return tree, errors.Join(err, readErr)
 }
 
@@ -330,6 +344,9 @@ func (l *Listing) entries(omit map[string]bool, readErr *error) iter.Seq[git.Ent
 			}
 			mode, name, _ := strings.Cut(record[:len(record)-1], " ")
 			stamp := Stamp{binary.BigEndian.Uint64(numbers), int64(binary.BigEndian.Uint64(numbers[8:]))}
+			if l.waiting != nil {
+				l.waiting[name] = stamp
+			}
 			if !omit[name] && !yield(git.Entry{Mode: git.Mode(mode), ID: l.Folder.memory.find(stamp, l.format), Path: name}) {
 				return
 			}

@@ -32,7 +32,11 @@ func (s *supervisor) canLayer() bool {
 
 // layer prepares the workspace on a base that is near enough, or else on a new one.
 func (s *supervisor) layer(ctx context.Context, p worktree.Preparation) (prepared worktree.Prepared, err error) {
-	bases := shelf.Shelf{Kind: shelf.Checkouts, Project: string(s.Root), Profile: s.call.Argument}
+	info, err := os.Stat(s.workspace()) // whose mode shows the umask, which the files get too
+	if err != nil {
+		return prepared, err
+	}
+	bases := shelf.Shelf{Kind: shelf.Checkouts, Project: string(s.Root), Profile: s.call.Argument + " " + info.Mode().String()}
 	var tried []string
 	isDone := func() bool {
 		for _, base := range bases.Paths() {

@@ -68,6 +68,7 @@ func (p Preparation) identify(b folders.Borrowed) map[string]identity {
 // fillBase writes a new base.
 func (p Preparation) fillBase(store git.Store, borrowed folders.Borrowed) (runproto.Limits, error) {
 	inv, files := inventory{Tree: p.Manifest.Tree, Borrowed: p.identify(borrowed)}, filepath.Join(p.Base, BaseFiles)
+	p.identities = inv.Borrowed
 	measured := make(chan error, 1)
 	go func() {
 		measured <- store.Walk(inv.Tree, func(e git.Entry, size int64) error {

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"qubicle/internal/exact"
 	"qubicle/internal/failure"
@@ -56,6 +57,9 @@ type Preparation struct {
 	Start   exact.String
 	Folders exact.List
 	Links   [][2]exact.String
+
+	// identities is that of the base that is being filled.
+	identities map[string]identity
 }
 
 // Steps says what Preparation.Run is to do.
@@ -228,7 +232,15 @@ func (p Preparation) copyBorrowed(dir string, entries []folders.Entry) error {
 		return err
 	}
 	defer project.Close()
-	if err := folders.Copy(project, dir, entries); err != nil {
+	var mu sync.Mutex
+	forget := func(e folders.Entry) {
+		mu.Lock()
+		defer mu.Unlock()
+		if p.identities != nil {
+			p.identities[e.Path] = identity{}
+		}
+	}
+	if err := folders.Copy(project, dir, entries, forget); err != nil {
 		return fmt.Errorf("cannot copy the borrowed folders: %w", err)
 	}
 	return nil

@@ -103,17 +103,16 @@ func (p Project) Pack(ctx context.Context, dir string, selection Selection, fits
 	bundle.Warnings = append(bundle.Warnings, slices.Compact(history.Warnings)...)
 	bundle.LeftOut, bundle.Sparse = found.LeftOut, bundle.Sparse || found.Sparse
 	packs, err := bundle.Store.Packs()
-	key := fmt.Sprint(packs, found.Stamps.Sum(nil), manifest.Format)
-	if err != nil || found.IsUnsettled || found.Files < manyObjects {
-		key = ""
+	if err != nil {
+		return nil, err
 	}
-	bundle.Tree, err = p.shelved(bundle.Store, "snapshots", key, func() (string, error) {
+	bundle.Tree, err = p.shelved(bundle.Store, "snapshots", fmt.Sprint(packs, found.Stamps.Sum(nil), manifest.Format), func() (string, bool, error) {
 		tree, err := found.Snapshot(bundle.Store, nil)
 		if err != nil {
-			return "", err
+			return "", false, err
 		}
 		p.saveHashes(found.Folder)
-		return tree, packLoose(bundle.Store) // trees that the history lacks were written loose
+		return tree, !found.IsUnsettled && found.Files >= manyObjects, packLoose(bundle.Store) // trees that the history lacks were written loose
 	})
 	if err != nil {
 		return nil, err

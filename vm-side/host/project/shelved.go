@@ -27,7 +27,8 @@ func isLarge(store git.Store) bool {
 }
 
 // shelved calls add, which adds packs to the store. If it has done so for the same key before, those packs are linked instead.
-func (p Project) shelved(store git.Store, kind, key string, add func() (string, error)) (result string, err error) {
+// add reports whether its outcome holds for the key.
+func (p Project) shelved(store git.Store, kind, key string, add func() (string, bool, error)) (string, error) {
 	s := shelf.Shelf{Kind: kind, Project: p.Root}
 	if held := shelf.Hold(s.Path(key)); held != nil {
 		defer held.Close()
@@ -39,8 +40,8 @@ func (p Project) shelved(store git.Store, kind, key string, add func() (string, 
 		}
 	}
 	before, _ := store.Packs() // add reports the error
-	result, err = add()
-	if err != nil || key == "" || !isLarge(store) {
+	result, holds, err := add()
+	if err != nil || !holds || !isLarge(store) {
 		return result, err
 	}
 	held, _ := s.Add(key, func(dir string) error { // a failure only costs time

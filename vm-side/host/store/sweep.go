@@ -11,6 +11,7 @@ import (
 
 	"qubicle/internal/fsutil"
 	"qubicle/internal/lock"
+	"qubicle/vm-side/shelf"
 )
 
 // A folder with no record that is this old is not about to get one.
@@ -19,6 +20,7 @@ const strayAge = time.Minute
 // Sweep removes what killed processes have left, and the checkpoints that were being read when
 // their run thinned them out. What it cannot remove now, a later Sweep will.
 func Sweep() {
+	shelf.Sweep()
 	entries, err := os.ReadDir(root())
 	hasPending := false
 	for _, entry := range entries {

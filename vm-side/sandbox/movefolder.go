@@ -1,0 +1,151 @@
+package sandbox
+
+import (
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// place is a name in an open folder.
+type place struct {
+	dir  int
+	name string
+}
+
+func (p place) spare() place { return place{p.dir, ".qubicle-" + rand.Text()} }
+
+func (p place) rename(to place, flags uint) error {
+	return unix.Renameat2(p.dir, p.name, to.dir, to.name, flags)
+}
+
+func (p place) stat() (stat unix.Statx_t, isFolder bool) {
+	err := unix.Statx(p.dir, p.name, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_BASIC_STATS|unix.STATX_BTIME, &stat)
+	return stat, err == nil && stat.Mode&unix.S_IFMT == unix.S_IFDIR
+}
+
+func (p place) open() (*os.File, error) {
+	fd, err := unix.Openat(p.dir, p.name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), p.name), nil
+}
+
+func (p place) removeAll() {
+	if root, err := os.OpenRoot(byDescriptor(p.dir)); err == nil {
+		defer root.Close()
+		_ = root.RemoveAll(p.name) // what remains comes back with the work
+	}
+}
+
+// moveFolder renames a folder within an overlay. If the kernel cannot, the folder's twin, with a hard link
+// to each file, takes the new name in one step. So a failure changes nothing, and no write is lost.
+func moveFolder(from, to place, flags uint) error {
+	if err := from.rename(to, flags); !errors.Is(err, unix.EXDEV) {
+		return err
+	}
+	twin, linked := to.spare(), links{}
+	err := linked.makeTwin(from, twin)
+	if err == nil {
+		err = twin.rename(to, flags)
+	}
+	if err != nil {
+		twin.removeAll()
+		return err
+	}
+	return linked.drain(from, to)
+}
+
+// eachInBoth calls each for every entry of the folder from, with its place in the folder to.
+func eachInBoth(from, to place, each func(from, to place) error) error {
+	source, err := from.open()
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	destination, err := to.open()
+	if err != nil {
+		return err
+	}
+	defer destination.Close()
+	names, err := source.Readdirnames(-1)
+	for _, name := range names {
+		if problem := each(place{int(source.Fd()), name}, place{int(destination.Fd()), name}); !errors.Is(problem, unix.ENOENT) { // it may just have been deleted
+			err = cmp.Or(err, problem)
+		}
+	}
+	return err
+}
+
+// links has the inode numbers of each file and its twin, which differ in an overlay.
+type links map[[2]uint64]bool
+
+func (l links) makeTwin(from, to place) error {
+	stat, isFolder := from.stat()
+	if !isFolder {
+		err := unix.Linkat(from.dir, from.name, to.dir, to.name, 0)
+		old, _ := from.stat()
+		made, _ := to.stat()
+		l[[2]uint64{old.Ino, made.Ino}] = old.Btime == made.Btime
+		return err
+	}
+	err := unix.Mkdirat(to.dir, to.name, 0o700)
+	if err == nil {
+		err = eachInBoth(from, to, l.makeTwin)
+	}
+	if err != nil {
+		return err
+	}
+	copyAttributes(byDescriptor(from.dir)+"/"+from.name, byDescriptor(to.dir)+"/"+to.name)
+	times := []unix.Timespec{{Sec: stat.Atime.Sec, Nsec: int64(stat.Atime.Nsec)}, {Sec: stat.Mtime.Sec, Nsec: int64(stat.Mtime.Nsec)}}
+	return errors.Join(to.chmod(uint32(stat.Mode)&0o7777), unix.UtimesNanoAt(to.dir, to.name, times, unix.AT_SYMLINK_NOFOLLOW))
+}
+
+// chmod follows no link.
+func (p place) chmod(mode uint32) error {
+	folder, err := p.open()
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	return unix.Fchmod(int(folder.Fd()), mode)
+}
+
+func copyAttributes(from, to string) {
+	const largest = 64 << 10
+	if size, _ := unix.Llistxattr(from, nil); size <= 0 {
+		return
+	}
+	names, value := make([]byte, largest), make([]byte, largest)
+	size, _ := unix.Llistxattr(from, names)
+	for name := range strings.SplitSeq(string(names[:max(size, 0)]), "\x00") {
+		if size, err := unix.Lgetxattr(from, name, value); err == nil {
+			_ = unix.Lsetxattr(to, name, value[:size], 0) // some are the system's own
+		}
+	}
+}
+
+// drain removes what has a twin, and moves what has been made since. The job finds a folder closed from when that begins.
+func (l links) drain(from, twin place) error {
+	old, isFolder := from.stat()
+	made, hasFolder := twin.stat()
+	switch {
+	case !isFolder && (old.Ino == made.Ino || l[[2]uint64{old.Ino, made.Ino}]):
+		return unix.Unlinkat(from.dir, from.name, 0)
+	case !isFolder || !hasFolder:
+		if err := moveFolder(from, twin, 0); !errors.Is(err, unix.ESTALE) { // which says that they are one file after all
+			return err
+		}
+		return unix.Unlinkat(from.dir, from.name, 0)
+	}
+	err := from.chmod(0)
+	for isEmpty := false; err == nil && !isEmpty; { // a call that had got in before can still add a file
+		err = eachInBoth(from, twin, l.drain)
+		isEmpty = !errors.Is(unix.Unlinkat(from.dir, from.name, unix.AT_REMOVEDIR), unix.ENOTEMPTY)
+	}
+	return err
+}
