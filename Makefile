@@ -15,7 +15,7 @@ ETC := $(DESTDIR)$(SYSCONFDIR)
 PYTHON_FILES = $(shell find . -name '*.py' -not -path './vendor/*')
 
 .PHONY: build install install-qubicle install-gateway install-vault install-dom0 packages image
-.PHONY: demo test test-vm test-engines test-agents test-packages lint bench fuzz clean
+.PHONY: demo test test-vm test-engines test-agents test-packages test-template lint bench fuzz clean
 
 build:
 	CGO_ENABLED=0 $(GO) build -trimpath -buildvcs=false -ldflags='-s -w -buildid=' -o bin/ $(PROGRAMS)
@@ -110,11 +110,11 @@ test-vm:
 	@scripts/setup test
 	$(GO) test -race -count=1 -timeout 30m ./test/vm
 
-# Docker, gVisor and Kubernetes, which need more than a distribution's packages.
+# Docker, gVisor, Kubernetes, gh and package managers, which need more than a distribution's packages.
 test-engines:
 	@scripts/setup test
 	@scripts/setup engines
-	$(GO) test -tags engines -race -count=1 -timeout 30m ./test/kubernetes
+	$(GO) test -tags engines -race -count=1 -timeout 30m ./test/kubernetes ./test/registries
 	$(GO) test -tags engines -race -count=1 -timeout 30m -run '^TestEngine' ./test/containers ./test/vm
 
 # Outside the checkout, and where the tests' user can read them.
@@ -131,6 +131,12 @@ test-packages:
 	@scripts/setup test-packages
 	GO='$(GO)' scripts/test-packages
 
+# TEMPLATE_AGENTS names agents to install from npm and to start, as in TEMPLATE_AGENTS='claude pi'.
+test-template: packages
+	@scripts/setup test
+	@scripts/setup template
+	$(if $(filter 0,$(shell id -u)),,sudo) scripts/test-template dist $(TEMPLATE_AGENTS)
+
 $(LINTER):
 	GOBIN='$(@D)' $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINTER_VERSION)
 
@@ -139,7 +145,7 @@ lint: $(LINTER)
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
 	$(GO) vet -tags agents,engines,packages,qubes ./...
 	$(LINTER) run --build-tags agents,engines,packages,qubes
-	shellcheck .ci/run scripts/* qrexec-services/qubes-rpc/* systemd/*.sh test/harness/build-programs test/compat/testdata/generate test/upstream/qrexec-client-vm
+	shellcheck .ci/run scripts/* qrexec-services/qubes-rpc/* systemd/*.sh test/harness/build-programs test/compat/testdata/generate test/upstream/qrexec-client-vm test/template/root/usr/local/bin/*
 	flake8 --max-line-length 120 $(PYTHON_FILES)
 	mypy --strict --ignore-missing-imports --cache-dir /dev/null $(PYTHON_FILES)
 

@@ -133,6 +133,8 @@ type Isolation struct {
 	Landlock int `json:"landlock"`
 	// Limits says what enforces the Resources, if any are set.
 	Limits string `json:"limits,omitempty"`
+	// Qube is the name that a disposable gives itself, by which dom0's prompts call it.
+	Qube string `json:"qube,omitempty"`
 	// Boundary is set by the caller, for a guest that has no sandbox of ours. It says what stands in its place.
 	Boundary string `json:"boundary,omitempty"`
 }

@@ -31,7 +31,7 @@ var saltArguments = map[string]string{
 	"cmd.run":                   "env stateful",
 	"file.absent":               "",
 	"file.exists":               "",
-	"file.managed":              "contents source user group mode makedirs backup",
+	"file.managed":              "contents source user group mode makedirs backup follow_symlinks",
 	"pkg.installed":             "pkgs refresh",
 	"service.enabled":           "",
 	"service.running":           "enable",

@@ -317,3 +317,15 @@ func TestTheGatewayAndTheVaultReadWhatSaltWrites(t *testing.T) {
 	_, state = saltState(t, renderSalt(t, "qubicle", "", "agent-trusted-template", "Debian", ""), "qubicle-config")
 	harness.Contains(t, state.text("onlyif"), "test ! -e /etc/qubicle/config.toml")
 }
+
+func TestThePillarTakesWhatInitPrints(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	w.Configure("[profile.default]\nlayer = \"qubes\"\n")
+	w.Write("home/.npmrc", "registry=https://registry.example.com/npm/\n")
+	w.Write("project/package.json", "{}")
+	_, lines, _ := strings.Cut(w.Sh("git init -q; qubicle init --yes --profile shop --allow example.com"), "apply the formula:\n")
+	_, state := saltState(t, renderSalt(t, "qubicle", "qubicle:\n  profiles:\n    default: {}"+lines, "agent-trusted-template", "Debian", ""), "qubicle-config")
+	w.Configure(state.text("contents"))
+	harness.Contains(t, w.Sh("qubicle config --profile shop"), `"example.com"`, `"https://registry.example.com/npm"`, `"48h"`)
+}

@@ -59,6 +59,6 @@ func TestInitKeepsTheUsersFile(t *testing.T) {
 	harness.Contains(t, w.Sh("cat $CONFIG; qubicle config"), "# café\r\n", "# profile: project-2", `timeout = "1h"`)
 
 	w.Configure("[profile.default]\nlayer = \"qubes\"\n")
-	harness.Contains(t, w.Sh("qubicle init --yes --profile shop --allow example.com"), `dispvm = "agent-dvm-shop"`, "In the gateway qube, add:", `"example.com"`)
+	harness.Contains(t, w.Sh("qubicle init --yes --profile shop --allow example.com"), `dispvm = "agent-dvm-shop"`, "under profiles in the Salt pillar", `        allow: ["example.com"]`)
 	harness.Equal(t, strings.Contains(w.Sh("cat $CONFIG"), "example.com"), false)
 }

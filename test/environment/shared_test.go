@@ -82,6 +82,7 @@ func TestAnOverlayIsLikeACopy(t *testing.T) {
 	w := harness.NewWorld(t)
 	withManyFiles(w)
 	w.Configure("[profile.copy]\nnested = true\n") // which gets no overlay
+	w.Sh("qubicle run -- true")
 	random := rand.New(rand.NewPCG(1, 2))
 	change := func() (script string) {
 		for range 4 {
@@ -96,8 +97,11 @@ func TestAnOverlayIsLikeACopy(t *testing.T) {
 	}
 	for range 8 {
 		agent, user := change(), change()
-		w.Sh(`sh -c "$1"`, user)
-		const both = `qubicle run --name r "${@:3}" -- sh -c "$1; stat -c '%n %y' c/[1-3] 2>&1; $2" 2>/dev/null; qubicle show r --json | python3 -c 'import json, sys; print(json.load(sys.stdin)["left_out"])'; qubicle diff r`
+		if random.IntN(2) == 0 { // which the base lacks
+			agent, user = agent+"rm -rf c/added d\n", user+"mkdir -p d; date +%N | tee d/added >c/added\n"
+		}
+		w.Sh(`sh -c "$1"; touch c/50`, user)
+		const both = `qubicle run --name r "${@:3}" -- sh -c "git diff-files --name-only c/50; $1; find c/[1-3] ! -type d -printf '%p %T@ '; $2" 2>/dev/null; qubicle show r --json | python3 -c 'import json, sys; print(json.load(sys.stdin)["left_out"])'; qubicle diff r`
 		if overlay, copied := w.Sh(both, describe, agent), w.Sh(both, describe, agent, "--profile=copy"); overlay != copied {
 			t.Fatalf("the user:\n%sthe agent:\n%s%s", user, agent, w.Sh(`diff <(echo "$1") <(echo "$2") || true`, copied, overlay))
 		}

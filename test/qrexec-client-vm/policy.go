@@ -6,7 +6,9 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"syscall"
 
 	"qubicle/policy"
 )
@@ -30,8 +32,19 @@ func (m machine) route(target, service, argument string) (qube, error) {
 	if !isNew {
 		return m.start(verdict.Target, verdict.Target)
 	}
+	if text, err := os.ReadFile(filepath.Join(m.dir, "room")); err == nil && !m.takeRoom(strings.Fields(string(text))) {
+		return qube{}, errRefused
+	}
 	q, err := m.start(fmt.Sprintf("disp%d", os.Getpid()), template)
 	return q, errors.Join(err, os.WriteFile(filepath.Join(q.dir, "template"), []byte(template), 0o600))
+}
+
+// takeRoom holds one of the places until this process ends.
+func (m machine) takeRoom(places []string) bool {
+	return slices.ContainsFunc(places, func(place string) bool {
+		fd, err := syscall.Open(filepath.Join(m.dir, "room-"+place), syscall.O_CREAT|syscall.O_CLOEXEC, 0o600)
+		return err == nil && syscall.Flock(fd, syscall.LOCK_EX|syscall.LOCK_NB) == nil
+	})
 }
 
 func (m machine) policy() (*policy.Policy, error) {

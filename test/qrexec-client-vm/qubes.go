@@ -20,6 +20,7 @@ var errRefused = errors.New("Request refused") //nolint:staticcheck // qrexec's 
 //	NAME/wire  if this folder exists, it gets a copy of every call's bytes
 //	NAME/template  for a disposable, the name of its template
 //	policy.d   policy files, read with the shipped ones or, by their name, instead
+//	room       if it exists, a word for each disposable that fits into memory
 //	system.json  if it exists, the qubes, in place of those in policy.go
 type machine struct{ dir, source string }
 

@@ -1,3 +1,5 @@
+//go:build engines
+
 // Package registries tests real package managers and gh against servers on loopback.
 package registries
 

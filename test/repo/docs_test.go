@@ -83,3 +83,15 @@ func TestTheReferenceIsComplete(t *testing.T) {
 		echo "qubicle $c"; qubicle $c --help | sed -n 's/^ *\(--[a-z-]*\) .*/\1/p'; done`)
 	harness.Contains(t, page, strings.Split(strings.TrimSpace(words), "\n")...)
 }
+
+func TestEachPromiseNamesATest(t *testing.T) {
+	t.Parallel()
+	rows := regexp.MustCompile("(?m)\\| `([a-z0-9]+)` \\| `(Test.*)` \\|$").FindAllStringSubmatch(manual(t)[harness.Source("docs/threat-model.md")], -1)
+	harness.Equal(t, len(rows) > 0, true)
+	w := harness.NewWorld(t)
+	for _, row := range rows {
+		for name := range strings.SplitSeq(row[2], "`, `") {
+			w.Sh(`grep -rq "^func $1(" "$2"`, name, harness.Source("test/"+row[1]))
+		}
+	}
+}

@@ -17,12 +17,24 @@ import (
 
 // qubeSetting returns what dom0 has set as the feature vm-config.NAME, if this is a qube.
 func (s *supervisor) qubeSetting(ctx context.Context, name string) string {
+	return s.readQubesDB(ctx, "/vm-config/"+name)
+}
+
+// qubeName is empty unless the guest is another qube than the caller's.
+func (s *supervisor) qubeName(ctx context.Context) string {
+	if s.call.Source == qrexec.Local {
+		return ""
+	}
+	return s.readQubesDB(ctx, "/name")
+}
+
+func (s *supervisor) readQubesDB(ctx context.Context, key string) string {
 	if s.call.Source == qrexec.Local && !qrexec.InQube() {
 		return ""
 	}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	text, _ := exec.CommandContext(ctx, "qubesdb-read", "/vm-config/"+name).Output() // the key need not exist
+	text, _ := exec.CommandContext(ctx, "qubesdb-read", key).Output() // the key need not exist
 	return strings.TrimSpace(string(text))
 }
 

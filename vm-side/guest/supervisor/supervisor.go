@@ -178,6 +178,7 @@ func (s *supervisor) run(ctx context.Context) (err error) {
 	if s.Plan.Resources.Disk > 0 && s.process.Isolation.Limits == "" {
 		s.process.Isolation.Limits = "the file system's size"
 	}
+	s.process.Isolation.Qube = s.qubeName(ctx)
 	if err := s.sendEvent(runproto.Event{Kind: runproto.EventStarted, Isolation: s.process.Isolation, Lifetime: s.lifetime(ctx)}); err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -25,6 +26,9 @@ const (
 	BaseFiles     = "files"
 	inventoryName = "inventory"
 )
+
+// writtenName, in the store, lists the paths in which the workspace has differed from the base from its start.
+const writtenName = "written"
 
 // ErrTooDifferent means that a new base would serve better.
 var ErrTooDifferent = errors.New("the project has changed too much")
@@ -128,12 +132,36 @@ func (p Preparation) writeDifference(store git.Store, borrowed folders.Borrowed)
 		err = store.InWorkTree(workspace).Run(nil, nil, "read-tree", "-m", "-u", p.Manifest.Tree)
 	}
 	if err == nil {
-		err = retimed.set(store, workspace)
+		err = rewrite(store, workspace, retimed, changed)
+	}
+	if err == nil {
+		err = errors.Join(retimed.set(store, workspace), os.WriteFile(filepath.Join(store.Dir, writtenName), []byte(strings.Join(changed, "\x00")), 0o600))
 	}
 	if err != nil {
 		return inv.Tracked, err
 	}
 	return inv.Tracked, p.copyBorrowed(workspace, fresh)
+}
+
+// rewrite writes the files anew that have only another time. A file that the overlay copies up instead
+// has another inode number in the next mount, and git would take it for changed.
+func rewrite(store git.Store, workspace string, retimed times, changed []string) error {
+	root, err := os.OpenRoot(workspace)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	var names []string
+	isChanged := newFolderSet(changed)
+	for name := range retimed {
+		if info, err := root.Lstat(name); !isChanged[name] && err == nil && !info.IsDir() && root.Remove(name) == nil {
+			names = append(names, name)
+		}
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	return store.InWorkTree(workspace).Run(git.Terminated(names, 0), nil, "checkout-index", "--index", "-z", "--stdin")
 }
 
 // newFolderIn reports whether a folder above name has to be made anew, and so loses what it holds.

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 
 	"qubicle/internal/exact"
 	"qubicle/internal/failure"
@@ -214,7 +215,9 @@ func (p Preparation) listLocal() (folders.Borrowed, error) {
 // writeAll checks the tree out into the empty folder dir, and copies the borrowed entries.
 func (p Preparation) writeAll(store git.Store, dir string, borrowed []folders.Entry) error {
 	err := store.InWorkTree(dir).Run(nil, nil, "read-tree", "--reset", "-u", p.Manifest.Tree)
-	if err == nil {
+	if err != nil && strings.Contains(err.Error(), "unable to write file") { // for which git gives no reason
+		return fmt.Errorf("%w; there may be %w", err, syscall.ENOSPC)
+	} else if err == nil {
 		err = parseTimes(readTimes(store.Dir)).set(store, dir)
 	}
 	if err != nil {

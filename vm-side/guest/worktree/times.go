@@ -84,7 +84,7 @@ func (t times) set(store git.Store, workspace string) error {
 				unix.Fstatat(root, string(name), &now, unix.AT_SYMLINK_NOFOLLOW)); err != nil {
 				return err
 			}
-			for i, number := range []int64{now.Ctim.Sec, now.Ctim.Nsec, now.Mtim.Sec, now.Mtim.Nsec, int64(now.Dev), int64(now.Ino)} { // an overlay has copied it
+			for i, number := range []int64{now.Ctim.Sec, now.Ctim.Nsec, now.Mtim.Sec, now.Mtim.Nsec} {
 				order.PutUint32(entry[4*i:], uint32(number))
 			}
 		}

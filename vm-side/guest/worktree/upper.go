@@ -7,6 +7,7 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -14,6 +15,7 @@ import (
 	"qubicle/internal/fsutil"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/git"
+	"qubicle/vm-side/git/snapshot"
 )
 
 // Overlay describes a workspace that lies on a base. Its upper folder has every path that has been
@@ -37,6 +39,7 @@ func (c Collection) places(store git.Store) (_ []string, isFew bool) {
 		names, listErr = store.List(nil, "ls-tree", "--full-tree", "-r", "-d", "-z", "--name-only", c.Manifest.Tree)
 		return newFolderSet(names)
 	})
+	unseen, err := c.unseen(store)
 	found, borrowed := map[string]bool{}, newFolderSet(c.Borrowed)
 	for waiting := []string{"."}; len(waiting) > 0; waiting = waiting[1:] {
 		dir := waiting[0]
@@ -55,22 +58,42 @@ func (c Collection) places(store git.Store) (_ []string, isFew bool) {
 			}
 		}
 	}
-	if c.Overlay.Tree != c.Manifest.Tree { // a sync has changed what the work is compared with
-		changes, err := store.Changes(c.Overlay.Tree, c.Manifest.Tree)
-		for _, name := range git.Paths(changes) {
-			for parent := range fsutil.Parents(name) {
-				if !sentFolders()[parent] && len(parent) < len(name) {
-					name = parent
-				}
+	for _, name := range unseen {
+		for parent := range fsutil.Parents(name) {
+			if !sentFolders()[parent] {
+				name = parent
 			}
-			found[name] = true
 		}
-		listErr = errors.Join(listErr, err)
+		found[name] = true
 	}
-	if listErr != nil || found["."] || len(found) > maxPlaces {
+	if err != nil || listErr != nil || found["."] || len(found) > maxPlaces {
 		return nil, false
 	}
 	return slices.Sorted(maps.Keys(found)), true
+}
+
+// unseen returns the sent paths that can differ although the upper folder has nothing there. A file that the base
+// lacks leaves no trace when it is deleted, and a sync changes what the work is compared with.
+func (c Collection) unseen(store git.Store) ([]string, error) {
+	written, err := os.ReadFile(filepath.Join(c.Store, writtenName))
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return nil, err
+	}
+	synced, err := store.Changes(c.Overlay.Tree, c.Manifest.Tree)
+	names := append(git.Paths(synced), strings.FieldsFunc(string(written), func(r rune) bool { return r == 0 })...)
+	if err != nil || len(names) == 0 {
+		return nil, err
+	}
+	upper, err := snapshot.OpenFolder(c.Overlay.Upper)
+	if err != nil {
+		return nil, err
+	}
+	defer upper.Close()
+	borrowed := newFolderSet(c.Borrowed)
+	return slices.DeleteFunc(names, func(name string) bool {
+		info, err := upper.Lstat(name)
+		return err == nil && info.Mode != git.Absent && !borrowed.holds(name)
+	}), nil
 }
 
 // readMerged lists a folder of an upper layer, unless that hides the lower folder of its name.

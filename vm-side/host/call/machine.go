@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"qubicle/internal/frame"
+	"qubicle/internal/syntax"
 	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/host/terminal"
@@ -213,6 +214,9 @@ func (m *machine) endPause() {
 func (m *machine) start(untrustedEvent runproto.Event) error {
 	m.outcome.Isolation.Landlock = untrustedEvent.Isolation.Landlock
 	m.outcome.Isolation.Limits = untrusted.Line(untrusted.Clip(untrustedEvent.Isolation.Limits, 40))
+	if syntax.IsQube(untrustedEvent.Isolation.Qube) {
+		m.outcome.Isolation.Qube = untrustedEvent.Isolation.Qube
+	}
 	if m.timing.Command > 0 {
 		m.timeout = time.After(m.timing.Command - m.setupTook)
 	}

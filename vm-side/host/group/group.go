@@ -42,6 +42,9 @@ type group struct {
 	input string
 	// parallel is how many may start at a time.
 	parallel int
+	// queue is set if a run may have to wait for memory. The one that holds it is next.
+	queue      *sync.Mutex
+	sayWaiting sync.Once
 }
 
 // Start starts count detached runs of one snapshot, as the group that spec names. Each gets all of
@@ -77,7 +80,11 @@ func (g *group) prepare(ctx context.Context, proj project.Project, dir string, s
 	if err != nil {
 		return err
 	}
-	g.parallel = backend.Choose(choice.Settings).Parallel
+	layer := backend.Choose(choice.Settings)
+	g.parallel = layer.Parallel
+	if layer.OtherQubes {
+		g.queue = new(sync.Mutex)
+	}
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
@@ -150,7 +157,7 @@ func (g *group) startRest(ctx context.Context, ids []string) (failed error) {
 	starting.SetLimit(g.parallel)
 	for i := 1; i < len(ids) && ctx.Err() == nil; i++ {
 		starting.Go(func() error {
-			id, err := g.startQuietly(ctx, i+1)
+			id, err := g.startInTurn(ctx, i+1)
 			mu.Lock()
 			defer mu.Unlock()
 			ids[i], done = id, done+1
@@ -176,7 +183,7 @@ func (g *group) startQuietly(ctx context.Context, index int) (string, error) {
 		}
 	})
 	if err != nil && err.Error() == "" {
-		err = errors.New(strings.Join(notices, "\n"))
+		err = failure.WithStatus(failure.Status(err, failure.Internal), errors.New(strings.Join(notices, "\n")))
 	}
 	return id, err
 }

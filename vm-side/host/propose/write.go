@@ -4,8 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"qubicle/internal/config"
@@ -13,6 +15,7 @@ import (
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
 	"qubicle/internal/xdg"
+	"qubicle/qrexec-services/registry"
 	"qubicle/vm-side/host/settings"
 )
 
@@ -73,14 +76,25 @@ func (p *Proposal) StepsElsewhere() string {
 	if p.DispVM == "" {
 		return ""
 	}
-	return fmt.Sprintf(`Runs in this project will fail until the other qubes know the profile.
-In dom0, add %[1]s to the profiles in the Salt pillar, and apply the formula.
-In the vault, add [profile.%[1]s.vault]. In the gateway qube, add:
+	qube, _ := os.Hostname() // which is the qube's name
+	text := fmt.Sprintf(`Runs in this project will fail until the other qubes know the profile. In dom0, add this
+under profiles in the Salt pillar, copy api and vault from default, and apply the formula:
 
-[profile.%[1]s]
-extends = %q
-
-%s`, p.Name, config.DefaultProfile, p.gatewayText())
+    %s:
+      clients: [%q]
+      gateway:
+        allow: %s
+`, p.Name, qube, settings.Inline(append([]string{}, p.Allow...)))
+	if len(p.Registries) > 0 {
+		text += "        registry:\n"
+	}
+	for _, kind := range slices.Sorted(maps.Keys(p.Registries)) {
+		text += fmt.Sprintf("          %s:\n            upstream: %s\n", kind, settings.Inline(p.Registries[kind]))
+		if kind == registry.Npm || kind == registry.PyPI {
+			text += "            min_age: " + minAge + "\n"
+		}
+	}
+	return text
 }
 
 // Write adds the proposal to the user's own file, and returns that file's path. That file

@@ -20,10 +20,10 @@ import (
 
 // WriteTable writes one line for each run. A column that no run has a value for is left out.
 func WriteTable(w io.Writer, listings []Listing, withProject bool) error {
-	rows := [][]string{{"RUN", "NAME", "STARTED", "AGE", "LAST OUTPUT", "ACTIVITY", "STATE", "WORK", "CHECK", "SAME AS", "HELD", "REFUSED", "TOKENS", "PROJECT", "COMMAND"}}
+	rows := [][]string{{"RUN", "NAME", "QUBE", "STARTED", "AGE", "LAST OUTPUT", "ACTIVITY", "STATE", "WORK", "CHECK", "SAME AS", "HELD", "REFUSED", "TOKENS", "PROJECT", "COMMAND"}}
 	used := make([]bool, len(rows[0]))
 	for _, l := range listings {
-		var age, lastOutput, held, tokens, project string
+		var qube, age, lastOutput, held, tokens, project string
 		if l.Held != nil && l.HasResult {
 			held = strconv.Itoa(*l.Held)
 		}
@@ -31,7 +31,7 @@ func WriteTable(w io.Writer, listings []Listing, withProject bool) error {
 			tokens = strconv.FormatInt(l.Tokens, 10)
 		}
 		if l.State == store.Running {
-			age = since(l.Started)
+			qube, age = l.Qube, since(l.Started)
 		}
 		if l.State == store.Running && !l.Session {
 			lastOutput = "none"
@@ -43,7 +43,7 @@ func WriteTable(w io.Writer, listings []Listing, withProject bool) error {
 			project = untrusted.Name(string(l.Project))
 		}
 		row := []string{
-			l.ID, l.Name, l.Started.Local().Format(TimeLayout), age, lastOutput,
+			l.ID, l.Name, qube, l.Started.Local().Format(TimeLayout), age, lastOutput,
 			string(l.Activity), l.Status(), l.Summary(), l.Verdict(), l.SameAs, held, l.Refusals(), tokens, project, untrusted.Clip(untrusted.Shell(l.Command...), 50),
 		}
 		for i, cell := range row {

@@ -46,7 +46,7 @@ func (r *Run) judge(stored *store.Run, outcome call.Outcome, err error) (store.S
 
 // isolation adds to the guest's report what the layer has provided.
 func (r *Run) isolation(outcome call.Outcome) runproto.Isolation {
-	return runproto.Isolation{Landlock: outcome.Isolation.Landlock, Boundary: r.provided.Boundary, Limits: cmp.Or(r.provided.Limits, outcome.Isolation.Limits)}
+	return runproto.Isolation{Landlock: outcome.Isolation.Landlock, Qube: outcome.Isolation.Qube, Boundary: r.provided.Boundary, Limits: cmp.Or(r.provided.Limits, outcome.Isolation.Limits)}
 }
 
 // usage returns our own gateway's count or, if that is another qube, the guest's claim.

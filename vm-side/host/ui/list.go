@@ -157,6 +157,9 @@ func (a *app) drawList(height int) []string {
 		if a.showAll {
 			last = filepath.Base(string(r.Project))
 		}
+		if r.isLive() && r.Qube != "" {
+			last = r.Qube + " " + last
+		}
 		table = append(table, []string{clip(r.run.Label(), 20), state, cmp.Or(change, "-"), cmp.Or(r.Verdict(), "-"), cmp.Or(shortCount(r.Tokens), "-"), last})
 	}
 	widths := make([]int, len(table[0]))
