@@ -63,9 +63,9 @@ func BenchmarkRun(b *testing.B) {
 		w.Sh("qubicle stop ten")
 	})
 	worktree := func() { w.Sh("git worktree add -q --detach ../tree") }
-	clear := func() { w.Sh("qubicle drop --caches; rm -rf ../tree ~/.cache/qubicle; git worktree prune; sync") }
+	forget := func() { w.Sh("qubicle drop --caches; rm -rf ../tree ~/.cache/qubicle; git worktree prune; sync") }
 	b.Run("first_run_beside_git_worktree_add", func(b *testing.B) {
-		harness.CompareAfter(b, 5, clear, w.DirectCommand("qubicle", "run", "--", "true"), worktree)
+		harness.CompareAfter(b, 5, forget, w.DirectCommand("qubicle", "run", "--", "true"), worktree)
 	})
 	for _, layer := range harness.Layers {
 		b.Run(fmt.Sprintf("%s_round_trip_beside_git_status", layer), func(b *testing.B) {

@@ -146,7 +146,7 @@ func (s Shelf) evict() {
 func remove(path string) (isRemoved bool, _ error) {
 	held, err := lock.Try(path)
 	if err != nil {
-		return false, nil //nolint:nilerr // it is in use, or has gone
+		return false, nil // it is in use, or has gone
 	}
 	defer held.Close()
 	if err := os.Rename(path, path+unfinished); err != nil {

@@ -3,6 +3,7 @@ package worktree
 import (
 	"cmp"
 	"context"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -94,7 +95,7 @@ func (c Collection) collect(ctx context.Context, w io.Writer, earlier error) err
 	}
 	defer found.Close()
 	work.Sync, work.Problem = c.Synced, found.problem
-	stamp := fmt.Sprint(work.Sync, work.Head, work.Stopped, work.Notes, work.Merging, work.Branch, work.Refs, found.Stamps.Sum(nil), found.quick, found.touched)
+	stamp := fmt.Sprint(work.Sync, work.Head, work.Stopped, work.Notes, work.Merging, work.Branch, work.Refs, hex.EncodeToString(found.Stamps.Sum(nil)), found.quick, found.touched)
 	stampFile := filepath.Join(c.Scratch, "stamp")
 	if last, _ := os.ReadFile(stampFile); !c.Final && !c.Force && string(last) == stamp {
 		return nil

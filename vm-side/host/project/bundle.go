@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -106,7 +107,7 @@ func (p Project) Pack(ctx context.Context, dir string, selection Selection, fits
 	if err != nil {
 		return nil, err
 	}
-	bundle.Tree, err = p.shelved(bundle.Store, "snapshots", fmt.Sprint(packs, found.Stamps.Sum(nil), manifest.Format), func() (string, bool, error) {
+	bundle.Tree, err = p.shelved(bundle.Store, "snapshots", fmt.Sprint(packs, hex.EncodeToString(found.Stamps.Sum(nil)), manifest.Format), func() (string, bool, error) {
 		tree, err := found.Snapshot(bundle.Store, nil)
 		if err != nil {
 			return "", false, err
