@@ -14,8 +14,8 @@ func BenchmarkBorrowing(b *testing.B) {
 		for i in $(seq 9); do (cd "$(go env GOROOT)/src"; find . -type f -size -33k | sort | sed "s/^./$i/"); done | head -n 50000 >../../names
 		for i in $(cut -d/ -f1 ../../names | uniq); do
 			mkdir $i; sed -n "s,^$i/,,p" ../../names | tar -C "$(go env GOROOT)/src" -cT - | tar -xC $i
-		done; chmod -R u+w .; test "$(find . -type f | wc -l)" = 50000; sync; sleep 2`)
-	link := func() { w.Sh("cp -al node_modules ../links; rm -rf ../links") }
+		done; chmod -R u+w .; test "$(find . -type f | wc -l)" = 50000; cp -a . ../../same; sync; sleep 2`)
+	link := func() { w.Sh("cp -al ../same ../links; rm -rf ../links") } // a new link would count as a change to a borrowed file
 	run := w.DirectCommand("qubicle", "run", "--", "true")
 	b.Run("first_run_beside_cp-al+rm", func(b *testing.B) { harness.CompareAfter(b, 3, func() { w.Sh("qubicle drop --caches") }, run, link) })
 	b.Run("repeat_run_beside_cp-al+rm", func(b *testing.B) { harness.Compare(b, 7, run, link) })
