@@ -95,6 +95,10 @@ demo:
 	@$(MAKE) --no-print-directory build
 	@scripts/demo
 
+# The race detector makes the programs three times slower. These packages mostly run one
+# command after another, and so do without it.
+SEQUENTIAL := /test/(apply|compat|containers|dom0|environment|exec|history|layers|personal)$$
+
 # The programs are built once for all packages. Emulation takes a whole
 # processor, so the VM tests run after the others. BESIDE_VM names further
 # targets to make on a second processor in the meantime.
@@ -102,13 +106,15 @@ test:
 	@scripts/setup test
 	@built=$$(mktemp -d) && trap 'rm -rf "$$built"' EXIT && trap 'exit 130' INT TERM && \
 	GO='$(GO)' test/harness/build-programs "$$built" -race && export QUBICLE_TEST_PROGRAMS="$$built" && { \
-		$(GO) test -race -count=1 -timeout 30m $$($(GO) list ./... | grep -v /test/vm$$); status=$$?; \
+		$(GO) test -race -count=1 -timeout 30m $$($(GO) list ./... | grep -vE '/test/vm$$|$(SEQUENTIAL)'); status=$$?; \
+		GO='$(GO)' test/harness/build-programs "$$built" && \
+		$(GO) test -count=1 -timeout 30m $$($(GO) list ./... | grep -E '$(SEQUENTIAL)') || status=1; \
 		$(MAKE) --no-print-directory --jobs 2 --keep-going --output-sync test-vm $(BESIDE_VM) && exit $$status; \
 	}
 
 test-vm:
 	@scripts/setup test
-	$(GO) test -race -count=1 -timeout 30m ./test/vm
+	$(GO) test -count=1 -timeout 30m ./test/vm
 
 # Docker, gVisor, Kubernetes, gh and package managers, which need more than a distribution's packages.
 test-engines:

@@ -64,6 +64,7 @@ var examples = map[string]any{
 		Personal:     &Personal{Home: "/home/\xff", MentionsHome: exact.List{"\xff.md"}, InProject: exact.List{"\xfe.md"}},
 		CallerServes: true, Offline: true, Keep: exact.List{"notes/\xff"}, Restore: 512,
 		Root: "/src/\xff", Borrow: Borrow{Named: exact.List{"\xfe"}, Default: exact.List{"\xff/venv"}, Files: exact.List{"\xfe/.npmrc"}, Sent: true}, CachedSetup: SetupNeeded, Images: 2,
+		Packs: "/state/\xff", Compressed: true,
 	},
 	"control-message": ControlMessage{Resize: &TerminalSize{Rows: 30, Cols: 100}, Stop: syscall.SIGTERM, Resend: true},
 	"event": Event{
@@ -72,7 +73,7 @@ var examples = map[string]any{
 			Tools:  []string{"anthropic: web_search"}, Refused: []string{"the budget is spent"},
 		},
 		Denied:    []string{"example.com:443"},
-		Isolation: Isolation{Landlock: 6, Limits: "cgroup", Boundary: "runtime runsc"}, Lifetime: 28800, Activity: Waiting,
+		Isolation: Isolation{Landlock: 6, Limits: "cgroup", Qube: "disp42", Boundary: "runtime runsc"}, Lifetime: 28800, Activity: Waiting,
 	},
 	"work": Work{
 		Tree: objectID("7"), Sync: 2, Stopped: true, Merging: objectID("a"), Head: objectID("8"), Branch: "refs/heads/main", Refs: []Ref{{Name: Stash, ID: objectID("9")}},

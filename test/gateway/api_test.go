@@ -193,7 +193,7 @@ first = response.read(4)
 c.send(b"pong")
 print(first + response.read())
 print(fetch(api(), "/refused", bytes(8 << 20)))
-c.request("GET", "/v1/x", headers={"Connection": "Upgrade", "Upgrade": "websocket"})
+c.request("GET", "/v1/x", headers={"Connection": "Upgrade", "Upgrade": "h2c"})
 print("upgrade", c.getresponse().status)
 for version in "--http1.1", "--http1.0":
     print(version, subprocess.run(["curl", "-s", version, "-d", "part", os.environ["LOCAL_BASE_URL"] + "/v1/cut"], capture_output=True).returncode)

@@ -83,7 +83,7 @@ func TestARunIsStoredWithItsStatusAndItsIsolation(t *testing.T) {
 	found, err := store.Find(stored.ID)
 	gittest.Must(t, err)
 	got := fmt.Sprint(kept, failure.Status(ended, 0), " ", found.State, " ", *found.ExitCode, found.Isolation, found.Denied, found.Result.Tree == found.Sent.Tree)
-	if want := "true 3 finished 3 {6  a pipe} [example.com:443] true"; got != want {
+	if want := "true 3 finished 3 {6   a pipe} [example.com:443] true"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 	gittest.WantError(t, run.Snapshot(), "the run has ended")
