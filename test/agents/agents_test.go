@@ -206,7 +206,7 @@ func TestAgentsInteractive(t *testing.T) {
 			harness.Eventually(t, func() bool {
 				return strings.Contains(s.Stdout.String(), "finished") && len(seen.keys.String()) >= 2*len(harness.APIKey)
 			}, "the answer: %s", s)
-			harness.Eventually(t, func() bool { return w.Sh("cat $TMPDIR/qubicle-*/workspace/leaks || true") != "" }, "the edit: %s", s)
+			harness.Eventually(t, func() bool { return w.Sh("cat $TMPDIR/qubicle-*/files/workspace/leaks || true") != "" }, "the edit: %s", s)
 			s.Press("\x1d\x1d\x1d")
 			s.Prints("2 files changed")
 			harness.Equal(t, s.IsCooked(), true)
