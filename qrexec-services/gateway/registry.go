@@ -55,7 +55,7 @@ func newPackages(name string, settings config.Registry) (*packages, error) {
 		return nil, failure.Hint(errors.New("the registry has no upstream"), `write upstream = ["https://registry.example.com"], or run qubicle init`)
 	case settings.KeyFile != "" && settings.KeyFor == "":
 		return nil, failure.Hint(errors.New("key_file does not say which of the upstreams it is for"), "repeat that address in key_for")
-	case p.minAge != 0 && p.kind != registry.Npm && p.kind != registry.PyPI:
+	case p.minAge != 0 && !p.kind.HasDates():
 		return nil, errors.New("min_age works only for npm and pypi")
 	}
 	for _, entry := range settings.Exempt {

@@ -26,6 +26,9 @@ const (
 // Kinds lists them all.
 var Kinds = []Kind{Npm, PyPI, Go, Cargo, Maven}
 
+// HasDates reports whether its index says when each version was published, which min_age needs.
+func (k Kind) HasDates() bool { return k == Npm || k == PyPI }
+
 // Request is one that installing needs.
 type Request struct {
 	// Name is the package, if the request is about one.

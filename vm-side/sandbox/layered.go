@@ -40,6 +40,8 @@ type layeredTarget struct {
 // Init finds the lower folders below this one, and the parent of Upper at stackOwn. It covers them before the job starts.
 const layeredLower = "/.qubicle/lower"
 
+func lowerPath(index int) string { return layeredLower + "/" + strconv.Itoa(index) }
+
 // CanLayer reports whether folders could be renamed in a Layered workspace. That takes reading the
 // job's memory, and a seccomp listener of Linux 5.19, of which a process can have only one.
 func CanLayer() bool {
@@ -64,7 +66,7 @@ func (v *View) AddLayered(l Layered) error {
 	if !l.Joins {
 		v.Add(Writable, filepath.Dir(string(l.Upper)), stackOwn)
 		for i, dir := range l.Lower {
-			v.Add(ReadOnly, dir, layeredLower+"/"+strconv.Itoa(i))
+			v.Add(ReadOnly, dir, lowerPath(i))
 		}
 	}
 	return nil
@@ -107,7 +109,7 @@ func (l *Layered) mountOverlay() (top int, err error) {
 	upper, work := stackOwn+"/"+filepath.Base(string(l.Upper)), stackOwn+"/work-"+rand.Text()
 	var lower []string
 	for i := range l.Lower {
-		lower = append(lower, layeredLower+"/"+strconv.Itoa(i))
+		lower = append(lower, lowerPath(i))
 	}
 	options := "userxattr,lowerdir=" + upper + ":" + strings.Join(lower, ":")
 	if l.IsCommand || slices.ContainsFunc(l.Targets, func(t layeredTarget) bool { return !t.ReadOnly }) {
@@ -121,11 +123,6 @@ func (l *Layered) mountOverlay() (top int, err error) {
 		return -1, err
 	}
 	return unix.Open(stackOwn, unix.O_PATH|unix.O_CLOEXEC, 0)
-}
-
-// cloneMount returns a mount that is in no namespace yet.
-func cloneMount(top int) (int, error) {
-	return unix.OpenTree(top, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH)
 }
 
 func (t layeredTarget) attach(mount int) error {
@@ -150,13 +147,11 @@ func (p *Process) Workspace() (*os.File, error) {
 // workspace is Init's side.
 func (s *stacks) workspace() (*os.File, error) {
 	var clone int
-	done := make(chan error)
-	s.refreshes <- func() {
-		var err error
+	err := s.inNamespace(func() (err error) {
 		clone, err = cloneMount(s.mounts[0])
-		done <- err
-	}
-	if err := <-done; err != nil {
+		return err
+	})
+	if err != nil {
 		return nil, err
 	}
 	return os.NewFile(uintptr(clone), "workspace"), nil

@@ -39,6 +39,11 @@ func byDescriptor(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 // blank puts an empty, read-only folder on top of a mount that Init cannot remove.
 func blank(path string) error { return unix.Mount("tmpfs", path, "tmpfs", unix.MS_RDONLY, "") }
 
+// cloneMount returns a mount that is in no namespace yet.
+func cloneMount(source int) (int, error) {
+	return unix.OpenTree(source, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH)
+}
+
 // bind mounts the file source on target.
 func bind(source, target int) error {
 	mount, err := cloneMount(source)

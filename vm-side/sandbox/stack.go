@@ -142,10 +142,16 @@ func (s *stacks) onOwnThread(work func()) error {
 	return nil
 }
 
+// inNamespace runs work on the thread that serve has started, and waits for it.
+func (s *stacks) inNamespace(work func() error) error {
+	done := make(chan error)
+	s.refreshes <- func() { done <- work() }
+	return <-done
+}
+
 // refresh makes the kernel forget what it has seen of a folder, and deletes the new private files from the overlay.
 func (s *stacks) refresh(r Refresh) error {
-	done := make(chan error)
-	s.refreshes <- func() {
+	return s.inNamespace(func() error {
 		top := byDescriptor(s.mounts[r.Index])
 		_ = unix.Mount("", top, "", s.flags()|unix.MS_REMOUNT, "") // the job may have removed the folder
 		root, err := os.OpenRoot(top)
@@ -155,7 +161,6 @@ func (s *stacks) refresh(r Refresh) error {
 				err = errors.Join(err, root.RemoveAll(name))
 			}
 		}
-		done <- err
-	}
-	return <-done
+		return err
+	})
 }

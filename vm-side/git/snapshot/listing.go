@@ -53,7 +53,7 @@ type Listing struct {
 	Sparse bool
 	// Stamps changes when any file does, unless IsUnsettled.
 	Stamps hash.Hash
-	// IsUnsettled is set if the stamp of some file cannot be relied on, or if Snapshot has found another file in its place.
+	// IsUnsettled is set by Snapshot if the stamp of some file cannot be relied on, or if it has found another file in its place.
 	IsUnsettled bool
 
 	// openInner returns the repository at root, unless it must be listed as plain files.
@@ -247,7 +247,6 @@ func (l *Listing) Add(name string) error {
 		return ErrTooMany
 	}
 	stamp := l.Folder.memory.reliable(&info.Stat)
-	l.IsUnsettled = l.IsUnsettled || stamp == Stamp{}
 	record := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(l.buffer.AvailableBuffer(), stamp.Inode), uint64(stamp.Changed))
 	record = append(append(append(append(record, info.Mode...), ' '), name...), 0)
 	l.Stamps.Write(record)
@@ -307,7 +306,7 @@ func (l *Listing) Snapshot(store git.Store, omit map[string]bool) (string, error
 			add(e)
 		})
 	})
-	l.IsUnsettled, l.waiting = l.IsUnsettled || asListed != l.Files, nil
+	l.IsUnsettled, l.waiting = asListed != l.Files, nil
 	return tree, errors.Join(err, readErr)
 }
 

@@ -30,8 +30,8 @@ const (
 // writtenName, in the store, lists the paths in which the workspace has differed from the base from its start.
 const writtenName = "written"
 
-// ErrTooDifferent means that a new base would serve better.
-var ErrTooDifferent = errors.New("the project has changed too much")
+// errTooDifferent means that a new base would serve better.
+var errTooDifferent = errors.New("the project has changed too much")
 
 // inventory describes a base. Its index and its times are files beside it.
 type inventory struct {
@@ -124,7 +124,7 @@ func (p Preparation) writeDifference(store git.Store, borrowed folders.Borrowed)
 	}
 	const always, share = 200, 20
 	if max(len(changed), len(retimed))+max(len(fresh), len(gone)) > max(always, (inv.Tracked.Files+len(wanted))/share) {
-		return inv.Tracked, ErrTooDifferent
+		return inv.Tracked, errTooDifferent
 	}
 	workspace := p.path(WorkspaceDir)
 	err = removeBorrowed(workspace, gone, inv.Borrowed)

@@ -54,7 +54,7 @@ func (c Collection) list(ctx context.Context, folder *snapshot.Folder, store git
 			names, _ = literally(agent).List(nil, append([]string{"ls-files", "-z", "--cached", "--ignored", "--exclude-standard", "--"}, places...)...) // it may have no repository
 		}
 		tracked, _ := os.ReadFile(filepath.Join(c.Store, trackedName)) // only a sync writes it
-		names = append(names, strings.FieldsFunc(string(tracked), func(r rune) bool { return r == 0 })...)
+		names = append(names, strings.FieldsFunc(string(tracked), isNUL)...)
 		return slices.DeleteFunc(names, borrowed.holds)
 	})
 	go forced()
@@ -156,3 +156,6 @@ func (c Collection) isPersonal(name string) (found bool) {
 	})
 	return found && err == nil
 }
+
+// isNUL splits the lists of paths that are kept in a store.
+func isNUL(r rune) bool { return r == 0 }

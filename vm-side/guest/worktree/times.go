@@ -27,7 +27,7 @@ func readTimes(dir string) string {
 
 func parseTimes(records string) times {
 	all := times{}
-	for record := range strings.FieldsFuncSeq(records, func(r rune) bool { return r == 0 }) {
+	for record := range strings.FieldsFuncSeq(records, isNUL) {
 		digits, path, _ := strings.Cut(record, " ")
 		all[path], _ = strconv.ParseInt(digits, 10, 64) // 0 leaves the file as it is
 	}

@@ -80,7 +80,7 @@ func (c Collection) unseen(store git.Store) ([]string, error) {
 		return nil, err
 	}
 	synced, err := store.Changes(c.Overlay.Tree, c.Manifest.Tree)
-	names := append(git.Paths(synced), strings.FieldsFunc(string(written), func(r rune) bool { return r == 0 })...)
+	names := append(git.Paths(synced), strings.FieldsFunc(string(written), isNUL)...)
 	if err != nil || len(names) == 0 {
 		return nil, err
 	}

@@ -30,9 +30,9 @@ func isLarge(store git.Store) bool {
 // add reports whether its outcome holds for the key.
 func (p Project) shelved(store git.Store, kind, key string, add func() (string, bool, error)) (string, error) {
 	s := shelf.Shelf{Kind: kind, Project: p.Root}
-	if held := shelf.Hold(s.Path(key)); held != nil {
+	earlier := git.Store{Dir: s.Path(key)}
+	if held := shelf.Hold(earlier.Dir); held != nil {
 		defer held.Close()
-		earlier := git.Store{Dir: s.Path(key)}
 		packs, listErr := earlier.Packs()
 		saved, readErr := os.ReadFile(filepath.Join(earlier.Dir, "result"))
 		if errors.Join(listErr, readErr) == nil && git.LinkPacks(earlier.PackDir(), store.PackDir(), packs) == nil {

@@ -107,7 +107,7 @@ func (p *Proposal) registryText() (text string) {
 			upstreams = inheriting(upstreams)
 		}
 		text += fmt.Sprintf("\n[profile.%s.gateway.registry.%s]\nupstream = %s\n", p.Name, kind, settings.Inline(upstreams))
-		if (kind == registry.Npm || kind == registry.PyPI) && inherited.MinAge == 0 {
+		if kind.HasDates() && inherited.MinAge == 0 {
 			text += fmt.Sprintf("min_age = %q\n", minAge)
 		}
 	}

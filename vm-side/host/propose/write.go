@@ -15,7 +15,6 @@ import (
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
 	"qubicle/internal/xdg"
-	"qubicle/qrexec-services/registry"
 	"qubicle/vm-side/host/settings"
 )
 
@@ -90,7 +89,7 @@ under profiles in the Salt pillar, copy api and vault from default, and apply th
 	}
 	for _, kind := range slices.Sorted(maps.Keys(p.Registries)) {
 		text += fmt.Sprintf("          %s:\n            upstream: %s\n", kind, settings.Inline(p.Registries[kind]))
-		if kind == registry.Npm || kind == registry.PyPI {
+		if kind.HasDates() {
 			text += "            min_age: " + minAge + "\n"
 		}
 	}
