@@ -65,7 +65,7 @@ type supervisor struct {
 // Serve is the guest's end of a run. When the caller closes the call or dies,
 // it ends the command and deletes all its files.
 func Serve(ctx context.Context, call qrexec.Call, conn io.ReadWriteCloser) error {
-	if err := qrexec.Greet(conn, runproto.Service, runproto.Version); err != nil {
+	if err := greet(call, conn); err != nil {
 		return err
 	}
 	link, err := mux.Service(conn)
