@@ -127,11 +127,11 @@ func (c *Client) provider() string {
 	case c.target == "":
 		return "qubicle in " + c.String()
 	case c.call.Service == runService:
-		return "qubicle in the template of " + strings.TrimPrefix(c.target, "@dispvm:")
+		return "qubicle in the template of " + strings.TrimPrefix(c.target, "@dispvm:") + " (by default agent-template)"
 	case c.call.Service == "qubicle.Gateway":
-		return "qubicle-gateway in the gateway's template"
+		return "qubicle-gateway in the gateway's template (by default agent-trusted-template)"
 	case c.call.Service == "qubicle.Sign":
-		return "qubicle-vault in the vault's template"
+		return "qubicle-vault in the vault's template (by default agent-trusted-template)"
 	}
 	return "qubicle-dom0 in dom0"
 }

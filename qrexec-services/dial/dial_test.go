@@ -10,8 +10,8 @@ import (
 func TestHintsFitTheService(t *testing.T) {
 	t.Setenv("PATH", t.TempDir())
 	for service, install := range map[string]string{
-		"qubicle.Run": "qubicle in the template of agent-dvm", "qubicle.Gateway": "qubicle-gateway in the gateway's template",
-		"qubicle.Sign": "qubicle-vault in the vault's template", "qubicle.Approve": "qubicle-dom0 in dom0",
+		"qubicle.Run": "qubicle in the template of agent-dvm (by default agent-template)", "qubicle.Gateway": "qubicle-gateway in the gateway's template (by default agent-trusted-template)",
+		"qubicle.Sign": "qubicle-vault in the vault's template (by default agent-trusted-template)", "qubicle.Approve": "qubicle-dom0 in dom0",
 	} {
 		call, isRun := qrexec.Call{Service: service}, service == "qubicle.Run"
 		_, err := Qube("@default", call)

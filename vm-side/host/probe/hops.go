@@ -21,6 +21,7 @@ import (
 const (
 	applyInDom0     = "in dom0: sudo qubesctl state.apply qubicle"
 	applyInTemplate = "in dom0: sudo qubesctl --skip-dom0 --targets=%s state.apply qubicle"
+	setInPillar     = "set it in the pillar, and "
 )
 
 // checkHops follows a run's calls from this qube, and stops at the first that a run cannot do without.
@@ -64,12 +65,14 @@ func checkHops(ctx context.Context, t *Tester, profile config.Profile) (checks [
 
 	for _, hop := range []struct{ name, lack string }{{"gateway", runproto.NoNetwork}, {"vault", runproto.NoKeys}} {
 		var problem error
-		cure := "set it in the pillar, and " + fmt.Sprintf(applyInTemplate, "agent-trusted-template") + "\nthen restart the " + hop.name
+		cure := setInPillar + fmt.Sprintf(applyInTemplate, "agent-trusted-template") + "\nthen restart the " + hop.name
 		if _, reason, lacks := strings.Cut(notices, hop.lack); lacks {
 			reason, _, _ = strings.Cut(reason, "\n")
 			problem = errors.New(reason)
 			if strings.HasPrefix(reason, "qrexec refused") {
 				cure = applyInDom0 + "\nto see why: qubicle-dom0 check"
+			} else if strings.HasPrefix(reason, "version mismatch") {
+				cure = strings.TrimPrefix(cure, setInPillar)
 			}
 		}
 		add(hop.name, false, "it answers the disposable", problem, cure)
