@@ -1,4 +1,4 @@
-// Package compat tests this release against what earlier releases have stored.
+// Package compat tests this release against what earlier releases have stored, and against the programs of the last one.
 package compat
 
 import (
@@ -7,4 +7,4 @@ import (
 	"qubicle/test/harness"
 )
 
-func TestMain(m *testing.M) { harness.Main(m) }
+func TestMain(m *testing.M) { harness.Main(m, buildLastRelease) }

@@ -32,7 +32,8 @@ var Stage = os.Getenv("QUBICLE_TEST_STAGE")
 func Source(path string) string { return filepath.Join(Stage, "src", path) }
 
 // Main is the TestMain of every package of end-to-end tests. With -short it runs nothing.
-func Main(m *testing.M) {
+// The steps add to the Stage, and are given the top of the checkout.
+func Main(m *testing.M, steps ...func(root string) error) {
 	if name := os.Getenv(HelperVariable); name != "" {
 		syscall.Exit(runHelper(name))
 	}
@@ -41,7 +42,7 @@ func Main(m *testing.M) {
 	switch {
 	case testing.Short():
 	case Stage == "":
-		err = runStaged(stagePrograms, stageUpstream, copyCheckout)
+		err = runStaged(append(steps, stagePrograms, stageUpstream, copyCheckout)...)
 	case os.Getuid() == 0: // started again by sudo
 		err = runAsTestUser()
 	default:
