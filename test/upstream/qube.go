@@ -30,6 +30,7 @@ type qube struct {
 	id             int
 	name, template string
 	start          func() error // boot, once
+	hasRoom        bool         // guarded by the system's lock
 
 	mu        sync.Mutex
 	processes []*process

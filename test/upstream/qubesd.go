@@ -111,6 +111,10 @@ func (s *system) answer(conn io.Reader) (string, error) {
 	case "admin.vm.CreateDisposable":
 		return "uuid:" + s.createDisposable(q).UUID, nil
 	case "admin.vm.Start":
+		if !s.takeRoom(q) {
+			s.destroy(q)
+			return "", fmt.Errorf("not enough memory to start %s", q.name)
+		}
 		return "", q.start()
 	case "admin.vm.Kill":
 		s.destroy(q)
@@ -161,6 +165,24 @@ func (s *system) createDisposable(template *qube) *qube {
 	q := s.add(fmt.Sprint("disp", s.nextID), "DispVM", template.Tags...)
 	q.template = template.name
 	return q
+}
+
+// takeRoom reports whether q fits into memory. If the test has a file room, it has a word for each disposable that does.
+func (s *system) takeRoom(q *qube) bool {
+	places, err := os.ReadFile(filepath.Join(qubesDir, "room"))
+	if err != nil || q.Type != "DispVM" {
+		return true
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	free := len(strings.Fields(string(places)))
+	for _, other := range s.qubes {
+		if other != q && other.hasRoom {
+			free--
+		}
+	}
+	q.hasRoom = free > 0
+	return q.hasRoom
 }
 
 // destroy ends a disposable: qrexec kills no other kind of qube.
