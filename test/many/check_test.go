@@ -44,7 +44,7 @@ func TestARootedCheckOnQubesReachesNothing(t *testing.T) {
 	w := prepare(newWorld(t))
 	w.Write("qubes/agent-check-dvm/rpc/qubicle.Run", `#!/bin/sh
 for service in Gateway Sign; do qrexec-client-vm @default qubicle.$service+default </dev/null >&2; echo $? >>`+w.Path("statuses")+`; done
-exec $QREXEC_SERVICE_PATH/qubicle.Run "$@"`)
+exec `+harness.Source("qrexec-services/qubes-rpc/qubicle.Run"))
 	w.Sh("chmod +x ../qubes/agent-check-dvm/rpc/*; qubicle run --layer qubes --check true -- touch x")
 	harness.Equal(t, w.Sh("cat ../statuses"), "126\n126\n")
 
