@@ -137,3 +137,30 @@ func TestDisposablesAndCheck(t *testing.T) {
 	d.run("rm "+early+"; qvm-tags agent-dvm del qubicle-vault; qubes-prefs default_guivm dom0", 0)
 	d.apply("qubicle", "", 0) // which mends the rest, and ends with check
 }
+
+func TestChecksReachNeitherGatewayNorVault(t *testing.T) {
+	t.Parallel()
+	d := newDom0(t)
+	d.apply("qubicle", "qubicle: {profiles: {default: {preload: 0}}}", 0)
+	d.run("qubicle-dom0 explain work @dispvm:agent-check-dvm qubicle.Run+default", 0, "allow")
+	qube := d.run("qubesd-query -e dom0 admin.vm.CreateDisposable agent-check-dvm | tail -c +3", 0)
+	harness.Equal(t, d.run("q="+qube+"; qvm-tags $q | grep qubicle | sort | xargs; qvm-prefs $q netvm; qvm-prefs $q default_dispvm", 0),
+		"qubicle-agent qubicle-checks qubicle-managed\n")
+
+	const early = "/etc/qubes/policy.d/30-user.policy"
+	for service, target := range map[string]string{"qubicle.Gateway": "agent-gateway", "qubicle.Sign": "agent-vault"} {
+		call := qube + " @default " + service + "+default"
+		// Qubes' own reading of the policy must agree with ours.
+		theirs := "qrexec-policy-exec --just-evaluate " + call
+		d.run("qubicle-dom0 explain "+call, 1, "deny")
+		d.run(theirs, 1, "denied")
+		d.run("echo '"+service+" +default @tag:qubicle-checks @default allow target="+target+"' >"+early, 0)
+		d.run(theirs, 0)
+		d.run("qubicle-dom0 check", 1, "agent-check-dvm can call "+service+"+default in "+target, qube+" can call "+service)
+		d.run("rm "+early+"; qubicle-dom0 check", 0)
+	}
+
+	d.run("qvm-tags agent-check-dvm add qubicle-agent-default; qubicle-dom0 check", 1, "agent-check-dvm is for checks, yet has the tag qubicle-agent-default")
+	d.apply("qubicle", "qubicle: {profiles: {default: {preload: 0}}}", 0)
+	d.run("qubicle-dom0 explain agent-check-dvm @default qubicle.Gateway+default", 1, "deny")
+}
