@@ -185,7 +185,7 @@ func (job Job) useCapabilities(control *os.File, s *spawner) (redirected []*os.F
 	if job.Redirect {
 		var tcpPort, udpPort int
 		lack = ownNetwork()
-		redirected, tcpPort, udpPort, err = redirectSockets(job.Bridged)
+		redirected, tcpPort, udpPort, err = job.redirectSockets()
 		if err != nil {
 			return nil, nil, err
 		}

@@ -51,7 +51,19 @@ func LoopbackUp() error {
 }
 
 // redirectSockets returns the two sockets of Process.Redirected, and their ports.
-func redirectSockets(bridged bool) (files []*os.File, tcpPort, udpPort int, err error) {
+// The kernel may choose a port that the job is yet to listen on, and then has to choose again.
+func (job Job) redirectSockets() (files []*os.File, tcpPort, udpPort int, err error) {
+	for {
+		files, tcpPort, udpPort, err = bindRedirected(job.Bridged)
+		suffix := fmt.Sprint(":", tcpPort)
+		if err != nil || !slices.ContainsFunc(job.Listen, func(address string) bool { return strings.HasSuffix(address, suffix) }) {
+			return files, tcpPort, udpPort, err
+		}
+		closeAll(files)
+	}
+}
+
+func bindRedirected(bridged bool) (files []*os.File, tcpPort, udpPort int, err error) {
 	ports, host := [2]int{}, [4]byte{127, 0, 0, 1}
 	if bridged { // a packet from a container is redirected to the address of its bridge
 		host = [4]byte{}
