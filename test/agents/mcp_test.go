@@ -106,7 +106,7 @@ func onHost(w *harness.World, tool string, calls ...fields) (seen *requests) {
 	return seen
 }
 
-// The settings and commands are those of docs/host-agents.md.
+// The settings and commands are those of docs/exec.md.
 func TestClaudeCodesShellInASession(t *testing.T) {
 	t.Parallel()
 	w := harness.NewWorld(t)
