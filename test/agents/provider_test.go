@@ -56,7 +56,7 @@ func awsFrame(event string) []byte {
 	return withSum(append(append(prelude, headers...), payload...))
 }
 
-// The settings are those of docs/providers.md, with URL for the provider's host.
+// The settings are those of docs/models.md, with URL for the provider's host.
 func TestAgentsWithOtherProviders(t *testing.T) {
 	const (
 		claude, messages, chat = `claude -p "$1"`, "/v1/messages", "/v1/chat/completions"
