@@ -22,7 +22,7 @@ func TestEveryKindOfProgramTrustsAnInterceptedHost(t *testing.T) {
 		out := w.Sh(`qubicle run $L -- sh -ec "$1" https://api.example.com/repos/acme/app/issues/1/comments`, `curl -sS -H "Authorization: mine" $0; `+noProxy+`curl -sS $0
 			python3 -c 'import sys, urllib.request; print(urllib.request.urlopen(sys.argv[1]).read().decode(), end="")' $0
 			node -e 'fetch(process.argv[1]).then(r => r.text()).then(t => process.stdout.write(t))' $0
-			java Get.java $0; `+harness.HelperVariable+`=get qubicle.test $0`)
+			java Get.java $0 2>&1; `+harness.HelperVariable+`=get qubicle.test $0`)
 		harness.Equal(t, out, strings.Repeat("GET /repos/acme/app/issues/1/comments "+masked+" \n", 6))
 	})
 }

@@ -20,7 +20,7 @@ import (
 
 func initCommand() *cobra.Command {
 	var name string
-	var allow []string
+	var allow, include []string
 	var yes bool
 	cmd := &cobra.Command{
 		Use:   "init",
@@ -30,7 +30,8 @@ files that it has and from the settings of your own tools. Nothing is written
 until you agree, and nothing is written to the project.
 
 An agent can edit the project, so a host that only the project names needs an
-answer of its own, or --allow. --yes does not accept it.`,
+answer of its own, or --allow. So does an ignored file that lies among the
+source, or --include. --yes accepts neither.`,
 		Example: "  qubicle init\n  qubicle init --yes --profile shop --allow packages.example.com",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -54,6 +55,12 @@ answer of its own, or --allow. --yes does not accept it.`,
 				}
 				proposal.Accept(entry)
 			}
+			for _, name := range include {
+				if err := new(config.ProjectPath).UnmarshalText([]byte(name)); err != nil {
+					return fmt.Errorf("--include: %w", err)
+				}
+				proposal.AcceptFile(name)
+			}
 			showProposal(proposal)
 			if !yes {
 				if err := agreeTo(ctx, proposal); err != nil {
@@ -69,6 +76,7 @@ answer of its own, or --allow. --yes does not accept it.`,
 	}
 	cmd.Flags().StringVar(&name, "profile", "", "the `NAME` of the new profile; by default, that of the project's folder")
 	cmd.Flags().StringArrayVar(&allow, "allow", nil, "also allow `HOST`; may be repeated")
+	cmd.Flags().StringArrayVar(&include, "include", nil, "also send the ignored file at `PATH`, from the project's top; may be repeated")
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "write the profile without asking")
 	return cmd
 }
@@ -88,7 +96,7 @@ func showProposal(p *propose.Proposal) {
 	}
 }
 
-// agreeTo asks about each host that only the project names, and then about the whole.
+// agreeTo asks about each host that only the project names and each ignored file, and then about the whole.
 func agreeTo(ctx context.Context, p *propose.Proposal) error {
 	agrees := func(question string) (bool, error) {
 		answer, err := terminal.Ask(ctx, question+" [y/N] ")
@@ -109,6 +117,14 @@ func agreeTo(ctx context.Context, p *propose.Proposal) error {
 	}
 	if len(p.ProjectHosts) < len(hosts) {
 		fmt.Print(p.StepsElsewhere())
+	}
+	for _, name := range p.Ignored {
+		yes, err := agrees(fmt.Sprintf("%s is ignored, but lies among the source. Send it, so that an agent can read it?", untrusted.Name(name)))
+		if err != nil {
+			return err
+		} else if yes {
+			p.AcceptFile(name)
+		}
 	}
 	yes, err := agrees(fmt.Sprintf("Add this to %s?", untrusted.Name(config.Paths()[0])))
 	if err == nil && !yes {

@@ -116,6 +116,9 @@ func (job Job) prepare(control *os.File, s *spawner) (streams []*os.File, reques
 	if err := setEnv(inherit(job.Inherited, s.settings, s.foreign)); err != nil {
 		return nil, nil, err
 	}
+	if err := job.Proxied.apply(redirected != nil && lack == nil, job.Root == nil); err != nil {
+		return nil, nil, err
+	}
 	if err := job.Root.protect(); err != nil {
 		return nil, nil, err
 	}

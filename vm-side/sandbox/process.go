@@ -50,7 +50,8 @@ type Job struct {
 	// Pauses means that Init waits for Process.NextRound whenever Argv has succeeded.
 	Pauses bool `json:"pauses,omitempty"`
 	// Redirect asks for Process.Redirected. The View must have it set too.
-	Redirect bool `json:"redirect,omitempty"`
+	Redirect bool    `json:"redirect,omitempty"`
+	Proxied  Proxied `json:"proxied,omitzero"`
 	// Bridged also redirects the traffic of containers that the job starts.
 	Bridged bool `json:"bridged,omitempty"`
 	// PidsLimited is set if Init may share a limit on processes with the job.

@@ -41,6 +41,7 @@ func (n *Network) ConfigureJob(job *sandbox.Job, site launch.Site) error {
 	c.file(sandbox.SSHConfig, c.ssh)
 	err := agentconfig.Guest{URLs: c.urls, Project: string(site.Project), Dir: string(site.Dir), Say: n.notify}.Configure(job, site.Agent)
 	job.Env, job.Files, job.Listen = slices.Concat(c.job.Env, job.Env), slices.Concat(job.Files, c.job.Files), c.job.Listen
+	job.Proxied = c.job.Proxied
 	return err
 }
 
@@ -66,7 +67,7 @@ func (c *jobConfig) listen(address string, handler func(context.Context, net.Con
 
 func (c *jobConfig) addProxy(sidecars []string) error {
 	c.proxy.Sidecars.Store(&sidecars)
-	jvmTrust, err := c.addAuthorities()
+	err := c.addAuthorities()
 	at := func(port int) string { return net.JoinHostPort(proxy.Host, strconv.Itoa(port)) }
 	c.listen(at(proxy.Port), c.proxy.Serve)
 	local := strings.Join(append([]string{"localhost", "127.0.0.1", "::1"}, sidecars...), ",")
@@ -74,9 +75,11 @@ func (c *jobConfig) addProxy(sidecars []string) error {
 	c.env("http_proxy="+web, "https_proxy="+web, "HTTP_PROXY="+web, "HTTPS_PROXY="+web, "no_proxy="+local, "NO_PROXY="+local,
 		// all_proxy stays unset, because Python's httpx fails to start if it names a SOCKS proxy
 		// and socksio is not installed.
-		"QUBICLE_SOCKS_PROXY="+socks,
-		"NODE_USE_ENV_PROXY=1",
-		fmt.Sprintf("JAVA_TOOL_OPTIONS=-Dhttp.proxyHost=%s -Dhttp.proxyPort=%d -Dhttps.proxyHost=%[1]s -Dhttps.proxyPort=%[2]d", proxy.Host, proxy.Port)+jvmTrust)
+		"QUBICLE_SOCKS_PROXY="+socks)
+	c.job.Proxied.Env = []string{"NODE_USE_ENV_PROXY=1"}
+	for _, scheme := range []string{"http", "https"} {
+		c.job.Proxied.JavaOptions = append(c.job.Proxied.JavaOptions, fmt.Sprintf("-D%s.proxyHost=%s -D%[1]s.proxyPort=%[3]d", scheme, proxy.Host, proxy.Port))
+	}
 	c.ssh += fmt.Sprintf("Host * !localhost !127.* !::1\nProxyCommand %s %s '%%h' '%%p'\n", sandbox.Guest, proxy.ConnectCommand)
 
 	for i, api := range c.proxy.APIs {

@@ -46,14 +46,14 @@ var bundleVariables = []string{
 }
 
 // addAuthorities makes programs trust the run's authority and those of the gateway's ca_file,
-// besides the system's. It returns the options with which the JVM does.
-func (c *jobConfig) addAuthorities() (jvmOptions string, err error) {
+// besides the system's.
+func (c *jobConfig) addAuthorities() error {
 	extra := slices.Clone(c.proxy.Authorities)
 	if c.proxy.Authority != nil {
 		extra = append(extra, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: c.proxy.Authority.Certificate.Raw})...)
 	}
 	if len(extra) == 0 {
-		return "", nil
+		return nil
 	}
 	bundle := slices.Concat(extra, readAuthorities(os.DirFS("/")))
 	var entries []pkcs12.TrustStoreEntry
@@ -69,5 +69,6 @@ func (c *jobConfig) addAuthorities() (jvmOptions string, err error) {
 		c.env(name + "=" + bundlePath)
 	}
 	c.env("NODE_EXTRA_CA_CERTS="+extraPath, "DENO_CERT="+extraPath)
-	return " -Djavax.net.ssl.trustStore=" + storePath, err
+	c.job.Proxied.JavaTrust = storePath
+	return err
 }

@@ -1,6 +1,6 @@
 // Package propose makes a profile for a project, from the kinds of files that the project
 // has and from the settings of the user's own tools. An agent can write the project, so no
-// text from it enters a profile, except a host that the user has accepted.
+// text from it enters a profile, except a host or a file that the user has accepted.
 package propose
 
 import (
@@ -36,6 +36,7 @@ import (
 	"qubicle/vm-side/host/project"
 	"qubicle/vm-side/host/settings"
 	"qubicle/vm-side/lockfile"
+	"qubicle/vm-side/sandbox"
 )
 
 // Proposal is a profile that has not been written yet.
@@ -46,13 +47,17 @@ type Proposal struct {
 	// Found names the files that the proposal is based on.
 	Found []string
 
-	Borrow, Env, Allow []string
+	Borrow, Env, Allow, Include []string
+	// Ignored has the ignored files that look like source, and that the user has not accepted for Include.
+	Ignored []string
 	// Registries has the upstreams of each kind.
 	Registries         map[registry.Kind][]string
 	Setup, SetupInputs []string
 	// Installed names the folders that the setup would make and that the project has already.
 	// A run borrows those, so the setup is only suggested.
 	Installed []string
+	// Lacking names the programs of the setup that the user does not have. It is then only suggested too.
+	Lacking []string
 	// WholeHistory is set if the project has more commits than a run is sent, and they are quick to send.
 	WholeHistory bool
 	// ProjectHosts are the hosts that only the project names.
@@ -77,7 +82,8 @@ type ProjectHost struct {
 	upstream string
 }
 
-const maxProjectHosts = 20
+// These bound the questions that a project can cause.
+const maxProjectHosts, maxIgnored = 20, 10
 
 // New looks at the project at root.
 func New(ctx context.Context, c *config.Config, root, name string) (*Proposal, error) {
@@ -103,7 +109,10 @@ func New(ctx context.Context, c *config.Config, root, name string) (*Proposal, e
 		}
 	}
 	p.addSetup(used)
-	p.WholeHistory = hasSmallHistory(ctx, root, parent.History)
+	if here, err := project.At(ctx, root); err == nil {
+		p.WholeHistory = hasSmallHistory(ctx, here, parent.History)
+		p.offerIgnored(ctx, here, config.Strings(parent.Include))
+	}
 	p.Allow = slices.DeleteFunc(p.Allow, func(entry string) bool { return slices.Contains(parent.Gateway.Allow, entry) })
 	for _, t := range used {
 		p.addProjectHosts(folder, t, parent.Gateway.Allow)
@@ -122,10 +131,9 @@ func New(ctx context.Context, c *config.Config, root, name string) (*Proposal, e
 
 // hasSmallHistory reports whether a repository has more than sent commits, in at most maxHistory bytes.
 // Where the history stops, git blame gives every older line to the last commit.
-func hasSmallHistory(ctx context.Context, root string, sent config.History) bool {
+func hasSmallHistory(ctx context.Context, p project.Project, sent config.History) bool {
 	const maxCommits, maxHistory = 20_000, 50 << 20
-	p, err := project.At(ctx, root)
-	if err != nil || p.GitDir == "" {
+	if p.GitDir == "" {
 		return false
 	}
 	number := func(args ...string) int {
@@ -138,6 +146,24 @@ func hasSmallHistory(ctx context.Context, root string, sent config.History) bool
 	}
 	size := number("--objects", "--disk-usage", "--missing=error")
 	return size > 0 && size <= maxHistory
+}
+
+// offerIgnored leaves out a name that include would take for a pattern, which could match any file.
+func (p *Proposal) offerIgnored(ctx context.Context, here project.Project, included []string) {
+	names, _ := here.IgnoredSources(ctx) // a run reports a repository that cannot be read
+	p.Ignored = slices.DeleteFunc(names, func(name string) bool {
+		return strings.ContainsAny(name, `*?[\`) || untrusted.Line(name) != name || slices.Contains(included, name)
+	})
+	if len(p.Ignored) > maxIgnored {
+		p.note("%d ignored files lie among the source, and only the first %d are offered; include takes patterns", len(p.Ignored), maxIgnored)
+		p.Ignored = p.Ignored[:maxIgnored]
+	}
+}
+
+// AcceptFile sends a file, which need not be one of Ignored.
+func (p *Proposal) AcceptFile(name string) {
+	add(&p.Include, name)
+	p.Ignored = slices.DeleteFunc(slices.Clone(p.Ignored), func(other string) bool { return other == name })
 }
 
 func checkNew(c *config.Config, root, name string) error {
@@ -316,6 +342,9 @@ func (p *Proposal) addSetup(used []tool) {
 			line = t.setup[2]
 		}
 		p.Setup, lines = t.setup, append(lines, line)
+		if program, _, _ := strings.Cut(line, " "); !filepath.IsAbs(sandbox.LookPath(program, sandbox.UserPath)) {
+			add(&p.Lacking, program)
+		}
 		for _, pattern := range t.inputs {
 			if slices.ContainsFunc(present(p.Root, []string{pattern}), func(name string) bool { return !fsutil.Within(name, t.installed) }) {
 				add(&p.SetupInputs, pattern)

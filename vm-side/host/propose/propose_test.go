@@ -70,3 +70,28 @@ func TestAToolsPasswordStaysOutOfTheProfile(t *testing.T) {
 		t.Errorf("the proposal is\n%s", p.Text())
 	}
 }
+
+func TestASetupWhoseProgramIsMissingIsOnlySuggested(t *testing.T) {
+	bin, path := t.TempDir(), sandbox.UserPath
+	t.Cleanup(func() { sandbox.UserPath = path })
+	sandbox.UserPath = bin
+	if text := proposeFor(t, "a", "touch uv.lock").Text(); !strings.Contains(text, "# You do not have uv. For a guest that does:\n# setup = ") {
+		t.Errorf("without uv, the proposal is\n%s", text)
+	}
+	gittest.Must(t, os.WriteFile(bin+"/uv", nil, 0o700))
+	if text := proposeFor(t, "a", "touch uv.lock").Text(); !strings.Contains(text, "\nsetup = [\"uv\"") {
+		t.Errorf("with uv, the proposal is\n%s", text)
+	}
+}
+
+func TestIgnoredSourceIsOfferedAndNeverTaken(t *testing.T) {
+	p := proposeFor(t, "a", `git init -q; mkdir src other; touch src/a.py src/a.json src/LICENSE other/a.c; git add .; echo '*' >.git/info/exclude
+cd src; touch version.py local.py a.o program .hidden.py '*.py' credentials.json ../other/b.py "$(printf 'a\nb.py')"; ln -s ~/linked.toml link.py`)
+	if !slices.Equal(p.Ignored, []string{"src/local.py", "src/version.py"}) || strings.Contains(p.Text(), "include =") {
+		t.Fatalf("%q are offered in\n%s", p.Ignored, p.Text())
+	}
+	p.AcceptFile("src/version.py")
+	if text := p.Text(); !strings.Contains(text, `include = ["...", "src/version.py"]`+"\n"+`# "src/local.py" is ignored`) {
+		t.Errorf("the proposal is\n%s", text)
+	}
+}

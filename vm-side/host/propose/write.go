@@ -18,7 +18,7 @@ import (
 	"qubicle/vm-side/host/settings"
 )
 
-// Text returns the tables for the user's file. A host that the user has not accepted is a comment.
+// Text returns the tables for the user's file. A host or a file that the user has not accepted is a comment.
 func (p *Proposal) Text() string {
 	var b strings.Builder
 	list := func(key string, items []string) {
@@ -39,10 +39,17 @@ func (p *Proposal) Text() string {
 	}
 	list("borrow", inheriting(p.Borrow))
 	list("env", inheriting(p.Env))
+	list("include", inheriting(p.Include))
+	for _, name := range p.Ignored {
+		fmt.Fprintf(&b, "# %s is ignored, so a run lacks it unless include names it.\n", settings.Inline(name))
+	}
 	comment := ""
 	if len(p.Installed) > 0 {
 		comment = "# "
 		fmt.Fprintf(&b, "# A run borrows %s from the project. To install in the guest instead:\n", strings.Join(p.Installed, " and "))
+	} else if len(p.Lacking) > 0 {
+		comment = "# "
+		fmt.Fprintf(&b, "# You do not have %s. For a guest that does:\n", strings.Join(p.Lacking, " or "))
 	}
 	list(comment+"setup", p.Setup)
 	list(comment+"setup_inputs", p.SetupInputs)

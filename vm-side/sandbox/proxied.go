@@ -1,0 +1,81 @@
+package sandbox
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"qubicle/internal/fsutil"
+)
+
+// Proxied has the settings that a program announces on its stderr, where they fail the tests that
+// compare a child's output. Init makes them only if it has no silent way to the same end.
+type Proxied struct {
+	// Env and JavaOptions lead to the proxy, as redirection does.
+	Env         []string `json:"env,omitempty"`
+	JavaOptions []string `json:"java_options,omitempty"`
+	// JavaTrust is the path of a trust store for the JVM, which a mount can put in place of its own.
+	JavaTrust string `json:"java_trust,omitempty"`
+}
+
+const javaVariable = "JAVA_TOOL_OPTIONS"
+
+// apply makes the settings. The job's own variables win. mayMount is false for root, whose package
+// manager replaces the files.
+func (p Proxied) apply(redirected, mayMount bool) error {
+	var env, options []string
+	if !redirected {
+		env = slices.DeleteFunc(p.Env, func(entry string) bool {
+			name, _, _ := strings.Cut(entry, "=")
+			_, isSet := os.LookupEnv(name)
+			return isSet
+		})
+		options = p.JavaOptions
+	}
+	if p.JavaTrust != "" && (!redirected || !mayMount || !replaceJavaTrust(p.JavaTrust)) {
+		options = append(options, "-Djavax.net.ssl.trustStore="+p.JavaTrust)
+	}
+	if options != nil { // the JVM takes the last of an option's values
+		env = append(env, javaVariable+"="+strings.TrimSpace(strings.Join(options, " ")+" "+os.Getenv(javaVariable)))
+	}
+	return setEnv(env)
+}
+
+// replaceJavaTrust reports whether there is a JVM, and all that javaStores finds now read store.
+func replaceJavaTrust(store string) bool {
+	java, _ := exec.LookPath("java") // there may be none
+	programs := []string{java}
+	if home := os.Getenv("JAVA_HOME"); home != "" {
+		programs = append(programs, home+"/bin/java")
+	}
+	targets := javaStores(programs...)
+	return len(targets) > 0 && !slices.ContainsFunc(targets, func(target string) bool { return unix.Mount(store, target, "", unix.MS_BIND, "") != nil })
+}
+
+// javaStores returns the trust stores of these programs, and of the versions that are installed beside them.
+// It returns none if a program has no store near it, as a version manager's script has not.
+func javaStores(programs ...string) (stores []string) {
+	for _, java := range programs {
+		if !fsutil.Exists(java) {
+			continue
+		}
+		home, found := strings.TrimSuffix(filepath.Dir(filepath.Dir(fsutil.Real(java))), "/jre"), len(stores)
+		versions, _ := os.ReadDir(filepath.Dir(home)) // none is then found
+		for _, version := range versions {
+			for _, name := range []string{"lib/security/cacerts", "lib/security/jssecacerts", "jre/lib/security/cacerts"} {
+				if store := filepath.Join(filepath.Dir(home), version.Name(), name); fsutil.Exists(store) {
+					stores = append(stores, fsutil.Real(store))
+				}
+			}
+		}
+		if len(stores) == found {
+			return nil
+		}
+	}
+	slices.Sort(stores)
+	return slices.Compact(stores)
+}
