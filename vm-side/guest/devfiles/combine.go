@@ -262,9 +262,6 @@ func (c *composeFiles) rebase(service map[string]any, from, to string) {
 		}
 		return map[bool]any{true: table, false: table[key]}[isLong]
 	}
-	isRelative := func(text string) bool {
-		return !path.IsAbs(text) && !strings.HasPrefix(text, "~") && !strings.Contains(text, "://")
-	}
 	if prefix == "." || service == nil {
 		return
 	}
@@ -278,7 +275,7 @@ func (c *composeFiles) rebase(service map[string]any, from, to string) {
 	for key, moveItem := range map[string]func(any) any{
 		"env_file": func(item any) any { return move(item, "path", isRelative) },
 		"volumes": func(item any) any {
-			return move(item, "source", func(text string) bool { return strings.HasPrefix(text, ".") })
+			return move(item, "source", func(source string) bool { return isInProject(item, source) })
 		},
 	} {
 		if items := t.items(key); items != nil {
@@ -288,4 +285,14 @@ func (c *composeFiles) rebase(service map[string]any, from, to string) {
 			service[key] = items
 		}
 	}
+}
+
+func isRelative(text string) bool {
+	return !path.IsAbs(text) && !strings.HasPrefix(text, "~") && !strings.Contains(text, "://")
+}
+
+// isInProject reports whether the source of a volume is a relative path. In the short form, one without a dot names a volume.
+func isInProject(volume any, source string) bool {
+	long, _ := volume.(map[string]any)
+	return strings.HasPrefix(source, ".") || long["type"] == "bind" && source != "" && isRelative(source)
 }

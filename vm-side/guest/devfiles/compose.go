@@ -216,7 +216,8 @@ func (c *compose) copyVolumes(t Table, image *devcontainer.Image) {
 func (c *compose) eachVolume(t Table, use func(source, target string) bool) {
 	type volume struct{ label, source, target string }
 	var volumes []volume
-	for i, item := range t.items("volumes") {
+	items := t.items("volumes")
+	for i, item := range items {
 		v := volume{label: strconv.Itoa(i + 1)}
 		if long, isLong := item.(map[string]any); isLong {
 			v.source, v.target = t.text("volumes", long["source"]), t.text("volumes", long["target"])
@@ -233,7 +234,7 @@ func (c *compose) eachVolume(t Table, use func(source, target string) bool) {
 	}
 	skipped := t.table(t.prefix+"volumes ", map[string]any{})
 	for i, v := range volumes {
-		if last[v.target] == i && (!strings.HasPrefix(v.source, ".") || !use(v.source, v.target)) {
+		if last[v.target] == i && (!isInProject(items[i], v.source) || !use(v.source, v.target)) {
 			skipped.values[v.label] = true
 		}
 	}

@@ -136,7 +136,7 @@ func TestALargeComposeFileIsRead(t *testing.T) {
 func TestIncludedAndExtendedFilesKeepTheirOwnFolders(t *testing.T) {
 	c, err := parseWith(map[string]string{
 		".env": "BOTH=outer", "db/.env": "TAG=17\nBOTH=inner\nBARE=a$$b", "db/db.env": "FILE=db$TAG", "base/app.env": "FILE=base", "base/Dockerfile": "FROM scratch",
-		"db/compose.yaml": `services: {db: {image: "db:${TAG}", env_file: db.env, environment: [BARE, "BOTH=$BOTH"], volumes: [{type: bind, source: ./init, target: /init}]},
+		"db/compose.yaml": `services: {db: {image: "db:${TAG}", env_file: db.env, environment: [BARE, "BOTH=$BOTH"], volumes: [{type: bind, source: init, target: /init}, "named:/data"]},
   unused: {profiles: [a], volumes: ["${DATA:?}:/d"]}}`,
 		"base/common.yaml": `services:
   first: {build: {args: {A: 1}}, environment: {KEPT: 1, GONE: 1}, env_file: app.env, depends_on: [absent]}
@@ -147,7 +147,7 @@ services:
     extends: {file: base/common.yaml, service: second}
     depends_on: !override [db]
     environment: {GONE: !reset null, TAG: "<$TAG>", BOTH: }`,
-		"b.yaml": "services: {app: {build: {args: !override {B: 2}}}}\n---\nservices: {app: {user: !reset null}}",
+		"b.yaml": "x-all: &all [{build: {args: !override {B: 2}}}]\nservices: {app: {<<: *all}}\n---\nservices: {app: {user: !reset null}}",
 	})
 	if err != nil || len(c.Services) != 1 {
 		t.Fatal(c.Services, err)

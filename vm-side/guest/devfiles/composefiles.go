@@ -102,7 +102,11 @@ func (d *document) findReplaced(node *yaml.Node, at []string) {
 	}
 	for i, inner := range node.Content {
 		switch {
-		case node.Kind == yaml.SequenceNode && inner.Alias == nil: // only << merges its items
+		case node.Kind == yaml.SequenceNode:
+		case node.Kind == yaml.MappingNode && i%2 == 1 && node.Content[i-1].Value == "<<" && inner.Kind == yaml.SequenceNode:
+			for _, merged := range inner.Content {
+				d.findReplaced(merged, at)
+			}
 		case node.Kind != yaml.MappingNode || i%2 == 1 && node.Content[i-1].Value == "<<":
 			d.findReplaced(inner, at)
 		case i%2 == 1:
@@ -143,6 +147,9 @@ func (c *composeFiles) prepare(node *yaml.Node, pathSize int) bool {
 		key := ""
 		if node.Kind == yaml.MappingNode && i%2 == 1 {
 			key = node.Content[i-1].Value
+		}
+		if key == "<<" && inner.Alias != nil && inner.Alias.Kind == yaml.SequenceNode { // which Compose takes, and the library does not
+			inner, node.Content[i] = inner.Alias, inner.Alias
 		}
 		if !c.prepare(inner, pathSize+levelSize+len(key)) {
 			return false
