@@ -1,6 +1,7 @@
 package change
 
 import (
+	"cmp"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
@@ -40,6 +41,9 @@ func (e Editor) Merge(changes []git.Change, overwrite map[string]bool) (*Merged,
 	var trees [3]string
 	var writing errgroup.Group
 	for i, entries := range [][]git.Entry{before, found, after} {
+		if i == 0 && slices.Equal(before, found) { // the user has changed none of them
+			continue
+		}
 		writing.Go(func() (err error) {
 			trees[i], err = e.Store.TreeOf("", entries)
 			return err
@@ -48,7 +52,7 @@ func (e Editor) Merge(changes []git.Change, overwrite map[string]bool) (*Merged,
 	if err := writing.Wait(); err != nil {
 		return nil, err
 	}
-	merge, err := e.Store.MergeTrees(trees[0], git.Side{Label: "yours", Tree: trees[1]}, git.Side{Label: "agent", Tree: trees[2]})
+	merge, err := e.Store.MergeTrees(cmp.Or(trees[0], trees[1]), git.Side{Label: "yours", Tree: trees[1]}, git.Side{Label: "agent", Tree: trees[2]})
 	if err != nil {
 		return nil, err
 	}

@@ -9,10 +9,12 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"qubicle/qrexec-services/runproto"
@@ -93,12 +95,15 @@ func List(root *snapshot.Folder, top string, room *runproto.Limits, skip func(En
 			return nil, ErrTooLarge
 		}
 	}
-	for i := 0; i < len(entries); i++ {
-		if !entries[i].IsFolder() {
-			continue
+	for next := 0; next < len(entries); {
+		var dirs []string
+		for ; next < len(entries) && len(dirs) < 64; next++ {
+			if entries[next].IsFolder() {
+				dirs = append(dirs, entries[next].Path)
+			}
 		}
-		children, err := Read(root, entries[i].Path)
-		if err != nil && !isGone(err) {
+		children, err := readAll(root, dirs)
+		if err != nil {
 			return nil, err
 		}
 		for _, e := range children {
@@ -113,6 +118,24 @@ func List(root *snapshot.Folder, top string, room *runproto.Limits, skip func(En
 	}
 	*room = left
 	return entries, nil
+}
+
+// readAll is Read for several folders at once. It skips those that are gone.
+func readAll(root *snapshot.Folder, dirs []string) ([]Entry, error) {
+	var reading errgroup.Group
+	reading.SetLimit(runtime.GOMAXPROCS(0))
+	read := make([][]Entry, len(dirs))
+	for i, dir := range dirs {
+		reading.Go(func() (err error) {
+			read[i], err = Read(root, dir)
+			if isGone(err) {
+				return nil
+			}
+			return err
+		})
+	}
+	err := reading.Wait()
+	return slices.Concat(read...), err
 }
 
 // take reports whether e fits into room.

@@ -1,9 +1,11 @@
 package git
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // maxReplayed bounds the time that Replay takes.
@@ -77,4 +79,14 @@ func (s Store) Replay(base, head, onto, want string) (string, error) {
 		return "", err
 	}
 	return onto, nil
+}
+
+// Head returns the commit that is checked out, and the full name of its branch. Either is empty if there is none.
+func (r Repo) Head() (commit, branch string, _ error) {
+	var branchErr error
+	var reading sync.WaitGroup
+	reading.Go(func() { branch, branchErr = r.Output("symbolic-ref", "--quiet", "HEAD") })
+	commit, err := r.Output("rev-parse", "--quiet", "--verify", "HEAD^{commit}")
+	reading.Wait()
+	return commit, branch, errors.Join(slices.DeleteFunc([]error{err, branchErr}, No)...)
 }

@@ -34,6 +34,7 @@ type Repo struct {
 	// workTree is set if the working tree may hold untrusted files. Run then watches it for
 	// named pipes.
 	workTree string
+	gitDir   string
 	// unreadable is set by OnUnreadable.
 	unreadable func(folder string)
 	// alternates has the quoted folders that Borrowing has added.
@@ -60,7 +61,7 @@ func User(ctx context.Context, dir string) Repo {
 // UserAt is User for exactly this git folder and working tree.
 func UserAt(ctx context.Context, gitDir, workTree string) Repo {
 	r := User(ctx, workTree)
-	r.workTree = workTree
+	r.workTree, r.gitDir = workTree, gitDir
 	return r.
 		Without("GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR").
 		With("GIT_DIR="+gitDir, "GIT_WORK_TREE="+workTree)

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+
+	"golang.org/x/sys/unix"
 )
 
 // CopyIndex copies an index. It keeps the file's time, by which git knows the entries that it cannot trust.
@@ -30,4 +32,11 @@ func IndexInfo(changes []Change) (lines []string) {
 		lines = append(lines, fmt.Sprintf("%s %s 0\t%s", c.NewMode, c.NewID, c.Path))
 	}
 	return lines
+}
+
+// IndexVersion differs whenever git has written the index of a repository from UserAt.
+func (r Repo) IndexVersion() string {
+	var stat unix.Stat_t
+	_ = unix.Stat(r.gitDir+"/index", &stat) // there is none before the first git add
+	return fmt.Sprint(stat.Ino, stat.Size, stat.Ctim)
 }

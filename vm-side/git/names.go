@@ -19,8 +19,9 @@ func SafePath(path string, mode Mode) bool {
 	if len(path) > maxPath {
 		return false
 	}
-	names := strings.Split(path, "/")
-	for i, name := range names {
+	rest := len(path) + 1
+	for name := range strings.SplitSeq(path, "/") {
+		rest -= len(name) + 1
 		if name == "" || name == "." || name == ".." || len(name) > maxName {
 			return false
 		}
@@ -31,7 +32,7 @@ func SafePath(path string, mode Mode) bool {
 			switch folded := Fold(piece); {
 			case folded == ".git" || folded == "git~1":
 				return false
-			case isGitmodules(folded) && (i < len(names)-1 || !mode.Regular()):
+			case isGitmodules(folded) && (rest > 0 || !mode.Regular()):
 				return false
 			}
 		}

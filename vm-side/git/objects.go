@@ -46,10 +46,10 @@ func (r Repo) Changes(from, to string) ([]Change, error) {
 	return changes, err
 }
 
-// EachChange runs diff-tree with args and calls each for every change.
+// EachChange runs diff-tree with args and calls each for every change. It spares git reading the index.
 func (r Repo) EachChange(stdin io.Reader, each func(Change) error, args ...string) error {
 	var change Change
-	return r.Records(stdin, 0, func(record string) (err error) {
+	return r.WithIndex("/proc/none").Records(stdin, 0, func(record string) (err error) {
 		if change.OldMode == "" {
 			change, _, err = ParseRawChange(record)
 			return err

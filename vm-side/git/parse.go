@@ -45,11 +45,12 @@ func parseTreeEntry(record string) (e Entry, size int64, err error) {
 // ParseIndexEntry reads a record of ls-files --stage.
 func ParseIndexEntry(record string) (Entry, error) {
 	about, path, _ := strings.Cut(record, "\t")
-	fields := strings.Fields(about)
-	if len(fields) != 3 || !isMode(fields[0]) || !isID(fields[1]) || path == "" {
+	mode, about, _ := strings.Cut(about, " ")
+	id, stage, _ := strings.Cut(about, " ")
+	if len(stage) != 1 || !isMode(mode) || !isID(id) || path == "" {
 		return Entry{}, unexpected("ls-files", record)
 	}
-	return Entry{path, Mode(fields[0]), fields[1]}, nil
+	return Entry{path, Mode(mode), id}, nil
 }
 
 // ParseRawChange reads the record that comes before the path of a change in

@@ -39,7 +39,11 @@ func (f Format) Config() string {
 // IsID reports whether s is a whole object name, and so cannot be an option or
 // a revision expression.
 func (f Format) IsID(s string) bool {
-	return len(s) == 2*f.NewHash().Size() && syntax.LowerHex.Matches(s)
+	size := sha1.Size
+	if f == SHA256 {
+		size = sha256.Size
+	}
+	return len(s) == 2*size && syntax.LowerHex.Matches(s)
 }
 
 // NewBlobHash returns a hash that gives a blob's name once its content is written to it.

@@ -74,7 +74,7 @@ type Listing struct {
 	SkipUntracked func(name string) bool
 	// Times, if set, gets a record for each file: its modification time in nanoseconds, a space, its path and a NUL.
 	Times *bytes.Buffer
-	// Skip is an absolute path that is never listed.
+	// Skip is a path in the Folder that is never listed.
 	Skip   string
 	list   *os.File
 	buffer *bufio.Writer
@@ -98,6 +98,18 @@ func NewListing(folder *Folder, scratch git.Store, limits runproto.Limits, openI
 	}, os.Remove(list.Name())
 }
 
+// Reset empties the list.
+func (l *Listing) Reset() error {
+	l.Tally, l.LeftOut, l.Sparse = Tally{}, nil, false
+	l.Stamps.Reset()
+	l.buffer.Reset(l.list)
+	if l.Times != nil {
+		l.Times.Reset()
+	}
+	_, err := l.list.Seek(0, io.SeekStart)
+	return errors.Join(err, l.list.Truncate(0))
+}
+
 // Close releases the list. It does not close Folder.
 func (l *Listing) Close() {
 	l.list.Close()
@@ -107,8 +119,6 @@ func (l *Listing) Close() {
 // AddListed adds what repo lists for its working tree, which is at prefix: the
 // tracked files and the untracked ones that are not ignored.
 func (l *Listing) AddListed(repo git.Repo, prefix string) error {
-	var previous string
-	var nested, unreadable []string
 	args := []string{"ls-files", "-z", "-t", "--others", "--exclude-standard"}
 	if !l.OnlyUntracked || prefix != "" {
 		args = append(args, "--stage")
@@ -120,7 +130,37 @@ func (l *Listing) AddListed(repo git.Repo, prefix string) error {
 	if prefix == "" {
 		within = append([]string{"--"}, l.Within...)
 	}
-	err := repo.OnUnreadable(func(dir string) { unreadable = append(unreadable, dir) }).Records(nil, 0, func(record string) error {
+	err := l.addRecords(repo, prefix, func(repo git.Repo, each func(string) error) error {
+		return repo.Records(nil, 0, each, append(args, within...)...)
+	})
+	if err != nil || !l.ListIgnored {
+		return err
+	}
+	return repo.Records(nil, 0, func(name string) error {
+		if !l.skips(prefix + strings.TrimSuffix(name, "/")) {
+			l.LeaveOut(prefix + name)
+		}
+		return nil
+	}, append([]string{"ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory", "--no-empty-directory"}, within...)...)
+}
+
+// AddInParts is AddListed for a whole top repository in a git.Glance. It looks at the tracked files
+// while git searches for the others, and so can miss a file that is added to the index in between.
+func (l *Listing) AddInParts(repo git.Repo) error {
+	go repo.Strays()
+	return l.addRecords(repo, "", func(repo git.Repo, each func(string) error) error {
+		if err := repo.Records(nil, 0, each, "ls-files", "-z", "-t", "--stage"); err != nil {
+			return err
+		}
+		return repo.Untracked(each, "-t")
+	})
+}
+
+// addRecords adds what list yields, as ls-files -t --stage --others prints it.
+func (l *Listing) addRecords(repo git.Repo, prefix string, list func(git.Repo, func(string) error) error) error {
+	var previous string
+	var nested, unreadable []string
+	err := list(repo.OnUnreadable(func(dir string) { unreadable = append(unreadable, dir) }), func(record string) error {
 		listed, err := parseListed(record)
 		if err != nil {
 			return err
@@ -143,17 +183,9 @@ func (l *Listing) AddListed(repo git.Repo, prefix string) error {
 			return nil
 		}
 		return l.Add(prefix + name)
-	}, append(args, within...)...)
+	})
 	for _, dir := range unreadable {
 		l.LeaveOut(prefix + dir)
-	}
-	if err == nil && l.ListIgnored {
-		err = repo.Records(nil, 0, func(name string) error {
-			if !l.skips(prefix + strings.TrimSuffix(name, "/")) {
-				l.LeaveOut(prefix + name)
-			}
-			return nil
-		}, append([]string{"ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory", "--no-empty-directory"}, within...)...)
 	}
 	for _, dir := range nested {
 		if err == nil {
@@ -226,7 +258,7 @@ func (l *Listing) AddAll(name string) error {
 // Add adds one file or link, and skips a folder or a missing path. A path that no tree can
 // hold goes to LeftOut. Add returns ErrTooMany once the list is over the limit.
 func (l *Listing) Add(name string) error {
-	if l.Skip != "" && fsutil.Within(l.Folder.Root+"/"+name, l.Skip) {
+	if l.Skip != "" && fsutil.Within(name, l.Skip) {
 		return nil
 	}
 	info, err := l.lstat(name)

@@ -152,12 +152,14 @@ func (s *supervisor) run(ctx context.Context) (err error) {
 	}
 	plan := launch.Plan(s.Plan)
 	image := plan.FindImage(ctx)
-	target, err := s.prepare(ctx)
-	if err == nil {
-		target.Image, target.Services, err = image, services(), s.configureRepository(services())
-	}
 	if s.CachedSetup != "" {
 		plan.Command.Setup = nil
+	}
+	target := s.newTarget(plan, s.scratch.Path(""))
+	plan.LookAround(&target)
+	err = s.prepare(ctx, &target)
+	if err == nil {
+		target.Image, target.Services, err = image, services(), s.configureRepository(services())
 	}
 	if s.CachedSetup != "" && plan.NoSandbox {
 		target.Before = system.Step(system.Restore)

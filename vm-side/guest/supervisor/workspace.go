@@ -50,38 +50,37 @@ func (s *supervisor) withStart(p worktree.Preparation) worktree.Preparation {
 	return p
 }
 
-// prepare reads the bundle, and fills the workspace and the home.
-func (s *supervisor) prepare(ctx context.Context) (target launch.Target, err error) {
+// prepare reads the bundle, fills the workspace and the home, and completes the target.
+func (s *supervisor) prepare(ctx context.Context, target *launch.Target) (err error) {
 	if err := errors.Join(os.Mkdir(s.scratch.Path("collect"), 0o700), os.MkdirAll(s.scratch.Path(worktree.HomeDir), 0o700)); err != nil {
-		return target, err
+		return err
 	}
 	s.bundle = bufio.NewReaderSize(s.Bundle, 256<<10)
 	if s.Compressed {
 		s.bundle, err = gzip.NewReader(s.bundle)
 		if err != nil {
-			return target, err
+			return err
 		}
 	}
 	if s.Personal != nil {
 		if err := s.receivePersonal(); err != nil {
-			return target, fmt.Errorf("cannot unpack your own files for the agent: %w", err)
+			return fmt.Errorf("cannot unpack your own files for the agent: %w", err)
 		}
 	}
 	if s.Restore > 0 {
 		k, view := s.kept(sandbox.Writable)
 		if err := runHelper(ctx, view, task{Restore: k}, io.LimitReader(s.bundle, s.Restore), io.Discard); err != nil {
-			return target, failure.Hint(fmt.Errorf("cannot restore the kept state: %w", err), "qubicle run --continue starts from the files and commits alone")
+			return failure.Hint(fmt.Errorf("cannot restore the kept state: %w", err), "qubicle run --continue starts from the files and commits alone")
 		}
 	}
 	prepared, err := s.writeWorkspace(ctx)
 	if err != nil {
-		return target, err
+		return err
 	}
 	for _, notice := range prepared.Notices {
 		s.notice(notice)
 	}
 	private.Report(s.notice, folders.Absolute(string(s.Root), prepared.Private), "borrow")
-	target = s.newTarget(launch.Plan(s.Plan), s.scratch.Path(""))
 	if s.layered != nil {
 		s.layered.Overlay = worktree.Overlay{Upper: "/run/upper", Tree: s.Manifest.Tree, Base: prepared.Base}
 		target.Layered, target.Unstack = new(s.layered.Layered), func() error { return s.flatten(ctx) }
@@ -96,7 +95,7 @@ func (s *supervisor) prepare(ctx context.Context) (target launch.Target, err err
 			target.GitSettings = append(target.GitSettings, s.Manifest.Settings[i:i+2]...)
 		}
 	}
-	return target, nil
+	return nil
 }
 
 func (s *supervisor) writeWorkspace(ctx context.Context) (prepared worktree.Prepared, err error) {

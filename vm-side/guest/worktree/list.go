@@ -50,8 +50,13 @@ func (c Collection) list(ctx context.Context, folder *snapshot.Folder, store git
 	}
 	places, isUntouched := f.places, f.isOverlay && len(f.places) == 0
 	forced := sync.OnceValue(func() (names []string) {
-		if !isUntouched {
-			names, _ = literally(agent).List(nil, append([]string{"ls-files", "-z", "--cached", "--ignored", "--exclude-standard", "--"}, places...)...) // it may have no repository
+		list := func(repo git.Repo, options ...string) []string {
+			listed, _ := literally(repo).List(nil, slices.Concat([]string{"ls-files", "-z"}, options, []string{"--"}, places)...) // the agent may have no repository
+			return listed
+		}
+		// Git tries the ignore rules on the whole index, whatever the places.
+		if !isUntouched && (places == nil || !slices.Equal(list(agent), list(lister))) {
+			names = list(agent, "--cached", "--ignored", "--exclude-standard")
 		}
 		tracked, _ := os.ReadFile(filepath.Join(c.Store, trackedName)) // only a sync writes it
 		names = append(names, strings.FieldsFunc(string(tracked), isNUL)...)

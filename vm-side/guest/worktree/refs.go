@@ -27,11 +27,7 @@ func (c Collection) readRefs(agent git.Repo) (work runproto.Work) {
 	if !c.Manifest.Repository {
 		return work
 	}
-	var branch string
-	var reading sync.WaitGroup
-	reading.Go(func() { branch, _ = agent.Output("symbolic-ref", "--quiet", "HEAD") })
-	head, _ := agent.Output("rev-parse", "--quiet", "--verify", "HEAD^{commit}") // it may have no repository
-	reading.Wait()
+	head, branch, _ := agent.Head() // it may have no repository
 	if head != c.Manifest.Head {
 		work.Head = head
 	}
@@ -72,6 +68,8 @@ func (c Collection) addRefs(work *runproto.Work, agent git.Repo, head string) {
 		case slices.Contains(work.Refs, ref):
 		case isCommit && len(work.Refs) < runproto.MaxRefs:
 			work.Refs = append(work.Refs, ref)
+		case isCommit && len(work.LeftOut) < snapshot.MaxLeftOut:
+			work.LeftOut = append(work.LeftOut, fmt.Sprintf(".git/%s (past the limit of %d refs)", name, runproto.MaxRefs))
 		case len(work.LeftOut) < snapshot.MaxLeftOut:
 			work.LeftOut = append(work.LeftOut, ".git/"+name)
 		}
@@ -86,8 +84,13 @@ func (c Collection) addRefs(work *runproto.Work, agent git.Repo, head string) {
 	} else if head != "" && !notes.IsRebase(work.Notes) { // a rebase ends by moving branches that it must find unchanged
 		listings[0] = append(listings[0], "--no-merged="+head)
 	}
-	for _, args := range listings {
-		listing, _ := agent.Output(args...) // it may have no repository
+	answers := make([]string, len(listings))
+	var reading sync.WaitGroup
+	for i, args := range listings {
+		reading.Go(func() { answers[i], _ = agent.Output(args...) }) // it may have no repository
+	}
+	reading.Wait()
+	for _, listing := range answers {
 		for line := range strings.Lines(listing) {
 			if fields := strings.Split(strings.TrimSuffix(line, "\n"), " "); len(fields) == 3 {
 				add(fields[1], fields[0], strings.HasSuffix(fields[2], "commit"))

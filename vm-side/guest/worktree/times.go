@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -40,7 +41,11 @@ func changedTimes(base, store string, changed []string) times {
 	if was == is && len(changed) == 0 {
 		return nil
 	}
-	before, wanted, differing := parseTimes(was), parseTimes(is), times{}
+	wasPart, isPart := withoutCommonEnds(was, is)
+	before, wanted, differing := parseTimes(wasPart), parseTimes(isPart), times{}
+	if slices.ContainsFunc(changed, func(name string) bool { return wanted[name] == 0 && before[name] == 0 }) {
+		before, wanted = parseTimes(was), parseTimes(is)
+	}
 	for name, modified := range wanted {
 		if before[name] != modified {
 			differing[name] = modified
@@ -55,6 +60,26 @@ func changedTimes(base, store string, changed []string) times {
 		differing[name] = wanted[name]
 	}
 	return differing
+}
+
+// withoutCommonEnds leaves out the records with which both lists begin and end.
+func withoutCommonEnds(a, b string) (_, _ string) {
+	for {
+		end := strings.IndexByte(a, 0) + 1
+		if end == 0 || !strings.HasPrefix(b, a[:end]) {
+			break
+		}
+		a, b = a[end:], b[end:]
+	}
+	for a != "" {
+		last := a[strings.LastIndexByte(a[:len(a)-1], 0)+1:]
+		rest, isCommon := strings.CutSuffix(b, last)
+		if !isCommon || rest != "" && rest[len(rest)-1] != 0 {
+			break
+		}
+		a, b = a[:len(a)-len(last)], rest
+	}
+	return a, b
 }
 
 // set gives the files that store has just checked out in workspace their times. It also writes those into

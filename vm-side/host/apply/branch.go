@@ -147,12 +147,8 @@ func (t *Target) notAsBranch(format, name string) error {
 	return failure.Hint(fmt.Errorf(format, untrusted.Name(name)), "qubicle apply %s, without --branch, brings in the files", t.run.ID)
 }
 
-func (t *Target) newBranchBuilder() (*branchBuilder, error) {
-	objects, err := t.project.GitPath(t.ctx, "objects")
-	if err != nil {
-		return nil, err
-	}
-	t.store.Repo = t.store.Borrowing(objects) // git writes no object that the user already has
+func (t *Target) newBranchBuilder() (_ *branchBuilder, err error) {
+	t.store.Repo = t.store.Borrowing(t.project.Objects()) // git writes no object that the user already has
 	t.store.Repo = t.store.With("GIT_SHALLOW_FILE=" + filepath.Join(t.run.Store(t.ctx).Dir, "shallow"))
 	scratch := filepath.Join(t.store.Dir, "tmp-branch")
 	b := &branchBuilder{Target: t, users: t.run.Users(), workTree: filepath.Join(scratch, "files")}

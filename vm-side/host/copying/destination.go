@@ -120,7 +120,7 @@ func findPlaces(ctx context.Context, projectRoot, dir string) (all []review.Plac
 		return nil, err
 	}
 	for _, p := range projects {
-		places, err := review.FindPlaces(ctx, p, p.Lister(ctx, empty), "")
+		places, err := review.FindPlaces(ctx, p, p.Lister(git.Glance(ctx), empty), "")
 		if err != nil {
 			return nil, err
 		}

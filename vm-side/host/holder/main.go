@@ -15,6 +15,7 @@ import (
 	"qubicle/internal/failure"
 	"qubicle/internal/relay"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/git"
 	"qubicle/vm-side/host/apply"
 	"qubicle/vm-side/host/ask"
 	"qubicle/vm-side/host/live"
@@ -164,6 +165,7 @@ func (h *holder) listen(stored *store.Live) (listener net.Listener, err error) {
 func (h *holder) conclude(run *store.Run, ended error) (summary string, err error) {
 	ctx, release := terminal.UntilSignal(h.signals)
 	defer release()
+	ctx = git.Glance(ctx)
 	_ = run.Reload() // for the verdict; without it, nothing is applied
 	passed := run.Status() == 0
 	changed, err := report.Summarize(ctx, run, h.spec.Apply && ended == nil && passed, h.console.Say)

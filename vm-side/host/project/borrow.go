@@ -97,11 +97,11 @@ func isVirtualenv(folder *snapshot.Folder, name string) bool {
 
 // eachIgnored calls each for the topmost ignored paths of the repository at root, and of its submodules.
 func eachIgnored(ctx context.Context, root string, repo git.Repo, prefix string, each func(name string, isFolder bool)) error {
-	err := repo.Records(nil, 0, func(record string) error {
+	err := repo.Untracked(func(record string) error {
 		name, isFolder := strings.CutSuffix(record, "/")
 		each(prefix+name, isFolder)
 		return nil
-	}, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+	}, "--ignored", "--directory")
 	if err != nil || !fsutil.Exists(root+"/.gitmodules") {
 		return err
 	}

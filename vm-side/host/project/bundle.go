@@ -149,22 +149,15 @@ func (p Project) Describe(ctx context.Context) (runproto.Manifest, error) {
 			m.Settings = append(m.Settings, s.Key, s.Value)
 		}
 	}
-	ignore, err := p.ignoreRules(ctx, settings)
+	ignore, err := p.ignoreRules(settings)
 	m.Ignore = exact.String(ignore)
 	if err != nil || !m.Repository {
 		return m, err
 	}
 	m.Remotes = remotes(settings)
-	repo := p.Repo(ctx)
-	m.Head, err = repo.Output("rev-parse", "--quiet", "--verify", "HEAD^{commit}")
-	if err != nil && !git.No(err) {
-		return m, err
-	}
-	branch, err := repo.Output("symbolic-ref", "--quiet", "HEAD")
+	var branch string
+	m.Head, branch, err = p.Repo(ctx).Head()
 	m.Branch = exact.String(branch)
-	if git.No(err) {
-		err = nil
-	}
 	return m, err
 }
 
@@ -193,8 +186,15 @@ func (p Project) listFiles(ctx context.Context, bundle *Bundle, dir string, sele
 	if selection.Clean || selection.IncludeIgnored {
 		err = found.AddAll(".")
 	} else {
-		found.Skip = fsutil.Real(xdg.State())
-		err = found.AddListed(p.Lister(ctx, bundle.Store), "")
+		if name, isInside := strings.CutPrefix(fsutil.Real(xdg.State()), p.Root+"/"); isInside {
+			found.Skip = name
+		}
+		lister := p.Lister(git.Glance(ctx), bundle.Store)
+		index := lister.IndexVersion()
+		err = found.AddInParts(lister)
+		if err == nil && lister.IndexVersion() != index {
+			err = errors.Join(found.Reset(), found.AddListed(lister, ""))
+		}
 		for _, name := range p.included(selection.Include) {
 			if err == nil {
 				err = found.AddAll(name)

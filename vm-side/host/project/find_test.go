@@ -117,7 +117,7 @@ func TestFindUsesASubfolderAlone(t *testing.T) {
 func TestADamagedRepositoryIsReported(t *testing.T) {
 	p, err := Find(t.Context(), setUp(t, "rm -r r/.git/refs", "")+"/r")
 	gittest.Must(t, err)
-	_, err = p.GitPath(t.Context(), "objects")
+	_, err = p.Describe(t.Context())
 	gittest.WantError(t, err, "not a git repository: '"+p.Root+"/.git'")
 }
 

@@ -34,7 +34,7 @@ func (p Project) packHistory(ctx context.Context, bundle *Bundle, selection Sele
 	if bundle.Head == "" {
 		return nil
 	}
-	objects, cut, err := p.objects(ctx)
+	objects, cut, err := p.objects()
 	if err != nil {
 		return err
 	}
@@ -91,16 +91,12 @@ func (p Project) packCommits(bundle *Bundle, objects string) error {
 }
 
 // objects returns the repository's object folder, and the commits at which its own history stops.
-func (p Project) objects(ctx context.Context) (dir string, cut []string, err error) {
-	dir, err = p.GitPath(ctx, "objects")
-	if err != nil {
-		return "", nil, err
-	}
-	shallowFile, err := os.ReadFile(filepath.Join(filepath.Dir(dir), "shallow"))
+func (p Project) objects() (dir string, cut []string, err error) {
+	shallowFile, err := os.ReadFile(p.Repository() + "/shallow")
 	if errors.Is(err, os.ErrNotExist) {
 		err = nil
 	}
-	return dir, strings.Fields(string(shallowFile)), err
+	return p.Objects(), strings.Fields(string(shallowFile)), err
 }
 
 // describeShared adds what makes git name the shared refs and their commits as it does for the user.

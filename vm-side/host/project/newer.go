@@ -114,7 +114,7 @@ func (p Project) packNewCommits(ctx context.Context, dir string, bundle *Bundle,
 	if err != nil {
 		return err
 	}
-	objects, cut, err := p.objects(ctx)
+	objects, cut, err := p.objects()
 	if err != nil {
 		return err
 	}

@@ -48,11 +48,8 @@ func (p Project) Repo(ctx context.Context) git.Repo {
 	return git.User(ctx, p.Root)
 }
 
-// GitPath returns where the repository keeps name, such as "objects". In a
-// linked working tree that is not under GitDir.
-func (p Project) GitPath(ctx context.Context, name string) (string, error) {
-	return p.Repo(ctx).Output("rev-parse", "--path-format=absolute", "--git-path", name)
-}
+// Objects returns the repository's object folder. In a linked working tree that is not under GitDir.
+func (p Project) Objects() string { return fsutil.Real(p.CommonDir() + "/objects") }
 
 // CommonDir returns the git folder that all working trees of the repository share.
 func (p Project) CommonDir() string { return commonDir(p.GitDir) }

@@ -27,11 +27,11 @@ func IsTrue(value string) bool {
 // Settings returns the git configuration that applies to the project, in the order
 // read. It refuses a configuration that includes a file which a sandbox made.
 func (p Project) Settings(ctx context.Context) ([]Setting, error) {
-	out, err := p.Repo(ctx).Without("GIT_CONFIG").Output("config", "--list", "-z", "--show-origin")
+	records, err := p.Repo(ctx).Without("GIT_CONFIG").Remembered("config", "--list", "-z", "--show-origin")
 	if err != nil {
 		return nil, err
 	}
-	settings, checked := parseSettings(out), map[string]bool{"": true}
+	settings, checked := parseSettings(records), map[string]bool{"": true}
 	for _, s := range settings {
 		if checked[s.Origin] {
 			continue
@@ -46,8 +46,7 @@ func (p Project) Settings(ctx context.Context) ([]Setting, error) {
 
 // parseSettings reads the output of git config --list -z --show-origin. Origin is
 // empty for a setting that comes from no file.
-func parseSettings(out string) []Setting {
-	records := strings.Split(out, "\x00")
+func parseSettings(records []string) []Setting {
 	var settings []Setting
 	for i := 0; i+1 < len(records); i += 2 {
 		origin, fromFile := strings.CutPrefix(records[i], "file:")
@@ -67,7 +66,7 @@ func parseSettings(out string) []Setting {
 }
 
 // ignoreRules returns the user's ignore rules that live outside the project's files.
-func (p Project) ignoreRules(ctx context.Context, settings []Setting) (string, error) {
+func (p Project) ignoreRules(settings []Setting) (string, error) {
 	files := []string{filepath.Join(xdg.ConfigHome(), "git/ignore")}
 	for _, s := range settings {
 		if s.Key == "core.excludesfile" {
@@ -75,11 +74,7 @@ func (p Project) ignoreRules(ctx context.Context, settings []Setting) (string, e
 		}
 	}
 	if p.GitDir != "" {
-		own, err := p.GitPath(ctx, "info/exclude")
-		if err != nil {
-			return "", err
-		}
-		files = append(files, own)
+		files = append(files, p.Repository()+"/info/exclude")
 	}
 	var rules strings.Builder
 	for _, file := range files {

@@ -50,7 +50,7 @@ func (p Project) packSubmodules(ctx context.Context, bundle *Bundle, prefix, com
 
 // packAlone adds commits to store without their parents. Others may be reading the store's own boundary.
 func (p Project) packAlone(ctx context.Context, store git.Store, commits []string) error {
-	objects, _, err := p.objects(ctx)
+	objects, _, err := p.objects()
 	if err != nil {
 		return err
 	}

@@ -3,12 +3,10 @@ package review
 import (
 	"cmp"
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
-
-	"golang.org/x/sync/errgroup"
 
 	"qubicle/internal/untrusted"
 	"qubicle/vm-side/git"
@@ -49,22 +47,18 @@ func FindPlaces(ctx context.Context, proj project.Project, lister git.Repo, root
 		calls.start(hook, 1)
 	}
 	// The files that git ignores, such as a private .envrc, are listed without entering their folders.
-	var listing errgroup.Group
-	var held [2][]string
-	for i, which := range [][]string{{"--cached", "--others"}, {"--others", "--ignored", "--directory"}} {
-		listing.Go(func() error {
-			return lister.Records(nil, 0, func(name string) error {
-				if HeldName(name) != "" {
-					held[i] = append(held[i], name)
-				}
-				return nil
-			}, append([]string{"ls-files", "-z", "--exclude-standard"}, which...)...)
-		})
+	var held []string
+	collect := func(name string) error {
+		if HeldName(name) != "" {
+			held = append(held, name)
+		}
+		return nil
 	}
-	if err := listing.Wait(); err != nil {
+	// A file that the user adds to the index meanwhile is in the first list or in the last.
+	if err := errors.Join(lister.Untracked(collect), lister.Untracked(collect, "--ignored", "--directory"), lister.Records(nil, 0, collect, "ls-files", "-z")); err != nil {
 		return Places{}, err
 	}
-	for _, name := range slices.Concat(held[:]...) {
+	for _, name := range held {
 		path := filepath.Join(proj.Root, name)
 		if _, err := os.Readlink(path); err == nil {
 			references.Add(path, HeldName(name))

@@ -70,7 +70,7 @@ func review(ctx context.Context, project project.Project, store git.Store, chang
 		return nil, err
 	}
 	defer folder.Close()
-	r := &reviewer{ctx: ctx, project: project, folder: folder, store: store, changes: changes}
+	r := &reviewer{ctx: git.Glance(ctx), project: project, folder: folder, store: store, changes: changes}
 	ignored := map[string]bool{}
 	for _, repo := range r.repositories() {
 		if err := errors.Join(r.ignored(repo, ignored), r.checkPlaces(repo)); err != nil {

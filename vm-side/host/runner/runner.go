@@ -14,6 +14,7 @@ import (
 	"qubicle/internal/failure"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/qrexec-services/usage"
+	"qubicle/vm-side/git"
 	"qubicle/vm-side/host/ask"
 	"qubicle/vm-side/host/backend"
 	"qubicle/vm-side/host/broker"
@@ -71,6 +72,10 @@ func Provision(ctx context.Context, p plan.Run, stored *store.Live, frontend Fro
 			r.Close()
 		}
 	}()
+	looking, began := git.Glance(ctx), time.Now()
+	if p.Project.GitDir != "" && p.Workspace != runproto.NoAccess && p.Earlier == nil && p.Member.Snapshot == nil {
+		go p.Project.Repo(looking).Strays() // while the gateway starts
+	}
 	if p.Placement.CallerServes {
 		person := frontend.Person
 		person.Say, person.Run, person.Label, person.Project = console.Say, stored.ID, "Run "+stored.Label(), string(stored.Project)
@@ -81,8 +86,11 @@ func Provision(ctx context.Context, p plan.Run, stored *store.Live, frontend Fro
 			console.Say("the gateway has no key for this agent\n%s", p.WithoutKey)
 		}
 	}
+	if time.Since(began) > time.Second { // the user has been asked something
+		looking = git.Glance(ctx)
+	}
 	// The guest boots while the project is packed, but not for a project that will be refused.
-	r.cargo, err = load(ctx, p, stored, console, func() (err error) {
+	r.cargo, err = load(looking, p, stored, console, func() (err error) {
 		r.guest, err = p.Placement.Start(ctx, backend.Site{Run: stored.ID, Scratch: stored.Scratch()})
 		return err
 	})

@@ -47,6 +47,9 @@ type Target struct {
 	SkipsPhases   bool
 	// Image, if set, is the plan's image, which the caller has begun to look up.
 	Image func() (container.Image, error)
+
+	// around is set by LookAround, and serves one start.
+	around func() (surroundings, error)
 }
 
 // Process is a command in its sandbox or container.
@@ -72,6 +75,7 @@ func (p Plan) Start(ctx context.Context, target Target) (*Process, error) {
 		target.Image = p.FindImage(ctx)
 	}
 	process, err := p.start(ctx, target, !p.Bare)
+	target.around = nil
 	if sandbox.IsOverlayError(err) && (target.Stack != nil || target.Layered != nil) {
 		if err := target.Unstack(); err != nil {
 			return nil, err

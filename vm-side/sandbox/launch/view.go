@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"qubicle/internal/failure"
 	"qubicle/internal/fsutil"
@@ -72,52 +73,85 @@ func (p Plan) MountPoints(root string) []string {
 	return points
 }
 
+// surroundings are the part of a view that depends only on this machine's own files.
+type surroundings struct {
+	// open is the view before its private files were hidden.
+	open, view sandbox.View
+	found      Programs
+	hidden     []string
+}
+
+// LookAround begins to find what the command may see of this machine, for a target whose workspace is still being written.
+func (p Plan) LookAround(target *Target) {
+	if t := *target; !p.Bare && !p.NoSandbox {
+		around := sync.OnceValues(func() (surroundings, error) { return p.surroundings(t) })
+		go func() { _, _ = around() }() // it keeps its result
+		target.around = around
+	}
+}
+
+func (p Plan) surroundings(target Target) (s surroundings, err error) {
+	s.view = sandbox.View{Project: target.Project}
+	for name, inside := range map[string]string{"tmp": "/tmp", "home": Home()} {
+		if target.Scratch == "" {
+			s.view.Add(sandbox.Scratch, "", inside)
+		} else {
+			s.view.Add(sandbox.Writable, filepath.Join(target.Scratch, name), inside)
+		}
+	}
+	s.view.Mounts = append(s.view.Mounts, target.Mounts...)
+	own := slices.Clone(s.view.Mounts)
+	s.view, s.found, err = p.WithPrograms(s.view)
+	if err != nil {
+		return s, err
+	}
+	if p.Image == "" && (p.Container || !p.NoSandbox) {
+		s.view.LinkHome()
+	}
+	s.open.Mounts = slices.Clone(s.view.Mounts)
+	if p.Search != runproto.SearchNothing {
+		s.hidden = s.view.HidePrivate(own, p.Search == runproto.SearchAll && p.Image == "")
+	}
+	return s, nil
+}
+
 func (p Plan) view(target Target, capable bool) (view sandbox.View, found Programs, err error) {
-	view = sandbox.View{Project: target.Project, Bare: p.Bare}
 	if p.Bare { // the caller has chosen what the guest sees
+		view = sandbox.View{Project: target.Project, Bare: true}
 		view.Add(sandbox.Writable, "/tmp", "/tmp")
 		view.Add(sandbox.Writable, Home(), Home())
 		view.Mounts = append(view.Mounts, target.Mounts...)
 		return view, found, nil
 	}
-	for name, inside := range map[string]string{"tmp": "/tmp", "home": Home()} {
-		if target.Scratch == "" {
-			view.Add(sandbox.Scratch, "", inside)
-			continue
-		}
-		if err := os.MkdirAll(filepath.Join(target.Scratch, name), 0o700); err != nil {
+	if target.Scratch != "" {
+		if err := errors.Join(os.MkdirAll(target.Scratch+"/tmp", 0o700), os.MkdirAll(target.Scratch+"/home", 0o700)); err != nil {
 			return view, found, err
 		}
-		view.Add(sandbox.Writable, filepath.Join(target.Scratch, name), inside)
 	}
-	view.Mounts = append(view.Mounts, target.Mounts...)
 	// What root's other users wrote under an overlay could not be given back to the user.
 	overlays := capable && !p.NoSandbox
 	var hidden []string
 	if !overlays {
 		hidden, err = p.copyBorrowed(filepath.Join(target.Scratch, "home"))
-		p.Borrowed = nil
+		p.Borrowed, target.around = nil, nil
 	}
 	if err == nil && p.NoSandbox { // apt, for one, works there as another user
 		err = os.Chmod(filepath.Join(target.Scratch, "tmp"), os.ModeSticky|0o777)
 	}
-	own := slices.Clone(view.Mounts)
-	if err == nil {
-		view, found, err = p.WithPrograms(view)
+	var around surroundings
+	if err == nil && target.around != nil {
+		around, err = target.around()
+	} else if err == nil {
+		around, err = p.surroundings(target)
 	}
-	if err == nil && p.Image == "" && (p.Container || !p.NoSandbox) {
-		view.LinkHome()
-	}
 	if err == nil {
-		err = checkMountPoints(view)
+		err = checkMountPoints(around.open)
 	}
 	if err != nil {
 		return view, found, err
 	}
-	if p.Search != runproto.SearchNothing {
-		hidden = append(hidden, view.HidePrivate(own, p.Search == runproto.SearchAll && p.Image == "")...)
-	}
-	private.Report(target.Say, hidden, "read_only")
+	view, found = around.view, around.found
+	private.Report(target.Say, append(hidden, around.hidden...), "read_only")
 	if overlays {
 		view = view.WithOverlays(target.Scratch, Home())
 	}
