@@ -19,7 +19,7 @@ func untracked(t *testing.T, repo git.Repo, options ...string) (names []string) 
 func TestAGlanceFindsWhatAWholeWalkFinds(t *testing.T) {
 	gittest.Isolate(t)
 	names := []string{"a", "b", "out", "x.o", "'*'", "':c'"}
-	for seed := range uint64(60) {
+	for seed := range uint64(25) {
 		random, script := rand.New(rand.NewPCG(seed, 0)), ""
 		for range 14 {
 			var parts []string

@@ -36,6 +36,7 @@ import (
 	"qubicle/vm-side/host/project"
 	"qubicle/vm-side/host/settings"
 	"qubicle/vm-side/lockfile"
+	"qubicle/vm-side/private"
 	"qubicle/vm-side/sandbox"
 )
 
@@ -53,11 +54,8 @@ type Proposal struct {
 	// Registries has the upstreams of each kind.
 	Registries         map[registry.Kind][]string
 	Setup, SetupInputs []string
-	// Installed names the folders that the setup would make and that the project has already.
-	// A run borrows those, so the setup is only suggested.
-	Installed []string
-	// Lacking names the programs of the setup that the user does not have. It is then only suggested too.
-	Lacking []string
+	// NoSetup, if set, says why the setup is only suggested.
+	NoSetup string
 	// WholeHistory is set if the project has more commits than a run is sent, and they are quick to send.
 	WholeHistory bool
 	// ProjectHosts are the hosts that only the project names.
@@ -108,7 +106,7 @@ func New(ctx context.Context, c *config.Config, root, name string) (*Proposal, e
 			p.addUserSettings(ctx, t)
 		}
 	}
-	p.addSetup(used)
+	p.addSetup(used, !backend.Choose(parent).OtherQubes && parent.Image == "")
 	if here, err := project.At(ctx, root); err == nil {
 		p.WholeHistory = hasSmallHistory(ctx, here, parent.History)
 		p.offerIgnored(ctx, here, config.Strings(parent.Include))
@@ -330,9 +328,9 @@ func (p *Proposal) addProjectHosts(project *snapshot.Folder, t tool, allowed []s
 	}
 }
 
-// addSetup joins the setups of the tools.
-func (p *Proposal) addSetup(used []tool) {
-	var lines []string
+// addSetup joins the setups of the tools. isHere is set if the guest has this machine's programs.
+func (p *Proposal) addSetup(used []tool, isHere bool) {
+	var lines, installed []string
 	for _, t := range used {
 		if t.setup == nil {
 			continue
@@ -342,22 +340,33 @@ func (p *Proposal) addSetup(used []tool) {
 			line = t.setup[2]
 		}
 		p.Setup, lines = t.setup, append(lines, line)
-		if program, _, _ := strings.Cut(line, " "); !filepath.IsAbs(sandbox.LookPath(program, sandbox.UserPath)) {
-			add(&p.Lacking, program)
+		if program, _, _ := strings.Cut(line, " "); isHere && !filepath.IsAbs(sandbox.LookPath(program, sandbox.UserPath)) {
+			p.NoSetup = fmt.Sprintf("You do not have %s. For a guest that does:", program)
+		} else if isHere && t.installed == ".venv" && hasPythonEnvironment() {
+			p.NoSetup = "A run has the Python environment that is on your PATH. To install in the guest instead:"
 		}
 		for _, pattern := range t.inputs {
 			if slices.ContainsFunc(present(p.Root, []string{pattern}), func(name string) bool { return !fsutil.Within(name, t.installed) }) {
 				add(&p.SetupInputs, pattern)
 			}
 		}
-		p.Installed = append(p.Installed, present(p.Root, []string{t.installed})...)
+		installed = append(installed, present(p.Root, []string{t.installed})...)
 		if t.installed == "node_modules" {
-			p.Installed = append(p.Installed, present(p.Root, []string{".pnp.cjs"})...)
+			installed = append(installed, present(p.Root, []string{".pnp.cjs"})...)
 		}
+	}
+	if len(installed) > 0 {
+		p.NoSetup = fmt.Sprintf("A run borrows %s from the project. To install in the guest instead:", strings.Join(installed, " and "))
 	}
 	if len(lines) > 1 {
 		p.Setup = []string{"sh", "-c", strings.Join(lines, " && ")}
 	}
+}
+
+// hasPythonEnvironment reports whether the user's Python is that of a virtualenv or of conda.
+func hasPythonEnvironment() bool {
+	top := filepath.Dir(filepath.Dir(sandbox.LookPath("python3", sandbox.UserPath)))
+	return filepath.IsAbs(top) && (private.IsVirtualenv(top) || fsutil.Exists(top+"/conda-meta"))
 }
 
 // Accept allows a host, which need not be one of ProjectHosts.

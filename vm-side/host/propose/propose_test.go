@@ -71,7 +71,7 @@ func TestAToolsPasswordStaysOutOfTheProfile(t *testing.T) {
 	}
 }
 
-func TestASetupWhoseProgramIsMissingIsOnlySuggested(t *testing.T) {
+func TestASetupThatTheUserDoesWithoutIsOnlySuggested(t *testing.T) {
 	bin, path := t.TempDir(), sandbox.UserPath
 	t.Cleanup(func() { sandbox.UserPath = path })
 	sandbox.UserPath = bin
@@ -81,6 +81,11 @@ func TestASetupWhoseProgramIsMissingIsOnlySuggested(t *testing.T) {
 	gittest.Must(t, os.WriteFile(bin+"/uv", nil, 0o700))
 	if text := proposeFor(t, "a", "touch uv.lock").Text(); !strings.Contains(text, "\nsetup = [\"uv\"") {
 		t.Errorf("with uv, the proposal is\n%s", text)
+	}
+	gittest.Shell(t, bin, "mkdir bin conda-meta; cp uv bin/python3")
+	sandbox.UserPath = bin + "/bin:" + bin
+	if text := proposeFor(t, "a", "touch uv.lock").Text(); !strings.Contains(text, "on your PATH. To install in the guest instead:\n# setup = ") {
+		t.Errorf("in a conda environment, the proposal is\n%s", text)
 	}
 }
 

@@ -44,12 +44,9 @@ func (p *Proposal) Text() string {
 		fmt.Fprintf(&b, "# %s is ignored, so a run lacks it unless include names it.\n", settings.Inline(name))
 	}
 	comment := ""
-	if len(p.Installed) > 0 {
+	if p.NoSetup != "" {
 		comment = "# "
-		fmt.Fprintf(&b, "# A run borrows %s from the project. To install in the guest instead:\n", strings.Join(p.Installed, " and "))
-	} else if len(p.Lacking) > 0 {
-		comment = "# "
-		fmt.Fprintf(&b, "# You do not have %s. For a guest that does:\n", strings.Join(p.Lacking, " or "))
+		b.WriteString(comment + p.NoSetup + "\n")
 	}
 	list(comment+"setup", p.Setup)
 	list(comment+"setup_inputs", p.SetupInputs)
