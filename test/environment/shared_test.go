@@ -184,3 +184,37 @@ func TestACheckoutKeepsNothingOfAnEarlierRun(t *testing.T) {
 	harness.Equal(t, w.Sh("umask 077; qubicle run --name third -- stat -c %a c/1; umask 022; qubicle run --name last -- stat -c %a c/1"), "600\n644\n")
 	harness.Equal(t, w.Sh("qubicle drop first second third last; find ~/.local/state/qubicle/shelf -type f"), "")
 }
+
+func TestLinksAndRenamesThroughProcAreAsInACopy(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	withManyFiles(w)
+	harness.Equal(t, w.Sh(`qubicle run -- sh -ec "$1"`, `stat -fc %T .; exec 3>>c/2 4<a
+		for i in 1 2; do ln c/$i $i; find c/$i $i -samefile $i | wc -l; cp $i c/$i 2>&1 | grep -c 'same file'; done
+		echo late >&3; tail -qn 1 2 c/2; chmod a-w c; ln c/3 c/new 2>&1 | grep -c denied; ln c/4 1 2>&1 | grep -c exists
+		python3 -c 'import os; os.rename("/proc/self/fd/4/b", "/dev/fd/4/moved")'; test -d a/moved`),
+		"overlayfs\n2\n1\n2\n1\nlate\nlate\n1\n1\n")
+}
+
+func TestEveryWriteThroughAMappingIsSeen(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	withManyFiles(w)
+	harness.Equal(t, w.Sh(`python3 -c "$1"`, `import mmap, subprocess, time
+names = ["c/1", "node_modules/p/1"]
+maps = [mmap.mmap(f.fileno(), 1) for f in [open(name, "r+b") for name in names]]
+for letter in b"A", b"B":
+    for m in maps: m[:] = letter
+    time.sleep(2.1 if letter == b"A" else 0)
+    subprocess.run(["qubicle", "run", "--", "head", "-qc1", *names], check=True)`), "AABB")
+}
+
+// The kernel refuses an overlay on the cache, which has another mount below it. The workspace is prepared by then.
+func TestWithoutOverlaysTheWorkspaceBecomesACopy(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	withManyFiles(w)
+	w.Sh("mkdir -p ~/cache/mount; qubicle run -- true; echo mine >c/1; rm c/2")
+	harness.Equal(t, w.Sh(`bwrap --dev-bind / / --tmpfs ~/cache/mount qubicle run --borrow ~/cache -- sh -ec "$1"; qubicle apply >/dev/null; git status -s`,
+		`stat -fc %T . | grep -vc overlay; cat c/1; ls node_modules/p | wc -l; git log --oneline | wc -l; echo agent >c/3`), "1\nmine\n100\n1\n M c/1\n D c/2\n M c/3\n")
+}

@@ -25,7 +25,7 @@ var style = archive.Style{
 
 // Copy copies entries into the folder destination, except where a path is taken or lies below
 // a file or a link. It clones the content where the file system can.
-// It calls changed, from any goroutine, for each file that has been replaced or has gone.
+// It calls changed, from any goroutine, for each file that has been replaced, has gone or is being written.
 func Copy(from *snapshot.Folder, destination string, entries []Entry, changed func(Entry)) error {
 	to, err := os.OpenRoot(destination)
 	if err != nil {
@@ -65,7 +65,7 @@ func Copy(from *snapshot.Folder, destination string, entries []Entry, changed fu
 func copyEntry(maker *archive.Maker, from *snapshot.Folder, to *os.Root, e Entry, changed func(Entry)) error {
 	header, content, err := open(from, e)
 	var stat unix.Stat_t
-	if err != nil || content != nil && (unix.Fstat(int(content.Fd()), &stat) != nil || snapshot.StampOf(&stat) != e.Stamp) {
+	if err != nil || content != nil && (unix.Fstat(int(content.Fd()), &stat) != nil || snapshot.StampOf(&stat) != e.Stamp || snapshot.HasWriter(int(content.Fd()))) {
 		changed(e)
 	}
 	if isGone(err) {

@@ -11,15 +11,16 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"qubicle/internal/pattern"
 	"qubicle/vm-side/folders"
 )
 
 // The kernel refuses to rename a folder of an overlay's lower layer, and to rename or remove the top of
-// a mount. So the job's calls to do that stop here first, and Init does what the kernel would not.
-// This enforces nothing.
+// a mount. It also gives two links to a file of that layer different inode numbers. So the job's calls to
+// do these things stop here first, and Init does what the kernel would not. This enforces nothing.
 
-// On amd64 there are also two older calls, which take no descriptor.
-const amd64Rename, amd64Rmdir = 82, 84
+// On amd64 there are also three older calls, which take no descriptor.
+const amd64Rename, amd64Rmdir, amd64Link = 82, 84, 86
 
 // notification and response are struct seccomp_notif and struct seccomp_notif_resp.
 type notification struct {
@@ -40,9 +41,9 @@ type response struct {
 // program's listener, such a call fails as it does in any container.
 func (s *stacks) interceptRenames() error {
 	const is, notify, offsetArg2 = unix.BPF_JEQ, unix.SECCOMP_RET_USER_NOTIF, 32
-	calls := []uint32{unix.SYS_RENAMEAT, unix.SYS_RENAMEAT2}
+	calls := []uint32{unix.SYS_RENAMEAT, unix.SYS_RENAMEAT2, unix.SYS_LINKAT}
 	if runtime.GOARCH == "amd64" {
-		calls = append(calls, amd64Rename, amd64Rmdir)
+		calls = append(calls, amd64Rename, amd64Rmdir, amd64Link)
 	}
 	p := slices.Concat(load(offsetNumber), when(is, calls, verdict(notify)),
 		when(is, []uint32{unix.SYS_UNLINKAT}, load(offsetArg2), when(is, []uint32{unix.AT_REMOVEDIR}, verdict(notify)), verdict(allow)),
@@ -89,6 +90,9 @@ func (s *stacks) settle() {
 func (s *stacks) serveCall(n notification, mayCall bool) (isDone bool, _ error) {
 	from, stat, isOurs := s.find(n, 0)
 	defer unix.Close(from.dir)
+	if n.Number == unix.SYS_LINKAT || n.Number == amd64Link {
+		return mayCall && s.serveLink(n, from, stat), nil
+	}
 	removes, flags := n.Number == unix.SYS_UNLINKAT || n.Number == amd64Rmdir, uint(0)
 	if n.Number == unix.SYS_RENAMEAT2 {
 		flags = uint(n.Args[4])
@@ -102,7 +106,7 @@ func (s *stacks) serveCall(n notification, mayCall bool) (isDone bool, _ error) 
 	to, _, otherIsOurs := s.find(n, 1)
 	defer unix.Close(to.dir)
 	switch {
-	case !isOneMount(from.dir, to.dir) || unix.Faccessat(from.dir, ".", unix.W_OK|unix.X_OK, 0) != nil || unix.Faccessat(to.dir, ".", unix.W_OK|unix.X_OK, 0) != nil:
+	case !isOneMount(from.dir, to.dir) || !from.isWritable() || !to.isWritable():
 	case mayCall && flags&^unix.RENAME_NOREPLACE == 0:
 		return true, moveFolder(from, to, flags)
 	default:
@@ -113,6 +117,18 @@ func (s *stacks) serveCall(n notification, mayCall bool) (isDone bool, _ error) 
 		}
 	}
 	return false, nil
+}
+
+// serveLink reports whether it has made the first new link to a file of one of the overlays.
+func (s *stacks) serveLink(n notification, from place, stat unix.Statx_t) bool {
+	isFolder := stat.Mode&unix.S_IFMT == unix.S_IFDIR
+	follows := n.Number == unix.SYS_LINKAT && n.Args[4] != 0 && stat.Mode&unix.S_IFMT != unix.S_IFREG
+	if isFolder || follows || stat.Nlink != 1 || !slices.Contains(s.devices, unix.Mkdev(stat.Dev_major, stat.Dev_minor)) {
+		return false
+	}
+	to, _, _ := s.find(n, 1)
+	defer unix.Close(to.dir)
+	return isOneMount(from.dir, to.dir) && to.isWritable() && link(from, to) == nil
 }
 
 func isOneMount(a, b int) bool {
@@ -132,10 +148,13 @@ func (s *stacks) find(n notification, which int) (p place, stat unix.Statx_t, is
 	return p, stat, isFolder && slices.Contains(s.devices, unix.Mkdev(stat.Dev_major, stat.Dev_minor))
 }
 
-// openParent opens the folder that holds one of the call's paths. It follows no link of /proc, which would be one of Init's.
+// ownLink matches the start of a path that leads through one of the calling process's links in /proc.
+var ownLink = pattern.Lazy(`^/(?:dev|proc/self|proc/thread-self)/(fd/[0-9]+|cwd)/`)
+
+// openParent opens the folder that holds one of the call's paths. It follows no other link of /proc, which would be one of Init's.
 func (n notification) openParent(which int) (dir int, name string, _ error) {
 	start, address := "cwd", n.Args[which]
-	if n.Number != amd64Rename && n.Number != amd64Rmdir {
+	if n.Number != amd64Rename && n.Number != amd64Rmdir && n.Number != amd64Link {
 		address = n.Args[2*which+1]
 		if fd := int32(n.Args[2*which]); fd != unix.AT_FDCWD {
 			start = fmt.Sprint("fd/", fd)
@@ -149,6 +168,9 @@ func (n notification) openParent(which int) (dir int, name string, _ error) {
 	text := make([]byte, unix.PathMax)
 	_, _ = unix.Pread(memory, text, int64(address)) // the path may be near the end of its page
 	parent, name := filepath.Split(strings.TrimRight(unix.ByteSliceToString(text), "/"))
+	if match := ownLink().FindStringSubmatch(parent); match != nil {
+		start, parent = match[1], "./"+parent[len(match[0]):]
+	}
 	from, err := unix.Open(fmt.Sprintf("/proc/%d/%s", n.Pid, start), unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return -1, "", err

@@ -3,6 +3,7 @@ package snapshot
 import (
 	"bytes"
 	"encoding/gob"
+	"errors"
 	"os"
 	"slices"
 	"sync"
@@ -34,6 +35,16 @@ func KeepsChangeTimes(fd int) bool {
 	var stat unix.Statfs_t
 	return unix.Fstatfs(fd, &stat) == nil &&
 		slices.Contains([]uint32{unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC}, uint32(stat.Type))
+}
+
+// HasWriter reports whether a program has the file open or mapped for writing, as far as a lease can tell. Its
+// stamp cannot be relied on then, because only the first write to a mapped page sets the change time.
+func HasWriter(fd int) bool {
+	_, err := unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_RDLCK)
+	if err == nil {
+		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_UNLCK) // closing the file does that too
+	}
+	return errors.Is(err, unix.EAGAIN)
 }
 
 // maxRemembered bounds the memory that Hashes take.

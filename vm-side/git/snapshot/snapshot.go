@@ -123,7 +123,10 @@ func (f *Folder) readUpTo(limit int64, format git.Format, e *git.Entry, fastImpo
 		return 0, err
 	}
 	defer content.Close()
-	size := min(info.Stat.Size, limit)
+	size, stamp := min(info.Stat.Size, limit), f.memory.reliable(&info.Stat)
+	if fd, isFile := content.(descriptor); isFile && stamp != (Stamp{}) && HasWriter(int(fd)) {
+		stamp = Stamp{}
+	}
 	hash := format.NewBlobHash(size)
 	var to io.Writer = hash
 	if fastImport != nil {
@@ -142,7 +145,7 @@ func (f *Folder) readUpTo(limit int64, format git.Format, e *git.Entry, fastImpo
 	}
 	e.ID = hex.EncodeToString(hash.Sum(nil))
 	if size == info.Stat.Size {
-		f.memory.add(f.memory.reliable(&info.Stat), size, e.ID)
+		f.memory.add(stamp, size, e.ID)
 	}
 	return n, nil
 }

@@ -140,6 +140,7 @@ func (s *supervisor) runPreparation(ctx context.Context, p worktree.Preparation,
 	}
 	if p.Project != "" {
 		view.Add(sandbox.ReadOnly, string(s.Root), p.Project)
+		view.Leases = true
 	}
 	if base != "" {
 		p.Base = s.show(&view, map[bool]sandbox.Kind{false: sandbox.ReadOnly, true: sandbox.Writable}[steps.FillsBase], base, "/run/base")
