@@ -199,6 +199,7 @@ func TestLinksAndRenamesThroughProcAreAsInACopy(t *testing.T) {
 func TestEveryWriteThroughAMappingIsSeen(t *testing.T) {
 	t.Parallel()
 	w := harness.NewWorld(t)
+	w.Sh("mkdir e; seq 100 | split -l 1 - e/") // enough for the snapshot to be shared too
 	withManyFiles(w)
 	harness.Equal(t, w.Sh(`python3 -c "$1"`, `import mmap, subprocess, time
 names = ["c/1", "node_modules/p/1"]
