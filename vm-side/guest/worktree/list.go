@@ -49,14 +49,18 @@ func (c Collection) list(ctx context.Context, folder *snapshot.Folder, store git
 		limits = runproto.Limits{Files: limits.Files - c.Overlay.Base.Files, Size: limits.Size - c.Overlay.Base.Size}
 	}
 	places, isUntouched := f.places, f.isOverlay && len(f.places) == 0
+	list := func(repo git.Repo, options ...string) ([]string, error) {
+		return literally(repo).List(nil, slices.Concat([]string{"ls-files", "-z"}, options, []string{"--"}, places)...)
+	}
+	sentThere := sync.OnceValues(func() ([]string, error) { return list(lister) })
+	addsNothing := func() bool { // which is quicker to learn than what is ignored
+		agents, _ := list(agent)
+		sent, _ := sentThere() // fill reports the error
+		return slices.Equal(agents, sent)
+	}
 	forced := sync.OnceValue(func() (names []string) {
-		list := func(repo git.Repo, options ...string) []string {
-			listed, _ := literally(repo).List(nil, slices.Concat([]string{"ls-files", "-z"}, options, []string{"--"}, places)...) // the agent may have no repository
-			return listed
-		}
-		// Git tries the ignore rules on the whole index, whatever the places.
-		if !isUntouched && (places == nil || !slices.Equal(list(agent), list(lister))) {
-			names = list(agent, "--cached", "--ignored", "--exclude-standard")
+		if !isUntouched && (places == nil || !addsNothing()) {
+			names, _ = list(agent, "--cached", "--ignored", "--exclude-standard") // it may have no repository
 		}
 		tracked, _ := os.ReadFile(filepath.Join(c.Store, trackedName)) // only a sync writes it
 		names = append(names, strings.FieldsFunc(string(tracked), isNUL)...)
@@ -76,7 +80,7 @@ func (c Collection) list(ctx context.Context, folder *snapshot.Folder, store git
 		if isUntouched {
 			return f, nil
 		}
-		err = c.fill(&f, literally(lister), forced)
+		err = c.fill(&f, literally(lister), sentThere, forced)
 		if err != nil && !errors.Is(err, snapshot.ErrTooMany) {
 			f.Close()
 			return f, err
@@ -107,12 +111,12 @@ func (c Collection) list(ctx context.Context, folder *snapshot.Folder, store git
 }
 
 // fill adds what lister lists, and the ignored files that the agent has added to its index.
-func (c Collection) fill(f *files, lister git.Repo, forced func() []string) error {
+func (c Collection) fill(f *files, lister git.Repo, sentThere func() ([]string, error), forced func() []string) error {
 	var group errgroup.Group
 	if f.quick {
 		group.Go(func() (err error) {
 			if f.isOverlay {
-				f.touched, err = lister.List(nil, append([]string{"ls-files", "-z", "--"}, f.places...)...)
+				f.touched, err = sentThere()
 				return err
 			}
 			c.refreshIndex(lister)

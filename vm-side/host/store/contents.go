@@ -23,6 +23,9 @@ import (
 // maxSharedPacks keeps git's look-ups quick.
 const maxSharedPacks = 48
 
+// maxRepeated is how many bytes a run stores without looking whether the run before has them.
+const maxRepeated = 256 << 10
+
 // StoreSent stores what was sent. The packs of the project's previous run are shared
 // through hard links, and only what they lack is added. So every run stands
 // alone, dropping one needs no garbage collection, and none costs a full copy.
@@ -32,13 +35,16 @@ func (r *Live) StoreSent(ctx context.Context, bundle *project.Bundle) error {
 		return err
 	}
 	packs, err := bundle.Store.Packs()
-	lacks := func(pack string) bool { return !fsutil.Exists(filepath.Join(sent.PackDir(), pack+".idx")) }
-	switch {
-	case err != nil:
-	case bundle.Linked || !r.sharePacks(ctx, sent, git.PackSize(bundle.Store.PackDir(), packs)):
-		err = git.LinkPacks(bundle.Store.PackDir(), sent.PackDir(), packs)
-	case slices.ContainsFunc(packs, lacks):
+	if err != nil {
+		return err
+	}
+	from := bundle.Store.PackDir()
+	isShared := !bundle.Linked && r.sharePacks(ctx, sent, git.PackSize(from, packs))
+	lacking := slices.DeleteFunc(packs, func(pack string) bool { return fsutil.Exists(filepath.Join(sent.PackDir(), pack+".idx")) })
+	if isShared && git.PackSize(from, lacking) > maxRepeated {
 		err = git.CopyAll(sent, bundle.Store)
+	} else {
+		err = git.LinkPacks(from, sent.PackDir(), lacking)
 	}
 	if err != nil {
 		return err
