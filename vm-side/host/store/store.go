@@ -12,6 +12,9 @@
 //	status        the Status of a live run
 //	check*        the verdicts, the end of each one's output, and a lock while one is being made
 //	comments      the review comments that have not been sent
+//	inbox         the messages that wait for the agent
+//	unapplied     why --apply has failed
+//	memory        the agent's notes as they were sent
 //	control.sock  the socket of a live run
 //
 // A run is live while its holder has the lock on the folder. Reading a run changes nothing, and
