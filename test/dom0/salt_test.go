@@ -324,8 +324,8 @@ func TestThePillarTakesWhatInitPrints(t *testing.T) {
 	w.Configure("[profile.default]\nlayer = \"qubes\"\n")
 	w.Write("home/.npmrc", "registry=https://registry.example.com/npm/\n")
 	w.Write("project/package.json", "{}")
-	_, lines, _ := strings.Cut(w.Sh("git init -q; qubicle init --yes --profile shop --allow example.com"), "apply the formula:\n")
+	_, lines, _ := strings.Cut(w.Sh("git init -q; qubicle init --yes --profile 1234 --allow example.com"), "apply the formula:\n")
 	_, state := saltState(t, renderSalt(t, "qubicle", "qubicle:\n  profiles:\n    default: {}"+lines, "agent-trusted-template", "Debian", ""), "qubicle-config")
 	w.Configure(state.text("contents"))
-	harness.Contains(t, w.Sh("qubicle config --profile shop"), `"example.com"`, `"https://registry.example.com/npm"`, `"48h"`)
+	harness.Contains(t, w.Sh("qubicle config --profile 1234"), `"example.com"`, `"https://registry.example.com/npm"`, `"48h"`)
 }

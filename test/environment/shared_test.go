@@ -189,9 +189,9 @@ func TestLinksAndRenamesThroughProcAreAsInACopy(t *testing.T) {
 	t.Parallel()
 	w := harness.NewWorld(t)
 	withManyFiles(w)
-	harness.Equal(t, w.Sh(`qubicle run -- sh -ec "$1"`, `stat -fc %T .; exec 3>>c/2 4<a
+	harness.Equal(t, w.Sh(`qubicle run -- sh -ec "$1"`, `stat -fc %T .; exec 4<a; echo early >>c/2
 		for i in 1 2; do ln c/$i $i; find c/$i $i -samefile $i | wc -l; cp $i c/$i 2>&1 | grep -c 'same file'; done
-		echo late >&3; tail -qn 1 2 c/2; chmod a-w c; ln c/3 c/new 2>&1 | grep -c denied; ln c/4 1 2>&1 | grep -c exists
+		echo late >>c/2; ln c/5 new/ 2>/dev/null || test ! -e new; tail -qn 1 2 c/2; chmod a-w c; ln c/3 c/new 2>&1 | grep -c denied; ln c/4 1 2>&1 | grep -c exists
 		python3 -c 'import os; os.rename("/proc/self/fd/4/b", "/dev/fd/4/moved")'; test -d a/moved`),
 		"overlayfs\n2\n1\n2\n1\nlate\nlate\n1\n1\n")
 }

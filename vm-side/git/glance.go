@@ -63,7 +63,8 @@ func (r Repo) Untracked(each func(name string) error, options ...string) error {
 		if len(strays) == 0 {
 			return nil
 		} else if strays[0] != "." {
-			r, args = r.With("GIT_LITERAL_PATHSPECS=1"), append(args, "--")
+			// .git matches nothing. If all paths were in one folder, git would miss the ignore files above it that only the index has.
+			r, args = r.With("GIT_LITERAL_PATHSPECS=1"), append(args, "--", ".git")
 			for _, name := range strays {
 				args = append(args, strings.TrimSuffix(name, "/"))
 			}

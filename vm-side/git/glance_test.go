@@ -54,3 +54,13 @@ func TestAGlanceLooksAgainWhenTheIndexChanges(t *testing.T) {
 		t.Errorf("got %q and then %q", before, after)
 	}
 }
+
+func TestAGlanceKnowsTheIgnoreRulesOfASparseCheckout(t *testing.T) {
+	dir := gittest.Isolate(t) + "/r"
+	gittest.Shell(t, "/", "git init -q "+dir+"; cd "+dir+`; mkdir -p app a/b; touch app/f a/b/f; echo .env >a/.gitignore
+git add .; git -c user.name=A -c user.email=a@example.com commit -qm all; git sparse-checkout set app; mkdir -p a/b; touch a/b/.env`)
+	repo := git.UserAt(git.Glance(t.Context()), dir+"/.git", dir)
+	if got := untracked(t, repo); got != nil {
+		t.Errorf("%q is not ignored", got)
+	}
+}

@@ -32,24 +32,6 @@ func (p place) isWritable() bool { return unix.Faccessat(p.dir, ".", unix.W_OK|u
 
 func (p place) link(to place) error { return unix.Linkat(p.dir, p.name, to.dir, to.name, 0) }
 
-// link makes a hard link. The old name of a file of the lower layer would keep that layer's inode number, and
-// cp would then empty the file when told to copy it onto itself. So that name is made anew.
-func link(from, to place) error {
-	if err := from.link(to); err != nil {
-		return err
-	}
-	old, _ := from.stat()
-	made, _ := to.stat()
-	if old.Ino == made.Ino || old.Btime != made.Btime || unix.Unlinkat(from.dir, from.name, 0) != nil {
-		return nil
-	}
-	err := to.link(from)
-	if err != nil {
-		_ = to.rename(from, unix.RENAME_NOREPLACE) // otherwise the file has its new name
-	}
-	return err
-}
-
 func (p place) open() (*os.File, error) {
 	fd, err := unix.Openat(p.dir, p.name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	if err != nil {

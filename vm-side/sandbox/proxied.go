@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"qubicle/internal/exact"
 	"qubicle/internal/fsutil"
 )
 
@@ -20,6 +21,8 @@ type Proxied struct {
 	JavaOptions []string `json:"java_options,omitempty"`
 	// JavaTrust is the path of a trust store for the JVM, which a mount can put in place of its own.
 	JavaTrust string `json:"java_trust,omitempty"`
+	// Project is the workspace, in which git would take such a mount for a change.
+	Project exact.String `json:"project,omitempty"`
 }
 
 const javaVariable = "JAVA_TOOL_OPTIONS"
@@ -36,7 +39,7 @@ func (p Proxied) apply(redirected, mayMount bool) error {
 		})
 		options = p.JavaOptions
 	}
-	if p.JavaTrust != "" && (!redirected || !mayMount || !replaceJavaTrust(p.JavaTrust)) {
+	if p.JavaTrust != "" && (!redirected || !mayMount || !p.replaceJavaTrust()) {
 		options = append(options, "-Djavax.net.ssl.trustStore="+p.JavaTrust)
 	}
 	if options != nil { // the JVM takes the last of an option's values
@@ -45,19 +48,22 @@ func (p Proxied) apply(redirected, mayMount bool) error {
 	return setEnv(env)
 }
 
-// replaceJavaTrust reports whether there is a JVM, and all that javaStores finds now read store.
-func replaceJavaTrust(store string) bool {
+// replaceJavaTrust reports whether there is a JVM, and all that javaStores finds now read JavaTrust.
+func (p Proxied) replaceJavaTrust() bool {
 	java, _ := exec.LookPath("java") // there may be none
 	programs := []string{java}
 	if home := os.Getenv("JAVA_HOME"); home != "" {
 		programs = append(programs, home+"/bin/java")
 	}
 	targets := javaStores(programs...)
-	return len(targets) > 0 && !slices.ContainsFunc(targets, func(target string) bool { return unix.Mount(store, target, "", unix.MS_BIND, "") != nil })
+	inProject := func(path string) bool { return fsutil.Within(path, fsutil.Real(string(p.Project))) }
+	fails := func(target string) bool { return unix.Mount(p.JavaTrust, target, "", unix.MS_BIND, "") != nil }
+	return len(targets) > 0 && !slices.ContainsFunc(targets, inProject) && !slices.ContainsFunc(targets, fails)
 }
 
 // javaStores returns the trust stores of these programs, and of the versions that are installed beside them.
-// It returns none if a program has no store near it, as a version manager's script has not.
+// It returns none if a program has no store near it, as a version manager's script has not. It also returns none
+// if a version has jlink and no jmods, because that jlink copies the store into the runtimes that it builds.
 func javaStores(programs ...string) (stores []string) {
 	for _, java := range programs {
 		if !fsutil.Exists(java) {
@@ -66,8 +72,12 @@ func javaStores(programs ...string) (stores []string) {
 		home, found := strings.TrimSuffix(filepath.Dir(filepath.Dir(fsutil.Real(java))), "/jre"), len(stores)
 		versions, _ := os.ReadDir(filepath.Dir(home)) // none is then found
 		for _, version := range versions {
+			dir := filepath.Join(filepath.Dir(home), version.Name())
+			if fsutil.Exists(dir+"/bin/jlink") && !fsutil.Exists(dir+"/jmods") {
+				return nil
+			}
 			for _, name := range []string{"lib/security/cacerts", "lib/security/jssecacerts", "jre/lib/security/cacerts"} {
-				if store := filepath.Join(filepath.Dir(home), version.Name(), name); fsutil.Exists(store) {
+				if store := filepath.Join(dir, name); fsutil.Exists(store) {
 					stores = append(stores, fsutil.Real(store))
 				}
 			}

@@ -38,4 +38,8 @@ touch jvm/21/bin/java jvm/8/jre/lib/security/cacerts system manager/shims/java; 
 	if got := javaStores(dir+"/java", dir+"/manager/shims/java"); got != nil {
 		t.Errorf("a script that may start any JVM has the stores %q", got)
 	}
+	gittest.Shell(t, dir, "touch jvm/21/bin/jlink")
+	if got := javaStores(dir + "/java"); got != nil {
+		t.Errorf("jlink would copy %q", got)
+	}
 }

@@ -30,6 +30,8 @@ type notification struct {
 	Args               [6]uint64
 }
 
+func (n notification) isLink() bool { return n.Number == unix.SYS_LINKAT || n.Number == amd64Link }
+
 type response struct {
 	ID    uint64
 	_     int64
@@ -90,7 +92,7 @@ func (s *stacks) settle() {
 func (s *stacks) serveCall(n notification, mayCall bool) (isDone bool, _ error) {
 	from, stat, isOurs := s.find(n, 0)
 	defer unix.Close(from.dir)
-	if n.Number == unix.SYS_LINKAT || n.Number == amd64Link {
+	if n.isLink() {
 		return mayCall && s.serveLink(n, from, stat), nil
 	}
 	removes, flags := n.Number == unix.SYS_UNLINKAT || n.Number == amd64Rmdir, uint(0)
@@ -119,16 +121,23 @@ func (s *stacks) serveCall(n notification, mayCall bool) (isDone bool, _ error) 
 	return false, nil
 }
 
-// serveLink reports whether it has made the first new link to a file of one of the overlays.
-func (s *stacks) serveLink(n notification, from place, stat unix.Statx_t) bool {
-	isFolder := stat.Mode&unix.S_IFMT == unix.S_IFDIR
-	follows := n.Number == unix.SYS_LINKAT && n.Args[4] != 0 && stat.Mode&unix.S_IFMT != unix.S_IFREG
-	if isFolder || follows || stat.Nlink != 1 || !slices.Contains(s.devices, unix.Mkdev(stat.Dev_major, stat.Dev_minor)) {
+// serveLink reports whether it has made the first new link to a file of one of the overlays. The old name of
+// a file from the lower layer keeps that layer's inode number until the kernel forgets it, and
+// cp would empty the file if it were told to copy one name onto the other.
+func (s *stacks) serveLink(n notification, from place, old unix.Statx_t) bool {
+	overlay := slices.Index(s.devices, unix.Mkdev(old.Dev_major, old.Dev_minor))
+	if overlay < 0 || old.Mode&unix.S_IFMT != unix.S_IFREG || old.Nlink != 1 {
 		return false
 	}
 	to, _, _ := s.find(n, 1)
 	defer unix.Close(to.dir)
-	return isOneMount(from.dir, to.dir) && to.isWritable() && link(from, to) == nil
+	if !isOneMount(from.dir, to.dir) || !to.isWritable() || from.link(to) != nil {
+		return false
+	}
+	if made, _ := to.stat(); made.Ino != old.Ino {
+		s.forget(overlay)
+	}
+	return true
 }
 
 func isOneMount(a, b int) bool {
@@ -167,7 +176,11 @@ func (n notification) openParent(which int) (dir int, name string, _ error) {
 	defer unix.Close(memory)
 	text := make([]byte, unix.PathMax)
 	_, _ = unix.Pread(memory, text, int64(address)) // the path may be near the end of its page
-	parent, name := filepath.Split(strings.TrimRight(unix.ByteSliceToString(text), "/"))
+	path := unix.ByteSliceToString(text)
+	if !n.isLink() { // which takes no folder
+		path = strings.TrimRight(path, "/")
+	}
+	parent, name := filepath.Split(path)
 	if match := ownLink().FindStringSubmatch(parent); match != nil {
 		start, parent = match[1], "./"+parent[len(match[0]):]
 	}

@@ -149,12 +149,16 @@ func (s *stacks) inNamespace(work func() error) error {
 	return <-done
 }
 
+// forget makes the kernel look up anew every name of an overlay that is not in use. It must be called in the namespace.
+func (s *stacks) forget(index int) {
+	_ = unix.Mount("", byDescriptor(s.mounts[index]), "", s.flags()|unix.MS_REMOUNT, "") // the job may have removed the folder
+}
+
 // refresh makes the kernel forget what it has seen of a folder, and deletes the new private files from the overlay.
 func (s *stacks) refresh(r Refresh) error {
 	return s.inNamespace(func() error {
-		top := byDescriptor(s.mounts[r.Index])
-		_ = unix.Mount("", top, "", s.flags()|unix.MS_REMOUNT, "") // the job may have removed the folder
-		root, err := os.OpenRoot(top)
+		s.forget(r.Index)
+		root, err := os.OpenRoot(byDescriptor(s.mounts[r.Index]))
 		if err == nil {
 			defer root.Close()
 			for _, name := range r.Hide {

@@ -41,7 +41,7 @@ func (n *Network) ConfigureJob(job *sandbox.Job, site launch.Site) error {
 	c.file(sandbox.SSHConfig, c.ssh)
 	err := agentconfig.Guest{URLs: c.urls, Project: string(site.Project), Dir: string(site.Dir), Say: n.notify}.Configure(job, site.Agent)
 	job.Env, job.Files, job.Listen = slices.Concat(c.job.Env, job.Env), slices.Concat(job.Files, c.job.Files), c.job.Listen
-	job.Proxied = c.job.Proxied
+	job.Proxied, job.Proxied.Project = c.job.Proxied, site.Project
 	return err
 }
 

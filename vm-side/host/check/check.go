@@ -6,12 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"os"
 	"sync"
 	"syscall"
 	"time"
 
 	"qubicle/internal/failure"
+	"qubicle/internal/fsutil"
+	"qubicle/internal/lock"
 	"qubicle/vm-side/host/backend"
 	"qubicle/vm-side/host/plan"
 	"qubicle/vm-side/host/project"
@@ -51,7 +54,7 @@ func (r Request) Run(ctx context.Context, run *store.Run) (*store.Check, error) 
 	}
 	return run.MakeCheck(ctx, len(r.Command) == 0, func() (store.Verdict, []byte, error) {
 		var c console
-		ended := c.run(ctx, choice)
+		ended := c.runInTurn(ctx, choice, run.Group.Name != "")
 		changed := review.Tests(changes, choice.Argv, choice.Project.Subfolder)
 		v := store.Verdict{Status: failure.Status(ended, failure.Internal), Command: choice.Argv, Time: time.Now(), ChangedTests: changed[:min(len(changed), maxChangedTests)]}
 		v.Passed = v.Status == 0
@@ -87,6 +90,30 @@ type console struct {
 	reading         sync.WaitGroup
 	mu              sync.Mutex
 	untrustedOutput []byte
+	// isRefused is set if Qubes has given the check no disposable.
+	isRefused bool
+}
+
+// runInTurn is run for a check whose group may have filled the memory of Qubes OS. It tries again
+// whenever no other check has a guest, because Qubes frees memory a moment after a disposable has ended.
+func (c *console) runInTurn(ctx context.Context, choice plan.Choice, isOfGroup bool) error {
+	const maxTries = 10
+	checks := lock.SlotPath("checks", 0)
+	_ = fsutil.Touch(checks) // without it, a check does not wait for others
+	for try := 1; ; try++ {
+		held, _ := lock.Share(checks)
+		ended := c.run(ctx, choice)
+		held.Close()
+		if !c.isRefused || !isOfGroup || try == maxTries || ctx.Err() != nil {
+			return ended
+		}
+		for isBusy := true; isBusy && ctx.Err() == nil; {
+			time.Sleep(time.Second + rand.N(time.Second/2))
+			alone, err := lock.Try(checks)
+			isBusy = errors.Is(err, lock.ErrTaken)
+			alone.Close()
+		}
+	}
 }
 
 // run returns an error that carries the exit status.
@@ -103,6 +130,7 @@ func (c *console) run(ctx context.Context, choice plan.Choice) error {
 	signals := make(chan os.Signal, 1)
 	defer context.AfterFunc(ctx, func() { signals <- syscall.SIGTERM })()
 	guest, err := runner.Provision(ctx, p, stored, runner.Frontend{Console: c, Signals: signals})
+	c.isRefused = err != nil && failure.Status(err, 0) == failure.Refused
 	if err != nil && p.Placement.Layer == backend.Qubes {
 		err = failure.Hint(err, "a check needs the disposable template %s, which check_dispvm names", p.Settings.CheckDispVM)
 	}

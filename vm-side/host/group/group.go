@@ -42,9 +42,9 @@ type group struct {
 	input string
 	// parallel is how many may start at a time.
 	parallel int
-	// queue is set if a run may have to wait for memory. The one that holds it is next.
-	queue      *sync.Mutex
-	sayWaiting sync.Once
+	// queue is set if a run may have to wait for memory.
+	queue   *queue
+	profile config.Profile
 }
 
 // Start starts count detached runs of one snapshot, as the group that spec names. Each gets all of
@@ -70,6 +70,10 @@ func Start(ctx context.Context, proj project.Project, spec live.Spec, count int,
 	if err != nil {
 		return nil, err
 	}
+	if g.queue != nil && spec.Rounds > 1 && count > 1 {
+		g.queue.reserve(ctx, g.profile)
+	}
+	defer g.queue.release()
 	failed := g.startRest(ctx, ids)
 	return slices.DeleteFunc(ids, func(id string) bool { return id == "" }), cmp.Or(context.Cause(ctx), failed)
 }
@@ -83,7 +87,7 @@ func (g *group) prepare(ctx context.Context, proj project.Project, dir string, s
 	layer := backend.Choose(choice.Settings)
 	g.parallel = layer.Parallel
 	if layer.OtherQubes {
-		g.queue = new(sync.Mutex)
+		g.queue, g.profile = &queue{hasChecks: len(choice.Check)+len(choice.Settings.Check) > 0}, choice.Settings
 	}
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err

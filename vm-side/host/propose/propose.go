@@ -106,10 +106,14 @@ func New(ctx context.Context, c *config.Config, root, name string) (*Proposal, e
 			p.addUserSettings(ctx, t)
 		}
 	}
-	p.addSetup(used, !backend.Choose(parent).OtherQubes && parent.Image == "")
+	inOtherQubes := backend.Choose(parent).OtherQubes
+	p.addSetup(used, !inOtherQubes && parent.Image == "")
 	if here, err := project.At(ctx, root); err == nil {
 		p.WholeHistory = hasSmallHistory(ctx, here, parent.History)
 		p.offerIgnored(ctx, here, config.Strings(parent.Include))
+	}
+	if inOtherQubes { // where nothing is inherited
+		parent.Gateway = config.Gateway{}
 	}
 	p.Allow = slices.DeleteFunc(p.Allow, func(entry string) bool { return slices.Contains(parent.Gateway.Allow, entry) })
 	for _, t := range used {
@@ -121,8 +125,11 @@ func New(ctx context.Context, c *config.Config, root, name string) (*Proposal, e
 	if len(parent.Vault.Rules) > 0 {
 		p.note("the vault's rules are never inherited; to sign and log in from this project, copy them to [profile.%s.vault]", p.Name)
 	}
-	if backend.Choose(parent).OtherQubes {
+	if inOtherQubes {
 		p.DispVM = "agent-dvm-" + p.Name
+	}
+	if inOtherQubes && !syntax.IsQube(p.DispVM) {
+		return nil, failure.Hint(fmt.Errorf("%s is too long for the name of a qube", p.DispVM), "give --profile a name of up to 21 characters")
 	}
 	return p, nil
 }

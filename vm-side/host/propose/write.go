@@ -81,9 +81,9 @@ func (p *Proposal) StepsElsewhere() string {
 	}
 	qube, _ := os.Hostname() // which is the qube's name
 	text := fmt.Sprintf(`Runs in this project will fail until the other qubes know the profile. In dom0, add this
-under profiles in the Salt pillar, copy api and vault from default, and apply the formula:
+under profiles in the Salt pillar, copy vault and the rest of gateway from default, and apply the formula:
 
-    %s:
+    %q:
       clients: [%q]
       gateway:
         allow: %s

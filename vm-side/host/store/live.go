@@ -69,3 +69,6 @@ func (r *Live) Finish(state State, exitCode int) error {
 
 // Scratch returns a folder name for the run's temporary files.
 func (r *Live) Scratch() string { return filepath.Join(r.dir, "scratch") }
+
+// IsBusy reports whether the process that has made the run is still there. It stays to check the result.
+func (r *Run) IsBusy() bool { return lock.Held(r.outputDir()) }

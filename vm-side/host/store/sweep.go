@@ -52,7 +52,7 @@ func Sweep() {
 func (r *Run) removeTemporaries() {
 	r.removeUnnamed(func(name string) bool {
 		if name == filepath.Base(r.Socket()) { // on which a holder that checks the result can still be stopped
-			return !lock.Held(r.outputDir())
+			return !r.IsBusy()
 		}
 		// Another command may be saving a file, under a name that starts like it.
 		return !slices.ContainsFunc([]string{recordName, appliedName, continuedName, shownName, sentName, outputName, checkPrefix, commentsName, inboxName, memoryName, unappliedName}, func(kept string) bool { return strings.HasPrefix(name, kept) })
