@@ -219,3 +219,11 @@ func TestWithoutOverlaysTheWorkspaceBecomesACopy(t *testing.T) {
 	harness.Equal(t, w.Sh(`bwrap --dev-bind / / --tmpfs ~/cache/mount qubicle run --borrow ~/cache -- sh -ec "$1"; qubicle apply >/dev/null; git status -s`,
 		`stat -fc %T . | grep -vc overlay; cat c/1; ls node_modules/p | wc -l; git log --oneline | wc -l; echo agent >c/3`), "1\nmine\n100\n1\n M c/1\n D c/2\n M c/3\n")
 }
+
+func TestAFileOutsideASparseCheckoutIsNotReplacedUnseen(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	w.Sh("mkdir a d; echo users | tee a/f >d/f" + commit + "git sparse-checkout set a")
+	w.Start(`qubicle run --apply -- sh -c 'mkdir d; echo agent | tee d/f >d/new'`).Exits(126, "d/f: it replaces a tracked file that your sparse checkout leaves out")
+	harness.Equal(t, w.Sh("qubicle apply --exclude d/f; ls d"), "new\n")
+}

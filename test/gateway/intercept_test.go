@@ -11,6 +11,8 @@ import (
 	"qubicle/test/harness"
 )
 
+const javaGet = `class Get { public static void main(String[] a) throws Exception { new java.net.URL(a[0]).openStream().transferTo(System.out); } }`
+
 var masked = "Bearer " + strings.Repeat("*", len(harness.APIKey))
 
 func TestEveryKindOfProgramTrustsAnInterceptedHost(t *testing.T) {
@@ -18,7 +20,7 @@ func TestEveryKindOfProgramTrustsAnInterceptedHost(t *testing.T) {
 		internet := w.WithInternet()
 		internet.ServeForge()
 		internet.Configure(harness.ForgeRules)
-		w.Write("project/Get.java", `class Get { public static void main(String[] a) throws Exception { new java.net.URL(a[0]).openStream().transferTo(System.out); } }`)
+		w.Write("project/Get.java", javaGet)
 		out := w.Sh(`qubicle run $L -- sh -ec "$1" https://api.example.com/repos/acme/app/issues/1/comments`, `curl -sS -H "Authorization: mine" $0; `+noProxy+`curl -sS $0
 			python3 -c 'import sys, urllib.request; print(urllib.request.urlopen(sys.argv[1]).read().decode(), end="")' $0
 			node -e 'fetch(process.argv[1]).then(r => r.text()).then(t => process.stdout.write(t))' $0
@@ -155,4 +157,14 @@ func TestAPushErasesNobodysCommits(t *testing.T) {
 		w.Sh(`sed -i 's/^push = .*/&\noverwrite = true/' $CONFIG; qubicle run $L -- git push -qf origin HEAD:agent/b`)
 		harness.Contains(t, w.Sh(forgeRefs), "agent/b 60")
 	})
+}
+
+func TestTheJVMTrustsAnInterceptedHostUnderExec(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	internet := w.WithInternet()
+	internet.ServeForge()
+	internet.Configure(harness.ForgeRules)
+	w.Write("project/Get.java", javaGet)
+	harness.Equal(t, w.Sh(`qubicle exec -- sh -c 'java Get.java $0 2>&1' https://api.example.com/repos/acme/app/issues/1/comments`), "GET /repos/acme/app/issues/1/comments "+masked+" \n")
 }

@@ -25,8 +25,9 @@ func TestAResultThatCannotBeStoredStaysInTheGuest(t *testing.T) {
 			fails 1 'the guest keeps the work' qubicle stop r; fails 125 'the guest keeps the work' qubicle wait r; fails 1 'cannot be stored' qubicle stop r
 			free; qubicle stop r; qubicle diff r | tail -1
 
-			fails 125 'the guest keeps the work' qubicle run $L --name big -- sh -c 'head -c 20000000 /dev/urandom >big'; qubicle drop big; ls $RUNS | wc -l`),
-			"NOT SAVED\n+WORK\n1\n")
+			fails 125 'the guest keeps the work' qubicle run $L --name big -- sh -c 'head -c 20000000 /dev/urandom >big; echo SMALL >small'
+			fails 125 'with qubicle cp' qubicle shell big -- true; qubicle cp big:small ../small; cat ../small; qubicle drop big; ls $RUNS | wc -l`),
+			"NOT SAVED\n+WORK\nSMALL\n1\n")
 		harness.Contains(t, notifier.Next().Summary, "run r is not being saved")
 	})
 }

@@ -11,6 +11,7 @@ import (
 
 	"qubicle/internal/exact"
 	"qubicle/internal/fsutil"
+	"qubicle/vm-side/folders"
 )
 
 // Proxied has the settings that a program announces on its stderr, where they fail the tests that
@@ -19,7 +20,7 @@ type Proxied struct {
 	// Env and JavaOptions lead to the proxy, as redirection does.
 	Env         []string `json:"env,omitempty"`
 	JavaOptions []string `json:"java_options,omitempty"`
-	// JavaTrust is the path of a trust store for the JVM, which a mount can put in place of its own.
+	// JavaTrust is the path of a trust store for the JVM, which a mount can put beside its own.
 	JavaTrust string `json:"java_trust,omitempty"`
 	// Project is the workspace, in which git would take such a mount for a change.
 	Project exact.String `json:"project,omitempty"`
@@ -39,7 +40,7 @@ func (p Proxied) apply(redirected, mayMount bool) error {
 		})
 		options = p.JavaOptions
 	}
-	if p.JavaTrust != "" && (!redirected || !mayMount || !p.replaceJavaTrust()) {
+	if p.JavaTrust != "" && (!redirected || !mayMount || !p.addJavaTrust()) {
 		options = append(options, "-Djavax.net.ssl.trustStore="+p.JavaTrust)
 	}
 	if options != nil { // the JVM takes the last of an option's values
@@ -48,44 +49,43 @@ func (p Proxied) apply(redirected, mayMount bool) error {
 	return setEnv(env)
 }
 
-// replaceJavaTrust reports whether there is a JVM, and all that javaStores finds now read JavaTrust.
-func (p Proxied) replaceJavaTrust() bool {
+// addJavaTrust reports whether there is a JVM, and all that javaFolders finds now read JavaTrust.
+func (p Proxied) addJavaTrust() bool {
 	java, _ := exec.LookPath("java") // there may be none
 	programs := []string{java}
 	if home := os.Getenv("JAVA_HOME"); home != "" {
 		programs = append(programs, home+"/bin/java")
 	}
-	targets := javaStores(programs...)
-	inProject := func(path string) bool { return fsutil.Within(path, fsutil.Real(string(p.Project))) }
-	fails := func(target string) bool { return unix.Mount(p.JavaTrust, target, "", unix.MS_BIND, "") != nil }
-	return len(targets) > 0 && !slices.ContainsFunc(targets, inProject) && !slices.ContainsFunc(targets, fails)
+	dirs := javaFolders(programs...)
+	inProject := func(dir string) bool { return fsutil.Within(dir, fsutil.Real(string(p.Project))) }
+	fails := func(dir string) bool { // jssecacerts comes before cacerts, which jlink would copy into what it builds
+		own := ownFolder + "/java" + dir
+		return os.MkdirAll(own, 0o755) != nil || os.Symlink(p.JavaTrust, own+"/jssecacerts") != nil ||
+			folders.CopyAll(dir, own) != nil || unix.Mount(own, dir, "", unix.MS_BIND, "") != nil
+	}
+	return len(dirs) > 0 && !slices.ContainsFunc(dirs, inProject) && !slices.ContainsFunc(dirs, fails)
 }
 
-// javaStores returns the trust stores of these programs, and of the versions that are installed beside them.
-// It returns none if a program has no store near it, as a version manager's script has not. It also returns none
-// if a version has jlink and no jmods, because that jlink copies the store into the runtimes that it builds.
-func javaStores(programs ...string) (stores []string) {
+// javaFolders returns the folders with the trust stores of these programs, and of the versions that are installed
+// beside them. It returns none if a program has no store near it, as a version manager's script has not.
+func javaFolders(programs ...string) (dirs []string) {
 	for _, java := range programs {
 		if !fsutil.Exists(java) {
 			continue
 		}
-		home, found := strings.TrimSuffix(filepath.Dir(filepath.Dir(fsutil.Real(java))), "/jre"), len(stores)
+		home, found := strings.TrimSuffix(filepath.Dir(filepath.Dir(fsutil.Real(java))), "/jre"), len(dirs)
 		versions, _ := os.ReadDir(filepath.Dir(home)) // none is then found
 		for _, version := range versions {
-			dir := filepath.Join(filepath.Dir(home), version.Name())
-			if fsutil.Exists(dir+"/bin/jlink") && !fsutil.Exists(dir+"/jmods") {
-				return nil
-			}
-			for _, name := range []string{"lib/security/cacerts", "lib/security/jssecacerts", "jre/lib/security/cacerts"} {
-				if store := filepath.Join(dir, name); fsutil.Exists(store) {
-					stores = append(stores, fsutil.Real(store))
+			for _, name := range []string{"lib/security", "jre/lib/security"} {
+				if dir := filepath.Join(filepath.Dir(home), version.Name(), name); fsutil.Exists(dir + "/cacerts") {
+					dirs = append(dirs, fsutil.Real(dir))
 				}
 			}
 		}
-		if len(stores) == found {
+		if len(dirs) == found {
 			return nil
 		}
 	}
-	slices.Sort(stores)
-	return slices.Compact(stores)
+	slices.Sort(dirs)
+	return slices.Compact(dirs)
 }

@@ -32,14 +32,10 @@ func TestTheTrustStoresOfAllVersionsAreFound(t *testing.T) {
 	dir := t.TempDir()
 	gittest.Shell(t, dir, `mkdir -p jvm/21/bin jvm/21/lib/security jvm/8/jre/lib/security manager/shims
 touch jvm/21/bin/java jvm/8/jre/lib/security/cacerts system manager/shims/java; ln -s "$PWD/system" jvm/21/lib/security/cacerts; ln -s jvm/21/bin/java java`)
-	if got := javaStores(dir+"/java", ""); !slices.Equal(got, []string{dir + "/jvm/8/jre/lib/security/cacerts", dir + "/system"}) {
+	if got := javaFolders(dir+"/java", ""); !slices.Equal(got, []string{dir + "/jvm/21/lib/security", dir + "/jvm/8/jre/lib/security"}) {
 		t.Errorf("got %q", got)
 	}
-	if got := javaStores(dir+"/java", dir+"/manager/shims/java"); got != nil {
+	if got := javaFolders(dir+"/java", dir+"/manager/shims/java"); got != nil {
 		t.Errorf("a script that may start any JVM has the stores %q", got)
-	}
-	gittest.Shell(t, dir, "touch jvm/21/bin/jlink")
-	if got := javaStores(dir + "/java"); got != nil {
-		t.Errorf("jlink would copy %q", got)
 	}
 }

@@ -8,6 +8,7 @@ import (
 
 	"qubicle/internal/exact"
 	"qubicle/internal/frame"
+	"qubicle/internal/fsutil"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/folders"
 	"qubicle/vm-side/git"
@@ -113,7 +114,9 @@ func (s *supervisor) commandFolders(kind sandbox.Kind) (view sandbox.View, folde
 	view.NoGit = true
 	folders = []string{runproto.Workspace, launch.Home(), "/tmp"}
 	for i, name := range []string{worktree.WorkspaceDir, worktree.HomeDir, "command/tmp"} {
-		s.show(&view, kind, s.scratch.Path(name), folders[i])
+		if fsutil.Exists(s.scratch.Path(name)) { // only the workspace outlasts the command
+			s.show(&view, kind, s.scratch.Path(name), folders[i])
+		}
 	}
 	return view, folders
 }

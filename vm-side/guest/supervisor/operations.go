@@ -25,7 +25,7 @@ import (
 )
 
 // serveOperations serves the streams that the caller opens, until the call ends.
-// Only the kept state can be asked for once running has ended.
+// Only the kept state and copies of files can be asked for once running has ended.
 func (s *supervisor) serveOperations(ctx, running context.Context) {
 	for {
 		stream, err := s.link.AcceptStream()
@@ -40,7 +40,7 @@ func (s *supervisor) serveOperations(ctx, running context.Context) {
 				return
 			}
 			lifetime := running
-			if op.Kind == runproto.OperationKept || op.Kind == runproto.OperationShell {
+			if op.Kind == runproto.OperationKept || op.Kind == runproto.OperationShell || op.Kind == runproto.OperationCopyOut {
 				lifetime = ctx
 			}
 			r := &replier{Stream: stream}

@@ -26,9 +26,11 @@ func (c *Call) AwaitStart() error {
 	return context.Cause(c.live)
 }
 
-// Open starts an operation whose stream the caller uses and closes.
+// Open starts an operation whose stream the caller uses and closes. Files can also be copied out of a guest whose result cannot be stored.
 func (c *Call) Open(op runproto.Operation) (*mux.Stream, error) {
-	if err := c.AwaitStart(); err != nil {
+	if op.Kind == runproto.OperationCopyOut && c.ifUnstored(func(*machine) error { return nil }) {
+		return c.open(context.Background(), op)
+	} else if err := c.AwaitStart(); err != nil {
 		return nil, err
 	}
 	return c.open(c.live, op)

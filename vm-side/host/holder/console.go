@@ -279,7 +279,7 @@ func (c *console) unstored(err error) {
 	if err == nil {
 		return
 	}
-	text := untrusted.Clip(failure.Hint(err, "the guest keeps the work; make room in %s, and qubicle stop %s stores it\n      qubicle drop %[2]s gives it up",
+	text := untrusted.Clip(failure.Hint(err, "the guest keeps the work; make room in %s, and qubicle stop %s stores it\n      qubicle cp %[2]s:PATH FOLDER takes files out, and qubicle drop %[2]s gives the rest up",
 		untrusted.Name(xdg.State()), c.label).Error(), runproto.MaxPacket/utf8.UTFMax)
 	c.whyUnstored = []byte(text)
 	for follower := range c.followers {

@@ -149,7 +149,7 @@ func (n *Network) ConfigureJob(job *sandbox.Job, site launch.Site) error {
 	}
 	reply, err := n.ask(launch.NetworkRequest{Job: job, Site: site}, nil)
 	if err == nil {
-		job.Env, job.Files, job.Listen = reply.Job.Env, reply.Job.Files, reply.Job.Listen
+		job.Env, job.Files, job.Listen, job.Proxied = reply.Job.Env, reply.Job.Files, reply.Job.Listen, reply.Job.Proxied
 	}
 	return err
 }

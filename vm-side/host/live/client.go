@@ -52,6 +52,8 @@ func (c Client) open(r Request) (_ *net.UnixConn, answer Response, _ error) {
 	case c.Run.State == store.Running && !c.Run.HasHolder() && !c.Run.Session:
 		return nil, answer, failure.Hint(fmt.Errorf("run %s cannot be reached", c.Run.Label()),
 			"qubicle pipe started it; Ctrl-C in its own terminal stops it")
+	case c.Run.State == store.Running && c.Run.Trouble != "":
+		return nil, answer, failure.Hint(notRunning{c.Run.Label()}, "its result waits in the guest; make room and run qubicle stop %s, or take files out with qubicle cp", c.Run.Label())
 	}
 	return nil, answer, failure.Hint(notRunning{c.Run.Label()}, "qubicle resume %s continues it in a new guest", c.Run.Label())
 }

@@ -175,7 +175,7 @@ func checkNew(c *config.Config, root, name string) error {
 	for typed, project := range c.Projects {
 		if fsutil.Real(xdg.Expand(typed)) == root {
 			return failure.Hint(fmt.Errorf("this project has the profile %s already", project.Profile),
-				"qubicle config shows it; to start again, take [project.%q] and that profile out of %s", typed, c.Path)
+				"qubicle config shows it, and you can edit it; to start again, take [project.%q] and that profile out of %s", typed, c.Path)
 		}
 	}
 	switch {

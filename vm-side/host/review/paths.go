@@ -40,6 +40,23 @@ func (r *reviewer) checkUnsent(ignored map[string]bool) error {
 	return nil
 }
 
+// checkSparse holds a new file at a path that a sparse checkout leaves out, because its diff hides what it replaces.
+func (r *reviewer) checkSparse() error {
+	added := map[string]bool{}
+	for _, c := range r.changes {
+		added[c.Path] = c.OldMode == git.Absent
+	}
+	if r.project.GitDir == "" || !slices.Contains(slices.Collect(maps.Values(added)), true) || !r.project.MayMention("sparsecheckout") {
+		return nil
+	}
+	return r.project.Repo(r.ctx).Records(nil, 0, func(record string) error {
+		if name, isLeftOut := strings.CutPrefix(record, "S "); isLeftOut && added[name] {
+			r.add(name, Held, "it replaces a tracked file that your sparse checkout leaves out")
+		}
+		return nil
+	}, "ls-files", "-z", "-t")
+}
+
 // checkStoredForms holds a filtered file that came back in its stored form, such as an LFS
 // pointer. This happens because the guest's filter can convert only the versions that were
 // sent, and checks out any other version as it is stored.

@@ -78,7 +78,7 @@ func review(ctx context.Context, project project.Project, store git.Store, chang
 		}
 	}
 	if toDisk {
-		if err := errors.Join(r.checkUnsent(ignored), r.checkStoredForms()); err != nil {
+		if err := errors.Join(r.checkUnsent(ignored), r.checkSparse(), r.checkStoredForms()); err != nil {
 			return nil, err
 		}
 	}
