@@ -64,7 +64,9 @@ func BenchmarkRun(b *testing.B) {
 	})
 	worktree := func() { w.Sh("git worktree add -q --detach ../tree") }
 	// The search of the system belongs to the machine, and is measured with exec.
-	forget := func() { w.Sh("qubicle drop --caches; rm -rf ../tree ~/.cache/qubicle/hashes; git worktree prune; sync") }
+	forget := func() {
+		w.Sh("qubicle drop --caches; rm -rf ../tree ~/.cache/qubicle/hashes; git worktree prune; sync")
+	}
 	b.Run("first_run_beside_git_worktree_add", func(b *testing.B) {
 		harness.CompareAfter(b, 5, forget, w.DirectCommand("qubicle", "run", "--", "true"), worktree)
 	})
@@ -75,6 +77,15 @@ func BenchmarkRun(b *testing.B) {
 			b.ReportMetric(peak, "peak-MiB")
 		})
 	}
+	// What a run costs whatever the project's size.
+	small := harness.NewWorld(b)
+	small.Sh("git init -q; mkdir src1; touch src1/README.vendor other; git add .; git commit -qm all; qubicle run -- true")
+	b.Run("run_of_two_files_beside_git_status", func(b *testing.B) {
+		harness.Compare(b, 21, small.DirectCommand("qubicle", "run", "--", "true"), status)
+	})
+	b.Run("round_trip_of_two_files_beside_git_status", func(b *testing.B) {
+		harness.Compare(b, 9, func() { roundTrip(small, "sandbox") }, status)
+	})
 	w.WithOverlayStorage()
 	w.WithPodman()
 	w.Image("small", "true")

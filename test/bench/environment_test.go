@@ -18,6 +18,10 @@ func BenchmarkBorrowing(b *testing.B) {
 	link := func() { w.Sh("cp -al ../same ../links; rm -rf ../links") } // a new link would count as a change to a borrowed file
 	run := w.DirectCommand("qubicle", "run", "--", "true")
 	b.Run("first_run_beside_cp-al+rm", func(b *testing.B) { harness.CompareAfter(b, 3, func() { w.Sh("qubicle drop --caches") }, run, link) })
+	b.Run("first_run_beside_cp-a", func(b *testing.B) {
+		harness.CompareAfter(b, 3, func() { w.Sh("qubicle drop --caches; rm -rf ../copy") }, run, func() { w.Sh("cp -a ../same ../copy") })
+		w.Sh("rm -rf ../copy; qubicle run -- true")
+	})
 	b.Run("repeat_run_beside_cp-al+rm", func(b *testing.B) { harness.Compare(b, 7, run, link) })
 	b.Run("qubes_beside_tar_into_tar", func(b *testing.B) {
 		harness.Compare(b, 3, w.DirectCommand("qubicle", "run", "--layer", "qubes", "--", "true"), func() {

@@ -5,6 +5,8 @@ import (
 	"os"
 	"slices"
 	"testing"
+
+	"qubicle/internal/fsutil"
 )
 
 func add(t *testing.T, s Shelf, key string) *os.File {
@@ -47,7 +49,7 @@ func TestAllProjectsShareALimit(t *testing.T) {
 func TestAFailureLeavesNothing(t *testing.T) {
 	t.Setenv("XDG_STATE_HOME", t.TempDir())
 	s := Shelf{Kind: Checkouts}
-	if _, err := s.Add("key", func(string) error { return os.ErrInvalid }); err == nil || err.Error() != os.ErrInvalid.Error() || newestFirst(s.dir()) != nil {
-		t.Errorf("got %v, and left %v", err, newestFirst(s.dir()))
+	if _, err := s.Add("key", func(string) error { return os.ErrInvalid }); err == nil || err.Error() != os.ErrInvalid.Error() || fsutil.NewestFirst(s.dir()) != nil {
+		t.Errorf("got %v, and left %v", err, fsutil.NewestFirst(s.dir()))
 	}
 }

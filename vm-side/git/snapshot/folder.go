@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -97,6 +98,35 @@ func (f *Folder) Lstat(path string) (Info, error) {
 	}
 	defer unix.Close(fd)
 	return describe(fd)
+}
+
+// lstatAll is Lstat for many paths, on all processors.
+func (f *Folder) lstatAll(paths []string) ([]Info, []error) {
+	infos, errs := make([]Info, len(paths)), make([]error, len(paths))
+	var looking sync.WaitGroup
+	const chunk = 128
+	for start := 0; start < len(paths); start += chunk {
+		looking.Go(func() {
+			open, fd := "", -1
+			defer func() { unix.Close(fd) }()
+			for i := start; i < min(start+chunk, len(paths)); i++ {
+				dir, base := filepath.Split(paths[i])
+				if dir != open {
+					unix.Close(fd)
+					open = dir
+					fd, _ = f.Open(cmp.Or(strings.TrimSuffix(dir, "/"), "."), unix.O_PATH|unix.O_DIRECTORY) // Lstat reports the error
+				}
+				var stat unix.Stat_t
+				if base != ".." && len(paths[i]) < unix.PathMax && unix.Fstatat(fd, base, &stat, unix.AT_SYMLINK_NOFOLLOW) == nil {
+					infos[i] = infoOf(stat)
+				} else {
+					infos[i], errs[i] = f.Lstat(paths[i])
+				}
+			}
+		})
+	}
+	looking.Wait()
+	return infos, errs
 }
 
 func describe(fd int) (Info, error) {

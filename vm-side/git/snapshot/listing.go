@@ -18,8 +18,6 @@ import (
 	"strings"
 	"syscall"
 
-	"golang.org/x/sys/unix"
-
 	"qubicle/internal/config"
 	"qubicle/internal/fsutil"
 	"qubicle/internal/untrusted"
@@ -81,9 +79,6 @@ type Listing struct {
 	format git.Format
 	// waiting has the stamps of the files that Snapshot is storing.
 	waiting map[string]Stamp
-	// lastDir, unless it is empty, is open as lastDirFD.
-	lastDir   string
-	lastDirFD int
 }
 
 // NewListing starts an empty list, in an unlinked file of the store scratch.
@@ -111,10 +106,7 @@ func (l *Listing) Reset() error {
 }
 
 // Close releases the list. It does not close Folder.
-func (l *Listing) Close() {
-	l.list.Close()
-	l.closeLastDir()
-}
+func (l *Listing) Close() { l.list.Close() }
 
 // AddListed adds what repo lists for its working tree, which is at prefix: the
 // tracked files and the untracked ones that are not ignored.
@@ -159,7 +151,7 @@ func (l *Listing) AddInParts(repo git.Repo) error {
 // addRecords adds what list yields, as ls-files -t --stage --others prints it.
 func (l *Listing) addRecords(repo git.Repo, prefix string, list func(git.Repo, func(string) error) error) error {
 	var previous string
-	var nested, unreadable []string
+	var batch, nested, unreadable []string
 	err := list(repo.OnUnreadable(func(dir string) { unreadable = append(unreadable, dir) }), func(record string) error {
 		listed, err := parseListed(record)
 		if err != nil {
@@ -182,8 +174,14 @@ func (l *Listing) addRecords(repo git.Repo, prefix string, list func(git.Repo, f
 			nested = append(nested, prefix+name)
 			return nil
 		}
-		return l.Add(prefix + name)
+		if batch = append(batch, prefix+name); len(batch) == statBatch {
+			err, batch = l.addBatch(batch), batch[:0]
+		}
+		return err
 	})
+	if err == nil {
+		err = l.addBatch(batch)
+	}
 	for _, dir := range unreadable {
 		l.LeaveOut(prefix + dir)
 	}
@@ -258,10 +256,27 @@ func (l *Listing) AddAll(name string) error {
 // Add adds one file or link, and skips a folder or a missing path. A path that no tree can
 // hold goes to LeftOut. Add returns ErrTooMany once the list is over the limit.
 func (l *Listing) Add(name string) error {
+	info, err := l.Folder.Lstat(name)
+	return l.add(name, info, err)
+}
+
+// statBatch is how many files are looked at side by side.
+const statBatch = 1024
+
+func (l *Listing) addBatch(names []string) error {
+	infos, errs := l.Folder.lstatAll(names)
+	for i, name := range names {
+		if err := l.add(name, infos[i], errs[i]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *Listing) add(name string, info Info, err error) error {
 	if l.Skip != "" && fsutil.Within(name, l.Skip) {
 		return nil
 	}
-	info, err := l.lstat(name)
 	switch {
 	case errors.Is(err, syscall.ENAMETOOLONG):
 		l.LeaveOut(name)
@@ -290,34 +305,6 @@ func (l *Listing) Add(name string) error {
 	}
 	_, err = l.buffer.Write(record)
 	return err
-}
-
-// lstat is Folder.Lstat, and faster for a name in the same folder as the one before.
-func (l *Listing) lstat(name string) (Info, error) {
-	dir, base := path.Split(name)
-	if dir == "" || len(name) >= unix.PathMax {
-		return l.Folder.Lstat(name)
-	}
-	if dir != l.lastDir {
-		fd, err := l.Folder.Open(dir[:len(dir)-1], unix.O_PATH|unix.O_DIRECTORY)
-		if err != nil {
-			return l.Folder.Lstat(name)
-		}
-		l.closeLastDir()
-		l.lastDir, l.lastDirFD = dir, fd
-	}
-	var stat unix.Stat_t
-	if base == ".." || unix.Fstatat(l.lastDirFD, base, &stat, unix.AT_SYMLINK_NOFOLLOW) != nil {
-		return l.Folder.Lstat(name)
-	}
-	return infoOf(stat), nil
-}
-
-func (l *Listing) closeLastDir() {
-	if l.lastDir != "" {
-		unix.Close(l.lastDirFD)
-		l.lastDir = ""
-	}
 }
 
 // Snapshot stores the listed files, except those in omit, and returns their tree.

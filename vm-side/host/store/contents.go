@@ -55,9 +55,12 @@ func (r *Live) StoreSent(ctx context.Context, bundle *project.Bundle) error {
 // sharePacks links the packs of an earlier run, unless they have grown to twice
 // what a fresh start costs.
 func (r *Live) sharePacks(ctx context.Context, sent git.Store, fresh int64) bool {
-	earlier, _, _ := List(string(r.Project)) // any readable one will do
-	for _, other := range earlier {
-		if other.ID == r.ID || other.Result == nil || other.objectFormat() != r.objectFormat() {
+	if fresh <= maxRepeated {
+		return false
+	}
+	for _, info := range fsutil.NewestFirst(root()) {
+		other, err := open(info.Name()) // any readable one will do
+		if err != nil || other.Project != r.Project || other.ID == r.ID || other.IsCommand() || other.Result == nil || other.objectFormat() != r.objectFormat() {
 			continue
 		}
 		theirs := git.OpenStore(ctx, filepath.Join(other.dir, sentName), other.objectFormat())

@@ -22,10 +22,13 @@ const strayAge = time.Minute
 func Sweep() {
 	shelf.Sweep()
 	entries, err := os.ReadDir(root())
-	hasPending := false
+	hasPending, isIndexed := false, fsutil.Exists(pendingDir())
 	for _, entry := range entries {
 		dir := filepath.Join(root(), entry.Name())
 		if !entry.IsDir() || isCommand(entry.Name()) && fsutil.Exists(filepath.Join(dir, recordName)) && !strings.HasSuffix(dir, droppedSuffix) {
+			continue
+		}
+		if isIndexed && isTidy(dir) {
 			continue
 		}
 		live := lock.Held(dir)
@@ -54,9 +57,21 @@ func (r *Run) removeTemporaries() {
 		if name == filepath.Base(r.Socket()) { // on which a holder that checks the result can still be stopped
 			return !r.IsBusy()
 		}
-		// Another command may be saving a file, under a name that starts like it.
-		return !slices.ContainsFunc([]string{recordName, appliedName, continuedName, shownName, sentName, outputName, checkPrefix, commentsName, inboxName, memoryName, unappliedName}, func(kept string) bool { return strings.HasPrefix(name, kept) })
+		return !isLasting(name)
 	})
+}
+
+// isLasting also takes a name that starts like a lasting one, under which another command may be saving a file.
+func isLasting(name string) bool {
+	lasting := []string{recordName, appliedName, continuedName, shownName, sentName, outputName, checkPrefix, commentsName, inboxName, memoryName, unappliedName}
+	return slices.ContainsFunc(lasting, func(kept string) bool { return strings.HasPrefix(name, kept) })
+}
+
+// isTidy spares Sweep reading the record of a run that has one result and nothing else to remove.
+func isTidy(dir string) bool {
+	entries, _ := os.ReadDir(dir) // Sweep then takes a closer look
+	others := slices.DeleteFunc(entries, func(entry fs.DirEntry) bool { return isLasting(entry.Name()) })
+	return len(others) == 1 && strings.HasPrefix(others[0].Name(), resultPrefix) && fsutil.Exists(filepath.Join(dir, recordName)) && !strings.HasSuffix(dir, droppedSuffix)
 }
 
 // removeUnnamed removes the matching entries of the run's folder, except the stores of its results.
