@@ -4,10 +4,8 @@ package fsutil
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -120,16 +118,4 @@ func Touch(path string) error {
 		return err
 	}
 	return os.WriteFile(path, nil, 0o600)
-}
-
-// NewestFirst lists dir by modification time.
-func NewestFirst(dir string) (infos []fs.FileInfo) {
-	entries, _ := os.ReadDir(dir) // a folder that cannot be listed counts as empty
-	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil {
-			infos = append(infos, info)
-		}
-	}
-	slices.SortFunc(infos, func(a, b fs.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
-	return infos
 }

@@ -41,7 +41,7 @@ var attacks = map[string]attack{
 	"dot-git-hfs":   {125, "hasDotgit:", inFolder(".g\u200cit")},
 	"slash":         {125, "fullPathname:", inFolder("a/../../b")},
 	"absolute":      {125, "fullPathname:", inFolder("/tmp")},
-	"long-name":     {125, "forbidden path nnnn", inFolder(strings.Repeat("n", 100_000/10))},
+	"long-name":     {125, "forbidden path nnnn", inFolder(strings.Repeat("n", 4096))}, // newer gits refuse a longer one themselves
 	"write-through-link": {125, "duplicateEntries:", returns(func(p *packer) string {
 		return p.tree("120000 d", p.blob(".."), "40000 d", p.tree("100644 f", p.blob("x")))
 	})},

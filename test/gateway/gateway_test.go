@@ -57,7 +57,7 @@ func TestToolsFindTheProxy(t *testing.T) {
 	t.Parallel()
 	w := harness.NewWorld(t)
 	w.ConfigureGateway("unlisted = \"deny\"\n")
-	w.Write("project/Get.java", `class Get { public static void main(String[] a) throws Exception { new java.net.URL(a[0]).openStream(); } }`)
+	w.Write("project/Get.java", `class Get { public static void main(String[] a) throws Exception { java.net.URI.create(a[0]).toURL().openStream(); } }`)
 	w.Sh(`qubicle run -- sh -c 'git ls-remote https://git.example.com/r; git ls-remote ssh://ssh.example.com/r
 		GOPROXY=https://go.example.com GOFLAGS= go install example.com/m@v1.0.0
 		python3 -m pip download --retries 0 -i https://pip.example.com/ p

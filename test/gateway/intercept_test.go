@@ -11,7 +11,7 @@ import (
 	"qubicle/test/harness"
 )
 
-const javaGet = `class Get { public static void main(String[] a) throws Exception { new java.net.URL(a[0]).openStream().transferTo(System.out); } }`
+const javaGet = `class Get { public static void main(String[] a) throws Exception { java.net.URI.create(a[0]).toURL().openStream().transferTo(System.out); } }`
 
 var masked = "Bearer " + strings.Repeat("*", len(harness.APIKey))
 

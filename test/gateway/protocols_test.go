@@ -19,7 +19,7 @@ def talk(requests, context):
 
 async def echo(socket):
     async for message in socket:
-        await socket.send(message + " " + socket.request_headers["Authorization"])
+        await socket.send(message + " " + (getattr(socket, "request_headers", None) or socket.request.headers)["Authorization"])
 
 async def main():
     server = grpc.server(concurrent.futures.ThreadPoolExecutor(), [grpc.method_handlers_generic_handler("S", {"Talk": grpc.stream_stream_rpc_method_handler(talk)})])

@@ -15,6 +15,7 @@ import (
 	"qubicle/internal/fsutil"
 	"qubicle/internal/lock"
 	"qubicle/internal/xdg"
+	"qubicle/vm-side/folders"
 )
 
 const (
@@ -52,7 +53,7 @@ func (s Shelf) Path(key string) string { return filepath.Join(s.dir(), s.prefix(
 // Paths returns the shelf's folders, with the one that was used last first.
 func (s Shelf) Paths() (paths []string) {
 	prefix := s.prefix()
-	for _, info := range fsutil.NewestFirst(s.dir()) {
+	for _, info := range folders.NewestFirst(s.dir()) {
 		if strings.HasPrefix(info.Name(), prefix) && filepath.Ext(info.Name()) != unfinished {
 			paths = append(paths, filepath.Join(s.dir(), info.Name()))
 		}
@@ -107,14 +108,14 @@ func (s Shelf) AwaitTurn() (done func()) {
 
 // Sweep deletes the folders that are too old, or from before the last boot.
 func Sweep() {
-	for _, kind := range fsutil.NewestFirst(root()) {
+	for _, kind := range folders.NewestFirst(root()) {
 		Shelf{Kind: kind.Name()}.evict()
 	}
 }
 
 func (s Shelf) evict() {
 	total, onShelf, now := 0, map[string]int{}, boot()
-	for _, info := range fsutil.NewestFirst(s.dir()) {
+	for _, info := range folders.NewestFirst(s.dir()) {
 		prefix, _, isOfThisBoot := strings.Cut(info.Name(), now)
 		isUnfinished, age := filepath.Ext(info.Name()) == unfinished, time.Since(info.ModTime())
 		switch {
@@ -143,8 +144,8 @@ func remove(path string) (isRemoved bool, _ error) {
 
 // Drop deletes the folders of a project, or of all if that is empty, unless they are held. It counts the Checkouts.
 func Drop(project string) (checkouts int, err error) {
-	for _, kind := range fsutil.NewestFirst(root()) {
-		for _, info := range fsutil.NewestFirst(filepath.Join(root(), kind.Name())) {
+	for _, kind := range folders.NewestFirst(root()) {
+		for _, info := range folders.NewestFirst(filepath.Join(root(), kind.Name())) {
 			if project != "" && !strings.HasPrefix(info.Name(), digest(project)) {
 				continue
 			}

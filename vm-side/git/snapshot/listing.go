@@ -174,7 +174,8 @@ func (l *Listing) addRecords(repo git.Repo, prefix string, list func(git.Repo, f
 			nested = append(nested, prefix+name)
 			return nil
 		}
-		if batch = append(batch, prefix+name); len(batch) == statBatch {
+		batch = append(batch, prefix+name)
+		if len(batch) == statBatch {
 			err, batch = l.addBatch(batch), batch[:0]
 		}
 		return err

@@ -14,6 +14,7 @@ import (
 
 	"qubicle/internal/fsutil"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/folders"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/host/project"
 	"qubicle/vm-side/host/quarantine"
@@ -58,7 +59,7 @@ func (r *Live) sharePacks(ctx context.Context, sent git.Store, fresh int64) bool
 	if fresh <= maxRepeated {
 		return false
 	}
-	for _, info := range fsutil.NewestFirst(root()) {
+	for _, info := range folders.NewestFirst(root()) {
 		other, err := open(info.Name()) // any readable one will do
 		if err != nil || other.Project != r.Project || other.ID == r.ID || other.IsCommand() || other.Result == nil || other.objectFormat() != r.objectFormat() {
 			continue
