@@ -75,7 +75,7 @@ func TestADiffThatWasLeftEarlyIsUnread(t *testing.T) {
 
 func TestApplyTakesNoOtherRunThanTheOneThatWasRead(t *testing.T) {
 	w := withRun(t, "echo new >>a")
-	first := strings.TrimSpace(w.Sh("qubicle list --json | jq -r .[0].id"))
+	first := strings.TrimSpace(w.Sh(`qubicle list --json | python3 -c 'import json, sys; print(json.load(sys.stdin)[0]["id"])'`))
 	read(w, "qubicle diff")
 	w.Sh("qubicle run --name r -- touch other")
 	w.Start("qubicle apply").Exits(126, "qubicle apply "+first+" applies what you read")

@@ -121,7 +121,8 @@ func build(dockerfile, context string, options ...string) (string, error) {
 	cmd := exec.Command("podman", slices.Concat([]string{
 		"build", "--isolation=chroot", "--network=host", "--format=docker", "--layers=false", "--file=" + workDir + "/Dockerfile", "--iidfile=" + workDir + "/id",
 	}, options, []string{context})...)
-	cmd.Stdout, cmd.Stderr = os.Stderr, os.Stderr
+	// Podman 5 would change its root with pivot_root, which can fail half way in our namespaces.
+	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), "BUILDAH_NOPIVOT=1"), os.Stderr, os.Stderr
 	if err := cmd.Run(); err != nil {
 		return "", fmt.Errorf("podman build: %w", err)
 	}
