@@ -50,8 +50,8 @@ func TestAKeyCommandThatFails(t *testing.T) {
 		harness.Equal(t, strings.Contains(p.Stdout.String()+w.Sh("qubicle log"), "locked"), false)
 	})
 	w := harness.NewWorld(t)
-	w.Configure("[profile.default.gateway.api.anthropic]\nkey_command = [\"claude\"]\n")
-	prepare(w).Start("PATH=$PWD:$PATH; "+agent, "true").Exits(125, "key_command failed", "no folder of a project is searched")
+	w.Configure("[profile.default.gateway.api.anthropic]\nkey_command = [\"planted\"]\n")
+	prepare(w).Start("cp claude planted; PATH=$PWD:$PATH; "+agent, "true").Exits(125, "key_command failed", "no folder of a project is searched")
 }
 
 func TestWhatAUserWithNoUsableKeyIsTold(t *testing.T) {
