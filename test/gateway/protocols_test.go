@@ -54,8 +54,8 @@ async def main():
             print((await socket.recv()).lstrip("x"))
     try:
         await websockets.connect("ws://127.0.0.1:" + sys.argv[2] + "/read")
-    except websockets.InvalidStatusCode as error:
-        print(error.status_code)
+    except websockets.InvalidHandshake as error:
+        print(str(error).split()[-1])
 
 asyncio.run(main())
 `
