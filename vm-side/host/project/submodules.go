@@ -37,7 +37,7 @@ func (p Project) packSubmodules(ctx context.Context, bundle *Bundle, prefix, com
 		}
 		commits = slices.DeleteFunc(commits, func(id string) bool { return !bundle.Store.Format.IsID(id) })
 		submodule := runproto.Submodule{Path: exact.String(prefix + e.Path), Commits: commits}
-		if len(commits) == 0 || !slices.ContainsFunc(packed, submodule.Equal) && inner.packAlone(ctx, bundle.Store, commits) != nil {
+		if len(commits) == 0 || !slices.ContainsFunc(packed, submodule.Equal) && inner.packAlone(bundle.Store, commits) != nil {
 			continue
 		}
 		bundle.Submodules = append(bundle.Submodules, submodule)
@@ -49,7 +49,7 @@ func (p Project) packSubmodules(ctx context.Context, bundle *Bundle, prefix, com
 }
 
 // packAlone adds commits to store without their parents. Others may be reading the store's own boundary.
-func (p Project) packAlone(ctx context.Context, store git.Store, commits []string) error {
+func (p Project) packAlone(store git.Store, commits []string) error {
 	objects, _, err := p.objects()
 	if err != nil {
 		return err
