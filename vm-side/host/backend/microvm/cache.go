@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"os"
 	"os/exec"
+	"strings"
 	"time"
 
 	"qubicle/internal/cache"
+	"qubicle/internal/failure"
 )
 
 // policy takes a file that has not been used for two weeks to belong to an old kernel or an old qubicle.
@@ -38,6 +40,9 @@ func uncompress(data []byte) ([]byte, error) {
 	for magic, program := range map[string]string{"\xfd7zXZ": "xz", "\x28\xb5\x2f\xfd": "zstd", "\x1f\x8b": "gzip"} {
 		if bytes.HasPrefix(data, []byte(magic)) {
 			cmd := exec.Command(program, "-dc")
+			if cmd.Err != nil {
+				return nil, failure.Hint(cmd.Err, "install %s, with which your kernel's files are compressed", strings.Replace(program, "xz", "xz-utils or xz", 1))
+			}
 			cmd.Stdin = bytes.NewReader(data)
 			return cmd.Output()
 		}
