@@ -191,15 +191,3 @@ func open(root *snapshot.Folder, e Entry) (header *archive.Header, content *os.F
 	header.Typeflag, header.Size = archive.File, info.Stat.Size
 	return header, os.NewFile(uintptr(fd), e.Path), nil
 }
-
-// NewestFirst lists dir by modification time.
-func NewestFirst(dir string) (infos []fs.FileInfo) {
-	entries, _ := os.ReadDir(dir) // a folder that cannot be listed counts as empty
-	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil {
-			infos = append(infos, info)
-		}
-	}
-	slices.SortFunc(infos, func(a, b fs.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
-	return infos
-}

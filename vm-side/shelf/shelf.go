@@ -7,15 +7,16 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
 	"qubicle/internal/fsutil"
 	"qubicle/internal/lock"
 	"qubicle/internal/xdg"
-	"qubicle/vm-side/folders"
 )
 
 const (
@@ -50,10 +51,22 @@ func (s Shelf) prefix() string { return digest(s.Project) + digest(s.Profile) + 
 // Path returns where the folder with this key is, if it exists.
 func (s Shelf) Path(key string) string { return filepath.Join(s.dir(), s.prefix()+digest(key)) }
 
+// NewestFirst lists dir by modification time.
+func NewestFirst(dir string) (infos []fs.FileInfo) {
+	entries, _ := os.ReadDir(dir) // a folder that cannot be listed counts as empty
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil {
+			infos = append(infos, info)
+		}
+	}
+	slices.SortFunc(infos, func(a, b fs.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
+	return infos
+}
+
 // Paths returns the shelf's folders, with the one that was used last first.
 func (s Shelf) Paths() (paths []string) {
 	prefix := s.prefix()
-	for _, info := range folders.NewestFirst(s.dir()) {
+	for _, info := range NewestFirst(s.dir()) {
 		if strings.HasPrefix(info.Name(), prefix) && filepath.Ext(info.Name()) != unfinished {
 			paths = append(paths, filepath.Join(s.dir(), info.Name()))
 		}
@@ -108,14 +121,14 @@ func (s Shelf) AwaitTurn() (done func()) {
 
 // Sweep deletes the folders that are too old, or from before the last boot.
 func Sweep() {
-	for _, kind := range folders.NewestFirst(root()) {
+	for _, kind := range NewestFirst(root()) {
 		Shelf{Kind: kind.Name()}.evict()
 	}
 }
 
 func (s Shelf) evict() {
 	total, onShelf, now := 0, map[string]int{}, boot()
-	for _, info := range folders.NewestFirst(s.dir()) {
+	for _, info := range NewestFirst(s.dir()) {
 		prefix, _, isOfThisBoot := strings.Cut(info.Name(), now)
 		isUnfinished, age := filepath.Ext(info.Name()) == unfinished, time.Since(info.ModTime())
 		switch {
@@ -144,8 +157,8 @@ func remove(path string) (isRemoved bool, _ error) {
 
 // Drop deletes the folders of a project, or of all if that is empty, unless they are held. It counts the Checkouts.
 func Drop(project string) (checkouts int, err error) {
-	for _, kind := range folders.NewestFirst(root()) {
-		for _, info := range folders.NewestFirst(filepath.Join(root(), kind.Name())) {
+	for _, kind := range NewestFirst(root()) {
+		for _, info := range NewestFirst(filepath.Join(root(), kind.Name())) {
 			if project != "" && !strings.HasPrefix(info.Name(), digest(project)) {
 				continue
 			}

@@ -5,8 +5,6 @@ import (
 	"os"
 	"slices"
 	"testing"
-
-	"qubicle/vm-side/folders"
 )
 
 func add(t *testing.T, s Shelf, key string) *os.File {
@@ -49,7 +47,7 @@ func TestAllProjectsShareALimit(t *testing.T) {
 func TestAFailureLeavesNothing(t *testing.T) {
 	t.Setenv("XDG_STATE_HOME", t.TempDir())
 	s := Shelf{Kind: Checkouts}
-	if _, err := s.Add("key", func(string) error { return os.ErrInvalid }); err == nil || err.Error() != os.ErrInvalid.Error() || folders.NewestFirst(s.dir()) != nil {
-		t.Errorf("got %v, and left %v", err, folders.NewestFirst(s.dir()))
+	if _, err := s.Add("key", func(string) error { return os.ErrInvalid }); err == nil || err.Error() != os.ErrInvalid.Error() || NewestFirst(s.dir()) != nil {
+		t.Errorf("got %v, and left %v", err, NewestFirst(s.dir()))
 	}
 }

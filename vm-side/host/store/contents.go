@@ -14,11 +14,11 @@ import (
 
 	"qubicle/internal/fsutil"
 	"qubicle/qrexec-services/runproto"
-	"qubicle/vm-side/folders"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/host/project"
 	"qubicle/vm-side/host/quarantine"
 	"qubicle/vm-side/host/review"
+	"qubicle/vm-side/shelf"
 )
 
 // maxSharedPacks keeps git's look-ups quick.
@@ -59,7 +59,7 @@ func (r *Live) sharePacks(ctx context.Context, sent git.Store, fresh int64) bool
 	if fresh <= maxRepeated {
 		return false
 	}
-	for _, info := range folders.NewestFirst(root()) {
+	for _, info := range shelf.NewestFirst(root()) {
 		other, err := open(info.Name()) // any readable one will do
 		if err != nil || other.Project != r.Project || other.ID == r.ID || other.IsCommand() || other.Result == nil || other.objectFormat() != r.objectFormat() {
 			continue
