@@ -149,11 +149,14 @@ func Arguments(profile config.Profile, kernel, initramfs string) []string {
 	// The guest panics when it runs out of memory. Otherwise it would continue with an
 	// arbitrary process killed.
 	options := "console=ttyS0 earlyprintk=ttyS0 quiet panic=-1 reboot=t sysctl.vm.panic_on_oom=1 cryptomgr.notests"
+	accel := string(profile.VM.Accel)
 	if profile.VM.Accel == config.TCG {
+		// With a thread for each processor, QEMU 7.2 can hang when the guest's kernel patches its own code.
+		accel += ",thread=single"
 		options += fmt.Sprintf(" no_timer_check tsc=reliable tsc_early_khz=%d", clockKHz())
 	}
 	return []string{
-		"-machine", "microvm,rtc=on,accel=" + string(profile.VM.Accel), "-cpu", cpu,
+		"-machine", "microvm,rtc=on", "-accel", accel, "-cpu", cpu,
 		"-m", strconv.FormatInt(memory>>20, 10), "-smp", strconv.Itoa(processors),
 		"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
 		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-serial", "file:/dev/stderr",
