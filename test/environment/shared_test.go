@@ -185,6 +185,18 @@ func TestACheckoutKeepsNothingOfAnEarlierRun(t *testing.T) {
 	harness.Equal(t, w.Sh("qubicle drop first second third last; find ~/.local/state/qubicle/shelf -type f"), "")
 }
 
+func TestASnapshotKeepsNothingOfAnEarlierOne(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	w.Sh("mkdir new; echo SECRET >new/key; echo stays >new/other; echo SECRET >draft")
+	withManyFiles(w)
+	w.Sh("git rm -rq --cached new draft; git commit -q --amend --no-edit; qubicle run -- true")
+	const look = `qubicle run -- sh -c 'cat new/* draft; git cat-file --batch-all-objects --batch | grep -ac SECRET || true'`
+	harness.Equal(t, w.Sh(look), "SECRET\nstays\nSECRET\n1\n")
+	harness.Equal(t, w.Sh("rm new/key; echo clean >draft;"+look), "stays\nclean\n0\n")
+	harness.Equal(t, w.Sh("sleep 2.1;"+look+";"+look), "stays\nclean\n0\nstays\nclean\n0\n")
+}
+
 func TestLinksAndRenamesThroughProcAreAsInACopy(t *testing.T) {
 	t.Parallel()
 	w := harness.NewWorld(t)

@@ -104,3 +104,12 @@ func TestAFolderThatTheUserInstallsAnewLosesItsPrivateChanges(t *testing.T) {
 		harness.Equal(t, w.Sh(`x 'touch deps/own'; `+remove+install+`x 'ls deps'`), "many\n")
 	}
 }
+
+func TestAnInnerRepositoryHidesWhatAnOuterOneIgnores(t *testing.T) {
+	w := newWorld(t)
+	w.Sh(`printf '.env\n*.log\nclones\n' >.gitignore; git add .; git commit -qm two
+		git init -q in; git init -q in/most; git init -q in/clones; echo '*.tmp' >in/.gitignore
+		touch in/{.env,new,tracked.log} in/most/{.env,a.tmp,new} in/clones/f; git -C in add tracked.log`)
+	const look, want = `'find in -name .git -prune -o -name clones -prune -o -type f -print | sort | xargs'`, "in/.gitignore in/most/new in/new in/tracked.log\n"
+	harness.Equal(t, w.Sh("x "+look+"; s "+look+"; qubicle run -- sh -c "+look+"; qubicle run -- test ! -e in/clones"), want+want+want)
+}

@@ -7,7 +7,7 @@ import (
 	"sync"
 )
 
-// glance has what git has said about the user's working trees, by the question.
+// glance has what git has said, by the question.
 type glance struct{ answers sync.Map }
 
 type glanceKey struct{}
@@ -23,16 +23,20 @@ func Glance(ctx context.Context) context.Context {
 
 // Remembered is List, with the answer that git has given earlier in the same Glance. The caller must not change it.
 func (r Repo) Remembered(args ...string) ([]string, error) {
-	return remember(r, args, func() ([]string, error) { return r.List(nil, args...) })
+	return remember(r.ctx, r.question(args...), func() ([]string, error) { return r.List(nil, args...) })
 }
 
-func remember(r Repo, args []string, ask func() ([]string, error)) ([]string, error) {
-	g, isGlance := r.ctx.Value(glanceKey{}).(*glance)
+func (r Repo) question(args ...string) string {
+	return strings.Join(slices.Concat([]string{r.dir}, r.env, r.args, args), "\x00")
+}
+
+func remember[T any](ctx context.Context, question string, ask func() (T, error)) (T, error) {
+	g, isGlance := ctx.Value(glanceKey{}).(*glance)
 	if !isGlance {
 		return ask()
 	}
-	answer, _ := g.answers.LoadOrStore(strings.Join(slices.Concat([]string{r.dir}, r.env, r.args, args), "\x00"), sync.OnceValues(ask))
-	return answer.(func() ([]string, error))()
+	answer, _ := g.answers.LoadOrStore(question, sync.OnceValues(ask))
+	return answer.(func() (T, error))()
 }
 
 // maxStrays keeps git quick, which compares each path with each of them.
@@ -43,7 +47,7 @@ const maxStrays = 100
 func (r Repo) Strays() []string {
 	// A folder in the place of a tracked file counts only as killed.
 	args := []string{"ls-files", "-z", "--others", "--killed", "--directory"}
-	names, _ := remember(r, append(args, r.IndexVersion()), func() ([]string, error) {
+	names, _ := remember(r.ctx, r.question(append(args, r.IndexVersion())...), func() ([]string, error) {
 		isComplete := true
 		names, err := r.OnUnreadable(func(string) { isComplete = false }).List(nil, args...)
 		if err != nil || !isComplete || len(names) > maxStrays {

@@ -38,12 +38,14 @@ func (r Repo) Changes(from, to string) ([]Change, error) {
 	if from == to {
 		return nil, nil
 	}
-	var changes []Change
-	err := r.EachChange(nil, func(c Change) error {
-		changes = append(changes, c)
-		return nil
-	}, from, to)
-	return changes, err
+	changes, err := remember(r.ctx, "changes "+from+" "+to, func() (changes []Change, err error) {
+		err = r.EachChange(nil, func(c Change) error {
+			changes = append(changes, c)
+			return nil
+		}, from, to)
+		return changes, err
+	})
+	return slices.Clone(changes), err
 }
 
 // EachChange runs diff-tree with args and calls each for every change. It spares git reading the index.
@@ -235,4 +237,23 @@ func (r Repo) Filtered(paths []string) (filtered []string, err error) {
 		}
 	}
 	return filtered, err
+}
+
+// Ignored returns those of paths that the ignore rules match, whether they are tracked or not.
+func (r Repo) Ignored(paths []string) (map[string]bool, error) {
+	ignored, asked := map[string]bool{}, make([]string, len(paths))
+	if len(paths) == 0 {
+		return ignored, nil
+	}
+	for i, path := range paths {
+		asked[i] = "./" + path // which keeps a leading colon literal
+	}
+	err := r.Without("GIT_LITERAL_PATHSPECS").Records(Terminated(asked, 0), 0, func(path string) error {
+		ignored[strings.TrimPrefix(path, "./")] = true
+		return nil
+	}, "check-ignore", "--no-index", "-z", "--stdin")
+	if No(err) {
+		err = nil
+	}
+	return ignored, err
 }

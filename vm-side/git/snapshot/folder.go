@@ -154,17 +154,24 @@ func infoOf(stat unix.Stat_t) Info {
 
 // Readlink returns the target of the link at path.
 func (f *Folder) Readlink(path string) (string, error) {
+	target, _, err := f.readlink(path)
+	return target, err
+}
+
+func (f *Folder) readlink(path string) (string, Info, error) {
 	fd, err := f.Open(path, unix.O_PATH)
 	if err != nil {
-		return "", err
+		return "", Info{}, err
 	}
 	defer unix.Close(fd)
 	target := make([]byte, unix.PathMax)
 	n, err := unix.Readlinkat(fd, "", target)
 	if err != nil {
-		return "", &fs.PathError{Op: "readlink", Path: path, Err: err}
+		return "", Info{}, &fs.PathError{Op: "readlink", Path: path, Err: err}
 	}
-	return string(target[:n]), nil
+	info, err := describe(fd)
+	info.Stat.Size = int64(n) // some file systems give another
+	return string(target[:n]), info, err
 }
 
 // Names lists a folder.
@@ -198,8 +205,8 @@ func (f *Folder) OpenRegular(path string) (int, Info, error) {
 func (f *Folder) content(path string) (io.ReadCloser, Info, error) {
 	fd, info, err := f.OpenRegular(path)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENXIO) {
-		if target, err := f.Readlink(path); err == nil {
-			return io.NopCloser(strings.NewReader(target)), Info{git.Symlink, unix.Stat_t{Size: int64(len(target))}}, nil
+		if target, info, err := f.readlink(path); err == nil {
+			return io.NopCloser(strings.NewReader(target)), info, nil
 		}
 		return nil, Info{Mode: git.Absent}, nil
 	}

@@ -91,6 +91,13 @@ func (f *Folder) Remember(path string) {
 	})
 }
 
+// forget spares reading the saved hashes, where few files are to be hashed.
+func (m *memory) forget() {
+	if m != nil {
+		m.earlier = func() Hashes { return nil }
+	}
+}
+
 // worthSaving is how many bytes take as long to hash as the hashes of one file take to save. Opening a file counts as perFile.
 const worthSaving, perFile = 256, 16 << 10
 

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"bytes"
 	"crypto/sha256"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash"
@@ -49,10 +48,8 @@ type Listing struct {
 	LeftOut []string
 	// Sparse is set if the index marks files as not checked out.
 	Sparse bool
-	// Stamps changes when any file does, unless IsUnsettled.
+	// Stamps changes when a file's size or change time does, unless the Folder remembers hashes.
 	Stamps hash.Hash
-	// IsUnsettled is set by Snapshot if the stamp of some file cannot be relied on, or if it has found another file in its place.
-	IsUnsettled bool
 
 	// openInner returns the repository at root, unless it must be listed as plain files.
 	openInner func(root string) (git.Repo, bool)
@@ -77,8 +74,8 @@ type Listing struct {
 	list   *os.File
 	buffer *bufio.Writer
 	format git.Format
-	// waiting has the stamps of the files that Snapshot is storing.
-	waiting map[string]Stamp
+	// around has the repositories that hold the one being listed, by their prefixes.
+	around map[string]git.Repo
 }
 
 // NewListing starts an empty list, in an unlinked file of the store scratch.
@@ -89,7 +86,7 @@ func NewListing(folder *Folder, scratch git.Store, limits runproto.Limits, openI
 	}
 	return &Listing{
 		openInner: openInner, Folder: folder, limits: limits, bare: scratch.Repo, format: scratch.Format,
-		list: list, buffer: bufio.NewWriter(list), Stamps: sha256.New(),
+		list: list, buffer: bufio.NewWriter(list), Stamps: sha256.New(), around: map[string]git.Repo{},
 	}, os.Remove(list.Name())
 }
 
@@ -152,6 +149,14 @@ func (l *Listing) AddInParts(repo git.Repo) error {
 func (l *Listing) addRecords(repo git.Repo, prefix string, list func(git.Repo, func(string) error) error) error {
 	var previous string
 	var batch, nested, unreadable []string
+	isUntracked := map[string]bool{}
+	flush := func() (err error) {
+		batch, err = l.withoutIgnored(batch, isUntracked)
+		if err == nil {
+			err, batch = l.addBatch(batch), batch[:0]
+		}
+		return err
+	}
 	err := list(repo.OnUnreadable(func(dir string) { unreadable = append(unreadable, dir) }), func(record string) error {
 		listed, err := parseListed(record)
 		if err != nil {
@@ -170,28 +175,59 @@ func (l *Listing) addRecords(repo git.Repo, prefix string, list func(git.Repo, f
 			return nil
 		}
 		previous = name
+		if listed.untracked && prefix != "" {
+			isUntracked[prefix+name] = true
+		}
 		if isRepo {
 			nested = append(nested, prefix+name)
 			return nil
 		}
 		batch = append(batch, prefix+name)
 		if len(batch) == statBatch {
-			err, batch = l.addBatch(batch), batch[:0]
+			return flush()
 		}
-		return err
+		return nil
 	})
 	if err == nil {
-		err = l.addBatch(batch)
+		err = flush()
+	}
+	if err == nil {
+		nested, err = l.withoutIgnored(nested, isUntracked)
 	}
 	for _, dir := range unreadable {
 		l.LeaveOut(prefix + dir)
 	}
+	l.around[prefix] = repo
+	defer delete(l.around, prefix)
 	for _, dir := range nested {
 		if err == nil {
 			err = l.addNested(dir)
 		}
 	}
 	return err
+}
+
+// withoutIgnored takes the untracked paths of an inner repository out of names if a repository around it ignores them.
+func (l *Listing) withoutIgnored(names []string, isUntracked map[string]bool) ([]string, error) {
+	for prefix, repo := range l.around {
+		var asked []string
+		for _, name := range names {
+			if isUntracked[name] {
+				asked = append(asked, name[len(prefix):])
+			}
+		}
+		ignored, err := repo.Ignored(asked)
+		if err != nil {
+			return nil, fmt.Errorf("cannot tell what is ignored: %v", err) //nolint:errorlint // the inner repository is not at fault
+		}
+		names = slices.DeleteFunc(names, func(name string) bool {
+			if ignored[name[len(prefix):]] && l.ListIgnored {
+				l.LeaveOut(name)
+			}
+			return ignored[name[len(prefix):]]
+		})
+	}
+	return names, nil
 }
 
 func (l *Listing) skips(name string) bool { return l.SkipUntracked != nil && l.SkipUntracked(name) }
@@ -241,17 +277,34 @@ func (l *Listing) LeaveOut(name string) {
 }
 
 // AddAll adds a file, or a folder with all that it holds.
-func (l *Listing) AddAll(name string) error {
-	if info, err := l.Folder.Lstat(name); err != nil || info.Mode != git.Folder {
-		return l.Add(name)
-	}
-	children, err := l.Folder.Names(name)
-	for _, child := range children {
-		if err == nil && child != ".git" {
-			err = l.AddAll(path.Join(name, child))
+func (l *Listing) AddAll(name string) error { return l.addTrees([]string{name}) }
+
+func (l *Listing) addTrees(names []string) error {
+	for batch := range slices.Chunk(names, statBatch) {
+		infos, errs := l.Folder.lstatAll(batch)
+		for i, name := range batch {
+			err := l.add(name, infos[i], errs[i])
+			if err == nil && infos[i].Mode == git.Folder {
+				err = l.addChildren(name)
+			}
+			if err != nil {
+				return err
+			}
 		}
 	}
-	return err
+	return nil
+}
+
+func (l *Listing) addChildren(dir string) error {
+	names, err := l.Folder.Names(dir)
+	if err != nil {
+		return err
+	}
+	names = slices.DeleteFunc(names, func(name string) bool { return name == ".git" })
+	for i := range names {
+		names[i] = path.Join(dir, names[i])
+	}
+	return l.addTrees(names)
 }
 
 // Add adds one file or link, and skips a folder or a missing path. A path that no tree can
@@ -295,10 +348,9 @@ func (l *Listing) add(name string, info Info, err error) error {
 		return ErrTooMany
 	}
 	stamp := l.Folder.memory.reliable(&info.Stat)
-	record := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(l.buffer.AvailableBuffer(), stamp.Inode), uint64(stamp.Changed))
-	record = append(append(append(append(record, info.Mode...), ' '), name...), 0)
-	l.Stamps.Write(record)
+	record := appendRecord(l.buffer.AvailableBuffer(), stamp, info.Mode, name)
 	if stamp == (Stamp{}) {
+		l.Stamps.Write(record)
 		fmt.Fprint(l.Stamps, info.Stat.Ino, info.Stat.Size, info.Stat.Ctim.Nano())
 	}
 	if l.Times != nil {
@@ -310,23 +362,8 @@ func (l *Listing) add(name string, info Info, err error) error {
 
 // Snapshot stores the listed files, except those in omit, and returns their tree.
 func (l *Listing) Snapshot(store git.Store, omit map[string]bool) (string, error) {
-	if err := l.buffer.Flush(); err != nil {
-		return "", err
-	}
-	var readErr error
-	asListed := 0
-	l.waiting = map[string]Stamp{}
-	fill := l.Folder.storeFiles(store, l.entries(omit, &readErr))
-	tree, err := store.WriteTree("", func(add func(git.Entry)) error {
-		return fill(func(e git.Entry) {
-			if stamp := l.waiting[e.Path]; stamp != (Stamp{}) && l.Folder.memory.current[stamp] == e.ID {
-				asListed++
-			}
-			delete(l.waiting, e.Path)
-			add(e)
-		})
-	})
-	l.IsUnsettled, l.waiting = asListed != l.Files, nil
+	readErr := l.buffer.Flush()
+	tree, err := store.WriteTree("", l.Folder.storeFiles(store, l.entries(omit, &readErr)))
 	return tree, errors.Join(err, readErr)
 }
 
@@ -348,29 +385,20 @@ func (l *Listing) SnapshotOnto(store git.Store, base string, removed []string) (
 // entries returns the listed files. Only those whose hashes are remembered have an ID.
 func (l *Listing) entries(omit map[string]bool, readErr *error) iter.Seq[git.Entry] {
 	return func(yield func(git.Entry) bool) {
-		list := bufio.NewReader(io.NewSectionReader(l.list, 0, 1<<62))
-		for numbers := make([]byte, 16); ; {
-			_, err := io.ReadFull(list, numbers)
-			record := ""
-			if err == nil {
-				record, err = list.ReadString(0)
-			}
-			if err != nil {
-				if err != io.EOF {
-					*readErr = err
-				}
-				return
-			}
-			mode, name, _ := strings.Cut(record[:len(record)-1], " ")
-			stamp := Stamp{binary.BigEndian.Uint64(numbers), int64(binary.BigEndian.Uint64(numbers[8:]))}
-			if l.waiting != nil {
-				l.waiting[name] = stamp
-			}
-			if !omit[name] && !yield(git.Entry{Mode: git.Mode(mode), ID: l.Folder.memory.find(stamp, l.format), Path: name}) {
+		for r := range l.records(readErr) {
+			if !omit[r.path()] && !yield(l.entry(r)) {
 				return
 			}
 		}
 	}
+}
+
+func (l *Listing) entry(r record) git.Entry {
+	return git.Entry{Mode: r.mode(), ID: l.Folder.memory.find(r.stamp(), l.format), Path: r.path()}
+}
+
+func (l *Listing) records(readErr *error) iter.Seq[record] {
+	return readRecords(io.NewSectionReader(l.list, 0, 1<<62), readErr)
 }
 
 // Unstored returns the files that were found and whose content store lacks.

@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"qubicle/internal/fsutil"
-	"qubicle/vm-side/git"
 )
 
 // maxIgnoreFile is how much of a .gitignore is read.
@@ -41,8 +40,10 @@ func (l *Layer) ignoredBy(rules rules, paths []difference) (map[string]bool, err
 		}
 	}
 	for _, d := range paths {
-		dir := l.repositoryOf(d.path)
-		byRepository[dir] = append(byRepository[dir], "./"+strings.TrimPrefix(d.path, dir+"/"))
+		for dir := d.path; dir != "."; { // the rules of each repository around it count
+			dir = l.repositoryOf(dir)
+			byRepository[dir] = append(byRepository[dir], strings.TrimPrefix(d.path, dir+"/"))
+		}
 		ignored[d.path] = d.now.isFolder() && ignoresAll(rules(d.path+"/.gitignore"))
 	}
 	for dir, names := range byRepository {
@@ -50,12 +51,12 @@ func (l *Layer) ignoredBy(rules rules, paths []difference) (map[string]bool, err
 		if err != nil {
 			return nil, err
 		}
-		matched, err := lister.InWorkTree(filepath.Join(workTree, dir)).List(git.Terminated(names, 0), "check-ignore", "--no-index", "-z", "--stdin")
-		if err != nil && !git.No(err) {
+		matched, err := lister.InWorkTree(filepath.Join(workTree, dir)).Ignored(names)
+		if err != nil {
 			return nil, err
 		}
-		for _, name := range matched {
-			ignored[below(dir, name[len("./"):])] = true
+		for name := range matched {
+			ignored[below(dir, name)] = true
 		}
 	}
 	return ignored, nil

@@ -41,7 +41,8 @@ type repository struct {
 	Config      string
 	// Objects has the user's object folder, and those that it borrows from.
 	Objects []string
-	// Tracked has the ignored files that git tracks all the same, sorted.
+	// Tracked has the ignored files that git tracks all the same, sorted. For an inner repository it has
+	// all tracked files, because one around it may ignore any.
 	Tracked []string
 
 	// Base is what both agreed on last: the user's HEAD and refs, with their index as its Tree. Unmerged is
@@ -160,7 +161,11 @@ func (l *Layer) read(p project.Project, r *repository) error {
 	r.Tracked = nil
 	if p.GitDir != "" {
 		listing.Go(func() (err error) {
-			r.Tracked, err = p.Repo(l.ctx).List(nil, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
+			args := []string{"ls-files", "-z", "--cached"}
+			if p.Root == l.Project.Root {
+				args = append(args, "--ignored", "--exclude-standard")
+			}
+			r.Tracked, err = p.Repo(l.ctx).List(nil, args...)
 			return err
 		})
 	}

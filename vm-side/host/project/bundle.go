@@ -4,9 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/hex"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -103,18 +101,7 @@ func (p Project) Pack(ctx context.Context, dir string, selection Selection, fits
 	bundle.Stopped, bundle.Submodules = history.Stopped, history.Submodules
 	bundle.Warnings = append(bundle.Warnings, slices.Compact(history.Warnings)...)
 	bundle.LeftOut, bundle.Sparse = found.LeftOut, bundle.Sparse || found.Sparse
-	packs, err := bundle.Store.Packs()
-	if err != nil {
-		return nil, err
-	}
-	bundle.Tree, err = p.shelved(bundle.Store, "snapshots", fmt.Sprint(packs, hex.EncodeToString(found.Stamps.Sum(nil)), manifest.Format), func() (string, bool, error) {
-		tree, err := found.Snapshot(bundle.Store, nil)
-		if err != nil {
-			return "", false, err
-		}
-		p.saveHashes(found.Folder)
-		return tree, !found.IsUnsettled && found.Files >= manyObjects, packLoose(bundle.Store) // trees that the history lacks were written loose
-	})
+	bundle.Tree, err = p.snapshot(bundle.Store, found)
 	if err != nil {
 		return nil, err
 	}
@@ -234,27 +221,6 @@ func (p Project) included(patterns []string) []string {
 		names = append(names, matches...)
 	}
 	return names
-}
-
-func packLoose(store git.Store) error {
-	var loose []string
-	dirs, err := os.ReadDir(store.Objects())
-	for _, dir := range dirs {
-		if len(dir.Name()) != 2 {
-			continue
-		}
-		objects, err := os.ReadDir(filepath.Join(store.Objects(), dir.Name()))
-		if err != nil {
-			return err
-		}
-		for _, object := range objects {
-			loose = append(loose, dir.Name()+object.Name())
-		}
-	}
-	if err != nil || len(loose) == 0 {
-		return err
-	}
-	return store.Run(git.Terminated(loose, '\n'), nil, "pack-objects", "--quiet", "--window=0", filepath.Join(store.PackDir(), "pack"))
 }
 
 // Repack creates a bundle in dir from the objects of an earlier run. The bundle also holds

@@ -84,8 +84,8 @@ func (p Project) packHistory(ctx context.Context, bundle *Bundle, selection Sele
 func (p Project) packCommits(bundle *Bundle, objects string) error {
 	// A partial clone may have fetched more since, which adds a pack.
 	theirs, _ := git.PacksIn(filepath.Join(objects, "pack"))
-	_, err := p.shelved(bundle.Store, "histories", fmt.Sprint(bundle.Shallow, bundle.Objects(), theirs), func() (string, bool, error) {
-		return "", true, packObjects(bundle.Store, bundle.Store.Dir, objects, bundle.Shallow, bundle.Objects())
+	err := p.shelvedHistory(bundle.Store, fmt.Sprint(bundle.Shallow, bundle.Objects(), theirs), func() error {
+		return packObjects(bundle.Store, bundle.Store.Dir, objects, bundle.Shallow, bundle.Objects())
 	})
 	return errors.Join(err, git.WriteShallow(bundle.Store.Dir, bundle.Shallow))
 }

@@ -2,6 +2,7 @@ package review
 
 import (
 	"io"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -52,7 +53,6 @@ func (r *reviewer) repositories() []*repository {
 // ignored adds to the map ignored the changed paths that repo ignores and does not track.
 func (r *reviewer) ignored(repo *repository, ignored map[string]bool) error {
 	changedAt := map[string][]string{}
-	var queries []string
 	for _, changed := range repo.paths {
 		name := changed
 		for dir := range fsutil.Parents(changed) { // git will not look past a link
@@ -60,20 +60,15 @@ func (r *reviewer) ignored(repo *repository, ignored map[string]bool) error {
 				name = dir
 			}
 		}
-		name = "./" + strings.TrimPrefix(name, repo.prefix)
-		if changedAt[name] == nil { // "./" keeps a leading colon literal
-			queries = append(queries, name)
-		}
+		name = strings.TrimPrefix(name, repo.prefix)
 		changedAt[name] = append(changedAt[name], changed)
 	}
 	lister := repo.Lister(r.ctx, r.store)
-	matched, err := lister.List(git.Terminated(queries, 0), "check-ignore", "--no-index", "-z", "--stdin")
-	if git.No(err) {
-		return nil
-	} else if err != nil {
+	matched, err := lister.Ignored(slices.Collect(maps.Keys(changedAt)))
+	if err != nil || len(matched) == 0 {
 		return err
 	}
-	for _, name := range matched {
+	for name := range matched {
 		for _, changed := range changedAt[name] {
 			ignored[changed] = true
 		}
