@@ -17,6 +17,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"qubicle/internal/exact"
 	"qubicle/internal/failure"
 	"qubicle/internal/frame"
@@ -198,9 +200,8 @@ func (r Receiver) checkTree(ctx context.Context, sent, untrustedTree string) err
 	}
 	store, cancel := r.limited(ctx)
 	defer cancel()
-	if err := expectKind(store, untrustedTree, "tree"); err != nil {
-		return err
-	}
+	var checking errgroup.Group
+	checking.Go(func() error { return expectKind(store, untrustedTree, "tree") })
 	files, folders := 0, 0
 	err := store.Records(nil, 0, func(record string) error {
 		count, kind := &files, "files"
@@ -215,7 +216,7 @@ func (r Receiver) checkTree(ctx context.Context, sent, untrustedTree string) err
 		}
 		return nil
 	}, "ls-tree", "-r", "-t", "-z", untrustedTree)
-	if err != nil {
+	if err := cmp.Or(checking.Wait(), err); err != nil {
 		return err
 	}
 	return r.checkChanged(store, sent, untrustedTree)

@@ -11,6 +11,7 @@ import (
 	"qubicle/internal/fsutil"
 	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/git"
 	"qubicle/vm-side/host/broker"
 	"qubicle/vm-side/host/memory"
 	"qubicle/vm-side/host/project"
@@ -216,7 +217,10 @@ type Checkpoint struct {
 }
 
 // Of reviews the run against the project as it is now.
-func Of(ctx context.Context, run *store.Run) (Report, error) {
+func Of(ctx context.Context, run *store.Run) (Report, error) { return describe(ctx, run, true) }
+
+func describe(ctx context.Context, run *store.Run, withFindings bool) (Report, error) {
+	ctx = git.Glance(ctx)
 	r := Report{Listing: ListingOf(run), Changes: []review.FileStat{}, Findings: []review.Finding{}, LeftOut: []string{}, Borrowed: run.Borrowed, SentBytes: run.SentBytes, Usage: run.Usage, Unanswered: run.Unanswered()}
 	if run.Result == nil {
 		return r, nil
@@ -247,7 +251,7 @@ func Of(ctx context.Context, run *store.Run) (Report, error) {
 	}
 	r.Totals = review.Sum(r.Changes)
 	r.Dependencies, err = review.Dependencies(ctx, store, changes)
-	if err != nil {
+	if err != nil || !withFindings {
 		return r, err
 	}
 	// Without the user's files, names and content can still be judged.

@@ -17,7 +17,7 @@ type Say func(format string, args ...any)
 // Summarize ends a run with what it changed and, unless that is about to be
 // applied, what to type next.
 func Summarize(ctx context.Context, run *store.Run, applying bool, say Say) (changed bool, err error) {
-	r, err := Of(ctx, run)
+	r, err := describe(ctx, run, !applying) // an apply names what it refuses
 	if err != nil {
 		return false, fmt.Errorf("run %s is stored, but cannot be reviewed: %w", run.ID, err)
 	}

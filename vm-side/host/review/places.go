@@ -6,7 +6,10 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+
+	"golang.org/x/sync/errgroup"
 
 	"qubicle/internal/untrusted"
 	"qubicle/vm-side/git"
@@ -46,16 +49,8 @@ func FindPlaces(ctx context.Context, proj project.Project, lister git.Repo, root
 	for _, hook := range references.hooks {
 		calls.start(hook, 1)
 	}
-	// The files that git ignores, such as a private .envrc, are listed without entering their folders.
-	var held []string
-	collect := func(name string) error {
-		if HeldName(name) != "" {
-			held = append(held, name)
-		}
-		return nil
-	}
-	// A file that the user adds to the index meanwhile is in the first list or in the last.
-	if err := errors.Join(lister.Untracked(collect), lister.Untracked(collect, "--ignored", "--directory"), lister.Records(nil, 0, collect, "ls-files", "-z")); err != nil {
+	held, err := listHeld(lister)
+	if err != nil {
 		return Places{}, err
 	}
 	for _, name := range held {
@@ -67,6 +62,28 @@ func FindPlaces(ctx context.Context, proj project.Project, lister git.Repo, root
 	}
 	calls.follow()
 	return Places{references, calls}, nil
+}
+
+// listHeld returns the paths with held names. It does not enter the folders that git ignores.
+func listHeld(lister git.Repo) ([]string, error) {
+	var held [3][]string
+	collect := func(i int) func(string) error {
+		return func(name string) error {
+			if HeldName(name) != "" {
+				held[i] = append(held[i], name)
+			}
+			return nil
+		}
+	}
+	var listing errgroup.Group
+	index := lister.IndexVersion()
+	listing.Go(func() error { return lister.Untracked(collect(0)) })
+	listing.Go(func() error { return lister.Untracked(collect(1), "--ignored", "--directory") })
+	err := errors.Join(lister.Records(nil, 0, collect(2), "ls-files", "-z"), listing.Wait())
+	if err == nil && lister.IndexVersion() != index { // a file that the user has just added could be in no list
+		err = lister.Records(nil, 0, collect(2), "ls-files", "-z")
+	}
+	return slices.Concat(held[:]...), err
 }
 
 // Reason returns why it is held to add or remove an entry of this mode at name, which is

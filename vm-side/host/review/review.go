@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sync/errgroup"
+
 	"qubicle/internal/exact"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/git/snapshot"
@@ -73,7 +75,9 @@ func review(ctx context.Context, project project.Project, store git.Store, chang
 	r := &reviewer{ctx: git.Glance(ctx), project: project, folder: folder, store: store, changes: changes}
 	ignored := map[string]bool{}
 	for _, repo := range r.repositories() {
-		if err := errors.Join(r.ignored(repo, ignored), r.checkPlaces(repo)); err != nil {
+		var ignoring errgroup.Group
+		ignoring.Go(func() error { return r.ignored(repo, ignored) })
+		if err := errors.Join(r.checkPlaces(repo), ignoring.Wait()); err != nil {
 			return nil, err
 		}
 	}

@@ -3,6 +3,7 @@ package review
 import (
 	"cmp"
 	"errors"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -40,11 +41,18 @@ func Sum(stats []FileStat) Totals {
 
 // Stat counts the lines that differ between two trees, as git diff would.
 func Stat(store git.Store, from, to string) ([]FileStat, error) {
-	diff, err := TreeDiff(store, from, to, false)
+	changes, err := store.Changes(from, to)
 	if err != nil {
 		return nil, err
 	}
-	records, err := Differ(store).List(nil, "diff-tree", "-r", "-z", diff.large.renameOption(), "--raw", "--numstat", from, to)
+	var large largeFiles
+	if slices.ContainsFunc(changes, func(c git.Change) bool { return c.NewMode == git.Absent }) { // which a rename needs
+		large, err = findLarge(store, changes)
+	}
+	if err != nil {
+		return nil, err
+	}
+	records, err := Differ(store).List(nil, "diff-tree", "-r", "-z", large.renameOption(), "--raw", "--numstat", from, to)
 	if err != nil {
 		return nil, err
 	}
