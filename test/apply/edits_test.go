@@ -188,3 +188,10 @@ func TestAnInterruptedApplyIsWhollyBeforeOrAfter(t *testing.T) {
 		t.Error("no apply was interrupted half-way")
 	}
 }
+
+func TestARenamedFileCountsOnce(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	w.Sh("git init -q; seq 20 >old")
+	w.Start("qubicle run --apply -- mv old new").Exits(0, "1 file changed, +0 -0", "1 file changed; qubicle undo")
+}

@@ -59,6 +59,8 @@ type Options struct {
 type Outcome struct {
 	// Files are the changes to the working tree.
 	Files []git.Change
+	// Renamed is how many files are among them twice, under their old name and their new one.
+	Renamed int
 	// HasRest is set if a later apply has more to bring.
 	HasRest bool
 	// Branch is the one that the files were applied on, or the one that was moved.
@@ -225,7 +227,7 @@ func (t *Target) Files(options Options) (Outcome, error) {
 		join.To, err = t.store.TreeOf(base, taken)
 	}
 	join.Branch = exact.String(t.project.Branch(t.ctx))
-	outcome := Outcome{Files: m.Moves, Conflicts: m.Conflicts, HasRest: inSteps && join.To != t.run.Result.Tree, Branch: string(join.Branch)}
+	outcome := Outcome{Files: m.Moves, Renamed: moved.countIn(m.Moves), Conflicts: m.Conflicts, HasRest: inSteps && join.To != t.run.Result.Tree, Branch: string(join.Branch)}
 	if err != nil || options.DryRun {
 		return outcome, err
 	}

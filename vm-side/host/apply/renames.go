@@ -23,6 +23,18 @@ func (r renames) otherSides() map[string]string {
 	return both
 }
 
+// countIn counts the renames of which changes has both sides.
+func (r renames) countIn(changes []git.Change) (count int) {
+	paths := git.Paths(changes)
+	for from, to := range r {
+		_, hasOld := slices.BinarySearch(paths, from)
+		if _, hasNew := slices.BinarySearch(paths, to); hasOld && hasNew {
+			count++
+		}
+	}
+	return count
+}
+
 func (t *Target) renames(base string, changes []git.Change) (renames, error) {
 	if !slices.ContainsFunc(changes, func(c git.Change) bool { return c.NewMode == git.Absent }) {
 		return nil, nil

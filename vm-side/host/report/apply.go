@@ -46,7 +46,7 @@ func Apply(ctx context.Context, run *store.Run, branch string, options apply.Opt
 	if len(outcome.Files) > 0 {
 		sayWhere(run, outcome.Branch, say)
 	}
-	files := Count(len(outcome.Files), "file")
+	files := Count(len(outcome.Files)-outcome.Renamed, "file")
 	switch {
 	case options.DryRun:
 		return outcome, nil
