@@ -64,6 +64,7 @@ var helpers = map[string]func() error{
 }
 
 func main() {
+	programs.DelayCollection()
 	program, line := filepath.Base(os.Args[0]), strings.Join(os.Args[1:], " ")
 	switch {
 	case client.Programs[program] != nil:

@@ -48,6 +48,7 @@ func Init() error {
 	if len(os.Args) > 2 && os.Args[2] != version.Version {
 		return failure.Hint(fmt.Errorf("qubicle has version %s, and qubicle-guest has %s", os.Args[2], version.Version), "install both from one release")
 	}
+	runtime.GOMAXPROCS(5)  // a thread that waits on a socket keeps its processor for up to 10 ms
 	runtime.LockOSThread() // programs inherit their confinement from this thread
 	// The job runs as our user. This keeps it from tracing us or taking our descriptors.
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {

@@ -26,6 +26,7 @@ import (
 	"qubicle/vm-side/host/runner"
 	"qubicle/vm-side/host/store"
 	"qubicle/vm-side/host/terminal"
+	"qubicle/vm-side/programs"
 )
 
 type holder struct {
@@ -46,6 +47,7 @@ type holder struct {
 
 // Main makes the run that its first client describes, in the current folder.
 func Main() error {
+	programs.DelayCollection()
 	h := &holder{signals: terminal.CatchSignals()}
 	conn, err := live.FirstClient(&h.spec)
 	if err != nil {

@@ -41,6 +41,9 @@ type cargo struct {
 	console call.Console
 }
 
+// isProcess reports whether the guest is only a process of this machine, and so costs next to nothing.
+func isProcess(p plan.Run) bool { return !p.Placement.SendsFolders && !p.Placement.Plan.Bare }
+
 // load gathers the cargo. It calls start as soon as the project is known to fit the limits.
 func load(ctx context.Context, p plan.Run, stored *store.Live, console call.Console, start func() error) (*cargo, error) {
 	c := &cargo{plan: p, scratch: stored.Scratch(), console: console}
@@ -51,8 +54,7 @@ func load(ctx context.Context, p plan.Run, stored *store.Live, console call.Cons
 	defer stop()
 	finding.Go(func() error { return e.find(searching, p, c.scratch) })
 	starting := sync.OnceFunc(func() { startErr = start() })
-	isHere := !p.Placement.SendsFolders && !p.Placement.Plan.Bare
-	if isHere { // such a guest is only a process
+	if isProcess(p) {
 		starting()
 	}
 	c.project, packErr = pack(ctx, p.Choice, stored, console, starting)
@@ -71,7 +73,7 @@ func load(ctx context.Context, p plan.Run, stored *store.Live, console call.Cons
 	if !p.Piped && p.Workspace != runproto.NoAccess {
 		c.request.Root = exact.String(p.Project.Root)
 	}
-	if c.request.Root != "" && isHere {
+	if c.request.Root != "" && isProcess(p) {
 		dir := filepath.Join(c.scratch, "lent")
 		if isLent, err := c.project.Lend(dir, len(e.borrow.Folders()) > 0); err != nil {
 			return nil, err

@@ -3,6 +3,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -72,29 +73,18 @@ func Provision(ctx context.Context, p plan.Run, stored *store.Live, frontend Fro
 			r.Close()
 		}
 	}()
-	looking, began := git.Glance(ctx), time.Now()
-	if p.Project.GitDir != "" && p.Workspace != runproto.NoAccess && p.Earlier == nil && p.Member.Snapshot == nil {
-		go p.Project.Repo(looking).Strays() // while the gateway starts
-	}
-	if p.Placement.CallerServes {
-		person := frontend.Person
-		person.Say, person.Run, person.Label, person.Project = console.Say, stored.ID, "Run "+stored.Label(), string(stored.Project)
-		r.broker, err = broker.New(ctx, broker.Caller{Profile: p.Settings, Client: "run " + stored.ID, Log: audit.Log{}.With("run", stored.ID), Person: person, Keyless: p.IsCheck, Servers: p.Personal.Servers}, p.APIs)
-		if err != nil {
-			return nil, err
-		} else if p.WithoutKey != "" && !r.broker.Offers(p.APIs) {
-			console.Say("the gateway has no key for this agent\n%s", p.WithoutKey)
-		}
-	}
-	if time.Since(began) > time.Second { // the user has been asked something
-		looking = git.Glance(ctx)
-	}
+	packing, stop := context.WithCancelCause(git.Glance(ctx))
+	served := sync.OnceValue(func() error { return r.startBroker(ctx, stored, stop) })
+	go func() { _ = served() }() // it keeps its result
 	// The guest boots while the project is packed, but not for a project that will be refused.
-	r.cargo, err = load(looking, p, stored, console, func() (err error) {
+	r.cargo, err = load(packing, p, stored, afterQuestions{console, served}, func() (err error) {
+		if !isProcess(p) && served() != nil {
+			return nil
+		}
 		r.guest, err = p.Placement.Start(ctx, backend.Site{Run: stored.ID, Scratch: stored.Scratch()})
 		return err
 	})
-	if err != nil {
+	if err := cmp.Or(served(), err); err != nil {
 		return nil, err
 	}
 	defer terminal.StartMeter(console.Progress, "waiting for the guest", 0).Stop()
@@ -108,6 +98,34 @@ func Provision(ctx context.Context, p plan.Run, stored *store.Live, frontend Fro
 	}
 	r.results = newResults(p, stored, r.cargo.project, r.Call)
 	return r, stored.Save()
+}
+
+// startBroker provides the gateway and the vault, unless they are other qubes. It calls fail with its error.
+func (r *Run) startBroker(ctx context.Context, stored *store.Live, fail func(error)) (err error) {
+	p, person := r.plan, r.frontend.Person
+	if !p.Placement.CallerServes {
+		return nil
+	}
+	person.Say, person.Run, person.Label, person.Project = r.frontend.Console.Say, stored.ID, "Run "+stored.Label(), string(stored.Project)
+	r.broker, err = broker.New(ctx, broker.Caller{Profile: p.Settings, Client: "run " + stored.ID, Log: audit.Log{}.With("run", stored.ID), Person: person, Keyless: p.IsCheck, Servers: p.Personal.Servers}, p.APIs)
+	if err != nil {
+		fail(err)
+	} else if p.WithoutKey != "" && !r.broker.Offers(p.APIs) {
+		person.Say("the gateway has no key for this agent\n%s", p.WithoutKey)
+	}
+	return err
+}
+
+// afterQuestions shows no progress while the user may be asked about a key.
+type afterQuestions struct {
+	call.Console
+	answered func() error
+}
+
+func (a afterQuestions) Progress(text string) {
+	if a.answered() == nil {
+		a.Console.Progress(text)
+	}
 }
 
 func timing(p plan.Run, started time.Time) call.Timing {
