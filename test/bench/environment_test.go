@@ -59,5 +59,6 @@ func BenchmarkWarmNPMTest(b *testing.B) {
 		echo '{"scripts": {"test": "node --test"}}' >package.json
 		for name in install publish audit query; do echo "require('npm/lib/commands/$name.js')" >$name.test.js; done
 		sed -i "s,'npm/,'./node_modules/npm/," *.test.js; git init -q; git add .; git commit -qm all`, npm)
+	w.Write("home/.npmrc", "update-notifier=false\n") // outside, npm would ask its registry
 	compareWarm(b, w, "npm test")
 }

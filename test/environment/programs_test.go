@@ -1,6 +1,8 @@
 package environment
 
 import (
+	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -110,6 +112,17 @@ func TestAColdBuildGetsOneHint(t *testing.T) {
 		}
 		harness.Equal(t, hints("")+hints(""), `borrow = ["...", "~/.cache/go-build"]`+"\n")
 	}
+}
+
+func TestNpmDoesNotLookForItsOwnUpdate(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	npm, err := exec.LookPath("npm")
+	harness.Must(t, err)
+	w.Write("project/package.json", `{"scripts": {"test": "sleep 1"}}`)
+	const test = `PATH=$PATH:$1 qubicle run "${@:2}" -- npm test 2>&1 | grep -c denied || true`
+	harness.Equal(t, w.Sh(test, filepath.Dir(npm)), "0\n")
+	harness.Equal(t, w.Sh(test, filepath.Dir(npm), "--env=npm_config_update_notifier=true"), "1\n")
 }
 
 func TestInitKnowsWhatDependenciesDownload(t *testing.T) {

@@ -72,7 +72,8 @@ func (p Plan) job(view sandbox.View, target Target, found Programs, image runpro
 		job.Explain(found.FromPath)
 	}
 	// mise would ask whether to trust the project, and in here there is nothing to protect from it.
-	job.Env = slices.Concat([]string{"MISE_TRUSTED_CONFIG_PATHS=/"}, job.Env, []string{"HOME=" + Home()})
+	// npm notes in the home folder when it has looked for its own update, and so would look in every run.
+	job.Env = slices.Concat([]string{"MISE_TRUSTED_CONFIG_PATHS=/", "npm_config_update_notifier=false"}, job.Env, []string{"HOME=" + Home()})
 	job.Files = append(job.Files, p.startupFiles(view, job.Files, target)...)
 	return job, nil
 }
