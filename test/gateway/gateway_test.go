@@ -213,7 +213,7 @@ func BenchmarkGateway(b *testing.B) {
 	w.Daemon("exec socat TCP-LISTEN:$1,bind=127.0.0.1,fork,reuseaddr UNIX:../hop", port)
 	const tunnel = `qubicle run -- curl -sS --noproxy '' -p -o /dev/null `
 	b.Run("1GB_beside_two_socats", func(b *testing.B) {
-		harness.Compare(b, 3, func() { w.Sh(tunnel + "http://" + source + "/1000000000") }, func() { w.Sh("curl -sS -o /dev/null http://127.0.0.1:" + port + "/1000000000") })
+		harness.Compare(b, 7, func() { w.Sh(tunnel + "http://" + source + "/1000000000") }, func() { w.Sh("curl -sS -o /dev/null http://127.0.0.1:" + port + "/1000000000") })
 	})
 	b.Run("1000_connections_beside_direct", func(b *testing.B) {
 		target := "'http://" + source + "/0?[1-1000]'"

@@ -156,16 +156,9 @@ func withoutTaken(store git.Store, tree string, borrow runproto.Borrow) (runprot
 	for _, name := range borrow.Folders() {
 		names = slices.AppendSeq(names, fsutil.SelfAndParents(name))
 	}
-	isFolder := map[string]bool{}
-	for batch := range slices.Chunk(names, maxPlaces) {
-		records, err := literally(store.Repo).List(nil, append([]string{"ls-tree", "--full-tree", "-t", "-z", tree, "--"}, batch...)...)
-		if err != nil {
-			return borrow, err
-		}
-		for _, record := range records {
-			_, name, _ := strings.Cut(record, "\t")
-			isFolder[name] = strings.HasPrefix(record, string(git.Folder))
-		}
+	isFolder, err := lookUp(store, tree, names)
+	if err != nil {
+		return borrow, err
 	}
 	taken := func(name string) bool {
 		return slices.ContainsFunc(slices.Collect(fsutil.SelfAndParents(name)), func(other string) bool {
@@ -175,6 +168,22 @@ func withoutTaken(store git.Store, tree string, borrow runproto.Borrow) (runprot
 	}
 	borrow.Named, borrow.Default = slices.DeleteFunc(borrow.Named, taken), slices.DeleteFunc(borrow.Default, taken)
 	return borrow, nil
+}
+
+// lookUp says for each of names that the tree has whether it is a folder.
+func lookUp(store git.Store, tree string, names []string) (map[string]bool, error) {
+	isFolder := map[string]bool{}
+	for batch := range slices.Chunk(names, maxPlaces) {
+		records, err := literally(store.Repo).List(nil, append([]string{"ls-tree", "--full-tree", "-t", "-z", tree, "--"}, batch...)...)
+		if err != nil {
+			return nil, err
+		}
+		for _, record := range records {
+			_, name, _ := strings.Cut(record, "\t")
+			isFolder[name] = strings.HasPrefix(record, string(git.Folder))
+		}
+	}
+	return isFolder, nil
 }
 
 func literally(repo git.Repo) git.Repo { return repo.With("GIT_LITERAL_PATHSPECS=1") }

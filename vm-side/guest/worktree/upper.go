@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -33,13 +32,12 @@ const maxPlaces = 200
 // places returns paths that hold all in which the workspace can differ from the sent tree. It
 // reports false if they are too many. None lies in a folder that git could skip as ignored.
 func (c Collection) places(store git.Store) (_ []string, isFew bool) {
-	var listErr error
-	sentFolders := sync.OnceValue(func() folderSet {
-		var names []string
-		names, listErr = store.List(nil, "ls-tree", "--full-tree", "-r", "-d", "-z", "--name-only", c.Manifest.Tree)
-		return newFolderSet(names)
-	})
 	unseen, err := c.unseen(store)
+	asked := upperFolders(c.Overlay.Upper)
+	for _, name := range unseen[:min(len(unseen), maxPlaces)] {
+		asked = slices.AppendSeq(asked, fsutil.Parents(name))
+	}
+	isSentFolder, listErr := lookUp(store, c.Manifest.Tree, asked) // any other folder is a place as a whole
 	found, borrowed := map[string]bool{}, newFolderSet(c.Borrowed)
 	for waiting := []string{"."}; len(waiting) > 0; waiting = waiting[1:] {
 		dir := waiting[0]
@@ -51,7 +49,7 @@ func (c Collection) places(store git.Store) (_ []string, isFew bool) {
 		for _, entry := range entries {
 			switch name := path.Join(dir, entry.Name()); {
 			case entry.Name() == ".git", borrowed[name] && c.Overlay.Tree == c.Manifest.Tree:
-			case entry.IsDir() && sentFolders()[name]:
+			case entry.IsDir() && isSentFolder[name]:
 				waiting = append(waiting, name)
 			default:
 				found[name] = true
@@ -60,7 +58,7 @@ func (c Collection) places(store git.Store) (_ []string, isFew bool) {
 	}
 	for _, name := range unseen {
 		for parent := range fsutil.Parents(name) {
-			if !sentFolders()[parent] {
+			if !isSentFolder[parent] {
 				name = parent
 			}
 		}
@@ -70,6 +68,20 @@ func (c Collection) places(store git.Store) (_ []string, isFew bool) {
 		return nil, false
 	}
 	return slices.Sorted(maps.Keys(found)), true
+}
+
+// upperFolders returns up to maxPlaces folders of an upper layer, the topmost first.
+func upperFolders(upper string) []string {
+	names := []string{"."}
+	for i := 0; i < len(names) && len(names) <= maxPlaces; i++ {
+		entries, _ := readMerged(filepath.Join(upper, names[i])) // places meets the error again
+		for _, entry := range entries {
+			if entry.IsDir() && entry.Name() != ".git" {
+				names = append(names, path.Join(names[i], entry.Name()))
+			}
+		}
+	}
+	return names[1:min(len(names), maxPlaces+1)]
 }
 
 // unseen returns the sent paths that can differ although the upper folder has nothing there. A file that the base

@@ -101,7 +101,7 @@ func (r Receiver) Receive(ctx context.Context, untrustedStream io.Reader) (Work,
 		return Work{}, errors.New("it is based on a sync that was never sent")
 	}
 	users := r.Users[untrustedWork.Sync]
-	if err := r.index(ctx, untrustedPacks, strictButForHeld); err != nil {
+	if err := r.index(ctx, untrustedPacks, strictButForHeld, untrustedWork.Tree != users.Tree); err != nil {
 		return Work{}, err
 	}
 	if err := r.checkTree(ctx, users.Tree, untrustedWork.Tree); err != nil {
@@ -120,7 +120,7 @@ func (r Receiver) Receive(ctx context.Context, untrustedStream io.Reader) (Work,
 	}
 	var err error
 	if untrustedWork.HasCommits() {
-		err = r.index(ctx, untrustedPacks, "--strict")
+		err = r.index(ctx, untrustedPacks, "--strict", false)
 	}
 	if err == nil && (untrustedWork.HasCommits() || r.Start != users.Head) {
 		err = r.checkCommits(ctx, users, cmp.Or(untrustedWork.Head, r.Start), untrustedWork.Refs, &work)
@@ -136,11 +136,12 @@ func (r Receiver) Receive(ctx context.Context, untrustedStream io.Reader) (Work,
 	return work, nil
 }
 
-// index runs git index-pack in a sandbox to add one pack to the store.
-func (r Receiver) index(ctx context.Context, untrustedPacks *bufio.Reader, strict string) error {
+// index runs git index-pack in a sandbox to add one pack to the store. If objects
+// are expected, the sandbox starts while the guest is still packing them.
+func (r Receiver) index(ctx context.Context, untrustedPacks *bufio.Reader, strict string, isExpected bool) error {
 	files := int64(r.Limits.Files)
 	allowed := budget{objects: 2*files + 2*maxCommits, bytes: r.Limits.Size + 128*files + maxCommit}
-	if header, err := untrustedPacks.Peek(packHeaderSize); err != nil || binary.BigEndian.Uint32(header[8:]) == 0 {
+	if !isExpected && isEmpty(untrustedPacks) {
 		return copyPack(io.Discard, untrustedPacks, r.Store.Format, allowed)
 	}
 
@@ -164,6 +165,11 @@ func (r Receiver) index(ctx context.Context, untrustedPacks *bufio.Reader, stric
 		err = indexError{err}
 	}
 	return errors.Join(err, r.keepOnlyPacks())
+}
+
+func isEmpty(untrustedPack *bufio.Reader) bool {
+	header, err := untrustedPack.Peek(packHeaderSize)
+	return err != nil || binary.BigEndian.Uint32(header[8:]) == 0
 }
 
 // keepOnlyPacks removes everything but packs and their indexes from the folder that the

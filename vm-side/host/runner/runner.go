@@ -165,7 +165,7 @@ func (r *Run) Wait(keepEmpty func() bool) (kept bool, ended error) {
 	}
 	go func() { // while the guest unpacks
 		_ = r.results.storeSent()
-		debug.FreeOSMemory()
+		time.AfterFunc(time.Second, debug.FreeOSMemory)
 	}()
 	outcome, err := r.Run(context.Background(), cargo.request, handlers, signals)
 	r.finished = err == nil
