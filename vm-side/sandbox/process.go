@@ -80,6 +80,8 @@ type Job struct {
 	SharesNetwork bool     `json:"shares_network,omitempty"`
 	JoinsNetwork  bool     `json:"joins_network,omitempty"`
 	Network       *os.File `json:"-"`
+	// Ready, if set, is awaited once the sandbox is starting, and before Init gets the job.
+	Ready func() error `json:"-"`
 }
 
 // Step is a command that must succeed. It has no input, and its output goes to stderr.
@@ -170,6 +172,11 @@ func StartThrough(cmd *exec.Cmd, listener *net.UnixListener, job Job) (*Process,
 	if err != nil {
 		p.control.Close()
 		return nil, fmt.Errorf("cannot start the sandbox: %w", err)
+	}
+
+	if job.Ready != nil && job.Ready() != nil {
+		p.Close()
+		return nil, job.Ready()
 	}
 
 	// If an engine's client is killed, a container that never starts can keep the other end open.

@@ -85,6 +85,7 @@ func (s *supervisor) workspace() string { return s.scratch.Path(worktree.Workspa
 
 // unlayer leaves an empty workspace that is no overlay.
 func (s *supervisor) unlayer() error {
+	s.abandonCommand()
 	s.layered.release()
 	s.layered = nil
 	s.scratch.Free(worktree.StoreDir + "/index")

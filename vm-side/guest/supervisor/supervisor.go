@@ -23,7 +23,6 @@ import (
 	"qubicle/vm-side/guest/network"
 	"qubicle/vm-side/guest/room"
 	"qubicle/vm-side/guest/screen"
-	"qubicle/vm-side/guest/system"
 	"qubicle/vm-side/guest/worktree"
 	"qubicle/vm-side/sandbox/launch"
 	"qubicle/vm-side/sandbox/scratch"
@@ -38,6 +37,12 @@ type supervisor struct {
 	scratch      *scratch.Folder
 	room         *room.Guard
 	sendingEvent sync.Mutex
+
+	// plan, target and services describe the command. starting is set while its sandbox waits for the workspace.
+	plan     launch.Plan
+	target   launch.Target
+	services func() *network.Network
+	starting *starting
 
 	// process and screen are set before any operation is served. A command that has
 	// no terminal has no screen.
@@ -139,30 +144,22 @@ func (s *supervisor) run(ctx context.Context) (err error) {
 	if s.CallerServes {
 		dial = launch.DialCaller(s.link)
 	}
-	services := sync.OnceValue(func() *network.Network {
+	s.services = sync.OnceValue(func() *network.Network {
 		if s.Offline {
 			return network.Offline(s.notice)
 		}
 		return network.Connect(ctx, dial, s.notice)
 	})
-	go services() // while the project arrives
-	defer func() { services().Close() }()
-	if err := s.serveImagesAndSetup(ctx, services); err != nil {
+	go s.services() // while the project arrives
+	defer func() { s.services().Close() }()
+	if err := s.serveImagesAndSetup(ctx, s.services); err != nil {
 		return err
 	}
-	plan := launch.Plan(s.Plan)
-	image := plan.FindImage(ctx)
-	if s.CachedSetup != "" {
-		plan.Command.Setup = nil
-	}
-	target := s.newTarget(plan, s.scratch.Path(""))
-	plan.LookAround(&target)
-	err = s.prepare(ctx, &target)
+	s.describeCommand(ctx)
+	defer s.abandonCommand()
+	err = s.prepare(ctx)
 	if err == nil {
-		target.Image, target.Services, err = image, services(), s.configureRepository(services())
-	}
-	if s.CachedSetup != "" && plan.NoSandbox {
-		target.Before = system.Step(system.Restore)
+		err = s.configureRepository(s.services())
 	}
 	// Git and the helpers report a full disk only as text.
 	if err == nil && s.room.Full() != nil || err != nil && strings.Contains(strings.ToLower(err.Error()), syscall.ENOSPC.Error()) && s.room != nil {
@@ -171,7 +168,7 @@ func (s *supervisor) run(ctx context.Context) (err error) {
 	if err != nil {
 		return fmt.Errorf("cannot set up the workspace: %w", err)
 	}
-	s.process, err = plan.Start(ctx, target)
+	s.process, err = s.startCommand(ctx)
 	if err != nil {
 		return err
 	}
@@ -184,7 +181,7 @@ func (s *supervisor) run(ctx context.Context) (err error) {
 	if err := s.sendEvent(runproto.Event{Kind: runproto.EventStarted, Isolation: s.process.Isolation, Lifetime: s.lifetime(ctx)}); err != nil {
 		return err
 	}
-	if err := s.supervise(ctx, services()); err != nil {
+	if err := s.supervise(ctx, s.services()); err != nil {
 		return err
 	}
 	// The command may have filled the disk, and is done with these folders.

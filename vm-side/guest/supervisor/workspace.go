@@ -24,6 +24,7 @@ import (
 	"qubicle/vm-side/folders"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/guest/network"
+	"qubicle/vm-side/guest/system"
 	"qubicle/vm-side/guest/worktree"
 	"qubicle/vm-side/private"
 	"qubicle/vm-side/sandbox"
@@ -50,8 +51,28 @@ func (s *supervisor) withStart(p worktree.Preparation) worktree.Preparation {
 	return p
 }
 
-// prepare reads the bundle, fills the workspace and the home, and completes the target.
-func (s *supervisor) prepare(ctx context.Context, target *launch.Target) (err error) {
+// describeCommand sets the plan and the target, and begins to look for what the command needs of this machine.
+func (s *supervisor) describeCommand(ctx context.Context) {
+	s.plan = launch.Plan(s.Plan)
+	image := s.plan.FindImage(ctx)
+	if s.CachedSetup != "" {
+		s.plan.Command.Setup = nil
+	}
+	s.target = s.newTarget(s.plan, s.scratch.Path(""))
+	s.target.Image, s.project = image, s.target.Project
+	if s.CachedSetup != "" && s.plan.NoSandbox {
+		s.target.Before = system.Step(system.Restore)
+	}
+	for i := 0; i+1 < len(s.Manifest.Settings); i += 2 {
+		if !strings.HasPrefix(s.Manifest.Settings[i], "core.") { // those describe one repository
+			s.target.GitSettings = append(s.target.GitSettings, s.Manifest.Settings[i:i+2]...)
+		}
+	}
+	s.plan.LookAround(&s.target)
+}
+
+// prepare reads the bundle, and fills the workspace and the home.
+func (s *supervisor) prepare(ctx context.Context) (err error) {
 	if err := errors.Join(os.Mkdir(s.scratch.Path("collect"), 0o700), os.MkdirAll(s.scratch.Path(worktree.HomeDir), 0o700)); err != nil {
 		return err
 	}
@@ -83,17 +104,10 @@ func (s *supervisor) prepare(ctx context.Context, target *launch.Target) (err er
 	private.Report(s.notice, folders.Absolute(string(s.Root), prepared.Private), "borrow")
 	if s.layered != nil {
 		s.layered.Overlay = worktree.Overlay{Upper: "/run/upper", Tree: s.Manifest.Tree, Base: prepared.Base}
-		target.Layered, target.Unstack = new(s.layered.Layered), func() error { return s.flatten(ctx) }
-		target.Layered.IsCommand = true
 	}
-	s.borrowed, s.project, target.Say = prepared.Borrowed, target.Project, s.notice
+	s.borrowed = prepared.Borrowed
 	if s.Root != "" && s.project != string(s.Root) && (!s.Plan.Bare || len(s.borrowed) > 0) {
 		s.notice(fmt.Sprintf("the project cannot have its own path here, and is only at %s; a virtualenv will not work there", s.project))
-	}
-	for i := 0; i+1 < len(s.Manifest.Settings); i += 2 {
-		if !strings.HasPrefix(s.Manifest.Settings[i], "core.") { // those describe one repository
-			target.GitSettings = append(target.GitSettings, s.Manifest.Settings[i:i+2]...)
-		}
 	}
 	return nil
 }
@@ -112,6 +126,7 @@ func (s *supervisor) writeWorkspace(ctx context.Context) (prepared worktree.Prep
 	all := worktree.Steps{Write: true, Finish: true, Unpack: true}
 	if !p.HasSentPacks && p.Project == "" && !p.Borrow.Sent && !p.HasSetupResult {
 		p.Steps = all
+		s.beginCommand(ctx)
 		return p.Run(ctx, s.bundle)
 	} else if !s.canLayer() {
 		return s.runPreparation(ctx, p, "", all)
@@ -144,6 +159,9 @@ func (s *supervisor) runPreparation(ctx context.Context, p worktree.Preparation,
 	}
 	if base != "" {
 		p.Base = s.show(&view, map[bool]sandbox.Kind{false: sandbox.ReadOnly, true: sandbox.Writable}[steps.FillsBase], base, "/run/base")
+	}
+	if steps.Finish && !p.Borrow.Sent && !p.HasSetupResult { // whose archives go into the home too
+		s.beginCommand(ctx)
 	}
 	if err := s.runInWorkspace(ctx, view, task{Prepare: &p}, archives, &output); err != nil {
 		return prepared, err

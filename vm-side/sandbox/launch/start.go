@@ -45,6 +45,8 @@ type Target struct {
 	// Before and After are the sandbox.Job's. SkipsPhases leaves a dev container's commands out.
 	Before, After []sandbox.Step
 	SkipsPhases   bool
+	// Ready, if set, waits until the workspace has been written. Until then the sandbox starts, but mounts nothing in the workspace.
+	Ready func() error
 	// Image, if set, is the plan's image, which the caller has begun to look up.
 	Image func() (container.Image, error)
 
@@ -74,7 +76,13 @@ func (p Plan) Start(ctx context.Context, target Target) (*Process, error) {
 	if target.Image == nil {
 		target.Image = p.FindImage(ctx)
 	}
+	if target.Ready == nil {
+		target.Ready = func() error { return nil }
+	}
 	process, err := p.start(ctx, target, !p.Bare)
+	if err != nil && target.Ready() != nil {
+		return nil, target.Ready()
+	}
 	target.around = nil
 	if sandbox.IsOverlayError(err) && (target.Stack != nil || target.Layered != nil) {
 		if err := target.Unstack(); err != nil {
@@ -118,6 +126,7 @@ func (p Plan) start(ctx context.Context, target Target, capable bool) (*Process,
 	if err != nil {
 		return nil, err
 	}
+	job.Ready = target.Ready
 	process := &Process{limits: p.Limits(), bare: p.Bare, group: &cgroup.Group{}, cleanUp: func() {}}
 	if !p.NoSandbox {
 		process.Isolation.Landlock = sandbox.Landlock()

@@ -144,6 +144,9 @@ func (p Plan) view(target Target, capable bool) (view sandbox.View, found Progra
 	} else if err == nil {
 		around, err = p.surroundings(target)
 	}
+	if err == nil && slices.ContainsFunc(around.view.Mounts, target.holds) {
+		err = target.Ready()
+	}
 	if err == nil {
 		err = checkMountPoints(around.open)
 	}
@@ -170,6 +173,11 @@ func (p Plan) view(target Target, capable bool) (view sandbox.View, found Progra
 	view.MountsAccount = capable && (p.Container || !isListed && !p.NoSandbox)
 	view.Redirect = capable && target.Services.HasNetwork()
 	return view, found, view.CheckHidden()
+}
+
+// holds reports whether a mount lies inside the workspace.
+func (t Target) holds(m sandbox.Mount) bool {
+	return slices.ContainsFunc(t.Mounts, func(own sandbox.Mount) bool { return strings.HasPrefix(m.Target, own.Target+"/") })
 }
 
 // copyBorrowed copies the borrowed folders into the command's home, and returns the private paths in them.
