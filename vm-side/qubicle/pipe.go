@@ -91,10 +91,17 @@ func pipe(choice plan.Choice) error {
 	return cmp.Or(errors.Join(printPatch(os.NewFile(uintptr(fd), "stdout"), stored.Run), stored.Drop()), ended)
 }
 
-func provisionPiped(choice plan.Choice, dir string) (_ *runner.Run, _ *store.Live, err error) {
-	console, signals := terminal.Open(), terminal.CatchSignals()
-	ctx, release := terminal.UntilSignal(signals)
-	defer release()
+func provisionPiped(choice plan.Choice, dir string) (run *runner.Run, stored *store.Live, err error) {
+	signals := terminal.CatchSignals()
+	err = terminal.Interruptible(signals, func(ctx context.Context) error {
+		run, stored, err = provisionIn(ctx, choice, dir, signals)
+		return err
+	})
+	return run, stored, err
+}
+
+func provisionIn(ctx context.Context, choice plan.Choice, dir string, signals chan os.Signal) (_ *runner.Run, _ *store.Live, err error) {
+	console := terminal.Open()
 	choice.Terminal = console.Mode
 	choice.Project, err = project.At(ctx, dir)
 	if err != nil {

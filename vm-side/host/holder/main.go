@@ -3,6 +3,7 @@
 package holder
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -64,7 +65,12 @@ func Main() error {
 
 // hold takes the run from its description to its review. The error carries the exit status.
 func (h *holder) hold() error {
-	stored, listener, err := h.start()
+	var stored *store.Live
+	var listener net.Listener
+	err := terminal.Interruptible(h.signals, func(ctx context.Context) (err error) {
+		stored, listener, err = h.start(ctx)
+		return err
+	})
 	if err != nil {
 		return err
 	}
@@ -102,9 +108,7 @@ func (h *holder) hold() error {
 }
 
 // start returns when the guest has answered. After an error nothing is left of the run.
-func (h *holder) start() (*store.Live, net.Listener, error) {
-	ctx, release := terminal.UntilSignal(h.signals)
-	defer release()
+func (h *holder) start(ctx context.Context) (*store.Live, net.Listener, error) {
 	proj, err := project.Find(ctx, ".")
 	if err != nil {
 		return nil, nil, err

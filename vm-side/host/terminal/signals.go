@@ -45,6 +45,20 @@ func UntilSignal(signals <-chan os.Signal) (ctx context.Context, release func())
 	}
 }
 
+// Interruptible calls work with a context that a signal ends. If work then fails, the error is
+// that of the signal. If it succeeds all the same, the signal is left for the next reader.
+func Interruptible(signals chan os.Signal, work func(context.Context) error) error {
+	ctx, release := UntilSignal(signals)
+	err := work(ctx)
+	release()
+	if cause := context.Cause(ctx); cause != nil && err != nil {
+		return cause
+	} else if cause != nil {
+		go func() { signals <- syscall.Signal(failure.Status(cause, 0) - 128) }()
+	}
+	return err
+}
+
 // Interrupted returns the error, and the exit status, for work that a signal has ended.
 func Interrupted(signal os.Signal) error {
 	return failure.WithStatus(128+int(signal.(syscall.Signal)), errors.New("interrupted"))
