@@ -197,6 +197,14 @@ func TestASnapshotKeepsNothingOfAnEarlierOne(t *testing.T) {
 	harness.Equal(t, w.Sh("sleep 2.1;"+look+";"+look), "stays\nclean\n0\nstays\nclean\n0\n")
 }
 
+func TestAFileThatIsOnlyTouchedIsSentOnce(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	withManyFiles(w)
+	w.Sh("head -c 2M /dev/urandom >big; sleep 2.1; qubicle run -- true")
+	harness.Equal(t, w.Sh("touch big; qubicle run -- sh -c 'find .git/objects -size +1M | wc -l'"), "1\n")
+}
+
 func TestLinksAndRenamesThroughProcAreAsInACopy(t *testing.T) {
 	t.Parallel()
 	w := harness.NewWorld(t)

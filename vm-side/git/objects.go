@@ -33,7 +33,7 @@ func (r Repo) EachEntry(tree string, each func(Entry)) error {
 	}, "ls-tree", "--full-tree", "-r", "-t", "-z", tree)
 }
 
-// Changes returns the files that differ between two trees, sorted by path.
+// Changes returns the files that differ between two trees, sorted by path. It takes their IDs, and no other names.
 func (r Repo) Changes(from, to string) ([]Change, error) {
 	if from == to {
 		return nil, nil

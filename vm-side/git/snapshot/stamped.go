@@ -95,6 +95,7 @@ func (l *Listing) SnapshotSince(store git.Store, earlier Stamped, objects string
 		return now, errors.Join(err, readErr)
 	}
 	l.Folder.memory.forget()
+	store.Repo = store.Borrowing(objects)
 	var edits []git.Entry
 	for path := range was { // first, because a file can take the place of a folder
 		edits = append(edits, git.Entry{Path: path, Mode: git.Absent})
@@ -104,7 +105,6 @@ func (l *Listing) SnapshotSince(store git.Store, earlier Stamped, objects string
 		return now, err
 	}
 	now.IsBetter = now.IsBetter || len(was) > len(changed)
-	store.Repo = store.Borrowing(objects)
 	now.Tree, err = store.EditTree(earlier.Tree, edits)
 	return now, err
 }
