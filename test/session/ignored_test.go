@@ -113,3 +113,23 @@ func TestAnInnerRepositoryHidesWhatAnOuterOneIgnores(t *testing.T) {
 	const look, want = `'find in -name .git -prune -o -name clones -prune -o -type f -print | sort | xargs'`, "in/.gitignore in/most/new in/new in/tracked.log\n"
 	harness.Equal(t, w.Sh("x "+look+"; s "+look+"; qubicle run -- sh -c "+look+"; qubicle run -- test ! -e in/clones"), want+want+want)
 }
+
+func TestTheIgnoreRulesAroundASubmodule(t *testing.T) {
+	w := newWorld(t)
+	w.Sh(`git init -q ~/lib; cd ~/lib; mkdir build; echo x >build/x; echo '*.key' >.gitignore; git add .; git commit -qm one; cd ~/../project
+		printf '.env\nbuild\n' >.gitignore; git -c protocol.file.allow=always submodule -q add ~/lib lib; git add .; git commit -qm two; touch lib/.env`)
+	w.Start("qubicle run --apply -- sh -c 'echo build >.gitignore'").Exits(126, "may stop ignoring", "lib/.env")
+	w.Start("qubicle run --apply -- sh -c 'echo !.env >>lib/.gitignore'").Exits(126, "may stop ignoring", "lib/.env")
+	w.Sh("mv lib/.env lib/a.key")
+	w.Start("qubicle run --apply -- rm lib/.gitignore").Exits(126, "may stop ignoring", "lib/a.key")
+	harness.Equal(t, w.Sh("qubicle run --apply -- git -C lib mv build/x build/y; ls lib/build"), "y\n")
+}
+
+func TestFoldersOfInnerRepositoriesAreBorrowed(t *testing.T) {
+	w := newWorld(t)
+	w.Sh(`echo node_modules >.gitignore; git init -q a; git init -q b; echo .venv >b/.gitignore
+		mkdir -p {a,a/new,b,only}/node_modules/x b/.venv; touch {a,a/new,b,only}/node_modules/x/{1..600} b/.venv/pyvenv.cfg`)
+	p := w.Start("qubicle run -- sh -c 'find . -name 600 -o -name pyvenv.cfg | wc -l'")
+	p.Exits(0, "borrowing a/new/node_modules, a/node_modules, b/.venv, b/node_modules, only/node_modules;")
+	harness.Equal(t, p.Stdout.String(), "5\n")
+}

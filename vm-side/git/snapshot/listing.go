@@ -56,10 +56,10 @@ type Listing struct {
 	Folder    *Folder
 	limits    runproto.Limits
 	// bare has no index. It lists a folder that is not a repository.
-	bare  git.Repo
+	bare  git.Store
 	Scope Scope
-	// ListIgnored puts some of the ignored paths into LeftOut.
-	ListIgnored bool
+	// OnIgnored, if set, gets the ignored paths, but not what lies in an ignored folder.
+	OnIgnored func(name string)
 	// OnlyUntracked leaves out the files that the top repository tracks.
 	OnlyUntracked bool
 	// Within, if set, has the only paths at which the top repository is listed.
@@ -70,12 +70,15 @@ type Listing struct {
 	// Times, if set, gets a record for each file: its modification time in nanoseconds, a space, its path and a NUL.
 	Times *bytes.Buffer
 	// Skip is a path in the Folder that is never listed.
-	Skip   string
+	Skip string
+	// list is nil if only the ignored paths are wanted.
 	list   *os.File
 	buffer *bufio.Writer
 	format git.Format
 	// around has the repositories that hold the one being listed, by their prefixes.
 	around map[string]git.Repo
+	// outer has what those have said about the paths of inner ones: whether they ignore them.
+	outer map[string]bool
 }
 
 // NewListing starts an empty list, in an unlinked file of the store scratch.
@@ -85,8 +88,8 @@ func NewListing(folder *Folder, scratch git.Store, limits runproto.Limits, openI
 		return nil, err
 	}
 	return &Listing{
-		openInner: openInner, Folder: folder, limits: limits, bare: scratch.Repo, format: scratch.Format,
-		list: list, buffer: bufio.NewWriter(list), Stamps: sha256.New(), around: map[string]git.Repo{},
+		openInner: openInner, Folder: folder, limits: limits, bare: scratch, format: scratch.Format,
+		list: list, buffer: bufio.NewWriter(list), Stamps: sha256.New(), around: map[string]git.Repo{}, outer: map[string]bool{},
 	}, os.Remove(list.Name())
 }
 
@@ -94,6 +97,7 @@ func NewListing(folder *Folder, scratch git.Store, limits runproto.Limits, openI
 func (l *Listing) Reset() error {
 	l.Tally, l.LeftOut, l.Sparse = Tally{}, nil, false
 	l.Stamps.Reset()
+	clear(l.outer)
 	l.buffer.Reset(l.list)
 	if l.Times != nil {
 		l.Times.Reset()
@@ -122,15 +126,19 @@ func (l *Listing) AddListed(repo git.Repo, prefix string) error {
 	err := l.addRecords(repo, prefix, func(repo git.Repo, each func(string) error) error {
 		return repo.Records(nil, 0, each, append(args, within...)...)
 	})
-	if err != nil || !l.ListIgnored {
+	if err != nil || l.OnIgnored == nil {
 		return err
+	}
+	args = []string{"ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"}
+	if l.list != nil { // git then names only the top of a new folder in which all is ignored
+		args = append(args, "--no-empty-directory")
 	}
 	return repo.Records(nil, 0, func(name string) error {
 		if !l.skips(prefix + strings.TrimSuffix(name, "/")) {
-			l.LeaveOut(prefix + name)
+			l.OnIgnored(prefix + name)
 		}
 		return nil
-	}, append([]string{"ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory", "--no-empty-directory"}, within...)...)
+	}, append(args, within...)...)
 }
 
 // AddInParts is AddListed for a whole top repository in a git.Glance. It looks at the tracked files
@@ -151,10 +159,11 @@ func (l *Listing) addRecords(repo git.Repo, prefix string, list func(git.Repo, f
 	var batch, nested, unreadable []string
 	isUntracked := map[string]bool{}
 	flush := func() (err error) {
-		batch, err = l.withoutIgnored(batch, isUntracked)
-		if err == nil {
-			err, batch = l.addBatch(batch), batch[:0]
+		batch, err = l.withoutIgnored(prefix, batch, isUntracked)
+		if err == nil && l.list != nil {
+			err = l.addBatch(batch)
 		}
+		batch = batch[:0]
 		return err
 	}
 	err := list(repo.OnUnreadable(func(dir string) { unreadable = append(unreadable, dir) }), func(record string) error {
@@ -192,7 +201,7 @@ func (l *Listing) addRecords(repo git.Repo, prefix string, list func(git.Repo, f
 		err = flush()
 	}
 	if err == nil {
-		nested, err = l.withoutIgnored(nested, isUntracked)
+		nested, err = l.withoutIgnored(prefix, nested, isUntracked)
 	}
 	for _, dir := range unreadable {
 		l.LeaveOut(prefix + dir)
@@ -205,29 +214,6 @@ func (l *Listing) addRecords(repo git.Repo, prefix string, list func(git.Repo, f
 		}
 	}
 	return err
-}
-
-// withoutIgnored takes the untracked paths of an inner repository out of names if a repository around it ignores them.
-func (l *Listing) withoutIgnored(names []string, isUntracked map[string]bool) ([]string, error) {
-	for prefix, repo := range l.around {
-		var asked []string
-		for _, name := range names {
-			if isUntracked[name] {
-				asked = append(asked, name[len(prefix):])
-			}
-		}
-		ignored, err := repo.Ignored(asked)
-		if err != nil {
-			return nil, fmt.Errorf("cannot tell what is ignored: %v", err) //nolint:errorlint // the inner repository is not at fault
-		}
-		names = slices.DeleteFunc(names, func(name string) bool {
-			if ignored[name[len(prefix):]] && l.ListIgnored {
-				l.LeaveOut(name)
-			}
-			return ignored[name[len(prefix):]]
-		})
-	}
-	return names, nil
 }
 
 func (l *Listing) skips(name string) bool { return l.SkipUntracked != nil && l.SkipUntracked(name) }
@@ -261,6 +247,9 @@ func (l *Listing) addNested(dir string) error {
 		if _, broken := errors.AsType[*git.Error](err); !broken {
 			return err
 		}
+	}
+	if l.bare.Dir == "" {
+		return nil
 	}
 	return l.AddListed(l.bare.InWorkTree(root), dir+"/")
 }
@@ -328,7 +317,7 @@ func (l *Listing) addBatch(names []string) error {
 }
 
 func (l *Listing) add(name string, info Info, err error) error {
-	if l.Skip != "" && fsutil.Within(name, l.Skip) {
+	if l.list == nil || l.Skip != "" && fsutil.Within(name, l.Skip) {
 		return nil
 	}
 	switch {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -62,6 +63,9 @@ func (c Collection) list(ctx context.Context, folder *snapshot.Folder, store git
 		if !isUntouched && (places == nil || !addsNothing()) {
 			names, _ = list(agent, "--cached", "--ignored", "--exclude-standard") // it may have no repository
 		}
+		if !isUntouched {
+			names = append(names, c.forcedInSubmodules(ctx, lister, places)...)
+		}
 		tracked, _ := os.ReadFile(filepath.Join(c.Store, trackedName)) // only a sync writes it
 		names = append(names, strings.FieldsFunc(string(tracked), isNUL)...)
 		return slices.DeleteFunc(names, borrowed.holds)
@@ -75,8 +79,10 @@ func (c Collection) list(ctx context.Context, folder *snapshot.Folder, store git
 		if err != nil {
 			return f, err
 		}
-		f.Scope, f.ListIgnored, f.OnlyUntracked, f.SkipUntracked = scope, c.Final, f.quick, borrowed.holds
-		f.Within = f.places
+		f.Scope, f.OnlyUntracked, f.SkipUntracked, f.Within = scope, f.quick, borrowed.holds, f.places
+		if c.Final {
+			f.OnIgnored = f.LeaveOut
+		}
 		if isUntouched {
 			return f, nil
 		}
@@ -108,6 +114,24 @@ func (c Collection) list(ctx context.Context, folder *snapshot.Folder, store git
 		scope++
 	}
 	return f, errors.New(f.problem)
+}
+
+// forcedInSubmodules returns the ignored files at places that a submodule of the agent's tracks. Nil places are all.
+func (c Collection) forcedInSubmodules(ctx context.Context, lister git.Repo, places []string) []string {
+	isAtAPlace := func(name string) bool {
+		return places == nil || slices.ContainsFunc(places, func(place string) bool { return fsutil.Overlap(name, place) })
+	}
+	var tracked []string
+	for _, submodule := range c.Manifest.Submodules {
+		if dir, root := string(submodule.Path), filepath.Join(c.Workspace, string(submodule.Path)); isAtAPlace(dir) {
+			names, _ := git.UserAt(ctx, root+"/.git", root).List(nil, "ls-files", "-z") // it may have no repository
+			for _, name := range names {
+				tracked = append(tracked, dir+"/"+name)
+			}
+		}
+	}
+	ignored, _ := lister.Ignored(slices.DeleteFunc(tracked, func(name string) bool { return !isAtAPlace(name) })) // those that stay out are named
+	return slices.Sorted(maps.Keys(ignored))
 }
 
 // fill adds what lister lists, and the ignored files that the agent has added to its index.

@@ -1,11 +1,11 @@
 package project
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -43,7 +43,7 @@ func (p Project) FindBorrowed(ctx context.Context, scratch string, profile confi
 	// may match inside an ignored folder, which git does not list.
 	isNamed := map[string]bool{}
 	byPath := p.included(slices.DeleteFunc(slices.Clone(named), func(entry string) bool { return !strings.Contains(entry, "/") }))
-	err = eachIgnored(ctx, p.Root, p.Lister(ctx, store), "", func(name string, isFolder bool) {
+	err = p.eachIgnored(ctx, store, func(name string, isFolder bool) {
 		for _, match := range byPath {
 			if fsutil.Within(match, name) {
 				isNamed[match] = true
@@ -95,23 +95,23 @@ func isVirtualenv(folder *snapshot.Folder, name string) bool {
 	return err == nil && info.Mode.Regular()
 }
 
-// eachIgnored calls each for the topmost ignored paths of the repository at root, and of its submodules.
-func eachIgnored(ctx context.Context, root string, repo git.Repo, prefix string, each func(name string, isFolder bool)) error {
-	err := repo.Untracked(func(record string) error {
-		name, isFolder := strings.CutSuffix(record, "/")
-		each(prefix+name, isFolder)
+// eachIgnored calls each for the topmost ignored paths of the project, and of the repositories in it.
+func (p Project) eachIgnored(ctx context.Context, store git.Store, each func(name string, isFolder bool)) error {
+	found := func(record string) error {
+		each(strings.CutSuffix(record, "/"))
 		return nil
-	}, "--ignored", "--directory")
-	if err != nil || !fsutil.Exists(root+"/.gitmodules") {
-		return err
 	}
-	var submodules []string
-	err = repo.EachSubmodule(func(e git.Entry) { submodules = append(submodules, e.Path) })
-	for _, name := range submodules {
-		dir := filepath.Join(root, name)
-		if inner, own := ownRepositories(ctx)(dir); own && fsutil.Real(dir) == dir {
-			_ = eachIgnored(ctx, dir, inner, prefix+name+"/", each) // a broken one is sent as plain files
-		}
+	lister, hasInner := p.Lister(ctx, store), fsutil.Exists(p.Root+"/.gitmodules")
+	err := lister.Untracked(func(name string) error {
+		hasInner = hasInner || strings.HasSuffix(name, "/")
+		return nil
+	})
+	if err != nil || !hasInner { // which needs no list of the tracked files
+		return cmp.Or(err, lister.Untracked(found, "--ignored", "--directory"))
+	}
+	names, err := p.Ignored(ctx, store)
+	for _, name := range names {
+		_ = found(name)
 	}
 	return err
 }

@@ -199,6 +199,16 @@ func (p Project) listFiles(ctx context.Context, bundle *Bundle, dir string, sele
 	return found, nil
 }
 
+// Ignored returns the paths that are not sent because of an ignore rule. The store is as for Lister and snapshot.Ignored.
+func (p Project) Ignored(ctx context.Context, store git.Store) ([]string, error) {
+	folder, err := snapshot.OpenFolder(p.Root)
+	if err != nil {
+		return nil, err
+	}
+	defer folder.Close()
+	return snapshot.Ignored(folder, p.Lister(ctx, store), store, ownRepositories(ctx))
+}
+
 // ownRepositories returns a function that opens an inner repository only if no sandbox
 // created it.
 func ownRepositories(ctx context.Context) func(root string) (git.Repo, bool) {

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"qubicle/vm-side/git"
 	"qubicle/vm-side/git/snapshot"
 	"qubicle/vm-side/private"
 )
@@ -27,7 +28,7 @@ func (p Project) IgnoredSources(ctx context.Context) (names []string, err error)
 	if err := repo.Records(nil, 0, func(name string) error { tracked[kind(name)] = true; return nil }, "ls-files", "-z"); err != nil {
 		return nil, err
 	}
-	err = eachIgnored(ctx, p.Root, repo, "", func(name string, _ bool) {
+	err = p.eachIgnored(ctx, git.Store{}, func(name string, _ bool) {
 		if !tracked[kind(name)] || path.Ext(name) == "" || strings.HasPrefix(path.Base(name), ".") {
 			return
 		}

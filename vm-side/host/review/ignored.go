@@ -6,6 +6,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
 
 	"qubicle/internal/fsutil"
 	"qubicle/internal/untrusted"
@@ -82,6 +83,7 @@ func (r *reviewer) ignored(repo *repository, ignored map[string]bool) error {
 // checkUnignored holds a change to a .gitignore that may stop it from ignoring
 // files that exist. The next run would be sent them, and git add would take them.
 func (r *reviewer) checkUnignored() error {
+	ignored := sync.OnceValues(func() ([]string, error) { return r.project.Ignored(r.ctx, r.store) })
 	for _, c := range r.changes {
 		if path.Base(c.Path) != ".gitignore" {
 			continue
@@ -97,7 +99,7 @@ func (r *reviewer) checkUnignored() error {
 		if onlyAdds(before, after) {
 			continue
 		}
-		covered, err := r.project.Lister(r.ctx, r.store).List(nil, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+		covered, err := ignored()
 		if err != nil {
 			return err
 		}
