@@ -50,7 +50,10 @@ func readRecords(list io.Reader, readErr *error) iter.Seq[record] {
 			}
 			return stampSize + end + 1, data[:stampSize+end+1], nil
 		})
-		for lines.Scan() && yield(record(lines.Bytes())) {
+		for lines.Scan() {
+			if !yield(record(lines.Bytes())) {
+				return
+			}
 		}
 		*readErr = errors.Join(*readErr, lines.Err())
 	}

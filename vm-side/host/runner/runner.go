@@ -79,7 +79,7 @@ func Provision(ctx context.Context, p plan.Run, stored *store.Live, frontend Fro
 	// The guest boots while the project is packed, but not for a project that will be refused.
 	r.cargo, err = load(packing, p, stored, afterQuestions{console, served}, func() (err error) {
 		if !isProcess(p) && served() != nil {
-			return nil
+			return served()
 		}
 		r.guest, err = p.Placement.Start(ctx, backend.Site{Run: stored.ID, Scratch: stored.Scratch()})
 		return err
