@@ -1,7 +1,6 @@
 package project
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -106,8 +105,10 @@ func (p Project) eachIgnored(ctx context.Context, store git.Store, each func(nam
 		hasInner = hasInner || strings.HasSuffix(name, "/")
 		return nil
 	})
-	if err != nil || !hasInner { // which needs no list of the tracked files
-		return cmp.Or(err, lister.Untracked(found, "--ignored", "--directory"))
+	if err != nil {
+		return err
+	} else if !hasInner { // which needs no list of the tracked files
+		return lister.Untracked(found, "--ignored", "--directory")
 	}
 	names, err := p.Ignored(ctx, store)
 	for _, name := range names {
