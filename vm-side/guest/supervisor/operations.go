@@ -134,11 +134,11 @@ func (s *supervisor) resolve(typed exact.String) exact.String {
 	case path == "~" || strings.HasPrefix(path, "~/"):
 		path = launch.Home() + path[1:]
 	case !filepath.IsAbs(path):
-		path = filepath.Join(s.project, string(s.Subfolder)) + "/" + path
+		path = filepath.Join(s.target.Project, string(s.Subfolder)) + "/" + path
 	}
 	path = filepath.Clean(path)
-	if fsutil.Within(path, s.project) {
-		path = runproto.Workspace + path[len(s.project):]
+	if fsutil.Within(path, s.target.Project) {
+		path = runproto.Workspace + path[len(s.target.Project):]
 	} else if dev := s.Plan.Devcontainer; dev != nil && dev.Folder != "" && fsutil.Within(path, dev.Folder) {
 		path = runproto.Workspace + path[len(dev.Folder):]
 	}

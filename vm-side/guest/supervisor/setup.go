@@ -26,7 +26,7 @@ const setupDir = "setup"
 
 // serveImagesAndSetup serves the operations that come before the project. The caller
 // ends the run if one of them fails.
-func (s *supervisor) serveImagesAndSetup(ctx context.Context, services func() *network.Network) error {
+func (s *supervisor) serveImagesAndSetup(ctx context.Context) error {
 	for images, setup := s.Images, s.CachedSetup == runproto.SetupNeeded; images > 0 || setup; {
 		stream, err := s.accept(runproto.StreamOperation)
 		if err != nil {
@@ -42,7 +42,7 @@ func (s *supervisor) serveImagesAndSetup(ctx context.Context, services func() *n
 			r.finish(s.loadImage(ctx, op, r))
 			continue
 		}
-		run, shared := s.buildImage, services().WithoutVault()
+		run, shared := s.buildImage, s.services().WithoutVault()
 		if op.Kind == runproto.OperationSetup {
 			run, setup = s.runSetup, false
 		}

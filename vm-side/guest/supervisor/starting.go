@@ -30,7 +30,6 @@ func (s *supervisor) beginCommand(ctx context.Context) {
 		target.Layered.IsCommand = true
 	}
 	c.wait = sync.OnceValues(func() (*launch.Process, error) {
-		target := target
 		target.Services = s.services()
 		return s.plan.Start(ctx, target)
 	})

@@ -48,9 +48,7 @@ type supervisor struct {
 	// no terminal has no screen.
 	process *launch.Process
 	screen  *screen.Screen
-	// project is where the command has the workspace, and borrowed has the folders there that
-	// are never returned. They are set with process.
-	project  string
+	// borrowed has the folders of the workspace that are never returned. It is set with process.
 	borrowed []string
 	// layered is nil if the workspace is a copy.
 	layered *layered
@@ -152,7 +150,7 @@ func (s *supervisor) run(ctx context.Context) (err error) {
 	})
 	go s.services() // while the project arrives
 	defer func() { s.services().Close() }()
-	if err := s.serveImagesAndSetup(ctx, s.services); err != nil {
+	if err := s.serveImagesAndSetup(ctx); err != nil {
 		return err
 	}
 	s.describeCommand(ctx)

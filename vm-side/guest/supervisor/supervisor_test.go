@@ -5,11 +5,12 @@ import (
 
 	"qubicle/internal/exact"
 	"qubicle/qrexec-services/runproto"
+	"qubicle/vm-side/sandbox/launch"
 )
 
 func TestPathsOfCopiesResolveAsInTheShell(t *testing.T) {
 	t.Setenv("HOME", "/absent/home")
-	s := supervisor{project: "/absent/project"}
+	s := supervisor{target: launch.Target{Project: "/absent/project"}}
 	s.Subfolder = "sub"
 	for typed, want := range map[exact.String]exact.String{
 		"a":                  runproto.Workspace + "/sub/a",

@@ -59,7 +59,7 @@ func (s *supervisor) describeCommand(ctx context.Context) {
 		s.plan.Command.Setup = nil
 	}
 	s.target = s.newTarget(s.plan, s.scratch.Path(""))
-	s.target.Image, s.project = image, s.target.Project
+	s.target.Image = image
 	if s.CachedSetup != "" && s.plan.NoSandbox {
 		s.target.Before = system.Step(system.Restore)
 	}
@@ -106,8 +106,8 @@ func (s *supervisor) prepare(ctx context.Context) (err error) {
 		s.layered.Overlay = worktree.Overlay{Upper: "/run/upper", Tree: s.Manifest.Tree, Base: prepared.Base}
 	}
 	s.borrowed = prepared.Borrowed
-	if s.Root != "" && s.project != string(s.Root) && (!s.Plan.Bare || len(s.borrowed) > 0) {
-		s.notice(fmt.Sprintf("the project cannot have its own path here, and is only at %s; a virtualenv will not work there", s.project))
+	if s.Root != "" && s.target.Project != string(s.Root) && (!s.Plan.Bare || len(s.borrowed) > 0) {
+		s.notice(fmt.Sprintf("the project cannot have its own path here, and is only at %s; a virtualenv will not work there", s.target.Project))
 	}
 	return nil
 }
