@@ -21,6 +21,17 @@ func inFolder(name string) func(*fakeGuest) {
 	return returns(func(p *packer) string { return p.tree("40000 "+name, p.tree("100644 config", p.blob("x"))) })
 }
 
+// commits returns a harmless tree, and a commit of the one that build makes from it.
+func commits(build func(p *packer, tree string) string) func(*fakeGuest) {
+	return func(d *fakeGuest) {
+		var files, history packer
+		tree := files.tree("100644 f", files.blob("x"))
+		head := history.object("commit", fmt.Appendf(nil, "tree %s\nauthor a <a@example.com> 1 +0000\ncommitter a <a@example.com> 1 +0000\n\nm\n",
+			build(&history, tree)))
+		_ = d.finish(fields{"tree": tree, "head": head}, files.pack(), history.pack()).CloseWrite()
+	}
+}
+
 func forever(do func()) {
 	for {
 		do()
@@ -77,13 +88,8 @@ var attacks = map[string]attack{
 		stream := d.finish(fields{"tree": strings.Repeat("1", 40)}, []byte("PACK\x00\x00\x00\x02\x00\x00\x00\x01\x31\x78\x01"))
 		forever(func() { _, _ = stream.Write(bytes.Repeat([]byte{0, 0, 0, 0xff, 0xff}, 4096)) })
 	}},
-	"commit-with-dot-git": {0, "hasDotgit:", func(d *fakeGuest) {
-		var files, commits packer
-		tree := files.tree("100644 f", files.blob("x"))
-		head := commits.object("commit", fmt.Appendf(nil, "tree %s\nauthor a <a@example.com> 1 +0000\ncommitter a <a@example.com> 1 +0000\n\nm\n",
-			commits.tree("40000 .git", tree)))
-		_ = d.finish(fields{"tree": tree, "head": head}, files.pack(), commits.pack()).CloseWrite()
-	}},
+	"commit-with-dot-git": {0, "hasDotgit:", commits(func(p *packer, tree string) string { return p.tree("40000 .git", tree) })},
+	"commit-bomb":         {0, "more files than max_files allows", commits(func(p *packer, tree string) string { return p.repeated(tree, 60) })},
 
 	"endless-output": {0, "1 file changed", func(d *fakeGuest) {
 		d.sendEvents(fields{"kind": "started"}, fields{"kind": "exited"})

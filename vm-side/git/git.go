@@ -17,6 +17,8 @@ import (
 	"sync"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"qubicle/internal/failure"
 	"qubicle/internal/process"
 )
@@ -39,6 +41,8 @@ type Repo struct {
 	unreadable func(folder string)
 	// alternates has the quoted folders that Borrowing has added.
 	alternates []string
+	// memory is set by WithMemory.
+	memory uint64
 }
 
 // User returns the repository that the user's git finds from dir. Hooks, the file system
@@ -118,6 +122,12 @@ func (r Repo) InWorkTree(dir string) Repo {
 // WithIndex gives the repository another index file.
 func (r Repo) WithIndex(path string) Repo { return r.With("GIT_INDEX_FILE=" + path) }
 
+// WithMemory makes each git command fail when it allocates more than this many bytes.
+func (r Repo) WithMemory(limit uint64) Repo {
+	r.memory = limit
+	return r
+}
+
 // OnUnreadable registers each to be called for every folder that git skips because it
 // cannot open it. The calls come from another goroutine.
 func (r Repo) OnUnreadable(each func(folder string)) Repo {
@@ -146,6 +156,12 @@ func No(err error) bool {
 	return ok && e.Status == 1
 }
 
+// OutOfMemory reports whether git ended because it could not allocate.
+func OutOfMemory(err error) bool {
+	e, ok := errors.AsType[*Error](err)
+	return ok && strings.Contains(strings.ToLower(e.Stderr), "out of memory")
+}
+
 // Run runs git to its end. Either stream may be nil.
 func (r Repo) Run(stdin io.Reader, stdout io.Writer, args ...string) error {
 	ctx, cancel := context.WithCancelCause(r.ctx)
@@ -162,7 +178,13 @@ func (r Repo) Run(stdin io.Reader, stdout io.Writer, args ...string) error {
 	// Git gets its own session so that Ctrl-C does not kill it. Qubicle handles Ctrl-C itself,
 	// and often still needs git to fetch the work.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
-	err := cmd.Run()
+	err := cmd.Start()
+	if err == nil {
+		if r.memory > 0 { // this fails only if git has ended, or has a lower limit already
+			_ = unix.Prlimit(cmd.Process.Pid, unix.RLIMIT_DATA, &unix.Rlimit{Cur: r.memory, Max: r.memory}, nil)
+		}
+		err = cmd.Wait()
+	}
 	switch exit, exited := errors.AsType[*exec.ExitError](err); {
 	case err != nil && ctx.Err() != nil:
 		return context.Cause(ctx)

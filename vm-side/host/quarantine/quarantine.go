@@ -39,6 +39,8 @@ const (
 	maxLink    = 4095
 	// checkTimeout ends a check that crafted objects have made slow.
 	checkTimeout = 5 * time.Minute
+	// Git takes about 400 bytes for a change with a path of the usual length.
+	checkMemory, memoryPerChange = 128 << 20, 1 << 10
 )
 
 // strictButForHeld turns off git's checks of .gitmodules and .gitattributes, because
@@ -185,10 +187,16 @@ func (r Receiver) keepOnlyPacks() error {
 	return err
 }
 
-// limited returns the store under the time limit of a check.
+// maxChanges is enough to replace every file of a project of the largest size.
+func (r Receiver) maxChanges() int { return 2*r.Limits.Files + maxCommits }
+
+// limited returns the store under a check's limits of time and memory. Git holds a whole comparison
+// before it prints the first change, so counting its output would come too late.
 func (r Receiver) limited(ctx context.Context) (git.Store, context.CancelFunc) {
 	ctx, cancel := context.WithTimeoutCause(ctx, checkTimeout, errors.New("checking it takes too long"))
-	return git.OpenStore(ctx, r.Store.Dir, r.Store.Format), cancel
+	store := git.OpenStore(ctx, r.Store.Dir, r.Store.Format)
+	store.Repo = store.WithMemory(checkMemory + memoryPerChange*uint64(r.maxChanges()))
+	return store, cancel
 }
 
 func expectKind(store git.Store, untrustedID, kind string) error {

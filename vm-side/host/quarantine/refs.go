@@ -11,6 +11,8 @@ import (
 	"qubicle/vm-side/git"
 )
 
+var errTooManyChanges = errors.New("they change more files than max_files allows")
+
 // checkCommits checks the agent's HEAD and other refs against the limits, and records them
 // in work.
 func (r Receiver) checkCommits(ctx context.Context, users runproto.Manifest, untrustedHead string, untrustedRefs []runproto.Ref, work *Work) error {
@@ -50,15 +52,17 @@ func (r Receiver) checkCommits(ctx context.Context, users runproto.Manifest, unt
 	changes := 0
 	err = store.EachCommitChange(commits, func(c git.Change) error {
 		changes++
-		if changes > 2*r.Limits.Files+maxCommits {
-			return errors.New("they change more files than max_files allows")
+		if changes > r.maxChanges() {
+			return errTooManyChanges
 		}
 		if c.NewMode != git.Absent && !git.SafePath(c.Path, c.NewMode) {
 			return forbidden(c.Path)
 		}
 		return nil
 	})
-	if err != nil {
+	if git.OutOfMemory(err) {
+		return errTooManyChanges
+	} else if err != nil {
 		return err
 	}
 
