@@ -48,6 +48,8 @@ type tool struct {
 	// applied to userFiles, which are below the home folder, and to projectFiles.
 	address                 string
 	userFiles, projectFiles []string
+	// plainSources, if set, returns the folders of packages that one of userFiles names, and whether the file has sources and nothing else.
+	plainSources func(text string) (folders []string, isPlain bool)
 }
 
 const urlGroup = `(https?\\?://[^\s"'<>,)}]+)`
@@ -116,7 +118,7 @@ var tools = []tool{
 	{
 		kind: registry.Cargo, usual: cargoIndexes, marks: []string{"Cargo.toml"}, caches: config.ToolCaches["cargo"],
 		address:   `(?:index|registry)\s*=\s*"(?:sparse\+)?` + urlGroup,
-		userFiles: []string{".cargo/config.toml"}, projectFiles: []string{".cargo/config.toml"},
+		userFiles: []string{".cargo/config.toml"}, projectFiles: []string{".cargo/config.toml"}, plainSources: cargoSources,
 	},
 }
 

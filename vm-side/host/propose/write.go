@@ -38,6 +38,7 @@ func (p *Proposal) Text() string {
 		b.WriteString("history = \"all\"\n")
 	}
 	list("borrow", inheriting(p.Borrow))
+	list("copy", inheriting(p.Copy))
 	list("env", inheriting(p.Env))
 	list("include", inheriting(p.Include))
 	for _, name := range p.Ignored {
