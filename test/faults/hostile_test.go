@@ -89,7 +89,7 @@ var attacks = map[string]attack{
 		forever(func() { _, _ = stream.Write(bytes.Repeat([]byte{0, 0, 0, 0xff, 0xff}, 4096)) })
 	}},
 	"commit-with-dot-git": {0, "hasDotgit:", commits(func(p *packer, tree string) string { return p.tree("40000 .git", tree) })},
-	"commit-bomb":         {0, "more files than max_files allows", commits(func(p *packer, tree string) string { return p.repeated(tree, 60) })},
+	"commit-bomb":         {0, "more files are changed than max_files allows", commits(func(p *packer, tree string) string { return p.repeated(tree, 20) })},
 
 	"endless-output": {0, "1 file changed", func(d *fakeGuest) {
 		d.sendEvents(fields{"kind": "started"}, fields{"kind": "exited"})

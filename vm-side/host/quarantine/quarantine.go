@@ -187,16 +187,25 @@ func (r Receiver) keepOnlyPacks() error {
 	return err
 }
 
+// limited returns the store under the time limit of a check.
+func (r Receiver) limited(ctx context.Context) (git.Store, context.CancelFunc) {
+	ctx, cancel := context.WithTimeoutCause(ctx, checkTimeout, errors.New("checking it takes too long"))
+	return git.OpenStore(ctx, r.Store.Dir, r.Store.Format), cancel
+}
+
+var errTooManyChanges = errors.New("more files are changed than max_files allows")
+
 // maxChanges is enough to replace every file of a project of the largest size.
 func (r Receiver) maxChanges() int { return 2*r.Limits.Files + maxCommits }
 
-// limited returns the store under a check's limits of time and memory. Git holds a whole comparison
+// compare calls diff with a git that has the memory for maxChanges. Git holds a whole comparison
 // before it prints the first change, so counting its output would come too late.
-func (r Receiver) limited(ctx context.Context) (git.Store, context.CancelFunc) {
-	ctx, cancel := context.WithTimeoutCause(ctx, checkTimeout, errors.New("checking it takes too long"))
-	store := git.OpenStore(ctx, r.Store.Dir, r.Store.Format)
-	store.Repo = store.WithMemory(checkMemory + memoryPerChange*uint64(r.maxChanges()))
-	return store, cancel
+func (r Receiver) compare(store git.Store, diff func(git.Repo) error) error {
+	err := diff(store.WithMemory(checkMemory + memoryPerChange*uint64(r.maxChanges())))
+	if git.OutOfMemory(err) {
+		return errTooManyChanges
+	}
+	return err
 }
 
 func expectKind(store git.Store, untrustedID, kind string) error {
@@ -239,7 +248,7 @@ func (r Receiver) checkTree(ctx context.Context, sent, untrustedTree string) err
 func (r Receiver) checkChanged(store git.Store, sent, untrustedTree string) error {
 	var changed []git.Entry
 	var ids []string
-	err := store.EachChange(nil, func(c git.Change) error {
+	each := func(c git.Change) error {
 		switch {
 		case c.NewMode == git.Absent:
 		case !git.SafePath(c.Path, c.NewMode) || c.NewMode == git.Submodule:
@@ -248,8 +257,8 @@ func (r Receiver) checkChanged(store git.Store, sent, untrustedTree string) erro
 			changed, ids = append(changed, c.New()), append(ids, c.NewID)
 		}
 		return nil
-	}, "-t", sent, untrustedTree)
-	if err != nil {
+	}
+	if err := r.compare(store, func(repo git.Repo) error { return repo.EachChange(nil, each, "-t", sent, untrustedTree) }); err != nil {
 		return err
 	}
 	sizes, err := store.Sizes(ids)

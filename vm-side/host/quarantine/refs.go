@@ -11,8 +11,6 @@ import (
 	"qubicle/vm-side/git"
 )
 
-var errTooManyChanges = errors.New("they change more files than max_files allows")
-
 // checkCommits checks the agent's HEAD and other refs against the limits, and records them
 // in work.
 func (r Receiver) checkCommits(ctx context.Context, users runproto.Manifest, untrustedHead string, untrustedRefs []runproto.Ref, work *Work) error {
@@ -50,7 +48,7 @@ func (r Receiver) checkCommits(ctx context.Context, users runproto.Manifest, unt
 		return fmt.Errorf("there are more than %d new commits", maxCommits)
 	}
 	changes := 0
-	err = store.EachCommitChange(commits, func(c git.Change) error {
+	each := func(c git.Change) error {
 		changes++
 		if changes > r.maxChanges() {
 			return errTooManyChanges
@@ -59,10 +57,8 @@ func (r Receiver) checkCommits(ctx context.Context, users runproto.Manifest, unt
 			return forbidden(c.Path)
 		}
 		return nil
-	})
-	if git.OutOfMemory(err) {
-		return errTooManyChanges
-	} else if err != nil {
+	}
+	if err := r.compare(store, func(repo git.Repo) error { return repo.EachCommitChange(commits, each) }); err != nil {
 		return err
 	}
 
