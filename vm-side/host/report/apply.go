@@ -38,6 +38,9 @@ func Apply(ctx context.Context, run *store.Run, branch string, options apply.Opt
 		return outcome, err
 	}
 	SayIfCheckpoint(run, say)
+	if ListingOf(run).Incomplete {
+		outcome.Warnings = append(outcome.Warnings, "not all of this run's files came back; qubicle show "+run.ID+" says why")
+	}
 	if check := run.Check(); check != nil && !check.Passed {
 		outcome.Warnings = append(outcome.Warnings, "this work has not passed its check")
 	} else if check == nil && len(run.Checks) > 0 {

@@ -22,7 +22,7 @@ func (r Report) String() string {
 		{"run", r.ID}, {"name", r.Name}, {"after", r.Continues}, {"project", untrusted.Name(string(r.Project))},
 		{"repo", nameIfAny(r.Repository)}, {"branch", nameIfAny(r.Follows)}, {"command", untrusted.Shell(r.Command...)}, {"started", r.Started.Local().Format(TimeLayout)},
 		{"profile", r.Profile}, {"layer", r.isolation()}, {"borrow", store.DescribeBorrowed(r.Borrowed, math.MaxInt)}, {"sent", r.sent()}, {"state", r.Status()}, {"agent", r.Doing()},
-		{"problem", untrusted.Line(cmp.Or(r.Problem, r.Trouble))}, {"work", r.Summary()},
+		{"problem", strings.ReplaceAll(untrusted.Text(cmp.Or(r.Problem, r.Trouble)), "\n", "\n        ")}, {"work", r.Summary()},
 	} {
 		if row[1] != "" {
 			fmt.Fprintf(&out, "%-7s %s\n", row[0], row[1])
