@@ -20,7 +20,7 @@ import (
 
 func initCommand() *cobra.Command {
 	var name string
-	var allow, include []string
+	var allow, include, copied []string
 	var yes bool
 	cmd := &cobra.Command{
 		Use:   "init",
@@ -31,7 +31,8 @@ until you agree, and nothing is written to the project.
 
 An agent can edit the project, so a host that only the project names needs an
 answer of its own, or --allow. So does an ignored file that lies among the
-source, or --include. --yes accepts neither.`,
+source, or --include, and a tool's settings that name your own sources of
+packages, or --copy. --yes accepts none of these.`,
 		Example: "  qubicle init\n  qubicle init --yes --profile shop --allow packages.example.com",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -61,6 +62,11 @@ source, or --include. --yes accepts neither.`,
 				}
 				proposal.AcceptFile(name)
 			}
+			for _, name := range copied {
+				if err := proposal.AcceptCopy(name); err != nil {
+					return fmt.Errorf("--copy: %w", err)
+				}
+			}
 			showProposal(proposal)
 			if !yes {
 				if err := agreeTo(ctx, proposal); err != nil {
@@ -77,6 +83,7 @@ source, or --include. --yes accepts neither.`,
 	cmd.Flags().StringVar(&name, "profile", "", "the `NAME` of the new profile; by default, that of the project's folder")
 	cmd.Flags().StringArrayVar(&allow, "allow", nil, "also allow `HOST`; may be repeated")
 	cmd.Flags().StringArrayVar(&include, "include", nil, "also send the ignored file at `PATH`, from the project's top; may be repeated")
+	cmd.Flags().StringArrayVar(&copied, "copy", nil, "also copy the file at `~/PATH` into the guest's home folder; may be repeated")
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "write the profile without asking")
 	return cmd
 }
@@ -96,7 +103,7 @@ func showProposal(p *propose.Proposal) {
 	}
 }
 
-// agreeTo asks about each host that only the project names and each ignored file, and then about the whole.
+// agreeTo asks about each host that only the project names and each file on offer, and then about the whole.
 func agreeTo(ctx context.Context, p *propose.Proposal) error {
 	agrees := func(question string) (bool, error) {
 		answer, err := terminal.Ask(ctx, question+" [y/N] ")
@@ -124,6 +131,15 @@ func agreeTo(ctx context.Context, p *propose.Proposal) error {
 			return err
 		} else if yes {
 			p.AcceptFile(name)
+		}
+	}
+	for _, file := range p.Sources {
+		yes, err := agrees(file.Name + " says where packages come from. Send it and its folders to every run, with any password that it holds now or later?")
+		if err == nil && yes {
+			err = p.AcceptCopy(file.Name)
+		}
+		if err != nil {
+			return err
 		}
 	}
 	yes, err := agrees(fmt.Sprintf("Add this to %s?", untrusted.Name(config.Paths()[0])))

@@ -48,7 +48,9 @@ type Proposal struct {
 	// Found names the files that the proposal is based on.
 	Found []string
 
-	Borrow, Copy, Env, Allow, Include []string
+	Borrow, Copy, ReadOnly, Env, Allow, Include []string
+	// Sources has the files that the user has not accepted for Copy.
+	Sources []SourceFile
 	// Ignored has the ignored files that look like source, and that the user has not accepted for Include.
 	Ignored []string
 	// Registries has the upstreams of each kind.
@@ -248,9 +250,7 @@ func (p *Proposal) addUserSettings(ctx context.Context, t tool) {
 	for _, name := range t.userFiles {
 		content, _ := os.ReadFile(filepath.Join(xdg.Home(), name)) // most users have none
 		p.addHosts(t.kind, t.addresses(content)...)
-		if t.query == nil {
-			p.addSourceFile(t, name, content)
-		}
+		p.offerSources(t, name, content)
 	}
 	if t.usual != nil {
 		p.addHosts(t.kind, t.usual(p.Root)...)

@@ -5,47 +5,50 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/BurntSushi/toml"
-
+	"qubicle/internal/config"
+	"qubicle/internal/fsutil"
 	"qubicle/internal/xdg"
 )
 
-// addSourceFile deals with one of the userFiles of a tool that takes its sources from no variable. Without the file, a
-// run would not find the user's mirror or folder of packages. It is sent only if all of it is understood to be no secret.
-func (p *Proposal) addSourceFile(t tool, name string, content []byte) {
-	var folders []string
-	isPlain := false
-	if t.plainSources != nil {
-		folders, isPlain = t.plainSources(string(content))
-	}
-	for _, folder := range folders {
-		if !filepath.IsAbs(folder) {
-			folder = filepath.Join(xdg.Home(), folder)
-		}
-		p.addCache(folder)
-	}
-	if isPlain {
-		add(&p.Copy, "~/"+name)
-	} else if len(folders) > 0 || len(t.addresses(content)) > 0 {
-		p.note("~/%s says where packages come from, and a run lacks it; if it holds no secret, name it in copy", name)
+// SourceFile is a file of the user's that names a mirror or a folder of packages, for a tool that takes those from no
+// variable. It can hold a password, now or later, so only the user can decide to send it.
+type SourceFile struct {
+	// Name starts with ~/.
+	Name    string
+	folders []string
+}
+
+func (p *Proposal) offerSources(t tool, name string, content []byte) {
+	folders := tool{address: t.folder}.addresses(content)
+	if t.query == nil && len(folders)+len(t.addresses(content)) > 0 {
+		p.Sources = append(p.Sources, SourceFile{"~/" + name, folders})
 	}
 }
 
-func cargoSources(text string) (folders []string, isPlain bool) {
-	var settings struct {
-		Source map[string]struct {
-			ReplaceWith   string `toml:"replace-with"`
-			LocalRegistry string `toml:"local-registry"`
-			Directory     string
-			Registry      string
+// AcceptCopy copies a file, which need not be one of Sources, and brings the folders of packages that it names.
+func (p *Proposal) AcceptCopy(typed string) error {
+	if rest, isExpanded := strings.CutPrefix(typed, xdg.Home()+"/"); isExpanded {
+		typed = "~/" + rest
+	}
+	var name config.HomePath
+	if err := name.UnmarshalText([]byte(typed)); err != nil {
+		return err
+	}
+	add(&p.Copy, string(name))
+	i := slices.IndexFunc(p.Sources, func(s SourceFile) bool { return s.Name == string(name) })
+	if i < 0 {
+		return nil
+	}
+	for _, folder := range p.Sources[i].folders {
+		if !filepath.IsAbs(folder) {
+			folder = filepath.Join(xdg.Home(), folder)
+		}
+		if fsutil.Within(folder, xdg.Home()) {
+			p.addCache(folder)
+		} else if !fsutil.Within(folder, "/usr") && fsutil.Exists(folder) {
+			add(&p.ReadOnly, folder)
 		}
 	}
-	keys, err := toml.Decode(text, &settings)
-	for _, source := range settings.Source {
-		folders = append(folders, source.Directory, source.LocalRegistry)
-	}
-	slices.Sort(folders)
-	// A comment, and the user and the query of a URL, can hold a password. A backslash can spell their signs.
-	isPlain = err == nil && len(settings.Source) > 0 && len(keys.Undecoded()) == 0 && !strings.ContainsAny(text, `#@?\`)
-	return slices.DeleteFunc(folders, func(folder string) bool { return folder == "" }), isPlain
+	p.Sources = slices.Delete(slices.Clone(p.Sources), i, i+1)
+	return nil
 }

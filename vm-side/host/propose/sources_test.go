@@ -1,34 +1,40 @@
 package propose
 
 import (
+	"slices"
 	"strings"
 	"testing"
+
+	"qubicle/internal/xdg"
+	"qubicle/vm-side/git/gittest"
 )
 
-func TestAFileOfSourcesIsSentOnlyIfItCanHoldNoSecret(t *testing.T) {
-	const sources = "[source.crates-io]\nreplace-with = \"mine\"\n[source.mine]\ndirectory = \"crates\"\n"
-	const cargo, copied = ".cargo/config.toml", `copy = ["...", "~/.cargo/config.toml"]`
+func TestAFileOfSourcesIsOfferedAndNeverTaken(t *testing.T) {
+	outside := t.TempDir()
 	for _, c := range []struct {
-		file, content   string
-		isSent, isNoted bool
+		file, content string
+		// brings is in the profile once the file is accepted, and is empty if the file is not offered.
+		brings string
 	}{
-		{cargo, sources, true, false},
-		{cargo, "\ufeff" + strings.ReplaceAll(sources, "\n", "\r\n"), true, false},
-		{cargo, "[source.mine]\nregistry = \"sparse+https://mine.example/\"\n", true, false},
-		{cargo, sources + "[registry]\ntoken = \"secret\"\n", false, true},
-		{cargo, sources + "token = \"secret\"\n", false, true},
-		{cargo, sources + "# secret\n", false, true},
-		{cargo, "[source.mine]\nregistry = \"https://user:secret@mine.example/\"\n", false, true},
-		{cargo, "[source.mine]\nregistry = \"https://user:secret\\u0040mine.example/\"\n", false, true},
-		{cargo, "[alias]\nb = \"build\"\n", false, false},
-		{".m2/settings.xml", "<mirror><url>https://mine.example/</url></mirror>", false, true},
+		{".cargo/config.toml", "[source.mine]\ndirectory = \"crates\"\n", `borrow = ["...", "~/crates"]`},
+		{".cargo/config.toml", "\ufeff[source.mine]\r\nlocal-registry='" + outside + "' # mine\r\n", `read_only = ["...", "` + outside + `"]`},
+		{".cargo/config.toml", "[source.mine]\nregistry = 'sparse+https://mine.example/'\n", `upstream = ["https://mine.example"]`},
+		{".cargo/config.toml", "[alias]\nb = \"build\"\n# directory = \"crates\"\n", ""},
+		{".m2/settings.xml", "<mirror><url>https://mine.example/</url></mirror>", `"https://mine.example"`},
 	} {
 		t.Setenv("CONTENT", c.content)
 		p := proposeFor(t, "a", `mkdir ~/.cargo ~/.m2 ~/crates; touch Cargo.toml pom.xml; printf %s "$CONTENT" >~/`+c.file)
-		text, notes := p.Text(), strings.Join(p.Notes, "\n")
-		if strings.Contains(text, copied) != c.isSent || strings.Contains(notes, "~/"+c.file+" says where") != c.isNoted ||
-			strings.Contains(text, `"~/crates"`) != strings.Contains(c.content, "directory") {
-			t.Errorf("for %q, the proposal is\n%s\n%s", c.content, text, notes)
+		name := "~/" + c.file
+		if text := p.Text(); len(slices.Concat(p.Copy, p.Borrow, p.ReadOnly)) > 0 || strings.Contains(text, `# "`+name+`" says where`) != (c.brings != "") {
+			t.Errorf("for %q, the proposal is\n%s", c.content, text)
+		}
+		if c.brings == "" {
+			continue
+		}
+		gittest.WantError(t, p.AcceptCopy(outside), "is not in the home folder")
+		gittest.Must(t, p.AcceptCopy(xdg.Expand(name))) // as a shell passes it
+		if text := p.Text(); !strings.Contains(text, `copy = ["...", "`+name+`"]`) || !strings.Contains(text, c.brings) || strings.Contains(text, "says where") {
+			t.Errorf("with %q accepted, the proposal is\n%s", c.content, text)
 		}
 	}
 }

@@ -48,8 +48,8 @@ type tool struct {
 	// applied to userFiles, which are below the home folder, and to projectFiles.
 	address                 string
 	userFiles, projectFiles []string
-	// plainSources, if set, returns the folders of packages that one of userFiles names, and whether the file has sources and nothing else.
-	plainSources func(text string) (folders []string, isPlain bool)
+	// folder is a pattern like address, for the folders of packages that userFiles name.
+	folder string
 }
 
 const urlGroup = `(https?\\?://[^\s"'<>,)}]+)`
@@ -117,8 +117,9 @@ var tools = []tool{
 	},
 	{
 		kind: registry.Cargo, usual: cargoIndexes, marks: []string{"Cargo.toml"}, caches: config.ToolCaches["cargo"],
-		address:   `(?:index|registry)\s*=\s*"(?:sparse\+)?` + urlGroup,
-		userFiles: []string{".cargo/config.toml"}, projectFiles: []string{".cargo/config.toml"}, plainSources: cargoSources,
+		address:   `(?:index|registry)\s*=\s*["'](?:sparse\+)?` + urlGroup,
+		folder:    `(?m)^\s*(?:directory|local-registry)\s*=\s*["']([^"'\n]+)`,
+		userFiles: []string{".cargo/config.toml"}, projectFiles: []string{".cargo/config.toml"},
 	},
 }
 

@@ -39,10 +39,14 @@ func (p *Proposal) Text() string {
 	}
 	list("borrow", inheriting(p.Borrow))
 	list("copy", inheriting(p.Copy))
+	list("read_only", inheriting(p.ReadOnly))
 	list("env", inheriting(p.Env))
 	list("include", inheriting(p.Include))
 	for _, name := range p.Ignored {
 		fmt.Fprintf(&b, "# %s is ignored, so a run lacks it unless include names it.\n", settings.Inline(name))
+	}
+	for _, file := range p.Sources {
+		fmt.Fprintf(&b, "# %q says where packages come from, and a run lacks it unless copy names it.\n", file.Name)
 	}
 	comment := ""
 	if p.NoSetup != "" {
