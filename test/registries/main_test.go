@@ -35,7 +35,7 @@ func newServer(t testing.TB) *server { return serverIn(harness.NewWorld(t)) }
 
 func serverIn(w *harness.World) *server {
 	s := &server{World: w}
-	s.Env = append(s.Env, strings.TrimSpace(s.Sh("echo PATH=$PATH:"+clients)))
+	s.Env = append(s.Env, strings.TrimSpace(s.Sh("echo PATH="+clients+":$PATH")))
 	s.internet = s.WithInternet()
 	address := s.internet.ServeTLS("registry.example.com", s).Listener.Addr().String()
 	s.internet.Route("storage.example.com:443", address)
