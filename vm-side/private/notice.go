@@ -40,7 +40,7 @@ func Report(say func(string), paths []string, key string) {
 	_ = file.Save(text) // or else it is said again
 	notice := Describe(fresh, key)
 	if len(fresh) > maxNamed {
-		notice += "\n" + fromHome(file.Path) + " lists them all"
+		notice += "\n" + FromHome(file.Path) + " lists them all"
 	}
 	say(notice)
 }
@@ -49,7 +49,7 @@ func Report(say func(string), paths []string, key string) {
 func Describe(paths []string, key string) string {
 	var names []string
 	for _, path := range slices.SortedFunc(slices.Values(paths), topmostFirst)[:min(len(paths), maxNamed)] {
-		names = append(names, untrusted.Name(fromHome(path)))
+		names = append(names, untrusted.Name(FromHome(path)))
 	}
 	if len(paths) > maxNamed {
 		names = append(names, fmt.Sprintf("and %d more", len(paths)-maxNamed))
@@ -72,7 +72,8 @@ func topmostFirst(a, b string) int {
 	return cmp.Or(cmp.Compare(strings.Count(a, "/"), strings.Count(b, "/")), cmp.Compare(a, b))
 }
 
-func fromHome(path string) string {
+// FromHome writes a path below the home folder with ~/.
+func FromHome(path string) string {
 	if name, inHome := strings.CutPrefix(path, xdg.Home()+"/"); inHome {
 		return "~/" + name
 	}

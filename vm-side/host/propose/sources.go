@@ -3,11 +3,11 @@ package propose
 import (
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"qubicle/internal/config"
 	"qubicle/internal/fsutil"
 	"qubicle/internal/xdg"
+	"qubicle/vm-side/private"
 )
 
 // SourceFile is a file of the user's that names a mirror or a folder of packages, for a tool that takes those from no
@@ -27,11 +27,8 @@ func (p *Proposal) offerSources(t tool, name string, content []byte) {
 
 // AcceptCopy copies a file, which need not be one of Sources, and brings the folders of packages that it names.
 func (p *Proposal) AcceptCopy(typed string) error {
-	if rest, isExpanded := strings.CutPrefix(typed, xdg.Home()+"/"); isExpanded {
-		typed = "~/" + rest
-	}
 	var name config.HomePath
-	if err := name.UnmarshalText([]byte(typed)); err != nil {
+	if err := name.UnmarshalText([]byte(private.FromHome(typed))); err != nil {
 		return err
 	}
 	add(&p.Copy, string(name))

@@ -45,7 +45,7 @@ func (l Listing) DescribeCheck(limit int) (lines []string) {
 	case v.Passed:
 		lines = []string{"passed: " + command}
 	case v.Problem != "":
-		lines = []string{"failed: " + command + ": " + strings.ReplaceAll(untrusted.Text(v.Problem), "\n", "\n        ")}
+		lines = []string{"failed: " + command + ": " + indented(v.Problem)}
 	default:
 		lines = []string{fmt.Sprintf("failed with status %d: %s; qubicle output --check %s shows why", v.Status, command, l.ID)}
 	}

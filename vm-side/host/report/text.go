@@ -16,13 +16,18 @@ import (
 	"qubicle/vm-side/host/store"
 )
 
+// indented escapes a row's text, and keeps its further lines out of the column of labels.
+func indented(text string) string {
+	return strings.ReplaceAll(untrusted.Text(text), "\n", "\n        ")
+}
+
 func (r Report) String() string {
 	var out strings.Builder
 	for _, row := range [][2]string{
 		{"run", r.ID}, {"name", r.Name}, {"after", r.Continues}, {"project", untrusted.Name(string(r.Project))},
 		{"repo", nameIfAny(r.Repository)}, {"branch", nameIfAny(r.Follows)}, {"command", untrusted.Shell(r.Command...)}, {"started", r.Started.Local().Format(TimeLayout)},
 		{"profile", r.Profile}, {"layer", r.isolation()}, {"borrow", store.DescribeBorrowed(r.Borrowed, math.MaxInt)}, {"sent", r.sent()}, {"state", r.Status()}, {"agent", r.Doing()},
-		{"problem", strings.ReplaceAll(untrusted.Text(cmp.Or(r.Problem, r.Trouble)), "\n", "\n        ")}, {"work", r.Summary()},
+		{"problem", indented(cmp.Or(r.Problem, r.Trouble))}, {"work", r.Summary()},
 	} {
 		if row[1] != "" {
 			fmt.Fprintf(&out, "%-7s %s\n", row[0], row[1])
