@@ -1,6 +1,7 @@
 package folders
 
 import (
+	"cmp"
 	"io/fs"
 	"os"
 	"path"
@@ -34,22 +35,23 @@ func Copy(from *snapshot.Folder, destination string, entries []Entry, changed fu
 	defer to.Close()
 	folders := archive.Maker{Style: style}
 	defer folders.Close()
-	var others []Entry
-	for _, e := range entries {
-		if !e.IsFolder() {
-			others = append(others, e)
-		} else if err := copyEntry(&folders, from, to, e, changed); err != nil {
-			return err
-		}
-	}
 	var group errgroup.Group
 	group.SetLimit(runtime.GOMAXPROCS(0))
-	for batch := range slices.Chunk(others, 256) {
+	for batch := range slices.Chunk(entries, 256) {
+		for _, e := range batch { // each comes before its content
+			if !e.IsFolder() {
+				continue
+			} else if err := copyEntry(&folders, from, to, e, changed); err != nil {
+				return cmp.Or(group.Wait(), err)
+			}
+		}
 		group.Go(func() error {
 			maker := archive.Maker{Style: style}
 			defer maker.Close()
 			for _, e := range batch {
-				if err := copyEntry(&maker, from, to, e, changed); err != nil {
+				if e.IsFolder() {
+					continue
+				} else if err := copyEntry(&maker, from, to, e, changed); err != nil {
 					return err
 				}
 			}
