@@ -70,6 +70,14 @@ func readNeeds(path string) (n needs) {
 	return n
 }
 
+// Loader returns the dynamic loader of a program, or "".
+func Loader(program string) string {
+	if n := readNeeds(program); n.IsELF {
+		return n.Interpreter
+	}
+	return ""
+}
+
 func readELF(f *os.File) (n needs) {
 	n.IsCode, n.IsELF = true, true
 	defer func() { _ = recover() }() // the package promises nothing for a damaged file

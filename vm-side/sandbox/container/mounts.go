@@ -78,7 +78,7 @@ var portableBubblewrap = sync.OnceValues(func() (p portable, err error) {
 		return target
 	}
 	p.command = []string{mountTool(bwrap)}
-	listing, _ := exec.Command("ldd", bwrap).Output() // fails for a static program, which needs nothing
+	listing, _ := exec.Command(sandbox.Loader(bwrap), "--list", bwrap).Output() // a static program has no loader, and needs nothing
 	for line := range strings.Lines(string(listing)) {
 		switch fields := strings.Fields(line); {
 		case len(fields) > 2 && filepath.IsAbs(fields[2]):
