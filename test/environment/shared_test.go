@@ -247,3 +247,21 @@ func TestAFileOutsideASparseCheckoutIsNotReplacedUnseen(t *testing.T) {
 	w.Start(`qubicle run --apply -- sh -c 'mkdir d; echo agent | tee d/f >d/new'`).Exits(126, "d/f: it replaces a tracked file that your sparse checkout leaves out")
 	harness.Equal(t, w.Sh("qubicle apply --exclude d/f; ls d"), "new\n")
 }
+
+func TestFoldersFilesAndLinksOfTheCheckoutReplaceEachOther(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	withManyFiles(w)
+	w.Configure("[profile.copy]\nnested = true\n")
+	w.Sh(`mkdir -p d/e only; touch d/e/1 d/2 only/f; ln -s c to-c` + commit + `qubicle run -- true`)
+	for _, change := range []string{
+		"rm -r d; ln -s c d", "rm -r d; echo file >d", "rm to-c; mkdir to-c; echo own >to-c/1", "rm c/1; mkdir -p c/1/2; touch c/1/2/3", "rm -r d/e only",
+	} {
+		w.Sh("git add -A; git reset -q --hard; " + change)
+		harness.Equal(t, w.Sh(`qubicle run -- sh -c "$1"`, describe), w.Sh(`qubicle run --profile copy -- sh -c "$1"`, describe))
+		w.Sh("git add -A; git commit -qm changed")
+		harness.Equal(t, w.Sh(`qubicle run -- git diff-files --name-only`), "")
+		w.Sh("git reset -q --hard HEAD~")
+	}
+	w.Start("qubicle drop --caches").Exits(0, "1 shared checkout")
+}

@@ -48,10 +48,39 @@ func (r Repo) Changes(from, to string) ([]Change, error) {
 	return slices.Clone(changes), err
 }
 
+// NewObjects returns objects of the tree to, among them all that the tree from lacks. It reads only the folders in which they differ.
+func (r Repo) NewObjects(from, to string) ([]string, error) {
+	if from == to {
+		return nil, nil
+	}
+	ids, old := []string{to}, map[string]bool{}
+	err := r.EachChange(nil, func(c Change) error {
+		old[c.OldID] = true
+		if c.NewMode != Absent && c.NewMode != Submodule {
+			ids = append(ids, c.NewID)
+		}
+		return nil
+	}, "-t", from, to)
+	return slices.DeleteFunc(ids, func(id string) bool { return old[id] }), err
+}
+
 // EachChange runs diff-tree with args and calls each for every change. It spares git reading the index.
 func (r Repo) EachChange(stdin io.Reader, each func(Change) error, args ...string) error {
+	return r.WithIndex("/proc/none").eachRaw(stdin, each, append([]string{"diff-tree", "-r", "-z", "--no-renames", "--no-commit-id", "--ignore-submodules=none"}, args...)...)
+}
+
+// IndexChanges returns the changes that lead from the index to a tree.
+func (r Repo) IndexChanges(to string) (changes []Change, err error) {
+	err = r.eachRaw(nil, func(c Change) error {
+		changes = append(changes, c)
+		return nil
+	}, "diff-index", "--cached", "-R", "-z", "--no-renames", to)
+	return changes, err
+}
+
+func (r Repo) eachRaw(stdin io.Reader, each func(Change) error, args ...string) error {
 	var change Change
-	return r.WithIndex("/proc/none").Records(stdin, 0, func(record string) (err error) {
+	return r.Records(stdin, 0, func(record string) (err error) {
 		if change.OldMode == "" {
 			change, _, err = ParseRawChange(record)
 			return err
@@ -60,7 +89,7 @@ func (r Repo) EachChange(stdin io.Reader, each func(Change) error, args ...strin
 		err = each(change)
 		change = Change{}
 		return err
-	}, append([]string{"diff-tree", "-r", "-z", "--no-renames", "--no-commit-id", "--ignore-submodules=none"}, args...)...)
+	}, args...)
 }
 
 // Blobs calls each with the content of every object of ids, in order.

@@ -104,13 +104,14 @@ func (p Preparation) writeDifference(store git.Store, borrowed folders.Borrowed)
 	if err == nil { // git need not doubt the times of files that nobody can change
 		err = os.Chtimes(store.Dir+"/index", time.Time{}, time.Now().Add(time.Minute))
 	}
-	var changed []string
+	var changes []git.Change
 	if err == nil && inv.Tree != p.Manifest.Tree {
-		changed, err = store.List(nil, "diff-index", "--cached", "--name-only", "-z", "--no-renames", p.Manifest.Tree)
+		changes, err = store.IndexChanges(p.Manifest.Tree)
 	}
 	if err != nil {
 		return inv.Tracked, err
 	}
+	changed := git.Paths(changes)
 	retimed := changedTimes(p.Base, store.Dir, changed)
 	wanted := p.identify(borrowed)
 	fresh := slices.DeleteFunc(borrowed.Entries, func(e folders.Entry) bool {
@@ -127,12 +128,14 @@ func (p Preparation) writeDifference(store git.Store, borrowed folders.Borrowed)
 		return inv.Tracked, errTooDifferent
 	}
 	workspace := p.path(WorkspaceDir)
-	err = removeBorrowed(workspace, gone, inv.Borrowed)
-	if err == nil && len(changed) > 0 {
-		err = store.InWorkTree(workspace).Run(nil, nil, "read-tree", "-m", "-u", p.Manifest.Tree)
+	for _, c := range changes {
+		if c.NewMode == git.Absent {
+			gone = append(gone, c.Path)
+		}
 	}
+	err = remove(workspace, gone, inv.Borrowed)
 	if err == nil {
-		err = rewrite(store, workspace, retimed, changed)
+		err = rewrite(store, workspace, retimed, changes)
 	}
 	if err == nil {
 		err = errors.Join(retimed.set(store, workspace), os.WriteFile(filepath.Join(store.Dir, writtenName), []byte(strings.Join(changed, "\x00")), 0o600))
@@ -143,25 +146,35 @@ func (p Preparation) writeDifference(store git.Store, borrowed folders.Borrowed)
 	return inv.Tracked, p.copyBorrowed(workspace, fresh)
 }
 
-// rewrite writes the files anew that have only another time. A file that the overlay copies up instead
-// has another inode number in the next mount, and git would take it for changed.
-func rewrite(store git.Store, workspace string, retimed times, changed []string) error {
+// rewrite makes the changes in the index, and writes their files and those that have only another time. A file that the
+// overlay copies up instead has another inode number in the next mount, and git would take it for changed. times.set must follow.
+func rewrite(store git.Store, workspace string, retimed times, changes []git.Change) error {
 	root, err := os.OpenRoot(workspace)
 	if err != nil {
 		return err
 	}
 	defer root.Close()
 	var names []string
-	isChanged := newFolderSet(changed)
+	isChanged := map[string]bool{}
+	for _, c := range changes {
+		isChanged[c.Path] = true
+		if c.NewMode != git.Absent {
+			names = append(names, c.Path)
+		}
+	}
 	for name := range retimed {
 		if info, err := root.Lstat(name); !isChanged[name] && err == nil && !info.IsDir() && root.Remove(name) == nil {
 			names = append(names, name)
 		}
 	}
-	if len(names) == 0 {
-		return nil
+	repo := store.InWorkTree(workspace)
+	if len(changes) > 0 {
+		err = repo.UpdateIndex(git.IndexInfo(changes))
 	}
-	return store.InWorkTree(workspace).Run(git.Terminated(names, 0), nil, "checkout-index", "--index", "-z", "--stdin")
+	if err != nil || len(names) == 0 {
+		return err
+	}
+	return repo.Run(git.Terminated(names, 0), nil, "checkout-index", "--force", "-z", "--stdin")
 }
 
 // newFolderIn reports whether a folder above name has to be made anew, and so loses what it holds.
@@ -174,8 +187,8 @@ func newFolderIn(wanted, base map[string]identity, name string) bool {
 	return false
 }
 
-// removeBorrowed also removes the folders that were there only to lead to a borrowed one.
-func removeBorrowed(dir string, names []string, borrowed map[string]identity) error {
+// remove also removes the folders that were there only to lead to one of names.
+func remove(dir string, names []string, borrowed map[string]identity) error {
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return err

@@ -59,11 +59,14 @@ func (m checkout) createRepository(ctx context.Context, store git.Store, packDir
 		return err
 	}
 
-	repo := git.OpenStore(ctx, gitDir, git.Format(m.Format)).InWorkTree(workspace).
+	repo := git.OpenStore(git.Glance(ctx), gitDir, git.Format(m.Format)).InWorkTree(workspace).
 		Configured("core.packedGitWindowSize", "8m").Configured("core.packedGitLimit", "32m") // as in a store
 	named := make(chan error, 1)
 	go func() { named <- repo.Run(nil, nil, "update-ref", "HEAD", m.Head) }()
-	uncommitted, err := repo.Changes(m.Tree, m.Head)
+	uncommitted, err := repo.Changes(m.Head, m.Tree) // as the filters ask for them
+	for i, c := range uncommitted {
+		uncommitted[i].NewMode, uncommitted[i].NewID = c.OldMode, c.OldID
+	}
 	if err == nil && len(uncommitted) > 0 {
 		err = repo.UpdateIndex(git.IndexInfo(uncommitted))
 	}

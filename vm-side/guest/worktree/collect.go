@@ -151,7 +151,7 @@ func (c Collection) snapshot(store git.Store, found *snapshot.Listing, omit map[
 }
 
 func (c Collection) send(store git.Store, work runproto.Work, w io.Writer) error {
-	pack := []string{"pack-objects", "--quiet", "--revs", "--stdout", "--window=0", "--no-reuse-delta"}
+	pack := []string{"pack-objects", "--quiet", "--stdout", "--window=0", "--no-reuse-delta"}
 	var commits *os.File
 	if work.HasCommits() {
 		// The commits are packed before anything is sent, because the agent's repository may be
@@ -168,20 +168,20 @@ func (c Collection) send(store git.Store, work runproto.Work, w io.Writer) error
 		}
 		tips = slices.Concat(tips, runproto.Manifest{Stopped: work.Notes}.Objects(), git.Excluding(c.Manifest.Commits()...))
 		both := store.Borrowing(filepath.Join(c.Workspace, ".git/objects"))
-		if both.Run(git.Terminated(tips, '\n'), commits, pack...) != nil {
+		if both.Run(git.Terminated(tips, '\n'), commits, append(pack, "--revs")...) != nil {
 			commits = nil // the caller reports the pack as missing
 		}
 	}
 	if err := frame.Write(w, work); err != nil {
 		return err
 	}
-	files := []string{work.Tree, "^" + c.Manifest.Tree}
-	if work.Tree == c.Manifest.Tree { // git would read every folder of both
-		files = nil
+	files, err := store.NewObjects(c.Manifest.Tree, work.Tree)
+	if err != nil {
+		return err
 	}
 	if err := store.Run(git.Terminated(files, '\n'), w, pack...); err != nil || commits == nil {
 		return err
 	}
-	_, err := io.Copy(w, io.NewSectionReader(commits, 0, 1<<62))
+	_, err = io.Copy(w, io.NewSectionReader(commits, 0, 1<<62))
 	return err
 }

@@ -82,10 +82,10 @@ func withoutCommonEnds(a, b string) (_, _ string) {
 	return a, b
 }
 
-// set gives the files that store has just checked out in workspace their times. It also writes those into
+// set gives the files that store has just checked out in workspace their times. It also writes their status into
 // the store's index, which git could do only by reading every file again. See gitformat-index(5), version 2.
 func (t times) set(store git.Store, workspace string) error {
-	const header, stat, flags = 12, 40, 2
+	const header, mode, stat, flags = 12, 24, 40, 2
 	if len(t) == 0 {
 		return nil
 	}
@@ -102,14 +102,12 @@ func (t times) set(store git.Store, workspace string) error {
 	entry, fixed, order := index[header:], stat+hash.Size()+flags, binary.BigEndian
 	for range order.Uint32(index[8:]) {
 		name, _, _ := bytes.Cut(entry[fixed:], []byte{0})
-		wanted := unix.NsecToTimespec(t[string(name)])
-		if wanted.Nano() != 0 && (order.Uint32(entry[8:]) != uint32(wanted.Sec) || order.Uint32(entry[12:]) != uint32(wanted.Nsec)) {
-			var now unix.Stat_t
-			if err := errors.Join(unix.UtimesNanoAt(root, string(name), []unix.Timespec{wanted, wanted}, unix.AT_SYMLINK_NOFOLLOW),
-				unix.Fstatat(root, string(name), &now, unix.AT_SYMLINK_NOFOLLOW)); err != nil {
+		if modified, isWritten := t[string(name)]; isWritten {
+			now, err := setTime(root, string(name), modified)
+			if err != nil {
 				return err
 			}
-			for i, number := range []int64{now.Ctim.Sec, now.Ctim.Nsec, now.Mtim.Sec, now.Mtim.Nsec} {
+			for i, number := range []int64{now.Ctim.Sec, now.Ctim.Nsec, now.Mtim.Sec, now.Mtim.Nsec, int64(now.Dev), int64(now.Ino), int64(order.Uint32(entry[mode:])), int64(now.Uid), int64(now.Gid), now.Size} {
 				order.PutUint32(entry[4*i:], uint32(number))
 			}
 		}
@@ -117,5 +115,14 @@ func (t times) set(store git.Store, workspace string) error {
 	}
 	content := index[:len(index)-hash.Size()]
 	hash.Write(content)
-	return os.WriteFile(path, hash.Sum(content), 0o666)
+	return errors.Join(os.Remove(path), os.WriteFile(path, hash.Sum(content), 0o666)) // ext4 would flush a file that is truncated
+}
+
+// setTime leaves the time as it is if modified is 0. It returns the file's new status.
+func setTime(dir int, name string, modified int64) (now unix.Stat_t, err error) {
+	if wanted := unix.NsecToTimespec(modified); modified != 0 {
+		err = unix.UtimesNanoAt(dir, name, []unix.Timespec{wanted, wanted}, unix.AT_SYMLINK_NOFOLLOW)
+	}
+	err = errors.Join(err, unix.Fstatat(dir, name, &now, unix.AT_SYMLINK_NOFOLLOW))
+	return now, err
 }
