@@ -25,10 +25,16 @@ func goTrees(w *harness.World, copies int) {
 	}
 }
 
-// roundTrip changes one line and applies it, and returns the peak memory in MiB
-// of the largest process, ours or git's.
-func roundTrip(w *harness.World, layer string) float64 {
-	out := w.Sh(`/usr/bin/time -f %M qubicle run --layer "$1" --apply -- sh -c 'echo more >>src1/README.vendor' 2>&1 | tail -n 1`, layer)
+const oneLine = "echo more >>src1/README.vendor"
+
+// roundTrip changes one line and applies it.
+func roundTrip(w *harness.World, layer string) func() {
+	return w.DirectCommand("qubicle", "run", "--layer", layer, "--apply", "--", "sh", "-c", oneLine)
+}
+
+// peakOfRoundTrip returns the memory of its largest process, in MiB.
+func peakOfRoundTrip(w *harness.World, layer string) float64 {
+	out := w.Sh(`/usr/bin/time -f %M qubicle run --layer "$1" --apply -- sh -c "$2" 2>&1 | tail -n 1`, layer, oneLine)
 	peak, err := strconv.ParseFloat(strings.TrimSpace(out), 64)
 	if err != nil {
 		w.T.Fatal(out)
@@ -72,9 +78,8 @@ func BenchmarkRun(b *testing.B) {
 	})
 	for _, layer := range harness.Layers {
 		b.Run(fmt.Sprintf("%s_round_trip_beside_git_status", layer), func(b *testing.B) {
-			var peak float64
-			harness.Compare(b, 9, func() { peak = max(peak, roundTrip(w, layer)) }, status)
-			b.ReportMetric(peak, "peak-MiB")
+			harness.Compare(b, 21, roundTrip(w, layer), status)
+			b.ReportMetric(peakOfRoundTrip(w, layer), "peak-MiB")
 		})
 	}
 	// What a run costs whatever the project's size.
@@ -84,7 +89,7 @@ func BenchmarkRun(b *testing.B) {
 		harness.Compare(b, 21, small.DirectCommand("qubicle", "run", "--", "true"), status)
 	})
 	b.Run("round_trip_of_two_files_beside_git_status", func(b *testing.B) {
-		harness.Compare(b, 9, func() { roundTrip(small, "sandbox") }, status)
+		harness.Compare(b, 21, roundTrip(small, "sandbox"), status)
 	})
 	w.WithOverlayStorage()
 	w.WithPodman()

@@ -41,7 +41,8 @@ func forever(do func()) {
 // Each attack names the message of the first guard that it meets. Those that end
 // in a colon are the message IDs of git's fsck.
 var attacks = map[string]attack{
-	"control": {0, "1 file changed", returns(func(p *packer) string { return p.tree("100644 f", p.blob("changed")) })},
+	"control":  {0, "1 file changed", returns(func(p *packer) string { return p.tree("100644 f", p.blob("changed")) })},
+	"one-more": {0, "1 file changed", returns(func(p *packer) string { return p.tree("100644 f", p.blob("a\n"), "100644 g", p.blob("")) })},
 
 	"dot-dot":       {125, "hasDotdot:", inFolder("..")},
 	"dot":           {125, "hasDot:", inFolder(".")},
@@ -153,4 +154,16 @@ func TestAHostileGuest(t *testing.T) {
 			w.Sh(`test "$(cat ../peak)" -lt 200000`) // KiB, with room for the race detector
 		})
 	}
+}
+
+// The files are counted only if a result has a new path.
+func TestOneFileMoreThanTheLimitIsRefused(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	w.Configure("[profile.default]\nmax_files = 1\n")
+	w.Write("qubes/agent-dvm/rpc/qubicle.Run", "#!/bin/sh\n"+harness.HelperVariable+"=fake-guest exec qubicle.test control\n")
+	w.Sh("chmod +x $QREXEC_TEST_DIR/agent-dvm/rpc/*; echo a >f")
+	w.Start("qubicle run --layer qubes -- true").Exits(0, "1 file changed")
+	w.Write("qubes/agent-dvm/rpc/qubicle.Run", "#!/bin/sh\n"+harness.HelperVariable+"=fake-guest exec qubicle.test one-more\n")
+	w.Start("qubicle run --layer qubes -- true").Exits(125, "it has more than 1 files")
 }

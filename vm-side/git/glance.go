@@ -5,10 +5,14 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 )
 
 // glance has what git has said, by the question.
-type glance struct{ answers sync.Map }
+type glance struct {
+	answers sync.Map
+	began   time.Time
+}
 
 type glanceKey struct{}
 
@@ -18,12 +22,30 @@ func Glance(ctx context.Context) context.Context {
 	if ctx.Value(glanceKey{}) != nil {
 		return ctx
 	}
-	return context.WithValue(ctx, glanceKey{}, new(glance))
+	return context.WithValue(ctx, glanceKey{}, &glance{began: time.Now()})
+}
+
+// GlanceOn is Glance, with the answers of an earlier one if that began within the last second.
+func GlanceOn(ctx, earlier context.Context) context.Context {
+	if g, isGlance := earlier.Value(glanceKey{}).(*glance); isGlance && time.Since(g.began) < time.Second {
+		return context.WithValue(ctx, glanceKey{}, g)
+	}
+	return Glance(ctx)
 }
 
 // Remembered is List, with the answer that git has given earlier in the same Glance. The caller must not change it.
 func (r Repo) Remembered(args ...string) ([]string, error) {
 	return remember(r.ctx, r.question(args...), func() ([]string, error) { return r.List(nil, args...) })
+}
+
+// RememberedOfObjects is Remembered for a question about objects, to which all repositories that have them give the same answer.
+func (r Repo) RememberedOfObjects(args ...string) ([]string, error) {
+	return remember(r.ctx, strings.Join(args, "\x00"), func() ([]string, error) { return r.List(nil, args...) })
+}
+
+// Recall returns what ask has found in this working tree earlier in the same Glance, unless the index has changed since.
+func (r Repo) Recall(subject string, ask func() ([]string, error)) ([]string, error) {
+	return remember(r.ctx, r.question(subject, r.IndexVersion()), ask)
 }
 
 func (r Repo) question(args ...string) string {
@@ -36,7 +58,11 @@ func remember[T any](ctx context.Context, question string, ask func() (T, error)
 		return ask()
 	}
 	answer, _ := g.answers.LoadOrStore(question, sync.OnceValues(ask))
-	return answer.(func() (T, error))()
+	value, err := answer.(func() (T, error))()
+	if err != nil { // its cause may pass, or may be that of the first to ask
+		g.answers.Delete(question)
+	}
+	return value, err
 }
 
 // maxStrays keeps git quick, which compares each path with each of them.
@@ -45,11 +71,10 @@ const maxStrays = 100
 // Strays returns the topmost paths of the working tree that the index lacks, whether ignored or not.
 // It returns "." if they are many, or if git could not tell.
 func (r Repo) Strays() []string {
-	// A folder in the place of a tracked file counts only as killed.
-	args := []string{"ls-files", "-z", "--others", "--killed", "--directory"}
-	names, _ := remember(r.ctx, r.question(append(args, r.IndexVersion())...), func() ([]string, error) {
+	names, _ := r.Recall("strays", func() ([]string, error) {
 		isComplete := true
-		names, err := r.OnUnreadable(func(string) { isComplete = false }).List(nil, args...)
+		// A folder in the place of a tracked file counts only as killed.
+		names, err := r.OnUnreadable(func(string) { isComplete = false }).List(nil, "ls-files", "-z", "--others", "--killed", "--directory")
 		if err != nil || !isComplete || len(names) > maxStrays {
 			return []string{"."}, nil //nolint:nilerr // Untracked meets the error again
 		}

@@ -1,11 +1,14 @@
 package git_test
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/git/gittest"
@@ -63,4 +66,19 @@ git add .; git -c user.name=A -c user.email=a@example.com commit -qm all; git sp
 	if got := untracked(t, repo); got != nil {
 		t.Errorf("%q is not ignored", got)
 	}
+}
+
+func TestAGlanceKeepsNoErrorAndLastsASecond(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		earlier, asked := git.Glance(t.Context()), 0
+		timesAsked := func(err error) int {
+			_, _ = git.UserAt(git.GlanceOn(t.Context(), earlier), "/none/.git", "/none").Recall("subject", func() ([]string, error) { asked++; return nil, err })
+			return asked
+		}
+		got := []int{timesAsked(errors.New("failed")), timesAsked(nil), timesAsked(nil)}
+		time.Sleep(time.Second)
+		if got, want := append(got, timesAsked(nil)), []int{1, 2, 2, 3}; !slices.Equal(got, want) {
+			t.Errorf("got %d, want %d", got, want)
+		}
+	})
 }

@@ -76,7 +76,7 @@ func (l *Listing) SnapshotSince(store git.Store, earlier Stamped, objects string
 		record
 		isKept bool
 	}
-	was := map[string]*version{}
+	was := make(map[string]*version, min(l.Files, len(earlier.List)))
 	for r := range readRecords(bytes.NewReader(earlier.List), &readErr) {
 		was[r.path()] = &version{record: r}
 	}

@@ -213,6 +213,8 @@ func (t *Target) Files(options Options) (Outcome, error) {
 	if err != nil || len(changes) == 0 {
 		return Outcome{}, err
 	}
+	branch := make(chan string, 1)
+	go func() { branch <- t.project.Branch(t.ctx) }()
 	m, err := t.review(changes, options)
 	if err != nil {
 		return Outcome{}, err
@@ -226,7 +228,7 @@ func (t *Target) Files(options Options) (Outcome, error) {
 		}
 		join.To, err = t.store.TreeOf(base, taken)
 	}
-	join.Branch = exact.String(t.project.Branch(t.ctx))
+	join.Branch = exact.String(<-branch)
 	outcome := Outcome{Files: m.Moves, Renamed: moved.countIn(m.Moves), Conflicts: m.Conflicts, HasRest: inSteps && join.To != t.run.Result.Tree, Branch: string(join.Branch)}
 	if err != nil || options.DryRun {
 		return outcome, err

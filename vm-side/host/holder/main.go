@@ -171,7 +171,7 @@ func (h *holder) listen(stored *store.Live) (listener net.Listener, err error) {
 func (h *holder) conclude(run *store.Run, ended error) (summary string, err error) {
 	ctx, release := terminal.UntilSignal(h.signals)
 	defer release()
-	ctx = git.Glance(ctx)
+	ctx = git.GlanceOn(ctx, h.run.LastLook)
 	_ = run.Reload() // for the verdict; without it, nothing is applied
 	passed := run.Status() == 0
 	changed, err := report.Summarize(ctx, run, h.spec.Apply && ended == nil && passed, h.console.Say)

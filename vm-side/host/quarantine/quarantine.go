@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -85,6 +86,8 @@ type Receiver struct {
 
 	// Borrowed has the object folders that Sent names as its own alternates, directly or not.
 	Borrowed []string
+	// OnChanged, if set, is called as soon as the guest claims to have changed files.
+	OnChanged func()
 }
 
 // Receive reads the stream that worktree.Collection writes in the guest. After an error,
@@ -103,6 +106,9 @@ func (r Receiver) Receive(ctx context.Context, untrustedStream io.Reader) (Work,
 		return Work{}, errors.New("it is based on a sync that was never sent")
 	}
 	users := r.Users[untrustedWork.Sync]
+	if untrustedWork.Tree != users.Tree && r.OnChanged != nil {
+		r.OnChanged()
+	}
 	if err := r.index(ctx, untrustedPacks, strictButForHeld, untrustedWork.Tree != users.Tree); err != nil {
 		return Work{}, err
 	}
@@ -215,8 +221,7 @@ func expectKind(store git.Store, untrustedID, kind string) error {
 	return nil
 }
 
-// checkTree counts the entries of the whole tree, and stops at the first past a limit: a few small
-// objects can describe billions of files. It then checks those that differ from the tree that was sent.
+// checkTree checks the entries that differ from the tree that was sent, and then the size of the whole if that has grown.
 func (r Receiver) checkTree(ctx context.Context, sent, untrustedTree string) error {
 	if untrustedTree == sent {
 		return nil
@@ -225,8 +230,28 @@ func (r Receiver) checkTree(ctx context.Context, sent, untrustedTree string) err
 	defer cancel()
 	var checking errgroup.Group
 	checking.Go(func() error { return expectKind(store, untrustedTree, "tree") })
+	// The count begins at once, because it refuses a huge tree long before a comparison runs out of memory.
+	counting, stopCounting := r.limited(ctx)
+	defer stopCounting()
+	count := sync.OnceValue(func() error { return r.count(counting, untrustedTree) })
+	comparing, stopComparing := r.limited(ctx)
+	defer stopComparing()
+	go func() {
+		if count() != nil {
+			stopComparing()
+		}
+	}()
+	hasGrown, err := r.checkChanged(comparing, sent, untrustedTree)
+	if err != nil || hasGrown {
+		err = cmp.Or(count(), err)
+	}
+	return cmp.Or(checking.Wait(), err)
+}
+
+// count stops at the first entry past a limit: a few small objects can describe billions of files.
+func (r Receiver) count(store git.Store, untrustedTree string) error {
 	files, folders := 0, 0
-	err := store.Records(nil, 0, func(record string) error {
+	return store.Records(nil, 0, func(record string) error {
 		count, kind := &files, "files"
 		if strings.HasPrefix(record, string(git.Folder)) {
 			count, kind = &folders, "folders"
@@ -239,16 +264,14 @@ func (r Receiver) checkTree(ctx context.Context, sent, untrustedTree string) err
 		}
 		return nil
 	}, "ls-tree", "-r", "-t", "-z", untrustedTree)
-	if err := cmp.Or(checking.Wait(), err); err != nil {
-		return err
-	}
-	return r.checkChanged(store, sent, untrustedTree)
 }
 
-func (r Receiver) checkChanged(store git.Store, sent, untrustedTree string) error {
+// checkChanged also reports whether the tree has a path that sent lacks.
+func (r Receiver) checkChanged(store git.Store, sent, untrustedTree string) (hasGrown bool, _ error) {
 	var changed []git.Entry
 	var ids []string
 	each := func(c git.Change) error {
+		hasGrown = hasGrown || c.OldMode == git.Absent
 		switch {
 		case c.NewMode == git.Absent:
 		case !git.SafePath(c.Path, c.NewMode) || c.NewMode == git.Submodule:
@@ -259,23 +282,23 @@ func (r Receiver) checkChanged(store git.Store, sent, untrustedTree string) erro
 		return nil
 	}
 	if err := r.compare(store, func(repo git.Repo) error { return repo.EachChange(nil, each, "-t", sent, untrustedTree) }); err != nil {
-		return err
+		return false, err
 	}
 	sizes, err := store.Sizes(ids)
 	if err != nil {
-		return err
+		return false, err
 	}
 	var tally snapshot.Tally
 	for _, e := range changed {
 		size, found := sizes[e.ID]
 		if !found {
-			return fmt.Errorf("the content of %.200q is %w", e.Path, git.ErrMissing)
+			return false, fmt.Errorf("the content of %.200q is %w", e.Path, git.ErrMissing)
 		} else if e.Mode == git.Symlink && (size == 0 || size > maxLink) {
-			return fmt.Errorf("the link %s has a target of %d bytes", untrusted.Name(e.Path), size)
+			return false, fmt.Errorf("the link %s has a target of %d bytes", untrusted.Name(e.Path), size)
 		}
 		tally.Add(e.Path, size)
 	}
-	return tally.Check("it", r.Limits)
+	return hasGrown, tally.Check("it", r.Limits)
 }
 
 func forbidden(untrustedPath string) error {

@@ -64,8 +64,21 @@ func FindPlaces(ctx context.Context, proj project.Project, lister git.Repo, root
 	return Places{references, calls}, nil
 }
 
+// LookAhead does the part of a review that needs no change and grows with the project. A review in the same git.Glance takes that over.
+func LookAhead(ctx context.Context, proj project.Project) {
+	if proj.GitDir == "" {
+		return
+	} else if _, err := proj.Settings(ctx); err == nil { // the review reports any error
+		_, _ = listHeld(proj.Repo(ctx))
+	}
+}
+
 // listHeld returns the paths with held names. It does not enter the folders that git ignores.
 func listHeld(lister git.Repo) ([]string, error) {
+	return lister.Recall("held names", func() ([]string, error) { return searchHeld(lister) })
+}
+
+func searchHeld(lister git.Repo) ([]string, error) {
 	var held [3][]string
 	collect := func(i int) func(string) error {
 		return func(name string) error {

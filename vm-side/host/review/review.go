@@ -73,6 +73,11 @@ func review(ctx context.Context, project project.Project, store git.Store, chang
 	}
 	defer folder.Close()
 	r := &reviewer{ctx: git.Glance(ctx), project: project, folder: folder, store: store, changes: changes}
+	content := *r
+	content.changes = slices.DeleteFunc(slices.Clone(changes), func(c git.Change) bool { return isOutput[c.Path] })
+	var reading errgroup.Group
+	defer func() { _ = reading.Wait() }() // after an earlier error
+	reading.Go(func() error { return errors.Join(content.checkContent(), content.checkUnignored()) })
 	ignored := map[string]bool{}
 	for _, repo := range r.repositories() {
 		var ignoring errgroup.Group
@@ -91,11 +96,11 @@ func review(ctx context.Context, project project.Project, store git.Store, chang
 	if err := r.checkLinks(); err != nil {
 		return nil, err
 	}
-	r.changes = slices.DeleteFunc(slices.Clone(changes), func(c git.Change) bool { return isOutput[c.Path] })
-	if err := errors.Join(r.checkContent(), r.checkUnignored()); err != nil {
+	if err := reading.Wait(); err != nil {
 		return nil, err
 	}
-	for _, c := range r.changes {
+	r.findings = append(r.findings, content.findings...)
+	for _, c := range content.changes {
 		if ignored[c.Path] {
 			r.add(c.Path, Held, "you have git ignore it, so git status will not show it")
 		}

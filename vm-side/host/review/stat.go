@@ -52,7 +52,7 @@ func Stat(store git.Store, from, to string) ([]FileStat, error) {
 	if err != nil {
 		return nil, err
 	}
-	records, err := Differ(store).List(nil, "diff-tree", "-r", "-z", large.renameOption(), "--raw", "--numstat", from, to)
+	records, err := Differ(store).RememberedOfObjects("diff-tree", "-r", "-z", large.renameOption(), "--raw", "--numstat", from, to)
 	if err != nil {
 		return nil, err
 	}

@@ -10,10 +10,12 @@ import (
 
 	"qubicle/qrexec-services/runproto"
 	"qubicle/qrexec-services/usage"
+	"qubicle/vm-side/git"
 	"qubicle/vm-side/host/call"
 	"qubicle/vm-side/host/plan"
 	"qubicle/vm-side/host/project"
 	"qubicle/vm-side/host/quarantine"
+	"qubicle/vm-side/host/review"
 	"qubicle/vm-side/host/store"
 	"qubicle/vm-side/host/terminal"
 )
@@ -71,22 +73,27 @@ func (s *results) close() *store.Live {
 	return s.stored
 }
 
-func (s *results) receiveFinal(ctx context.Context, untrustedWork io.Reader) error {
-	err := s.change(func() error { return s.receive(ctx, untrustedWork, false) })
+// receiveFinal begins the review of changed files while they are still being checked.
+func (r *Run) receiveFinal(ctx context.Context, untrustedWork io.Reader) error {
+	err := r.results.change(func() error {
+		r.LastLook = git.Glance(context.Background())
+		lookAhead := func() { go review.LookAhead(r.LastLook, r.plan.Project) }
+		return r.results.receive(git.GlanceOn(ctx, r.LastLook), untrustedWork, false, lookAhead)
+	})
 	if quarantine.IsStorageFault(err) {
 		return fmt.Errorf("%w: %w", call.ErrUnstored, err)
 	}
 	return err
 }
 
-func (s *results) receive(ctx context.Context, untrustedWork io.Reader, checkpoint bool) error {
+func (s *results) receive(ctx context.Context, untrustedWork io.Reader, checkpoint bool, onChanged func()) error {
 	if s.plan.Workspace != runproto.ReadWrite || s.plan.IsCheck {
 		return nil // whatever the guest has to say
 	}
 	if err := s.storeSent(); err != nil {
 		return fmt.Errorf("cannot store what was sent: %w", err)
 	}
-	return s.stored.Receive(ctx, untrustedWork, s.sent.Head, s.plan.Limits(), checkpoint)
+	return s.stored.Receive(ctx, untrustedWork, s.sent.Head, s.plan.Limits(), checkpoint, onChanged)
 }
 
 // snapshot stores a checkpoint, unless the last one is still current.
@@ -105,7 +112,7 @@ func (s *results) snapshot(quick bool) error {
 		case untrustedReply.Unchanged:
 			return nil
 		}
-		if err := s.receive(s.call.Live(), stream, true); err != nil {
+		if err := s.receive(s.call.Live(), stream, true, nil); err != nil {
 			return fmt.Errorf("the snapshot was refused: %w", err)
 		}
 		return nil

@@ -46,6 +46,8 @@ type Frontend struct {
 // Run is a run whose guest has answered. Its methods but Wait and Close can be called from any goroutine.
 type Run struct {
 	*call.Call
+	// LastLook has the git.Glance that began when the final result arrived, if one has.
+	LastLook context.Context
 	plan     plan.Run
 	frontend Frontend
 	// broker is nil if the gateway and the vault are other qubes.
@@ -67,7 +69,7 @@ type Run struct {
 
 // Provision packs the project and greets a guest. Unless it fails, Wait and Close must follow.
 func Provision(ctx context.Context, p plan.Run, stored *store.Live, frontend Frontend) (_ *Run, err error) {
-	r, console := &Run{plan: p, frontend: frontend, hurry: make(chan struct{}, 1)}, frontend.Console
+	r, console := &Run{LastLook: context.Background(), plan: p, frontend: frontend, hurry: make(chan struct{}, 1)}, frontend.Console
 	defer func() {
 		if err != nil {
 			r.Close()
@@ -143,7 +145,7 @@ func (r *Run) Wait(keepEmpty func() bool) (kept bool, ended error) {
 	cargo, signals := r.cargo, r.frontend.Signals
 	r.cargo = nil                                                                                              // its lists can be large, and the run can last for hours
 	cargo.onSent = func(bytes int64) { _ = r.Update(func(record *store.Record) { record.SentBytes = bytes }) } // a later save records it too
-	handlers := call.Handlers{Provide: cargo.provide, Entered: r.entered, Receive: r.results.receiveFinal}
+	handlers := call.Handlers{Provide: cargo.provide, Entered: r.entered, Receive: r.receiveFinal}
 	if r.broker != nil {
 		handlers.Serve = r.broker.Serve
 	}
