@@ -10,6 +10,10 @@ func TestNoWorkIsLost(t *testing.T) {
 		"a bare undo where --to has led": {`git worktree add -q ~/other; qubicle run $L -- touch w; qubicle apply --to ~/other; qubicle apply; cd ~/other; qubicle undo; ls . "$OLDPWD" | grep -c ^w`, "1\n"},
 		"an ignored file that was added by force, after resume and sync": {`echo '*.x' >.gitignore; qubicle run $L -- sh -c 'echo WORK >w.x; git add -f w.x'
 			qubicle resume -d --name r -- sleep 600 >/dev/null; echo x >>a; qubicle sync r; changed r; qubicle stop r; changed r`, "w.x\nw.x\n"},
+		"resume restores every stash, with its message": {`qubicle run $L --name r -- sh -ec 'for i in 1 2 3; do echo $i >a; git stash -qm "try $i"; done
+				git switch -qc stash-3; git commit -q --allow-empty -m own; git switch -q -'
+			qubicle resume r -- true
+			qubicle resume r -- sh -ec 'git stash list --format=%gs | cut -d: -f2; git branch --list "stash*"; git stash pop -q stash@{2}; cat a'`, " try 3\n try 2\n try 1\n  stash-3\n1\n"},
 		"older stashes, and a branch with an unusual name": {`qubicle run $L -- sh -ec 'for i in 1 2; do echo $i >a; git stash -q; done; git switch -qc "fix/#12"; git commit -q --allow-empty -m odd; git switch -q main'
 			qubicle apply --branch x; git show x-stash:a x-stash-1:a; git log -1 --format=%s x-fix/_12`, "2\n1\nodd\n"},
 		"deleted work goes": {`idle; agent 'echo WORK >work'; qubicle apply r; rm work; qubicle sync r; agent ls; changed r`, "a\nb\n\n"},

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -16,6 +17,7 @@ import (
 	"time"
 
 	"qubicle/internal/fsutil"
+	"qubicle/internal/untrusted"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/archive"
 	"qubicle/vm-side/git"
@@ -73,10 +75,8 @@ func (m checkout) createRepository(ctx context.Context, store git.Store, packDir
 	if err := errors.Join(err, <-named); err != nil {
 		return err
 	}
-	for _, ref := range m.Refs {
-		if err := repo.Run(nil, nil, "update-ref", "--create-reflog", "-m", "from the run before", ref.Name, ref.ID); err != nil { // git finds stashes through the reflog
-			return err
-		}
+	if err := m.createRefs(repo); err != nil {
+		return err
 	}
 	if err := m.createShared(repo); err != nil {
 		return err
@@ -126,6 +126,34 @@ func copyWhole(from, to string) error {
 		return err
 	}
 	return os.Rename(partial.Name(), to)
+}
+
+// createRefs creates the refs of a run that is continued. Its stashes come first among them, from the newest on.
+func (m checkout) createRefs(repo git.Repo) error {
+	for i, ref := range slices.Backward(m.Refs) {
+		message := "from the run before"
+		if ref.Name == runproto.Stash || ref.Name == fmt.Sprint(runproto.StashPrefix, i) {
+			subject, err := repo.Output("log", "--no-walk", "--min-parents=2", "--format=%s", ref.ID, "--")
+			if err != nil {
+				return err
+			} else if m.isAutostash(ref.ID) {
+				continue
+			} else if subject != "" { // or else it is a branch with such a name
+				ref.Name, message = runproto.Stash, untrusted.Clip(subject, 1000)
+			}
+		}
+		if err := repo.Run(nil, nil, "update-ref", "--create-reflog", "-m", message, ref.Name, ref.ID); err != nil { // git finds stashes through the reflog
+			return err
+		}
+	}
+	return nil
+}
+
+// isAutostash reports whether git's notes on the stopped merge or rebase name this stash, so that git restores it by itself.
+func (m checkout) isAutostash(id string) bool {
+	return m.Stopped != nil && slices.ContainsFunc(m.Stopped.Files, func(f runproto.File) bool {
+		return strings.HasSuffix(strings.ToLower(string(f.Path)), "autostash") && strings.HasPrefix(string(f.Content), id)
+	})
 }
 
 // createShared creates the user's default branch and tags, except where a run that is
