@@ -246,7 +246,7 @@ func (t *Target) Files(options Options) (Outcome, error) {
 
 // review merges changes with the user's files, unless they are to be refused.
 func (t *Target) review(changes []git.Change, options Options) (*change.Merged, error) {
-	findings, err := review.Files(t.ctx, t.project, t.store, changes)
+	findings, err := t.run.Review(t.ctx, t.project, t.store, changes)
 	if err == nil {
 		err = t.refusal(findings, options.Caution, "")
 	}

@@ -44,7 +44,7 @@ type choice struct {
 
 // choose returns what the person takes of changes. A rename is one question.
 func (t *Target) choose(options Options, base string, changes []git.Change, moved renames) (chosen []git.Change, err error) {
-	findings, err := review.Files(t.ctx, t.project, t.store, changes)
+	findings, err := t.run.Review(t.ctx, t.project, t.store, changes)
 	if err != nil {
 		return nil, err
 	}

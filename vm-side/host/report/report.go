@@ -262,7 +262,7 @@ func describe(ctx context.Context, run *store.Run, withFindings bool) (Report, e
 			return r, err
 		}
 	}
-	findings, err := review.Files(ctx, proj, store, changes)
+	findings, err := run.Review(ctx, proj, store, changes)
 	r.Findings = append(r.Findings, findings...)
 	return r, err
 }

@@ -46,9 +46,9 @@ type reviewer struct {
 	findings []Finding
 }
 
-// Files reviews changes that are to be written into the project.
-func Files(ctx context.Context, project project.Project, store git.Store, changes []git.Change) ([]Finding, error) {
-	return review(ctx, project, store, changes, true, nil)
+// Files reviews changes that are to be written into the project. It adds the findings that the caller has made.
+func Files(ctx context.Context, project project.Project, store git.Store, changes []git.Change, more ...Finding) ([]Finding, error) {
+	return review(ctx, project, store, changes, true, nil, more...)
 }
 
 // Command is Files for a command's changes. Those in an output folder are expected to be ignored, and nobody reads their content.
@@ -63,7 +63,7 @@ func Commits(ctx context.Context, project project.Project, store git.Store, chan
 	return review(ctx, project, store, changes, false, nil)
 }
 
-func review(ctx context.Context, project project.Project, store git.Store, changes []git.Change, toDisk bool, isOutput map[string]bool) ([]Finding, error) {
+func review(ctx context.Context, project project.Project, store git.Store, changes []git.Change, toDisk bool, isOutput map[string]bool, more ...Finding) ([]Finding, error) {
 	if len(changes) == 0 {
 		return nil, nil
 	}
@@ -99,7 +99,7 @@ func review(ctx context.Context, project project.Project, store git.Store, chang
 	if err := reading.Wait(); err != nil {
 		return nil, err
 	}
-	r.findings = append(r.findings, content.findings...)
+	r.findings = slices.Concat(r.findings, content.findings, more)
 	for _, c := range content.changes {
 		if ignored[c.Path] {
 			r.add(c.Path, Held, "you have git ignore it, so git status will not show it")
