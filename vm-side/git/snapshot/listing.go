@@ -3,6 +3,7 @@ package snapshot
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -16,6 +17,8 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+
+	"golang.org/x/sync/errgroup"
 
 	"qubicle/internal/config"
 	"qubicle/internal/fsutil"
@@ -123,22 +126,30 @@ func (l *Listing) AddListed(repo git.Repo, prefix string) error {
 	if prefix == "" {
 		within = append([]string{"--"}, l.Within...)
 	}
+	var ignored []string
+	var ignoring errgroup.Group
+	if l.OnIgnored != nil {
+		args := []string{"ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"}
+		if l.list != nil { // git then names only the top of a new folder in which all is ignored
+			args = append(args, "--no-empty-directory")
+		}
+		ignoring.Go(func() (err error) {
+			ignored, err = repo.List(nil, append(args, within...)...)
+			return err
+		})
+	}
 	err := l.addRecords(repo, prefix, func(repo git.Repo, each func(string) error) error {
 		return repo.Records(nil, 0, each, append(args, within...)...)
 	})
-	if err != nil || l.OnIgnored == nil {
+	if err := cmp.Or(err, ignoring.Wait()); err != nil {
 		return err
 	}
-	args = []string{"ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"}
-	if l.list != nil { // git then names only the top of a new folder in which all is ignored
-		args = append(args, "--no-empty-directory")
-	}
-	return repo.Records(nil, 0, func(name string) error {
+	for _, name := range ignored {
 		if !l.skips(prefix + strings.TrimSuffix(name, "/")) {
 			l.OnIgnored(prefix + name)
 		}
-		return nil
-	}, append(args, within...)...)
+	}
+	return nil
 }
 
 // AddInParts is AddListed for a whole top repository in a git.Glance. It looks at the tracked files

@@ -73,11 +73,15 @@ func review(ctx context.Context, project project.Project, store git.Store, chang
 	}
 	defer folder.Close()
 	r := &reviewer{ctx: git.Glance(ctx), project: project, folder: folder, store: store, changes: changes}
-	content := *r
+	// Each of these checks waits for git, so it works beside the others, on a reviewer of its own.
+	forms, content := *r, *r
 	content.changes = slices.DeleteFunc(slices.Clone(changes), func(c git.Change) bool { return isOutput[c.Path] })
 	var reading errgroup.Group
 	defer func() { _ = reading.Wait() }() // after an earlier error
 	reading.Go(func() error { return errors.Join(content.checkContent(), content.checkUnignored()) })
+	if toDisk {
+		reading.Go(forms.checkStoredForms)
+	}
 	ignored := map[string]bool{}
 	for _, repo := range r.repositories() {
 		var ignoring errgroup.Group
@@ -87,7 +91,7 @@ func review(ctx context.Context, project project.Project, store git.Store, chang
 		}
 	}
 	if toDisk {
-		if err := errors.Join(r.checkUnsent(ignored), r.checkSparse(), r.checkStoredForms()); err != nil {
+		if err := errors.Join(r.checkUnsent(ignored), r.checkSparse()); err != nil {
 			return nil, err
 		}
 	}
@@ -99,7 +103,7 @@ func review(ctx context.Context, project project.Project, store git.Store, chang
 	if err := reading.Wait(); err != nil {
 		return nil, err
 	}
-	r.findings = slices.Concat(r.findings, content.findings, more)
+	r.findings = slices.Concat(r.findings, forms.findings, content.findings, more)
 	for _, c := range content.changes {
 		if ignored[c.Path] {
 			r.add(c.Path, Held, "you have git ignore it, so git status will not show it")
