@@ -58,3 +58,10 @@ func TestAnOpenPGPSignatureVerifiesInTheGuest(t *testing.T) {
 		harness.Equal(t, p.Stdout.String(), "")
 	})
 }
+
+func TestTheAgentsGitSeesAnEditInTheSecondOfTheCheckout(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	w.Sh("echo a >f" + commit)
+	harness.Equal(t, w.Sh(`qubicle run --clean -- sh -c 'echo b >f; git status -s'`), " M f\n")
+}

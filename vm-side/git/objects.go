@@ -74,7 +74,7 @@ func (r Repo) IndexChanges(to string) (changes []Change, err error) {
 	err = r.eachRaw(nil, func(c Change) error {
 		changes = append(changes, c)
 		return nil
-	}, "diff-index", "--cached", "-R", "-z", "--no-renames", to)
+	}, "diff-index", "--cached", "-R", "-z", "--no-renames", "--ignore-submodules=none", to)
 	return changes, err
 }
 

@@ -2,14 +2,15 @@ package worktree
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/gob"
 	"errors"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"qubicle/qrexec-services/runproto"
@@ -99,14 +100,19 @@ func (p Preparation) writeDifference(store git.Store, borrowed folders.Borrowed)
 	var inv inventory
 	encoded, err := os.ReadFile(filepath.Join(p.Base, inventoryName))
 	if err == nil {
-		err = errors.Join(gob.NewDecoder(bytes.NewReader(encoded)).Decode(&inv), git.CopyIndex(p.Base+"/index", store.Dir+"/index"))
+		err = gob.NewDecoder(bytes.NewReader(encoded)).Decode(&inv)
 	}
-	if err == nil { // git need not doubt the times of files that nobody can change
-		err = os.Chtimes(store.Dir+"/index", time.Time{}, time.Now().Add(time.Minute))
+	if err != nil {
+		return inv.Tracked, err
 	}
+	// Git takes as long for each of the two indexes as for all the rest.
+	var indexing errgroup.Group
+	defer func() { _ = indexing.Wait() }() // after an earlier error
+	m, index := checkout(p.Manifest), p.Base+"/index"
+	indexing.Go(func() error { return m.deriveHeadIndex(store, index) })
 	var changes []git.Change
-	if err == nil && inv.Tree != p.Manifest.Tree {
-		changes, err = store.IndexChanges(p.Manifest.Tree)
+	if inv.Tree != m.Tree {
+		changes, err = store.WithIndex(index).IndexChanges(m.Tree)
 	}
 	if err != nil {
 		return inv.Tracked, err
@@ -114,67 +120,78 @@ func (p Preparation) writeDifference(store git.Store, borrowed folders.Borrowed)
 	changed := git.Paths(changes)
 	retimed := changedTimes(p.Base, store.Dir, changed)
 	wanted := p.identify(borrowed)
-	fresh := slices.DeleteFunc(borrowed.Entries, func(e folders.Entry) bool {
-		return wanted[e.Path] == inv.Borrowed[e.Path] && wanted[e.Path] != identity{} && !newFolderIn(wanted, inv.Borrowed, e.Path)
-	})
-	var gone []string
-	for name, was := range inv.Borrowed {
-		if was != wanted[name] || was == (identity{}) {
-			gone = append(gone, name)
-		}
-	}
+	fresh, gone := inv.compare(borrowed.Entries, wanted)
 	const always, share = 200, 20
 	if max(len(changed), len(retimed))+max(len(fresh), len(gone)) > max(always, (inv.Tracked.Files+len(wanted))/share) {
 		return inv.Tracked, errTooDifferent
 	}
-	workspace := p.path(WorkspaceDir)
+	var storing errgroup.Group
+	storing.Go(func() error { return deriveIndex(store, index, store.Dir+"/index", changes) })
 	for _, c := range changes {
 		if c.NewMode == git.Absent {
 			gone = append(gone, c.Path)
 		}
 	}
+	var written map[string]*unix.Stat_t
+	workspace := p.path(WorkspaceDir)
 	err = remove(workspace, gone, inv.Borrowed)
 	if err == nil {
-		err = rewrite(store, workspace, retimed, changes)
+		written, err = p.rewrite(store, retimed, changes)
 	}
+	err = cmp.Or(err, indexing.Wait())
 	if err == nil {
-		err = errors.Join(retimed.set(store, workspace), os.WriteFile(filepath.Join(store.Dir, writtenName), []byte(strings.Join(changed, "\x00")), 0o600))
+		err = errors.Join(m.recordWritten(store, written), os.WriteFile(filepath.Join(store.Dir, writtenName), []byte(strings.Join(changed, "\x00")), 0o600))
 	}
-	if err != nil {
+	if err := cmp.Or(err, storing.Wait()); err != nil {
 		return inv.Tracked, err
 	}
 	return inv.Tracked, p.copyBorrowed(workspace, fresh)
 }
 
-// rewrite makes the changes in the index, and writes their files and those that have only another time. A file that the
-// overlay copies up instead has another inode number in the next mount, and git would take it for changed. times.set must follow.
-func rewrite(store git.Store, workspace string, retimed times, changes []git.Change) error {
-	root, err := os.OpenRoot(workspace)
+// compare returns the borrowed entries that an overlay must be given, and the paths that it must first lose. It changes entries.
+func (inv inventory) compare(entries []folders.Entry, wanted map[string]identity) (fresh []folders.Entry, gone []string) {
+	fresh = slices.DeleteFunc(entries, func(e folders.Entry) bool {
+		return wanted[e.Path] == inv.Borrowed[e.Path] && wanted[e.Path] != identity{} && !newFolderIn(wanted, inv.Borrowed, e.Path)
+	})
+	for name, was := range inv.Borrowed {
+		if was != wanted[name] || was == (identity{}) {
+			gone = append(gone, name)
+		}
+	}
+	return fresh, gone
+}
+
+// rewrite writes the files that changes add or alter, and those that have only another time, and returns their status. A file
+// that the overlay copies up instead has another inode number in the next mount, and git would take it for changed.
+func (p Preparation) rewrite(store git.Store, retimed times, changes []git.Change) (map[string]*unix.Stat_t, error) {
+	root, err := os.OpenRoot(p.path(WorkspaceDir))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer root.Close()
-	var names []string
-	isChanged := map[string]bool{}
-	for _, c := range changes {
-		isChanged[c.Path] = true
-		if c.NewMode != git.Absent {
-			names = append(names, c.Path)
-		}
-	}
+	var same []string
+	isChanged := newFolderSet(git.Paths(changes))
 	for name := range retimed {
 		if info, err := root.Lstat(name); !isChanged[name] && err == nil && !info.IsDir() && root.Remove(name) == nil {
-			names = append(names, name)
+			same = append(same, name)
 		}
 	}
-	repo := store.InWorkTree(workspace)
-	if len(changes) > 0 {
-		err = repo.UpdateIndex(git.IndexInfo(changes))
+	repo := store.InWorkTree(root.Name())
+	if len(same) > 0 {
+		err = repo.WithIndex(p.Base+"/index").Run(git.Terminated(same, 0), nil, "checkout-index", "-z", "--stdin")
 	}
-	if err != nil || len(names) == 0 {
-		return err
+	changes = slices.DeleteFunc(slices.Clone(changes), func(c git.Change) bool { return c.NewMode == git.Absent })
+	if only := store.Dir + "/changed-index"; err == nil && len(changes) > 0 {
+		defer os.Remove(only)
+		err = repo.WithIndex(only).UpdateIndex(git.IndexInfo(changes))
+		if err == nil {
+			err = repo.WithIndex(only).Run(nil, nil, "checkout-index", "--force", "--all")
+		}
 	}
-	return repo.Run(git.Terminated(names, 0), nil, "checkout-index", "--force", "-z", "--stdin")
+	if err != nil {
+		return nil, err
+	}
+	return retimed.setEach(root.Name(), append(same, git.Paths(changes)...))
 }
 
 // newFolderIn reports whether a folder above name has to be made anew, and so loses what it holds.

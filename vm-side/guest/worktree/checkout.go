@@ -14,7 +14,6 @@ import (
 	"slices"
 	"strings"
 	"syscall"
-	"time"
 
 	"qubicle/internal/fsutil"
 	"qubicle/internal/untrusted"
@@ -33,15 +32,12 @@ func (m checkout) createRepository(ctx context.Context, store git.Store, packDir
 	if m.Branch != "" {
 		head = "ref: " + string(m.Branch)
 	}
-	// The store's index has the time stamps of the files, so the first git status need not
-	// read them all. The copy is dated in the future so that git does not reread them now
-	// either. That is safe, because nothing has run that could change a file.
-	index, err := os.ReadFile(filepath.Join(store.Dir, "index"))
-	if err != nil {
-		return err
-	}
 	files := map[string]string{"HEAD": head + "\n", "config": m.config(), "info/exclude": string(m.Ignore)}
 	if m.Head != "" {
+		index, err := os.ReadFile(filepath.Join(store.Dir, headIndex))
+		if err != nil {
+			return err
+		}
 		files["index"] = string(index)
 	}
 	if err := git.Init(gitDir, git.Format(m.Format), files); err != nil {
@@ -57,22 +53,10 @@ func (m checkout) createRepository(ctx context.Context, store git.Store, packDir
 	if err != nil || m.Head == "" {
 		return err
 	}
-	if err := os.Chtimes(filepath.Join(gitDir, "index"), time.Time{}, time.Now().Add(time.Minute)); err != nil {
-		return err
-	}
 
-	repo := git.OpenStore(git.Glance(ctx), gitDir, git.Format(m.Format)).InWorkTree(workspace).
+	repo := git.OpenStore(ctx, gitDir, git.Format(m.Format)).InWorkTree(workspace).
 		Configured("core.packedGitWindowSize", "8m").Configured("core.packedGitLimit", "32m") // as in a store
-	named := make(chan error, 1)
-	go func() { named <- repo.Run(nil, nil, "update-ref", "HEAD", m.Head) }()
-	uncommitted, err := repo.Changes(m.Head, m.Tree) // as the filters ask for them
-	for i, c := range uncommitted {
-		uncommitted[i].NewMode, uncommitted[i].NewID = c.OldMode, c.OldID
-	}
-	if err == nil && len(uncommitted) > 0 {
-		err = repo.UpdateIndex(git.IndexInfo(uncommitted))
-	}
-	if err := errors.Join(err, <-named); err != nil {
+	if err := repo.Run(nil, nil, "update-ref", "HEAD", m.Head); err != nil {
 		return err
 	}
 	if err := m.createRefs(repo); err != nil {

@@ -108,6 +108,7 @@ func (p Preparation) Receive(ctx context.Context, bundle io.Reader) error {
 
 // Run follows Receive. It must run in a sandbox if there is a base, a borrowed folder or a setup's result.
 func (p Preparation) Run(ctx context.Context, archives io.Reader) (done Prepared, err error) {
+	ctx = git.Glance(ctx)
 	store := git.OpenStore(ctx, p.path(StoreDir), git.Format(p.Manifest.Format))
 	done = p.Written
 	if p.Write {
@@ -228,6 +229,9 @@ func (p Preparation) writeAll(store git.Store, dir string, borrowed []folders.En
 		return fmt.Errorf("%w; there may be %w", err, syscall.ENOSPC)
 	} else if err == nil {
 		err = parseTimes(readTimes(store.Dir)).set(store, dir)
+	}
+	if err == nil {
+		err = checkout(p.Manifest).deriveHeadIndex(store, store.Dir+"/index")
 	}
 	if err != nil {
 		return err

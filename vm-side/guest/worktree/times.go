@@ -1,8 +1,6 @@
 package worktree
 
 import (
-	"bytes"
-	"encoding/binary"
 	"errors"
 	"os"
 	"path/filepath"
@@ -82,47 +80,41 @@ func withoutCommonEnds(a, b string) (_, _ string) {
 	return a, b
 }
 
-// set gives the files that store has just checked out in workspace their times. It also writes their status into
-// the store's index, which git could do only by reading every file again. See gitformat-index(5), version 2.
+// set gives the files that store has just checked out in workspace their times, and records those in its index.
 func (t times) set(store git.Store, workspace string) error {
-	const header, mode, stat, flags = 12, 24, 40, 2
 	if len(t) == 0 {
 		return nil
 	}
-	path, hash := filepath.Join(store.Dir, "index"), store.Format.NewHash()
-	index, err := os.ReadFile(path)
-	if err != nil || !bytes.HasPrefix(index, []byte("DIRC\x00\x00\x00\x02")) {
-		return err
-	}
-	root, err := unix.Open(workspace, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	root, err := os.Open(workspace)
 	if err != nil {
 		return err
 	}
-	defer unix.Close(root)
-	entry, fixed, order := index[header:], stat+hash.Size()+flags, binary.BigEndian
-	for range order.Uint32(index[8:]) {
-		name, _, _ := bytes.Cut(entry[fixed:], []byte{0})
-		if modified, isWritten := t[string(name)]; isWritten {
-			now, err := setTime(root, string(name), modified)
-			if err != nil {
-				return err
-			}
-			for i, number := range []int64{now.Ctim.Sec, now.Ctim.Nsec, now.Mtim.Sec, now.Mtim.Nsec, int64(now.Dev), int64(now.Ino), int64(order.Uint32(entry[mode:])), int64(now.Uid), int64(now.Gid), now.Size} {
-				order.PutUint32(entry[4*i:], uint32(number))
-			}
-		}
-		entry = entry[(fixed+len(name)+8)&^7:]
-	}
-	content := index[:len(index)-hash.Size()]
-	hash.Write(content)
-	return errors.Join(os.Remove(path), os.WriteFile(path, hash.Sum(content), 0o666)) // ext4 would flush a file that is truncated
+	defer root.Close()
+	return recordStatus(store.Dir+"/index", store.Format, func(name []byte) (*unix.Stat_t, error) { return t.setOne(root, string(name)) })
 }
 
-// setTime leaves the time as it is if modified is 0. It returns the file's new status.
-func setTime(dir int, name string, modified int64) (now unix.Stat_t, err error) {
-	if wanted := unix.NsecToTimespec(modified); modified != 0 {
-		err = unix.UtimesNanoAt(dir, name, []unix.Timespec{wanted, wanted}, unix.AT_SYMLINK_NOFOLLOW)
+// setEach gives some files of workspace their times, and returns their status.
+func (t times) setEach(workspace string, names []string) (map[string]*unix.Stat_t, error) {
+	root, err := os.Open(workspace)
+	if err != nil {
+		return nil, err
 	}
-	err = errors.Join(err, unix.Fstatat(dir, name, &now, unix.AT_SYMLINK_NOFOLLOW))
-	return now, err
+	defer root.Close()
+	status := map[string]*unix.Stat_t{}
+	for _, name := range names {
+		status[name], err = t.setOne(root, name)
+		if err != nil {
+			return nil, err
+		}
+	}
+	return status, nil
+}
+
+// setOne leaves a file as it is if it has no time here. It returns the file's new status.
+func (t times) setOne(root *os.File, name string) (_ *unix.Stat_t, err error) {
+	if wanted := unix.NsecToTimespec(t[name]); t[name] != 0 {
+		err = unix.UtimesNanoAt(int(root.Fd()), name, []unix.Timespec{wanted, wanted}, unix.AT_SYMLINK_NOFOLLOW)
+	}
+	var now unix.Stat_t
+	return &now, errors.Join(err, unix.Fstatat(int(root.Fd()), name, &now, unix.AT_SYMLINK_NOFOLLOW))
 }

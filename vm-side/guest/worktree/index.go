@@ -1,0 +1,80 @@
+package worktree
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"qubicle/vm-side/git"
+)
+
+// headIndex, in the store, is the index with which the agent's repository starts.
+const headIndex = "head-index"
+
+// deriveIndex writes the index from, with changes, to the path to. The other entries keep their time stamps,
+// so the first git status need not read every file.
+func deriveIndex(store git.Store, from, to string, changes []git.Change) error {
+	// With a date in the future, git does not doubt them. That is safe, because nothing has run that could change a file.
+	err := errors.Join(git.CopyIndex(from, to), os.Chtimes(to, time.Time{}, time.Now().Add(time.Minute)))
+	if err != nil || len(changes) == 0 {
+		return err
+	}
+	return store.WithIndex(to).UpdateIndex(git.IndexInfo(changes))
+}
+
+// deriveHeadIndex writes headIndex, unless there is no commit.
+func (m checkout) deriveHeadIndex(store git.Store, from string) error {
+	if m.Head == "" {
+		return nil
+	}
+	changes, err := store.WithIndex(from).IndexChanges(m.Head)
+	if err != nil {
+		return err
+	}
+	return deriveIndex(store, from, store.Dir+"/"+headIndex, changes)
+}
+
+// recordWritten gives headIndex the status of files that were written after its entries were made.
+func (m checkout) recordWritten(store git.Store, written map[string]*unix.Stat_t) error {
+	if m.Head == "" || len(written) == 0 {
+		return nil
+	}
+	uncommitted, err := store.Changes(m.Head, m.Tree)
+	if err != nil {
+		return err
+	}
+	for _, c := range uncommitted { // no file is that of its entry
+		written[c.Path] = &unix.Stat_t{}
+	}
+	return recordStatus(store.Dir+"/"+headIndex, store.Format, func(name []byte) (*unix.Stat_t, error) { return written[string(name)], nil })
+}
+
+// recordStatus writes the status of files into the index at path, which git could do only by reading them
+// again. An entry stays as it is if status returns nil. See gitformat-index(5), version 2.
+func recordStatus(path string, format git.Format, status func(name []byte) (*unix.Stat_t, error)) error {
+	const header, mode, stat, flags = 12, 24, 40, 2
+	index, err := os.ReadFile(path)
+	if err != nil || !bytes.HasPrefix(index, []byte("DIRC\x00\x00\x00\x02")) {
+		return err
+	}
+	hash, order := format.NewHash(), binary.BigEndian
+	entry, fixed := index[header:], stat+hash.Size()+flags
+	for range order.Uint32(index[8:]) {
+		name, _, _ := bytes.Cut(entry[fixed:], []byte{0})
+		if s, err := status(name); err != nil {
+			return err
+		} else if s != nil {
+			for i, number := range []int64{s.Ctim.Sec, s.Ctim.Nsec, s.Mtim.Sec, s.Mtim.Nsec, int64(s.Dev), int64(s.Ino), int64(order.Uint32(entry[mode:])), int64(s.Uid), int64(s.Gid), s.Size} {
+				order.PutUint32(entry[4*i:], uint32(number))
+			}
+		}
+		entry = entry[(fixed+len(name)+8)&^7:]
+	}
+	content := index[:len(index)-hash.Size()]
+	hash.Write(content)
+	return errors.Join(os.Remove(path), os.WriteFile(path, hash.Sum(content), 0o666)) // ext4 would flush a file that is truncated
+}
