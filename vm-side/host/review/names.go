@@ -79,6 +79,8 @@ type index [256][]indexed
 
 type indexed struct {
 	first, second string
+	// start is what comes before any star in first. Comparing that rules most names out.
+	start string
 	// rank is the place of its rule. The first rule that matches gives the reason.
 	rank   int
 	reason string
@@ -89,7 +91,8 @@ func newIndex(rules []rule) *index {
 	for rank, r := range rules {
 		for _, pattern := range r.patterns {
 			first, second, _ := strings.Cut(pattern, "/")
-			x[pattern[0]] = append(x[pattern[0]], indexed{first, second, rank, r.reason})
+			start, _, _ := strings.Cut(first, "*")
+			x[pattern[0]] = append(x[pattern[0]], indexed{first, second, start, rank, r.reason})
 		}
 	}
 	return x
@@ -107,7 +110,7 @@ func (x *index) match(name string) string {
 		}
 		for _, patterns := range [][]indexed{x[name[0]], x['*']} {
 			for _, p := range patterns {
-				if p.rank < best.rank && matches(p.first, name) && (p.second == "" || i+1 < len(names) && matches(p.second, names[i+1])) {
+				if p.rank < best.rank && strings.HasPrefix(name, p.start) && matches(p.first, name) && (p.second == "" || i+1 < len(names) && matches(p.second, names[i+1])) {
 					best = p
 				}
 			}
