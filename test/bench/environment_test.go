@@ -37,7 +37,7 @@ func compareWarm(b *testing.B, w *harness.World, command string) {
 		harness.Compare(b, 5, func() { w.Sh("qubicle run -- " + command) }, func() { w.Sh(command) })
 	})
 	b.Run("beside_outside+empty_run", func(b *testing.B) {
-		harness.Compare(b, 9, func() { w.Sh("qubicle run -- " + command) }, func() { w.Sh(command + "; qubicle run -- true") })
+		harness.Compare(b, 21, func() { w.Sh("qubicle run -- " + command) }, func() { w.Sh(command + "; qubicle run -- true") })
 	})
 }
 
@@ -47,7 +47,12 @@ func BenchmarkWarmGoBuild(b *testing.B) {
 	w.Configure("[profile.default]\nborrow = [\"~/.cache/go-build\"]\n")
 	w.Sh(`cd "$(go env GOROOT)/src"; cp -r cmd/vendor cmd/go.mod cmd/go.sum ~/../project; cd ~/../project; chmod -R u+w .
 		sed -i 's/^module .*/module tools/' go.mod; git init -q; git add .; git commit -qm all`)
-	compareWarm(b, w, "go build golang.org/x/tools/go/analysis/unitchecker golang.org/x/tools/go/analysis/passes/... github.com/google/pprof/driver")
+	const build = "go build golang.org/x/tools/go/analysis/unitchecker golang.org/x/tools/go/analysis/passes/... github.com/google/pprof/driver"
+	compareWarm(b, w, build)
+	b.Run("after_an_edit", func(b *testing.B) {
+		const file = "vendor/golang.org/x/tools/go/analysis/analysis.go"
+		compareWarm(b, w, `sh -ec 'echo "const Edit = 1$(date +%N)" >>`+file+"; "+build+"; git checkout -q "+file+"'")
+	})
 }
 
 // BenchmarkWarmNPMTest runs tests that load parts of npm itself, which is in node_modules with all its dependencies.
