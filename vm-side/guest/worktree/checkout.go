@@ -117,12 +117,12 @@ func (m checkout) createRefs(repo git.Repo) error {
 	for i, ref := range slices.Backward(m.Refs) {
 		message := "from the run before"
 		if ref.Name == runproto.Stash || ref.Name == fmt.Sprint(runproto.StashPrefix, i) {
-			subject, err := repo.Output("log", "--no-walk", "--min-parents=2", "--format=%s", ref.ID, "--")
-			if err != nil {
+			switch subject, err := repo.Output("log", "--no-walk", "--min-parents=2", "--format=%s", ref.ID, "--"); {
+			case err != nil:
 				return err
-			} else if m.isAutostash(ref.ID) {
+			case m.isAutostash(ref.ID):
 				continue
-			} else if subject != "" { // or else it is a branch with such a name
+			case subject != "": // or else it is a branch with such a name
 				ref.Name, message = runproto.Stash, untrusted.Clip(subject, 1000)
 			}
 		}
