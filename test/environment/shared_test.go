@@ -265,3 +265,14 @@ func TestFoldersFilesAndLinksOfTheCheckoutReplaceEachOther(t *testing.T) {
 	}
 	w.Start("qubicle drop --caches").Exits(0, "1 shared checkout")
 }
+
+func TestADamagedSnapshotNamesItsCure(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	withManyFiles(w)
+	w.Sh("echo more >>c/1; sleep 2.1; qubicle run -- true; rm -f ~/.local/state/qubicle/shelf/snapshots/*/objects/pack/*.pack")
+	for _, edit := range []string{"true", "echo more >>c/2"} {
+		w.Start(edit+"; qubicle run -- true").Exits(125, "last snapshot", "qubicle drop --caches")
+	}
+	w.Sh("qubicle drop --caches; qubicle run -- grep more c/1")
+}

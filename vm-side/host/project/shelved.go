@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"qubicle/internal/failure"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/git/snapshot"
@@ -68,9 +69,11 @@ func (p Project) snapshot(store git.Store, found *snapshot.Listing) (string, err
 	earlier, from, held := findSnapshot(s, key)
 	defer held.Close()
 	now, err := found.SnapshotSince(store, earlier, from.Objects())
+	_, isGits := errors.AsType[*git.Error](err)
 	switch {
-	case err != nil:
+	case err != nil && (!isGits || !now.IsEdit):
 		return "", err
+	case err != nil:
 	case !now.IsEdit:
 		p.saveHashes(found.Folder)
 		err = packLoose(store) // trees that the history lacks were written loose
@@ -78,6 +81,9 @@ func (p Project) snapshot(store git.Store, found *snapshot.Listing) (string, err
 		err = linkPacks(from.Dir, store.Dir, nil)
 	default:
 		err = packBorrowed(store, from, now.Tree)
+	}
+	if err != nil && now.IsEdit {
+		return "", failure.Hint(fmt.Errorf("cannot build on the project's last snapshot: %w", err), "if the disk has room, qubicle drop --caches makes a new one")
 	}
 	if err == nil && now.IsBetter && found.Files >= manyObjects {
 		held, _ := s.Add(rand.Text(), func(dir string) error { // a failure only costs time
