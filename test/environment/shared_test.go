@@ -270,7 +270,7 @@ func TestADamagedSnapshotNamesItsCure(t *testing.T) {
 	t.Parallel()
 	w := harness.NewWorld(t)
 	withManyFiles(w)
-	w.Sh("echo more >>c/1; sleep 2.1; qubicle run -- true; rm -f ~/.local/state/qubicle/shelf/snapshots/*/objects/pack/*.pack")
+	w.Sh("touch c/{101..200}; echo more >>c/1; sleep 2.1; qubicle run -- true; rm -f ~/.local/state/qubicle/shelf/snapshots/*/objects/pack/*.pack")
 	for _, edit := range []string{"true", "echo more >>c/2"} {
 		w.Start(edit+"; qubicle run -- true").Exits(125, "last snapshot", "qubicle drop --caches")
 	}
