@@ -51,7 +51,7 @@ func TestKillsAtEachPhase(t *testing.T) {
 					w.Sh("chmod +x ../slow/git; touch ../slow/hold; echo a >f; git init -q; git add f; git commit -qm f")
 					w.Write("qubes/agent-dvm/env", "PATH="+w.Path("slow")+":"+w.Sh("echo $PATH"))
 					before := w.Fingerprint("project", true)
-					p := w.Start(`PATH=$PWD/../slow:$PATH exec qubicle run $L -- sh -c 'echo b >f'`)
+					p := w.Start(`PATH=$PWD/../slow:$PATH exec qubicle run $L -- sh -c 'echo b >g'`)
 					harness.Eventually(t, func() bool { return w.Sh("ls .. | grep there || true") != "" }, "the phase: %s", p)
 					all := harness.Descendants(p.Cmd.Process.Pid)
 					for pid, line := range all {

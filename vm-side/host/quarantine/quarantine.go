@@ -15,7 +15,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -204,10 +203,10 @@ var errTooManyChanges = errors.New("more files are changed than max_files allows
 // maxChanges is enough to replace every file of a project of the largest size.
 func (r Receiver) maxChanges() int { return 2*r.Limits.Files + maxCommits }
 
-// compare calls diff with a git that has the memory for maxChanges. Git holds a whole comparison
+// compare calls diff with a git that has room for a number of changes, and some to spare. Git holds a whole comparison
 // before it prints the first change, so counting its output would come too late.
-func (r Receiver) compare(store git.Store, diff func(git.Repo) error) error {
-	err := diff(store.WithMemory(checkMemory + memoryPerChange*uint64(r.maxChanges())))
+func compare(store git.Store, room int, diff func(git.Repo) error) error {
+	err := diff(store.WithMemory(checkMemory + memoryPerChange*uint64(room)))
 	if git.OutOfMemory(err) {
 		return errTooManyChanges
 	}
@@ -230,22 +229,17 @@ func (r Receiver) checkTree(ctx context.Context, sent, untrustedTree string) err
 	defer cancel()
 	var checking errgroup.Group
 	checking.Go(func() error { return expectKind(store, untrustedTree, "tree") })
-	// The count begins at once, because it refuses a huge tree long before a comparison runs out of memory.
-	counting, stopCounting := r.limited(ctx)
-	defer stopCounting()
-	count := sync.OnceValue(func() error { return r.count(counting, untrustedTree) })
-	comparing, stopComparing := r.limited(ctx)
-	defer stopComparing()
-	go func() {
-		if count() != nil {
-			stopComparing()
-		}
-	}()
-	hasGrown, err := r.checkChanged(comparing, sent, untrustedTree)
-	if err != nil || hasGrown {
-		err = cmp.Or(count(), err)
+	// A huge tree is refused by its count, so until then a comparison gets little memory.
+	hasGrown, err := r.checkChanged(store, sent, untrustedTree, 0)
+	if err == nil && !hasGrown {
+		return checking.Wait()
+	} else if err := cmp.Or(checking.Wait(), r.count(store, untrustedTree)); err != nil {
+		return err
 	}
-	return cmp.Or(checking.Wait(), err)
+	if errors.Is(err, errTooManyChanges) {
+		_, err = r.checkChanged(store, sent, untrustedTree, r.maxChanges())
+	}
+	return err
 }
 
 // count stops at the first entry past a limit: a few small objects can describe billions of files.
@@ -267,7 +261,7 @@ func (r Receiver) count(store git.Store, untrustedTree string) error {
 }
 
 // checkChanged also reports whether the tree has a path that sent lacks.
-func (r Receiver) checkChanged(store git.Store, sent, untrustedTree string) (hasGrown bool, _ error) {
+func (r Receiver) checkChanged(store git.Store, sent, untrustedTree string, room int) (hasGrown bool, _ error) {
 	var changed []git.Entry
 	var ids []string
 	each := func(c git.Change) error {
@@ -281,7 +275,7 @@ func (r Receiver) checkChanged(store git.Store, sent, untrustedTree string) (has
 		}
 		return nil
 	}
-	if err := r.compare(store, func(repo git.Repo) error { return repo.EachChange(nil, each, "-t", sent, untrustedTree) }); err != nil {
+	if err := compare(store, room, func(repo git.Repo) error { return repo.EachChange(nil, each, "-t", sent, untrustedTree) }); err != nil {
 		return false, err
 	}
 	sizes, err := store.Sizes(ids)

@@ -58,7 +58,7 @@ func (r Receiver) checkCommits(ctx context.Context, users runproto.Manifest, unt
 		}
 		return nil
 	}
-	if err := r.compare(store, func(repo git.Repo) error { return repo.EachCommitChange(commits, each) }); err != nil {
+	if err := compare(store, r.maxChanges(), func(repo git.Repo) error { return repo.EachCommitChange(commits, each) }); err != nil {
 		return err
 	}
 
