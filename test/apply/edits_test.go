@@ -195,3 +195,18 @@ func TestARenamedFileCountsOnce(t *testing.T) {
 	w.Sh("git init -q; seq 20 >old")
 	w.Start("qubicle run --apply -- mv old new").Exits(0, "1 file changed, +0 -0", "1 file changed; qubicle undo")
 }
+
+func TestRunApplyReviewsWhatTheLocksLastHolderHasLeft(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	w.Sh("git init -q; mkdir lib; echo true >lib/env; git add .; git commit -qm one; qubicle run --apply -- touch f")
+	// The holder dates the lock as an apply does.
+	holder := w.Start(`lock=$(find ~ "$XDG_RUNTIME_DIR" -name 'project-*'); exec 9<"$lock"; flock 9; echo locked
+		until test -e ../go; do sleep 0.02; done; echo '. ./lib/env' >.envrc; touch "$lock"`)
+	holder.Prints("locked")
+	run := w.Start(`qubicle run --apply -- sh -c 'echo agent >>lib/env' 2>&1`)
+	run.Prints("1 file changed")
+	w.Sh("sleep 0.2; touch ../go")
+	run.Prints("held   lib/env")
+	run.Exits(126)
+}

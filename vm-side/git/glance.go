@@ -14,6 +14,12 @@ type glance struct {
 	began   time.Time
 }
 
+type answer struct {
+	done  chan struct{}
+	value any
+	err   error
+}
+
 type glanceKey struct{}
 
 // Glance returns a context for one look at the user's files. In it Remembered asks git each question
@@ -22,15 +28,24 @@ func Glance(ctx context.Context) context.Context {
 	if ctx.Value(glanceKey{}) != nil {
 		return ctx
 	}
+	return newGlance(ctx)
+}
+
+func newGlance(ctx context.Context) context.Context {
 	return context.WithValue(ctx, glanceKey{}, &glance{began: time.Now()})
 }
 
-// GlanceOn is Glance, with the answers of an earlier one if that began within the last second.
+// GlanceOn is Glance, with the answers of an earlier one if that is Recent.
 func GlanceOn(ctx, earlier context.Context) context.Context {
-	if g, isGlance := earlier.Value(glanceKey{}).(*glance); isGlance && time.Since(g.began) < time.Second {
-		return context.WithValue(ctx, glanceKey{}, g)
+	return Glance(Recent(context.WithValue(ctx, glanceKey{}, earlier.Value(glanceKey{})), time.Time{}))
+}
+
+// Recent replaces a Glance with a new one, unless it began within the last second, and after since.
+func Recent(ctx context.Context, since time.Time) context.Context {
+	if g, isGlance := ctx.Value(glanceKey{}).(*glance); isGlance && (time.Since(g.began) >= time.Second || !g.began.After(since)) {
+		return newGlance(ctx)
 	}
-	return Glance(ctx)
+	return ctx
 }
 
 // Remembered is List, with the answer that git has given earlier in the same Glance. The caller must not change it.
@@ -57,12 +72,22 @@ func remember[T any](ctx context.Context, question string, ask func() (T, error)
 	if !isGlance {
 		return ask()
 	}
-	answer, _ := g.answers.LoadOrStore(question, sync.OnceValues(ask))
-	value, err := answer.(func() (T, error))()
-	if err != nil { // its cause may pass, or may be that of the first to ask
-		g.answers.Delete(question)
+	stored, isAsked := g.answers.LoadOrStore(question, &answer{done: make(chan struct{})})
+	a := stored.(*answer)
+	if !isAsked {
+		defer close(a.done)
+		value, err := ask()
+		a.value, a.err = value, err
+		return value, err
 	}
-	return value, err
+	select {
+	case <-a.done:
+		if a.err == nil {
+			return a.value.(T), nil
+		}
+	case <-ctx.Done():
+	}
+	return ask() // the cause of an error may have passed, or be that of the first to ask
 }
 
 // maxStrays keeps git quick, which compares each path with each of them.

@@ -1,6 +1,7 @@
 package git_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -75,10 +76,27 @@ func TestAGlanceKeepsNoErrorAndLastsASecond(t *testing.T) {
 			_, _ = git.UserAt(git.GlanceOn(t.Context(), earlier), "/none/.git", "/none").Recall("subject", func() ([]string, error) { asked++; return nil, err })
 			return asked
 		}
-		got := []int{timesAsked(errors.New("failed")), timesAsked(nil), timesAsked(nil)}
+		got := []int{timesAsked(errors.New("failed")), timesAsked(nil)}
+		earlier = git.Recent(earlier, time.Now())
+		got = append(got, timesAsked(nil), timesAsked(nil))
 		time.Sleep(time.Second)
-		if got, want := append(got, timesAsked(nil)), []int{1, 2, 2, 3}; !slices.Equal(got, want) {
+		if got, want := append(got, timesAsked(nil)), []int{1, 2, 3, 3, 4}; !slices.Equal(got, want) {
 			t.Errorf("got %d, want %d", got, want)
 		}
+	})
+}
+
+func TestNobodyWaitsInAGlanceBeyondTheirContext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		glance := git.Glance(t.Context())
+		recall := func(ctx context.Context) error {
+			_, err := git.UserAt(ctx, "/none/.git", "/none").Recall("subject", func() ([]string, error) { <-ctx.Done(); return nil, ctx.Err() })
+			return err
+		}
+		go func() { _ = recall(glance) }()
+		synctest.Wait()
+		second, cancel := context.WithTimeout(glance, time.Millisecond)
+		defer cancel()
+		gittest.WantError(t, recall(second), "deadline exceeded")
 	})
 }

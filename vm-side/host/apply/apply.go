@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"qubicle/internal/exact"
 	"qubicle/internal/failure"
@@ -117,13 +118,20 @@ func Open(ctx context.Context, run *store.Run) (*Target, error) {
 // folder, because a sandbox could take that lock too.
 func (t *Target) lock() error {
 	path := filepath.Join(xdg.Locks(), fmt.Sprintf("project-%.16x", sha256.Sum256([]byte(t.run.Folder))))
-	if err := fsutil.Touch(path); err != nil {
-		return fmt.Errorf("cannot lock the project: %w", err)
+	if !fsutil.Exists(path) { // its time says when it was last unlocked
+		if err := fsutil.Touch(path); err != nil {
+			return fmt.Errorf("cannot lock the project: %w", err)
+		}
 	}
 	held, err := lock.Wait(path)
 	t.locks = append(t.locks, held)
 	if err == nil {
 		err = t.rollBackInterrupted()
+	}
+	if info, statErr := os.Stat(path); statErr != nil || len(t.RolledBack) > 0 {
+		t.ctx = git.Recent(t.ctx, time.Now())
+	} else { // a review must see what the lock's last holder has written
+		t.ctx = git.Recent(t.ctx, info.ModTime())
 	}
 	if err == nil {
 		held, err = t.run.LockLedger()
@@ -136,6 +144,9 @@ func (t *Target) lock() error {
 }
 
 func (t *Target) unlock() {
+	if len(t.locks) > 0 && t.locks[0] != nil {
+		_ = os.Chtimes(t.locks[0].Name(), time.Time{}, time.Now()) // we have just opened it
+	}
 	for _, held := range t.locks {
 		held.Close()
 	}

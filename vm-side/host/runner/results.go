@@ -76,7 +76,7 @@ func (s *results) close() *store.Live {
 // receiveFinal begins the review of changed files while they are still being checked.
 func (r *Run) receiveFinal(ctx context.Context, untrustedWork io.Reader) error {
 	err := r.results.change(func() error {
-		r.LastLook = git.Glance(context.Background())
+		r.LastLook = git.Glance(r.open)
 		lookAhead := func() { go review.LookAhead(r.LastLook, r.plan.Project) }
 		return r.results.receive(git.GlanceOn(ctx, r.LastLook), untrustedWork, false, lookAhead)
 	})

@@ -48,6 +48,9 @@ type Run struct {
 	*call.Call
 	// LastLook has the git.Glance that began when the final result arrived, if one has.
 	LastLook context.Context
+	// open ends with Close.
+	open     context.Context
+	close    context.CancelFunc
 	plan     plan.Run
 	frontend Frontend
 	// broker is nil if the gateway and the vault are other qubes.
@@ -70,6 +73,7 @@ type Run struct {
 // Provision packs the project and greets a guest. Unless it fails, Wait and Close must follow.
 func Provision(ctx context.Context, p plan.Run, stored *store.Live, frontend Frontend) (_ *Run, err error) {
 	r, console := &Run{LastLook: context.Background(), plan: p, frontend: frontend, hurry: make(chan struct{}, 1)}, frontend.Console
+	r.open, r.close = context.WithCancel(context.Background())
 	defer func() {
 		if err != nil {
 			r.Close()
@@ -223,6 +227,7 @@ func (r *Run) Allow(entry string) error {
 
 // Close waits for the guest, which cleans up while the caller reviews its work.
 func (r *Run) Close() {
+	r.close()
 	if r.guest != nil {
 		r.guest.End(r.finished)
 	}
