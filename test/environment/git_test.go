@@ -59,9 +59,10 @@ func TestAnOpenPGPSignatureVerifiesInTheGuest(t *testing.T) {
 	})
 }
 
-func TestTheAgentsGitSeesAnEditInTheSecondOfTheCheckout(t *testing.T) {
+// Git reads a file again if that is no older than the index. Otherwise it would miss an edit in the second of the checkout.
+func TestTheAgentsIndexIsNotDatedAhead(t *testing.T) {
 	t.Parallel()
 	w := harness.NewWorld(t)
-	w.Sh("echo a >f" + commit)
-	harness.Equal(t, w.Sh(`qubicle run --clean -- sh -c 'echo b >f; git status -s'`), " M f\n")
+	w.Sh("echo a >f" + commit + "touch -d '30 seconds' f")
+	harness.Equal(t, w.Sh(`qubicle run -- sh -c 'touch -r f /tmp/time; echo b >f; touch -r /tmp/time f; git -c core.trustCtime=false status -s'`), " M f\n")
 }

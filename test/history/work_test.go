@@ -11,9 +11,23 @@ func TestNoWorkIsLost(t *testing.T) {
 		"an ignored file that was added by force, after resume and sync": {`echo '*.x' >.gitignore; qubicle run $L -- sh -c 'echo WORK >w.x; git add -f w.x'
 			qubicle resume -d --name r -- sleep 600 >/dev/null; echo x >>a; qubicle sync r; changed r; qubicle stop r; changed r`, "w.x\nw.x\n"},
 		"resume restores every stash, with its message": {`qubicle run $L --name r -- sh -ec 'for i in 1 2 3; do echo $i >a; git stash -qm "try $i"; done
-				git switch -qc stash-3; git commit -q --allow-empty -m own; git switch -q -'
+				git branch stash-3 $(git commit-tree -m merge -p HEAD -p stash HEAD:)'
 			qubicle resume r -- true
 			qubicle resume r -- sh -ec 'git stash list --format=%gs | cut -d: -f2; git branch --list "stash*"; git stash pop -q stash@{2}; cat a'`, " try 3\n try 2\n try 1\n  stash-3\n1\n"},
+		"a stashed edit of the user's is held until the result has it": {`seq 30 >h; git add h; git commit -qm h; echo EDIT >>h
+			held() { qubicle show r | grep -c '^held *h:' || true; }
+			qubicle run $L --name r -- sh -ec 'git stash -q; git stash apply -q; sed -i 1s/1/AGENT/ h'; held
+			qubicle run $L --name r -- sh -ec 'git stash -q; sed -i 1s/1/AGENT/ h; git stash -q; git stash apply -q'; held
+			git commit -qam mine; qubicle resume r --sync -- true; held
+			qubicle resume r -- sh -ec 'git add h; git stash pop -q stash@{1} >/dev/null'; held; qubicle apply r; sed -n '1p;$p' h`, "0\n1\n1\n0\nAGENT\nEDIT\n"},
+		"so is one in a submodule": {`git init -q ../s; echo s >../s/f; git -C ../s add f; git -C ../s commit -qm s
+			git -c protocol.file.allow=always submodule -q add "$PWD/../s"; git commit -qm s; echo EDIT >>s/f
+			fails 126 'held *s/f: it may take out' qubicle run $L --apply -- git -C s stash -q; cat s/f`, "s\nEDIT\n"},
+		"and one whose stash is refused": {`echo EDIT >>a
+			fails 0 'held *a: it may take out' qubicle run $L -- sh -ec 'git stash -q; printf "[submodule \"../x\"]\npath = x\n" >.gitmodules; git add .; git commit -qm odd; rm .gitmodules'
+			qubicle show | grep -c 'commits were refused'`, "1\n"},
+		"the agent's sparse checkout deletes nothing": {`mkdir d e; echo 1 >d/f; echo 2 >e/f; git add .; git commit -qm folders
+			qubicle run $L --apply -- sh -ec 'git sparse-checkout set none; test ! -e d; echo file >e; rm a'; git status -s`, " D a\n D e/f\n?? e\n"},
 		"older stashes, and a branch with an unusual name": {`qubicle run $L -- sh -ec 'for i in 1 2; do echo $i >a; git stash -q; done; git switch -qc "fix/#12"; git commit -q --allow-empty -m odd; git switch -q main'
 			qubicle apply --branch x; git show x-stash:a x-stash-1:a; git log -1 --format=%s x-fix/_12`, "2\n1\nodd\n"},
 		"deleted work goes": {`idle; agent 'echo WORK >work'; qubicle apply r; rm work; qubicle sync r; agent ls; changed r`, "a\nb\n\n"},

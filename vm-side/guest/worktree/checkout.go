@@ -122,8 +122,8 @@ func (m checkout) createRefs(repo git.Repo) error {
 				return err
 			case m.isAutostash(ref.ID):
 				continue
-			case subject != "": // or else it is a branch with such a name
-				ref.Name, message = runproto.Stash, untrusted.Clip(subject, 1000)
+			case ref.Name == runproto.Stash || strings.HasPrefix(subject, "WIP on ") || strings.HasPrefix(subject, "On "): // or else it is a branch with such a name
+				ref.Name, message = runproto.Stash, untrusted.Clip(cmp.Or(subject, message), 1000)
 			}
 		}
 		if err := repo.Run(nil, nil, "update-ref", "--create-reflog", "-m", message, ref.Name, ref.ID); err != nil { // git finds stashes through the reflog

@@ -108,7 +108,7 @@ func (p Preparation) Receive(ctx context.Context, bundle io.Reader) error {
 
 // Run follows Receive. It must run in a sandbox if there is a base, a borrowed folder or a setup's result.
 func (p Preparation) Run(ctx context.Context, archives io.Reader) (done Prepared, err error) {
-	ctx = git.Glance(ctx)
+	ctx = git.Glance(ctx) // the index and the filters both need the uncommitted changes
 	store := git.OpenStore(ctx, p.path(StoreDir), git.Format(p.Manifest.Format))
 	done = p.Written
 	if p.Write {
