@@ -14,7 +14,6 @@ import (
 
 	"qubicle/internal/exact"
 	"qubicle/internal/frame"
-	"qubicle/internal/fsutil"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/git/snapshot"
@@ -152,32 +151,6 @@ func (c Collection) snapshot(store git.Store, found *snapshot.Listing, omit map[
 		return "", err
 	}
 	return store.TreeOf(tree, kept)
-}
-
-// keepSparse returns tree with the files that are missing only because the agent's sparse checkout leaves them out. They stay as they were sent.
-func (c Collection) keepSparse(store git.Store, agent git.Repo, workspace *snapshot.Folder, tree string) (string, error) {
-	if !fsutil.Exists(c.Workspace + "/.git/info/sparse-checkout") {
-		return tree, nil
-	}
-	listed, _ := agent.List(nil, "ls-files", "-z", "-t") // its repository may be broken
-	slices.Sort(listed)
-	isTaken := func(name string) bool {
-		info, _ := workspace.Lstat(name)
-		return info.Mode != git.Absent && info.Mode != git.Folder
-	}
-	changes, err := store.Changes(c.Manifest.Tree, tree)
-	if err != nil {
-		return "", err
-	}
-	var kept []git.Entry
-	for _, change := range changes {
-		info, _ := workspace.Lstat(change.Path)
-		_, isLeftOut := slices.BinarySearch(listed, "S "+change.Path)
-		if isLeftOut && change.NewMode == git.Absent && info.Mode == git.Absent && !slices.ContainsFunc(slices.Collect(fsutil.Parents(change.Path)), isTaken) {
-			kept = append(kept, change.Old())
-		}
-	}
-	return store.EditTree(tree, kept)
 }
 
 func (c Collection) send(store git.Store, work runproto.Work, w io.Writer) error {
