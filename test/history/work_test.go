@@ -22,12 +22,14 @@ func TestNoWorkIsLost(t *testing.T) {
 			qubicle resume r -- sh -ec 'git add h; git stash pop -q stash@{1} >/dev/null'; held; qubicle apply r; sed -n '1p;$p' h`, "0\n1\n1\n0\nAGENT\nEDIT\n"},
 		"so is one in a submodule": {`git init -q ../s; echo s >../s/f; git -C ../s add f; git -C ../s commit -qm s
 			git -c protocol.file.allow=always submodule -q add "$PWD/../s"; git commit -qm s; echo EDIT >>s/f
-			fails 126 'held *s/f: it may take out' qubicle run $L --apply -- git -C s stash -q; cat s/f`, "s\nEDIT\n"},
+			fails 126 'held *s/f: it may take out' qubicle run $L --apply -- sh -ec 'git -C s stash -q; git -C s pack-refs --all'
+			fails 0 'held *s/f: it may take out' qubicle resume -- true; cat s/f`, "s\nEDIT\n"},
 		"and one whose stash is refused": {`echo EDIT >>a
 			fails 0 'held *a: it may take out' qubicle run $L -- sh -ec 'git stash -q; printf "[submodule \"../x\"]\npath = x\n" >.gitmodules; git add .; git commit -qm odd; rm .gitmodules'
 			qubicle show | grep -c 'commits were refused'`, "1\n"},
-		"the agent's sparse checkout deletes nothing": {`mkdir d e; echo 1 >d/f; echo 2 >e/f; git add .; git commit -qm folders
-			qubicle run $L --apply -- sh -ec 'git sparse-checkout set none; test ! -e d; echo file >e; rm a'; git status -s`, " D a\n D e/f\n?? e\n"},
+		"the agent's sparse checkout deletes nothing": {`mkdir d e; echo 1 | tee d/g >d/f; echo 2 >e/f; git add .; git commit -qm folders
+			qubicle run $L --apply -- sh -ec 'echo work | tee -a d/g >d/new; git add d; git commit -qm work
+				git sparse-checkout set none; test ! -e d; echo file >e; rm a'; git status -s; cat d/*`, " D a\n M d/g\n D e/f\n?? d/new\n?? e\n1\n1\nwork\nwork\n"},
 		"older stashes, and a branch with an unusual name": {`qubicle run $L -- sh -ec 'for i in 1 2; do echo $i >a; git stash -q; done; git switch -qc "fix/#12"; git commit -q --allow-empty -m odd; git switch -q main'
 			qubicle apply --branch x; git show x-stash:a x-stash-1:a; git log -1 --format=%s x-fix/_12`, "2\n1\nodd\n"},
 		"deleted work goes": {`idle; agent 'echo WORK >work'; qubicle apply r; rm work; qubicle sync r; agent ls; changed r`, "a\nb\n\n"},

@@ -46,8 +46,8 @@ func (c Collection) readRefs(agent git.Repo) (work runproto.Work) {
 	}
 	c.addRefs(&work, agent, head)
 	for _, submodule := range c.Manifest.Submodules {
-		if stash := string(submodule.Path) + "/.git/" + runproto.Stash; fsutil.Exists(c.Workspace + "/" + stash) {
-			work.LeftOut = append(work.LeftOut, stash)
+		if gitDir := string(submodule.Path) + "/.git/"; fsutil.Exists(c.Workspace + "/" + gitDir + "logs/" + runproto.Stash) { // the ref itself may be packed
+			work.LeftOut = append(work.LeftOut, gitDir+runproto.Stash)
 		}
 	}
 	return work
