@@ -24,7 +24,7 @@ func BenchmarkBorrowing(b *testing.B) {
 	})
 	b.Run("repeat_run_beside_cp-al+rm", func(b *testing.B) { harness.Compare(b, 7, run, link) })
 	b.Run("qubes_beside_tar_into_tar", func(b *testing.B) {
-		harness.Compare(b, 3, w.DirectCommand("qubicle", "run", "--layer", "qubes", "--", "true"), func() {
+		harness.Compare(b, 5, w.DirectCommand("qubicle", "run", "--layer", "qubes", "--", "true"), func() {
 			w.Sh("mkdir ../copy; tar -c node_modules | tar -xC ../copy; rm -rf ../copy")
 		})
 	})

@@ -305,3 +305,30 @@ func checkWithinPolicy(t *testing.T, dir string, policy Policy) {
 		t.Errorf("%d entries and %d bytes were made", entries, size)
 	}
 }
+
+func TestAnyOrderMakesTheSame(t *testing.T) {
+	entries := "large:" + strings.Repeat("x", batchBytes+1)
+	for i := range 3 * batchFiles {
+		entries += fmt.Sprintf(" d%d/ d%[1]d/f:%[1]d d%[1]d/l@f missing/%[1]d:", i)
+	}
+	var made [2]string
+	for i := range made {
+		dir := t.TempDir()
+		policy := into(t, dir, Keep)
+		policy.AnyOrder, policy.Limits, policy.ExactFolders = i == 1, Unlimited, true
+		must(t, Extract(bytes.NewReader(pack(t, entries)), policy))
+		made[i] = describe(t, dir)
+		walk(t, dir, func(name string, info fs.FileInfo) { made[i] += fmt.Sprint(name, info.ModTime().Equal(modified)) })
+	}
+	if made[0] != made[1] {
+		t.Errorf("got %.200q, want %.200q", made[1], made[0])
+	}
+}
+
+func TestAnyOrderReportsAFileThatCannotBeMade(t *testing.T) {
+	policy := into(t, t.TempDir(), Refuse)
+	policy.AnyOrder = true
+	if err := Extract(bytes.NewReader(pack(t, "d/f:a")), policy); fmt.Sprint(err) != "cannot create d/f: no such file or directory" {
+		t.Errorf("got %v", err)
+	}
+}

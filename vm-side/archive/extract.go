@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -26,6 +27,9 @@ type Policy struct {
 	Wanted string
 	// Limits cover the entries that are left out too.
 	Limits runproto.Limits
+	// AnyOrder lets small files be made side by side, and after later entries. It is for an archive
+	// that names each path once, and each folder before its content. Made must be nil.
+	AnyOrder bool
 	Style
 }
 
@@ -37,20 +41,28 @@ var ErrUnwanted = errors.New("unwanted entry")
 func Extract(untrustedArchive io.Reader, policy Policy) error {
 	reader, maker := NewReader(untrustedArchive, policy.Limits), Maker{Style: policy.Style, buffer: make([]byte, bufferSize)}
 	defer maker.Close()
+	var small *batches
+	if policy.AnyOrder {
+		small = newBatches(policy.Style)
+	}
 	for {
 		untrustedHeader, err := reader.entries.Next()
 		if err == io.EOF {
-			return maker.SetFolderTimes()
+			break
 		} else if err != nil {
-			return ReadError{err}
+			return cmp.Or(small.finish(), error(ReadError{err}))
 		}
-		if err := policy.extract(untrustedHeader, reader, &maker); err != nil {
-			return err
+		if err := policy.extract(untrustedHeader, reader, &maker, small); err != nil {
+			return cmp.Or(small.finish(), err)
 		}
 	}
+	if err := small.finish(); err != nil {
+		return err
+	}
+	return maker.SetFolderTimes()
 }
 
-func (p Policy) extract(untrustedHeader *Header, reader *Reader, maker *Maker) error {
+func (p Policy) extract(untrustedHeader *Header, reader *Reader, maker *Maker, small *batches) error {
 	root, name, err := p.Place(untrustedHeader)
 	switch {
 	case errors.Is(err, ErrUnwanted), err == nil && root != nil && !p.accepts(untrustedHeader.Typeflag, name):
@@ -62,6 +74,9 @@ func (p Policy) extract(untrustedHeader *Header, reader *Reader, maker *Maker) e
 	}
 	if err := reader.count(name, untrustedHeader.Size); err != nil {
 		return err
+	}
+	if small.takes(untrustedHeader) {
+		return small.add(place{root, name}, untrustedHeader, reader)
 	}
 	if err := maker.Make(root, name, untrustedHeader, reader); err != nil || p.Made == nil {
 		return err

@@ -68,6 +68,7 @@ func (p Part) pack(out *archive.Writer, e Entry) error {
 
 // Unpack makes the entries of an archive in a workspace and a home, and replaces nothing. It leaves out
 // the paths of the workspace that skip names, and reads no further than the archive's end.
+// An archive with no limits must be the caller's own, and is unpacked on all processors.
 func Unpack(untrustedArchive io.Reader, workspace, home *os.Root, skip func(name string) bool, limits runproto.Limits) error {
 	return archive.Extract(untrustedArchive, archive.Policy{
 		Place: func(untrustedHeader *archive.Header) (*os.Root, string, error) {
@@ -86,5 +87,7 @@ func Unpack(untrustedArchive io.Reader, workspace, home *os.Root, skip func(name
 		Wanted: "a file, folder or link of the workspace or the home folder",
 		Limits: limits,
 		Style:  style,
+
+		AnyOrder: limits == Unlimited,
 	})
 }
