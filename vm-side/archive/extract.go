@@ -50,7 +50,7 @@ func Extract(untrustedArchive io.Reader, policy Policy) error {
 		if err == io.EOF {
 			break
 		} else if err != nil {
-			return cmp.Or(small.finish(), error(ReadError{err}))
+			return cmp.Or[error](small.finish(), ReadError{err})
 		}
 		if err := policy.extract(untrustedHeader, reader, &maker, small); err != nil {
 			return cmp.Or(small.finish(), err)

@@ -195,7 +195,8 @@ func (m *Maker) reach(at place) (to place, err error) {
 func enter(parent *os.Root, name string) (*os.Root, error) {
 	info, err := parent.Lstat(name)
 	if errors.Is(err, fs.ErrNotExist) {
-		if err = parent.Mkdir(name, fs.ModePerm); errors.Is(err, fs.ErrExist) { // another Maker was quicker
+		err = parent.Mkdir(name, fs.ModePerm)
+		if errors.Is(err, fs.ErrExist) { // another Maker was quicker
 			return enter(parent, name)
 		}
 	} else if err == nil && !info.IsDir() {

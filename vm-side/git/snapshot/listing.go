@@ -141,7 +141,7 @@ func (l *Listing) AddListed(repo git.Repo, prefix string) error {
 	err := l.addRecords(repo, prefix, func(repo git.Repo, each func(string) error) error {
 		return repo.Records(nil, 0, each, append(args, within...)...)
 	})
-	if err := cmp.Or(err, ignoring.Wait()); err != nil {
+	if err := cmp.Or(ignoring.Wait(), err); err != nil {
 		return err
 	}
 	for _, name := range ignored {

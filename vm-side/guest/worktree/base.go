@@ -138,11 +138,11 @@ func (p Preparation) writeDifference(store git.Store, borrowed folders.Borrowed)
 	if err == nil {
 		written, err = p.rewrite(store, retimed, changes)
 	}
-	err = cmp.Or(err, indexing.Wait())
+	err = cmp.Or(indexing.Wait(), err)
 	if err == nil {
 		err = errors.Join(m.recordWritten(store, written), os.WriteFile(filepath.Join(store.Dir, writtenName), []byte(strings.Join(changed, "\x00")), 0o600))
 	}
-	if err := cmp.Or(err, storing.Wait()); err != nil {
+	if err := cmp.Or(storing.Wait(), err); err != nil {
 		return inv.Tracked, err
 	}
 	return inv.Tracked, p.copyBorrowed(workspace, fresh)

@@ -231,9 +231,9 @@ func (r Receiver) checkTree(ctx context.Context, sent, untrustedTree string) err
 	checking.Go(func() error { return expectKind(store, untrustedTree, "tree") })
 	// A huge tree is refused by its count, so until then a comparison gets little memory.
 	hasGrown, err := r.checkChanged(store, sent, untrustedTree, 0)
-	if err == nil && !hasGrown {
-		return checking.Wait()
-	} else if err := cmp.Or(checking.Wait(), r.count(store, untrustedTree)); err != nil {
+	if kindErr := checking.Wait(); kindErr != nil || err == nil && !hasGrown {
+		return kindErr
+	} else if err := r.count(store, untrustedTree); err != nil {
 		return err
 	}
 	if errors.Is(err, errTooManyChanges) {
