@@ -35,6 +35,12 @@ func (r Repo) EachEntry(tree string, each func(Entry)) error {
 
 // Changes returns the files that differ between two trees, sorted by path. It takes their IDs, and no other names.
 func (r Repo) Changes(from, to string) ([]Change, error) {
+	changes, err := r.ChangesWithFolders(from, to)
+	return slices.DeleteFunc(changes, func(c Change) bool { return c.OldMode == Folder || c.NewMode == Folder }), err
+}
+
+// ChangesWithFolders is Changes with the folders too. A file that takes the place of a folder makes two changes.
+func (r Repo) ChangesWithFolders(from, to string) ([]Change, error) {
 	if from == to {
 		return nil, nil
 	}
@@ -42,7 +48,7 @@ func (r Repo) Changes(from, to string) ([]Change, error) {
 		err = r.EachChange(nil, func(c Change) error {
 			changes = append(changes, c)
 			return nil
-		}, from, to)
+		}, "-t", from, to)
 		return changes, err
 	})
 	return slices.Clone(changes), err
@@ -53,14 +59,14 @@ func (r Repo) NewObjects(from, to string) ([]string, error) {
 	if from == to {
 		return nil, nil
 	}
+	changes, err := r.ChangesWithFolders(from, to)
 	ids, old := []string{to}, map[string]bool{}
-	err := r.EachChange(nil, func(c Change) error {
+	for _, c := range changes {
 		old[c.OldID] = true
 		if c.NewMode != Absent && c.NewMode != Submodule {
 			ids = append(ids, c.NewID)
 		}
-		return nil
-	}, "-t", from, to)
+	}
 	return slices.DeleteFunc(ids, func(id string) bool { return old[id] }), err
 }
 

@@ -257,21 +257,20 @@ func (t *Target) Files(options Options) (Outcome, error) {
 
 // review merges changes with the user's files, unless they are to be refused.
 func (t *Target) review(changes []git.Change, options Options) (*change.Merged, error) {
-	findings, err := t.run.Review(t.ctx, t.project, t.store, changes)
-	if err == nil {
-		err = t.refusal(findings, options.Caution, "")
-	}
-	if err == nil && options.Caution == RefuseNoted {
-		err = t.checkComplete(changes)
-	}
-	if err != nil {
-		return nil, err
-	}
-	overwrite := map[string]bool{}
-	for _, f := range findings {
-		overwrite[string(f.Path)] = f.Replaces
-	}
-	m, err := change.Editor{Folder: t.folder, Store: t.store}.Merge(changes, overwrite)
+	m, err := change.Editor{Folder: t.folder, Store: t.store}.Merge(changes, func() (map[string]bool, error) {
+		findings, err := t.run.Review(t.ctx, t.project, t.store, changes)
+		if err == nil {
+			err = t.refusal(findings, options.Caution, "")
+		}
+		if err == nil && options.Caution == RefuseNoted {
+			err = t.checkComplete(changes)
+		}
+		overwrite := map[string]bool{}
+		for _, f := range findings {
+			overwrite[string(f.Path)] = f.Replaces
+		}
+		return overwrite, err
+	})
 	if err == nil && len(m.Conflicts) > 0 && (!options.Markers || !m.Markable) {
 		return nil, t.conflict(m)
 	}

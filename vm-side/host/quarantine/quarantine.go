@@ -262,21 +262,25 @@ func (r Receiver) count(store git.Store, untrustedTree string) error {
 
 // checkChanged also reports whether the tree has a path that sent lacks.
 func (r Receiver) checkChanged(store git.Store, sent, untrustedTree string, room int) (hasGrown bool, _ error) {
+	var changes []git.Change
+	err := compare(store, room, func(repo git.Repo) (err error) {
+		changes, err = repo.ChangesWithFolders(sent, untrustedTree)
+		return err
+	})
+	if err != nil {
+		return false, err
+	}
 	var changed []git.Entry
 	var ids []string
-	each := func(c git.Change) error {
+	for _, c := range changes {
 		hasGrown = hasGrown || c.OldMode == git.Absent
 		switch {
 		case c.NewMode == git.Absent:
 		case !git.SafePath(c.Path, c.NewMode) || c.NewMode == git.Submodule:
-			return forbidden(c.Path)
+			return false, forbidden(c.Path)
 		case c.NewMode != git.Folder:
 			changed, ids = append(changed, c.New()), append(ids, c.NewID)
 		}
-		return nil
-	}
-	if err := compare(store, room, func(repo git.Repo) error { return repo.EachChange(nil, each, "-t", sent, untrustedTree) }); err != nil {
-		return false, err
 	}
 	sizes, err := store.Sizes(ids)
 	if err != nil {
