@@ -30,10 +30,13 @@ type files struct {
 	// has the other sent files, which may have been deleted.
 	quick   bool
 	touched []string
-	// isOverlay is set if all changes are known to lie in places.
-	isOverlay bool
-	places    []string
+	// isOverlay is set if all changes are known to lie in the sent files edited, or else in places.
+	isOverlay      bool
+	edited, places []string
 }
+
+// needsGit is false if no file can be new.
+func (f files) needsGit() bool { return !f.isOverlay || len(f.places) > 0 }
 
 // list lists the files to return. If they exceed the limits, it leaves out the largest
 // files, then the new folders, then all new files, so that the rest can still be returned.
@@ -43,13 +46,13 @@ func (c Collection) list(ctx context.Context, folder *snapshot.Folder, store git
 	borrowed := newFolderSet(c.Borrowed)
 	f, limits := files{quick: c.Quick}, c.Limits
 	if c.Overlay != nil {
-		f.places, f.isOverlay = c.places(store)
+		f.edited, f.places, f.isOverlay = c.places(store)
 		f.quick = f.quick || f.isOverlay
 	}
 	if f.isOverlay { // near the limits, all files are counted
 		limits = runproto.Limits{Files: limits.Files - c.Overlay.Base.Files, Size: limits.Size - c.Overlay.Base.Size}
 	}
-	places, isUntouched := f.places, f.isOverlay && len(f.places) == 0
+	places, needsGit := f.places, f.needsGit()
 	list := func(repo git.Repo, options ...string) ([]string, error) {
 		return literally(repo).List(nil, slices.Concat([]string{"ls-files", "-z"}, options, []string{"--"}, places)...)
 	}
@@ -60,10 +63,10 @@ func (c Collection) list(ctx context.Context, folder *snapshot.Folder, store git
 		return slices.Equal(agents, sent)
 	}
 	forced := sync.OnceValue(func() (names []string) {
-		if !isUntouched && (places == nil || !addsNothing()) {
+		if needsGit && (places == nil || !addsNothing()) {
 			names, _ = list(agent, "--cached", "--ignored", "--exclude-standard") // it may have no repository
 		}
-		if !isUntouched {
+		if needsGit {
 			names = append(names, c.forcedInSubmodules(ctx, lister, places)...)
 		}
 		tracked, _ := os.ReadFile(filepath.Join(c.Store, trackedName)) // only a sync writes it
@@ -82,9 +85,6 @@ func (c Collection) list(ctx context.Context, folder *snapshot.Folder, store git
 		f.Scope, f.OnlyUntracked, f.SkipUntracked, f.Within = scope, f.quick, borrowed.holds, f.places
 		if c.Final {
 			f.OnIgnored = f.LeaveOut
-		}
-		if isUntouched {
-			return f, nil
 		}
 		err = c.fill(&f, literally(lister), sentThere, forced)
 		if err != nil && !errors.Is(err, snapshot.ErrTooMany) {
@@ -137,7 +137,7 @@ func (c Collection) forcedInSubmodules(ctx context.Context, lister git.Repo, pla
 // fill adds what lister lists, and the ignored files that the agent has added to its index.
 func (c Collection) fill(f *files, lister git.Repo, sentThere func() ([]string, error), forced func() []string) error {
 	var group errgroup.Group
-	if f.quick {
+	if f.quick && f.needsGit() {
 		group.Go(func() (err error) {
 			if f.isOverlay {
 				f.touched, err = sentThere()
@@ -148,9 +148,14 @@ func (c Collection) fill(f *files, lister git.Repo, sentThere func() ([]string, 
 			return err
 		})
 	}
-	if err := errors.Join(f.AddListed(lister, ""), group.Wait()); err != nil || f.Scope != snapshot.Everything {
+	var err error
+	if f.needsGit() {
+		err = f.AddListed(lister, "")
+	}
+	if err := errors.Join(err, group.Wait()); err != nil || f.Scope != snapshot.Everything {
 		return err
 	}
+	f.touched = slices.Concat(f.touched, f.edited)
 	for _, name := range slices.Concat(f.touched, forced()) {
 		f.LeftOut = slices.DeleteFunc(f.LeftOut, func(left string) bool { return fsutil.Within(name, strings.TrimSuffix(left, "/")) })
 		if err := f.Add(name); err != nil {

@@ -29,11 +29,12 @@ type Overlay struct {
 // maxPlaces keeps git quick, which compares each path with each of them.
 const maxPlaces = 200
 
-// places returns paths that hold all in which the workspace can differ from the sent tree. It
-// reports false if they are too many. None lies in a folder that git could skip as ignored.
-func (c Collection) places(store git.Store) (_ []string, isFew bool) {
+// places returns paths that hold all in which the workspace can differ from the sent tree: the sent files that were
+// edited or deleted, and others, which git must list. It reports false if they are too many. None lies in a folder that
+// git could skip as ignored.
+func (c Collection) places(store git.Store) (edited, others []string, isFew bool) {
 	unseen, err := c.unseen(store)
-	asked := upperFolders(c.Overlay.Upper)
+	asked := upperPaths(c.Overlay.Upper)
 	for _, name := range unseen[:min(len(unseen), maxPlaces)] {
 		asked = slices.AppendSeq(asked, fsutil.Parents(name))
 	}
@@ -42,15 +43,18 @@ func (c Collection) places(store git.Store) (_ []string, isFew bool) {
 	for waiting := []string{"."}; len(waiting) > 0; waiting = waiting[1:] {
 		dir := waiting[0]
 		entries, err := readMerged(filepath.Join(c.Overlay.Upper, dir))
-		if err != nil || len(found)+len(waiting)+len(entries) > maxPlaces {
+		if err != nil || len(found)+len(edited)+len(waiting)+len(entries) > maxPlaces {
 			found[dir] = true
 			continue
 		}
 		for _, entry := range entries {
-			switch name := path.Join(dir, entry.Name()); {
+			name := path.Join(dir, entry.Name())
+			switch isFolder, isSent := isSentFolder[name]; {
 			case entry.Name() == ".git", borrowed[name] && c.Overlay.Tree == c.Manifest.Tree:
-			case entry.IsDir() && isSentFolder[name]:
+			case entry.IsDir() && isFolder:
 				waiting = append(waiting, name)
+			case !entry.IsDir() && isSent && !isFolder:
+				edited = append(edited, name)
 			default:
 				found[name] = true
 			}
@@ -65,23 +69,27 @@ func (c Collection) places(store git.Store) (_ []string, isFew bool) {
 		found[name] = true
 	}
 	if err != nil || listErr != nil || found["."] || len(found) > maxPlaces {
-		return nil, false
+		return nil, nil, false
 	}
-	return slices.Sorted(maps.Keys(found)), true
+	slices.Sort(edited)
+	return edited, slices.Sorted(maps.Keys(found)), true
 }
 
-// upperFolders returns up to maxPlaces folders of an upper layer, the topmost first.
-func upperFolders(upper string) []string {
-	names := []string{"."}
-	for i := 0; i < len(names) && len(names) <= maxPlaces; i++ {
-		entries, _ := readMerged(filepath.Join(upper, names[i])) // places meets the error again
+// upperPaths returns up to maxPlaces paths of an upper layer: its folders, the topmost first, and then its files.
+func upperPaths(upper string) []string {
+	folders, files := []string{"."}, []string{}
+	for i := 0; i < len(folders) && len(folders) <= maxPlaces; i++ {
+		entries, _ := readMerged(filepath.Join(upper, folders[i])) // places meets the error again
 		for _, entry := range entries {
-			if entry.IsDir() && entry.Name() != ".git" {
-				names = append(names, path.Join(names[i], entry.Name()))
+			if name := path.Join(folders[i], entry.Name()); entry.IsDir() && entry.Name() != ".git" {
+				folders = append(folders, name)
+			} else if len(files) < maxPlaces {
+				files = append(files, name)
 			}
 		}
 	}
-	return names[1:min(len(names), maxPlaces+1)]
+	names := slices.Concat(folders[1:], files)
+	return names[:min(len(names), maxPlaces)]
 }
 
 // unseen returns the sent paths that can differ although the upper folder has nothing there. A file that the base
