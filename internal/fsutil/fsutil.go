@@ -112,10 +112,16 @@ func makeWritable(root *os.Root) {
 	}
 }
 
-// Touch makes a private, empty file, and the folders above it.
+// Touch makes a private, empty file, and the folders above it. It leaves alone whatever is at path already.
 func Touch(path string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	return os.WriteFile(path, nil, 0o600)
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if os.IsExist(err) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return f.Close()
 }

@@ -88,3 +88,14 @@ func TestLiveCommandsInAContainer(t *testing.T) {
 		})
 	}
 }
+
+func TestAReadOnlyFileOfTheProjectComesBackUnchanged(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	w.WithPodman()
+	w.Configure(fmt.Sprintf("[profile.default]\nread_only = [%q]\n", w.Path("project/f")))
+	w.Sh("echo mine >f; git init -q; git add f; git commit -qm one")
+	for _, flags := range []string{"", "--image tiny", "--image tiny --no-sandbox"} {
+		harness.Equal(t, w.Sh("qubicle run --apply "+flags+" -- cat f; git status --short"), "mine\n")
+	}
+}

@@ -118,10 +118,8 @@ func Open(ctx context.Context, run *store.Run) (*Target, error) {
 // folder, because a sandbox could take that lock too.
 func (t *Target) lock() error {
 	path := filepath.Join(xdg.Locks(), fmt.Sprintf("project-%.16x", sha256.Sum256([]byte(t.run.Folder))))
-	if !fsutil.Exists(path) { // its time says when it was last unlocked
-		if err := fsutil.Touch(path); err != nil {
-			return fmt.Errorf("cannot lock the project: %w", err)
-		}
+	if err := fsutil.Touch(path); err != nil { // its time says when it was last unlocked
+		return fmt.Errorf("cannot lock the project: %w", err)
 	}
 	held, err := lock.Wait(path)
 	t.locks = append(t.locks, held)

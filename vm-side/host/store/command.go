@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"qubicle/internal/exact"
-	"qubicle/internal/fsutil"
 	"qubicle/internal/xdg"
 	"qubicle/qrexec-services/runproto"
 )
@@ -83,7 +82,7 @@ func Commands(root string) []*Run {
 
 func forgetOldCommands() {
 	mark := filepath.Join(xdg.State(), "commands-swept")
-	if info, err := os.Stat(mark); err == nil && time.Since(info.ModTime()).Abs() < sweepCommands || fsutil.Touch(mark) != nil {
+	if info, err := os.Stat(mark); err == nil && time.Since(info.ModTime()).Abs() < sweepCommands || os.WriteFile(mark, nil, 0o600) != nil {
 		return
 	}
 	var total int64

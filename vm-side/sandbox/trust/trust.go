@@ -48,12 +48,7 @@ func markFiles(path, suffix string) []string {
 }
 
 // MarkProject records that a command's changes can reach the folder root.
-func MarkProject(root string) error {
-	if fsutil.Exists(projectFile(root)) {
-		return nil
-	}
-	return fsutil.Touch(projectFile(root))
-}
+func MarkProject(root string) error { return fsutil.Touch(projectFile(root)) }
 
 // Check returns nil if no sandbox has created the absolute path or any folder or link that
 // it passes through.
