@@ -176,16 +176,9 @@ func (job Job) prepare(control *os.File, s *spawner) (streams []*os.File, reques
 	return streams, requests, err
 }
 
-// useCapabilities makes the job's own mounts and network for the calling thread and all that it
-// starts. The job can run despite a lack.
+// useCapabilities makes the job's own network and mounts for the calling thread and all that it
+// starts. Only the network is made before the workspace is ready. The job can run despite a lack.
 func (job Job) useCapabilities(control *os.File, s *spawner) (redirected []*os.File, lack, err error) {
-	if !job.mounts() {
-		return nil, nil, nil
-	}
-	s.stacks, err = job.mount(control)
-	if err != nil {
-		return nil, nil, err
-	}
 	if job.Redirect {
 		var tcpPort, udpPort int
 		lack = ownNetwork()
@@ -197,7 +190,14 @@ func (job Job) useCapabilities(control *os.File, s *spawner) (redirected []*os.F
 			lack = redirect(tcpPort, udpPort, job.Bridged)
 		}
 	}
-	return redirected, lack, nil
+	if _, err := control.Read(make([]byte, 1)); err != nil || !job.mounts() { // which StartThrough sends
+		return nil, nil, err
+	}
+	s.stacks, err = job.mount(control)
+	if err == nil && job.Redirect && lack == nil {
+		lack = replaceResolverFiles()
+	}
+	return redirected, lack, err
 }
 
 // mounts reports whether Init has been given capabilities for the job.

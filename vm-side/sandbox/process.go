@@ -80,7 +80,7 @@ type Job struct {
 	SharesNetwork bool     `json:"shares_network,omitempty"`
 	JoinsNetwork  bool     `json:"joins_network,omitempty"`
 	Network       *os.File `json:"-"`
-	// Ready, if set, is awaited once the sandbox is starting, and before Init gets the job.
+	// Ready, if set, is awaited once the sandbox is starting, and before Init mounts or writes anything.
 	Ready func() error `json:"-"`
 }
 
@@ -174,11 +174,6 @@ func StartThrough(cmd *exec.Cmd, listener *net.UnixListener, job Job) (*Process,
 		return nil, fmt.Errorf("cannot start the sandbox: %w", err)
 	}
 
-	if job.Ready != nil && job.Ready() != nil {
-		p.Close()
-		return nil, job.Ready()
-	}
-
 	// If an engine's client is killed, a container that never starts can keep the other end open.
 	answered := make(chan struct{})
 	defer close(answered)
@@ -195,6 +190,13 @@ func StartThrough(cmd *exec.Cmd, listener *net.UnixListener, job Job) (*Process,
 	err = frame.Write(p.control, job)
 	if err == nil && job.JoinsNetwork {
 		err = sendOpenFiles(p.control, []*os.File{job.Network})
+	}
+	if job.Ready != nil && job.Ready() != nil {
+		p.Close()
+		return nil, job.Ready()
+	}
+	if err == nil {
+		_, err = p.control.Write([]byte{0})
 	}
 	if err == nil && job.Layered != nil && job.Layered.Joins {
 		err = sendOpenFiles(p.control, []*os.File{job.Layered.Mount})

@@ -125,7 +125,7 @@ func redirect(tcpPort, udpPort int, bridged bool) error {
 	if err := addDefaultRoute(); err != nil {
 		return fmt.Errorf("cannot add a route: %w", err)
 	}
-	return replaceResolverFiles()
+	return nil
 }
 
 // keptOpen keeps the garbage collector from closing a socket.
