@@ -119,11 +119,17 @@ func (m *memory) reliable(stat *unix.Stat_t) Stamp {
 
 // find returns "" for a file that has to be read.
 func (m *memory) find(stamp Stamp, format git.Format) string {
-	if stamp == (Stamp{}) || !format.IsID(m.earlier()[stamp]) {
+	if stamp == (Stamp{}) {
 		return ""
 	}
-	m.add(stamp, 0, m.earlier()[stamp])
-	return m.earlier()[stamp]
+	m.mu.Lock()
+	id := m.current[stamp]
+	m.mu.Unlock()
+	if id == "" && format.IsID(m.earlier()[stamp]) {
+		id = m.earlier()[stamp]
+		m.add(stamp, 0, id)
+	}
+	return id
 }
 
 func (m *memory) add(stamp Stamp, size int64, id string) {
@@ -136,6 +142,26 @@ func (m *memory) add(stamp Stamp, size int64, id string) {
 		m.current[stamp] = id
 		if m.earlier()[stamp] != id {
 			m.read += perFile + size
+		}
+	}
+}
+
+// HashAhead uses the time until stop is closed to learn the hashes of the listed files.
+func (l *Listing) HashAhead(stop <-chan struct{}) {
+	const size = 256
+	readErr := l.buffer.Flush() // a snapshot meets each error again
+	var batch []git.Entry
+	for r := range l.records(&readErr) {
+		select {
+		case <-stop:
+			return
+		default:
+		}
+		if r.stamp() != (Stamp{}) {
+			batch = append(batch, l.entry(r))
+		}
+		if len(batch) == size {
+			_, batch = l.Folder.Hash(l.format, batch), batch[:0]
 		}
 	}
 }

@@ -5,8 +5,11 @@ import (
 	"encoding/binary"
 	"errors"
 	"os"
+	"runtime"
+	"slices"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"qubicle/vm-side/git"
@@ -54,7 +57,8 @@ func (m checkout) recordWritten(store git.Store, written map[string]*unix.Stat_t
 }
 
 // recordStatus writes the status of files into the index at path, which git could do only by reading them
-// again. An entry stays as it is if status returns nil. See gitformat-index(5), version 2.
+// again. An entry stays as it is if status, which is called on all processors, returns nil.
+// See gitformat-index(5), version 2.
 func recordStatus(path string, format git.Format, status func(name []byte) (*unix.Stat_t, error)) error {
 	const header, mode, stat, flags = 12, 24, 40, 2
 	index, err := os.ReadFile(path)
@@ -62,17 +66,29 @@ func recordStatus(path string, format git.Format, status func(name []byte) (*uni
 		return err
 	}
 	hash, order := format.NewHash(), binary.BigEndian
-	entry, fixed := index[header:], stat+hash.Size()+flags
-	for range order.Uint32(index[8:]) {
-		name, _, _ := bytes.Cut(entry[fixed:], []byte{0})
-		if s, err := status(name); err != nil {
-			return err
-		} else if s != nil {
-			for i, number := range []int64{s.Ctim.Sec, s.Ctim.Nsec, s.Mtim.Sec, s.Mtim.Nsec, int64(s.Dev), int64(s.Ino), int64(order.Uint32(entry[mode:])), int64(s.Uid), int64(s.Gid), s.Size} {
-				order.PutUint32(entry[4*i:], uint32(number))
+	entries, fixed := make([][]byte, order.Uint32(index[8:])), stat+hash.Size()+flags
+	for i, rest := 0, index[header:]; i < len(entries); i++ {
+		size := fixed + bytes.IndexByte(rest[fixed:], 0)
+		entries[i], rest = rest[:size], rest[(size+8)&^7:]
+	}
+	var asking errgroup.Group
+	asking.SetLimit(runtime.GOMAXPROCS(0))
+	for part := range slices.Chunk(entries, 1024) {
+		asking.Go(func() error {
+			for _, entry := range part {
+				if s, err := status(entry[fixed:]); err != nil {
+					return err
+				} else if s != nil {
+					for i, number := range []int64{s.Ctim.Sec, s.Ctim.Nsec, s.Mtim.Sec, s.Mtim.Nsec, int64(s.Dev), int64(s.Ino), int64(order.Uint32(entry[mode:])), int64(s.Uid), int64(s.Gid), s.Size} {
+						order.PutUint32(entry[4*i:], uint32(number))
+					}
+				}
 			}
-		}
-		entry = entry[(fixed+len(name)+8)&^7:]
+			return nil
+		})
+	}
+	if err := asking.Wait(); err != nil {
+		return err
 	}
 	content := index[:len(index)-hash.Size()]
 	hash.Write(content)

@@ -81,9 +81,11 @@ func upperPaths(upper string) []string {
 	for i := 0; i < len(folders) && len(folders) <= maxPlaces; i++ {
 		entries, _ := readMerged(filepath.Join(upper, folders[i])) // places meets the error again
 		for _, entry := range entries {
-			if name := path.Join(folders[i], entry.Name()); entry.IsDir() && entry.Name() != ".git" {
+			switch name := path.Join(folders[i], entry.Name()); {
+			case entry.Name() == ".git":
+			case entry.IsDir():
 				folders = append(folders, name)
-			} else if len(files) < maxPlaces {
+			case len(files) < maxPlaces:
 				files = append(files, name)
 			}
 		}

@@ -79,7 +79,11 @@ func (p Project) Pack(ctx context.Context, dir string, selection Selection, fits
 	defer stop()
 	history := *bundle
 	history.Store = git.OpenStore(packing, bundle.Store.Dir, git.Format(manifest.Format))
-	packed := sync.OnceValue(func() error { return p.packHistory(packing, &history, selection) })
+	isPacked := make(chan struct{})
+	packed := sync.OnceValue(func() error {
+		defer close(isPacked)
+		return p.packHistory(packing, &history, selection)
+	})
 	if !selection.Clean { // with Clean, the export writes to the same store, so packing must wait
 		go func() { _ = packed() }()
 	}
@@ -94,6 +98,7 @@ func (p Project) Pack(ctx context.Context, dir string, selection Selection, fits
 	defer found.Close()
 	fits()
 
+	found.HashAhead(isPacked)
 	if err := packed(); err != nil {
 		return nil, err
 	}
