@@ -73,9 +73,9 @@ func (f *Folder) Free(name string) {
 
 // Remove deletes the folder.
 func (f *Folder) Remove() {
-	// Removing a large tree takes as long as writing it, so all processors help.
+	// Removing a large tree takes as long as writing it, and part of that is waiting for the disk.
 	var removing errgroup.Group
-	removing.SetLimit(runtime.GOMAXPROCS(0))
+	removing.SetLimit(8 * runtime.GOMAXPROCS(0))
 	if root, err := os.OpenRoot(f.dir); err == nil {
 		names, _ := fs.Glob(root.FS(), "*/workspace/*/*")
 		for _, name := range names {
