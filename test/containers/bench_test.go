@@ -20,6 +20,10 @@ func BenchmarkContainer(b *testing.B) {
 	b.Run("beside_podman_run", func(b *testing.B) {
 		harness.Compare(b, 21, w.DirectCommand("qubicle", "run", "--image", "large", "--", "true"), bare)
 	})
+	// What remains if packing, checking out and collecting cost nothing.
+	b.Run("without_a_project_beside_podman_run", func(b *testing.B) {
+		harness.Compare(b, 21, w.DirectCommand("qubicle", "run", "--image", "large", "--workspace", "none", "--", "true"), bare)
+	})
 	b.Run("beside_podman_run+empty_run", func(b *testing.B) {
 		empty := w.DirectCommand("qubicle", "run", "--", "true")
 		harness.Compare(b, 21, w.DirectCommand("qubicle", "run", "--image", "large", "--", "true"), func() { bare(); empty() })
