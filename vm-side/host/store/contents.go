@@ -12,7 +12,6 @@ import (
 	"strings"
 	"time"
 
-	"qubicle/internal/fsutil"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/host/project"
@@ -40,9 +39,12 @@ func (r *Live) StoreSent(ctx context.Context, bundle *project.Bundle) error {
 		return err
 	}
 	from := bundle.Store.PackDir()
-	isShared := !bundle.Linked && r.sharePacks(ctx, sent, git.PackSize(from, packs))
-	lacking := slices.DeleteFunc(packs, func(pack string) bool { return fsutil.Exists(filepath.Join(sent.PackDir(), pack+".idx")) })
-	if isShared && git.PackSize(from, lacking) > maxRepeated {
+	var shared []string
+	if !bundle.Linked {
+		shared = r.sharePacks(ctx, sent, git.PackSize(from, packs))
+	}
+	lacking := slices.DeleteFunc(packs, func(pack string) bool { return slices.Contains(shared, pack) })
+	if shared != nil && git.PackSize(from, lacking) > maxRepeated {
 		err = git.CopyAll(sent, bundle.Store)
 	} else {
 		err = git.LinkPacks(from, sent.PackDir(), lacking)
@@ -50,14 +52,14 @@ func (r *Live) StoreSent(ctx context.Context, bundle *project.Bundle) error {
 	if err != nil {
 		return err
 	}
-	return flush(sent.PackDir())
+	return flush(sent.PackDir(), shared...)
 }
 
-// sharePacks links the packs of an earlier run, unless they have grown to twice
-// what a fresh start costs.
-func (r *Live) sharePacks(ctx context.Context, sent git.Store, fresh int64) bool {
+// sharePacks links and returns the packs of an earlier run, which that has put on disk. It does not
+// if they have grown to twice what a fresh start costs.
+func (r *Live) sharePacks(ctx context.Context, sent git.Store, fresh int64) []string {
 	if fresh <= maxRepeated {
-		return false
+		return nil
 	}
 	for _, info := range shelf.NewestFirst(root()) {
 		other, err := open(info.Name()) // any readable one will do
@@ -66,18 +68,21 @@ func (r *Live) sharePacks(ctx context.Context, sent git.Store, fresh int64) bool
 		}
 		theirs := git.OpenStore(ctx, filepath.Join(other.dir, sentName), other.objectFormat())
 		packs, err := theirs.Packs()
-		if err != nil || len(packs) > maxSharedPacks || git.PackSize(theirs.PackDir(), packs) > 2*fresh {
-			return false
+		if err != nil || len(packs) > maxSharedPacks || git.PackSize(theirs.PackDir(), packs) > 2*fresh || git.LinkPacks(theirs.PackDir(), sent.PackDir(), packs) != nil {
+			return nil
 		}
-		return git.LinkPacks(theirs.PackDir(), sent.PackDir(), packs) == nil
+		return packs
 	}
-	return false
+	return nil
 }
 
-// flush puts the files of dir on disk.
-func flush(dir string) error {
+// flush puts the files of dir on disk, except for those of some packs.
+func flush(dir string, except ...string) error {
 	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
+		if pack, _, _ := strings.Cut(entry.Name(), "."); slices.Contains(except, pack) {
+			continue
+		}
 		f, err := os.Open(filepath.Join(dir, entry.Name()))
 		if err != nil {
 			return err
