@@ -76,22 +76,23 @@ func (r *Live) sharePacks(ctx context.Context, sent git.Store, fresh int64) []st
 	return nil
 }
 
-// flush puts the files of dir on disk, except for those of some packs.
+// flush puts dir and its files on disk, except for the content of some packs.
 func flush(dir string, except ...string) error {
 	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
-		if pack, _, _ := strings.Cut(entry.Name(), "."); slices.Contains(except, pack) {
-			continue
-		}
-		f, err := os.Open(filepath.Join(dir, entry.Name()))
-		if err != nil {
-			return err
-		}
-		if err := errors.Join(f.Sync(), f.Close()); err != nil {
-			return err
+		if pack, _, _ := strings.Cut(entry.Name(), "."); !slices.Contains(except, pack) {
+			err = errors.Join(err, flushOne(filepath.Join(dir, entry.Name())))
 		}
 	}
-	return err
+	return errors.Join(err, flushOne(dir))
+}
+
+func flushOne(path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
 }
 
 // Receive takes work through the quarantine into a new store, and makes that the
