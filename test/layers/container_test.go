@@ -98,4 +98,5 @@ func TestAReadOnlyFileOfTheProjectComesBackUnchanged(t *testing.T) {
 	for _, flags := range []string{"", "--image tiny", "--image tiny --no-sandbox"} {
 		harness.Equal(t, w.Sh("qubicle run --apply "+flags+" -- cat f; git status --short"), "mine\n")
 	}
+	w.Start("git rm -q --cached f; git commit -qm untracked; qubicle run --clean -- cat f").Exits(0, "no changes")
 }

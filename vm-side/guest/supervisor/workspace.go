@@ -19,6 +19,7 @@ import (
 	"qubicle/internal/exact"
 	"qubicle/internal/failure"
 	"qubicle/internal/frame"
+	"qubicle/internal/xdg"
 	"qubicle/qrexec-services/qrexec"
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/folders"
@@ -108,6 +109,11 @@ func (s *supervisor) prepare(ctx context.Context) (err error) {
 	s.borrowed = prepared.Borrowed
 	if s.Root != "" && s.target.Project != string(s.Root) && (!s.Plan.Bare || len(s.borrowed) > 0) {
 		s.notice(fmt.Sprintf("the project cannot have its own path here, and is only at %s; a virtualenv will not work there", s.target.Project))
+	}
+	for _, name := range s.Plan.ReadOnly { // whose mount point is not the agent's work
+		if name, isInside := strings.CutPrefix(filepath.Clean(xdg.Expand(name)), s.target.Project+"/"); isInside {
+			s.borrowed = append(s.borrowed, name)
+		}
 	}
 	return nil
 }
