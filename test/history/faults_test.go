@@ -32,6 +32,21 @@ func TestAResultThatCannotBeStoredStaysInTheGuest(t *testing.T) {
 	})
 }
 
+func TestASyncThatFillsTheGuestsDiskCostsNoWork(t *testing.T) {
+	t.Parallel()
+	harness.Equal(t, harness.NewWorld(t).Sh(`exec bwrap --dev-bind / / --size 2000000 --tmpfs $TMPDIR --chdir $PWD bash -ec "$1"`, prelude+`idle
+		agent 'echo WORK >>a'; sed -i 1s/^/MINE/ a; head -c 3000000 /dev/urandom >big; fails 1 'no space left' qubicle sync r
+		agent 'echo LATER >>b'; qubicle stop r; qubicle apply r; tail -qn 1 a b`), "WORK\nLATER\n")
+}
+
+func TestStopFailsIfFilesDoNotComeBack(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	w.Configure("[profile.default]\nmax_size = \"1MiB\"\n")
+	w.Sh(prelude + `idle; agent 'echo small >big'; qubicle diff r; agent 'head -c 2000000 /dev/zero >big'
+		fails 1 '(?s)a checkpoint may have them.*not all of its files came back' qubicle stop r`)
+}
+
 func TestCheckpointsShareTheirData(t *testing.T) {
 	harness.EachLayer(t, func(t *testing.T, w *harness.World) {
 		size, _ := strconv.Atoi(strings.TrimSpace(w.Sh(prelude + `idle; agent 'head -c 5000000 /dev/urandom >big'

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -40,6 +41,12 @@ Then wait until its work has come back.`,
 		if len(stopped) == 0 {
 			return failed
 		}
-		return errors.Join(failed, awaitAll(ctx, stopped))
+		failed = errors.Join(failed, awaitAll(ctx, stopped))
+		for _, run := range stopped {
+			if run.Result != nil && run.Result.Problem != "" {
+				failed = errors.Join(failed, fmt.Errorf("run %s has ended, but not all of its files came back", run.Label()))
+			}
+		}
+		return failed
 	})
 }

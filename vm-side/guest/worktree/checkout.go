@@ -202,9 +202,15 @@ func (m checkout) config() string {
 	return git.ConfigText(settings)
 }
 
-// receive unpacks the tar that project.Bundle.Send wrote into packDir, and returns the names of its packs.
-func receive(r io.Reader, packDir string) (packs []string, _ error) {
-	root, err := os.OpenRoot(packDir)
+// receive adds the packs in the tar that project.Bundle.Send wrote to a store, and returns their names. The store
+// gets none until all are whole, because one that is cut short would fail every later snapshot.
+func receive(r io.Reader, store git.Store) (packs []string, _ error) {
+	dir, err := os.MkdirTemp(store.Dir, "tmp-packs-")
+	if err != nil {
+		return nil, err
+	}
+	defer os.RemoveAll(dir)
+	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -217,7 +223,6 @@ func receive(r io.Reader, packDir string) (packs []string, _ error) {
 			if pack, isIndex := strings.CutSuffix(header.Name, ".idx"); isIndex {
 				packs = append(packs, pack)
 			}
-			_ = root.Remove(header.Name) // a sync that is tried again sends it again
 			return root, header.Name, nil
 		},
 		Kinds:  []byte{archive.File},
@@ -225,5 +230,11 @@ func receive(r io.Reader, packDir string) (packs []string, _ error) {
 		Limits: archive.Unlimited,
 		Style:  archive.Style{FileMode: func(fs.FileMode) fs.FileMode { return 0o444 }},
 	})
-	return packs, err
+	if times := "/" + runproto.TimesName; err == nil && fsutil.Exists(dir+times) {
+		err = os.Rename(dir+times, store.Dir+times)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return packs, git.LinkPacks(dir, store.PackDir(), packs)
 }

@@ -91,7 +91,7 @@ type Prepared struct {
 func (p Preparation) Receive(ctx context.Context, bundle io.Reader) error {
 	store, err := git.CreateStore(ctx, p.path(StoreDir), git.Format(p.Manifest.Format))
 	if err == nil {
-		_, err = receive(bundle, store.PackDir())
+		_, err = receive(bundle, store)
 	}
 	if err == nil && p.HasSentPacks {
 		err = store.SetAlternates(filepath.Dir(filepath.Join(SentPacks, runproto.PackFolder)))
@@ -99,11 +99,7 @@ func (p Preparation) Receive(ctx context.Context, bundle io.Reader) error {
 	if err != nil {
 		return err
 	}
-	times := "/" + runproto.TimesName
-	if os.Rename(store.PackDir()+times, store.Dir+times) != nil { // none has come
-		err = fsutil.Touch(store.Dir + times)
-	}
-	return errors.Join(err, os.MkdirAll(p.path(WorkspaceDir), 0o777), os.MkdirAll(p.path(HomeDir), 0o700))
+	return errors.Join(fsutil.Touch(store.Dir+"/"+runproto.TimesName), os.MkdirAll(p.path(WorkspaceDir), 0o777), os.MkdirAll(p.path(HomeDir), 0o700))
 }
 
 // Run follows Receive. It must run in a sandbox if there is a base, a borrowed folder or a setup's result.

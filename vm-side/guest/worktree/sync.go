@@ -26,7 +26,7 @@ type staleError struct{ error }
 // If the agent's newer work is in the way, it says so in stale.
 func (c Collection) Sync(ctx context.Context, s runproto.Sync, packs io.Reader) (stale string, err error) {
 	store := git.OpenStore(ctx, c.Store, git.Format(c.Manifest.Format))
-	received, err := receive(packs, store.PackDir())
+	received, err := receive(packs, store)
 	if err == nil {
 		err = c.sync(ctx, s, store, received)
 	}
@@ -102,7 +102,7 @@ func write(editor change.Editor, files []runproto.FileChange) error {
 	if err != nil {
 		return err
 	} else if len(m.Conflicts) > 0 {
-		return staleError{fmt.Errorf("the agent keeps changing these paths, or has ignored files there:%s", pathlist.Of(m.Conflicts))}
+		return staleError{fmt.Errorf("the agent keeps changing these paths, has ignored files there, or has a sparse checkout without them:%s", pathlist.Of(m.Conflicts))}
 	}
 	return editor.Write(m, nil)
 }

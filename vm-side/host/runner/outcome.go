@@ -37,7 +37,11 @@ func (r *Run) judge(stored *store.Run, outcome call.Outcome, err error) (store.S
 	case outcome.TimedOut:
 		return store.TimedOut, failure.WithStatus(failure.Timeout, timedOut)
 	case stored.Result != nil && stored.Result.Problem != "":
-		return store.Finished, errors.New("not all files came back, because " + stored.Result.Problem)
+		err = errors.New("not all files came back, because " + stored.Result.Problem)
+		if len(stored.Checkpoints) > 0 {
+			err = failure.Hint(err, "a checkpoint may have them; qubicle show %s lists those", stored.Label())
+		}
+		return store.Finished, err
 	case outcome.Problem != "":
 		return store.Finished, failure.WithStatus(outcome.Status, errors.New(outcome.Problem))
 	}
