@@ -276,3 +276,25 @@ func TestADamagedSnapshotNamesItsCure(t *testing.T) {
 	}
 	w.Sh("qubicle drop --caches; qubicle run -- grep more c/1")
 }
+
+func TestACheckpointHasEveryWriteThroughAMapping(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	withManyFiles(w)
+	w.Configure("[profile.copy]\nnested = true\n")
+	w.Write("project/map.py", `import mmap, os, time
+with open("c/1", "r+b") as f: m = mmap.mmap(f.fileno(), 1)
+os.closerange(3, 20)
+for letter in "AB":
+    while not os.path.exists("/tmp/" + letter): time.sleep(0.01)
+    m[:] = letter.encode()
+    os.remove("/tmp/" + letter)
+time.sleep(600)`)
+	for _, profile := range []string{"default", "copy"} {
+		harness.Equal(t, w.Sh(`qubicle run -d --name r --profile $1 -- python3 map.py >/dev/null
+			for letter in A B; do
+				qubicle shell r -- sh -c "touch /tmp/$letter; while test -e /tmp/$letter; do sleep 0.01; done"; qubicle diff r | grep -o '^+[AB]'
+			done
+			qubicle diff r 2>&1 | grep -o 'r@.'; qubicle stop r`, profile), "+A\n+B\nr@2\n")
+	}
+}

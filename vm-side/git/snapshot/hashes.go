@@ -165,3 +165,23 @@ func (l *Listing) HashAhead(stop <-chan struct{}) {
 		}
 	}
 }
+
+// HasWriterIn reports whether HasWriter holds for one of the listed files, as the folder at root has it.
+func (l *Listing) HasWriterIn(root string) bool {
+	folder, err := OpenFolder(root)
+	if err != nil {
+		return true
+	}
+	defer folder.Close()
+	readErr := l.buffer.Flush()
+	for r := range l.records(&readErr) {
+		if fd, _, err := folder.OpenRegular(r.path()); err == nil {
+			hasWriter := HasWriter(fd)
+			unix.Close(fd)
+			if hasWriter {
+				return true
+			}
+		}
+	}
+	return readErr != nil
+}

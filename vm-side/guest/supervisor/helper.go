@@ -91,7 +91,7 @@ func runHelper(ctx context.Context, view sandbox.View, t task, input io.Reader, 
 
 // collection describes the workspace to a helper, which gets it mounted as workspace says.
 func (s *supervisor) collection(workspace sandbox.Kind) (*worktree.Collection, sandbox.View) {
-	c, view := &worktree.Collection{Manifest: s.sent, Synced: s.synced, Limits: s.Limits, Borrowed: s.borrowed}, sandbox.View{ReadsAll: true}
+	c, view := &worktree.Collection{Manifest: s.sent, Synced: s.synced, Limits: s.Limits, Borrowed: s.borrowed}, sandbox.View{ReadsAll: true, Leases: true}
 	c.Workspace = s.show(&view, workspace, s.workspace(), runproto.Workspace)
 	// Git writes an object anew if it cannot touch the pack that already has it.
 	c.Store = s.show(&view, sandbox.Writable, s.scratch.Path(worktree.StoreDir), "/run/store")

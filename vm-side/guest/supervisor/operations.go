@@ -158,7 +158,7 @@ func (s *supervisor) sync(ctx context.Context, op runproto.Operation, r *replier
 		return r.reply(runproto.Reply{Stale: "another sync came in between"})
 	}
 	c, view := s.collection(sandbox.Writable)
-	view.Leases, view.ReadsAll = true, false // git must see the owners of files as the agent does
+	view.ReadsAll = false // git must see the owners of files as the agent does
 	var output bytes.Buffer
 	var reply runproto.Reply
 	// Stopping half-way would leave files that belong to neither base.

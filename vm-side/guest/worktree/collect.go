@@ -3,7 +3,6 @@ package worktree
 import (
 	"cmp"
 	"context"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -87,7 +86,7 @@ func (c Collection) collect(ctx context.Context, w io.Writer, earlier error) err
 	agent := git.UserAt(ctx, filepath.Join(c.Workspace, ".git"), c.Workspace)
 	var work runproto.Work
 	var refsRead sync.WaitGroup
-	refsRead.Go(func() { work = c.readRefs(agent) })
+	refsRead.Go(func() { work = c.readRefs(ctx, agent) })
 	found, err := c.list(ctx, folder, store, agent)
 	refsRead.Wait()
 	if err != nil {
@@ -95,10 +94,12 @@ func (c Collection) collect(ctx context.Context, w io.Writer, earlier error) err
 	}
 	defer found.Close()
 	work.Sync, work.Problem = c.Synced, found.problem
-	stamp := fmt.Sprint(work.Sync, work.Head, work.Stopped, work.Notes, work.Merging, work.Branch, work.Refs, hex.EncodeToString(found.Stamps.Sum(nil)), found.quick, found.touched)
-	stampFile := filepath.Join(c.Scratch, "stamp")
-	if last, _ := os.ReadFile(stampFile); !c.Final && !c.Force && string(last) == stamp {
+	refs, isNeeded := fmt.Sprint(work.Sync, work.Head, work.Stopped, work.Notes, work.Merging, work.Branch, work.Refs), c.Final || c.Force
+	last, now := c.lastMark(), mark{Stamps: digest(refs, found.Stamps.Sum(nil), found.quick, found.touched)}
+	if !isNeeded && last.Stamps == now.Stamps {
 		return nil
+	} else if !c.Final && found.HasWriterIn(c.written()) {
+		now.Stamps = ""
 	}
 	switch {
 	case found.quick:
@@ -109,17 +110,20 @@ func (c Collection) collect(ctx context.Context, w io.Writer, earlier error) err
 		err = c.salvage(store, found.Listing, found.omit, earlier, &work)
 	}
 	if err == nil {
-		work.Tree, err = c.keepSparse(store, agent, folder, work.Tree)
+		err = c.keepSparse(store, agent, folder, &work)
 	}
 	if err != nil {
 		return err
 	}
 	work.LeftOut = append(work.LeftOut, slices.DeleteFunc(found.LeftOut, c.isPersonal)...)
-	if err := c.send(store, work, w); err != nil {
-		return err
+	now.Content = digest(refs, work.Tree, work.LeftOut, work.Problem)
+	if isNeeded || last.Content != now.Content {
+		err = c.send(store, work, w)
 	}
-	_ = os.WriteFile(stampFile, []byte(stamp), 0o600) // without it, the next checkpoint is sent again
-	return nil
+	if err == nil {
+		c.saveMark(now)
+	}
+	return err
 }
 
 // createStore creates a store for one snapshot only, so that a growing file is not kept

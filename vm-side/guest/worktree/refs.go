@@ -1,7 +1,9 @@
 package worktree
 
 import (
+	"bytes"
 	"cmp"
+	"context"
 	"encoding/json"
 	"fmt"
 	"iter"
@@ -23,7 +25,7 @@ import (
 const maxNotes = 12 << 20
 
 // readRefs returns a Work that describes the agent's HEAD and other refs.
-func (c Collection) readRefs(agent git.Repo) (work runproto.Work) {
+func (c Collection) readRefs(ctx context.Context, agent git.Repo) (work runproto.Work) {
 	if !c.Manifest.Repository {
 		return work
 	}
@@ -46,11 +48,21 @@ func (c Collection) readRefs(agent git.Repo) (work runproto.Work) {
 	}
 	c.addRefs(&work, agent, head)
 	for _, submodule := range c.Manifest.Submodules {
-		if gitDir := string(submodule.Path) + "/.git/"; fsutil.Exists(c.Workspace + "/" + gitDir + "logs/" + runproto.Stash) { // the ref itself may be packed
-			work.LeftOut = append(work.LeftOut, gitDir+runproto.Stash)
+		if hasOtherCommits(ctx, c.Workspace+"/"+string(submodule.Path)) {
+			work.LeftOut = append(work.LeftOut, string(submodule.Path)+"/.git/ (a stash, or commits outside its HEAD)")
 		}
 	}
 	return work
+}
+
+// hasOtherCommits reports whether the submodule at root has a new commit that its HEAD lacks. Those that were sent have no parent.
+func hasOtherCommits(ctx context.Context, root string) bool {
+	log, _ := os.ReadFile(root + "/.git/logs/HEAD") // without one, git is asked
+	if isAsSent := bytes.Count(log, []byte("\n")) == 1 && !fsutil.Exists(root+"/.git/logs/refs"); isAsSent {
+		return false
+	}
+	other, _ := git.UserAt(ctx, root+"/.git", root).Output("rev-list", "--max-count=1", "--min-parents=1", "--all", "--reflog", "^HEAD", "--") // it may have no repository
+	return other != ""
 }
 
 // addRefs adds the agent's stashes, its tags, and its branches that have commits which HEAD lacks, less the

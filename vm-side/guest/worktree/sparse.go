@@ -2,18 +2,22 @@ package worktree
 
 import (
 	"cmp"
+	"fmt"
+	"os"
 	"slices"
+	"strings"
 
 	"qubicle/internal/fsutil"
+	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/git/snapshot"
 )
 
-// keepSparse returns tree with the files that are missing only because the agent's sparse checkout leaves them out.
-// They are as they were sent, or as in the agent's index if it has changed them there.
-func (c Collection) keepSparse(store git.Store, agent git.Repo, workspace *snapshot.Folder, tree string) (string, error) {
+// keepSparse adds to work the files that are missing only because the agent's sparse checkout leaves them out.
+// They are as its git would check them out again.
+func (c Collection) keepSparse(store git.Store, agent git.Repo, workspace *snapshot.Folder, work *runproto.Work) error {
 	if !fsutil.Exists(c.Workspace + "/.git/info/sparse-checkout") {
-		return tree, nil
+		return nil
 	}
 	listed, _ := agent.List(nil, "ls-files", "-z", "-t") // its repository may be broken
 	slices.Sort(listed)
@@ -24,9 +28,11 @@ func (c Collection) keepSparse(store git.Store, agent git.Repo, workspace *snaps
 			return info.Mode != git.Absent && (info.Mode != git.Folder || name == path)
 		})
 	}
-	deleted, err := store.Changes(c.Manifest.Tree, tree)
-	if err != nil {
-		return "", err
+	head := cmp.Or(c.Manifest.Head, store.Format.EmptyTree())
+	deleted, err := store.Changes(c.Manifest.Tree, work.Tree)
+	uncommitted, uncommittedErr := store.Changes(head, c.Manifest.Tree)
+	if err := cmp.Or(err, uncommittedErr); err != nil {
+		return err
 	}
 	var kept []git.Entry
 	for _, change := range deleted {
@@ -34,16 +40,47 @@ func (c Collection) keepSparse(store git.Store, agent git.Repo, workspace *snaps
 			kept = append(kept, change.Old())
 		}
 	}
-	var ids []string
-	staged, _ := agent.IndexChanges(cmp.Or(c.Manifest.Head, store.Format.EmptyTree())) // as above
-	for _, change := range staged {
-		if e := change.Old(); e.Mode != git.Submodule && isLeftOut(e.Path) && git.SafePath(e.Path, e.Mode) {
-			kept, ids = append(kept, e), append(ids, e.ID)
+	// Only these can differ from what was sent.
+	var doubtful []string
+	staged, _ := agent.IndexChanges(head) // as above
+	doubt := func(e git.Entry) {
+		if e.Mode != git.Absent && e.Mode != git.Submodule && isLeftOut(e.Path) && git.SafePath(e.Path, e.Mode) {
+			doubtful = append(doubtful, e.Path)
 		}
 	}
-	err = store.Borrowing(c.Workspace+"/.git/objects").Run(git.Terminated(ids, '\n'), nil, "pack-objects", "--quiet", "--non-empty", "--window=0", store.PackDir()+"/pack")
-	if err != nil { // its repository is damaged, which must not cost the other files
-		kept = kept[:len(kept)-len(ids)]
+	for _, change := range staged {
+		doubt(change.Old())
 	}
-	return store.EditTree(tree, kept)
+	for _, change := range uncommitted {
+		doubt(change.New())
+	}
+	doubtful = slices.Compact(slices.Sorted(slices.Values(doubtful)))
+	stored, err := storeCheckedOut(store, agent, doubtful)
+	if err != nil { // which must not cost the other files
+		work.LeftOut = append(work.LeftOut, doubtful[:min(len(doubtful), snapshot.MaxLeftOut)]...)
+		work.Problem = strings.TrimSpace(fmt.Sprintf("the files outside the agent's sparse checkout cannot be read: %v\n%s", err, work.Problem))
+	}
+	work.Tree, err = store.EditTree(work.Tree, append(kept, stored...))
+	return err
+}
+
+// storeCheckedOut stores what the agent's git makes of some entries of its index.
+func storeCheckedOut(store git.Store, agent git.Repo, paths []string) ([]git.Entry, error) {
+	if len(paths) == 0 {
+		return nil, nil
+	}
+	dir, err := os.MkdirTemp(store.Dir, "tmp-sparse-")
+	if err != nil {
+		return nil, err
+	}
+	defer os.RemoveAll(dir)
+	folder, err := snapshot.OpenFolder(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer folder.Close()
+	if err := agent.Run(git.Terminated(paths, 0), nil, "checkout-index", "--ignore-skip-worktree-bits", "--prefix="+dir+"/", "-z", "--stdin"); err != nil {
+		return nil, err
+	}
+	return folder.Store(store, paths)
 }

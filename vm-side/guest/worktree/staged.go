@@ -34,7 +34,7 @@ func ServeStaged() error {
 	}
 	var work runproto.Work
 	var reading sync.WaitGroup
-	reading.Go(func() { work = c.readRefs(agent) })
+	reading.Go(func() { work = c.readRefs(ctx, agent) })
 	tree, err := agent.WithIndex("/tmp/index").With("GIT_OBJECT_DIRECTORY="+store.Objects()).Borrowing(gitDir+"/objects").
 		Configured("core.splitIndex", "false").Output("write-tree", "--missing-ok")
 	reading.Wait()

@@ -13,7 +13,8 @@ import (
 )
 
 // Reverted returns the paths at which the new side of changes takes back a part of edits: a line that they
-// add or remove, a mode, or a whole file. The memory that it takes follows the files of edits alone.
+// add or remove, a mode, or a whole file. Any change may take back an edit that only moves lines.
+// The memory that it takes follows the files of edits alone.
 func Reverted(store git.Store, edits, changes []git.Change) (paths []string, _ error) {
 	editAt := map[string]git.Change{}
 	for _, edit := range edits {
@@ -46,20 +47,24 @@ func Reverted(store git.Store, edits, changes []git.Change) (paths []string, _ e
 		}
 	}
 	counts, seed := map[uint64][3]int32{}, maphash.MakeSeed()
+	var order [3]uint64 // a hash of each side's lines
 	err = store.Blobs(stored, func(i int, content io.Reader) error {
 		side := places[i] % 3
 		err := eachLine(content, func(untrustedLine []byte) {
 			key := maphash.Bytes(seed, bytes.TrimRight(untrustedLine, "\r\n"))
+			order[side] = maphash.Comparable(seed, [2]uint64{order[side], key})
 			if count, isKnown := counts[key]; isKnown || side < 2 {
 				count[side]++
 				counts[key] = count
 			}
 		})
 		if side == 2 {
-			if slices.ContainsFunc(slices.Collect(maps.Values(counts)), isTakenBack) {
+			all := slices.Collect(maps.Values(counts))
+			onlyMoves := order[0] != order[1] && !slices.ContainsFunc(all, func(count [3]int32) bool { return count[0] != count[1] })
+			if onlyMoves || slices.ContainsFunc(all, isTakenBack) {
 				paths = append(paths, compared[places[i]/3])
 			}
-			counts = map[uint64][3]int32{}
+			counts, order = map[uint64][3]int32{}, [3]uint64{}
 		}
 		return err
 	})

@@ -34,7 +34,7 @@ func TestReverted(t *testing.T) {
 		"a, a,mine, a,mine,agent,": false, "a, a,mine, mine,": false, "a,b, a, a,agent,": false, "- new, new,agent,": false,
 		"a,b, a\r,b\r, a\r,agent\r,": false, "? a, a,agent,": false, "a, *a, *agent,": false,
 		"a, a,mine, a,agent,": true, "a, a,a, a,agent,": true, "a,b, a, agent,b,": true, "a,b, b,a, a,b,": true, "- new, -": true,
-		"a, - agent,": true, "? a, agent,": true, "a, *a, a,agent,": true,
+		"a, - agent,": true, "a,b, b,a, a,b,agent,": true, "? a, agent,": true, "a, *a, a,agent,": true,
 	} {
 		v := strings.Split(versions, " ")
 		if got, err := Reverted(store, change(v[0], v[1]), change(v[1], v[2])); err != nil || (len(got) == 1) != want {

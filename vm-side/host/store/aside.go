@@ -26,14 +26,14 @@ func (r *Run) Review(ctx context.Context, proj project.Project, objects git.Stor
 	if err != nil {
 		return nil, err
 	}
-	unreturned := r.unreturnedStashes()
+	unreturned := r.Unreturned()
 	doubtful := slices.DeleteFunc(slices.Clone(changes), func(c git.Change) bool {
 		return !isAside[c.Path] && !slices.ContainsFunc(unreturned, func(dir string) bool { return dir == "" || fsutil.Within(c.Path, dir) })
 	})
 	if len(doubtful) == 0 {
 		return review.Files(ctx, proj, objects, changes)
 	}
-	edits, err := objects.Changes(cmp.Or(fork, r.Users().Head, objects.Format.EmptyTree()), r.Snapshot().Tree)
+	edits, err := r.usersEdits(objects, cmp.Or(fork, r.Users().Head, objects.Format.EmptyTree()))
 	if err != nil {
 		return nil, err
 	}
@@ -73,17 +73,44 @@ func (r *Run) changedAside(objects git.Store) (changed map[string]bool, fork str
 	}, "--stdin", "--root")
 }
 
-// unreturnedStashes returns the submodules whose stash was left out of Result, or of a run that it continues.
-// It has "" for the whole project if the agent's commits were refused.
-func (r *Run) unreturnedStashes() (dirs []string) {
+// usersEdits returns the changes that lead from a commit to the user's snapshot. In a submodule, they lead from its own commit.
+func (r *Run) usersEdits(objects git.Store, commit string) ([]git.Change, error) {
+	tree := r.Snapshot().Tree
+	edits, err := objects.Changes(commit, tree)
+	if err != nil {
+		return nil, err
+	}
+	for _, submodule := range r.Users().Submodules { // each before those that it holds
+		dir := string(submodule.Path)
+		files, _ := objects.Output("rev-parse", "--quiet", "--verify", tree+":"+dir) // it may have none
+		inner, err := objects.Changes(submodule.Commits[0], cmp.Or(files, objects.Format.EmptyTree()))
+		if err != nil {
+			continue // all of its files then count as edits
+		}
+		edits = slices.DeleteFunc(edits, func(c git.Change) bool { return fsutil.Within(c.Path, dir) })
+		for _, c := range inner {
+			c.Path = dir + "/" + c.Path
+			edits = append(edits, c)
+		}
+	}
+	return edits, nil
+}
+
+// Unreturned returns the repositories of which Result, or a run that it continues, lacks commits. The project's own is "".
+func (r *Run) Unreturned() (dirs []string) {
 	for _, run := range append([]*Run{r}, r.family()...) {
 		if run.Result == nil || !r.ComesFrom(run.ID, run.Result.Number) {
 			continue
-		} else if run.Result.NoBranch != "" {
+		}
+		isLeftOut := func(folder string) bool {
+			start := strings.Trim(untrusted.Name(folder), `"`)
+			return slices.ContainsFunc(run.Result.LeftOut, func(name string) bool { return strings.HasPrefix(strings.TrimPrefix(name, `"`), start) })
+		}
+		if run.Result.NoBranch != "" || isLeftOut(".git/refs/") {
 			dirs = append(dirs, "")
 		}
 		for _, submodule := range run.Users().Submodules {
-			if slices.Contains(run.Result.LeftOut, untrusted.Name(string(submodule.Path)+"/.git/"+runproto.Stash)) {
+			if isLeftOut(string(submodule.Path) + "/.git/") {
 				dirs = append(dirs, string(submodule.Path))
 			}
 		}
