@@ -120,8 +120,7 @@ func Touch(path string) error {
 	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if os.IsExist(err) {
 		return nil
-	} else if err != nil {
-		return err
 	}
-	return f.Close()
+	f.Close()
+	return err
 }

@@ -72,7 +72,7 @@ func TestASyncWithAConflictChangesNothing(t *testing.T) {
 	harness.Equal(t, changes(w, "r"), "")
 
 	w.Sh("qubicle shell -- sh -c 'echo log >.gitignore; echo agent >log'; echo user >log")
-	w.Start("qubicle sync").Exits(1, "has ignored files there:\n    log")
+	w.Start("qubicle sync").Exits(1, "has ignored files there, or has a sparse checkout without them:\n    log")
 	harness.Equal(t, w.Sh("qubicle shell -- cat log"), "agent\n")
 }
 
