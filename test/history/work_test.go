@@ -29,11 +29,11 @@ func TestNoWorkIsLost(t *testing.T) {
 			fails 0 'held *s/f: it may take out' qubicle resume -- true; cat s/f`, "s\nEDIT\n"},
 		"and a removal there, or an edit on another branch there": {`git init -q ../s; seq 3 | tee ../s/f ../s/g >../s/h; git -C ../s add .; git -C ../s commit -qm s
 			git -c protocol.file.allow=always submodule -q add "$PWD/../s"; git commit -qm s; sed -i 2d s/f; rm s/g
-			for aside in 'git stash -q -- f g' 'git commit -qam wip; git switch -q --detach HEAD~' 'git switch -qc wip; git commit -qam wip; git switch -q --detach HEAD~'; do
+			for aside in 'git stash -q -- f g' 'git commit -qam wip; git switch -q --detach HEAD~' 'git switch -qc wip; git commit -qa --amend -m wip; git switch -q --detach @{-1}'; do
 				qubicle run $L --name r -- sh -ec "cd s; $aside; echo agent >h"; qubicle show r | grep -o '^held *s/.' | xargs
 			done
 			fails 126 'may have moved work' qubicle run $L --apply -- sh -ec 'echo x >x; cd s; echo agent >h; git stash -q -- h'
-			qubicle run $L --apply -- sh -ec 'cd s; echo agent >f; git commit -qam all'; cat s/f`, strings.Repeat("held s/f held s/g\n", 3) + "agent\n"},
+			qubicle run $L --apply -- sh -ec 'cd s; echo agent >f; git commit -qam all; git commit -q --amend -m better'; cat s/f`, strings.Repeat("held s/f held s/g\n", 3) + "agent\n"},
 		"and one on a branch past the limit": {`echo EDIT >>a
 			fails 0 'held *a: it may take out' qubicle run $L -- sh -ec 'for i in $(seq 32); do git tag t$i; git branch b$i $(git commit-tree -m $i HEAD^{tree}); done
 				git switch -qc z; git commit -qam wip; git switch -q main'`, ""},
@@ -43,8 +43,9 @@ func TestNoWorkIsLost(t *testing.T) {
 		"the agent's sparse checkout deletes nothing": {`mkdir d e; echo 1 | tee d/g >d/f; echo 2 >e/f; git add .; git commit -qm folders
 			qubicle run $L --apply -- sh -ec 'echo work | tee -a d/g >d/new; git add d; git commit -qm work
 				git sparse-checkout set none; test ! -e d; echo file >e; rm a'; git status -s; cat d/*`, " D a\n M d/g\n D e/f\n?? d/new\n?? e\n1\n1\nwork\nwork\n"},
-		"nor changes line ends, nor forgets a return to the commit": {`mkdir d; echo '*.bat eol=crlf' >.gitattributes; printf 'a\r\n' | tee d/y.bat >d/x.bat; echo 1 >d/f; git add .; git commit -qm d; echo bug >>d/f
-			qubicle run $L --apply -- sh -ec 'git commit -qam wip; printf "b\r\n" >>d/x.bat; sed -i /bug/d d/f; git commit -qam fix; git sparse-checkout set none; test ! -e d'; cat d/*`, "1\na\r\nb\r\na\r\n"},
+		"nor changes line ends, nor forgets a return to the commit": {`mkdir d; printf '*.bat eol=crlf filter=x\n*.txt text=auto\n' >d/.gitattributes; printf 'a\r\n' | tee d/y.txt >d/x.bat; echo 1 >d/f; git add .; git commit -qm d; echo bug >>d/f
+			qubicle run $L --apply -- sh -ec 'git commit -qam wip; printf "b\r\n" >>d/x.bat; sed -i /bug/d d/f; git commit -qam fix; git sparse-checkout set none; test ! -e d
+				git config filter.x.smudge "echo filtered"'; cat d/*`, "1\na\r\nb\r\na\r\n"},
 		"and says what it cannot read": {`mkdir d; echo 1 >d/f; git add .; git commit -qm d
 			fails 125 'sparse checkout cannot be read' qubicle run $L --name r -- sh -ec 'echo 2 >d/f; git commit -qam two; git sparse-checkout set none; touch new
 				rm -f .git/objects/$(git rev-parse :d/f | sed "s,..,&/,")'; changed r`, "new\n"},

@@ -99,4 +99,6 @@ func TestAReadOnlyFileOfTheProjectComesBackUnchanged(t *testing.T) {
 		harness.Equal(t, w.Sh("qubicle run --apply "+flags+" -- cat f; git status --short"), "mine\n")
 	}
 	w.Start("git rm -q --cached f; git commit -qm untracked; qubicle run --clean -- cat f").Exits(0, "no changes")
+	w.Configure(fmt.Sprintf("[profile.default]\nread_only = [%q]\n", w.Path("project/d")))
+	harness.Equal(t, w.Sh("mkdir d; touch d/old; qubicle run --image tiny --apply -- touch /workspace/d/new; ls d"), "new\nold\n")
 }

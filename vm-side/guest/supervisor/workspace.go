@@ -110,8 +110,9 @@ func (s *supervisor) prepare(ctx context.Context) (err error) {
 	if s.Root != "" && s.target.Project != string(s.Root) && (!s.Plan.Bare || len(s.borrowed) > 0) {
 		s.notice(fmt.Sprintf("the project cannot have its own path here, and is only at %s; a virtualenv will not work there", s.target.Project))
 	}
-	for _, name := range s.Plan.ReadOnly { // whose mount point is not the agent's work
-		if name, isInside := strings.CutPrefix(filepath.Clean(xdg.Expand(name)), s.target.Project+"/"); isInside {
+	for _, name := range s.Plan.ReadOnly { // the mount point for a file is not the agent's work
+		info, _ := os.Stat(xdg.Expand(name)) // the command's start reports the error
+		if name, isInside := strings.CutPrefix(filepath.Clean(xdg.Expand(name)), s.target.Project+"/"); isInside && info != nil && !info.IsDir() {
 			s.borrowed = append(s.borrowed, name)
 		}
 	}

@@ -110,7 +110,7 @@ func (c Collection) collect(ctx context.Context, w io.Writer, earlier error) err
 		err = c.salvage(store, found.Listing, found.omit, earlier, &work)
 	}
 	if err == nil {
-		err = c.keepSparse(store, agent, folder, &work)
+		err = c.keepSparse(ctx, store, agent, folder, &work)
 	}
 	if err != nil {
 		return err

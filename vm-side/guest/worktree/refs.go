@@ -48,21 +48,32 @@ func (c Collection) readRefs(ctx context.Context, agent git.Repo) (work runproto
 	}
 	c.addRefs(&work, agent, head)
 	for _, submodule := range c.Manifest.Submodules {
-		if hasOtherCommits(ctx, c.Workspace+"/"+string(submodule.Path)) {
-			work.LeftOut = append(work.LeftOut, string(submodule.Path)+"/.git/ (a stash, or commits outside its HEAD)")
+		if where := otherCommits(ctx, c.Workspace+"/"+string(submodule.Path)); where != "" {
+			work.LeftOut = append(work.LeftOut, string(submodule.Path)+"/.git/"+where)
 		}
 	}
 	return work
 }
 
-// hasOtherCommits reports whether the submodule at root has a new commit that its HEAD lacks. Those that were sent have no parent.
-func hasOtherCommits(ctx context.Context, root string) bool {
+// otherCommits says where the submodule at root has new commits that its HEAD lacks, if it has any.
+func otherCommits(ctx context.Context, root string) string {
 	log, _ := os.ReadFile(root + "/.git/logs/HEAD") // without one, git is asked
 	if isAsSent := bytes.Count(log, []byte("\n")) == 1 && !fsutil.Exists(root+"/.git/logs/refs"); isAsSent {
-		return false
+		return ""
 	}
-	other, _ := git.UserAt(ctx, root+"/.git", root).Output("rev-list", "--max-count=1", "--min-parents=1", "--all", "--reflog", "^HEAD", "--") // it may have no repository
-	return other != ""
+	sent, _ := os.ReadFile(root + "/.git/shallow") // which has those of earlier syncs too
+	known := strings.Join(git.Excluding(append(strings.Fields(string(sent)), "HEAD")...), "\n") + "\n"
+	hasAny := func(tips string) bool {
+		other, _ := git.UserAt(ctx, root+"/.git", root).Filter(known, "rev-list", "--max-count=1", tips, "--stdin") // it may have no repository
+		return other != ""
+	}
+	switch {
+	case hasAny("--all"):
+		return "refs/ (a stash or another branch)"
+	case hasAny("--reflog"):
+		return "logs/ (commits on no branch)"
+	}
+	return ""
 }
 
 // addRefs adds the agent's stashes, its tags, and its branches that have commits which HEAD lacks, less the

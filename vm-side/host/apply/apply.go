@@ -281,7 +281,7 @@ func (t *Target) checkComplete(changes []git.Change) error {
 	result := t.run.Result
 	deletes := slices.ContainsFunc(changes, func(c git.Change) bool { return c.NewMode == git.Absent })
 	hasOtherRefs := slices.ContainsFunc(result.Refs, func(r runproto.Ref) bool { return !strings.HasPrefix(r.Name, "refs/tags/") })
-	hasOtherRefs = hasOtherRefs || slices.ContainsFunc(t.run.Unreturned(), func(submodule string) bool { return submodule != "" })
+	hasOtherRefs = hasOtherRefs || slices.ContainsFunc(result.LeftOut, func(name string) bool { return strings.Contains(name, "/.git/refs/") }) // of a submodule
 	if deletes && len(result.LeftOut) > 0 || hasOtherRefs {
 		return failure.WithStatus(failure.Refused, failure.Hint(
 			errors.New("nothing was applied, because the agent may have moved work into an ignored path, a stash or another branch"),

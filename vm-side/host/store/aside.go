@@ -26,7 +26,7 @@ func (r *Run) Review(ctx context.Context, proj project.Project, objects git.Stor
 	if err != nil {
 		return nil, err
 	}
-	unreturned := r.Unreturned()
+	unreturned := r.unreturned()
 	doubtful := slices.DeleteFunc(slices.Clone(changes), func(c git.Change) bool {
 		return !isAside[c.Path] && !slices.ContainsFunc(unreturned, func(dir string) bool { return dir == "" || fsutil.Within(c.Path, dir) })
 	})
@@ -96,8 +96,8 @@ func (r *Run) usersEdits(objects git.Store, commit string) ([]git.Change, error)
 	return edits, nil
 }
 
-// Unreturned returns the repositories of which Result, or a run that it continues, lacks commits. The project's own is "".
-func (r *Run) Unreturned() (dirs []string) {
+// unreturned returns the repositories of which Result, or a run that it continues, lacks commits. The project's own is "".
+func (r *Run) unreturned() (dirs []string) {
 	for _, run := range append([]*Run{r}, r.family()...) {
 		if run.Result == nil || !r.ComesFrom(run.ID, run.Result.Number) {
 			continue
