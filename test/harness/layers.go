@@ -15,10 +15,6 @@ import (
 func (w *World) WithPodman() {
 	w.T.Cleanup(func() {
 		_ = w.Command("podman rm -f -t 0 --all || true; podman unshare sh -c 'umount ~/.local/share/containers/storage/overlay; rm -rf ~/.local/share/containers'").Run()
-		pause, _ := os.ReadFile(w.Path("run/libpod/tmp/pause.pid"))
-		if pid, err := strconv.Atoi(string(pause)); err == nil {
-			_ = syscall.Kill(pid, syscall.SIGKILL)
-		}
 	})
 	w.Sh(`mkdir -p ~/root/{bin,etc,opt/tools}; cd ~/root
 		cp "$(command -v busybox)" bin; for name in $(bin/busybox --list); do ln -s busybox "bin/$name" 2>/dev/null || true; done
@@ -44,4 +40,12 @@ func (w *World) Probe(status int, flags string) map[string]probe.Column {
 // AwaitCheckpoint waits until a run has a checkpoint with one changed file.
 func (w *World) AwaitCheckpoint() {
 	Eventually(w.T, func() bool { return strings.Contains(w.Sh("qubicle list"), "checkpoint  1 file") }, "a checkpoint")
+}
+
+// killPause ends the process that any command of a rootless Podman leaves behind.
+func (w *World) killPause() {
+	pause, _ := os.ReadFile(w.Path("run/libpod/tmp/pause.pid"))
+	if pid, err := strconv.Atoi(string(pause)); err == nil {
+		_ = syscall.Kill(pid, syscall.SIGKILL)
+	}
 }

@@ -59,6 +59,7 @@ func NewWorld(t testing.TB) *World {
 	w.Env, err = environ(dir)
 	Must(t, err)
 	t.Cleanup(func() { Must(t, fsutil.RemoveAll(dir)) })
+	t.Cleanup(w.killPause)
 	w.Env = withQrexec(t, t.Cleanup, w.Env)
 	t.Cleanup(func() { killHolders(t, dir) })
 	return w
