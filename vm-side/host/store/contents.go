@@ -41,7 +41,7 @@ func (r *Live) StoreSent(ctx context.Context, bundle *project.Bundle) error {
 	from := bundle.Store.PackDir()
 	var shared []string
 	if !bundle.Linked {
-		shared = r.sharePacks(ctx, sent, git.PackSize(from, packs))
+		shared = r.sharePacks(ctx, sent, from, packs)
 	}
 	lacking := slices.DeleteFunc(packs, func(pack string) bool { return slices.Contains(shared, pack) })
 	if shared != nil && git.PackSize(from, lacking) > maxRepeated {
@@ -55,9 +55,10 @@ func (r *Live) StoreSent(ctx context.Context, bundle *project.Bundle) error {
 	return flush(sent.PackDir(), shared...)
 }
 
-// sharePacks links and returns the packs of an earlier run, which that has put on disk. It does not
-// if they have grown to twice what a fresh start costs.
-func (r *Live) sharePacks(ctx context.Context, sent git.Store, fresh int64) []string {
+// sharePacks links and returns packs of an earlier run, which that has put on disk. If the run has nearly all of own, the packs in
+// the folder dir, it takes only those. Otherwise it takes all, unless they have grown to twice what a fresh start costs.
+func (r *Live) sharePacks(ctx context.Context, sent git.Store, dir string, own []string) []string {
+	fresh := git.PackSize(dir, own)
 	if fresh <= maxRepeated {
 		return nil
 	}
@@ -68,6 +69,10 @@ func (r *Live) sharePacks(ctx context.Context, sent git.Store, fresh int64) []st
 		}
 		theirs := git.OpenStore(ctx, filepath.Join(other.dir, sentName), other.objectFormat())
 		packs, err := theirs.Packs()
+		common := slices.DeleteFunc(slices.Clone(packs), func(pack string) bool { return !slices.Contains(own, pack) })
+		if fresh-git.PackSize(dir, common) <= maxRepeated { // each pack costs every git some time
+			packs = common
+		}
 		if err != nil || len(packs) > maxSharedPacks || git.PackSize(theirs.PackDir(), packs) > 2*fresh || git.LinkPacks(theirs.PackDir(), sent.PackDir(), packs) != nil {
 			return nil
 		}
