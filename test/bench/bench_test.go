@@ -76,6 +76,7 @@ func BenchmarkRun(b *testing.B) {
 	b.Run("first_run_beside_git_worktree_add", func(b *testing.B) {
 		harness.CompareAfter(b, 5, forget, w.DirectCommand("qubicle", "run", "--", "true"), worktree)
 	})
+	w.Sh("sync") // so that the next rows do not wait for those checkouts to reach the disk
 	for _, layer := range harness.Layers {
 		b.Run(fmt.Sprintf("%s_round_trip_beside_git_status", layer), func(b *testing.B) {
 			harness.Compare(b, 21, roundTrip(w, layer), status)

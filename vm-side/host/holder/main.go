@@ -134,7 +134,7 @@ func (h *holder) start(ctx context.Context) (*store.Live, net.Listener, error) {
 			OnStatus: h.status.setClaim, NextRound: func() runproto.Operation { return h.nextRound(stored.ID) },
 			Console: h.console, Signals: h.signals, OnRunning: func() { h.console.running(stored.ID) },
 			OnTrouble:  func(text string) { go notifyUnsaved(stored.Label(), text) },
-			OnUnstored: h.console.unstored,
+			OnUnstored: h.console.unstored, WillApply: h.spec.Apply,
 		})
 	}
 	if err != nil {

@@ -7,19 +7,16 @@ import (
 	"bufio"
 	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
-	"qubicle/internal/exact"
 	"qubicle/internal/failure"
 	"qubicle/internal/frame"
 	"qubicle/internal/untrusted"
@@ -27,7 +24,6 @@ import (
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/git/notes"
 	"qubicle/vm-side/git/snapshot"
-	"qubicle/vm-side/sandbox"
 )
 
 const (
@@ -85,14 +81,32 @@ type Receiver struct {
 
 	// Borrowed has the object folders that Sent names as its own alternates, directly or not.
 	Borrowed []string
-	// OnChanged, if set, is called as soon as the guest claims to have changed files.
-	OnChanged func()
+	Ahead
+}
+
+// Ahead says what to begin while the guest is still packing its work.
+type Ahead struct {
+	// ExpectsChanges begins at once. Otherwise the guest must first claim to have changed files.
+	ExpectsChanges bool
+	// Begin, if set, is called then.
+	Begin func()
 }
 
 // Receive reads the stream that worktree.Collection writes in the guest. After an error,
 // the caller must discard Store.
 func (r Receiver) Receive(ctx context.Context, untrustedStream io.Reader) (Work, error) {
 	untrustedPacks := bufio.NewReaderSize(untrustedStream, 64<<10)
+	files := r.newIndexer(ctx, strictButForHeld)
+	defer files.close()
+	begin := sync.OnceFunc(func() {
+		if r.Begin != nil {
+			r.Begin()
+		}
+		files.start()
+	})
+	if r.ExpectsChanges {
+		begin()
+	}
 	var untrustedWork runproto.Work
 	if err := frame.Read(untrustedPacks, maxHeader, &untrustedWork); err != nil {
 		return Work{}, err
@@ -105,10 +119,10 @@ func (r Receiver) Receive(ctx context.Context, untrustedStream io.Reader) (Work,
 		return Work{}, errors.New("it is based on a sync that was never sent")
 	}
 	users := r.Users[untrustedWork.Sync]
-	if untrustedWork.Tree != users.Tree && r.OnChanged != nil {
-		r.OnChanged()
+	if untrustedWork.Tree != users.Tree {
+		begin()
 	}
-	if err := r.index(ctx, untrustedPacks, strictButForHeld, untrustedWork.Tree != users.Tree); err != nil {
+	if err := files.add(untrustedPacks); err != nil {
 		return Work{}, err
 	}
 	if err := r.checkTree(ctx, users.Tree, untrustedWork.Tree); err != nil {
@@ -127,7 +141,7 @@ func (r Receiver) Receive(ctx context.Context, untrustedStream io.Reader) (Work,
 	}
 	var err error
 	if untrustedWork.HasCommits() {
-		err = r.index(ctx, untrustedPacks, "--strict", false)
+		err = r.newIndexer(ctx, "--strict").add(untrustedPacks)
 	}
 	if err == nil && (untrustedWork.HasCommits() || r.Start != users.Head) {
 		err = r.checkCommits(ctx, users, cmp.Or(untrustedWork.Head, r.Start), untrustedWork.Refs, &work)
@@ -141,55 +155,6 @@ func (r Receiver) Receive(ctx context.Context, untrustedStream io.Reader) (Work,
 		work.Notes = untrustedWork.Notes
 	}
 	return work, nil
-}
-
-// index runs git index-pack in a sandbox to add one pack to the store. If objects
-// are expected, the sandbox starts while the guest is still packing them.
-func (r Receiver) index(ctx context.Context, untrustedPacks *bufio.Reader, strict string, isExpected bool) error {
-	files := int64(r.Limits.Files)
-	allowed := budget{objects: 2*files + 2*maxCommits, bytes: r.Limits.Size + 128*files + maxCommit}
-	if !isExpected && isEmpty(untrustedPacks) {
-		return copyPack(io.Discard, untrustedPacks, r.Store.Format, allowed)
-	}
-
-	var view sandbox.View
-	inside := func(s git.Store) string { return "/run/" + filepath.Base(s.Dir) }
-	view.Add(sandbox.ReadOnly, r.Store.Dir, inside(r.Store))
-	view.Add(sandbox.Writable, r.Store.PackDir(), inside(r.Store)+"/objects/pack")
-	job := sandbox.Job{
-		Argv: exact.List{"git", "-c", "core.fsync=objects,pack-metadata", "index-pack", "--stdin", strict},
-		Env:  append(git.Sealed(), "GIT_DIR="+inside(r.Store)),
-	}
-	view.Add(sandbox.ReadOnly, r.Sent.Dir, inside(r.Sent))
-	for _, dir := range r.Borrowed {
-		view.Add(sandbox.ReadOnly, dir, dir)
-	}
-	pack, measured := io.Pipe()
-	defer pack.Close()
-	go func() { measured.CloseWithError(copyPack(measured, untrustedPacks, r.Store.Format, allowed)) }()
-	err := view.RunTool(ctx, job, pack, io.Discard)
-	if err != nil {
-		err = indexError{err}
-	}
-	return errors.Join(err, r.keepOnlyPacks())
-}
-
-func isEmpty(untrustedPack *bufio.Reader) bool {
-	header, err := untrustedPack.Peek(packHeaderSize)
-	return err != nil || binary.BigEndian.Uint32(header[8:]) == 0
-}
-
-// keepOnlyPacks removes everything but packs and their indexes from the folder that the
-// sandbox could write.
-func (r Receiver) keepOnlyPacks() error {
-	entries, err := os.ReadDir(r.Store.PackDir())
-	for _, entry := range entries {
-		name, extension, _ := strings.Cut(strings.TrimPrefix(entry.Name(), "pack-"), ".")
-		if !entry.Type().IsRegular() || !r.Store.Format.IsID(name) || extension != "pack" && extension != "idx" {
-			err = errors.Join(err, os.RemoveAll(filepath.Join(r.Store.PackDir(), entry.Name())))
-		}
-	}
-	return err
 }
 
 // limited returns the store under the time limit of a check.

@@ -15,6 +15,7 @@ import (
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/host/call"
 	"qubicle/vm-side/host/plan"
+	"qubicle/vm-side/host/quarantine"
 	"qubicle/vm-side/host/store"
 	"qubicle/vm-side/sandbox"
 )
@@ -56,7 +57,7 @@ func Import(ctx context.Context, c plan.Choice, untrustedPatch io.Reader, consol
 		job := sandbox.Job{Argv: exact.List{sandbox.Guest, runproto.PatchCommand}, Env: git.Sealed()}
 		output.CloseWithError(view.RunTool(ctx, job, io.MultiReader(&input, untrustedPatch), output))
 	}()
-	if err := run.Receive(ctx, untrustedWork, bundle.Head, c.Limits(), false, nil); err != nil {
+	if err := run.Receive(ctx, untrustedWork, bundle.Head, c.Limits(), false, quarantine.Ahead{}); err != nil {
 		return nil, failure.Hint(fmt.Errorf("the patch was refused: %w", err),
 			"import it in the folder that the tar was made in, with the files as they were then")
 	}

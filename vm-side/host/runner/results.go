@@ -77,8 +77,8 @@ func (s *results) close() *store.Live {
 func (r *Run) receiveFinal(ctx context.Context, untrustedWork io.Reader) error {
 	err := r.results.change(func() error {
 		r.LastLook = git.Glance(r.open)
-		lookAhead := func() { go review.LookAhead(r.LastLook, r.plan.Project) }
-		return r.results.receive(git.GlanceOn(ctx, r.LastLook), untrustedWork, false, lookAhead)
+		ahead := quarantine.Ahead{ExpectsChanges: r.frontend.WillApply, Begin: func() { go review.LookAhead(r.LastLook, r.plan.Project) }}
+		return r.results.receive(git.GlanceOn(ctx, r.LastLook), untrustedWork, false, ahead)
 	})
 	if quarantine.IsStorageFault(err) {
 		return fmt.Errorf("%w: %w", call.ErrUnstored, err)
@@ -86,14 +86,14 @@ func (r *Run) receiveFinal(ctx context.Context, untrustedWork io.Reader) error {
 	return err
 }
 
-func (s *results) receive(ctx context.Context, untrustedWork io.Reader, checkpoint bool, onChanged func()) error {
+func (s *results) receive(ctx context.Context, untrustedWork io.Reader, checkpoint bool, ahead quarantine.Ahead) error {
 	if s.plan.Workspace != runproto.ReadWrite || s.plan.IsCheck {
 		return nil // whatever the guest has to say
 	}
 	if err := s.storeSent(); err != nil {
 		return fmt.Errorf("cannot store what was sent: %w", err)
 	}
-	return s.stored.Receive(ctx, untrustedWork, s.sent.Head, s.plan.Limits(), checkpoint, onChanged)
+	return s.stored.Receive(ctx, untrustedWork, s.sent.Head, s.plan.Limits(), checkpoint, ahead)
 }
 
 // snapshot stores a checkpoint, unless the last one is still current.
@@ -112,7 +112,7 @@ func (s *results) snapshot(quick bool) error {
 		case untrustedReply.Unchanged:
 			return nil
 		}
-		if err := s.receive(s.call.Live(), stream, true, nil); err != nil {
+		if err := s.receive(s.call.Live(), stream, true, quarantine.Ahead{}); err != nil {
 			return fmt.Errorf("the snapshot was refused: %w", err)
 		}
 		return nil

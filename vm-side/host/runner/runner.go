@@ -41,6 +41,8 @@ type Frontend struct {
 	NextRound func() runproto.Operation
 	// OnUnstored is that of call.Handlers.
 	OnUnstored func(error)
+	// WillApply has the check and the review of the result begin before that has come.
+	WillApply bool
 }
 
 // Run is a run whose guest has answered. Its methods but Wait and Close can be called from any goroutine.

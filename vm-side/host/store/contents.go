@@ -102,10 +102,10 @@ func flushOne(path string) error {
 
 // Receive takes work through the quarantine into a new store, and makes that the
 // run's result. Until it has passed, the previous checkpoint stays the newest.
-// The guest started from the commit start. onChanged is that of a quarantine.Receiver.
-func (r *Live) Receive(ctx context.Context, untrustedWork io.Reader, start string, limits runproto.Limits, checkpoint bool, onChanged func()) error {
+// The guest started from the commit start.
+func (r *Live) Receive(ctx context.Context, untrustedWork io.Reader, start string, limits runproto.Limits, checkpoint bool, ahead quarantine.Ahead) error {
 	return r.addResult(ctx, limits, checkpoint, func(store git.Store) (quarantine.Work, error) {
-		receiver := quarantine.Receiver{Store: store, Sent: r.SentStore(ctx), Start: start, Limits: limits, OnChanged: onChanged}
+		receiver := quarantine.Receiver{Store: store, Sent: r.SentStore(ctx), Start: start, Limits: limits, Ahead: ahead}
 		for sync := range len(r.Syncs) + 1 {
 			receiver.Users = append(receiver.Users, r.snapshot(sync).Describe(r.Sent))
 		}
