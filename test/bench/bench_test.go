@@ -55,7 +55,7 @@ func compareWithStatus(b *testing.B, w *harness.World, rounds int) (status func(
 func BenchmarkRun(b *testing.B) {
 	w := harness.NewWorld(b)
 	goTrees(w, 1)
-	status := compareWithStatus(b, w, 21)
+	status := compareWithStatus(b, w, 41)
 	b.Run("ten_live_runs_on_disk", func(b *testing.B) {
 		size := func(paths string) float64 {
 			kib, err := strconv.ParseFloat(strings.Fields(w.Sh("du -skc " + paths + " 2>/dev/null | tail -n 1; true"))[0], 64)
@@ -79,7 +79,7 @@ func BenchmarkRun(b *testing.B) {
 	w.Sh("sync") // so that the next rows do not wait for those checkouts to reach the disk
 	for _, layer := range harness.Layers {
 		b.Run(fmt.Sprintf("%s_round_trip_beside_git_status", layer), func(b *testing.B) {
-			harness.Compare(b, 21, roundTrip(w, layer), status)
+			harness.Compare(b, 41, roundTrip(w, layer), status)
 			b.ReportMetric(peakOfRoundTrip(w, layer), "peak-MiB")
 		})
 	}
