@@ -33,6 +33,7 @@ func TestNoWorkIsLost(t *testing.T) {
 				qubicle run $L --name r -- sh -ec "cd s; $aside; echo agent >h"; qubicle show r | grep -o '^held *s/.' | xargs
 			done
 			fails 126 'may have moved work' qubicle run $L --apply -- sh -ec 'echo x >x; cd s; echo agent >h; git stash -q -- h'
+			fails 126 'may have moved work' qubicle run $L --apply -- sh -ec 'echo x >x; cd s; echo agent >h; git commit -qm h h; git switch -q --detach HEAD~'
 			qubicle run $L --apply -- sh -ec 'cd s; echo agent >f; git commit -qam all; git commit -q --amend -m better'; cat s/f`, strings.Repeat("held s/f held s/g\n", 3) + "agent\n"},
 		"and one on a branch past the limit": {`echo EDIT >>a
 			fails 0 'held *a: it may take out' qubicle run $L -- sh -ec 'for i in $(seq 32); do git tag t$i; git branch b$i $(git commit-tree -m $i HEAD^{tree}); done

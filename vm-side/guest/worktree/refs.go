@@ -68,12 +68,12 @@ func otherCommits(ctx context.Context, root string) string {
 		return other != ""
 	}
 	switch {
-	case hasAny("--all"):
-		return "refs/ (a stash or another branch)"
-	case hasAny("--reflog"):
-		return "logs/ (commits on no branch)"
+	case !hasAny("--reflog") && !hasAny("--all"):
+		return ""
+	case bytes.Contains(log, []byte("\tcheckout: ")) || hasAny("--all"):
+		return "refs/ (a stash, or commits that HEAD has left)"
 	}
-	return ""
+	return "logs/ (commits that were rewritten)"
 }
 
 // addRefs adds the agent's stashes, its tags, and its branches that have commits which HEAD lacks, less the
