@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"golang.org/x/sync/errgroup"
+
 	"qubicle/internal/exact"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/sandbox"
@@ -20,9 +22,9 @@ type indexer struct {
 	Receiver
 	ctx    context.Context
 	strict string
-	// input is git's, and ended gets its outcome. input is nil unless git waits for the pack.
-	input *io.PipeWriter
-	ended chan error
+	// input is nil unless git waits for the pack.
+	input   *io.PipeWriter
+	running errgroup.Group
 }
 
 func (r Receiver) newIndexer(ctx context.Context, strict string) *indexer {
@@ -44,12 +46,11 @@ func (x *indexer) start() {
 		view.Add(sandbox.ReadOnly, dir, dir)
 	}
 	pack, input := io.Pipe()
-	ended := make(chan error, 1)
-	x.input, x.ended = input, ended
-	go func() {
+	x.input = input
+	x.running.Go(func() error {
 		defer pack.Close()
-		ended <- view.RunTool(x.ctx, job, pack, io.Discard)
-	}()
+		return view.RunTool(x.ctx, job, pack, io.Discard)
+	})
 }
 
 // add reads one pack. An empty one starts no sandbox.
@@ -64,7 +65,7 @@ func (x *indexer) add(untrustedPacks *bufio.Reader) error {
 	input := x.input
 	x.input = nil
 	go func() { input.CloseWithError(copyPack(input, untrustedPacks, x.Store.Format, allowed)) }()
-	err := <-x.ended
+	err := x.running.Wait()
 	if err != nil {
 		err = indexError{err}
 	}
@@ -75,7 +76,7 @@ func (x *indexer) add(untrustedPacks *bufio.Reader) error {
 func (x *indexer) close() {
 	if x.input != nil {
 		x.input.Close()
-		<-x.ended
+		_ = x.running.Wait() // git says that it has no input
 	}
 }
 
