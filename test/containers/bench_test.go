@@ -24,10 +24,6 @@ func BenchmarkContainer(b *testing.B) {
 	b.Run("without_a_project_beside_podman_run", func(b *testing.B) {
 		harness.Compare(b, 21, w.DirectCommand("qubicle", "run", "--image", "large", "--workspace", "none", "--", "true"), bare)
 	})
-	b.Run("beside_podman_run+empty_run", func(b *testing.B) {
-		empty := w.DirectCommand("qubicle", "run", "--", "true")
-		harness.Compare(b, 21, w.DirectCommand("qubicle", "run", "--image", "large", "--", "true"), func() { bare(); empty() })
-	})
 	b.Run("unchanged_dev_container_beside_podman_run", func(b *testing.B) {
 		builds := 0
 		harness.Compare(b, 21, func() { builds += strings.Count(w.Sh("qubicle run --devcontainer -- true 2>&1"), "building") }, bare)
