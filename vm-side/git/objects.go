@@ -35,19 +35,23 @@ func (r Repo) EachEntry(tree string, each func(Entry)) error {
 
 // Changes returns the files that differ between two trees, sorted by path. It takes their IDs, and no other names.
 func (r Repo) Changes(from, to string) ([]Change, error) {
-	changes, err := r.ChangesWithFolders(from, to)
+	changes, err := r.ChangesWithFolders(from, to, nil)
 	return slices.DeleteFunc(changes, func(c Change) bool { return c.OldMode == Folder || c.NewMode == Folder }), err
 }
 
 // ChangesWithFolders is Changes with the folders too. A file that takes the place of a folder makes two changes.
-func (r Repo) ChangesWithFolders(from, to string) ([]Change, error) {
+// If refuse is set, it can end the comparison at any change, before the rest takes memory.
+func (r Repo) ChangesWithFolders(from, to string, refuse func(Change) error) ([]Change, error) {
 	if from == to {
 		return nil, nil
 	}
 	changes, err := remember(r.ctx, "changes "+from+" "+to, func() (changes []Change, err error) {
 		err = r.EachChange(nil, func(c Change) error {
 			changes = append(changes, c)
-			return nil
+			if refuse == nil {
+				return nil
+			}
+			return refuse(c)
 		}, "-t", from, to)
 		return changes, err
 	})
@@ -59,7 +63,7 @@ func (r Repo) NewObjects(from, to string) ([]string, error) {
 	if from == to {
 		return nil, nil
 	}
-	changes, err := r.ChangesWithFolders(from, to)
+	changes, err := r.ChangesWithFolders(from, to, nil)
 	ids, old := []string{to}, map[string]bool{}
 	for _, c := range changes {
 		old[c.OldID] = true

@@ -229,7 +229,7 @@ func (r Receiver) count(store git.Store, untrustedTree string) error {
 func (r Receiver) checkChanged(store git.Store, sent, untrustedTree string, room int) (hasGrown bool, _ error) {
 	var changes []git.Change
 	err := compare(store, room, func(repo git.Repo) (err error) {
-		changes, err = repo.ChangesWithFolders(sent, untrustedTree)
+		changes, err = repo.ChangesWithFolders(sent, untrustedTree, checkPath)
 		return err
 	})
 	if err != nil {
@@ -239,11 +239,9 @@ func (r Receiver) checkChanged(store git.Store, sent, untrustedTree string, room
 	var ids []string
 	for _, c := range changes {
 		hasGrown = hasGrown || c.OldMode == git.Absent
-		switch {
-		case c.NewMode == git.Absent:
-		case !git.SafePath(c.Path, c.NewMode) || c.NewMode == git.Submodule:
-			return false, forbidden(c.Path)
-		case c.NewMode != git.Folder:
+		if err := checkPath(c); err != nil { // the changes may have been remembered, and so not checked
+			return false, err
+		} else if c.NewMode != git.Absent && c.NewMode != git.Folder {
 			changed, ids = append(changed, c.New()), append(ids, c.NewID)
 		}
 	}
@@ -262,6 +260,13 @@ func (r Receiver) checkChanged(store git.Store, sent, untrustedTree string, room
 		tally.Add(e.Path, size)
 	}
 	return hasGrown, tally.Check("it", r.Limits)
+}
+
+func checkPath(untrustedChange git.Change) error {
+	if c := untrustedChange; c.NewMode != git.Absent && (!git.SafePath(c.Path, c.NewMode) || c.NewMode == git.Submodule) {
+		return forbidden(c.Path)
+	}
+	return nil
 }
 
 func forbidden(untrustedPath string) error {
