@@ -2,8 +2,10 @@ package harness
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -148,13 +150,25 @@ func (w *World) Service(text string) int {
 	})
 }
 
+// startTime returns when a process began, which its ID does not tell, since IDs wrap around. One that is gone counts as the newest.
+func startTime(pid int) int {
+	const field = 19 // after the name
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+	if len(fields) <= field {
+		return math.MaxInt
+	}
+	ticks, _ := strconv.Atoi(fields[field])
+	return ticks
+}
+
 // oldestBelow waits for a descendant of root that matches.
 func oldestBelow(t testing.TB, root int, what string, matches func(pid int, line string) bool) int {
 	t.Helper()
 	oldest := 0
 	Eventually(t, func() bool {
 		for pid, line := range Descendants(root) {
-			if matches(pid, line) && (oldest == 0 || pid < oldest) {
+			if matches(pid, line) && (oldest == 0 || cmp.Or(cmp.Compare(startTime(pid), startTime(oldest)), pid-oldest) < 0) {
 				oldest = pid
 			}
 		}
