@@ -107,6 +107,16 @@ func (w writer) expect(name string, c git.Change) (unix.Stat_t, error) {
 	return info.Stat, nil
 }
 
+// awaitWriters waits until no program has the file open for writing, and returns false after writerTimeout.
+func (w writer) awaitWriters(name string) bool {
+	for deadline := time.Now().Add(writerTimeout); w.folder.IsBeingWritten(name); time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			return false
+		}
+	}
+	return true
+}
+
 // discard deletes a displaced file, unless it has changed since it was checked.
 func (w writer) discard(d displaced) error {
 	info, err := w.folder.Lstat(d.name)

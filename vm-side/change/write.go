@@ -29,14 +29,13 @@ type writer struct {
 	// copiedModes has the mode that each replaced file had when its new version was staged.
 	copiedModes map[string]uint32
 
-	open   *openFiles
 	format git.Format
 	buffer []byte
 }
 
 func (e Editor) newWriter(restore []Permission) writer {
 	w := writer{folder: e.Folder, restore: map[string]uint32{}, copiedModes: map[string]uint32{},
-		open: &openFiles{}, format: e.Store.Format, buffer: make([]byte, 128<<10)}
+		format: e.Store.Format, buffer: make([]byte, 128<<10)}
 	for _, p := range restore {
 		w.restore[string(p.Path)] = p.Mode
 	}

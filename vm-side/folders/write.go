@@ -67,7 +67,7 @@ func Copy(from *snapshot.Folder, destination string, entries []Entry, changed fu
 func copyEntry(maker *archive.Maker, from *snapshot.Folder, to *os.Root, e Entry, changed func(Entry)) error {
 	header, content, err := open(from, e)
 	var stat unix.Stat_t
-	if err != nil || content != nil && (unix.Fstat(int(content.Fd()), &stat) != nil || snapshot.StampOf(&stat) != e.Stamp || snapshot.HasWriter(int(content.Fd()))) {
+	if err != nil || content != nil && (unix.Fstat(int(content.Fd()), &stat) != nil || snapshot.StampOf(&stat) != e.Stamp || from.HasWriter(int(content.Fd()))) {
 		changed(e)
 	}
 	if isGone(err) {

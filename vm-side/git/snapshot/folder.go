@@ -23,7 +23,8 @@ type Folder struct {
 	Root string
 	fd   int
 	// memory is nil unless Remember has been called.
-	memory *memory
+	memory  *memory
+	written openFiles
 }
 
 // OpenFolder opens root.

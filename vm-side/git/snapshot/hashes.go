@@ -3,7 +3,6 @@ package snapshot
 import (
 	"bytes"
 	"encoding/gob"
-	"errors"
 	"os"
 	"slices"
 	"sync"
@@ -35,16 +34,6 @@ func KeepsChangeTimes(fd int) bool {
 	var stat unix.Statfs_t
 	return unix.Fstatfs(fd, &stat) == nil &&
 		slices.Contains([]uint32{unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC}, uint32(stat.Type))
-}
-
-// HasWriter reports whether a program has the file open or mapped for writing, as far as a lease can tell. Its
-// stamp cannot be relied on then, because only the first write to a mapped page sets the change time.
-func HasWriter(fd int) bool {
-	_, err := unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_RDLCK)
-	if err == nil {
-		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_UNLCK) // closing the file does that too
-	}
-	return errors.Is(err, unix.EAGAIN)
 }
 
 // maxRemembered bounds the memory that Hashes take.
@@ -164,24 +153,4 @@ func (l *Listing) HashAhead(stop <-chan struct{}) {
 			_, batch = l.Folder.Hash(l.format, batch), batch[:0]
 		}
 	}
-}
-
-// HasWriterIn reports whether HasWriter holds for one of the listed files, as the folder at root has it.
-func (l *Listing) HasWriterIn(root string) bool {
-	folder, err := OpenFolder(root)
-	if err != nil {
-		return true
-	}
-	defer folder.Close()
-	readErr := l.buffer.Flush()
-	for r := range l.records(&readErr) {
-		if fd, _, err := folder.OpenRegular(r.path()); err == nil {
-			hasWriter := HasWriter(fd)
-			unix.Close(fd)
-			if hasWriter {
-				return true
-			}
-		}
-	}
-	return readErr != nil
 }

@@ -124,7 +124,7 @@ func (f *Folder) readUpTo(limit int64, format git.Format, e *git.Entry, fastImpo
 	}
 	defer content.Close()
 	size, stamp := min(info.Stat.Size, limit), f.memory.reliable(&info.Stat)
-	if fd, isFile := content.(descriptor); isFile && stamp != (Stamp{}) && HasWriter(int(fd)) {
+	if fd, isFile := content.(descriptor); isFile && stamp != (Stamp{}) && f.HasWriter(int(fd)) {
 		stamp = Stamp{}
 	}
 	hash := format.NewBlobHash(size)

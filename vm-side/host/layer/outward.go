@@ -263,7 +263,7 @@ func (s *step) write(advance *store.Advance) ([]*move, error) {
 		for _, m := range taken {
 			if slices.ContainsFunc(inTheWay, func(name string) bool { return fsutil.Overlap(name, m.path) }) {
 				m.held = "something of yours is in its way"
-			} else if errors.Is(err, change.ErrOpen) && change.IsOpen(s.folders[users], m.path) {
+			} else if errors.Is(err, change.ErrOpen) && s.folders[users].IsBeingWritten(m.path) {
 				m.held = "a program of yours has it open for writing"
 			}
 		}

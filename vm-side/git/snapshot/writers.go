@@ -1,4 +1,4 @@
-package change
+package snapshot
 
 import (
 	"errors"
@@ -7,42 +7,65 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
-
-	"qubicle/vm-side/git/snapshot"
 
 	"golang.org/x/sys/unix"
 )
 
-// awaitWriters waits until no program has the file open for writing, and returns false after writerTimeout.
-func (w writer) awaitWriters(name string) bool {
-	fd, err := w.folder.Open(name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
+// HasWriter reports whether a program has the file fd open or mapped for writing. The file's stamp cannot
+// be relied on then, because only the first write to a mapped page sets the change time.
+//
+// It asks for a read lease, which the kernel grants only on a file without writers. Where there are no
+// leases, as under gVisor or for a file of another user, it looks at the processes' descriptors instead.
+func (f *Folder) HasWriter(fd int) bool {
+	switch _, err := unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_RDLCK); {
+	case err == nil:
+		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_UNLCK) // closing the file does that too
+		return false
+	case errors.Is(err, unix.EAGAIN) && !isRemote(fd):
+		return true
+	}
+	return f.written.has(fd)
+}
+
+// IsBeingWritten is HasWriter for the file with this name.
+func (f *Folder) IsBeingWritten(name string) bool {
+	fd, _, err := f.OpenRegular(name)
 	if err != nil {
-		return true // it is a link, or it is gone
+		return false
 	}
 	defer unix.Close(fd)
-	for deadline := time.Now().Add(writerTimeout); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
-		if !w.open.hasWriter(fd) {
+	return f.HasWriter(fd)
+}
+
+// HasWriterIn reports whether one of the listed files is being written, as the folder at root has it.
+func (l *Listing) HasWriterIn(root string) bool {
+	folder, err := OpenFolder(root)
+	if err != nil {
+		return true
+	}
+	defer folder.Close()
+	readErr := l.buffer.Flush()
+	for r := range l.records(&readErr) {
+		if folder.IsBeingWritten(r.path()) {
 			return true
 		}
 	}
-	return false
+	return readErr != nil
 }
 
 // openFiles has the files that the processes in view had open for writing a moment ago.
 type openFiles struct {
+	mu     sync.Mutex
 	listed time.Time
 	took   time.Duration
 	files  map[[2]uint64]bool
 }
 
-// hasWriter asks for a read lease, which the kernel grants only on a file without writers. Where there
-// are no leases, as under gVisor or for a file of another user, it looks at the processes instead.
-func (o *openFiles) hasWriter(fd int) bool {
-	_, err := unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_RDLCK)
-	if err == nil || errors.Is(err, unix.EAGAIN) && !isRemote(fd) {
-		return err != nil
-	}
+func (o *openFiles) has(fd int) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
 	if time.Since(o.listed) > 2*o.took { // so that many files do not each cost a listing
 		o.list()
 	}
@@ -71,14 +94,4 @@ func isRemote(fd int) bool {
 	var stat unix.Statfs_t
 	return unix.Fstatfs(fd, &stat) == nil &&
 		slices.Contains([]uint32{unix.NFS_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC}, uint32(stat.Type))
-}
-
-// IsOpen reports whether a program has a file open for writing.
-func IsOpen(folder *snapshot.Folder, name string) bool {
-	fd, _, err := folder.OpenRegular(name)
-	if err != nil {
-		return false
-	}
-	defer unix.Close(fd)
-	return new(openFiles).hasWriter(fd)
 }
