@@ -23,6 +23,8 @@ func TestNoWorkIsLost(t *testing.T) {
 			qubicle run $L --name r -- sh -ec 'git stash -q; sed -i 1s/1/AGENT/ h; git stash -q; git stash apply -q'; held
 			git commit -qam mine; qubicle resume r --sync -- true; held
 			qubicle resume r -- sh -ec 'git add h; git stash pop -q stash@{1} >/dev/null'; held; qubicle apply r; sed -n '1p;$p' h`, "0\n1\n1\n0\nAGENT\nEDIT\n"},
+		"so is one in a file that was renamed first": {`echo EDIT >>a
+			fails 0 'held *a: it may take out' qubicle run $L -- sh -ec 'git mv a c; git commit -qm renamed; git stash -q'`, ""},
 		"so is one in a submodule": {`git init -q ../s; echo s >../s/f; git -C ../s add f; git -C ../s commit -qm s
 			git -c protocol.file.allow=always submodule -q add "$PWD/../s"; git commit -qm s; echo EDIT >>s/f
 			fails 126 'held *s/f: it may take out' qubicle run $L --apply -- sh -ec 'git -C s stash -q; git -C s pack-refs --all'
@@ -33,6 +35,7 @@ func TestNoWorkIsLost(t *testing.T) {
 				qubicle run $L --name r -- sh -ec "cd s; $aside; echo agent >h"; qubicle show r | grep -o '^held *s/.' | xargs
 			done
 			fails 126 'may have moved work' qubicle run $L --apply -- sh -ec 'echo x >x; cd s; echo agent >h; git stash -q -- h'
+			fails 126 'may have moved work' qubicle resume --apply -- true
 			fails 126 'may have moved work' qubicle run $L --apply -- sh -ec 'echo x >x; cd s; echo agent >h; git commit -qm h h; git switch -q --detach HEAD~'
 			qubicle run $L --apply -- sh -ec 'cd s; echo agent >f; git commit -qam all; git commit -q --amend -m better'; cat s/f`, strings.Repeat("held s/f held s/g\n", 3) + "agent\n"},
 		"and one on a branch past the limit": {`echo EDIT >>a

@@ -10,7 +10,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"qubicle/internal/exact"
@@ -20,7 +19,6 @@ import (
 	"qubicle/internal/pathlist"
 	"qubicle/internal/untrusted"
 	"qubicle/internal/xdg"
-	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/change"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/git/snapshot"
@@ -278,11 +276,8 @@ func (t *Target) review(changes []git.Change, options Options) (*change.Merged, 
 // checkComplete refuses an unreviewed apply if the agent may have moved work to somewhere
 // that the apply does not cover: an ignored path, a stash or another branch.
 func (t *Target) checkComplete(changes []git.Change) error {
-	result := t.run.Result
 	deletes := slices.ContainsFunc(changes, func(c git.Change) bool { return c.NewMode == git.Absent })
-	hasOtherRefs := slices.ContainsFunc(result.Refs, func(r runproto.Ref) bool { return !strings.HasPrefix(r.Name, "refs/tags/") })
-	hasOtherRefs = hasOtherRefs || slices.ContainsFunc(result.LeftOut, func(name string) bool { return strings.Contains(name, "/.git/refs/") }) // of a submodule
-	if deletes && len(result.LeftOut) > 0 || hasOtherRefs {
+	if deletes && len(t.run.Result.LeftOut) > 0 || t.run.HasWorkAside() {
 		return failure.WithStatus(failure.Refused, failure.Hint(
 			errors.New("nothing was applied, because the agent may have moved work into an ignored path, a stash or another branch"),
 			"read qubicle diff %s, then qubicle apply %[1]s", t.run.ID))

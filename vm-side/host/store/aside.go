@@ -28,7 +28,8 @@ func (r *Run) Review(ctx context.Context, proj project.Project, objects git.Stor
 	}
 	unreturned := r.unreturned()
 	doubtful := slices.DeleteFunc(slices.Clone(changes), func(c git.Change) bool {
-		return !isAside[c.Path] && !slices.ContainsFunc(unreturned, func(dir string) bool { return dir == "" || fsutil.Within(c.Path, dir) })
+		mayBeRenamed := c.NewMode == git.Absent && len(isAside) > 0 // and put aside under its new name
+		return !isAside[c.Path] && !mayBeRenamed && !slices.ContainsFunc(unreturned, func(dir string) bool { return dir == "" || fsutil.Within(c.Path, dir) })
 	})
 	if len(doubtful) == 0 {
 		return review.Files(ctx, proj, objects, changes)
@@ -96,24 +97,40 @@ func (r *Run) usersEdits(objects git.Store, commit string) ([]git.Change, error)
 	return edits, nil
 }
 
+// HasWorkAside reports whether the agent has a stash or another branch, in the project or in a submodule.
+func (r *Run) HasWorkAside() bool {
+	return slices.ContainsFunc(r.Result.Refs, func(ref runproto.Ref) bool { return !strings.HasPrefix(ref.Name, "refs/tags/") }) ||
+		len(r.submodulesLacking(".git/refs/")) > 0
+}
+
 // unreturned returns the repositories of which Result, or a run that it continues, lacks commits. The project's own is "".
-func (r *Run) unreturned() (dirs []string) {
-	for _, run := range append([]*Run{r}, r.family()...) {
-		if run.Result == nil || !r.ComesFrom(run.ID, run.Result.Number) {
-			continue
-		}
-		isLeftOut := func(folder string) bool {
-			start := strings.Trim(untrusted.Name(folder), `"`)
-			return slices.ContainsFunc(run.Result.LeftOut, func(name string) bool { return strings.HasPrefix(strings.TrimPrefix(name, `"`), start) })
-		}
-		if run.Result.NoBranch != "" || isLeftOut(".git/refs/") {
-			dirs = append(dirs, "")
-		}
+func (r *Run) unreturned() []string {
+	dirs := r.submodulesLacking(".git/")
+	if slices.ContainsFunc(r.origins(), func(run *Run) bool { return run.Result.NoBranch != "" || run.hasLeftOut(".git/refs/") }) {
+		dirs = append(dirs, "")
+	}
+	return dirs
+}
+
+// submodulesLacking returns the submodules from whose folder the run, or one that it continues, has left something out.
+func (r *Run) submodulesLacking(folder string) (dirs []string) {
+	for _, run := range r.origins() {
 		for _, submodule := range run.Users().Submodules {
-			if isLeftOut(string(submodule.Path) + "/.git/") {
+			if run.hasLeftOut(string(submodule.Path) + "/" + folder) {
 				dirs = append(dirs, string(submodule.Path))
 			}
 		}
 	}
 	return dirs
+}
+
+// origins returns the run and those whose results it continues.
+func (r *Run) origins() []*Run {
+	return slices.DeleteFunc(append([]*Run{r}, r.family()...), func(run *Run) bool { return run.Result == nil || !r.ComesFrom(run.ID, run.Result.Number) })
+}
+
+// hasLeftOut reports whether Result names a path in the folder as left out. Those names are escaped.
+func (r *Run) hasLeftOut(folder string) bool {
+	start := strings.Trim(untrusted.Name(folder), `"`)
+	return slices.ContainsFunc(r.Result.LeftOut, func(name string) bool { return strings.HasPrefix(strings.TrimPrefix(name, `"`), start) })
 }
