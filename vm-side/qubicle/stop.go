@@ -43,7 +43,7 @@ Then wait until its work has come back.`,
 		}
 		failed = errors.Join(failed, awaitAll(ctx, stopped))
 		for _, run := range stopped {
-			if run.Result != nil && run.Result.Problem != "" {
+			if run.IsIncomplete() {
 				failed = errors.Join(failed, fmt.Errorf("run %s has ended, but not all of its files came back", run.Label()))
 			}
 		}

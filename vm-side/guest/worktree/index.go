@@ -60,13 +60,13 @@ func (m checkout) recordWritten(store git.Store, written map[string]*unix.Stat_t
 // again. An entry stays as it is if status, which is called on all processors, returns nil.
 // See gitformat-index(5), version 2.
 func recordStatus(path string, format git.Format, status func(name []byte) (*unix.Stat_t, error)) error {
-	const header, mode, stat, flags = 12, 24, 40, 2
+	const header, stat, flags = 12, 40, 2
 	index, err := os.ReadFile(path)
 	if err != nil || !bytes.HasPrefix(index, []byte("DIRC\x00\x00\x00\x02")) {
 		return err
 	}
-	hash, order := format.NewHash(), binary.BigEndian
-	entries, fixed := make([][]byte, order.Uint32(index[8:])), stat+hash.Size()+flags
+	hash := format.NewHash()
+	entries, fixed := make([][]byte, binary.BigEndian.Uint32(index[8:])), stat+hash.Size()+flags
 	for i, rest := 0, index[header:]; i < len(entries); i++ {
 		size := fixed + bytes.IndexByte(rest[fixed:], 0)
 		entries[i], rest = rest[:size], rest[(size+8)&^7:]
@@ -76,12 +76,11 @@ func recordStatus(path string, format git.Format, status func(name []byte) (*uni
 	for part := range slices.Chunk(entries, 1024) {
 		asking.Go(func() error {
 			for _, entry := range part {
-				if s, err := status(entry[fixed:]); err != nil {
+				s, err := status(entry[fixed:])
+				if err != nil {
 					return err
 				} else if s != nil {
-					for i, number := range []int64{s.Ctim.Sec, s.Ctim.Nsec, s.Mtim.Sec, s.Mtim.Nsec, int64(s.Dev), int64(s.Ino), int64(order.Uint32(entry[mode:])), int64(s.Uid), int64(s.Gid), s.Size} {
-						order.PutUint32(entry[4*i:], uint32(number))
-					}
+					putStatus(entry, s)
 				}
 			}
 			return nil
@@ -93,4 +92,12 @@ func recordStatus(path string, format git.Format, status func(name []byte) (*uni
 	content := index[:len(index)-hash.Size()]
 	hash.Write(content)
 	return errors.Join(os.Remove(path), os.WriteFile(path, hash.Sum(content), 0o666)) // ext4 would flush a file that is truncated
+}
+
+// putStatus writes the ten numbers with which an entry of the index starts. The mode stays as it is.
+func putStatus(entry []byte, s *unix.Stat_t) {
+	mode := binary.BigEndian.Uint32(entry[24:])
+	for i, number := range []int64{s.Ctim.Sec, s.Ctim.Nsec, s.Mtim.Sec, s.Mtim.Nsec, int64(s.Dev), int64(s.Ino), int64(mode), int64(s.Uid), int64(s.Gid), s.Size} {
+		binary.BigEndian.PutUint32(entry[4*i:], uint32(number))
+	}
 }

@@ -38,7 +38,7 @@ func Apply(ctx context.Context, run *store.Run, branch string, options apply.Opt
 		return outcome, err
 	}
 	SayIfCheckpoint(run, say)
-	if run.Result.Problem != "" {
+	if run.IsIncomplete() {
 		outcome.Warnings = append(outcome.Warnings, "not all of this run's files came back; qubicle show "+run.ID+" says why")
 	}
 	if check := run.Check(); check != nil && !check.Passed {

@@ -105,7 +105,7 @@ func ListingOf(run *store.Run) Listing {
 		l.Branch = round.Branch
 	}
 	if run.Result != nil {
-		l.HasResult, l.Incomplete = true, run.Result.Problem != ""
+		l.HasResult, l.Incomplete = true, run.IsIncomplete()
 		l.Checkpoint, l.Commits, l.Totals = run.Result.Checkpoint, run.Result.Commits, run.Result.Totals
 		last := run.LastJoin("")
 		l.Partial = last != nil && !run.IsSettled()

@@ -36,7 +36,7 @@ func (r *Run) judge(stored *store.Run, outcome call.Outcome, err error) (store.S
 			"qubicle resume %s continues it; %s sets the limit", stored.Label(), life.Setting))
 	case outcome.TimedOut:
 		return store.TimedOut, failure.WithStatus(failure.Timeout, timedOut)
-	case stored.Result != nil && stored.Result.Problem != "":
+	case stored.IsIncomplete():
 		err = errors.New("not all files came back, because " + stored.Result.Problem)
 		if len(stored.Checkpoints) > 0 {
 			err = failure.Hint(err, "a checkpoint may have them; qubicle show %s lists those", stored.Label())

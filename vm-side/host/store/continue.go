@@ -127,6 +127,9 @@ func (w Workspace) manifest(users runproto.Manifest, result *Result) runproto.Ma
 	return m
 }
 
+// IsIncomplete reports whether the run has a result that lacks some of the agent's files.
+func (r *Record) IsIncomplete() bool { return r.Result != nil && r.Result.Problem != "" }
+
 // IsHalfDone reports whether the agent is in the middle of a merge, a rebase or the like, other than
 // the one that had stopped in the user's own repository.
 func (r *Record) IsHalfDone() bool {
