@@ -43,3 +43,13 @@ func TestAMessageThatCannotArriveIsNotLost(t *testing.T) {
 	m := openUI(w, "")
 	press(m, "s", "my long thoughts▏")
 }
+
+// opencode does this on a busy machine.
+func TestAMessageWaitsForAnAgentThatHasDrawnNothing(t *testing.T) {
+	w := prepare(newWorld(t))
+	w.Sh(`sed -i '1a printf "\\e[?1049h\\e[2J   "; timeout --foreground 6 cat >/dev/null' helper`)
+	startAtTerminal(w, "a", "./helper")
+	w.Sh("qubicle send a 'echo the-$((6*7))th'")
+	w.Until("qubicle output a | grep -q the-42th")
+	w.Sh("qubicle stop a")
+}

@@ -73,6 +73,13 @@ func (s *Screen) Activity(isCalling bool) runproto.Activity {
 	return runproto.Working
 }
 
+// IsBlank reports whether the program has neither shown any text nor reported its state.
+func (s *Screen) IsBlank() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.reported == "" && strings.TrimSpace(s.emulator.String()) == ""
+}
+
 // View returns the screen's lines, and a channel that is closed when they may have changed.
 func (s *Screen) View() (_ runproto.View, written <-chan struct{}) {
 	s.mu.Lock()

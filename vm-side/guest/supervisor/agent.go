@@ -19,14 +19,17 @@ const (
 	viewInterval = 100 * time.Millisecond
 	// An agent drops what is typed while it starts. So a message waits until the agent first seems to, or for startTime.
 	startTime = 20 * time.Second
+	// An agent that has drawn nothing is still starting, however quiet it is, until blankTime has passed.
+	blankTime = time.Minute
 	// An agent takes an Enter that comes sooner than submitDelay for a part of the paste.
 	submitDelay = 500 * time.Millisecond
 )
 
 // agent is what the supervisor knows of the command as something that a person talks to.
 type agent struct {
-	// began is when the command started, and hasWaited is set once it has seemed to wait for input.
-	began     atomic.Pointer[time.Time]
+	// began is when the command started, and appeared when it was first seen to be there.
+	began, appeared atomic.Pointer[time.Time]
+	// hasWaited is set once it has seemed to wait for input.
 	hasWaited atomic.Bool
 	typing    sync.Mutex
 }
@@ -42,7 +45,7 @@ func (s *supervisor) reportStatus(running context.Context, services *network.Net
 		}
 		used, isCalling := services.UsageSoFar()
 		now := runproto.Event{Kind: runproto.EventStatus, Activity: runproto.Working, Denied: services.Denied(), Usage: used}
-		if s.hasKeyboard() && s.began.Load() != nil {
+		if s.hasKeyboard() && s.hasAppeared() {
 			now.Activity = s.screen.Activity(isCalling)
 		}
 		if now.Activity != runproto.Working {
@@ -52,6 +55,15 @@ func (s *supervisor) reportStatus(running context.Context, services *network.Net
 			last = now
 		}
 	}
+}
+
+// hasAppeared reports whether the command has started and, if it is an agent, has drawn something.
+func (s *supervisor) hasAppeared() bool {
+	if began := s.began.Load(); s.appeared.Load() == nil && began != nil &&
+		(s.Plan.Command.AgentProgram == "" || !s.screen.IsBlank() || time.Since(*began) > blankTime) {
+		s.appeared.Store(new(time.Now()))
+	}
+	return s.appeared.Load() != nil
 }
 
 func (s *supervisor) hasKeyboard() bool { return s.screen != nil && s.Plan.Command.Terminal.Stdin }
@@ -84,7 +96,7 @@ func (s *supervisor) typeMessage(running context.Context, text string) error {
 	if !s.hasKeyboard() {
 		return errors.New("the command has no terminal to type into")
 	}
-	for began := s.began.Load(); began == nil || !s.hasWaited.Load() && time.Since(*began) < startTime; began = s.began.Load() {
+	for !s.hasAppeared() || !s.hasWaited.Load() && time.Since(*s.appeared.Load()) < startTime {
 		select {
 		case <-running.Done():
 			return running.Err()
