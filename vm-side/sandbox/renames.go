@@ -42,7 +42,7 @@ type response struct {
 // interceptRenames applies to the calling thread and all that it starts. Without it, as under another
 // program's listener, such a call fails as it does in any container.
 func (s *stacks) interceptRenames() error {
-	const is, notify, offsetArg2 = unix.BPF_JEQ, unix.SECCOMP_RET_USER_NOTIF, 32
+	const is, notify = unix.BPF_JEQ, unix.SECCOMP_RET_USER_NOTIF
 	calls := []uint32{unix.SYS_RENAMEAT, unix.SYS_RENAMEAT2, unix.SYS_LINKAT}
 	if runtime.GOARCH == "amd64" {
 		calls = append(calls, amd64Rename, amd64Rmdir, amd64Link)

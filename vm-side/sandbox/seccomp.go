@@ -51,6 +51,7 @@ const (
 	offsetArch   = 4
 	offsetArg0   = 16
 	offsetArg1   = 24
+	offsetArg2   = 32
 )
 
 const (
@@ -97,10 +98,12 @@ func filter(c Confinement, families []uint32) (program, error) {
 		when(is, []uint32{unix.SYS_SOCKET, unix.SYS_SOCKETPAIR}, load(offsetArg0),
 			when(is, families, verdict(allow)), verdict(noSuchFamily)),
 	}
-	if !c.Leases { // a lease on a file of the project would make every open on the host wait
-		native = append(native, when(is, []uint32{unix.SYS_FCNTL}, load(offsetArg1),
-			when(is, []uint32{unix.F_SETLEASE}, verdict(notPermitted)), verdict(allow)))
+	// A lease makes the host's programs wait when they open the file. A read lease stops only those that write.
+	lease := verdict(notPermitted)
+	if c.Leases {
+		lease = slices.Concat(load(offsetArg2), when(is, []uint32{unix.F_RDLCK, unix.F_UNLCK}, verdict(allow)), lease)
 	}
+	native = append(native, when(is, []uint32{unix.SYS_FCNTL}, load(offsetArg1), when(is, []uint32{unix.F_SETLEASE}, lease), verdict(allow)))
 	if !c.Nested {
 		native = append(native,
 			when(is, mounting, verdict(notPermitted)),

@@ -49,7 +49,7 @@ type View struct {
 	Mounts []Mount
 	// ReadsAll lets the job read its user's own files whatever their mode.
 	ReadsAll bool
-	// Leases lets a tool take leases on files, which is how it learns that another program is writing one.
+	// Leases lets a tool take read leases on files, which is how it learns that another program is writing one.
 	Leases bool
 	// NoGit keeps RunTool from showing git. Its mount could fall into a folder that
 	// an agent writes, where a link would redirect it.
