@@ -36,6 +36,7 @@ func TestNoWorkIsLost(t *testing.T) {
 			done
 			fails 126 'may have moved work' qubicle run $L --apply -- sh -ec 'echo x >x; cd s; echo agent >h; git stash -q -- h'
 			fails 126 'may have moved work' qubicle resume --apply -- true
+			qubicle apply; qubicle resume --apply -- rm x
 			fails 126 'may have moved work' qubicle run $L --apply -- sh -ec 'echo x >x; cd s; echo agent >h; git commit -qm h h; git switch -q --detach HEAD~'
 			qubicle run $L --apply -- sh -ec 'cd s; echo agent >f; git commit -qam all; git commit -q --amend -m better'; cat s/f`, strings.Repeat("held s/f held s/g\n", 3) + "agent\n"},
 		"and one on a branch past the limit": {`echo EDIT >>a

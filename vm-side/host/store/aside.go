@@ -97,24 +97,30 @@ func (r *Run) usersEdits(objects git.Store, commit string) ([]git.Change, error)
 	return edits, nil
 }
 
-// HasWorkAside reports whether the agent has a stash or another branch, in the project or in a submodule.
+// HasWorkAside reports whether the agent has a stash or another branch, in the project or in a submodule. Those of a
+// submodule do not outlast their run, so they count until the user has applied that run or a later one.
 func (r *Run) HasWorkAside() bool {
+	unseen := slices.DeleteFunc(r.origins(), func(run *Run) bool {
+		return slices.ContainsFunc(r.joins(), func(j Join) bool {
+			return !j.Undone && slices.ContainsFunc(j.Of, func(p Point) bool { return p.Run == run.ID && run != r })
+		})
+	})
 	return slices.ContainsFunc(r.Result.Refs, func(ref runproto.Ref) bool { return !strings.HasPrefix(ref.Name, "refs/tags/") }) ||
-		len(r.submodulesLacking(".git/refs/")) > 0
+		len(submodulesLacking(unseen, ".git/refs/")) > 0
 }
 
 // unreturned returns the repositories of which Result, or a run that it continues, lacks commits. The project's own is "".
 func (r *Run) unreturned() []string {
-	dirs := r.submodulesLacking(".git/")
+	dirs := submodulesLacking(r.origins(), ".git/")
 	if slices.ContainsFunc(r.origins(), func(run *Run) bool { return run.Result.NoBranch != "" || run.hasLeftOut(".git/refs/") }) {
 		dirs = append(dirs, "")
 	}
 	return dirs
 }
 
-// submodulesLacking returns the submodules from whose folder the run, or one that it continues, has left something out.
-func (r *Run) submodulesLacking(folder string) (dirs []string) {
-	for _, run := range r.origins() {
+// submodulesLacking returns the submodules from whose folder one of the runs has left something out.
+func submodulesLacking(runs []*Run, folder string) (dirs []string) {
+	for _, run := range runs {
 		for _, submodule := range run.Users().Submodules {
 			if run.hasLeftOut(string(submodule.Path) + "/" + folder) {
 				dirs = append(dirs, string(submodule.Path))
