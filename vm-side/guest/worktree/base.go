@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/gob"
 	"errors"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -34,12 +35,17 @@ const writtenName = "written"
 // errTooDifferent means that a new base would serve better.
 var errTooDifferent = errors.New("the project has changed too much")
 
+// errDamaged means that a program of the user's, such as one that clears out each node_modules, has been in the base.
+// What it has deleted there would come back as the agent's work.
+var errDamaged = errors.New("the shared checkout has been changed")
+
 // inventory describes a base. Its index and its times are files beside it.
 type inventory struct {
 	Tree string
 	// Tracked is the size of that tree.
 	Tracked  runproto.Limits
 	Borrowed map[string]identity
+	Folders  folderTimes
 }
 
 // identity tells a borrowed file from every other version of itself, unless it is empty. For a folder it is only the mode.
@@ -74,10 +80,12 @@ func (p Preparation) identify(b folders.Borrowed) map[string]identity {
 func (p Preparation) fillBase(store git.Store, borrowed folders.Borrowed) (runproto.Limits, error) {
 	inv, files := inventory{Tree: p.Manifest.Tree, Borrowed: p.identify(borrowed)}, filepath.Join(p.Base, BaseFiles)
 	p.identities = inv.Borrowed
-	measured := make(chan error, 1)
+	measured, dirs := make(chan error, 1), append(pathsOf(onlyFolders(borrowed.Entries)), ".")
 	go func() {
 		measured <- store.Walk(inv.Tree, func(e git.Entry, size int64) error {
-			if e.Mode != git.Folder {
+			if e.Mode == git.Folder {
+				dirs = append(dirs, e.Path)
+			} else {
 				inv.Tracked.Files, inv.Tracked.Size = inv.Tracked.Files+1, inv.Tracked.Size+size
 			}
 			return nil
@@ -87,8 +95,12 @@ func (p Preparation) fillBase(store git.Store, borrowed folders.Borrowed) (runpr
 	if err == nil {
 		err = p.writeAll(store, files, borrowed.Entries)
 	}
+	if err := errors.Join(err, <-measured); err != nil {
+		return inv.Tracked, err
+	}
 	var encoded bytes.Buffer
-	if err := errors.Join(err, <-measured, gob.NewEncoder(&encoded).Encode(inv)); err != nil {
+	inv.Folders, err = readFolderTimes(files, dirs)
+	if err := errors.Join(err, gob.NewEncoder(&encoded).Encode(inv)); err != nil {
 		return inv.Tracked, err
 	}
 	return inv.Tracked, errors.Join(os.WriteFile(filepath.Join(p.Base, inventoryName), encoded.Bytes(), 0o600),
@@ -120,10 +132,14 @@ func (p Preparation) writeDifference(store git.Store, borrowed folders.Borrowed)
 	changed := git.Paths(changes)
 	retimed := changedTimes(p.Base, store.Dir, changed)
 	wanted := p.identify(borrowed)
+	borrowedFolders := onlyFolders(borrowed.Entries)
 	fresh, gone := inv.compare(borrowed.Entries, wanted)
 	const always, share = 200, 20
 	if max(len(changed), len(retimed))+max(len(fresh), len(gone)) > max(always, (inv.Tracked.Files+len(wanted))/share) {
 		return inv.Tracked, errTooDifferent
+	}
+	if err := inv.checkIntact(filepath.Join(p.Base, BaseFiles)); err != nil {
+		return inv.Tracked, err
 	}
 	var storing errgroup.Group
 	storing.Go(func() error { return deriveIndex(store, index, store.Dir+"/index", changes) })
@@ -145,7 +161,35 @@ func (p Preparation) writeDifference(store git.Store, borrowed folders.Borrowed)
 	if err := cmp.Or(storing.Wait(), err); err != nil {
 		return inv.Tracked, err
 	}
-	return inv.Tracked, p.copyBorrowed(workspace, fresh)
+	if err := p.copyBorrowed(workspace, fresh); err != nil {
+		return inv.Tracked, err
+	}
+	return inv.Tracked, inv.Folders.restore(workspace, borrowedFolders, append(gone, pathsOf(fresh)...))
+}
+
+// checkIntact notices each file that has been added, removed or replaced, since that sets its folder's time.
+func (inv inventory) checkIntact(files string) error {
+	now, err := readFolderTimes(files, slices.Collect(maps.Keys(inv.Folders)))
+	if err == nil && !maps.Equal(now, inv.Folders) {
+		return errDamaged
+	}
+	return err
+}
+
+func onlyFolders(entries []folders.Entry) (found []folders.Entry) {
+	for _, e := range entries {
+		if e.IsFolder() {
+			found = append(found, e)
+		}
+	}
+	return found
+}
+
+func pathsOf(entries []folders.Entry) (paths []string) {
+	for _, e := range entries {
+		paths = append(paths, e.Path)
+	}
+	return paths
 }
 
 // compare returns the borrowed entries that an overlay must be given, and the paths that it must first lose. It changes entries.
