@@ -42,6 +42,40 @@ func TestRunsShareACheckout(t *testing.T) {
 	harness.Equal(t, w.Sh(births) == first, false)
 }
 
+func TestBorrowedFoldersHaveTheUsersTimes(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	withManyFiles(w)
+	const times = `stat -c '%n %y' node_modules node_modules/p`
+	for _, edit := range []string{"true", "touch node_modules", "echo more >>node_modules/p/1", "rm node_modules/p/2; touch -d 2020-01-01 node_modules/p"} {
+		harness.Equal(t, w.Sh(edit+`; qubicle run -- sh -c "$1"`, times), w.Sh(times))
+	}
+}
+
+func TestACheckoutThatHasLostFilesIsNotUsed(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	withManyFiles(w)
+	w.Sh("qubicle run -- true")
+	for _, lost := range []string{"c/7", "node_modules", "node_modules/p/7", "a"} {
+		w.Sh(`find ~ -path "*/checkouts/*/files/$1" -prune -exec rm -r {} + -print | grep -q .`, lost)
+		w.Sh(`qubicle run -- ls $1`, lost)
+	}
+}
+
+func TestTheCheckoutThatWasUsedLastStays(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	withManyFiles(w)
+	w.Sh(`for b in A B C; do git checkout -qb $b; for f in c/* a/b/*; do echo $b >>$f; done; echo $b >.gitattributes; git add .; git commit -qm $b; done`)
+	birth := func(branch string) string {
+		return w.Sh("git checkout -q $1; touch -d 2020-01-01 c/* a/b/*; qubicle run -- stat -c %w node_modules/p/1", branch)
+	}
+	a, b, _ := birth("A"), birth("B"), birth("C")
+	harness.Equal(t, birth("B"), b)
+	harness.Equal(t, birth("A") == a, false)
+}
+
 func TestNoRunLeavesAnythingForTheNext(t *testing.T) {
 	t.Parallel()
 	w := harness.NewWorld(t)
@@ -101,7 +135,7 @@ func TestAnOverlayIsLikeACopy(t *testing.T) {
 			agent, user = agent+"rm -rf c/added d\n", user+"mkdir -p d; date +%N | tee d/added >c/added\n"
 		}
 		w.Sh(`sh -c "$1"; touch c/50`, user)
-		const both = `qubicle run --name r "${@:3}" -- sh -c "git diff-files --name-only c/50; $1; find c/[1-3] ! -type d -printf '%p %T@ '; $2" 2>/dev/null; qubicle show r --json | python3 -c 'import json, sys; print(json.load(sys.stdin)["left_out"])'; qubicle diff r`
+		const both = `qubicle run --name r "${@:3}" -- sh -c "git diff-files --name-only c/50; $1; find c/[1-3] ! -type d -printf '%p %T@ '; find node_modules -type d -printf '%p %T@\n' | sort; $2" 2>/dev/null; qubicle show r --json | python3 -c 'import json, sys; print(json.load(sys.stdin)["left_out"])'; qubicle diff r`
 		if overlay, copied := w.Sh(both, describe, agent), w.Sh(both, describe, agent, "--profile=copy"); overlay != copied {
 			t.Fatalf("the user:\n%sthe agent:\n%s%s", user, agent, w.Sh(`diff <(echo "$1") <(echo "$2") || true`, copied, overlay))
 		}

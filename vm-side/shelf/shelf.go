@@ -79,11 +79,16 @@ func Hold(path string) *os.File {
 	held, err := lock.Share(path)
 	if err != nil {
 		return nil
-	} else if os.Chtimes(path, time.Time{}, time.Now()) != nil {
+	} else if !fsutil.Exists(path) {
 		held.Close()
 		return nil
 	}
 	return held
+}
+
+// MarkUsed puts a folder first in Paths, and so last in line for deletion.
+func MarkUsed(path string) {
+	_ = os.Chtimes(path, time.Time{}, time.Now()) // a failure only costs time
 }
 
 // Add puts a folder at Path(key) and holds it. Then it deletes those that are too many or too old.
@@ -103,7 +108,7 @@ func (s Shelf) Add(key string, fill func(dir string) error) (*os.File, error) {
 		held.Close()
 		return nil, errors.Join(err, fsutil.RemoveAll(dir))
 	}
-	_ = os.Chtimes(s.Path(key), time.Time{}, time.Now()) // the file system's own clock is coarse
+	MarkUsed(s.Path(key)) // the file system's own clock is coarse
 	s.evict()
 	return held, nil
 }

@@ -47,6 +47,9 @@ func (s *supervisor) layer(ctx context.Context, p worktree.Preparation) (prepare
 			if held := shelf.Hold(base); held != nil {
 				s.useBase(base, held)
 				prepared, err = s.runPreparation(ctx, p, base, worktree.Steps{Write: true, Finish: true})
+				if err == nil {
+					shelf.MarkUsed(base)
+				}
 				if err == nil || sandbox.IsOverlayError(err) || s.unlayer() != nil {
 					return true
 				}

@@ -37,6 +37,7 @@ func (p Project) shelvedHistory(store git.Store, key string, pack func() error) 
 	s := shelf.Shelf{Kind: "histories", Project: p.Root}
 	if held := shelf.Hold(s.Path(key)); held != nil {
 		defer held.Close()
+		shelf.MarkUsed(s.Path(key))
 		if linkPacks(s.Path(key), store.Dir, nil) == nil {
 			return nil
 		}
@@ -100,6 +101,7 @@ func findSnapshot(s shelf.Shelf, key string) (snapshot.Stamped, git.Store, *os.F
 		saved, _ := os.ReadFile(dir + "/list") // it may just have been deleted
 		if saved, isFound := bytes.CutPrefix(saved, []byte(key)); isFound {
 			if held := shelf.Hold(dir); held != nil {
+				shelf.MarkUsed(dir)
 				tree, list, _ := bytes.Cut(saved, []byte("\n"))
 				return snapshot.Stamped{Tree: string(tree), List: list}, git.Store{Dir: dir}, held
 			}
