@@ -83,19 +83,28 @@ func (m checkout) setGoneAside(workspace string, earlier []runproto.Submodule) (
 
 // moveSubmodule gives a submodule its commits, and moves its HEAD and index from old to the first.
 func (m checkout) moveSubmodule(ctx context.Context, workspace string, submodule runproto.Submodule, old string) error {
-	root := filepath.Join(workspace, string(submodule.Path))
+	root, objects := filepath.Join(workspace, string(submodule.Path)), filepath.Join(workspace, runproto.SubmoduleObjects)
+	lent, _ := git.PacksIn(objects + "/pack") // only an overlay has them, where a link would copy a whole pack
 	packs, err := git.OpenStore(ctx, workspace+"/.git", git.Format(m.Format)).Packs()
 	if err == nil {
+		packs = slices.DeleteFunc(packs, func(pack string) bool { return slices.Contains(lent, pack) })
 		err = errors.Join(sharePacks(workspace+"/.git/objects/pack", root+"/.git", packs), git.AddShallow(root+"/.git", submodule.Commits))
 	}
-	repo := git.OpenStore(ctx, root+"/.git", git.Format(m.Format)).InWorkTree(root)
+	store := git.OpenStore(ctx, root+"/.git", git.Format(m.Format))
+	repo := store.InWorkTree(root)
+	if len(lent) > 0 {
+		repo = repo.Borrowing(objects)
+	}
 	if err == nil {
 		err = repo.Run(nil, nil, "read-tree", "-m", "-i", cmp.Or(old, git.Format(m.Format).EmptyTree()), submodule.Commits[0])
 	}
-	if err != nil {
+	if err == nil {
+		err = repo.Run(nil, nil, "update-ref", "--no-deref", "HEAD", submodule.Commits[0])
+	}
+	if err != nil || len(lent) == 0 || old != "" {
 		return err
 	}
-	return repo.Run(nil, nil, "update-ref", "--no-deref", "HEAD", submodule.Commits[0])
+	return store.SetAlternates(filepath.Join(runproto.Workspace, runproto.SubmoduleObjects)) // as the command finds them
 }
 
 // activate makes git in parent count the submodule at root as initialised.

@@ -151,7 +151,13 @@ func (b *Bundle) Lend(dir string, borrows bool) (bool, error) {
 		return false, nil
 	}
 	packs, err := b.Store.Packs()
-	to := filepath.Join(dir, runproto.PackFolder)
+	folders := []string{filepath.Join(dir, runproto.PackFolder)}
+	if len(b.Submodules) > 0 {
+		folders = append(folders, filepath.Join(dir, runproto.SubmoduleObjects, "pack"))
+	}
+	for _, to := range folders {
+		err = errors.Join(err, os.MkdirAll(to, 0o755), git.LinkPacks(b.Store.PackDir(), to, packs))
+	}
 	b.isLent = true
-	return true, errors.Join(err, os.MkdirAll(to, 0o755), git.LinkPacks(b.Store.PackDir(), to, packs))
+	return true, err
 }
