@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"qubicle/internal/pattern"
 )
 
 // place is a name in an open folder.
@@ -17,6 +19,13 @@ type place struct {
 }
 
 func (p place) spare() place { return place{p.dir, ".qubicle-" + rand.Text()} }
+
+var spareName = pattern.Lazy(`(^|/)\.qubicle-[A-Z2-7]{26}(/|$)`)
+
+// IsSpare reports whether a path lies in a folder that exists only during a rename.
+func IsSpare(path string) bool {
+	return strings.Contains(path, ".qubicle-") && spareName().MatchString(path)
+}
 
 func (p place) rename(to place, flags uint) error {
 	return unix.Renameat2(p.dir, p.name, to.dir, to.name, flags)
@@ -53,8 +62,8 @@ func moveFolder(from, to place, flags uint) error {
 	if err := from.rename(to, flags); !errors.Is(err, unix.EXDEV) {
 		return err
 	}
-	twin, linked := to.spare(), links{}
-	err := linked.makeTwin(from, twin)
+	twin := to.spare()
+	linked, err := makeTwin(from, twin)
 	if err == nil {
 		err = twin.rename(to, flags)
 	}
@@ -62,7 +71,7 @@ func moveFolder(from, to place, flags uint) error {
 		twin.removeAll()
 		return err
 	}
-	return linked.drain(from, to)
+	return drain(from, to, linked)
 }
 
 // eachInBoth calls each for every entry of the folder from, with its place in the folder to.
@@ -86,28 +95,39 @@ func eachInBoth(from, to place, each func(from, to place) error) error {
 	return err
 }
 
-// links has the inode numbers of each file and its twin, which differ in an overlay.
-type links map[[2]uint64]bool
+// links says what makeTwin has made. For a file it has the inode numbers of both names, which differ in an overlay.
+type links struct {
+	old, made uint64
+	modified  unix.StatxTimestamp
+	inside    map[string]links
+}
 
-func (l links) makeTwin(from, to place) error {
+func makeTwin(from, to place) (l links, _ error) {
 	stat, isFolder := from.stat()
 	if !isFolder {
 		err := from.link(to)
 		old, _ := from.stat()
 		made, _ := to.stat()
-		l[[2]uint64{old.Ino, made.Ino}] = old.Btime == made.Btime
-		return err
+		if old.Btime == made.Btime { // or else the job has just deleted or replaced it
+			l.old = old.Ino
+		}
+		l.made, l.modified = made.Ino, made.Mtime
+		return l, err
 	}
+	l.inside = map[string]links{}
 	err := unix.Mkdirat(to.dir, to.name, 0o700)
 	if err == nil {
-		err = eachInBoth(from, to, l.makeTwin)
+		err = eachInBoth(from, to, func(from, to place) (err error) {
+			l.inside[from.name], err = makeTwin(from, to)
+			return err
+		})
 	}
 	if err != nil {
-		return err
+		return l, err
 	}
 	copyAttributes(byDescriptor(from.dir)+"/"+from.name, byDescriptor(to.dir)+"/"+to.name)
 	times := []unix.Timespec{{Sec: stat.Atime.Sec, Nsec: int64(stat.Atime.Nsec)}, {Sec: stat.Mtime.Sec, Nsec: int64(stat.Mtime.Nsec)}}
-	return errors.Join(to.chmod(uint32(stat.Mode)&0o7777), unix.UtimesNanoAt(to.dir, to.name, times, unix.AT_SYMLINK_NOFOLLOW))
+	return l, errors.Join(to.chmod(uint32(stat.Mode)&0o7777), unix.UtimesNanoAt(to.dir, to.name, times, unix.AT_SYMLINK_NOFOLLOW))
 }
 
 // chmod follows no link.
@@ -134,12 +154,12 @@ func copyAttributes(from, to string) {
 	}
 }
 
-// drain removes what has a twin, and moves what has been made since. The job finds a folder closed from when that begins.
-func (l links) drain(from, twin place) error {
+// drain removes what has a twin, and does to the twin what the job has done since. The job finds a folder closed from when that begins.
+func drain(from, twin place, l links) error {
 	old, isFolder := from.stat()
 	made, hasFolder := twin.stat()
 	switch {
-	case !isFolder && (old.Ino == made.Ino || l[[2]uint64{old.Ino, made.Ino}]):
+	case !isFolder && (old.Ino == made.Ino || old.Ino == l.old && made.Ino == l.made):
 		return unix.Unlinkat(from.dir, from.name, 0)
 	case !isFolder || !hasFolder:
 		if err := moveFolder(from, twin, 0); !errors.Is(err, unix.ESTALE) { // which says that they are one file after all
@@ -149,8 +169,36 @@ func (l links) drain(from, twin place) error {
 	}
 	err := from.chmod(0)
 	for isEmpty := false; err == nil && !isEmpty; { // a call that had got in before can still add a file
-		err = eachInBoth(from, twin, l.drain)
+		err = eachInBoth(from, twin, func(from, twin place) error {
+			err := drain(from, twin, l.inside[from.name])
+			if err == nil {
+				delete(l.inside, from.name)
+			}
+			return err
+		})
 		isEmpty = !errors.Is(unix.Unlinkat(from.dir, from.name, unix.AT_REMOVEDIR), unix.ENOTEMPTY)
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return removeTwins(twin, l.inside)
+}
+
+// removeTwins deletes from a folder the twins of files that the job has deleted, unless it has written to them since.
+func removeTwins(folder place, deleted map[string]links) error {
+	if len(deleted) == 0 {
+		return nil
+	}
+	dir, err := folder.open()
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	for name, l := range deleted {
+		twin := place{int(dir.Fd()), name}
+		if now, _ := twin.stat(); now.Ino == l.made && now.Mtime == l.modified {
+			_ = unix.Unlinkat(twin.dir, twin.name, 0) // the job may have been quicker
+		}
+	}
+	return nil
 }

@@ -109,6 +109,7 @@ func (s *stacks) serveCall(n notification, mayCall bool) (isDone bool, _ error) 
 	defer unix.Close(to.dir)
 	switch {
 	case !isOneMount(from.dir, to.dir) || !from.isWritable() || !to.isWritable():
+	case isOurs && !isOneFolder(from.dir, to.dir) && unix.Faccessat(from.dir, from.name, unix.W_OK, 0) != nil: // its entry .. would change
 	case mayCall && flags&^unix.RENAME_NOREPLACE == 0:
 		return true, moveFolder(from, to, flags)
 	default:
@@ -144,6 +145,12 @@ func isOneMount(a, b int) bool {
 	var stats [2]unix.Statx_t
 	return unix.Statx(a, "", unix.AT_EMPTY_PATH, unix.STATX_MNT_ID, &stats[0]) == nil && unix.Statx(b, "", unix.AT_EMPTY_PATH, unix.STATX_MNT_ID, &stats[1]) == nil &&
 		stats[0].Mnt_id == stats[1].Mnt_id
+}
+
+func isOneFolder(a, b int) bool {
+	first, _ := place{a, "."}.stat()
+	second, _ := place{b, "."}.stat()
+	return first.Ino == second.Ino
 }
 
 // find returns the call's first or second path, and whether that is a folder of one of the overlays.

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -114,6 +115,8 @@ func (s *spawner) run(p *processGroup, program Program, streams []*os.File) (int
 	err := s.do(func() (err error) {
 		if program.Dir != "" {
 			dirErr = os.Chdir(string(program.Dir))
+		} else {
+			leaveDeletedFolder()
 		}
 		if dirErr != nil {
 			return dirErr
@@ -151,6 +154,16 @@ func (s *spawner) run(p *processGroup, program Program, streams []*os.File) (int
 	status := exitStatus(<-exit)
 	s.checkouts.explain(status, streams[2])
 	return status, nil
+}
+
+// leaveDeletedFolder enters the job's folder anew, or the nearest one above it, if the job has deleted the one that Init is in.
+func leaveDeletedFolder() {
+	if _, err := unix.Getwd(); err == nil {
+		return
+	}
+	for dir := os.Getenv("PWD"); os.Chdir(dir) != nil && dir != filepath.Dir(dir); {
+		dir = filepath.Dir(dir)
+	}
 }
 
 func exitStatus(status unix.WaitStatus) int {
