@@ -202,11 +202,57 @@ func TestRenamingAFolderOfTheCheckout(t *testing.T) {
 		{`python3 -c 'import ctypes; print(ctypes.CDLL(None).renameat2(-100, b"a", -100, b"c", 2))'; ls c; ls a | wc -l`, "0 b link 100"},
 		{`touch -d 2001-01-01 a/b; chmod 550 a/b; mv a d; stat -c '%a %.10y' d/b`, "550 2001-01-01"},
 		{`chmod 555 a; mv a/b a/c 2>&1 | grep -o denied`, "denied"},
+		{`chmod 555 c; mv c a 2>&1 | grep -o denied; mv c d; ls`, "denied a d node_modules"},
+		{`python3 -c 'if 1:
+			import os, threading
+			threading.Thread(target=os.rename, args=("c", "d")).start()
+			while not any(name.startswith(".qubicle-") and os.listdir(name) or name == "d" for name in os.listdir()): pass
+			try:
+				for name in os.listdir("c"): os.remove("c/" + name); print("d/" + name)
+			except OSError: pass' >/tmp/deleted || true; ls -d $(cat /tmp/deleted) d 2>/dev/null || true`, "d"},
 	} {
 		harness.Equal(t, strings.Join(strings.Fields(w.Sh(`qubicle run -- sh -ec "$1"`, c[0])), " "), c[1])
 	}
 	w.Start(`qubicle run -- python3 -c 'import os, signal; signal.setitimer(0, .003); os.rename("c", "d"); signal.pause()'`).Exits(142)
 	harness.Equal(t, strings.Contains(w.Sh("qubicle show"), ".qubicle-"), false)
+}
+
+func TestAShellStartsInAFolderThatWasRenamedAndIsBack(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	withManyFiles(w)
+	harness.Equal(t, w.Sh(`cd a/b; qubicle run -d --name r -- sleep 600 >/dev/null; qubicle shell r -- sh -ec 'cd ..; mv b d; mv d b'; qubicle shell r -- ls 7
+		qubicle shell r -- rm -r ../b; qubicle shell r -- ls; qubicle stop r`), "7\nlink\n")
+}
+
+func TestACheckpointHasAllOfAFolderThatIsBeingRenamed(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	w.Sh("mkdir e; seq 600 | split -l 1 - e/")
+	withManyFiles(w)
+	w.Configure("[profile.copy]\nnested = true\n")
+	for _, profile := range []string{"default", "copy"} {
+		w.Sh(`for delay in 0 01 02 03 05 08; do
+			qubicle run -d --name r --profile $1 -- sleep 600 >/dev/null; qubicle shell r -- touch e/new
+			qubicle shell r -- sh -c "sleep 0.$delay; mv e moved" & qubicle diff r >~/patch; wait; qubicle stop r
+			test "$(grep -c qubicle- ~/patch)" = 0; grep -q '/new$' ~/patch
+			test "$(grep -c '^deleted file' ~/patch)" = 0
+		done`, profile)
+	}
+}
+
+func TestASubmoduleTakesNoCopyOfTheHistory(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	w.Sh(`head -c 2M /dev/urandom >large; git init -q . ; git init -q ../s; echo 1 >../s/f; git -C ../s add f; git -C ../s commit -qm one
+		git -c protocol.file.allow=always submodule -q add "$PWD/../s"`)
+	withManyFiles(w)
+	in := func(script string) string { return w.Sh(`qubicle shell r -- sh -ec "$1" 2>&1`, script) }
+	w.Sh("qubicle run -d --name r -- sleep 600")
+	harness.Equal(t, in("find s/.git -size +1024k; git gc -q --prune=now; mkdir d; mv s d; git -C d/s log --format=%s; git -C d/s show :f; mv d/s ."), "one\n1\n")
+	w.Sh("echo 2 >s/f; git -C s commit -qam two; git commit -qam newer; qubicle sync r")
+	harness.Equal(t, in("git -C s status -s; git -C s show :f"), "2\n")
+	w.Sh("qubicle stop r")
 }
 
 func TestACheckoutKeepsNothingOfAnEarlierRun(t *testing.T) {

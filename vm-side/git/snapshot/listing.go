@@ -360,6 +360,15 @@ func (l *Listing) add(name string, info Info, err error) error {
 	return err
 }
 
+// Paths returns the set of listed paths.
+func (l *Listing) Paths() (map[string]bool, error) {
+	readErr, paths := l.buffer.Flush(), map[string]bool{}
+	for r := range l.records(&readErr) {
+		paths[r.path()] = true
+	}
+	return paths, readErr
+}
+
 // Snapshot stores the listed files, except those in omit, and returns their tree.
 func (l *Listing) Snapshot(store git.Store, omit map[string]bool) (string, error) {
 	readErr := l.buffer.Flush()

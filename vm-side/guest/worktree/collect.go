@@ -36,14 +36,23 @@ type Collection struct {
 	Quick bool
 	// Staged sends the index in place of the files, with every branch that has moved and no tag.
 	Staged bool
+
+	// triesLeft is how often a checkpoint may still be taken again.
+	triesLeft int
 }
+
+// errTorn means that files have come or gone during a checkpoint. It could lack all of a folder that was being renamed.
+var errTorn = errors.New("the files have changed meanwhile")
 
 // Collect writes the Work of a workspace to w, or nothing if the workspace has not
 // changed. The agent controls everything that Collect reads, so Collect must run in a
 // sandbox.
 func (c Collection) Collect(ctx context.Context, w io.Writer) error {
 	out := &startWatcher{w: w}
-	err := c.collect(ctx, out, nil)
+	err := errTorn
+	for c.triesLeft = 2; errors.Is(err, errTorn); c.triesLeft-- {
+		err = c.collect(ctx, out, nil)
+	}
 	if err == nil || !c.Final || out.started || ctx.Err() != nil {
 		return err
 	}
@@ -117,7 +126,9 @@ func (c Collection) collect(ctx context.Context, w io.Writer, earlier error) err
 	}
 	work.LeftOut = append(work.LeftOut, slices.DeleteFunc(found.LeftOut, c.isPersonal)...)
 	now.Content = digest(refs, work.Tree, work.LeftOut, work.Problem)
-	if isNeeded || last.Content != now.Content {
+	if !c.Final && c.triesLeft > 0 && last.Content != now.Content && !c.listsAgain(ctx, found, store, agent) {
+		return errTorn
+	} else if isNeeded || last.Content != now.Content {
 		err = c.send(store, work, w)
 	}
 	if err == nil {

@@ -18,6 +18,7 @@ import (
 	"qubicle/qrexec-services/runproto"
 	"qubicle/vm-side/git"
 	"qubicle/vm-side/git/snapshot"
+	"qubicle/vm-side/sandbox"
 )
 
 // files are those that a snapshot is to read.
@@ -74,6 +75,7 @@ func (c Collection) list(ctx context.Context, folder *snapshot.Folder, store git
 		return slices.DeleteFunc(names, borrowed.holds)
 	})
 	go forced()
+	isSkipped := func(name string) bool { return borrowed.holds(name) || !c.Final && sandbox.IsSpare(name) }
 	for scope := snapshot.Everything; scope <= snapshot.NothingNew; {
 		var err error
 		f.Listing, err = snapshot.NewListing(folder, store, c.Limits, func(root string) (git.Repo, bool) {
@@ -82,7 +84,7 @@ func (c Collection) list(ctx context.Context, folder *snapshot.Folder, store git
 		if err != nil {
 			return f, err
 		}
-		f.Scope, f.OnlyUntracked, f.SkipUntracked, f.Within = scope, f.quick, borrowed.holds, f.places
+		f.Scope, f.OnlyUntracked, f.SkipUntracked, f.Within = scope, f.quick, isSkipped, f.places
 		if c.Final {
 			f.OnIgnored = f.LeaveOut
 		}
@@ -114,6 +116,31 @@ func (c Collection) list(ctx context.Context, folder *snapshot.Folder, store git
 		scope++
 	}
 	return f, errors.New(f.problem)
+}
+
+// listsAgain reports whether a second listing finds the same files to exist as the first.
+func (c Collection) listsAgain(ctx context.Context, first files, store git.Store, agent git.Repo) bool {
+	second, err := c.list(ctx, first.Folder, store, agent)
+	if err != nil {
+		return false
+	}
+	defer second.Close()
+	before, err := first.existence()
+	after, secondErr := second.existence()
+	return err == nil && secondErr == nil && maps.Equal(before, after)
+}
+
+// existence says which files exist. A quick one has only those that are new, and those that were sent and have gone.
+func (f files) existence() (map[string]bool, error) {
+	exists, err := f.Paths()
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(f.touched))) {
+		if exists[name] {
+			delete(exists, name)
+		} else {
+			exists[name] = false
+		}
+	}
+	return exists, err
 }
 
 // forcedInSubmodules returns the ignored files at places that a submodule of the agent's tracks. Nil places are all.
