@@ -99,7 +99,7 @@ type Request struct {
 // PackFolder is where a working tree has its packs.
 const PackFolder = ".git/objects/pack"
 
-// SubmoduleObjects, in Request.Packs, has the same packs again for the submodules to borrow. Git never repacks them there.
+// SubmoduleObjects is where Request.Packs has the same packs again, for submodules to borrow. Git never repacks them there.
 const SubmoduleObjects = ".git/submodule-objects"
 
 // The values of Request.CachedSetup.
