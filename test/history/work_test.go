@@ -39,6 +39,11 @@ func TestNoWorkIsLost(t *testing.T) {
 			qubicle apply; qubicle resume --apply -- rm x
 			fails 126 'may have moved work' qubicle run $L --apply -- sh -ec 'echo x >x; cd s; echo agent >h; git commit -qm h h; git switch -q --detach HEAD~'
 			qubicle run $L --apply -- sh -ec 'cd s; echo agent >f; git commit -qam all; git commit -q --amend -m better'; cat s/f`, strings.Repeat("held s/f held s/g\n", 3) + "agent\n"},
+		"a submodule's stash after an apply, or one that git can no longer read": {`mkdir m; seq 300 | split -l 1 - m/; git init -q ../s; echo s >../s/f; git -C ../s add f; git -C ../s commit -qm s
+			git -c protocol.file.allow=always submodule -q add "$PWD/../s"; git add .; git commit -qm s
+			idle; agent 'touch early'; qubicle apply r; agent 'touch late; echo WORK >s/f; git -C s stash -q'; qubicle stop r
+			fails 126 'may have moved work' qubicle resume r --apply -- true
+			echo EDIT >>s/f; fails 126 'held *s/f' qubicle run $L --apply -- sh -ec 'git -C s stash -q; rm -rf .git s/.git/objects/pack'`, ""},
 		"and one on a branch past the limit": {`echo EDIT >>a
 			fails 0 'held *a: it may take out' qubicle run $L -- sh -ec 'for i in $(seq 32); do git tag t$i; git branch b$i $(git commit-tree -m $i HEAD^{tree}); done
 				git switch -qc z; git commit -qam wip; git switch -q main'`, ""},

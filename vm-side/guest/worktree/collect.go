@@ -36,9 +36,6 @@ type Collection struct {
 	Quick bool
 	// Staged sends the index in place of the files, with every branch that has moved and no tag.
 	Staged bool
-
-	// triesLeft is how often a checkpoint may still be taken again.
-	triesLeft int
 }
 
 // errTorn means that files have come or gone during a checkpoint. It could lack all of a folder that was being renamed.
@@ -49,10 +46,7 @@ var errTorn = errors.New("the files have changed meanwhile")
 // sandbox.
 func (c Collection) Collect(ctx context.Context, w io.Writer) error {
 	out := &startWatcher{w: w}
-	err := errTorn
-	for c.triesLeft = 2; errors.Is(err, errTorn); c.triesLeft-- {
-		err = c.collect(ctx, out, nil)
-	}
+	err := c.collect(ctx, out, nil)
 	if err == nil || !c.Final || out.started || ctx.Err() != nil {
 		return err
 	}
@@ -92,6 +86,16 @@ func (c Collection) collect(ctx context.Context, w io.Writer, earlier error) err
 		return err
 	}
 	defer folder.Close()
+	const tries = 3
+	for try := 1; ; try++ {
+		if err := c.take(ctx, w, store, folder, earlier, !c.Final && try < tries); !errors.Is(err, errTorn) {
+			return err
+		}
+	}
+}
+
+// take is one try of collect. It returns errTorn only if mayRetry is set.
+func (c Collection) take(ctx context.Context, w io.Writer, store git.Store, folder *snapshot.Folder, earlier error, mayRetry bool) error {
 	agent := git.UserAt(ctx, filepath.Join(c.Workspace, ".git"), c.Workspace)
 	var work runproto.Work
 	var refsRead sync.WaitGroup
@@ -126,7 +130,7 @@ func (c Collection) collect(ctx context.Context, w io.Writer, earlier error) err
 	}
 	work.LeftOut = append(work.LeftOut, slices.DeleteFunc(found.LeftOut, c.isPersonal)...)
 	now.Content = digest(refs, work.Tree, work.LeftOut, work.Problem)
-	if !c.Final && c.triesLeft > 0 && last.Content != now.Content && !c.listsAgain(ctx, found, store, agent) {
+	if mayRetry && last.Content != now.Content && !c.listsAgain(ctx, found, store, agent) {
 		return errTorn
 	} else if isNeeded || last.Content != now.Content {
 		err = c.send(store, work, w)

@@ -64,8 +64,8 @@ func otherCommits(ctx context.Context, root string) string {
 	sent, _ := os.ReadFile(root + "/.git/shallow") // which has those of earlier syncs too
 	known := strings.Join(git.Excluding(append(strings.Fields(string(sent)), "HEAD")...), "\n") + "\n"
 	hasAny := func(tips string) bool {
-		other, _ := git.UserAt(ctx, root+"/.git", root).Filter(known, "rev-list", "--max-count=1", tips, "--stdin") // it may have no repository
-		return other != ""
+		other, err := git.UserAt(ctx, root+"/.git", root).Filter(known, "rev-list", "--max-count=1", tips, "--stdin")
+		return other != "" || err != nil && log != nil // a repository that git cannot read may have anything
 	}
 	switch {
 	case !hasAny("--reflog") && !hasAny("--all"):

@@ -102,7 +102,7 @@ func (r *Run) usersEdits(objects git.Store, commit string) ([]git.Change, error)
 func (r *Run) HasWorkAside() bool {
 	unseen := slices.DeleteFunc(r.origins(), func(run *Run) bool {
 		return slices.ContainsFunc(r.joins(), func(j Join) bool {
-			return !j.Undone && slices.ContainsFunc(j.Of, func(p Point) bool { return p.Run == run.ID && run != r })
+			return !j.Undone && slices.ContainsFunc(j.Of, func(p Point) bool { return run != r && p.Run == run.ID && p.Number >= run.Result.Number })
 		})
 	})
 	return slices.ContainsFunc(r.Result.Refs, func(ref runproto.Ref) bool { return !strings.HasPrefix(ref.Name, "refs/tags/") }) ||
