@@ -241,6 +241,19 @@ func TestACheckpointHasAllOfAFolderThatIsBeingRenamed(t *testing.T) {
 	}
 }
 
+func TestACheckpointRemovesNothingThatKeepsMoving(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	withManyFiles(w)
+	w.Configure("[profile.copy]\nnested = true\n")
+	for _, profile := range []string{"default", "copy"} {
+		harness.Equal(t, w.Sh(`qubicle run -d --name r --profile $1 -- sh -c 'until test -e /tmp/end; do mv a/b a/c; mv a/c a/b; done; rm -r a/b; sleep 600' >/dev/null
+			removed() { qubicle diff r | grep -c '^deleted file' || true; }
+			for i in 1 2 3 4 5; do removed; done
+			qubicle shell r -- sh -c 'touch /tmp/end; while ls -A a | grep -qv link; do sleep 0.05; done'; removed; qubicle stop r`, profile), "0\n0\n0\n0\n0\n100\n")
+	}
+}
+
 func TestASubmoduleTakesNoCopyOfTheHistory(t *testing.T) {
 	t.Parallel()
 	w := harness.NewWorld(t)

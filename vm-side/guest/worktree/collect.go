@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"time"
 
 	"qubicle/internal/exact"
 	"qubicle/internal/frame"
@@ -37,9 +38,6 @@ type Collection struct {
 	// Staged sends the index in place of the files, with every branch that has moved and no tag.
 	Staged bool
 }
-
-// errTorn means that files have come or gone during a checkpoint. It could lack all of a folder that was being renamed.
-var errTorn = errors.New("the files have changed meanwhile")
 
 // Collect writes the Work of a workspace to w, or nothing if the workspace has not
 // changed. The agent controls everything that Collect reads, so Collect must run in a
@@ -77,7 +75,7 @@ func (c Collection) collect(ctx context.Context, w io.Writer, earlier error) err
 		return err
 	}
 	defer os.RemoveAll(dir)
-	store, err := c.createStore(ctx, dir)
+	store, err := c.createStore(git.Glance(ctx), dir) // the same trees are compared twice
 	if err != nil {
 		return err
 	}
@@ -88,14 +86,16 @@ func (c Collection) collect(ctx context.Context, w io.Writer, earlier error) err
 	defer folder.Close()
 	const tries = 3
 	for try := 1; ; try++ {
-		if err := c.take(ctx, w, store, folder, earlier, !c.Final && try < tries); !errors.Is(err, errTorn) {
+		if err := c.take(ctx, w, store, folder, earlier, try < tries); !errors.Is(err, errTorn) {
 			return err
 		}
+		time.Sleep(clockTick)
 	}
 }
 
-// take is one try of collect. It returns errTorn only if mayRetry is set.
+// take is one try of collect. It returns errTorn only for a checkpoint, and if mayRetry is set.
 func (c Collection) take(ctx context.Context, w io.Writer, store git.Store, folder *snapshot.Folder, earlier error, mayRetry bool) error {
+	began := time.Now()
 	agent := git.UserAt(ctx, filepath.Join(c.Workspace, ".git"), c.Workspace)
 	var work runproto.Work
 	var refsRead sync.WaitGroup
@@ -125,14 +125,22 @@ func (c Collection) take(ctx context.Context, w io.Writer, store git.Store, fold
 	if err == nil {
 		err = c.keepSparse(ctx, store, agent, folder, &work)
 	}
-	if err != nil {
+	var doubtful []git.Entry
+	if err == nil && !c.Final {
+		doubtful, err = c.doubtfulRemovals(store, folder, work.Tree, began)
+	}
+	switch {
+	case err != nil:
 		return err
+	case !c.Final && mayRetry && (doubtful != nil || !c.listsAgain(ctx, found, store, agent)):
+		return errTorn
+	case doubtful != nil:
+		now.Stamps, work.LeftOut = "", append(work.LeftOut, "the removal of files whose folders kept changing")
+		work.Tree, err = store.EditTree(work.Tree, doubtful)
 	}
 	work.LeftOut = append(work.LeftOut, slices.DeleteFunc(found.LeftOut, c.isPersonal)...)
 	now.Content = digest(refs, work.Tree, work.LeftOut, work.Problem)
-	if mayRetry && last.Content != now.Content && !c.listsAgain(ctx, found, store, agent) {
-		return errTorn
-	} else if isNeeded || last.Content != now.Content {
+	if err == nil && (isNeeded || last.Content != now.Content) {
 		err = c.send(store, work, w)
 	}
 	if err == nil {

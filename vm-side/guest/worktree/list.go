@@ -118,31 +118,6 @@ func (c Collection) list(ctx context.Context, folder *snapshot.Folder, store git
 	return f, errors.New(f.problem)
 }
 
-// listsAgain reports whether a second listing finds the same files to exist as the first.
-func (c Collection) listsAgain(ctx context.Context, first files, store git.Store, agent git.Repo) bool {
-	second, err := c.list(ctx, first.Folder, store, agent)
-	if err != nil {
-		return false
-	}
-	defer second.Close()
-	before, err := first.existence()
-	after, secondErr := second.existence()
-	return err == nil && secondErr == nil && maps.Equal(before, after)
-}
-
-// existence says which files exist. A quick one has only those that are new, and those that were sent and have gone.
-func (f files) existence() (map[string]bool, error) {
-	exists, err := f.Paths()
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(f.touched))) {
-		if exists[name] {
-			delete(exists, name)
-		} else {
-			exists[name] = false
-		}
-	}
-	return exists, err
-}
-
 // forcedInSubmodules returns the ignored files at places that a submodule of the agent's tracks. Nil places are all.
 func (c Collection) forcedInSubmodules(ctx context.Context, lister git.Repo, places []string) []string {
 	isAtAPlace := func(name string) bool {
