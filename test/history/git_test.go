@@ -30,6 +30,11 @@ func TestSyncBringsCommits(t *testing.T) {
 			echo 2 >lib/f; git -C lib commit -qam 2; git submodule -q add ~/lib other; git commit -qam bump; qubicle sync r
 			agent 'git status --short; for s in lib other; do git -C $s log -1 --format=%s; done; echo 3 >lib/f; git status --short'; qubicle stop r
 			qubicle resume r -- git -C lib diff --stat --format= | wc -l`, "2\n1\n m lib\n2\n"},
+		"of a submodule whose repository the agent has moved, and stashed in": {`git init -q ~/lib; echo 1 >~/lib/f; git -C ~/lib add f; git -C ~/lib commit -qm 1
+			git submodule -q add ~/lib lib; git commit -qm sub; git config filter.f.clean cat; git config filter.f.smudge cat; idle
+			agent 'git submodule -q absorbgitdirs; git gc -q --prune=now'; touch x; qubicle sync r; echo 2 >lib/f; git -C lib commit -qam 2; git commit -qam bump; qubicle sync r
+			agent 'git -C lib log -1 --format=%s; git status -s; echo 3 >lib/f; git -C lib stash -q'
+			git rm -qf lib; git commit -qm gone; qubicle sync r; agent ls; qubicle stop r; qubicle show r | grep -o 'lib/.git/refs/ (a stash'`, "2\n?? x\na\nb\nx\nlib/.git/refs/ (a stash\n"},
 		"of a submodule that the user has not updated, or has removed": {`git init -q ~/lib; for i in 1 2; do echo $i >~/lib/f; git -C ~/lib add f; git -C ~/lib commit -qm $i; done
 			git submodule -q add ~/lib lib; git -C lib checkout -q HEAD~; git commit -qam sub; idle
 			git update-index --cacheinfo 160000,$(git -C ~/lib rev-parse HEAD),lib; mate bump; qubicle sync r; agent 'echo x >>a; git commit -qam agent; git show --name-only --format='

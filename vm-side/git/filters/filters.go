@@ -45,7 +45,7 @@ func Install(s runproto.Filters, repo git.Repo, gitDir string, format git.Format
 	if len(s.Names) == 0 {
 		return nil
 	}
-	files, err := filteredFiles(s, repo)
+	files, err := filteredFiles(s, repo, repo)
 	if err != nil {
 		return err
 	}
@@ -72,13 +72,14 @@ func Table(format git.Format, files []Forms) []byte {
 }
 
 // Extend adds the forms of a newer state of the user's files to the table, if the repository has one.
-func Extend(s runproto.Filters, repo git.Repo, gitDir string) error {
+// It reads the trees from sent, because the agent's git may have pruned them.
+func Extend(s runproto.Filters, repo, sent git.Repo, gitDir string) error {
 	var t table
 	path := filepath.Join(gitDir, TableName)
 	if data, _ := os.ReadFile(path); len(s.Names) == 0 || json.Unmarshal(data, &t) != nil {
 		return nil //nolint:nilerr // it has no filter of ours
 	}
-	files, err := filteredFiles(s, repo)
+	files, err := filteredFiles(s, repo, sent)
 	if err != nil {
 		return err
 	}
@@ -90,8 +91,8 @@ func Extend(s runproto.Filters, repo git.Repo, gitDir string) error {
 	return fsutil.WriteAtomic(path, Table(t.Format, t.Files))
 }
 
-func filteredFiles(s runproto.Filters, repo git.Repo) ([]Forms, error) {
-	changes, err := repo.Changes(s.Stored, s.Working)
+func filteredFiles(s runproto.Filters, repo, trees git.Repo) ([]Forms, error) {
+	changes, err := trees.Changes(s.Stored, s.Working)
 	if err != nil {
 		return nil, err
 	}

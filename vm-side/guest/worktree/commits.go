@@ -19,8 +19,8 @@ import (
 // newCommits is the part of a sync that changes the agent's repository. It is nil if there is none.
 type newCommits struct {
 	runproto.Sync
-	repo   git.Repo
-	gitDir string
+	repo, sent git.Repo
+	gitDir     string
 	// earlier is the user's side before the sync.
 	earlier runproto.Manifest
 	// indexLock is git's own lock, which we hold if HEAD is to move. It has the new index.
@@ -33,7 +33,7 @@ func (c Collection) prepareCommits(ctx context.Context, s runproto.Sync, store g
 	if !c.Manifest.Repository || !fsutil.Exists(gitDir+"/objects/pack") {
 		return nil, nil
 	}
-	n := &newCommits{Sync: s, repo: git.UserAt(ctx, gitDir, c.Workspace), gitDir: gitDir, earlier: c.Manifest}
+	n := &newCommits{Sync: s, repo: git.UserAt(ctx, gitDir, c.Workspace), sent: store.Repo, gitDir: gitDir, earlier: c.Manifest}
 	added := slices.DeleteFunc(slices.Clone(s.Users.Shallow), func(id string) bool { return slices.Contains(c.Manifest.Shallow, id) })
 	if err := errors.Join(git.AddShallow(gitDir, added), sharePacks(store.PackDir(), gitDir, packs)); err != nil || s.Head == s.OldHead && s.Stopped == nil {
 		return n, err
@@ -84,7 +84,7 @@ func (n *newCommits) finish(ctx context.Context, workspace *snapshot.Folder) err
 	if n == nil {
 		return nil
 	}
-	if err := filters.Extend(n.Users.Filters, n.repo, n.gitDir); err != nil {
+	if err := filters.Extend(n.Users.Filters, n.repo, n.sent, n.gitDir); err != nil {
 		return err
 	}
 	if n.indexLock != "" {

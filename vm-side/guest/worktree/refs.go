@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"iter"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -47,24 +48,37 @@ func (c Collection) readRefs(ctx context.Context, agent git.Repo) (work runproto
 		}
 	}
 	c.addRefs(&work, agent, head)
+	removed, _ := os.ReadFile(filepath.Join(c.Store, removedName)) // only a sync writes it
+	work.LeftOut = slices.Concat(work.LeftOut, c.leftInSubmodules(ctx, nil), strings.FieldsFunc(string(removed), isNUL))
+	return work
+}
+
+// removedName is the file in the store that has what was left in the submodules that a sync has removed.
+const removedName = "removed"
+
+// leftInSubmodules describes the commits that will not come back from the submodules, other than those in except.
+func (c Collection) leftInSubmodules(ctx context.Context, except []runproto.Submodule) (left []string) {
 	for _, submodule := range c.Manifest.Submodules {
-		if where := otherCommits(ctx, c.Workspace+"/"+string(submodule.Path)); where != "" {
-			work.LeftOut = append(work.LeftOut, string(submodule.Path)+"/.git/"+where)
+		if slices.ContainsFunc(except, func(s runproto.Submodule) bool { return s.Path == submodule.Path }) {
+			continue
+		} else if where := otherCommits(ctx, c.Workspace+"/"+string(submodule.Path)); where != "" {
+			left = append(left, string(submodule.Path)+"/.git/"+where)
 		}
 	}
-	return work
+	return left
 }
 
 // otherCommits says where the submodule at root has new commits that its HEAD lacks, if it has any.
 func otherCommits(ctx context.Context, root string) string {
-	log, _ := os.ReadFile(root + "/.git/logs/HEAD") // without one, git is asked
-	if isAsSent := bytes.Count(log, []byte("\n")) == 1 && !fsutil.Exists(root+"/.git/logs/refs"); isAsSent {
+	gitDir := gitDirOf(root)
+	log, _ := os.ReadFile(gitDir + "/logs/HEAD") // without one, git is asked
+	if isAsSent := bytes.Count(log, []byte("\n")) == 1 && !fsutil.Exists(gitDir+"/logs/refs"); isAsSent {
 		return ""
 	}
-	sent, _ := os.ReadFile(root + "/.git/shallow") // which has those of earlier syncs too
+	sent, _ := os.ReadFile(gitDir + "/shallow") // which has those of earlier syncs too
 	known := strings.Join(git.Excluding(append(strings.Fields(string(sent)), "HEAD")...), "\n") + "\n"
 	hasAny := func(tips string) bool {
-		other, err := git.UserAt(ctx, root+"/.git", root).Filter(known, "rev-list", "--max-count=1", tips, "--stdin")
+		other, err := git.UserAt(ctx, gitDir, root).Filter(known, "rev-list", "--max-count=1", tips, "--stdin")
 		return other != "" || err != nil && log != nil // a repository that git cannot read may have anything
 	}
 	switch {

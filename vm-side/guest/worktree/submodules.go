@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"qubicle/internal/fsutil"
 	"qubicle/qrexec-services/runproto"
@@ -51,9 +52,18 @@ func (m checkout) createSubmodules(ctx context.Context, workspace string, earlie
 	return nil
 }
 
-// isOnCommit reports whether the submodule at root still has its own git folder, with HEAD on no branch and at commit.
+// gitDirOf follows the file that git leaves behind when it moves a submodule's repository into its parent's.
+func gitDirOf(root string) string {
+	link, _ := os.ReadFile(root + "/.git") // it is usually a folder
+	if dir, isMoved := strings.CutPrefix(strings.TrimSuffix(string(link), "\n"), "gitdir: "); isMoved {
+		return filepath.Join(root, dir)
+	}
+	return root + "/.git"
+}
+
+// isOnCommit reports whether the submodule at root still has its repository, with HEAD on no branch and at commit.
 func isOnCommit(root, commit string) bool {
-	head, _ := os.ReadFile(root + "/.git/HEAD") // the agent may have moved the folder
+	head, _ := os.ReadFile(gitDirOf(root) + "/HEAD") // the agent may have removed it
 	return string(head) == commit+"\n"
 }
 
@@ -84,13 +94,14 @@ func (m checkout) setGoneAside(workspace string, earlier []runproto.Submodule) (
 // moveSubmodule gives a submodule its commits, and moves its HEAD and index from old to the first.
 func (m checkout) moveSubmodule(ctx context.Context, workspace string, submodule runproto.Submodule, old string) error {
 	root, objects := filepath.Join(workspace, string(submodule.Path)), filepath.Join(workspace, runproto.SubmoduleObjects)
+	gitDir := gitDirOf(root)
 	lent, _ := git.PacksIn(objects + "/pack") // only an overlay has them, where a link would copy a whole pack
 	packs, err := git.OpenStore(ctx, workspace+"/.git", git.Format(m.Format)).Packs()
 	if err == nil {
 		packs = slices.DeleteFunc(packs, func(pack string) bool { return slices.Contains(lent, pack) })
-		err = errors.Join(sharePacks(workspace+"/.git/objects/pack", root+"/.git", packs), git.AddShallow(root+"/.git", submodule.Commits))
+		err = errors.Join(sharePacks(workspace+"/.git/objects/pack", gitDir, packs), git.AddShallow(gitDir, submodule.Commits))
 	}
-	store := git.OpenStore(ctx, root+"/.git", git.Format(m.Format))
+	store := git.OpenStore(ctx, gitDir, git.Format(m.Format))
 	repo := store.InWorkTree(root)
 	if len(lent) > 0 {
 		repo = repo.Borrowing(objects)
@@ -109,7 +120,7 @@ func (m checkout) moveSubmodule(ctx context.Context, workspace string, submodule
 
 // activate makes git in parent count the submodule at root as initialised.
 func activate(parent, root string) error {
-	path := parent + "/.git/config"
+	path := gitDirOf(parent) + "/config"
 	config, err := os.ReadFile(path)
 	if err != nil {
 		return err

@@ -61,6 +61,7 @@ func (c Collection) sync(ctx context.Context, s runproto.Sync, store git.Store, 
 	}
 	// A guest that dies takes its workspace with it, so the journal need not be saved.
 	editor := change.Editor{Folder: folder, Store: store, Journal: new(change.Journal), Save: func() error { return nil }}
+	left := c.leftInSubmodules(ctx, s.Users.Submodules)
 	putBack := checkout(s.Users).setGoneAside(c.Workspace, c.Manifest.Submodules)
 	if len(s.Changes) > 0 {
 		err = write(editor, s.Changes)
@@ -71,6 +72,11 @@ func (c Collection) sync(ctx context.Context, s runproto.Sync, store git.Store, 
 	if err != nil {
 		defer putBack()
 		return takeBack(editor, err)
+	}
+	if len(left) > 0 {
+		path := filepath.Join(c.Store, removedName)
+		earlier, _ := os.ReadFile(path)                                                      // the first such sync finds none
+		_ = os.WriteFile(path, append(earlier, strings.Join(left, "\x00")+"\x00"...), 0o600) // the sync has been made by now
 	}
 	if len(newer) > 20 { // until a refresh, every snapshot reads these files
 		_ = os.Remove(c.refreshedMark())
