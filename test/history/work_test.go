@@ -43,7 +43,8 @@ func TestNoWorkIsLost(t *testing.T) {
 			git -c protocol.file.allow=always submodule -q add "$PWD/../s"; git add .; git commit -qm s
 			idle; agent 'touch early'; qubicle apply r; agent 'touch late; echo WORK >s/f; git -C s stash -q'; qubicle stop r
 			fails 126 'may have moved work' qubicle resume r --apply -- true
-			echo EDIT >>s/f; fails 126 'held *s/f' qubicle run $L --apply -- sh -ec 'git -C s stash -q; rm -rf .git s/.git/objects/pack'`, ""},
+			echo EDIT >>s/f; fails 0 'held *s/f' qubicle run $L -- sh -ec 'cd s; git init -q --separate-git-dir /workspace/.git/s; git stash -q'
+			fails 126 'held *s/f' qubicle run $L --apply -- sh -ec 'git -C s stash -q; rm -rf .git s/.git/objects/pack'`, ""},
 		"and one on a branch past the limit": {`echo EDIT >>a
 			fails 0 'held *a: it may take out' qubicle run $L -- sh -ec 'for i in $(seq 32); do git tag t$i; git branch b$i $(git commit-tree -m $i HEAD^{tree}); done
 				git switch -qc z; git commit -qam wip; git switch -q main'`, ""},

@@ -79,7 +79,7 @@ func otherCommits(ctx context.Context, root string) string {
 	known := strings.Join(git.Excluding(append(strings.Fields(string(sent)), "HEAD")...), "\n") + "\n"
 	hasAny := func(tips string) bool {
 		other, err := git.UserAt(ctx, gitDir, root).Filter(known, "rev-list", "--max-count=1", tips, "--stdin")
-		return other != "" || err != nil && log != nil // a repository that git cannot read may have anything
+		return other != "" || err != nil && fsutil.Exists(root+"/.git") // a repository that git cannot read may have anything
 	}
 	switch {
 	case !hasAny("--reflog") && !hasAny("--all"):

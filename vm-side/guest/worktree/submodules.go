@@ -55,10 +55,14 @@ func (m checkout) createSubmodules(ctx context.Context, workspace string, earlie
 // gitDirOf follows the file that git leaves behind when it moves a submodule's repository into its parent's.
 func gitDirOf(root string) string {
 	link, _ := os.ReadFile(root + "/.git") // it is usually a folder
-	if dir, isMoved := strings.CutPrefix(strings.TrimSuffix(string(link), "\n"), "gitdir: "); isMoved {
+	switch dir, isMoved := strings.CutPrefix(strings.TrimSuffix(string(link), "\n"), "gitdir: "); {
+	case !isMoved:
+		return root + "/.git"
+	case filepath.IsAbs(dir):
+		return dir
+	default:
 		return filepath.Join(root, dir)
 	}
-	return root + "/.git"
 }
 
 // isOnCommit reports whether the submodule at root still has its repository, with HEAD on no branch and at commit.
