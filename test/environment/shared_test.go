@@ -254,6 +254,17 @@ func TestACheckpointRemovesNothingThatKeepsMoving(t *testing.T) {
 	}
 }
 
+func TestACheckpointHasRemovalsFromABusyFolder(t *testing.T) {
+	t.Parallel()
+	w := harness.NewWorld(t)
+	withManyFiles(w)
+	harness.Equal(t, w.Sh(`echo '*.tmp' >>.gitignore; qubicle run -d --name r -- sh -c 'while sleep 0.005; do for f in $(cat /tmp/names); do : >$f; rm $f; done; done 2>/dev/null' >/dev/null
+		removed() { qubicle shell r -- sh -c "$1"; qubicle diff r | grep -A1 '^diff --git a/c/[0-9]' | grep -c '^deleted file'; }
+		removed 'echo x.tmp c/x.tmp >/tmp/names; sleep 0.1; rm c/1'
+		removed 'echo x >/tmp/names; sleep 0.1; rm c/2'
+		removed 'echo c/x >/tmp/names; sleep 0.1; touch new'; qubicle stop r`), "1\n2\n2\n")
+}
+
 func TestASubmoduleTakesNoCopyOfTheHistory(t *testing.T) {
 	t.Parallel()
 	w := harness.NewWorld(t)

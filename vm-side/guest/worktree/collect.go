@@ -84,17 +84,15 @@ func (c Collection) collect(ctx context.Context, w io.Writer, earlier error) err
 		return err
 	}
 	defer folder.Close()
-	const tries = 3
-	for try := 1; ; try++ {
-		if err := c.take(ctx, w, store, folder, earlier, try < tries); !errors.Is(err, errTorn) {
+	for seen := (steadiness{triesLeft: 3}); ; time.Sleep(clockTick) {
+		if err := c.take(ctx, w, store, folder, earlier, &seen); !errors.Is(err, errTorn) {
 			return err
 		}
-		time.Sleep(clockTick)
 	}
 }
 
-// take is one try of collect. It returns errTorn only for a checkpoint, and if mayRetry is set.
-func (c Collection) take(ctx context.Context, w io.Writer, store git.Store, folder *snapshot.Folder, earlier error, mayRetry bool) error {
+// take is one try of collect.
+func (c Collection) take(ctx context.Context, w io.Writer, store git.Store, folder *snapshot.Folder, earlier error, seen *steadiness) error {
 	began := time.Now()
 	agent := git.UserAt(ctx, filepath.Join(c.Workspace, ".git"), c.Workspace)
 	var work runproto.Work
@@ -125,22 +123,17 @@ func (c Collection) take(ctx context.Context, w io.Writer, store git.Store, fold
 	if err == nil {
 		err = c.keepSparse(ctx, store, agent, folder, &work)
 	}
-	var doubtful []git.Entry
 	if err == nil && !c.Final {
-		doubtful, err = c.doubtfulRemovals(store, folder, work.Tree, began)
+		err = c.settle(seen, store, folder, &work, began, c.listsAgain(ctx, found, store, agent))
 	}
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case !c.Final && mayRetry && (doubtful != nil || !c.listsAgain(ctx, found, store, agent)):
-		return errTorn
-	case doubtful != nil:
-		now.Stamps, work.LeftOut = "", append(work.LeftOut, "the removal of files whose folders kept changing")
-		work.Tree, err = store.EditTree(work.Tree, doubtful)
+	} else if work.Problem != found.problem { // the next checkpoint must look again
+		now.Stamps = ""
 	}
 	work.LeftOut = append(work.LeftOut, slices.DeleteFunc(found.LeftOut, c.isPersonal)...)
 	now.Content = digest(refs, work.Tree, work.LeftOut, work.Problem)
-	if err == nil && (isNeeded || last.Content != now.Content) {
+	if isNeeded || last.Content != now.Content {
 		err = c.send(store, work, w)
 	}
 	if err == nil {

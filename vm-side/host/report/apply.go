@@ -104,4 +104,7 @@ func SayIfCheckpoint(run *store.Run, say Say) {
 	default:
 		say("this is %s@%d, a checkpoint and not the run's final state", run.Label(), run.Selected)
 	}
+	if run.Result.Checkpoint && run.IsIncomplete() {
+		say("the checkpoint is incomplete, because %s", run.Result.Problem)
+	}
 }
