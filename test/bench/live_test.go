@@ -103,12 +103,12 @@ func BenchmarkUI(b *testing.B) {
 
 // BenchmarkSyncAndApply changes one file before each round, and then 100 and 1,000 files.
 func BenchmarkSyncAndApply(b *testing.B) {
-	w := harness.NewWorld(b)
-	goTrees(w, 1)
-	w.Configure("[profile.default]\ncheckpoint = \"1h\"\n")
-	w.Sh("qubicle run -d --name r -- sleep 3600; sleep 2; qubicle diff; git status")
 	const edit = `$1 sh -c "git ls-files '*_test.go' | grep -v testdata | $2 -n $3 | xargs sed -i '1a // more'"`
 	for command, where := range map[string][]string{"sync": {"env", "head"}, "apply": {"qubicle shell r --", "tail"}} {
+		w := harness.NewWorld(b) // so that neither finds the other's thousand edits
+		goTrees(w, 1)
+		w.Configure("[profile.default]\ncheckpoint = \"1h\"\n")
+		w.Sh("qubicle run -d --name r -- sleep 3600; sleep 2; qubicle diff; git status")
 		change := func(files int) func() { return func() { w.Sh(edit, where[0], where[1], strconv.Itoa(files)) } }
 		do := w.DirectCommand("qubicle", command, "r")
 		b.Run(command+"_beside_git_status", func(b *testing.B) { harness.CompareAfter(b, 15, change(1), do, w.DirectCommand("git", "status")) })
