@@ -14,14 +14,13 @@ import (
 // ask types a prompt, and waits for a request that has it and all of earlier.
 func ask(t *testing.T, m *harness.Tmux, seen *requests, prompt string, earlier ...string) {
 	t.Helper()
-	// An agent drops what is typed while it starts, and takes a quick Enter for part of a paste.
+	// An agent drops what is typed while it starts, even if the terminal has shown it, and takes a quick Enter for part of a paste.
 	harness.Eventually(t, func() bool {
-		m.Do("send-keys", "-l", prompt)
-		time.Sleep(time.Second)
-		return strings.Contains(m.String(), prompt)
-	}, "the typed prompt:\n%s", m)
-	harness.Eventually(t, func() bool {
-		m.Do("send-keys", "Enter")
+		if strings.Contains(m.String(), prompt) {
+			m.Do("send-keys", "Enter")
+		} else {
+			m.Do("send-keys", "-l", prompt)
+		}
 		time.Sleep(time.Second)
 		return seen.hasRequest(append(earlier, prompt)...)
 	}, "a request with %q and %q:\n%s", prompt, earlier, m)
