@@ -25,7 +25,7 @@ func TestAResultThatCannotBeStoredStaysInTheGuest(t *testing.T) {
 			fails 1 'the guest keeps the work' qubicle stop r; fails 125 'the guest keeps the work' qubicle wait r; fails 1 'cannot be stored' qubicle stop r
 			free; qubicle stop r; qubicle diff r | tail -1
 
-			fails 125 'the guest keeps the work' qubicle run $L --name big -- sh -c 'head -c 20000000 /dev/urandom >big; echo SMALL >small'
+			fails 125 'the guest keeps the work' qubicle run $L --name big -- sh -c '(head -c 1 /dev/zero; head -c 20000000 /dev/urandom) >big; echo SMALL >small'
 			fails 125 'with qubicle cp' qubicle shell big -- true; qubicle cp big:small ../small; cat ../small; qubicle drop big; ls $RUNS | wc -l`),
 			"NOT SAVED\n+WORK\nSMALL\n1\n")
 		harness.Contains(t, notifier.Next().Summary, "run r is not being saved")
@@ -49,7 +49,7 @@ func TestStopFailsIfFilesDoNotComeBack(t *testing.T) {
 
 func TestCheckpointsShareTheirData(t *testing.T) {
 	harness.EachLayer(t, func(t *testing.T, w *harness.World) {
-		size, _ := strconv.Atoi(strings.TrimSpace(w.Sh(prelude + `idle; agent 'head -c 5000000 /dev/urandom >big'
+		size, _ := strconv.Atoi(strings.TrimSpace(w.Sh(prelude + `idle; agent '(head -c 1 /dev/zero; head -c 5000000 /dev/urandom) >big'
 		for i in 1 2 3 4 5 6; do agent "echo $i >count"; qubicle apply r; done; qubicle stop r
 		qubicle undo r; qubicle diff r@2 >/dev/null; du -sm $RUNS | cut -f1`)))
 		if size == 0 || size > 7 {
