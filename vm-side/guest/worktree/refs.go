@@ -70,7 +70,7 @@ func (c Collection) leftInSubmodules(ctx context.Context, except []runproto.Subm
 
 // otherCommits says where the submodule at root has new commits that its HEAD lacks, if it has any.
 func otherCommits(ctx context.Context, root string) string {
-	gitDir := gitDirOf(root)
+	gitDir := git.DirOf(root)
 	log, _ := os.ReadFile(gitDir + "/logs/HEAD") // without one, git is asked
 	if isAsSent := bytes.Count(log, []byte("\n")) == 1 && !fsutil.Exists(gitDir+"/logs/refs"); isAsSent {
 		return ""

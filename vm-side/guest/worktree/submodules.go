@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"qubicle/internal/fsutil"
 	"qubicle/qrexec-services/runproto"
@@ -52,22 +51,9 @@ func (m checkout) createSubmodules(ctx context.Context, workspace string, earlie
 	return nil
 }
 
-// gitDirOf follows the file that git leaves behind when it moves a submodule's repository into its parent's.
-func gitDirOf(root string) string {
-	link, _ := os.ReadFile(root + "/.git") // it is usually a folder
-	switch dir, isMoved := strings.CutPrefix(strings.TrimSuffix(string(link), "\n"), "gitdir: "); {
-	case !isMoved:
-		return root + "/.git"
-	case filepath.IsAbs(dir):
-		return dir
-	default:
-		return filepath.Join(root, dir)
-	}
-}
-
 // isOnCommit reports whether the submodule at root still has its repository, with HEAD on no branch and at commit.
 func isOnCommit(root, commit string) bool {
-	head, _ := os.ReadFile(gitDirOf(root) + "/HEAD") // the agent may have removed it
+	head, _ := os.ReadFile(git.DirOf(root) + "/HEAD") // the agent may have removed it
 	return string(head) == commit+"\n"
 }
 
@@ -98,7 +84,7 @@ func (m checkout) setGoneAside(workspace string, earlier []runproto.Submodule) (
 // moveSubmodule gives a submodule its commits, and moves its HEAD and index from old to the first.
 func (m checkout) moveSubmodule(ctx context.Context, workspace string, submodule runproto.Submodule, old string) error {
 	root, objects := filepath.Join(workspace, string(submodule.Path)), filepath.Join(workspace, runproto.SubmoduleObjects)
-	gitDir := gitDirOf(root)
+	gitDir := git.DirOf(root)
 	lent, _ := git.PacksIn(objects + "/pack") // only an overlay has them, where a link would copy a whole pack
 	packs, err := git.OpenStore(ctx, workspace+"/.git", git.Format(m.Format)).Packs()
 	if err == nil {
@@ -124,7 +110,7 @@ func (m checkout) moveSubmodule(ctx context.Context, workspace string, submodule
 
 // activate makes git in parent count the submodule at root as initialised.
 func activate(parent, root string) error {
-	path := gitDirOf(parent) + "/config"
+	path := git.DirOf(parent) + "/config"
 	config, err := os.ReadFile(path)
 	if err != nil {
 		return err

@@ -196,7 +196,7 @@ func Inner(root string) (Project, error) {
 	if err := CheckRepository(root); err != nil {
 		return Project{}, err
 	}
-	gitDir := gitDirOf(root)
+	gitDir := git.DirOf(root)
 	switch {
 	case isGitDir(gitDir):
 		return Project{Root: root, Subfolder: ".", GitDir: fsutil.Real(gitDir)}, nil
@@ -243,35 +243,15 @@ func CheckRepository(root string) error {
 	if err := trust.Check(root + "/.git"); err != nil {
 		return err
 	}
-	return checkGitDir(gitDirOf(root))
+	return checkGitDir(git.DirOf(root))
 }
 
 func checkGitDir(gitDir string) error {
 	if err := trust.Check(gitDir); err != nil {
 		return err
 	}
-	if common := commonDir(gitDir); common != gitDir {
+	if common := git.CommonDirOf(gitDir); common != gitDir {
 		return trust.Check(common)
 	}
 	return nil
-}
-
-func gitDirOf(root string) string { return follow(root, ".git", "gitdir: ", root+"/.git") }
-
-func commonDir(gitDir string) string { return follow(gitDir, "commondir", "", gitDir) }
-
-// follow returns the path that the file dir/name holds after prefix, or else fallback.
-func follow(dir, name, prefix, fallback string) string {
-	if stat(dir+"/"+name).Mode&unix.S_IFMT != unix.S_IFREG {
-		return fallback
-	}
-	content, _ := os.ReadFile(dir + "/" + name)
-	path, found := strings.CutPrefix(strings.TrimRight(string(content), "\r\n"), prefix)
-	switch {
-	case !found || path == "":
-		return fallback
-	case filepath.IsAbs(path):
-		return path
-	}
-	return dir + "/" + path // not cleaned, because "link/.." is the parent of the link's target
 }

@@ -52,7 +52,7 @@ func (p Project) Repo(ctx context.Context) git.Repo {
 func (p Project) Objects() string { return fsutil.Real(p.CommonDir() + "/objects") }
 
 // CommonDir returns the git folder that all working trees of the repository share.
-func (p Project) CommonDir() string { return commonDir(p.GitDir) }
+func (p Project) CommonDir() string { return git.CommonDirOf(p.GitDir) }
 
 // Repository returns the real path of CommonDir, or "" if the project is no repository.
 func (p Project) Repository() string {
