@@ -100,8 +100,9 @@ func (r *Run) usersEdits(objects git.Store, commit string) ([]git.Change, error)
 // HasWorkAside reports whether the agent has a stash or another branch, in the project or in a submodule. Those of a
 // submodule do not outlast their run, so they count until the user has applied that run or a later one.
 func (r *Run) HasWorkAside() bool {
+	joins := r.joins()
 	unseen := slices.DeleteFunc(r.origins(), func(run *Run) bool {
-		return slices.ContainsFunc(r.joins(), func(j Join) bool {
+		return slices.ContainsFunc(joins, func(j Join) bool {
 			return !j.Undone && slices.ContainsFunc(j.Of, func(p Point) bool { return run != r && p.Run == run.ID && p.Number >= run.Result.Number })
 		})
 	})
@@ -111,8 +112,9 @@ func (r *Run) HasWorkAside() bool {
 
 // unreturned returns the repositories of which Result, or a run that it continues, lacks commits. The project's own is "".
 func (r *Run) unreturned() []string {
-	dirs := submodulesLacking(r.origins(), ".git/")
-	if slices.ContainsFunc(r.origins(), func(run *Run) bool { return run.Result.NoBranch != "" || run.hasLeftOut(".git/refs/") }) {
+	origins := r.origins()
+	dirs := submodulesLacking(origins, ".git/")
+	if slices.ContainsFunc(origins, func(run *Run) bool { return run.Result.NoBranch != "" || run.hasLeftOut(".git/refs/") }) {
 		dirs = append(dirs, "")
 	}
 	return dirs
